@@ -1,0 +1,26 @@
+"""Deep reinforcement learning in which every algorithm fits every space.
+
+The names in `__all__` are the whole public interface.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tenon.errors import TenonError, TenonWarning
+from tenon.settings import PPO, Linear
+
+if TYPE_CHECKING:
+    from tenon.agent import Agent, Evaluation, load
+
+__all__ = ["PPO", "Agent", "Evaluation", "Linear", "TenonError", "TenonWarning", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # The remaining names bring in JAX, which takes a second that `tenon --help` doesn't have.
+    if name in __all__:
+        return getattr(import_module("tenon.agent"), name)
+    raise AttributeError(f"module 'tenon' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Environments, and turning their steps into trajectories."""

@@ -1,0 +1,144 @@
+"""The user's environment, in whichever form it was given, and the copies that are made of it."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from tenon.collection import registry
+from tenon.collection.copies import Copies
+from tenon.collection.faults import blaming
+from tenon.collection.source import Source
+from tenon.collection.vector import Vector
+from tenon.errors import TenonError, brief
+from tenon.spaces.interface import Interface
+from tenon.spaces.tree import Space
+
+DEFAULT_COPIES = 8
+
+
+class Environment:
+    """Nothing is made until it is needed, and only what was made here is closed."""
+
+    def __init__(self, given: Any, kwargs: Mapping[str, Any] | None = None) -> None:
+        found = registry.find(given) if isinstance(given, str) else given
+        self.kwargs = dict(kwargs or {})
+        self.name = given if isinstance(given, str) else _name(found)
+        """For messages and the run's settings. Tenon never makes an environment from it."""
+        self.registered_id: str | None = None
+        """An id that makes this very environment again."""
+        self._factory: Callable[..., Any] | None = None
+        self._envs: list[Any] = []
+
+        if isinstance(found, EnvSpec):
+            self._factory = partial(registry.make_registered, found)
+            if gymnasium.registry.get(found.id) is found:
+                self.registered_id = found.id
+        elif callable(found) and not _is_environment(found):
+            self._factory = found
+        else:
+            self._envs.append(_checked(found, "env is"))
+            if self.kwargs:
+                raise TenonError(
+                    "env_kwargs can't apply to an environment that is already made. "
+                    "Pass its class or id, or leave env_kwargs out."
+                )
+
+    @property
+    def can_be_copied(self) -> bool:
+        return self._factory is not None
+
+    def twin(self) -> "Environment":
+        """The same environment, with copies of its own."""
+        twin = Environment(partial(self._make, self._envs))
+        twin.name = self.name
+        return twin
+
+    def shares_a_copy_with(self, other: "Environment") -> bool:
+        return any(_core(ours) is _core(theirs) for ours in self._envs for theirs in other._envs)
+
+    def spaces(self) -> tuple[Space, Space]:
+        (env,) = self._first(1)
+        if isinstance(env, VectorEnv):
+            return env.single_observation_space, env.single_action_space
+        return env.observation_space, env.action_space
+
+    def time_limit(self) -> int | None:
+        return getattr(getattr(self._first(1)[0], "spec", None), "max_episode_steps", None)
+
+    def fixed_size(self) -> int | None:
+        """The number of copies, where it isn't Tenon's to choose."""
+        (env,) = self._first(1)
+        if isinstance(env, VectorEnv):
+            return env.num_envs
+        return None if self.can_be_copied else 1
+
+    def open(self, interface: Interface, copies: int) -> Source:
+        """A source of `copies` copies, or of as many as there are if their number is fixed."""
+        interface.require_same(*self.spaces())
+        if isinstance(self._envs[0], VectorEnv):
+            return Vector(self._envs[0], interface)
+        envs = self._first(self.fixed_size() or copies)
+        for env in envs[1:]:
+            interface.require_same(env.observation_space, env.action_space)
+        return Copies(envs, interface)
+
+    def close(self) -> None:
+        while self.can_be_copied and self._envs:
+            env = self._envs.pop()
+            if hasattr(env, "close"):
+                env.close()
+
+    def _first(self, count: int) -> list[Any]:
+        while len(self._envs) < count:
+            self._envs.append(self._make(self._envs))
+        return self._envs[:count]
+
+    def _make(self, others: list[Any]) -> Any:
+        assert self._factory is not None
+        with blaming(f"Making {self.name}"):
+            env = _checked(self._factory(**self.kwargs), f"{self.name} returned")
+        if any(_core(env) is _core(other) for other in others):
+            raise TenonError(
+                f"{self.name} returned the same environment twice. Make a new one in each call, "
+                "or pass that one environment instead of a function."
+            )
+        return env
+
+
+def _core(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def _name(found: Any) -> str:
+    if isinstance(found, EnvSpec):
+        return found.id
+    if isinstance(found, partial):
+        return _name(found.func)
+    if _is_environment(found):
+        return getattr(getattr(found, "spec", None), "id", type(_core(found)).__name__)
+    return getattr(found, "__name__", type(found).__name__)
+
+
+def _is_environment(candidate: Any) -> bool:
+    return not isinstance(candidate, type) and hasattr(candidate, "step")
+
+
+def _checked(env: Any, subject: str) -> Any:
+    if hasattr(env, "step_wait") and not isinstance(env, VectorEnv):
+        raise TenonError(
+            f"{subject} a Stable-Baselines3 VecEnv. Pass the function that makes one environment, "
+            "and set num_envs."
+        )
+    if not _is_environment(env):
+        raise TenonError(
+            f"{subject} {brief(env)}, which is no environment. Give a registered id, a Gymnasium "
+            "environment, or a class or function that makes one."
+        )
+    for space in ("observation_space", "action_space"):
+        if not hasattr(env, space):
+            raise TenonError(f"{_name(env)} has no {space}. Set self.{space} in its __init__.")
+    return env

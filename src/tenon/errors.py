@@ -1,0 +1,32 @@
+"""How Tenon tells a user that something is wrong."""
+
+import difflib
+import reprlib
+import warnings
+from collections.abc import Iterable
+
+
+class TenonError(Exception):
+    """A fault that the user can mend. The message names the cause and the remedy."""
+
+
+class TenonWarning(UserWarning):
+    """The run goes on, but not quite as the user may expect."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TenonWarning, stacklevel=2)
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """A sentence to append to an error: the known name closest to a misspelt one, if any is."""
+    by_lower_case = {option.lower(): option for option in known}
+    matches = difflib.get_close_matches(str(name)[:200].lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[matches[0]]}?" if matches else ""
+
+
+def brief(value: object) -> str:
+    """A value as a message can quote it: on one line, and short."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 120
+    return " ".join(shortener.repr(value).split())

@@ -1,0 +1,1 @@
+"""What happened in an environment, in the form that learners take."""

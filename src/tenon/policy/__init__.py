@@ -1,0 +1,1 @@
+"""Distributions, networks and normalization, and their assembly into a policy."""

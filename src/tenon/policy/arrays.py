@@ -1,0 +1,33 @@
+"""Trees of JAX arrays as named NumPy arrays, which is how checkpoints hold them."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def to_arrays(tree: Any) -> dict[str, np.ndarray]:
+    return {name: np.asarray(leaf) for name, leaf in _named(tree).items()}
+
+
+def from_arrays(like: T, arrays: Mapping[str, np.ndarray]) -> T:
+    """The tree `like` with the values of `arrays`. Raises ValueError if they don't fit it."""
+    expected = _named(like)
+    for name in expected.keys() ^ arrays.keys():
+        raise ValueError(f"{name} is {'missing' if name in expected else 'unexpected'}")
+    for name, leaf in expected.items():
+        if (arrays[name].shape, arrays[name].dtype) != (leaf.shape, leaf.dtype):
+            raise ValueError(f"{name} has the wrong shape or dtype")
+        if not np.isfinite(arrays[name]).all():
+            raise ValueError(f"{name} is not finite")
+    return jax.tree.structure(like).unflatten(jax.device_put([arrays[name] for name in expected]))
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }

@@ -1,0 +1,254 @@
+"""Distributions over a part of an action, and their product.
+
+A distribution yields a *draw*, from which `action` makes the action. The two differ where the
+action would lose what the log-probability needs: in float32, tanh(10) and tanh(20) are both 1.
+
+Parameters have the shape `[..., count]` for `count` independent elements, over which
+log-probability, entropy and KL are summed. Sampling is a function of uniform noise, which NumPy
+draws for a fraction of what a JAX key costs in a call as small as one action.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+# Its exponential is exactly 0, and unlike -inf it can be multiplied by that 0.
+ILLEGAL = -1e30
+
+
+class Distribution(eqx.Module):
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The length of a draw."""
+
+    @property
+    def noise_size(self) -> int:
+        return self.count
+
+    @abstractmethod
+    def sample(self, noise: Array) -> Array:
+        """A draw from noise `[..., noise_size]` in [0, 1); reparameterized if continuous."""
+
+    @abstractmethod
+    def mode(self) -> Array:
+        """The draw of a deterministic policy."""
+
+    def action(self, draw: Array) -> Array:
+        return draw
+
+    @abstractmethod
+    def log_prob(self, draw: Array) -> Array:
+        """The log-probability or log-density of the draw's action."""
+
+    @abstractmethod
+    def entropy(self) -> Array: ...
+
+    @abstractmethod
+    def kl(self, other: Self) -> Array:
+        """KL(self ‖ other)."""
+
+
+def above_zero(noise: Array) -> Array:
+    """Uniform float32 noise is a multiple of 2**-24. Zero stands for the middle of its interval."""
+    return jnp.maximum(noise, 2.0**-25)
+
+
+def standard_normal(noise: Array) -> Array:
+    return math.sqrt(2) * jax.lax.erf_inv(2 * above_zero(noise) - 1)
+
+
+class Categorical(Distribution):
+    log_probs: Array
+    """`[..., count, options]`"""
+
+    @classmethod
+    def from_logits(cls, logits: Array, legal: Array | None = None) -> Self:
+        if legal is not None:
+            logits = jnp.where(legal, logits, ILLEGAL)
+        return cls(jax.nn.log_softmax(logits))
+
+    @classmethod
+    def bernoulli(cls, logits: Array, legal: Array | None = None) -> Self:
+        """Elements that are 1 with probability sigmoid(logit), and otherwise 0."""
+        return cls.from_logits(jnp.stack([jnp.zeros_like(logits), logits], axis=-1), legal)
+
+    @property
+    def count(self) -> int:
+        return self.log_probs.shape[-2]
+
+    @property
+    def noise_size(self) -> int:
+        return self.count * self.log_probs.shape[-1]
+
+    def sample(self, noise: Array) -> Array:
+        gumbel = -jnp.log(-jnp.log(above_zero(noise))).reshape(self.log_probs.shape)
+        return jnp.argmax(self.log_probs + gumbel, axis=-1).astype(jnp.float32)
+
+    def mode(self) -> Array:
+        return jnp.argmax(self.log_probs, axis=-1).astype(jnp.float32)
+
+    def log_prob(self, draw: Array) -> Array:
+        # A gather's gradient is a scatter, which is slower on the CPU than this comparison.
+        drawn = jax.nn.one_hot(draw.astype(jnp.int32), self.log_probs.shape[-1], dtype=bool)
+        return jnp.where(drawn, self.log_probs, 0).sum((-2, -1))
+
+    def entropy(self) -> Array:
+        return -(jnp.exp(self.log_probs) * self.log_probs).sum((-2, -1))
+
+    def kl(self, other: Self) -> Array:
+        return (jnp.exp(self.log_probs) * (self.log_probs - other.log_probs)).sum((-2, -1))
+
+
+class Gaussian(Distribution):
+    """For a bounded element, the conversion to the environment's units clips the draw."""
+
+    mean: Array
+    log_std: Array
+
+    @property
+    def count(self) -> int:
+        return self.mean.shape[-1]
+
+    def sample(self, noise: Array) -> Array:
+        return self.mean + jnp.exp(self.log_std) * standard_normal(noise)
+
+    def mode(self) -> Array:
+        return self.mean
+
+    def log_prob(self, draw: Array) -> Array:
+        deviation = (draw - self.mean) * jnp.exp(-self.log_std)
+        return (-0.5 * deviation**2 - self.log_std - _LOG_SQRT_2PI).sum(-1)
+
+    def entropy(self) -> Array:
+        return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        log_ratio = self.log_std - other.log_std
+        shift = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return (0.5 * (jnp.expm1(2 * log_ratio) + shift**2) - log_ratio).sum(-1)
+
+
+class Squashed(Distribution):
+    """tanh of a Gaussian. The draw is the Gaussian's."""
+
+    base: Gaussian
+
+    @property
+    def count(self) -> int:
+        return self.base.count
+
+    def sample(self, noise: Array) -> Array:
+        return self.base.sample(noise)
+
+    def mode(self) -> Array:
+        # Strictly the median: a wide squashed Gaussian's density peaks at the bounds.
+        return self.base.mean
+
+    def action(self, draw: Array) -> Array:
+        return jnp.tanh(draw)
+
+    def log_prob(self, draw: Array) -> Array:
+        return self.base.log_prob(draw) - _log_tanh_slope(draw).sum(-1)
+
+    def entropy(self) -> Array:
+        std = jnp.exp(self.base.log_std)
+        return self.base.entropy() + _mean_log_tanh_slope(self.base.mean, std).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        # An invertible map leaves a KL divergence as it is.
+        return self.base.kl(other.base)
+
+
+def _log_tanh_slope(x: Array) -> Array:
+    """log(1 - tanh(x)²), in a form that holds where tanh(x) rounds to 1."""
+    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+
+
+_HERMITE = np.polynomial.hermite_e.hermegauss(20)
+_LEGENDRE = np.polynomial.legendre.leggauss(20)
+
+
+def _mean_log_tanh_slope(mean: Array, std: Array) -> Array:
+    """E[log(1 - tanh(x)²)] for x ~ N(mean, std²), by quadrature.
+
+    The integrand is 2 (log 2 - |x| - log(1 + exp(-2|x|))). Nodes spread over a narrow Gaussian
+    resolve its bend at 0, and those of a wide one step over it. There E|x| has a closed form, and
+    what is left vanishes beyond |x| = 7, so the nodes are put on that interval instead.
+    """
+
+    def along_nodes(values: np.ndarray) -> Array:
+        return jnp.asarray(values, jnp.float32).reshape(-1, *(1,) * mean.ndim)
+
+    nodes, weights = map(along_nodes, _HERMITE)
+    narrow = (weights * _log_tanh_slope(mean[None] + std[None] * nodes)).sum(0)
+
+    def density(x: Array) -> Array:
+        return jnp.exp(-0.5 * ((x - mean[None]) / wide_std[None]) ** 2) / wide_std[None]
+
+    wide_std = jnp.maximum(std, 1.0)
+    distances = 3.5 * (_LEGENDRE[0] + 1)
+    weights = along_nodes(3.5 * _LEGENDRE[1] * np.log1p(np.exp(-2 * distances)))
+    nodes = along_nodes(distances)
+    remainder = (weights * (density(nodes) + density(-nodes))).sum(0) / math.sqrt(2 * math.pi)
+    z = mean / (wide_std * math.sqrt(2))
+    mean_distance = wide_std * math.sqrt(2 / math.pi) * jnp.exp(-(z**2)) + mean * jax.lax.erf(z)
+    wide = 2 * (math.log(2) - mean_distance - remainder)
+    return jnp.where(std <= 1, narrow / math.sqrt(2 * math.pi), wide)
+
+
+class Product(Distribution):
+    """Independent distributions side by side."""
+
+    factors: tuple[Distribution, ...]
+
+    @property
+    def count(self) -> int:
+        return sum(factor.count for factor in self.factors)
+
+    @property
+    def noise_size(self) -> int:
+        return sum(factor.noise_size for factor in self.factors)
+
+    def sample(self, noise: Array) -> Array:
+        shares = stretches(noise, [factor.noise_size for factor in self.factors])
+        draws = [factor.sample(share) for factor, share in zip(self.factors, shares, strict=True)]
+        return jnp.concatenate(draws, axis=-1)
+
+    def mode(self) -> Array:
+        return jnp.concatenate([factor.mode() for factor in self.factors], axis=-1)
+
+    def action(self, draw: Array) -> Array:
+        return jnp.concatenate([factor.action(share) for factor, share in self._by_factor(draw)], -1)
+
+    def log_prob(self, draw: Array) -> Array:
+        return _total(factor.log_prob(share) for factor, share in self._by_factor(draw))
+
+    def entropy(self) -> Array:
+        return _total(factor.entropy() for factor in self.factors)
+
+    def kl(self, other: Self) -> Array:
+        return _total(p.kl(q) for p, q in zip(self.factors, other.factors, strict=True))
+
+    def _by_factor(self, draw: Array) -> Iterator[tuple[Distribution, Array]]:
+        shares = stretches(draw, [factor.count for factor in self.factors])
+        return zip(self.factors, shares, strict=True)
+
+
+def stretches(rows: Array, lengths: list[int]) -> list[Array]:
+    """Cuts the last axis into consecutive pieces."""
+    ends = np.cumsum(lengths)
+    return [rows[..., end - length : end] for end, length in zip(ends, lengths, strict=True)]
+
+
+def _total(terms: Iterator[Any]) -> Array:
+    return sum(terms, next(terms))

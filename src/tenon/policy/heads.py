@@ -1,0 +1,151 @@
+"""A head for each kind of action part. Each turns a network's outputs into a distribution."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.errors import TenonError
+from tenon.policy.beta import Beta
+from tenon.policy.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    Product,
+    Squashed,
+    stretches,
+)
+from tenon.policy.layers import on_device
+from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch, Unbounded
+
+import os
+_FIRST_LOG_SPREAD = float(os.environ.get("LS", -0.7))
+_LOG_SPREADS = (-5.0, 2.0)
+
+
+class Head(eqx.Module):
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many of the network's outputs it takes."""
+
+    @abstractmethod
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        """`mask` is the flat mask of the whole action."""
+
+    @property
+    def noise_size(self) -> int:
+        shapes = tuple(array.shape for array in jax.tree.leaves(self))
+        return _noise_size(jax.tree.structure(self), shapes, self.size)
+
+
+@functools.lru_cache(maxsize=64)
+def _noise_size(structure: Any, shapes: tuple[tuple[int, ...], ...], size: int) -> int:
+    head = structure.unflatten(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
+    outputs = jax.ShapeDtypeStruct((1, size), jnp.float32)
+    return jax.eval_shape(lambda head, outputs: head(outputs, None), head, outputs).noise_size
+
+
+class ChoiceHead(Head):
+    options: int = eqx.field(static=True)
+    mask_starts: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, part: Choice) -> None:
+        self.options = part.options
+        self.mask_starts = tuple(part.mask_columns[:, 0].tolist())
+
+    @property
+    def size(self) -> int:
+        return len(self.mask_starts) * self.options
+
+    def legal(self, mask: Array | None) -> Array | None:
+        if mask is None:
+            return None
+        return mask[:, np.add.outer(self.mask_starts, np.arange(self.options))]
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        logits = outputs.reshape(len(outputs), -1, self.options)
+        return Categorical.from_logits(logits, self.legal(mask))
+
+
+class SwitchHead(ChoiceHead):
+    @property
+    def size(self) -> int:
+        return len(self.mask_starts)
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        return Categorical.bernoulli(outputs, self.legal(mask))
+
+
+def _beta(location: Array, log_spread: Array) -> Beta:
+    """Like a squashed Gaussian, it peaks at tanh(location) and narrows as the spread falls."""
+    concentration = jnp.exp(-2 * log_spread)
+    return Beta(*(1 + concentration * jax.nn.sigmoid(sign * 2 * location) for sign in (1, -1)))
+
+
+_FAMILIES: dict[str, Callable[[Array, Array], Distribution]] = {
+    "gaussian": Gaussian,
+    "squashed": lambda location, log_spread: Squashed(Gaussian(location, log_spread)),
+    "beta": _beta,
+}
+
+
+class ContinuousHead(Head):
+    """The network places the distribution. Its spread is learnt, and the same in every state."""
+
+    log_spread: Array
+    family: str = eqx.field(static=True)
+
+    def __init__(self, count: int, family: str) -> None:
+        self.log_spread = on_device(np.full(count, _FIRST_LOG_SPREAD))
+        self.family = family
+
+    @property
+    def size(self) -> int:
+        return len(self.log_spread)
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        log_spread = jnp.broadcast_to(jnp.clip(self.log_spread, *_LOG_SPREADS), outputs.shape)
+        return _FAMILIES[self.family](outputs, log_spread)
+
+
+class ProductHead(Head):
+    parts: tuple[Head, ...]
+
+    def __init__(self, actions: ActionSpace, family: str | None) -> None:
+        self.parts = tuple(_head(part, family) for part in actions.parts)
+
+    @property
+    def size(self) -> int:
+        return sum(head.size for head in self.parts)
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Product:
+        shares = stretches(outputs, [head.size for head in self.parts])
+        return Product(tuple(head(x, mask) for head, x in zip(self.parts, shares, strict=True)))
+
+
+def _head(part: Part, family: str | None) -> Head:
+    if isinstance(part, Choice):
+        return SwitchHead(part) if isinstance(part, Switch) else ChoiceHead(part)
+    return ContinuousHead(part.count, family if family and isinstance(part, Bounded) else "gaussian")
+
+
+def resolve_distribution(given: str | None, actions: ActionSpace, default: str) -> str | None:
+    """The family of the bounded continuous elements, or None if nothing is continuous."""
+    if actions.has(Bounded):
+        if given is None:
+            raise TenonError("A continuous action needs a distribution. Leave distribution out.")
+        return default if given == "auto" else given
+    only = "gaussian" if actions.has(Unbounded) else None
+    if given not in ("auto", None, only):
+        raise TenonError(
+            f"distribution={given!r} is for bounded continuous actions, and "
+            f"{actions.declared} has none. Leave distribution out."
+        )
+    return only

@@ -1,0 +1,110 @@
+"""Dense and convolutional layers over a batch.
+
+NumPy draws the first weights: JAX would compile a program for each shape, at every start.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.errors import TenonError
+
+MAX_LAYER_WEIGHTS = 2**28
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+
+
+def on_device(values: np.ndarray) -> Array:
+    return jax.device_put(np.ascontiguousarray(values, np.float32).reshape(values.shape))
+
+
+class Dense(eqx.Module):
+    weight: Array
+    bias: Array
+
+    def __init__(
+        self, inputs: int, outputs: int, rng: np.random.Generator, gain: float = math.sqrt(2)
+    ) -> None:
+        if inputs * outputs > MAX_LAYER_WEIGHTS:
+            raise TenonError(
+                f"A layer from {inputs:,} to {outputs:,} values has more than "
+                f"{MAX_LAYER_WEIGHTS:,} weights. Make hidden or the space smaller."
+            )
+        self.weight = on_device(gain * _orthogonal(inputs, outputs, rng))
+        self.bias = on_device(np.zeros(outputs))
+
+    def __call__(self, x: Array) -> Array:
+        return x @ self.weight + self.bias[None]
+
+
+def _orthogonal(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
+    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    q = q * np.sign(np.diag(r))
+    return q if rows >= columns else q.T
+
+
+class MLP(eqx.Module):
+    hidden: tuple[Dense, ...]
+    output: Dense
+    activation: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden: Sequence[int],
+        outputs: int,
+        activation: str,
+        rng: np.random.Generator,
+        output_gain: float,
+    ) -> None:
+        widths = (inputs, *hidden)
+        self.hidden = tuple(Dense(*pair, rng) for pair in itertools.pairwise(widths))
+        self.output = Dense(widths[-1], outputs, rng, output_gain)
+        self.activation = activation
+
+    def __call__(self, x: Array) -> Array:
+        for layer in self.hidden:
+            x = _ACTIVATIONS[self.activation](layer(x))
+        return self.output(x)
+
+
+class Convolution(eqx.Module):
+    """A convolution of `[batch, height, width, channels]`, as patches and a matrix product.
+
+    On the CPU, the gradient of XLA's own convolution is some thirty times slower inside a compiled
+    loop than outside one. The kernel is `reach` blocks of `stride` pixels on a side, and the
+    picture is padded to whole blocks, so that no pixel at an edge goes unseen.
+    """
+
+    dense: Dense
+    reach: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+
+    def __init__(
+        self, channels: int, filters: int, reach: int, stride: int, rng: np.random.Generator
+    ) -> None:
+        self.dense = Dense(channels * (reach * stride) ** 2, filters, rng)
+        self.reach = reach
+        self.stride = stride
+
+    def side(self, pixels: int) -> int:
+        """The length of the output along a side of `pixels`."""
+        return max(math.ceil(pixels / self.stride) - self.reach + 1, 1)
+
+    def __call__(self, x: Array) -> Array:
+        batch, height, width, channels = x.shape
+        rows, columns, stride = self.side(height), self.side(width), self.stride
+        down, across = rows + self.reach - 1, columns + self.reach - 1
+        x = jnp.pad(x, ((0, 0), (0, down * stride - height), (0, across * stride - width), (0, 0)))
+        blocks = x.reshape(batch, down, stride, across, stride * channels).swapaxes(2, 3)
+        blocks = blocks.reshape(batch, down, across, -1)
+        shifts = itertools.product(range(self.reach), repeat=2)
+        patches = jnp.concatenate([blocks[:, i : i + rows, j : j + columns] for i, j in shifts], -1)
+        outputs = self.dense(patches.reshape(batch * rows * columns, -1))
+        return outputs.reshape(batch, rows, columns, -1)

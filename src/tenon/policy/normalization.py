@@ -1,0 +1,103 @@
+"""The scaling of observations and rewards. It belongs to the policy, so it is saved with it."""
+
+from abc import abstractmethod
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.policy.layers import on_device
+from tenon.policy.moments import Moments
+from tenon.spaces.observations import Leaf, Numbers, Observation, ObservationSpace, Picture
+
+_LINEAR_DEVIATIONS = 5.0
+_SMALLEST_SPREAD = 1e-8
+_LARGEST_SCALED_REWARD = 10.0
+
+
+class Scaler(eqx.Module):
+    @abstractmethod
+    def __call__(self, batch: Array) -> Array: ...
+
+    def fold(self, batch: Array, valid: Array) -> Self:
+        return self
+
+
+class Unscaled(Scaler):
+    def __call__(self, batch: Array) -> Array:
+        return batch
+
+
+class ByBounds(Scaler):
+    centre: Array
+    radius: Array
+
+    def __call__(self, batch: Array) -> Array:
+        return (batch - self.centre[None]) / self.radius[None]
+
+
+class Standardized(Scaler):
+    moments: Moments
+
+    def __call__(self, batch: Array) -> Array:
+        spread = jnp.sqrt(jnp.maximum(self.moments.variance[0], 0))
+        # What has been constant so far keeps its own units, should it start to move.
+        scale = 1 / jnp.where(spread > _SMALLEST_SPREAD, spread, 1)
+        z = (batch - self.moments.mean[:1]) * scale[None]
+        # Outliers are compressed. Clipping would make all rare values look the same.
+        linear = jnp.clip(z, -_LINEAR_DEVIATIONS, _LINEAR_DEVIATIONS)
+        return linear + jnp.sign(z) * jnp.log(1 + jnp.abs(z - linear))
+
+    def fold(self, batch: Array, valid: Array) -> Self:
+        return type(self)(self.moments.fold(batch, valid))
+
+
+class ObservationNormalizer(eqx.Module):
+    leaves: tuple[Scaler, ...]
+
+    @classmethod
+    def of(cls, space: ObservationSpace, standardize: bool) -> Self:
+        return cls(tuple(_scaler(leaf, standardize) for leaf in space.leaves))
+
+    def __call__(self, observation: Observation) -> Observation:
+        return tuple(scale(batch) for scale, batch in zip(self.leaves, observation, strict=True))
+
+    def fold(self, observation: Observation, valid: Array) -> Self:
+        pairs = zip(self.leaves, observation, strict=True)
+        return type(self)(tuple(scaler.fold(batch, valid) for scaler, batch in pairs))
+
+
+def _scaler(leaf: Leaf, standardize: bool) -> Scaler:
+    if not isinstance(leaf, Numbers):
+        return Unscaled()
+    if not standardize:
+        return ByBounds(*map(on_device, leaf.declared_range()))
+    # A convolution treats all places alike, so a picture's statistics are by channel.
+    pooled = leaf.grid_axes if isinstance(leaf, Picture) else ()
+    shape = tuple(1 if axis in pooled else length for axis, length in enumerate(leaf.shape))
+    return Standardized(Moments.empty(shape))
+
+
+class RewardNormalizer(eqx.Module):
+    returns: Moments
+    largest_reward: Array
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(Moments.empty(()), on_device(np.zeros(())))
+
+    def fold(self, reward: Array, discounted_return: Array, valid: Array) -> Self:
+        largest = jnp.maximum(self.largest_reward, jnp.where(valid, jnp.abs(reward), 0).max())
+        return type(self)(self.returns.fold(discounted_return, valid), largest)
+
+    def scale(self) -> Array:
+        """What to divide rewards by.
+
+        The spread is taken around zero, because constant returns have none around their mean. The
+        floor tames a first reward after a long drought, and unlike a clip it keeps proportions.
+        """
+        spread = jnp.sqrt(jnp.maximum(self.returns.variance[0], 0) + self.returns.mean[0] ** 2)
+        scale = jnp.maximum(spread, self.largest_reward / _LARGEST_SCALED_REWARD)
+        return jnp.where(scale > 0, scale, 1)

@@ -1,0 +1,90 @@
+"""A policy: all that it takes to get from a raw observation to an action."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.experience.trajectory import View
+from tenon.policy.distributions import Distribution
+from tenon.policy.encoders import Encoder
+from tenon.policy.heads import Head
+from tenon.policy.layers import MLP
+from tenon.policy.normalization import ObservationNormalizer, RewardNormalizer
+from tenon.settings import Algorithm
+from tenon.spaces.interface import Interface
+
+
+class Actor(eqx.Module):
+    """The trained part of a policy. It sees normalized observations."""
+
+    encoder: Encoder
+    torso: MLP
+    head: Head
+
+    def from_features(self, features: Array, mask: Array | None) -> Distribution:
+        return self.head(self.torso(features), mask)
+
+    def __call__(self, view: View) -> Distribution:
+        return self.from_features(self.encoder(view.observation), view.mask)
+
+
+class Policy(eqx.Module):
+    observations: ObservationNormalizer
+    rewards: RewardNormalizer
+    actor: Actor
+
+    @classmethod
+    def untrained(
+        cls, interface: Interface, head: Head, settings: Algorithm, rng: np.random.Generator
+    ) -> Self:
+        """A policy whose last layer is zero, so that it acts alike whatever it sees.
+
+        Its first steps can therefore warm the statistics up and still be learnt from.
+        """
+        encoder = Encoder(interface.observations, rng)
+        torso = MLP(encoder.size, settings.hidden, head.size, settings.activation, rng, 0.0)
+        return cls(
+            ObservationNormalizer.of(interface.observations, settings.normalize_observations),
+            RewardNormalizer.empty(),
+            Actor(encoder, torso, head),
+        )
+
+    def normalized(self, view: View) -> View:
+        return View(self.observations(view.observation), view.mask)
+
+    def __call__(self, view: View) -> Distribution:
+        return self.actor(self.normalized(view))
+
+
+def decide(policy: Policy, view: View, noise: Array | None) -> Array:
+    """A row `[action, draw, log-probability]` for each observation. No noise gives the mode.
+
+    It is one array because each array that leaves JAX costs as much as a small network does.
+    """
+    distribution = policy(view)
+    draw = distribution.mode() if noise is None else distribution.sample(noise)
+    log_prob = distribution.log_prob(draw)
+    return jnp.concatenate([distribution.action(draw), draw, log_prob[:, None]], axis=-1)
+
+
+class CompiledPolicy:
+    """A policy made cheap to call from a Python loop, by taking its tree apart only once."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._arrays, structure = jax.tree.flatten(policy)
+        self._decide = _compiled(structure)
+        self.noise_size = policy.actor.head.noise_size
+
+    def __call__(self, view: View, noise: np.ndarray | None) -> np.ndarray:
+        return np.asarray(self._decide(self._arrays, view, noise))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(structure: Any) -> Callable[..., Array]:
+    return jax.jit(lambda arrays, view, noise: decide(structure.unflatten(arrays), view, noise))

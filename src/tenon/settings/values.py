@@ -1,0 +1,111 @@
+"""The kinds of value that a setting can take.
+
+Each kind reads a Python value, a TOML value or a flag's text alike, so all three obey one rule.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tenon.errors import TenonError, brief, nearest
+
+
+@dataclass(frozen=True)
+class Kind:
+    expected: str
+    parse: Callable[[Any], Any]
+    """Returns the value in its one canonical form, or raises ValueError or TypeError."""
+    words: tuple[str, ...] = ()
+    schedulable: bool = False
+
+    def read(self, name: str, value: Any) -> Any:
+        try:
+            return self.parse(value)
+        except (ValueError, TypeError, OverflowError):
+            hint = nearest(value, self.words) if isinstance(value, str) else ""
+            raise TenonError(f"{name} must be {self.expected}, not {brief(value)}.{hint}") from None
+
+    def __or__(self, other: "Kind") -> "Kind":
+        def parse(value: Any) -> Any:
+            try:
+                return self.parse(value)
+            except (ValueError, TypeError):
+                return other.parse(value)
+
+        expected, words = f"{self.expected} or {other.expected}", self.words + other.words
+        return Kind(expected, parse, words, self.schedulable or other.schedulable)
+
+
+def number(expected: str, accepts: Callable[[float], bool]) -> Kind:
+    def parse(value: Any) -> float:
+        if isinstance(value, bool) or not (math.isfinite(float(value)) and accepts(float(value))):
+            raise ValueError(value)
+        return float(value)
+
+    return Kind(expected, parse)
+
+
+NUMBER = number("a number", lambda value: True)
+POSITIVE = number("a number above 0", lambda value: value > 0)
+NOT_NEGATIVE = number("a number of 0 or more", lambda value: value >= 0)
+FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+
+
+def count(least: int = 1, most: int = 10**15) -> Kind:
+    """A whole number, which may be written as `1e6`."""
+
+    def parse(value: Any) -> int:
+        real = NUMBER.parse(value)
+        if not real.is_integer():
+            raise ValueError(value)
+        # Past 2**53 a float would round a long seed.
+        exact = hasattr(value, "__index__") or (isinstance(value, str) and value.isdigit())
+        whole = int(value if exact else real)
+        if not least <= whole <= most:
+            raise ValueError(value)
+        return whole
+
+    limit = f"from {least} to {most:,}" if most < 10**15 else f"of {least} or more"
+    return Kind(f"a whole number {limit}", parse)
+
+
+SEED = count(0, 2**128)
+NUM_ENVS = count(1, 65_536)
+
+
+def words(**meanings: Any) -> Kind:
+    """One of a few words, in any case, or the Python value that the word stands for."""
+
+    def parse(value: Any) -> Any:
+        word = str(value).strip().lower()
+        if word not in meanings:
+            raise ValueError(value)
+        return meanings[word]
+
+    return Kind(" or ".join(meanings), parse, tuple(meanings))
+
+
+def one_of(*options: str) -> Kind:
+    return words(**{option: option for option in options})
+
+
+AUTO = one_of("auto")
+OFF = words(none=None)
+SWITCH = words(true=True, false=False) | Kind("none", lambda value: bool(OFF.parse(value)))
+
+
+def several(item: Kind, expected: str, most: int = 64) -> Kind:
+    """A list, which a flag writes with commas."""
+
+    def parse(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            value = value.strip("[]() ").replace(",", " ").split()
+        elif not hasattr(value, "__len__"):
+            value = [value]
+        if operator.length_hint(value) > most:
+            raise ValueError(value)
+        return tuple(item.parse(element) for element in value)
+
+    return Kind(expected, parse, item.words)

@@ -1,0 +1,182 @@
+"""Actions: from the policy's row of numbers to a member of the environment's space.
+
+Inside Tenon an action is one float32 row. Each leaf's elements are sorted into parts of one kind,
+and each part owns a stretch of the row: choices count from 0, and bounded values lie in [-1, 1].
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tenon.errors import TenonError
+from tenon.spaces import tree
+
+MAX_INTEGER_CHOICES = 64
+"""An integer Box element with more values than this is treated as continuous, and rounded."""
+
+MAX_CHOICES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Elements of one leaf that share a kind of distribution."""
+
+    elements: np.ndarray
+    """Their positions in the flattened leaf."""
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return len(self.elements)
+
+    def values(self, inner: np.ndarray) -> np.ndarray:
+        """The environment's values for the part's stretch of a batch of rows."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Part):
+    mask_columns: np.ndarray
+    """`[count, options]`: where each option is in the flat mask of the whole action."""
+
+    @property
+    def options(self) -> int:
+        return self.mask_columns.shape[1]
+
+    def values(self, inner: np.ndarray) -> np.ndarray:
+        return inner.astype(np.int64) + self.low
+
+
+class Switch(Choice):
+    """A choice between off and on."""
+
+
+class Bounded(Part):
+    def __init__(self, elements: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+        super().__init__(elements, low, high)
+        self._centre, self._radius = (low + high) / 2, (high - low) / 2
+
+    def values(self, inner: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(self._centre + self._radius * inner, self.low), self.high)
+
+
+class Unbounded(Part):
+    """Elements with at most one bound, which a softplus keeps them from crossing."""
+
+    def values(self, inner: np.ndarray) -> np.ndarray:
+        wide = inner.astype(np.float64)
+        values = np.where(np.isfinite(self.low), self.low + np.logaddexp(0, wide), wide)
+        return np.where(np.isfinite(self.high), self.high - np.logaddexp(0, -wide), values)
+
+
+class ActionLeaf:
+    def __init__(self, name: str, space: tree.Space, mask_start: int) -> None:
+        self.name = name
+        self.space = space
+        self._shape = space.shape or ()
+        self._dtype = np.dtype(space.dtype)
+        self._low, self._high = (np.ravel(bound) for bound in tree.bounds(space))
+        self._scalar = isinstance(space, spaces.Discrete)
+
+        low = np.where(tree.is_limit(self._low), self._low.astype(float), -np.inf)
+        high = np.where(tree.is_limit(self._high), self._high.astype(float), np.inf)
+        if isinstance(space, spaces.Box):
+            chosen = (high - low < MAX_INTEGER_CHOICES) & (self._dtype.kind != "f")
+        else:
+            chosen = np.ones(low.shape, bool)
+        self.options = np.zeros(low.shape, np.int64)
+        """How many options each element has; 0 for a continuous one."""
+        self.options[chosen] = self._high[chosen].astype(np.int64) - self._low[chosen] + 1
+        if self.options.sum(dtype=float) > MAX_CHOICES:
+            raise TenonError(
+                f"{name} has more than {MAX_CHOICES:,} options. Split it into a MultiDiscrete of "
+                "smaller choices, or declare a Box."
+            )
+        self.parts = [*self._choices(mask_start), *self._continuous(low, high, ~chosen)]
+        self.width = sum(part.count for part in self.parts)
+        self._rounds = self._dtype.kind != "f" and not chosen.all()
+        self._uniform = len(self.parts) == 1 and self.width == low.size
+        self._clips = any(isinstance(part, Unbounded) for part in self.parts)
+
+    def _choices(self, mask_start: int) -> Iterator[Part]:
+        starts = mask_start + np.cumsum(self.options) - self.options
+        for options in np.unique(self.options[self.options > 0]):
+            (elements,) = np.nonzero(self.options == options)
+            low = self._low[elements].astype(np.int64)
+            kind = Switch if options == 2 and tree.is_binary(self.space) else Choice
+            yield kind(elements, low, low + options - 1, starts[elements, None] + np.arange(options))
+
+    def _continuous(self, low: np.ndarray, high: np.ndarray, real: np.ndarray) -> Iterator[Part]:
+        moves = real & (self._low < self._high)
+        bounded = np.isfinite(low) & np.isfinite(high)
+        for kind, members in ((Bounded, moves & bounded), (Unbounded, moves & ~bounded)):
+            if members.any():
+                yield kind(np.flatnonzero(members), low[members], high[members])
+
+    def batch(self, inner: np.ndarray) -> np.ndarray:
+        """A new array `[rows, *shape]` of the declared dtype, from the leaf's stretch of rows."""
+        if self._uniform:
+            flat = self._cast(self.parts[0], inner)
+        else:
+            # An element that no part covers has low == high.
+            flat = np.tile(self._low, (len(inner), 1))
+            start = 0
+            for part in self.parts:
+                flat[:, part.elements] = self._cast(part, inner[:, start : start + part.count])
+                start += part.count
+        return flat.reshape(len(inner), *self._shape)
+
+    def members(self, inner: np.ndarray) -> Sequence[Any]:
+        batch = self.batch(inner)
+        if self._shape or self._scalar:
+            return list(batch)
+        return [np.array(value) for value in batch]
+
+    def _cast(self, part: Part, inner: np.ndarray) -> np.ndarray:
+        values = part.values(inner)
+        if self._clips and isinstance(part, Unbounded):
+            # 2**62 is the largest power of two that an int64 takes from a float.
+            low, high = (bound[part.elements].astype(float) for bound in (self._low, self._high))
+            values = np.clip(values, np.maximum(low, -(2.0**62)), np.minimum(high, 2.0**62))
+        if self._rounds and not isinstance(part, Choice):
+            values = np.rint(values)
+        return values.astype(self._dtype, copy=False)
+
+
+class ActionSpace:
+    def __init__(self, space: tree.Space) -> None:
+        self.declared = space
+        self.leaves: list[ActionLeaf] = []
+        self._stretches: list[tuple[ActionLeaf, slice]] = []
+        self.width = self.mask_size = 0
+        for name, declared in tree.leaves(space, "action"):
+            leaf = ActionLeaf(name, declared, self.mask_size)
+            self.leaves.append(leaf)
+            self._stretches.append((leaf, slice(self.width, self.width + leaf.width)))
+            self.width += leaf.width
+            self.mask_size += int(leaf.options.sum())
+        self.parts = [part for leaf in self.leaves for part in leaf.parts]
+        if not self.parts:
+            raise TenonError(
+                f"The action space {space} leaves nothing to choose. Give an element a range."
+            )
+        self._nested = tree.children(space) is not None
+
+    def has(self, kind: type[Part]) -> bool:
+        return any(isinstance(part, kind) for part in self.parts)
+
+    def members(self, rows: np.ndarray) -> Sequence[Any]:
+        """One member of the space for each row. None shares memory with `rows`."""
+        if not self._nested:
+            return self.leaves[0].members(rows)
+        columns = [leaf.members(rows[:, stretch]) for leaf, stretch in self._stretches]
+        return [tree.join(self.declared, iter(values)) for values in zip(*columns, strict=True)]
+
+    def batch(self, rows: np.ndarray) -> Any:
+        """The rows as a vector environment takes them: one array for each leaf."""
+        batches = (leaf.batch(rows[:, stretch]) for leaf, stretch in self._stretches)
+        return tree.join(self.declared, batches)

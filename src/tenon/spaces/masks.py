@@ -1,0 +1,140 @@
+"""Action masks: from each of the forms that environments use to one flat row of booleans.
+
+The row has an entry for each option of each discrete element, in the action's declared order.
+"""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tenon.errors import TenonError, brief
+from tenon.spaces import tree
+from tenon.spaces.actions import ActionSpace
+from tenon.spaces.observations import MisfitError, each_row
+
+MASK_KEY = "action_mask"
+MASK_METHOD = "action_masks"
+
+
+class MaskOrigin(Enum):
+    OBSERVATION = "observation['action_mask']"
+    INFO = "info['action_mask']"
+    METHOD = "action_masks()"
+
+
+
+class MaskReader:
+    def __init__(self, actions: ActionSpace) -> None:
+        self._space = actions.declared
+        self.size = actions.mask_size
+        self._sizes = {leaf.name: int(leaf.options.sum()) for leaf in actions.leaves}
+        options = np.concatenate([leaf.options for leaf in actions.leaves])
+        options = options[options > 0]
+        self._element_starts = np.cumsum(options) - options
+        self._element_names = [
+            leaf.name + (f"{list(map(int, index))}" if index else "")
+            for leaf in actions.leaves
+            for index, count in zip(np.ndindex(leaf.space.shape or ()), leaf.options, strict=True)
+            if count
+        ]
+
+    def read(self, mask: Any) -> np.ndarray:
+        if not self.size:
+            raise TenonError(
+                "An action mask came, but the action has no discrete element. Remove the mask."
+            )
+        return self._read(self._space, mask, "action")
+
+    def read_batch(self, masks: Any, size: int) -> np.ndarray:
+        """Reads masks that are listed one by one, or batched in a dictionary or tuple of arrays."""
+        try:
+            rows = _rows(masks, size)
+        except (TypeError, ValueError):
+            raise TenonError(
+                f"{size} observations need a mask each, but {brief(masks)} came."
+            ) from None
+        return np.array(each_row(self.read, rows))
+
+    def require_a_legal_action(self, masks: np.ndarray, live: Any = True) -> None:
+        """Checks a batch. A final state, where `live` is false, needs no legal action."""
+        stuck = ~np.logical_or.reduceat(masks, self._element_starts, axis=1)
+        if stuck.any():
+            for row, element in np.argwhere(stuck & np.reshape(live, (-1, 1))):
+                raise MisfitError(
+                    int(row),
+                    f"The mask leaves {self._element_names[element]} no legal option. Allow at "
+                    "least one, such as a pass, or end the episode there.",
+                )
+
+    def _read(self, space: tree.Space, mask: Any, name: str) -> np.ndarray:
+        size = self._sizes.get(name)
+        if size is None:
+            size = sum(self._sizes[leaf] for leaf, _ in tree.leaves(space, name))
+        if mask is None and name != "action":
+            return np.ones(size, bool)
+        inner = tree.children(space)
+        if inner is not None and _is_by_component(mask, len(inner)):
+            if isinstance(mask, Mapping):
+                # A continuous component has nothing to mask, so it may be left out.
+                mask = dict.fromkeys(self._unmaskable(inner, name)) | dict(mask)
+            tree.check_container(space, mask, f"The mask of {name}")
+            parts = [self._read(each, mask[key], f"{name}[{key!r}]") for key, each in inner.items()]
+            return np.concatenate(parts)
+
+        entries = np.concatenate([np.zeros(0, bool), *_arrays(mask)])
+        if entries.dtype.kind in "biuf":
+            if entries.size == size and _holds_only(entries, 1):
+                return entries.astype(bool)
+            # Booleans here would more likely mean "may be on", which Gymnasium's 1 does not.
+            if (
+                isinstance(space, spaces.MultiBinary)
+                and entries.dtype.kind != "b"
+                and 2 * entries.size == size
+                and _holds_only(entries, 2)
+            ):
+                return np.stack([entries != 1, entries != 0], axis=-1).ravel()
+        raise TenonError(
+            f"The mask of {name}, declared as {brief(space)}, needs {size} entries of 0 or 1, one "
+            f"for each option, but {brief(mask)} came."
+        )
+
+    def _unmaskable(self, inner: Mapping[Any, tree.Space], name: str) -> Iterator[Any]:
+        for key, child in inner.items():
+            if not any(self._sizes[leaf] for leaf, _ in tree.leaves(child, f"{name}[{key!r}]")):
+                yield key
+
+
+def _rows(masks: Any, size: int) -> list[Any]:
+    if isinstance(masks, Mapping):
+        rows = _rows(tuple(masks.values()), size)
+        return [dict(zip(masks, row, strict=True)) for row in rows]
+    if isinstance(masks, tuple):
+        return list(zip(*(_rows(component, size) for component in masks), strict=True))
+    if len(masks) != size:
+        raise ValueError(size)
+    return list(masks)
+
+
+def _is_by_component(mask: Any, components: int) -> bool:
+    if isinstance(mask, tuple | list):
+        return len(mask) == components and not all(np.isscalar(entry) for entry in mask)
+    return isinstance(mask, Mapping)
+
+
+def _arrays(mask: Any, depth: int = 0) -> Iterator[np.ndarray]:
+    """The flat arrays in a nesting whose rows may differ in length."""
+    nested = isinstance(mask, tuple | list) and not all(np.isscalar(entry) for entry in mask)
+    if nested and depth < tree.MAX_DEPTH:
+        for entry in mask:
+            yield from _arrays(entry, depth + 1)
+    else:
+        yield np.ravel(None if nested else mask)
+
+
+def _holds_only(entries: np.ndarray, most: int) -> bool:
+    return entries.dtype.kind == "b" or bool(
+        ((entries == 0) | (entries == 1) | (entries == most)).all()
+    )

@@ -1,0 +1,205 @@
+"""Observations: from what an environment returns to one checked array for each leaf."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tenon.errors import TenonError, brief
+from tenon.settings.algorithm import PictureLayout
+from tenon.spaces import tree
+
+T = TypeVar("T")
+
+Observation = tuple[Any, ...]
+"""One array for each leaf, with any leading axes."""
+
+MASK_LEAF = "observation['action_mask']"
+
+
+class MisfitError(TenonError):
+    """One row of a batch holds a bad value. Whoever made the batch knows where the row is from."""
+
+    def __init__(self, row: int, message: str) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+def each_row(read: Callable[[Any], T], rows: Iterable[Any]) -> list[T]:
+    """Reads each row, and says which one was at fault."""
+    results: list[T] = []
+    try:
+        for row in rows:
+            results.append(read(row))
+    except TenonError as error:
+        raise MisfitError(len(results), str(error)) from None
+    return results
+
+
+class Leaf:
+    """One array of an observation."""
+
+    dtype: np.dtype[Any]
+    """What it is stored as."""
+
+    def __init__(self, name: str, space: tree.Space) -> None:
+        self.name = name
+        self.space = space
+        self.shape: tuple[int, ...] = space.shape or ()
+        self.size = math.prod(self.shape)
+
+    def copy(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """The value as an array of its own, which the environment can't change afterwards."""
+        shape = batch + self.shape
+        try:
+            array = np.array(value)
+        except (ValueError, TypeError):
+            array = np.array(None)
+        if array.dtype.kind not in "biuf":
+            raise TenonError(self._complaint(brief(value)))
+        if array.shape == shape:
+            return array
+        if self.size == 1 and array.size == math.prod(batch):
+            return array.reshape(shape)
+        raise TenonError(self._complaint(f"an array of shape {array.shape}"))
+
+    def convert(self, batch: np.ndarray) -> np.ndarray:
+        """Checks a batch's values, and gives them their stored form."""
+        raise NotImplementedError
+
+    def _require(self, fits: np.ndarray, batch: np.ndarray) -> None:
+        if np.count_nonzero(fits) < fits.size:
+            row, *element = (int(index) for index in np.argwhere(~fits)[0])
+            place = f" at {element}" if element else ""
+            raise MisfitError(row, self._complaint(f"{batch[row, *element]}{place}"))
+
+    def _require_whole(self, batch: np.ndarray, low: Any, high: Any) -> None:
+        fits = (batch >= low) & (batch <= high)
+        if batch.dtype.kind == "f":
+            fits &= batch == np.rint(batch)
+        self._require(fits, batch)
+
+    def _complaint(self, came: str) -> str:
+        return f"{self.name} is declared as {brief(self.space)}, but {came} came."
+
+
+class Numbers(Leaf):
+    """Quantities. Finite ones beyond the declared bounds pass, as many environments emit them."""
+
+    def __init__(self, name: str, space: tree.Space) -> None:
+        super().__init__(name, space)
+        declared = np.dtype(space.dtype)
+        compact = declared.kind in "iub" and declared.itemsize <= 2
+        self.dtype = np.dtype(np.uint8 if declared.kind == "b" else declared if compact else "f4")
+
+    def convert(self, batch: np.ndarray) -> np.ndarray:
+        if self.dtype.kind == "f":
+            narrow = batch
+            if batch.dtype != self.dtype:
+                with np.errstate(over="ignore"):
+                    narrow = batch.astype(self.dtype)
+            self._require(np.isfinite(narrow), batch)
+            return narrow
+        if batch.dtype != self.dtype:
+            limits = np.iinfo(self.dtype)
+            self._require_whole(batch, limits.min, limits.max)
+        return batch.astype(self.dtype, copy=False)
+
+    def declared_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and half-width that take bounded elements to [-1, 1] and leave the others."""
+        low, high = tree.bounds(self.space)
+        bounded = tree.is_limit(low) & tree.is_limit(high)
+        low, high = np.where(bounded, low, -1).astype(float), np.where(bounded, high, 1).astype(float)
+        return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
+
+
+class Picture(Numbers):
+    """Quantities on a grid. Every axis but the grid's two counts as channels."""
+
+    def __init__(self, name: str, space: tree.Space, layout: PictureLayout) -> None:
+        super().__init__(name, space)
+        self.layout = layout
+        rank = len(self.shape)
+        first = rank - 3 if layout == "channels_last" and rank > 2 else rank - 2
+        self.grid_axes = (first, first + 1)
+        self.height, self.width = self.shape[first : first + 2]
+        self.channels = self.size // (self.height * self.width)
+
+
+class Choices(Leaf):
+    """Categories, stored counting from 0."""
+
+    dtype = np.dtype(np.int32)
+
+    def __init__(self, name: str, space: tree.Space) -> None:
+        super().__init__(name, space)
+        self._low, self._high = (bound.astype(np.int64) for bound in tree.bounds(space))
+        self.sizes = tuple(int(size) for size in np.ravel(self._high - self._low + 1))
+        tree.check_size(f"The table of {name}'s choices", (sum(self.sizes),))
+
+    def convert(self, batch: np.ndarray) -> np.ndarray:
+        self._require_whole(batch, self._low, self._high)
+        return (batch - self._low).astype(self.dtype)
+
+
+class Flags(Leaf):
+    """Values that are 0 or 1. They are never standardized."""
+
+    dtype = np.dtype(np.uint8)
+
+    def convert(self, batch: np.ndarray) -> np.ndarray:
+        if batch.dtype.kind != "b":
+            self._require_whole(batch, 0, 1)
+        return batch.astype(self.dtype)
+
+
+class MaskEntries(Flags):
+    """An action mask inside the observation. Gymnasium's mask of a MultiBinary also holds 2."""
+
+    def convert(self, batch: np.ndarray) -> np.ndarray:
+        self._require_whole(batch, 0, 2)
+        return batch.astype(self.dtype)
+
+
+class ObservationSpace:
+    def __init__(self, space: tree.Space, pictures: dict[str, PictureLayout]) -> None:
+        self.declared = space
+        self.leaves = tuple(
+            _leaf(name, leaf, pictures) for name, leaf in tree.leaves(space, "observation")
+        )
+        if not any(leaf.size for leaf in self.leaves):
+            raise TenonError("The observation space is empty. If nothing is seen, use Discrete(1).")
+        self._nested = tree.children(space) is not None
+
+    def copy(self, raw: Any, batch: tuple[int, ...] = ()) -> list[np.ndarray]:
+        """Each leaf's array, checked for shape. Values wait for `stack`, which checks many."""
+        if not self._nested:
+            return [self.leaves[0].copy(raw, batch)]
+        values = tree.split(self.declared, raw, "observation")
+        return [leaf.copy(value, batch) for leaf, value in zip(self.leaves, values, strict=True)]
+
+    def stack(self, copies: Sequence[list[np.ndarray]]) -> Observation:
+        return self._convert(map(np.array, zip(*copies, strict=True)))
+
+    def read_batch(self, raw: Any, size: int) -> Observation:
+        """Reads observations batched as vector environments do it: one array for each leaf."""
+        return self._convert(self.copy(raw, (size,)))
+
+    def batch_size(self, raw: Any) -> int | None:
+        """How many observations `raw` holds, or None if it is a single one."""
+        shape = np.shape(tree.split(self.declared, raw, "observation")[0])
+        return shape[0] if len(shape) > len(self.leaves[0].shape) else None
+
+    def _convert(self, batches: Iterable[np.ndarray]) -> Observation:
+        return tuple([leaf.convert(rows) for leaf, rows in zip(self.leaves, batches, strict=True)])
+
+
+def _leaf(name: str, space: tree.Space, pictures: dict[str, PictureLayout]) -> Leaf:
+    if name in pictures:
+        return Picture(name, space, pictures[name])
+    if name.startswith(MASK_LEAF):
+        return MaskEntries(name, space)
+    if tree.is_binary(space):
+        return Flags(name, space)
+    return Choices(name, space) if tree.is_discrete(space) else Numbers(name, space)

@@ -1,0 +1,61 @@
+"""Which leaves of an observation are pictures, and where their channels are."""
+
+import numpy as np
+
+from tenon.errors import TenonError
+from tenon.settings.algorithm import Algorithm, PictureLayout
+from tenon.spaces import tree
+from tenon.spaces.observations import MASK_LEAF
+
+
+def find_pictures(space: tree.Space, settings: Algorithm) -> dict[str, PictureLayout]:
+    """The layout of each picture by its leaf's name, as the space and the settings decide it."""
+    grids = {
+        name: leaf
+        for name, leaf in tree.leaves(space, "observation")
+        if 2 <= len(leaf.shape or ()) <= 4
+        and 0 not in (leaf.shape or ())
+        and not tree.is_discrete(leaf)
+        and not name.startswith(MASK_LEAF)
+    }
+    pictures = {name: leaf for name, leaf in grids.items() if _looks_like_a_picture(leaf)}
+    layout = settings.picture_layout
+    if settings.network == "mlp":
+        pictures = {}
+    elif settings.network == "cnn" or layout not in ("auto", None):
+        pictures = pictures or grids
+    if not pictures:
+        if settings.network == "cnn":
+            raise TenonError(
+                "network='cnn' needs a picture, a Box of two to four dimensions, and the "
+                "observation has none. Leave network out."
+            )
+        if layout not in ("auto", None):
+            raise TenonError("picture_layout is set, but no leaf is read as a picture. Leave it out.")
+        return {}
+    if layout == "auto":
+        return {name: _likely_layout(leaf.shape or ()) for name, leaf in pictures.items()}
+    layouts = (layout,) * len(pictures) if isinstance(layout, str) else layout or ()
+    if len(layouts) != len(pictures):
+        raise TenonError(
+            f"picture_layout needs one layout, or one for each of: {', '.join(pictures)}."
+        )
+    return dict(zip(pictures, layouts, strict=True))
+
+
+def _likely_layout(shape: tuple[int, ...]) -> PictureLayout:
+    if len(shape) == 2:
+        return "channels_first"
+    before, middle, last = shape[-3:]
+    if before == middle != last:
+        return "channels_last"
+    return "channels_first" if middle == last != before or before < last else "channels_last"
+
+
+def _looks_like_a_picture(leaf: tree.Space) -> bool:
+    shape = leaf.shape or ()
+    low, high = tree.bounds(leaf)
+    in_pixel_range = leaf.dtype == np.uint8 or (low.min() >= -1 and high.max() <= 255)
+    grid = shape[-3:-1] if _likely_layout(shape) == "channels_last" else shape[-2:]
+    # A small matrix is more often a table of readings than a grey picture.
+    return bool(in_pixel_range) and min(grid) >= (16 if len(shape) == 2 else 5)

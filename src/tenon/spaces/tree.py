@@ -1,0 +1,120 @@
+"""The nesting of Dict and Tuple spaces: finding leaves, and taking values apart and together."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tenon.errors import TenonError, brief
+
+Space = spaces.Space[Any]
+
+MAX_DEPTH = 64
+MAX_ELEMENTS = 2**25
+
+_LEAF_KINDS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def children(space: Space) -> Mapping[Any, Space] | None:
+    """A container's spaces by key or position; None for a leaf."""
+    if isinstance(space, spaces.Dict):
+        return space.spaces
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+
+
+def leaves(space: Space, name: str, depth: int = 0) -> Iterator[tuple[str, Space]]:
+    """Each leaf in declared order, named as Python would index it: `observation['arm'][0]`."""
+    if depth > MAX_DEPTH:
+        raise TenonError(f"A space is nested more than {MAX_DEPTH} deep. Flatten some of it.")
+    if (inner := children(space)) is not None:
+        for key, child in inner.items():
+            if not isinstance(key, str | int):
+                raise TenonError(f"{name} has the key {brief(key)}. Use a string or an integer.")
+            yield from leaves(child, f"{name}[{key!r}]", depth + 1)
+    elif isinstance(space, _LEAF_KINDS):
+        check_size(name, space.shape or ())
+        yield name, space
+    elif type(space).__module__.startswith("gym."):
+        raise TenonError(f"{name} is a space of the old Gym. Import spaces from gymnasium instead.")
+    else:
+        raise TenonError(
+            f"{name} is declared as {brief(space)}, which Tenon can't use. Declare it with "
+            "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
+        )
+
+
+def check_size(name: str, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise TenonError(
+            f"{name} has {math.prod(shape):,} elements, past the limit of {MAX_ELEMENTS:,}. "
+            "Make it smaller."
+        )
+
+
+def split(space: Space, value: Any, name: str) -> list[Any]:
+    """The value of each leaf, in the order of `leaves`, whatever order a mapping's keys came in."""
+    inner = children(space)
+    if inner is None:
+        return [value]
+    check_container(space, value, name)
+    return [
+        part
+        for key, child in inner.items()
+        for part in split(child, value[key], f"{name}[{key!r}]")
+    ]
+
+
+def check_container(space: Space, value: Any, name: str) -> None:
+    if isinstance(space, spaces.Tuple):
+        listed = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
+        if not listed or len(value) != len(space):
+            raise TenonError(
+                f"{name} is declared as a Tuple of {len(space)}, but {brief(value)} came."
+            )
+    elif isinstance(space, spaces.Dict):
+        if not isinstance(value, Mapping):
+            raise TenonError(
+                f"{name} is declared as a Dict of {list(space)}, but {brief(value)} came."
+            )
+        for key in space.keys() ^ value.keys():
+            fault = "is declared but missing" if key in space.spaces else "came but isn't declared"
+            raise TenonError(
+                f"{name}[{key!r}] {fault}: the declared keys are {list(space)}, "
+                f"and {list(value)} came."
+            )
+
+
+def join(space: Space, values: Iterator[Any]) -> Any:
+    """The inverse of `split`."""
+    if isinstance(space, spaces.Dict):
+        return {key: join(child, values) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(join(child, values) for child in space.spaces)
+    return next(values)
+
+
+def bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest value of each of a leaf's elements, in its shape and dtype."""
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, space.dtype), np.ones(space.shape, space.dtype)
+    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.asarray(space.start), np.asarray(space.start + (sizes - 1))
+
+
+def is_limit(bound: np.ndarray) -> np.ndarray:
+    """Which bounds are real. People write "no bound" as infinity or as a dtype's largest value."""
+    largest = min(1e18, float(np.finfo(bound.dtype).max)) if bound.dtype.kind == "f" else 2**31 - 1
+    return np.abs(bound.astype(np.float64)) < largest
+
+
+def is_binary(space: Space) -> bool:
+    return isinstance(space, spaces.MultiBinary) or space.dtype == np.bool_
+
+
+def is_discrete(space: Space) -> bool:
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
