@@ -16,10 +16,8 @@ _ADAM = optax.scale_by_adam(eps=1e-5)
 def new_optimizer(weights: Any) -> optax.ScaleByAdamState:
     """Adam's first state, built without compiling a program for each shape."""
 
-    def zeros() -> Any:
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), weights)
-
-    return jax.device_put(optax.ScaleByAdamState(np.zeros((), np.int32), zeros(), zeros()))
+    zeros = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(weights)), np.float32)
+    return jax.device_put(optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros.copy()))
 
 
 def descend(

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from tenon.algorithms import on_policy
 from tenon.algorithms.learner import Learner, Metrics
@@ -103,23 +104,26 @@ def update(
         now = now | {"kl_penalty": settings.kl_penalty * state.penalty_factor}
 
     def step(carry: tuple[Array, Array, ActorCritic, Any]) -> tuple[Array, Array, ActorCritic, Any]:
-        taken, stop, networks, optimizer = carry
+        taken, stop, weights, optimizer = carry
         chosen = minibatches[taken]
         batch = jax.tree.map(lambda array: array[chosen], samples)
         batch = batch._replace(view=policy.normalized(batch.view), valid=batch.valid & (chosen >= 0))
-        gradient, kl = jax.grad(_loss, has_aux=True)(networks, batch, now, settings)
+        gradient, kl = jax.grad(_loss, has_aux=True)(unravel(weights), batch, now, settings)
+        gradient = ravel_pytree(gradient)[0]
         if settings.max_kl is not None:
             stop = kl > settings.max_kl
         rate = jnp.where(stop, 0, now["learning_rate"])
-        networks, optimizer = descend(networks, gradient, optimizer, rate, settings.max_grad_norm)
-        return taken + ~stop, stop, networks, optimizer
+        weights, optimizer = descend(weights, gradient, optimizer, rate, settings.max_grad_norm)
+        return taken + ~stop, stop, weights, optimizer
 
-    taken, _, after, optimizer = jax.lax.while_loop(
+    weights, unravel = ravel_pytree(before)
+    taken, _, weights, optimizer = jax.lax.while_loop(
         lambda carry: (carry[0] < len(minibatches)) & ~carry[1],
         step,
-        (jnp.array(0), jnp.array(False), before, state.optimizer),
+        (jnp.array(0), jnp.array(False), weights, state.optimizer),
     )
 
+    after = unravel(weights)
     improved = on_policy.in_chunks(lambda view: after.actor(policy.normalized(view)), samples.view)
     kl = mean(samples.distribution.kl(improved), samples.valid)
     clipped = jnp.abs(_ratio(improved, samples) - 1) > now.get("clip", jnp.inf)

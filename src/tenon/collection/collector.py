@@ -13,10 +13,8 @@ from tenon.seeding import episode_seed
 
 
 class Behaviour(Protocol):
-    noise_size: int
-
-    def __call__(self, view: View, noise: np.ndarray | None) -> np.ndarray:
-        """A row `[action, draw, log-probability]` for each slot. No noise asks for the mode."""
+    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+        """A row `[action, draw, log-probability]` for each slot. No `rng` asks for the mode."""
 
 
 class Collector:
@@ -64,7 +62,7 @@ class Collector:
         try:
             for _ in range(length):
                 view = source.view
-                decision = behaviour(view, rng.random((source.size, behaviour.noise_size), "f"))
+                decision = behaviour(view, rng)
                 outcomes.append(source.step(decision[:, :width]))
                 source.renew(next_seed)
                 views.append(view)

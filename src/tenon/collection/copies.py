@@ -24,8 +24,8 @@ from tenon.spaces.observations import MisfitError
 class Copies(Source):
     seeds_each_episode = True
 
-    def __init__(self, envs: Sequence[Any], interface: Interface) -> None:
-        super().__init__(len(envs), interface)
+    def __init__(self, envs: Sequence[Any], interface: Interface, trained_with: MaskOrigin | None) -> None:
+        super().__init__(len(envs), interface, trained_with)
         self._envs = envs
         self._observations: list[Any] = [None] * self.size
         self._masks: list[Any] = [None] * self.size
@@ -61,6 +61,11 @@ class Copies(Source):
                 raise blame(self._who(slot), error) from error
         self._show(resetting=False)
         return Outcome(self.view, rewards, terminated, truncated, valid)
+
+    def _fingerprint(self) -> object:
+        # Nearly every reset draws from the environment's generator.
+        generators = (getattr(env, "np_random", None) for env in self._envs)
+        return [str(each.bit_generator.state) for each in generators if isinstance(each, np.random.Generator)]
 
     def _begin(self, seeds: Iterable[tuple[int, int]]) -> None:
         for slot, seed in seeds:

@@ -1,5 +1,6 @@
 """The user's environment, in whichever form it was given, and the copies that are made of it."""
 
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from tenon.collection.source import Source
 from tenon.collection.vector import Vector
 from tenon.errors import TenonError, brief
 from tenon.spaces.interface import Interface
+from tenon.spaces.masks import MaskOrigin
 from tenon.spaces.tree import Space
 
 DEFAULT_COPIES = 8
@@ -76,15 +78,15 @@ class Environment:
             return env.num_envs
         return None if self.can_be_copied else 1
 
-    def open(self, interface: Interface, copies: int) -> Source:
+    def open(self, interface: Interface, copies: int, trained_with: MaskOrigin | None) -> Source:
         """A source of `copies` copies, or of as many as there are if their number is fixed."""
         interface.require_same(*self.spaces())
         if isinstance(self._envs[0], VectorEnv):
-            return Vector(self._envs[0], interface)
+            return Vector(self._envs[0], interface, trained_with)
         envs = self._first(self.fixed_size() or copies)
         for env in envs[1:]:
             interface.require_same(env.observation_space, env.action_space)
-        return Copies(envs, interface)
+        return Copies(envs, interface, trained_with)
 
     def close(self) -> None:
         while self.can_be_copied and self._envs:
@@ -117,10 +119,16 @@ def _name(found: Any) -> str:
     if isinstance(found, EnvSpec):
         return found.id
     if isinstance(found, partial):
-        return _name(found.func)
+        return f"partial({_name(found.func).rpartition(':')[2]})"
     if _is_environment(found):
         return getattr(getattr(found, "spec", None), "id", type(_core(found)).__name__)
-    return getattr(found, "__name__", type(found).__name__)
+    name = getattr(found, "__name__", type(found).__name__)
+    module = sys.modules.get(getattr(found, "__module__", ""))
+    if module is None or getattr(module, name, None) is not found:
+        return name
+    # As `--env` takes it, so that a run's settings can make it again.
+    in_package = "." in module.__name__
+    return f"{module.__name__ if in_package else getattr(module, '__file__', 'FILE.py')}:{name}"
 
 
 def _is_environment(candidate: Any) -> bool:

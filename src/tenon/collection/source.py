@@ -34,12 +34,14 @@ class Source(ABC):
     view: View
     """What each slot's next action is chosen on. Its arrays are never written to again."""
 
-    def __init__(self, size: int, interface: Interface) -> None:
+    def __init__(self, size: int, interface: Interface, trained_with: MaskOrigin | None) -> None:
         self.size = size
         self.interface = interface
         self.mask_origin: MaskOrigin | None = None
         """Known after the first `reset`."""
+        self._trained_with = trained_with
         self._steps = 0
+        self._mark: object = None
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None:
@@ -53,6 +55,18 @@ class Source(ABC):
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """Begins a new episode in each slot where the last step ended one."""
 
+    def set_aside(self) -> None:
+        """Notes how the environments stand, before code outside Tenon gets to run."""
+        self._mark = self._fingerprint()
+
+    def was_disturbed(self) -> bool:
+        """Whether something else has used the environments since `set_aside`, as far as shows."""
+        mark, self._mark = self._mark, None
+        return mark is not None and mark != self._fingerprint()
+
+    def _fingerprint(self) -> object:
+        return None
+
     def _who(self, slot: int | None, resetting: bool = False) -> str:
         subject = "The vector environment" if slot is None else f"Environment {slot}"
         return f"{subject}, {'in its reset after' if resetting else 'at'} step {self._steps}"
@@ -64,6 +78,11 @@ class Source(ABC):
             self.mask_origin = MaskOrigin.INFO
         else:
             self.mask_origin = MaskOrigin.METHOD if has_method else None
+        if self.mask_origin is None and self._trained_with is not None:
+            raise TenonError(
+                f"The agent was trained with masks from {self._trained_with.value}, and this "
+                "environment gives none. Pass one that does."
+            )
 
 
 def reset_result(result: Any) -> tuple[Any, Any]:

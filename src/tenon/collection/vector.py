@@ -26,8 +26,8 @@ from tenon.spaces.observations import MisfitError, each_row
 class Vector(Source):
     seeds_each_episode = False
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], interface: Interface) -> None:
-        super().__init__(env.num_envs, interface)
+    def __init__(self, env: VectorEnv[Any, Any, Any], interface: Interface, trained_with: MaskOrigin | None) -> None:
+        super().__init__(env.num_envs, interface, trained_with)
         self._env = env
         # The attribute is asked first because some environments share one metadata dictionary.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")

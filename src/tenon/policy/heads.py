@@ -39,6 +39,10 @@ class Head(eqx.Module):
     def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
         """`mask` is the flat mask of the whole action."""
 
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """How each part that it covers is chosen, for a run's opening summary."""
+
     @property
     def noise_size(self) -> int:
         shapes = tuple(array.shape for array in jax.tree.leaves(self))
@@ -73,6 +77,9 @@ class ChoiceHead(Head):
         logits = outputs.reshape(len(outputs), -1, self.options)
         return Categorical.from_logits(logits, self.legal(mask))
 
+    def describe(self) -> list[str]:
+        return ["categorical"]
+
 
 class SwitchHead(ChoiceHead):
     @property
@@ -81,6 +88,9 @@ class SwitchHead(ChoiceHead):
 
     def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
         return Categorical.bernoulli(outputs, self.legal(mask))
+
+    def describe(self) -> list[str]:
+        return ["bernoulli"]
 
 
 def _beta(location: Array, log_spread: Array) -> Beta:
@@ -114,6 +124,9 @@ class ContinuousHead(Head):
         log_spread = jnp.broadcast_to(jnp.clip(self.log_spread, *_LOG_SPREADS), outputs.shape)
         return _FAMILIES[self.family](outputs, log_spread)
 
+    def describe(self) -> list[str]:
+        return [self.family]
+
 
 class ProductHead(Head):
     parts: tuple[Head, ...]
@@ -128,6 +141,9 @@ class ProductHead(Head):
     def __call__(self, outputs: Array, mask: Array | None) -> Product:
         shares = stretches(outputs, [head.size for head in self.parts])
         return Product(tuple(head(x, mask) for head, x in zip(self.parts, shares, strict=True)))
+
+    def describe(self) -> list[str]:
+        return [text for head in self.parts for text in head.describe()]
 
 
 def _head(part: Part, family: str | None) -> Head:

@@ -79,9 +79,10 @@ class CompiledPolicy:
     def __init__(self, policy: Policy) -> None:
         self._arrays, structure = jax.tree.flatten(policy)
         self._decide = _compiled(structure)
-        self.noise_size = policy.actor.head.noise_size
+        self._noise_size = policy.actor.head.noise_size
 
-    def __call__(self, view: View, noise: np.ndarray | None) -> np.ndarray:
+    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+        noise = rng and rng.random((len(view.observation[0]), self._noise_size), np.float32)
         return np.asarray(self._decide(self._arrays, view, noise))
 
 

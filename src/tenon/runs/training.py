@@ -9,7 +9,7 @@ from tenon.algorithms.health import Health
 from tenon.algorithms.learner import Metrics
 from tenon.collection.collector import Collector
 from tenon.collection.source import Source
-from tenon.errors import TenonError
+from tenon.errors import TenonError, warn
 from tenon.policy.arrays import from_arrays, to_arrays
 from tenon.runs.episodes import Episodes
 from tenon.seeding import Stream, first_episode_seed, generator
@@ -47,12 +47,20 @@ class Training:
             )
         self.learner.settings = settings
 
+    def enter(self, source: Source) -> None:
+        self.collector.enter(source, self.settings.restore_environments)
+        source.set_aside()
+
     def iterate(self, source: Source) -> Metrics:
         """Collects and learns until the learner reports."""
         began, steps_before = time.perf_counter(), self.steps
         learner, collector = self.learner, self.collector
+        if source.was_disturbed():
+            collector.abandon()
+            if self.steps:
+                warn("Starting new episodes: the training environment was used by something else.")
         if not collector.is_in(source):
-            collector.enter(source, self.settings.restore_environments)
+            self.enter(source)
         report = None
         while report is None:
             rng = generator(self._seed, Stream.TRAINING, self.periods)
@@ -62,6 +70,7 @@ class Training:
             self.steps += int(trajectory.valid.sum())
             self.periods += 1
             report = learner.learn(trajectory, scheduled, rng)
+        source.set_aside()
         elapsed = time.perf_counter() - began
         self.iterations += 1
         self.seconds += elapsed

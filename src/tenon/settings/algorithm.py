@@ -22,7 +22,7 @@ Auto = Literal["auto"]
 PictureLayout = Literal["channels_first", "channels_last"]
 
 # What Stable-Baselines3 and OpenAI Baselines call the same things.
-_FOREIGN_NAMES = {
+FOREIGN_NAMES = {
     "batch_size": "minibatch_size",
     "clip_range": "clip",
     "cliprange": "clip",
@@ -104,7 +104,7 @@ class Algorithm:
     def __new__(cls, *_: Any, **given: Any) -> Self:
         known = [declared.name for declared in fields(cls)]
         for name in given.keys() - known:
-            hint = nearest(_FOREIGN_NAMES.get(name, name), known)
+            hint = nearest(FOREIGN_NAMES.get(name, name), known)
             raise UnknownSettingError(
                 f"{cls.__name__} has no setting {name!r}."
                 + (hint or f" Its settings are: {', '.join(known)}.")

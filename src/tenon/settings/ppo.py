@@ -36,10 +36,10 @@ class PPO(StochasticAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.clip is None and self.kl_penalty is None and self.max_kl is None:
+        if self.clip is None and self.kl_penalty is None:
             raise TenonError(
-                "With clip, kl_penalty and max_kl all off, nothing limits PPO's update. "
-                "Set one of them, such as kl_penalty=1."
+                "PPO needs the clipped objective, the KL penalty or both. With clip off, set "
+                "kl_penalty, to 1 for instance."
             )
         if self.kl_penalty is None and self.kl_target != PPO.kl_target:
             raise TenonError(

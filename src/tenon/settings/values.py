@@ -5,8 +5,10 @@ Each kind reads a Python value, a TOML value or a flag's text alike, so all thre
 
 import math
 import operator
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tenon.errors import TenonError, brief, nearest
@@ -91,6 +93,14 @@ def one_of(*options: str) -> Kind:
     return words(**{option: option for option in options})
 
 
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError(value)
+    return value
+
+
+TEXT = Kind("text", _text)
+PATH = Kind("a path", lambda value: Path(os.path.expanduser(_text(os.fspath(value)))))  # noqa: PTH111
 AUTO = one_of("auto")
 OFF = words(none=None)
 SWITCH = words(true=True, false=False) | Kind("none", lambda value: bool(OFF.parse(value)))

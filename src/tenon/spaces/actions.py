@@ -37,6 +37,9 @@ class Part:
         """The environment's values for the part's stretch of a batch of rows."""
         raise NotImplementedError
 
+    def __str__(self) -> str:
+        return f"{self.count} {type(self).__name__.lower()}"
+
 
 @dataclass(frozen=True, eq=False)
 class Choice(Part):
@@ -49,6 +52,9 @@ class Choice(Part):
 
     def values(self, inner: np.ndarray) -> np.ndarray:
         return inner.astype(np.int64) + self.low
+
+    def __str__(self) -> str:
+        return f"{self.count} x {self.options} options"
 
 
 class Switch(Choice):

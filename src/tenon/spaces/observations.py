@@ -68,6 +68,9 @@ class Leaf:
         """Checks a batch's values, and gives them their stored form."""
         raise NotImplementedError
 
+    def __str__(self) -> str:
+        return f"{type(self).__name__.lower()} of shape {self.shape}"
+
     def _require(self, fits: np.ndarray, batch: np.ndarray) -> None:
         if np.count_nonzero(fits) < fits.size:
             row, *element = (int(index) for index in np.argwhere(~fits)[0])
@@ -125,6 +128,9 @@ class Picture(Numbers):
         self.grid_axes = (first, first + 1)
         self.height, self.width = self.shape[first : first + 2]
         self.channels = self.size // (self.height * self.width)
+
+    def __str__(self) -> str:
+        return f"picture of {self.height} x {self.width} in {self.channels} channels, {self.layout}"
 
 
 class Choices(Leaf):

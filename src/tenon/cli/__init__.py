@@ -1,0 +1,1 @@
+"""The `tenon` command. Nothing here imports JAX until a command runs."""

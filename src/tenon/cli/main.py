@@ -1,0 +1,60 @@
+"""Choosing a command, and turning what goes wrong into a short message and an exit code."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from tenon.cli import evaluate, train
+from tenon.cli.parser import UsageError
+from tenon.errors import TenonError, nearest
+
+_COMMANDS = {"train": train, "evaluate": evaluate}
+
+
+class _Terminated(BaseException):
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    def terminate(*_: object) -> None:
+        raise _Terminated
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        print(f"warning: {message}", file=sys.stderr)
+
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except TenonError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except _Terminated:
+        return 128 + signal.SIGTERM
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name in _COMMANDS:
+        command = _COMMANDS[name]
+        command.run(command.parser().read(rest))
+    elif name in ("-h", "--help"):
+        print("usage: tenon COMMAND [options]\n\nDeep reinforcement learning on JAX.\n\ncommands:")
+        for name, command in _COMMANDS.items():
+            print(f"  {name:10}{command.parser().description}")
+        print("\n`tenon COMMAND --help` lists a command's options.")
+    elif name == "--version":
+        print(f"tenon {version('tenon-rl')}")
+    else:
+        raise UsageError(
+            f"There is no command {name!r}.{nearest(name, _COMMANDS)} "
+            f"The commands are: {', '.join(_COMMANDS)}."
+        )

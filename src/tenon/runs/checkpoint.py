@@ -1,0 +1,166 @@
+"""The checkpoint file: a snapshot's arrays as safetensors, and the rest as JSON in its header.
+
+A snapshot is a nesting of dictionaries, lists and tuples over arrays, numbers, text and None.
+"""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from tenon.errors import TenonError, nearest
+from tenon.runs.files import replacing
+
+FORMAT = 1
+
+_MAX_HEADER_BYTES = 100_000_000
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive, as Stable-Baselines3, PyTorch and NumPy write",
+    b"\x89HDF": "an HDF5 file",
+    **{bytes([0x80, protocol]): "a pickle, which Tenon never opens" for protocol in range(2, 6)},
+}
+
+
+def write(path: Path, snapshot: dict[str, Any]) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    text = json.dumps(_pack(snapshot, "", arrays))
+    header = {"tenon_format": str(FORMAT), "snapshot": text, "crc32": _checksum(text, arrays)}
+    with replacing(path) as partial:
+        try:
+            save_file(arrays, partial, header)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+
+
+def read(path: Path) -> dict[str, Any]:
+    with _opened(path) as (file, header):
+        arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        if _checksum(header["snapshot"], arrays) != header["crc32"]:
+            raise ValueError("its checksum doesn't match")
+        return _unpack(json.loads(header["snapshot"]), arrays)
+
+
+def peek(path: Path, *keys: str) -> list[Any]:
+    """Some top-level entries, without reading or checking the rest of what may be gigabytes."""
+    with _opened(path) as (file, header):
+        packed = json.loads(header["snapshot"])
+        return [_unpack(packed[key], _Lazily(file)) for key in keys]
+
+
+def can_hold(value: Any) -> bool:
+    try:
+        _pack(value, "", {})
+    except (TypeError, RecursionError):
+        return False
+    return True
+
+
+@contextmanager
+def blaming_damage(path: Path) -> Iterator[None]:
+    """For code that takes a snapshot apart, and trusts it to be laid out as it was written."""
+    try:
+        yield
+    except (SafetensorError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as e:
+        raise TenonError(f"{path} is damaged ({e}). Use another copy of it.") from e
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
+    with blaming_damage(path):
+        _check_envelope(path)
+        with safe_open(path, "numpy", backend="pread") as file:
+            header = file.metadata() or {}
+            if "tenon_format" not in header:
+                raise TenonError(f"{path} is another library's safetensors file, not a checkpoint.")
+            if int(header["tenon_format"]) > FORMAT:
+                raise TenonError(
+                    f"{path} is in format {int(header['tenon_format'])}, from a newer Tenon. This "
+                    f"one reads up to format {FORMAT}: upgrade it."
+                )
+            yield file, header
+
+
+def _check_envelope(path: Path) -> None:
+    """Tells the ways of not being a checkpoint apart, reading no more than the header."""
+    try:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            start = file.read(9)
+            length = int.from_bytes(start[:8], "little")
+            fits = start[8:] == b"{" and length <= min(size - 8, _MAX_HEADER_BYTES)
+            header = b"{" + file.read(max(length - 1, 0)) if fits else None
+    except OSError as error:
+        beside = [str(each) for each in path.parent.glob("*.tenon")]
+        raise TenonError(f"Can't read {path}: {error.strerror}.{nearest(path, beside)}") from None
+
+    claimed = 8 + max(length, 1)
+    if header is not None:
+        ends = [entry.get("data_offsets", [0, 0])[1] for entry in json.loads(header).values()]
+        claimed += max(ends, default=0)
+    elif start[8:] != b"{":
+        known = [kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)]
+        if known or size > 8:
+            kind = f" It is {known[0]}." if known else ""
+            raise TenonError(f"{path} is not a Tenon checkpoint.{kind} Pass a file that Tenon saved.")
+    if claimed > size:
+        raise TenonError(
+            f"{path} is cut off, or its header is damaged: it claims {claimed:,} bytes and has "
+            f"{size:,}. Copy it again, or use an earlier checkpoint."
+        )
+
+
+def _checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
+    crc = zlib.crc32(text.encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode(), crc)
+        crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
+    return f"{crc:08x}"
+
+
+def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """What JSON has no form for becomes an object with one key, which begins with `$`."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        arrays[name] = np.asarray(value, order="C")
+        return {"$array" if isinstance(value, np.ndarray) else "$scalar": name}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) is dict:
+        if all(type(key) is str and "$" not in key and "/" not in key for key in value):
+            prefix = f"{name}/" if name else ""
+            return {key: _pack(each, prefix + key, arrays) for key, each in value.items()}
+        return {"$items": _pack([list(item) for item in value.items()], name, arrays)}
+    if type(value) in (list, tuple):
+        items = [_pack(each, f"{name}/{index}", arrays) for index, each in enumerate(value)]
+        return items if type(value) is list else {"$tuple": items}
+    raise TypeError(f"a checkpoint can't hold a {type(value).__name__}")
+
+
+def _unpack(packed: Any, arrays: Any) -> Any:
+    match packed:
+        case {"$array": name}:
+            return arrays[name]
+        case {"$scalar": name}:
+            return arrays[name][()]
+        case {"$tuple": items}:
+            return tuple(_unpack(items, arrays))
+        case {"$items": items}:
+            return dict(_unpack(items, arrays))
+        case dict():
+            return {key: _unpack(each, arrays) for key, each in packed.items()}
+        case list():
+            return [_unpack(each, arrays) for each in packed]
+    return packed
+
+
+class _Lazily:
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._file.get_tensor(name)

@@ -1,0 +1,39 @@
+"""One call of `learn`: iterations, and all that is told of them."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Protocol
+
+import numpy as np
+
+from tenon.algorithms.learner import Metrics
+from tenon.collection.source import Source
+from tenon.runs.signals import deferred_signals
+from tenon.runs.training import Training
+
+Callback = Callable[[Metrics], object]
+
+
+class Observer(Protocol):
+    def observing(self, target: int) -> AbstractContextManager[Callable[[Metrics], None]]:
+        """Spans a `learn` call that aims at step `target`, and yields what to tell each iteration."""
+
+
+def learn(
+    training: Training,
+    source: Source,
+    steps: int,
+    observers: list[Observer],
+    callback: Callback | None,
+) -> None:
+    training.plan(steps)
+    target = training.steps + steps
+    with deferred_signals() as signalled, ExitStack() as stack:
+        listeners = [stack.enter_context(observer.observing(target)) for observer in observers]
+        while training.steps < target and not signalled:
+            metrics = training.iterate(source)
+            for listener in listeners:
+                listener(metrics)
+            verdict = None if callback is None else callback(metrics)
+            if verdict is False or verdict is np.False_:
+                break
