@@ -1,8 +1,9 @@
 """Writing a file so that it is either whole or untouched."""
 
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from tenon.errors import TenonError
@@ -13,17 +14,18 @@ PARTIAL = ".partial"
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write, which takes the place of `path` once it is safely on disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
-    try:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A folder, because safetensors makes a temporary file of its own, which only we could read.
+        with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as folder:
+            partial = Path(folder, "file")
+            partial.touch()
+            usual_mode = partial.stat().st_mode
             yield partial
+            partial.chmod(usual_mode)
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -70,7 +71,7 @@ class RunFolder:
         self._write_settings()
         with writing(self._path):
             for leftover in self._path.glob(f".*{PARTIAL}"):
-                leftover.unlink()
+                shutil.rmtree(leftover)
         with MetricsLog(self._path, self._steps) as log:
 
             def report(metrics: Metrics) -> None:

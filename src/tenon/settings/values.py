@@ -25,7 +25,7 @@ class Kind:
     def read(self, name: str, value: Any) -> Any:
         try:
             return self.parse(value)
-        except (ValueError, TypeError, OverflowError):
+        except (ValueError, TypeError, OverflowError, RuntimeError):
             hint = nearest(value, self.words) if isinstance(value, str) else ""
             raise TenonError(f"{name} must be {self.expected}, not {brief(value)}.{hint}") from None
 
@@ -100,7 +100,7 @@ def _text(value: Any) -> str:
 
 
 TEXT = Kind("text", _text)
-PATH = Kind("a path", lambda value: Path(os.path.expanduser(_text(os.fspath(value)))))  # noqa: PTH111
+PATH = Kind("a path", lambda value: Path(_text(os.fspath(value))).expanduser())
 AUTO = one_of("auto")
 OFF = words(none=None)
 SWITCH = words(true=True, false=False) | Kind("none", lambda value: bool(OFF.parse(value)))

@@ -145,9 +145,11 @@ class ActionLeaf:
     def _cast(self, part: Part, inner: np.ndarray) -> np.ndarray:
         values = part.values(inner)
         if self._clips and isinstance(part, Unbounded):
-            # 2**62 is the largest power of two that an int64 takes from a float.
+            # The dtype has limits even where the space has none. 2**62 fits any wide one.
+            limits = (np.finfo if self._dtype.kind == "f" else np.iinfo)(self._dtype)
+            least, most = max(float(limits.min), -(2.0**62)), min(float(limits.max), 2.0**62)
             low, high = (bound[part.elements].astype(float) for bound in (self._low, self._high))
-            values = np.clip(values, np.maximum(low, -(2.0**62)), np.minimum(high, 2.0**62))
+            values = np.clip(values, np.maximum(low, least), np.minimum(high, most))
         if self._rounds and not isinstance(part, Choice):
             values = np.rint(values)
         return values.astype(self._dtype, copy=False)

@@ -31,6 +31,7 @@ class MaskReader:
         self._space = actions.declared
         self.size = actions.mask_size
         self._sizes = {leaf.name: int(leaf.options.sum()) for leaf in actions.leaves}
+        self._options = {leaf.name: tuple(leaf.options.tolist()) for leaf in actions.leaves}
         options = np.concatenate([leaf.options for leaf in actions.leaves])
         options = options[options > 0]
         self._element_starts = np.cumsum(options) - options
@@ -84,7 +85,14 @@ class MaskReader:
             parts = [self._read(each, mask[key], f"{name}[{key!r}]") for key, each in inner.items()]
             return np.concatenate(parts)
 
-        entries = np.concatenate([np.zeros(0, bool), *_arrays(mask)])
+        rows = list(_arrays(mask))
+        options = self._options.get(name, ())
+        if 1 < len(rows) == len(options) and tuple(map(len, rows)) != options:
+            raise TenonError(
+                f"The mask of {name} needs rows of {', '.join(map(str, options))} entries, but "
+                f"{brief(mask)} came."
+            )
+        entries = np.concatenate([np.zeros(0, bool), *rows])
         if entries.dtype.kind in "biuf":
             if entries.size == size and _holds_only(entries, 1):
                 return entries.astype(bool)

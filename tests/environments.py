@@ -1,0 +1,115 @@
+"""Small environments whose right answers are known."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Scripted(gym.Env):
+    """Episodes of a fixed length. Each hook takes the environment, and may look at its counters."""
+
+    def __init__(
+        self,
+        observation_space=None,
+        action_space=None,
+        length=5,
+        observe=lambda env: np.array([env.time], np.float32),
+        reward=lambda env, action: 1.0,
+        info=lambda env: {},
+        truncates=False,
+    ):
+        self.observation_space = observation_space or spaces.Box(-np.inf, np.inf, (1,))
+        self.action_space = spaces.Discrete(2) if action_space is None else action_space
+        self.length, self.truncates = length, truncates
+        self.observe, self.reward, self.info = observe, reward, info
+        self.time = self.steps = 0
+        self.seeds, self.actions = [], []
+        self.closed = False
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seeds.append(seed)
+        self.time = 0
+        return self.observe(self), self.info(self)
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.actions.append(action)
+        reward = self.reward(self, action)
+        self.time += 1
+        self.steps += 1
+        ends = self.time == self.length
+        flags = ends and not self.truncates, ends and self.truncates
+        return self.observe(self), reward, *flags, self.info(self)
+
+    def close(self):
+        self.closed = True
+
+
+class Factory:
+    """Makes environments and remembers them. `make` takes the number of the copy."""
+
+    def __init__(self, make):
+        self.make, self.made = make, []
+
+    def __call__(self):
+        self.made.append(self.make(len(self.made)))
+        return self.made[-1]
+
+
+class Masked(gym.Env):
+    """Of four actions, a higher one pays more, and two are legal at a time. None is at the end."""
+
+    def __init__(self, origin="info"):
+        self.origin = origin
+        self.action_space = spaces.Discrete(4, start=-1)
+        self.observation_space = spaces.Discrete(4)
+        if origin == "observation":
+            self.observation_space = spaces.Dict(
+                action_mask=spaces.Box(0, 1, (4,), np.int8), observation=spaces.Discrete(4)
+            )
+        if origin == "method":
+            self.action_masks = lambda: self.mask
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._show()
+
+    def step(self, action):
+        assert self.mask[action + 1], "an illegal action"
+        reward = float(action + 1 == np.flatnonzero(self.mask).max())
+        self.time += 1
+        observation, info = self._show()
+        return observation, reward, self.time == 3, False, info
+
+    def _show(self):
+        self.mask = np.zeros(4, np.int8)
+        if self.time < 3:
+            self.mask[self.np_random.choice(4, 2, replace=False)] = 1
+        if self.origin == "observation":
+            return {"observation": self.time, "action_mask": self.mask}, {}
+        return self.time, {"action_mask": self.mask} if self.origin == "info" else {}
+
+
+class Drifting(gym.Env):
+    """A noisy walk near 1,000 that the action pushes, in episodes of uneven length."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Box(-2, 2, (1,))
+
+    def __init__(self, obeys_seed=True, end_chance=0.04):
+        self.obeys_seed, self.end_chance = obeys_seed, end_chance
+        self.steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed if self.obeys_seed else None)
+        self.position = self.np_random.normal(size=2)
+        return (1000 + self.position).astype(np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.position = 0.9 * self.position + 0.1 * (action + self.np_random.normal(size=2))
+        ended = self.np_random.random() < self.end_chance
+        reward = -float(self.position @ self.position)
+        return (1000 + self.position).astype(np.float32), reward, ended, False, {}

@@ -1,0 +1,95 @@
+import copy
+import dataclasses
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tenon import PPO, Linear, TenonError
+from tenon.settings import ALGORITHMS
+from tenon.settings.algorithm import overridden, to_plain
+from tenon.settings.config import config_text, read_config, read_kwargs
+from tenon.settings.schedules import value_at
+
+
+def test_text_and_python_values_mean_the_same():
+    text = PPO(learning_rate="Linear(1e-3, 1e-4, 1e6)", hidden="32, 16", epochs="1e1", max_kl="none")
+    assert text == PPO(learning_rate=Linear(1e-3, 1e-4, 1e6), hidden=[32, np.int64(16)], max_kl=None)
+    assert type(text.epochs) is type(text.learning_rate.steps) is int
+
+
+@pytest.mark.parametrize("kind", ALGORITHMS.values())
+def test_settings_are_frozen_data_that_survive_toml(kind):
+    settings = kind(learning_rate=Linear(0.1 + 0.2, 1e-7, 5), hidden=(), max_grad_norm=None)
+    written = tomllib.loads(config_text(settings, {}, {}))
+    assert ALGORITHMS[written.pop("alg")](**written) == settings == copy.deepcopy(settings)
+    assert to_plain(settings) == written
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        settings.gamma = 0.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"gamma": 1.5}, "gamma must be a number from 0 to 1, not 1.5"),
+        ({"gamma": True}, "gamma must be"),
+        ({"learning_rate": 0}, "above 0"),
+        ({"learning_rate": float("nan")}, "above 0"),
+        ({"learning_rate": lambda progress: 1e-3}, r"linear\(START"),
+        ({"epochs": 2.5}, "whole number"),
+        ({"hidden": (64, 0)}, "widths"),
+        ({"normalize_rewards": "maybe"}, "true or false"),
+        ({"distribution": "squash"}, "Did you mean squashed"),
+        ({"learning_rat": 1}, "Did you mean learning_rate"),
+        ({"n_steps": 1}, "Did you mean rollout_steps"),
+        ({"clip": None}, "set kl_penalty"),
+        ({"kl_target": 0.5}, "which is off"),
+    ],
+)
+def test_a_bad_setting_is_refused_with_a_remedy(settings, message):
+    with pytest.raises(TenonError, match=message):
+        PPO(**settings)
+
+
+def test_a_schedule_runs_its_length_and_stays():
+    assert [value_at(Linear(4, 2, 10), step) for step in (0, 5, 10, 99)] == [4, 3, 2, 2]
+
+
+def test_repeating_the_first_command_overrides_nothing():
+    saved = PPO(learning_rate=Linear(1e-3, 1e-4, 500), rollout_steps=256, network="mlp")
+    again = {"learning_rate": "linear(1e-3, 1e-4)", "rollout_steps": "auto", "network": "auto"}
+    assert overridden(saved, again) == saved
+    with pytest.raises(TenonError, match="hidden can't change"):
+        overridden(saved, {"hidden": (8,)})
+
+
+def test_a_config_saved_on_windows_is_read():
+    Path("run.toml").write_bytes(b'\xef\xbb\xbfenv = "caf\xc3\xa9.py:Env"\r\nnum-envs = 1e1\r\n')
+    assert read_config(Path("run.toml")) == {"env": "café.py:Env", "num_envs": 10}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"env = CartPole-v1", "not valid TOML.*line 1"),
+        ("steps = 1".encode("utf-16"), "Save it as UTF-8"),
+        (b"a = " + b"[" * 100_000, "nested too deeply"),
+        (b"#" * 2**21, "larger than"),
+    ],
+    ids=["unquoted", "utf-16", "deep", "large"],
+)
+def test_a_bad_config_is_refused(content, message):
+    Path("run.toml").write_bytes(content)
+    with pytest.raises(TenonError, match=message):
+        read_config(Path("run.toml"))
+
+
+@pytest.mark.parametrize("kwargs", [{"g": 9.5, "map": ["a=b"]}, {"size": (2, 3), "a": None, "b": "1"}])
+def test_environment_arguments_survive_toml(kwargs):
+    assert read_kwargs(tomllib.loads(config_text(PPO(), {}, kwargs))["env_kwargs"]) == kwargs
+
+
+def test_environment_arguments_from_flags():
+    given = ["slippery=false", "map_name=8x8", "g=1e1"]
+    assert read_kwargs(given) == {"slippery": False, "map_name": "8x8", "g": 10}
