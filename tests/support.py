@@ -15,7 +15,9 @@ def small_ppo(**settings):
 
 
 def weights(agent):
-    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(agent._run.training.learner.policy)])
+    return np.concatenate(
+        [np.ravel(x) for x in jax.tree.leaves(agent._run.training.learner.policy)]
+    )
 
 
 def history(agent, steps):

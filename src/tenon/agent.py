@@ -52,7 +52,9 @@ class Agent:
         progress: bool | None = None,
     ) -> None:
         if type(algorithm) not in ALGORITHMS.values():
-            raise TenonError(f"algorithm must be settings such as tenon.PPO(), not {brief(algorithm)}.")
+            raise TenonError(
+                f"algorithm must be settings such as tenon.PPO(), not {brief(algorithm)}."
+            )
         seed = SEED.read("seed", seed)
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
         environment = Environment(env, env_kwargs)
@@ -231,7 +233,9 @@ def load(
         run_dir: A new folder, or the one whose latest checkpoint this is.
     """
     if not isinstance(settings, Mapping | None):
-        raise TenonError(f"settings takes a mapping, such as {{'gamma': 0.9}}, not {brief(settings)}.")
+        raise TenonError(
+            f"settings takes a mapping, such as {{'gamma': 0.9}}, not {brief(settings)}."
+        )
     file = layout.checkpoint_at(PATH.read("path", path))
     run = Run.read(file, dict(settings or {}))
     environment = None if env is None else run.provenance.complete(env)

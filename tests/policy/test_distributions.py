@@ -46,7 +46,10 @@ def test_categorical_matches_scipy():
 
 def test_bernoulli_matches_scipy():
     logits = np.array([-1.5, 0.3])
-    p, reference = Categorical.bernoulli(jnp.array(logits)[None]), stats.bernoulli(special.expit(logits))
+    p, reference = (
+        Categorical.bernoulli(jnp.array(logits)[None]),
+        stats.bernoulli(special.expit(logits)),
+    )
     assert_allclose(p.log_prob(jnp.array([[1.0, 0]])), reference.logpmf([1, 0]).sum(), rtol=1e-5)
     assert_allclose(p.entropy(), reference.entropy().sum(), rtol=1e-5)
     assert_allclose(draws(p).mean(0), reference.mean(), atol=0.01)
@@ -132,7 +135,9 @@ def test_one_legal_choice_among_many():
     p = Categorical.from_logits(logits, legal)
     assert jnp.exp(p.log_probs).sum() == 1
     assert set(draws(p, 200)[:, 0]) == {77}
-    assert p.entropy() == p.log_prob(column(77)) == p.kl(Categorical.from_logits(-logits, legal)) == 0
+    assert (
+        p.entropy() == p.log_prob(column(77)) == p.kl(Categorical.from_logits(-logits, legal)) == 0
+    )
 
 
 def masked_categorical(parameters):

@@ -29,7 +29,9 @@ def test_moments_match_float64_past_the_end_of_float32_counting():
         return jax.lax.scan(fold, Moments.empty(batch.shape[1:]), drift)[0]
 
     for batch in (wide, scalar):
-        moments = jax.tree.map(lambda pair: np.asarray(pair, float).sum(0), accumulate(batch, drift))
+        moments = jax.tree.map(
+            lambda pair: np.asarray(pair, float).sum(0), accumulate(batch, drift)
+        )
         assert moments.count == 4097 * 4200 > 2**24
         exact = batch.astype(float)
         assert_allclose(moments.mean, exact.mean(0) + drift.mean(dtype=float), rtol=0, atol=1e-3)

@@ -14,8 +14,12 @@ from tenon.settings.schedules import value_at
 
 
 def test_text_and_python_values_mean_the_same():
-    text = PPO(learning_rate="Linear(1e-3, 1e-4, 1e6)", hidden="32, 16", epochs="1e1", max_kl="none")
-    assert text == PPO(learning_rate=Linear(1e-3, 1e-4, 1e6), hidden=[32, np.int64(16)], max_kl=None)
+    text = PPO(
+        learning_rate="Linear(1e-3, 1e-4, 1e6)", hidden="32, 16", epochs="1e1", max_kl="none"
+    )
+    assert text == PPO(
+        learning_rate=Linear(1e-3, 1e-4, 1e6), hidden=[32, np.int64(16)], max_kl=None
+    )
     assert type(text.epochs) is type(text.learning_rate.steps) is int
 
 
@@ -85,7 +89,9 @@ def test_a_bad_config_is_refused(content, message):
         read_config(Path("run.toml"))
 
 
-@pytest.mark.parametrize("kwargs", [{"g": 9.5, "map": ["a=b"]}, {"size": (2, 3), "a": None, "b": "1"}])
+@pytest.mark.parametrize(
+    "kwargs", [{"g": 9.5, "map": ["a=b"]}, {"size": (2, 3), "a": None, "b": "1"}]
+)
 def test_environment_arguments_survive_toml(kwargs):
     assert read_kwargs(tomllib.loads(config_text(PPO(), {}, kwargs))["env_kwargs"]) == kwargs
 

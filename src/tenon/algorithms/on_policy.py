@@ -1,9 +1,8 @@
 """What on-policy algorithms do with a rollout before and after they improve the policy."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -68,12 +67,20 @@ def fold_statistics(
     acts alike under any statistics. Rewards play no part in acting, and are folded in at once.
     """
     returns_so_far, returns = running_returns(trajectory, returns_so_far, gamma)
-    view, reward, returns, valid = rows((trajectory.view, trajectory.reward, returns, trajectory.valid))
+    view, reward, returns, valid = rows(
+        (trajectory.view, trajectory.reward, returns, trajectory.valid)
+    )
     rewards = policy.rewards.fold(reward, returns, valid)
     folded = policy.observations.fold(view.observation, valid)
     untrained = policy.rewards.returns.count[0] == 0
-    seen = jax.tree.map(lambda new, old: jnp.where(untrained, new, old), folded, policy.observations)
-    return Policy(seen, rewards, policy.actor), Policy(folded, rewards, policy.actor), returns_so_far
+    seen = jax.tree.map(
+        lambda new, old: jnp.where(untrained, new, old), folded, policy.observations
+    )
+    return (
+        Policy(seen, rewards, policy.actor),
+        Policy(folded, rewards, policy.actor),
+        returns_so_far,
+    )
 
 
 def assess(

@@ -1,14 +1,17 @@
-"""Gradient steps."""
+"""Gradient steps.
 
-from typing import Any, TypeVar
+They act on all of a network's weights as one vector. With small networks a step's cost is the
+number of kernels that it runs, and this way Adam takes one instead of several for each array.
+"""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-
-T = TypeVar("T")
+from jax.flatten_util import ravel_pytree
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
@@ -20,18 +23,21 @@ def new_optimizer(weights: Any) -> optax.ScaleByAdamState:
     return jax.device_put(optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros.copy()))
 
 
+def flat(tree: Any) -> Array:
+    return ravel_pytree(tree)[0]
+
+
 def descend(
-    weights: T, gradient: T, optimizer: Any, learning_rate: Array, max_norm: float | None
-) -> tuple[T, Any]:
+    weights: Array, gradient: Array, optimizer: Any, learning_rate: Array, max_norm: float | None
+) -> tuple[Array, Any]:
     if max_norm is not None:
-        shrink = max_norm / jnp.maximum(optax.tree.norm(gradient), max_norm)
-        gradient = jax.tree.map(lambda leaf: leaf * shrink, gradient)
+        gradient *= max_norm / jnp.maximum(jnp.linalg.norm(gradient), max_norm)
     direction, optimizer = _ADAM.update(gradient, optimizer)
-    return jax.tree.map(lambda w, d: w - learning_rate * d, weights, direction), optimizer
+    return weights - learning_rate * direction, optimizer
 
 
 def all_finite(tree: Any) -> Array:
-    return jnp.isfinite(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])).all()
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
 def shuffled_minibatches(rows: int, size: int, epochs: int, rng: np.random.Generator) -> np.ndarray:

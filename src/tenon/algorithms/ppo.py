@@ -15,7 +15,13 @@ from jax.flatten_util import ravel_pytree
 from tenon.algorithms import on_policy
 from tenon.algorithms.learner import Learner, Metrics
 from tenon.algorithms.on_policy import Samples, mean
-from tenon.algorithms.optimization import all_finite, descend, new_optimizer, shuffled_minibatches
+from tenon.algorithms.optimization import (
+    all_finite,
+    descend,
+    flat,
+    new_optimizer,
+    shuffled_minibatches,
+)
 from tenon.errors import TenonError
 from tenon.experience.trajectory import Trajectory, View
 from tenon.policy.arrays import from_arrays, to_arrays
@@ -27,7 +33,6 @@ from tenon.settings import PPO
 from tenon.settings.algorithm import decided
 from tenon.spaces.interface import Interface
 
-import os
 _MINIBATCH_SIZE = 64
 
 
@@ -103,17 +108,20 @@ def update(
     if settings.kl_penalty is not None:
         now = now | {"kl_penalty": settings.kl_penalty * state.penalty_factor}
 
-    def step(carry: tuple[Array, Array, ActorCritic, Any]) -> tuple[Array, Array, ActorCritic, Any]:
+    def step(carry: tuple[Array, Array, Array, Any]) -> tuple[Array, Array, Array, Any]:
         taken, stop, weights, optimizer = carry
         chosen = minibatches[taken]
         batch = jax.tree.map(lambda array: array[chosen], samples)
-        batch = batch._replace(view=policy.normalized(batch.view), valid=batch.valid & (chosen >= 0))
+        batch = batch._replace(
+            view=policy.normalized(batch.view), valid=batch.valid & (chosen >= 0)
+        )
         gradient, kl = jax.grad(_loss, has_aux=True)(unravel(weights), batch, now, settings)
-        gradient = ravel_pytree(gradient)[0]
         if settings.max_kl is not None:
             stop = kl > settings.max_kl
         rate = jnp.where(stop, 0, now["learning_rate"])
-        weights, optimizer = descend(weights, gradient, optimizer, rate, settings.max_grad_norm)
+        weights, optimizer = descend(
+            weights, flat(gradient), optimizer, rate, settings.max_grad_norm
+        )
         return taken + ~stop, stop, weights, optimizer
 
     weights, unravel = ravel_pytree(before)
@@ -136,7 +144,7 @@ def update(
     }
     policy = eqx.tree_at(lambda policy: policy.actor, kept, after.actor)
     state = State(after.critic, optimizer, adapted(state.penalty_factor, kl, settings.kl_target))
-    metrics["finite"] = all_finite((policy, state, metrics))
+    metrics["finite"] = all_finite((weights, optimizer, kept.observations, kept.rewards, metrics))
     return policy, state, returns_so_far, metrics
 
 
@@ -147,7 +155,14 @@ class PPOLearner(Learner[PPO]):
         head = ProductHead(interface.actions, settings.distribution)
         self.policy = Policy.untrained(interface, head, settings, rng)
         features = self.policy.actor.encoder.size
-        critic = MLP(features, settings.hidden, 1, settings.activation, rng, output_gain=float(os.environ.get("CG", 1.0)))
+        critic = MLP(
+            features,
+            settings.hidden,
+            1,
+            settings.activation,
+            rng,
+            output_gain=1.0,
+        )
         optimizer = new_optimizer(ActorCritic(self.policy.actor, critic))
         self._state = State(critic, optimizer, on_device(np.ones(())))
         self._returns_so_far = np.zeros(0, np.float32)
@@ -165,7 +180,9 @@ class PPOLearner(Learner[PPO]):
                 f"{slots} environments. Lower it, or raise rollout_steps."
             )
         distribution = resolve_distribution(settings.distribution, interface.actions, "gaussian")
-        return replace(settings, rollout_steps=steps, minibatch_size=size, distribution=distribution)
+        return replace(
+            settings, rollout_steps=steps, minibatch_size=size, distribution=distribution
+        )
 
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator

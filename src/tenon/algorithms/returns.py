@@ -21,7 +21,9 @@ def generalized_advantages(
     def step(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
         error, ended, start, valid = row
         advantage = error + gamma * gae_lambda * jnp.where(ended, 0, later)
-        return jnp.where(valid, jnp.where(start, 0, advantage), later), jnp.where(valid, advantage, 0)
+        return jnp.where(valid, jnp.where(start, 0, advantage), later), jnp.where(
+            valid, advantage, 0
+        )
 
     rows = (errors, ended, trajectory.start, trajectory.valid)
     return jax.lax.scan(step, jnp.zeros_like(errors[0]), rows, reverse=True)[1]

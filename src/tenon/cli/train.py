@@ -45,7 +45,9 @@ def parser() -> Parser:
     parser.flag("num_envs", "num_env", metavar="N", help="copies of the environment (default: 8)")
     parser.flag("config", metavar="FILE", help="a TOML file of these options; flags override it")
     parser.flag("out", "log_path", metavar="DIR", help="the run's folder (default: new, in runs/)")
-    parser.flag("resume", action="store_true", help="go on with the run in --out, to --steps in all")
+    parser.flag(
+        "resume", action="store_true", help="go on with the run in --out, to --steps in all"
+    )
     parser.flag("overwrite", action="store_true", help="replace the run in --out")
     parser.flag("load_path", metavar="FILE", help="train this checkpoint for --steps more")
     parser.flag("save_path", metavar="FILE", help="also save the final agent here")
@@ -93,7 +95,9 @@ def run(flags: dict[str, Any]) -> None:
         say(f"Resuming at step {agent.steps:,}.")
     else:
         if save_path and save_path.exists() and not overwrite:
-            raise TenonError(f"{save_path} exists. Choose another --save-path, or pass --overwrite.")
+            raise TenonError(
+                f"{save_path} exists. Choose another --save-path, or pass --overwrite."
+            )
         run_dir = layout.Overwritable(out) if overwrite else out
         if "load_path" in options:
             agent = _load(layout.checkpoint_at(options["load_path"]), run_dir, options, settings)
@@ -160,7 +164,9 @@ def _load(
 
     saved.require_agreement(file, options, same_environment=file.parent == run_dir)
     env = saved.environment_for(file, options.get("env"), options["env_kwargs"])
-    return load(file, env=env, settings=settings, run_dir=run_dir, progress=not options.get("quiet"))
+    return load(
+        file, env=env, settings=settings, run_dir=run_dir, progress=not options.get("quiet")
+    )
 
 
 def _total_steps(out: Path, options: dict[str, Any]) -> int:

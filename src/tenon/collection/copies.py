@@ -24,7 +24,9 @@ from tenon.spaces.observations import MisfitError
 class Copies(Source):
     seeds_each_episode = True
 
-    def __init__(self, envs: Sequence[Any], interface: Interface, trained_with: MaskOrigin | None) -> None:
+    def __init__(
+        self, envs: Sequence[Any], interface: Interface, trained_with: MaskOrigin | None
+    ) -> None:
         super().__init__(len(envs), interface, trained_with)
         self._envs = envs
         self._observations: list[Any] = [None] * self.size
@@ -65,7 +67,11 @@ class Copies(Source):
     def _fingerprint(self) -> object:
         # Nearly every reset draws from the environment's generator.
         generators = (getattr(env, "np_random", None) for env in self._envs)
-        return [str(each.bit_generator.state) for each in generators if isinstance(each, np.random.Generator)]
+        return [
+            str(each.bit_generator.state)
+            for each in generators
+            if isinstance(each, np.random.Generator)
+        ]
 
     def _begin(self, seeds: Iterable[tuple[int, int]]) -> None:
         for slot, seed in seeds:

@@ -31,7 +31,9 @@ def find(text: str) -> Any:
     if name in gymnasium.registry:
         return registered(name)
     defined = [each for each in vars(module) if not each.startswith("_")]
-    raise TenonError(f"{place} defines no {name!r}.{nearest(name, [*defined, *gymnasium.registry])}")
+    raise TenonError(
+        f"{place} defines no {name!r}.{nearest(name, [*defined, *gymnasium.registry])}"
+    )
 
 
 def registered(env_id: str) -> EnvSpec:

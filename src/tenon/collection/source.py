@@ -45,7 +45,7 @@ class Source(ABC):
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None:
-        """Begins an episode in as many slots as there are seeds, at least. The first call needs all."""
+        """Begins an episode in a slot for each seed, or in all. The first call must seed all."""
 
     @abstractmethod
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:

@@ -26,7 +26,9 @@ from tenon.spaces.observations import MisfitError, each_row
 class Vector(Source):
     seeds_each_episode = False
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], interface: Interface, trained_with: MaskOrigin | None) -> None:
+    def __init__(
+        self, env: VectorEnv[Any, Any, Any], interface: Interface, trained_with: MaskOrigin | None
+    ) -> None:
         super().__init__(env.num_envs, interface, trained_with)
         self._env = env
         # The attribute is asked first because some environments share one metadata dictionary.
@@ -112,7 +114,9 @@ class Vector(Source):
                 "Return it, or declare the right metadata['autoreset_mode']."
             )
         space, reader = self.interface.observations, self.interface.masks
-        finals = {slot: _slot_of(info["final_obs"], slot) for slot in np.flatnonzero(ended)}
+        finals = {
+            slot: _slot_of(info["final_obs"], slot) for slot in np.flatnonzero(ended).tolist()
+        }
         observation = tuple(batch.copy() for batch in self.view.observation)
         masks = None
         if self.mask_origin is not None:
@@ -126,7 +130,7 @@ class Vector(Source):
                 if masks is not None and self.mask_origin is MaskOrigin.OBSERVATION:
                     masks[slot] = reader.read(final[MASK_KEY])
             except TenonError as error:
-                raise MisfitError(int(slot), str(error)) from None
+                raise MisfitError(slot, str(error)) from None
         return View(observation, masks)
 
     def _has_mask_method(self) -> bool:
@@ -137,7 +141,9 @@ class Vector(Source):
 
     def _call_mask_method(self) -> Any:
         core: Any = self._env.unwrapped
-        return getattr(core, MASK_METHOD)() if hasattr(core, MASK_METHOD) else core.call(MASK_METHOD)
+        return (
+            getattr(core, MASK_METHOD)() if hasattr(core, MASK_METHOD) else core.call(MASK_METHOD)
+        )
 
     @contextmanager
     def _blaming(self, resetting: bool) -> Iterator[None]:

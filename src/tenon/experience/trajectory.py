@@ -13,7 +13,8 @@ class View(NamedTuple):
 
     observation: Observation
     """Raw values: no normalizer has touched them."""
-    mask: Array | None
+    mask: Array
+    """A flat row of booleans for each observation, or None where there are no masks."""
 
 
 class Trajectory(NamedTuple):

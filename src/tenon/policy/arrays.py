@@ -23,7 +23,9 @@ def from_arrays(like: T, arrays: Mapping[str, np.ndarray]) -> T:
             raise ValueError(f"{name} has the wrong shape or dtype")
         if not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} is not finite")
-    return jax.tree.structure(like).unflatten(jax.device_put([arrays[name] for name in expected]))
+    return jax.tree.unflatten(
+        jax.tree.structure(like), jax.device_put([arrays[name] for name in expected])
+    )
 
 
 def _named(tree: Any) -> dict[str, Any]:

@@ -228,7 +228,9 @@ class Product(Distribution):
         return jnp.concatenate([factor.mode() for factor in self.factors], axis=-1)
 
     def action(self, draw: Array) -> Array:
-        return jnp.concatenate([factor.action(share) for factor, share in self._by_factor(draw)], -1)
+        return jnp.concatenate(
+            [factor.action(share) for factor, share in self._by_factor(draw)], -1
+        )
 
     def log_prob(self, draw: Array) -> Array:
         return _total(factor.log_prob(share) for factor, share in self._by_factor(draw))

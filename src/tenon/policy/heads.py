@@ -1,6 +1,7 @@
 """A head for each kind of action part. Each turns a network's outputs into a distribution."""
 
 import functools
+import os
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -22,10 +23,10 @@ from tenon.policy.distributions import (
     stretches,
 )
 from tenon.policy.layers import on_device
+from tenon.settings.algorithm import Auto, Family
 from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch, Unbounded
 
-import os
-_FIRST_LOG_SPREAD = float(os.environ.get("LS", -0.7))
+_FIRST_LOG_SPREAD = float(os.environ.get("LS", -0.5))
 _LOG_SPREADS = (-5.0, 2.0)
 
 
@@ -82,6 +83,9 @@ class ChoiceHead(Head):
 
 
 class SwitchHead(ChoiceHead):
+    def __init__(self, part: Switch) -> None:
+        super().__init__(part)
+
     @property
     def size(self) -> int:
         return len(self.mask_starts)
@@ -149,16 +153,20 @@ class ProductHead(Head):
 def _head(part: Part, family: str | None) -> Head:
     if isinstance(part, Choice):
         return SwitchHead(part) if isinstance(part, Switch) else ChoiceHead(part)
-    return ContinuousHead(part.count, family if family and isinstance(part, Bounded) else "gaussian")
+    return ContinuousHead(
+        part.count, family if family and isinstance(part, Bounded) else "gaussian"
+    )
 
 
-def resolve_distribution(given: str | None, actions: ActionSpace, default: str) -> str | None:
+def resolve_distribution(
+    given: Family | Auto | None, actions: ActionSpace, default: Family
+) -> Family | None:
     """The family of the bounded continuous elements, or None if nothing is continuous."""
     if actions.has(Bounded):
         if given is None:
             raise TenonError("A continuous action needs a distribution. Leave distribution out.")
         return default if given == "auto" else given
-    only = "gaussian" if actions.has(Unbounded) else None
+    only: Family | None = "gaussian" if actions.has(Unbounded) else None
     if given not in ("auto", None, only):
         raise TenonError(
             f"distribution={given!r} is for bounded continuous actions, and "

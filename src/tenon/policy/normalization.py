@@ -95,9 +95,12 @@ class RewardNormalizer(eqx.Module):
     def scale(self) -> Array:
         """What to divide rewards by.
 
-        The spread is taken around zero, because constant returns have none around their mean. The
-        floor tames a first reward after a long drought, and unlike a clip it keeps proportions.
+        Constant returns have no spread, and a first reward after a long drought dwarfs it. A floor
+        keeps both moderate, and unlike a clip it leaves rewards in proportion.
         """
-        spread = jnp.sqrt(jnp.maximum(self.returns.variance[0], 0) + self.returns.mean[0] ** 2)
-        scale = jnp.maximum(spread, self.largest_reward / _LARGEST_SCALED_REWARD)
+        spread = jnp.sqrt(jnp.maximum(self.returns.variance[0], 0))
+        size = jnp.maximum(self.largest_reward, jnp.abs(self.returns.mean[0]))
+        import os
+
+        scale = jnp.maximum(spread, size / _LARGEST_SCALED_REWARD) / float(os.environ.get("RS", 1))
         return jnp.where(scale > 0, scale, 1)

@@ -66,7 +66,14 @@ def blaming_damage(path: Path) -> Iterator[None]:
     """For code that takes a snapshot apart, and trusts it to be laid out as it was written."""
     try:
         yield
-    except (SafetensorError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as e:
+    except (
+        SafetensorError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as e:
         raise TenonError(f"{path} is damaged ({e}). Use another copy of it.") from e
 
 
@@ -107,7 +114,9 @@ def _check_envelope(path: Path) -> None:
         known = [kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)]
         if known or size > 8:
             kind = f" It is {known[0]}." if known else ""
-            raise TenonError(f"{path} is not a Tenon checkpoint.{kind} Pass a file that Tenon saved.")
+            raise TenonError(
+                f"{path} is not a Tenon checkpoint.{kind} Pass a file that Tenon saved."
+            )
     if claimed > size:
         raise TenonError(
             f"{path} is cut off, or its header is damaged: it claims {claimed:,} bytes and has "

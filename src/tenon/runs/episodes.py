@@ -37,7 +37,11 @@ class Episodes:
         if not self._recent:
             return {"episodes": self.count}
         mean_return, mean_length = np.mean(self._recent, axis=0).tolist()
-        return {"episodes": self.count, "episode_return": mean_return, "episode_length": mean_length}
+        return {
+            "episodes": self.count,
+            "episode_return": mean_return,
+            "episode_length": mean_length,
+        }
 
     def snapshot(self) -> dict[str, Any]:
         return {"count": self.count, "recent": np.array(self._recent), "open": self._open}

@@ -44,7 +44,10 @@ class RunFolder:
         self._best_return = -math.inf
         self._unsaved_best: dict[str, Any] | None = None
         self._next_save = 0.0
-        self._origin = loaded_from and {"path": str(loaded_from.absolute()), "steps": self._steps}
+        self._origin: Any = loaded_from and {
+            "path": str(loaded_from.absolute()),
+            "steps": self._steps,
+        }
         """The checkpoint that the folder's run began from."""
         self._is_ours = bool(loaded_from) and not self._overwrite and self._holds_this_run()
         if self._is_ours:
@@ -102,7 +105,11 @@ class RunFolder:
 
     def _write_settings(self) -> None:
         run, origin, target = self._run, self._origin, self._target
-        options = {"env": run.provenance.name, "seed": run.seed, "num_envs": run.num_envs}
+        options: dict[str, Any] = {
+            "env": run.provenance.name,
+            "seed": run.seed,
+            "num_envs": run.num_envs,
+        }
         if origin is None:
             options |= {"steps": target}
         else:

@@ -23,7 +23,9 @@ class Overwritable:
 
 
 def run_files(folder: Path) -> list[Path]:
-    return [file for name in (SETTINGS, METRICS, BEST, EVENTS, LATEST) for file in folder.glob(name)]
+    return [
+        file for name in (SETTINGS, METRICS, BEST, EVENTS, LATEST) for file in folder.glob(name)
+    ]
 
 
 def require_no_run(folder: Path) -> None:

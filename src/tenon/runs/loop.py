@@ -16,7 +16,7 @@ Callback = Callable[[Metrics], object]
 
 class Observer(Protocol):
     def observing(self, target: int) -> AbstractContextManager[Callable[[Metrics], None]]:
-        """Spans a `learn` call that aims at step `target`, and yields what to tell each iteration."""
+        """Spans a `learn` call that aims at step `target`. Yields what to give metrics to."""
 
 
 def learn(

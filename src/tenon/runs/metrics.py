@@ -25,7 +25,9 @@ class MetricsLog:
             # TensorBoard reads files in the order of their names, and two may share a second.
             self._events = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
             restart = SessionLog(status=SessionLog.START)
-            self._events.write_event(Event(wall_time=time.time(), step=steps + 1, session_log=restart))
+            self._events.write_event(
+                Event(wall_time=time.time(), step=steps + 1, session_log=restart)
+            )
 
     def write(self, metrics: Metrics) -> None:
         values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]

@@ -23,7 +23,9 @@ _COUNTERS = ("steps", "periods", "iterations", "seconds")
 
 class Training:
     def __init__(self, settings: Algorithm, interface: Interface, seed: int) -> None:
-        self.learner = LEARNERS[type(settings)](settings, interface, generator(seed, Stream.WEIGHTS))
+        self.learner = LEARNERS[type(settings)](
+            settings, interface, generator(seed, Stream.WEIGHTS)
+        )
         self.collector = Collector(first_episode_seed(seed, Stream.TRAINING_EPISODES))
         self.steps = self.periods = self.iterations = 0
         self.seconds = 0.0

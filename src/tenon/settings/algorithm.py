@@ -1,7 +1,7 @@
 """The settings that every algorithm has, and the machinery that declares and checks them."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Self, TypeVar, cast
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from tenon.errors import TenonError, nearest
 from tenon.settings.schedules import Linear, scheduled
@@ -19,6 +19,7 @@ from tenon.settings.values import (
 
 T = TypeVar("T")
 Auto = Literal["auto"]
+Family = Literal["gaussian", "squashed", "beta"]
 PictureLayout = Literal["channels_first", "channels_last"]
 
 # What Stable-Baselines3 and OpenAI Baselines call the same things.
@@ -54,7 +55,7 @@ def setting(default: Any, kind: Kind, meaning: str, *, structural: bool = False)
 def decided(value: T | Auto) -> T:
     """A setting's value where it is known to have been resolved."""
     assert value != "auto"
-    return cast(T, value)
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,7 @@ class Algorithm:
     name: ClassVar[str]
 
     learning_rate: float | Linear = setting(
-        Linear(6e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
+        Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
     )
     gamma: float = setting(0.99, FRACTION, "the discount for each step")
     max_grad_norm: float | None = setting(
@@ -121,7 +122,7 @@ class Algorithm:
 class StochasticAlgorithm(Algorithm):
     """An algorithm whose policy is a probability distribution over actions."""
 
-    distribution: Literal["gaussian", "squashed", "beta"] | Auto | None = setting(
+    distribution: Family | Auto | None = setting(
         "auto",
         AUTO | one_of("gaussian", "squashed", "beta") | OFF,
         "the distribution of bounded continuous actions",

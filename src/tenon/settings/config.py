@@ -47,7 +47,9 @@ def read_kwargs(given: Any) -> dict[str, Any]:
     for assignment in given if isinstance(given, list) else [given]:
         key, equals, text = str(assignment).partition("=")
         if not (equals and key.strip().isidentifier()):
-            raise TenonError(f"env_kwargs takes KEY=VALUE, such as g=9.81, not {brief(assignment)}.")
+            raise TenonError(
+                f"env_kwargs takes KEY=VALUE, such as g=9.81, not {brief(assignment)}."
+            )
         kwargs[key.strip()] = _literal(text.strip())
     return kwargs
 
@@ -68,5 +70,7 @@ def _survives_toml(kwargs: dict[str, Any]) -> bool:
 
 
 def _assignments(kwargs: dict[str, Any]) -> list[str]:
-    plain = {key: each.tolist() if hasattr(each, "tolist") else each for key, each in kwargs.items()}
+    plain = {
+        key: each.tolist() if hasattr(each, "tolist") else each for key, each in kwargs.items()
+    }
     return [f"{key}={value!r}" for key, value in plain.items()]

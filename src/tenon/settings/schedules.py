@@ -42,7 +42,9 @@ def scheduled(start: Kind, end: Kind = NOT_NEGATIVE) -> Kind:
 
     def parse(value: Any) -> Linear:
         if not isinstance(value, Linear):
-            written = re.fullmatch(r"linear\((.*)\)", value.strip() if type(value) is str else "", re.I)
+            written = re.fullmatch(
+                r"linear\((.*)\)", value.strip() if type(value) is str else "", re.I
+            )
             if written is None:
                 raise ValueError(value)
             arguments: list[Any] = written[1].split(",")

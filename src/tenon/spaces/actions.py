@@ -84,7 +84,7 @@ class ActionLeaf:
         self.name = name
         self.space = space
         self._shape = space.shape or ()
-        self._dtype = np.dtype(space.dtype)
+        self._dtype: np.dtype[Any] = np.dtype(space.dtype)
         self._low, self._high = (np.ravel(bound) for bound in tree.bounds(space))
         self._scalar = isinstance(space, spaces.Discrete)
 
@@ -94,7 +94,7 @@ class ActionLeaf:
             chosen = (high - low < MAX_INTEGER_CHOICES) & (self._dtype.kind != "f")
         else:
             chosen = np.ones(low.shape, bool)
-        self.options = np.zeros(low.shape, np.int64)
+        self.options: np.ndarray = np.zeros(low.shape, np.int64)
         """How many options each element has; 0 for a continuous one."""
         self.options[chosen] = self._high[chosen].astype(np.int64) - self._low[chosen] + 1
         if self.options.sum(dtype=float) > MAX_CHOICES:
@@ -114,7 +114,9 @@ class ActionLeaf:
             (elements,) = np.nonzero(self.options == options)
             low = self._low[elements].astype(np.int64)
             kind = Switch if options == 2 and tree.is_binary(self.space) else Choice
-            yield kind(elements, low, low + options - 1, starts[elements, None] + np.arange(options))
+            yield kind(
+                elements, low, low + options - 1, starts[elements, None] + np.arange(options)
+            )
 
     def _continuous(self, low: np.ndarray, high: np.ndarray, real: np.ndarray) -> Iterator[Part]:
         moves = real & (self._low < self._high)

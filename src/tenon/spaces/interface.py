@@ -38,5 +38,7 @@ class Interface:
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any], settings: Algorithm) -> "Interface":
-        observation, action = (description.rebuild(snapshot[key]) for key in ("observation", "action"))
+        observation, action = (
+            description.rebuild(snapshot[key]) for key in ("observation", "action")
+        )
         return cls(observation, action, settings)

@@ -25,7 +25,6 @@ class MaskOrigin(Enum):
     METHOD = "action_masks()"
 
 
-
 class MaskReader:
     def __init__(self, actions: ActionSpace) -> None:
         self._space = actions.declared
@@ -139,7 +138,7 @@ def _arrays(mask: Any, depth: int = 0) -> Iterator[np.ndarray]:
         for entry in mask:
             yield from _arrays(entry, depth + 1)
     else:
-        yield np.ravel(None if nested else mask)
+        yield np.array([None]) if nested else np.ravel(mask)
 
 
 def _holds_only(entries: np.ndarray, most: int) -> bool:

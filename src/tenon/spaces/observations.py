@@ -113,7 +113,10 @@ class Numbers(Leaf):
         """The centre and half-width that take bounded elements to [-1, 1] and leave the others."""
         low, high = tree.bounds(self.space)
         bounded = tree.is_limit(low) & tree.is_limit(high)
-        low, high = np.where(bounded, low, -1).astype(float), np.where(bounded, high, 1).astype(float)
+        low, high = (
+            np.where(bounded, low, -1).astype(float),
+            np.where(bounded, high, 1).astype(float),
+        )
         return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 
 

@@ -31,7 +31,9 @@ def find_pictures(space: tree.Space, settings: Algorithm) -> dict[str, PictureLa
                 "observation has none. Leave network out."
             )
         if layout not in ("auto", None):
-            raise TenonError("picture_layout is set, but no leaf is read as a picture. Leave it out.")
+            raise TenonError(
+                "picture_layout is set, but no leaf is read as a picture. Leave it out."
+            )
         return {}
     if layout == "auto":
         return {name: _likely_layout(leaf.shape or ()) for name, leaf in pictures.items()}

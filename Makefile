@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALLED := .venv/installed
+RUN := runs/cartpole-$(shell $(PYTHON) -c "import time; print(time.strftime('%Y%m%d-%H%M%S'))")
+
+.PHONY: train test check benchmark scores
+
+train: $(INSTALLED)
+	$(BIN)/tenon train --alg ppo --env CartPole-v1 --steps 1e5 --out $(RUN)
+	$(BIN)/tenon evaluate $(RUN)
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+check: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed
+
+scores: $(INSTALLED)
+	$(BIN)/python -m benchmarks.scores
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[box2d,mujoco,dev]"
+	$(BIN)/python -c "open('$@', 'w').close()"

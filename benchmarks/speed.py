@@ -1,0 +1,117 @@
+"""Times Tenon and its peers in turn, and prints the tables of docs/benchmarks.md.
+
+python -m benchmarks.speed [--rounds N] [NAME ...]
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+import venv
+from pathlib import Path
+from statistics import median
+
+from benchmarks.workloads import WORKLOADS
+
+HERE = Path(__file__).parent
+PEERS = HERE / ".venv"
+NAMES = {"tenon": "Tenon", "sb3": "Stable-Baselines3", "sbx": "SBX"}
+
+
+def install_peers():
+    pins, installed = HERE / "peers.txt", PEERS / "peers.txt"
+    if not installed.exists() or installed.read_text() != pins.read_text():
+        venv.create(PEERS, with_pip=True)
+        subprocess.run([PEERS / "bin/python", "-m", "pip", "install", "-qr", pins], check=True)
+        installed.write_text(pins.read_text())
+
+
+def trial(library, *arguments):
+    python = sys.executable if library == "tenon" else PEERS / "bin/python"
+    command = [python, "-m", "benchmarks.trial", library, *map(str, arguments)]
+    launched = time.time()
+    done = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    result = json.loads(done.stdout.splitlines()[-1])
+    return result | {"seconds": result["ready_at"] - launched}
+
+
+def in_turn(libraries, name, mode, rounds):
+    """A machine's speed drifts, so each round runs every library, and ratios are taken within it."""
+    return [{each: trial(each, name, mode, seed) for each in libraries} for seed in range(rounds)]
+
+
+def middle(results, library, key):
+    return median(each[library][key] for each in results)
+
+
+def ratios(results, key, above, below):
+    values = sorted(each[above][key] / each[below][key] for each in results)
+    return f"{median(values):.3g} ({values[0]:.3g} to {values[-1]:.3g})"
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def table(*headings):
+    print()
+    row(*headings)
+    row(*["---"] * len(headings))
+
+
+def speed(names, rounds):
+    table("Work", "Library", "Steps a second", "Tenon's ratio", "Start to warm (s)", "Peak MB")
+    for name in names:
+        workload = WORKLOADS[name]
+        results = in_turn(workload.steps, name, "speed", rounds)
+        for library in workload.steps:
+            row(
+                f"{workload.algorithm}, {workload.env}" if library == "tenon" else "",
+                NAMES[library],
+                f"{middle(results, library, 'rate'):,.0f}",
+                "" if library == "tenon" else ratios(results, "rate", "tenon", library),
+                f"{middle(results, library, 'seconds'):.1f}",
+                f"{middle(results, library, 'megabytes'):,.0f}",
+            )
+
+
+def solve(rounds):
+    table("Library", "Start to solved CartPole (s)", "Steps", "Tenon's share of that time")
+    results = in_turn(NAMES, "ppo-cartpole", "solve", rounds)
+    for library, name in NAMES.items():
+        row(
+            name,
+            f"{middle(results, library, 'seconds'):.1f}",
+            f"{middle(results, library, 'steps'):,.0f}",
+            "" if library == "tenon" else ratios(results, "seconds", "tenon", library),
+        )
+
+
+def memory(_rounds):
+    table("PPO on CartPole-v1, steps", "Tenon's peak MB")
+    for steps in (100_000, 1_000_000):
+        row(f"{steps:,}", f"{trial('tenon', 'ppo-cartpole', 'speed', 0, steps)['megabytes']:.0f}")
+
+
+def main():
+    others = {"solve": solve, "memory": memory}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(WORKLOADS | others)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    names = arguments.names or [*WORKLOADS, *others]
+    if unknown := set(names).difference(WORKLOADS, others):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    install_peers()
+    if workloads := [name for name in names if name in WORKLOADS]:
+        speed(workloads, arguments.rounds)
+    for name, measure in others.items():
+        if name in names:
+            measure(arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""One library on one workload, in a process of its own. The last line printed is the result.
+
+python -m benchmarks.trial LIBRARY WORKLOAD speed|solve SEED [STEPS]
+"""
+
+import json
+import resource
+import statistics
+import sys
+import time
+
+from benchmarks.workloads import SOLVED, WORKLOADS
+
+GIVE_UP = 1_000_000
+
+
+class Tenon:
+    def __init__(self, workload, seed):
+        import tenon
+
+        algorithm = getattr(tenon, workload.algorithm)(**workload.tenon)
+        self.agent = tenon.Agent(workload.env, algorithm, seed=seed, num_envs=workload.num_envs)
+
+    def learn(self, steps):
+        before = self.agent.steps
+        return self.agent.learn(steps).steps - before
+
+    def solve(self):
+        self.agent.learn(GIVE_UP, callback=lambda metrics: metrics["episode_return"] < SOLVED)
+        return self.agent.steps
+
+
+class Peer:
+    def __init__(self, library, workload, seed):
+        from stable_baselines3.common.env_util import make_vec_env
+
+        if library == "sbx":
+            import sbx as package
+        elif workload.algorithm == "TRPO":
+            import sb3_contrib as package
+        else:
+            import stable_baselines3 as package
+
+        env = make_vec_env(workload.env, workload.num_envs, seed)
+        algorithm = getattr(package, workload.algorithm)
+        self.model = algorithm("MlpPolicy", env, seed=seed, stats_window_size=50, **workload.peers)
+
+    def learn(self, steps):
+        before = self.model.num_timesteps
+        return self.model.learn(steps, reset_num_timesteps=False).num_timesteps - before
+
+    def solve(self):
+        while self.model.num_timesteps < GIVE_UP:
+            self.learn(1)
+            if statistics.mean(each["r"] for each in self.model.ep_info_buffer) >= SOLVED:
+                break
+        return self.model.num_timesteps
+
+
+def main(library, name, mode, seed, steps=None):
+    workload, seed = WORKLOADS[name], int(seed)
+    runner = Tenon(workload, seed) if library == "tenon" else Peer(library, workload, seed)
+    if mode == "solve":
+        result = {"steps": runner.solve(), "ready_at": time.time()}
+    else:
+        runner.learn(workload.warm_up)
+        ready_at, began = time.time(), time.perf_counter()
+        taken = runner.learn(int(steps or workload.steps[library]))
+        result = {"rate": taken / (time.perf_counter() - began), "ready_at": ready_at}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(json.dumps(result | {"megabytes": peak / (2**20 if sys.platform == "darwin" else 2**10)}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
