@@ -190,7 +190,7 @@ class Agent:
             run, environment = self._run, self._own_environment()
             source = environment.open(run.interface, run.num_envs, run.mask_origin)
             run.training.enter(source)
-            run.provenance, run.num_envs = Provenance.of(environment), source.size
+            run.provenance = Provenance.of(environment)
             run.mask_origin, self._source = source.mask_origin, source
         return self._source
 

@@ -1,7 +1,6 @@
 """A head for each kind of action part. Each turns a network's outputs into a distribution."""
 
 import functools
-import os
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +25,7 @@ from tenon.policy.layers import on_device
 from tenon.settings.algorithm import Auto, Family
 from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch, Unbounded
 
-_FIRST_LOG_SPREAD = float(os.environ.get("LS", -0.5))
+_FIRST_LOG_SPREAD = -0.5
 _LOG_SPREADS = (-5.0, 2.0)
 
 

@@ -100,7 +100,5 @@ class RewardNormalizer(eqx.Module):
         """
         spread = jnp.sqrt(jnp.maximum(self.returns.variance[0], 0))
         size = jnp.maximum(self.largest_reward, jnp.abs(self.returns.mean[0]))
-        import os
-
-        scale = jnp.maximum(spread, size / _LARGEST_SCALED_REWARD) / float(os.environ.get("RS", 1))
+        scale = jnp.maximum(spread, size / _LARGEST_SCALED_REWARD)
         return jnp.where(scale > 0, scale, 1)
