@@ -43,7 +43,7 @@ class Peer:
 
         env = make_vec_env(workload.env, workload.num_envs, seed)
         algorithm = getattr(package, workload.algorithm)
-        self.model = algorithm("MlpPolicy", env, seed=seed, stats_window_size=50, **workload.peers)
+        self.model = algorithm("MlpPolicy", env, seed=seed, **workload.peers)
 
     def learn(self, steps):
         before = self.model.num_timesteps
@@ -52,7 +52,7 @@ class Peer:
     def solve(self):
         while self.model.num_timesteps < GIVE_UP:
             self.learn(1)
-            if statistics.mean(each["r"] for each in self.model.ep_info_buffer) >= SOLVED:
+            if statistics.mean(each["r"] for each in list(self.model.ep_info_buffer)[-50:]) >= SOLVED:
                 break
         return self.model.num_timesteps
 

@@ -11,7 +11,7 @@ class Workload:
     warm_up: int
     """Steps before the clock starts, which take in compiling and filling a replay buffer."""
     steps: dict
-    """The steps to time, by library: enough for about ten seconds each."""
+    """The steps to time, by library: enough for five to ten seconds each."""
     tenon: dict = field(default_factory=dict)
     peers: dict = field(default_factory=dict)
 
@@ -42,9 +42,60 @@ def ppo(env, steps):
     )
 
 
+def sac(env, steps):
+    shared = {"learning_rate": 3e-4, "batch_size": 256, "tau": 0.005, "buffer_size": 1_000_000}
+    return Workload(
+        "SAC",
+        env,
+        num_envs=1,
+        warm_up=512,
+        steps=steps,
+        tenon=shared | {"hidden": (256, 256), "layer_norm": False, "max_grad_norm": None, "warmup_steps": 384},
+        peers=shared | {"policy_kwargs": {"net_arch": [256, 256]}, "learning_starts": 384},
+    )
+
+
+def dqn(env, steps):
+    shared = {"learning_rate": 1e-3, "batch_size": 32, "buffer_size": 1_000_000}
+    plain = {"double": False, "dueling": False, "layer_norm": False, "n_step": 1}
+    return Workload(
+        "DQN",
+        env,
+        num_envs=1,
+        warm_up=2048,
+        steps=steps,
+        tenon=shared
+        | plain
+        | {"hidden": (64, 64), "updates_per_step": 0.25, "target_interval": 250, "epsilon": 0.05},
+        peers=shared
+        | {
+            "policy_kwargs": {"net_arch": [64, 64]},
+            "train_freq": 4,
+            "learning_starts": 1000,
+            "target_update_interval": 1000,
+            "exploration_initial_eps": 0.05,
+        },
+    )
+
+
+def trpo(env, steps):
+    return Workload(
+        "TRPO",
+        env,
+        num_envs=8,
+        warm_up=4096,
+        steps=steps,
+        tenon={"rollout_steps": 256, "minibatch_size": 128, "epochs": 10, "max_kl": 0.01},
+        peers={"n_steps": 256, "batch_size": 128, "n_critic_updates": 10, "target_kl": 0.01},
+    )
+
+
 WORKLOADS = {
     "ppo-cartpole": ppo("CartPole-v1", {"tenon": 163_840, "sb3": 16_384, "sbx": 32_768}),
     "ppo-halfcheetah": ppo("HalfCheetah-v5", {"tenon": 81_920, "sb3": 16_384, "sbx": 24_576}),
+    "trpo-halfcheetah": trpo("HalfCheetah-v5", {"tenon": 61_440, "sb3": 24_576}),
+    "sac-halfcheetah": sac("HalfCheetah-v5", {"tenon": 2048, "sb3": 512, "sbx": 1024}),
+    "dqn-cartpole": dqn("CartPole-v1", {"tenon": 65_536, "sb3": 12_288, "sbx": 16_384}),
 }
 
 SOLVED = 475

@@ -7,12 +7,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tenon.errors import TenonError, TenonWarning
-from tenon.settings import PPO, Linear
+from tenon.settings import DQN, PPO, SAC, TRPO, Linear
 
 if TYPE_CHECKING:
     from tenon.agent import Agent, Evaluation, load
 
-__all__ = ["PPO", "Agent", "Evaluation", "Linear", "TenonError", "TenonWarning", "load"]
+__all__ = [
+    "DQN",
+    "PPO",
+    "SAC",
+    "TRPO",
+    "Agent",
+    "Evaluation",
+    "Linear",
+    "TenonError",
+    "TenonWarning",
+    "load",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from tenon.algorithms.health import Health
 from tenon.experience.trajectory import Trajectory
+from tenon.policy.arrays import from_arrays, to_arrays
 from tenon.policy.policy import CompiledPolicy, Policy
 from tenon.settings import Algorithm
 from tenon.spaces.interface import Interface
@@ -17,17 +19,23 @@ S = TypeVar("S", bound=Algorithm)
 Metrics = dict[str, float]
 
 
+def as_numbers(results: Mapping[str, Any]) -> Metrics:
+    return {name: np.asarray(value).item() for name, value in results.items()}
+
+
 class Learner(ABC, Generic[S]):
     """The stateful shell around an algorithm's pure update."""
 
     policy: Policy
 
-    period: int
-    """How many steps in each slot to collect before each call of `learn`."""
+    state: Any
+    """The tree of arrays that an update carries besides the policy: critics and optimizers."""
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         self.settings = settings
         self.health = Health()
+        self.returns_so_far = np.zeros(0, np.float32)
+        """The discounted return of each slot's open episode, for the rewards' statistics."""
 
     @classmethod
     @abstractmethod
@@ -42,14 +50,24 @@ class Learner(ABC, Generic[S]):
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> Metrics | None:
-        """Takes a period's experience in, and returns metrics if that ends an iteration.
+        """Takes a rollout's experience in, and returns metrics if that ends an iteration.
 
         `scheduled` has the present value of each setting that may follow a schedule.
         """
 
-    @abstractmethod
     def snapshot(self) -> dict[str, Any]:
         """All state but the policy, as arrays and plain data."""
+        return {
+            "state": to_arrays(self.state),
+            "returns_so_far": self.returns_so_far,
+            "health": asdict(self.health),
+        }
 
-    @abstractmethod
-    def restore(self, snapshot: dict[str, Any]) -> None: ...
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.state = from_arrays(self.state, snapshot["state"])
+        self.returns_so_far = snapshot["returns_so_far"]
+        self.health = Health(**snapshot["health"])
+
+    def _returns_so_far(self, trajectory: Trajectory) -> np.ndarray:
+        slots = trajectory.valid.shape[1]
+        return self.returns_so_far if len(self.returns_so_far) == slots else np.zeros(slots, "f")

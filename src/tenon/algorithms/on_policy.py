@@ -1,25 +1,34 @@
-"""What on-policy algorithms do with a rollout before and after they improve the policy."""
+"""Learning from a rollout. An algorithm supplies the improvement, and this does all around it."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from tenon.algorithms.health import Health
-from tenon.algorithms.learner import Metrics
-from tenon.algorithms.returns import generalized_advantages, running_returns
+from tenon.algorithms.health import has_diverged
+from tenon.algorithms.learner import Learner, Metrics, as_numbers
+from tenon.algorithms.optimization import all_finite, shuffled_minibatches
+from tenon.algorithms.returns import fold_statistics, generalized_advantages, rows
+from tenon.errors import TenonError
 from tenon.experience.trajectory import Trajectory, View
 from tenon.policy.distributions import Distribution
-from tenon.policy.policy import Policy
-from tenon.settings import PPO
+from tenon.policy.heads import ProductHead, resolve_distribution
+from tenon.policy.policy import Actor, Policy
+from tenon.settings.algorithm import decided
+from tenon.settings.on_policy import OnPolicy
+from tenon.spaces.interface import Interface
 
+S = TypeVar("S", bound=OnPolicy)
 T = TypeVar("T")
 
-ROLLOUT_SIZE = 2048
-"""Steps in a rollout, over all environments, unless `rollout_steps` is given."""
-
+_DEFAULT_ROLLOUT = 2048
 _ELEMENTS_AT_ONCE = 2**20
 
 
@@ -36,64 +45,49 @@ class Samples(NamedTuple):
     """For the critic, in the units of scaled rewards."""
     valid: Array
 
+    def ratio(self, distribution: Distribution) -> Array:
+        """How much likelier each draw is under `distribution` than it was when it was made."""
+        # Past e**20 a ratio says only that the update has failed, and would overflow its gradient.
+        return jnp.exp(jnp.minimum(distribution.log_prob(self.draw) - self.log_prob, 20))
 
-def rows(tree: T) -> T:
-    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), tree)
+    def under(self, actor: Actor, policy: Policy) -> Distribution:
+        """What `actor` would do in each row, behind the normalizer of `policy`."""
+        return _in_chunks(lambda view: actor(policy.normalized(view)), self.view)
+
+
+def minibatch(samples: Samples, chosen: Array, policy: Policy) -> Samples:
+    """The chosen rows, normalized. A row number of -1 is padding."""
+    batch = jax.tree.map(lambda array: array[chosen], samples)
+    return batch._replace(view=policy.normalized(batch.view), valid=batch.valid & (chosen >= 0))
 
 
 def mean(values: Array, valid: Array) -> Array:
     return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)
 
 
-def in_chunks(function: Callable[[View], T], view: View) -> T:
+def _in_chunks(function: Callable[[View], T], view: View) -> T:
     """`function(view)`, a few rows at a time if they are as large as pictures."""
     count = len(view.observation[0])
-    chunks = -(-sum(leaf.size for leaf in view.observation) // _ELEMENTS_AT_ONCE)
+    chunks = math.ceil(sum(leaf.size for leaf in view.observation) / _ELEMENTS_AT_ONCE)
     if chunks == 1:
         return function(view)
-    size = -(-count // chunks)
+    size = math.ceil(count / chunks)
     numbers = jnp.minimum(jnp.arange(chunks * size), count - 1).reshape(chunks, size)
     results = jax.lax.map(lambda chunk: function(jax.tree.map(lambda x: x[chunk], view)), numbers)
     return jax.tree.map(lambda array: array[:count], rows(results))
 
 
-def fold_statistics(
-    policy: Policy, trajectory: Trajectory, returns_so_far: Array, gamma: float
-) -> tuple[Policy, Policy, Array]:
-    """Returns the policy to update, the one to keep, and each slot's discounted return so far.
-
-    The update must see observations as the collection did, so only the policy to keep has the
-    rollout folded in. The first rollout is the exception, and the warm-up: an untrained policy
-    acts alike under any statistics. Rewards play no part in acting, and are folded in at once.
-    """
-    returns_so_far, returns = running_returns(trajectory, returns_so_far, gamma)
-    view, reward, returns, valid = rows(
-        (trajectory.view, trajectory.reward, returns, trajectory.valid)
-    )
-    rewards = policy.rewards.fold(reward, returns, valid)
-    folded = policy.observations.fold(view.observation, valid)
-    untrained = policy.rewards.returns.count[0] == 0
-    seen = jax.tree.map(
-        lambda new, old: jnp.where(untrained, new, old), folded, policy.observations
-    )
-    return (
-        Policy(seen, rewards, policy.actor),
-        Policy(folded, rewards, policy.actor),
-        returns_so_far,
-    )
-
-
-def assess(
+def _assess(
     trajectory: Trajectory,
     policy: Policy,
     predict: Callable[[View], tuple[Distribution, Array]],
-    settings: PPO,
+    settings: OnPolicy,
 ) -> tuple[Samples, dict[str, Array]]:
-    """Works out advantages and the critic's targets. `predict` takes raw views."""
-    scale = policy.rewards.scale() if settings.normalize_rewards else 1.0
+    """Works out advantages and the critic's targets."""
+    scale = policy.reward_scale(settings)
     flat = rows(trajectory)
-    distribution, values = in_chunks(predict, flat.view)
-    next_values = in_chunks(lambda view: predict(view)[1], flat.next_view)
+    distribution, values = _in_chunks(predict, flat.view)
+    next_values = _in_chunks(lambda view: predict(view)[1], flat.next_view)
     advantages = generalized_advantages(
         trajectory._replace(reward=trajectory.reward / scale),
         values.reshape(trajectory.reward.shape),
@@ -115,27 +109,114 @@ def assess(
         "value": scale * mean(values, flat.valid),
         "value_loss": mean(advantages**2, flat.valid),
         "explained_variance": jnp.where(total > 0, 1 - error / total, 0),
+        "diverged": has_diverged(mean(values, flat.valid), error, policy, settings),
     }
 
 
-def watch_policy(health: Health, metrics: Metrics, entropy_before: float, width: int) -> None:
-    """`width` is the number of elements in an action, which entropy and KL both grow with."""
-    health.watch(
-        "kl",
-        metrics["kl"] > 0.5 + 0.1 * width,
-        f"KL spike: one update moved the policy by a KL of {metrics['kl']:.3g}, where 0.01 to 0.1 "
-        "is usual. Lower learning_rate, or set max_kl.",
+@partial(jax.jit, static_argnames=("algorithm", "settings"))
+def update(
+    policy: Policy,
+    state: Any,
+    returns_so_far: Array,
+    trajectory: Trajectory,
+    minibatches: Array,
+    now: dict[str, Array],
+    algorithm: type["OnPolicyLearner[Any]"],
+    settings: OnPolicy,
+) -> tuple[Policy, Any, Array, dict[str, Array]]:
+    observations, rewards, returns_so_far = fold_statistics(
+        policy.observations, policy.rewards, trajectory, returns_so_far, settings.gamma
     )
-    health.watch(
-        "entropy",
-        entropy_before - metrics["entropy"] > 0.5 * width,
-        f"Entropy collapsed from {entropy_before:.3g} to {metrics['entropy']:.3g} in one update, "
-        "so the policy has stopped exploring. Lower learning_rate, or raise entropy_bonus.",
+    # The update must see observations as the collection did, so their new statistics wait until it
+    # is over. The first rollout is the exception, and the warm-up: an untrained policy acts alike
+    # under any statistics. Rewards play no part in acting.
+    untrained = policy.rewards.returns.count[0] == 0
+    seen = jax.tree.map(partial(jnp.where, untrained), observations, policy.observations)
+    policy = Policy(seen, rewards, policy.actor)
+
+    def predict(view: View) -> tuple[Distribution, Array]:
+        return algorithm.predict(policy.actor, state, policy.normalized(view))
+
+    samples, metrics = _assess(trajectory, policy, predict, settings)
+    actor, state, reported = algorithm.improve(policy, state, samples, minibatches, now, settings)
+
+    after = samples.under(actor, policy)
+    metrics |= (
+        now
+        | reported
+        | {
+            "kl": mean(samples.distribution.kl(after), samples.valid),
+            "entropy": mean(after.entropy(), samples.valid),
+            "entropy_before": mean(samples.distribution.entropy(), samples.valid),
+        }
     )
-    health.watch(
-        "critic",
-        metrics["explained_variance"] < -1,
-        "For 20 updates the critic has predicted returns far worse than a constant would. "
-        "Lower learning_rate, and leave normalization on.",
-        patience=20,
-    )
+    policy = Policy(observations, rewards, actor)
+    return policy, state, returns_so_far, metrics | {"finite": all_finite((policy, state, metrics))}
+
+
+class OnPolicyLearner(Learner[S]):
+    default_minibatch: int
+
+    def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        head = ProductHead(interface.actions, settings.distribution, spread_by_state=False)
+        self.policy = Policy.untrained(interface, head, settings, rng)
+
+    @staticmethod
+    @abstractmethod
+    def predict(actor: Actor, state: Any, view: View) -> tuple[Distribution, Array]:
+        """The policy's distribution and the critic's value, for a normalized view."""
+
+    @staticmethod
+    @abstractmethod
+    def improve(
+        policy: Policy,
+        state: Any,
+        samples: Samples,
+        minibatches: Array,
+        now: Mapping[str, Array],
+        settings: Any,
+    ) -> tuple[Actor, Any, dict[str, Array]]:
+        """The new actor and state, and metrics of the algorithm's own."""
+
+    @classmethod
+    def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
+        steps, size = settings.rollout_steps, settings.minibatch_size
+        if steps == "auto":
+            steps = math.ceil(_DEFAULT_ROLLOUT / slots)
+        if size == "auto":
+            size = min(cls.default_minibatch, steps * slots)
+        if size > steps * slots:
+            raise TenonError(
+                f"minibatch_size={size} is more than a rollout holds: {steps} steps in each of "
+                f"{slots} environments. Lower it, or raise rollout_steps."
+            )
+        family = resolve_distribution(settings.distribution, interface.actions, "gaussian")
+        return replace(settings, rollout_steps=steps, minibatch_size=size, distribution=family)
+
+    def learn(
+        self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> Metrics:
+        settings = self.settings
+        policy, state, returns_so_far, results = update(
+            self.policy,
+            self.state,
+            self._returns_so_far(trajectory),
+            trajectory,
+            shuffled_minibatches(
+                trajectory.reward.size, decided(settings.minibatch_size), settings.epochs, rng
+            ),
+            {name: np.float32(value) for name, value in scheduled.items()},
+            type(self),
+            settings,
+        )
+        metrics = as_numbers(results) | dict(scheduled)
+        if not self.health.accepts(bool(metrics.pop("finite"))):
+            return {"gradient_steps": 0}
+        self.policy, self.state, self.returns_so_far = policy, state, np.asarray(returns_so_far)
+        self.health.watch_values(bool(metrics.pop("diverged")))
+        width = trajectory.action.shape[-1]
+        self.health.watch_policy(
+            metrics["kl"], metrics.pop("entropy_before"), metrics["entropy"], width
+        )
+        return metrics

@@ -1,10 +1,10 @@
 """Gradient steps.
 
-They act on all of a network's weights as one vector. With small networks a step's cost is the
-number of kernels that it runs, and this way Adam takes one instead of several for each array.
+Adam sees a network's gradient as one vector. With small networks a step's cost is the
+number of kernels that it runs, and this way it takes one instead of several for each array.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,8 @@ import numpy as np
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
+
+T = TypeVar("T")
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
@@ -23,17 +25,14 @@ def new_optimizer(weights: Any) -> optax.ScaleByAdamState:
     return jax.device_put(optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros.copy()))
 
 
-def flat(tree: Any) -> Array:
-    return ravel_pytree(tree)[0]
-
-
 def descend(
-    weights: Array, gradient: Array, optimizer: Any, learning_rate: Array, max_norm: float | None
-) -> tuple[Array, Any]:
+    weights: T, gradient: T, optimizer: Any, learning_rate: Array | float, max_norm: float | None
+) -> tuple[T, Any]:
+    vector, unravel = ravel_pytree(gradient)
     if max_norm is not None:
-        gradient *= max_norm / jnp.maximum(jnp.linalg.norm(gradient), max_norm)
-    direction, optimizer = _ADAM.update(gradient, optimizer)
-    return weights - learning_rate * direction, optimizer
+        vector *= max_norm / jnp.maximum(jnp.linalg.norm(vector), max_norm)
+    direction, optimizer = _ADAM.update(vector, optimizer)
+    return jax.tree.map(jnp.subtract, weights, unravel(learning_rate * direction)), optimizer
 
 
 def all_finite(tree: Any) -> Array:

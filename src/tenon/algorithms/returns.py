@@ -1,10 +1,23 @@
 """Returns and advantages over arrays `[time, slot]`. Rows that aren't valid are stepped over."""
 
+import math
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from tenon.experience.trajectory import Trajectory
+from tenon.policy.normalization import ObservationNormalizer, RewardNormalizer
+
+T = TypeVar("T")
+
+
+def rows(tree: T) -> T:
+    """Merges time and slot."""
+    return jax.tree.map(
+        lambda array: array.reshape(math.prod(array.shape[:2]), *array.shape[2:]), tree
+    )
 
 
 def generalized_advantages(
@@ -38,3 +51,20 @@ def running_returns(trajectory: Trajectory, before: Array, gamma: float) -> tupl
         return total, total
 
     return jax.lax.scan(step, before, (trajectory.reward, trajectory.start, trajectory.valid))
+
+
+def fold_statistics(
+    observations: ObservationNormalizer,
+    rewards: RewardNormalizer,
+    trajectory: Trajectory,
+    returns_so_far: Array,
+    gamma: float,
+) -> tuple[ObservationNormalizer, RewardNormalizer, Array]:
+    """The normalizers with a trajectory folded in, and each slot's discounted return after it."""
+    returns_so_far, returns = running_returns(trajectory, returns_so_far, gamma)
+    flat = rows(trajectory)
+    return (
+        observations.fold(flat.view.observation, flat.valid),
+        rewards.fold(flat.reward, returns.ravel(), flat.valid),
+        returns_so_far,
+    )

@@ -1,6 +1,7 @@
 """A head for each kind of action part. Each turns a network's outputs into a distribution."""
 
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +24,7 @@ from tenon.policy.distributions import (
 )
 from tenon.policy.layers import on_device
 from tenon.settings.algorithm import Auto, Family
-from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch, Unbounded
+from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch
 
 _FIRST_LOG_SPREAD = -0.5
 _LOG_SPREADS = (-5.0, 2.0)
@@ -110,22 +111,32 @@ _FAMILIES: dict[str, Callable[[Array, Array], Distribution]] = {
 
 
 class ContinuousHead(Head):
-    """The network places the distribution. Its spread is learnt, and the same in every state."""
+    """The network places the distribution, and may spread it as well."""
 
-    log_spread: Array
+    log_spread: Array | None
+    """The same in every state, or None if it comes from the network."""
+    count: int = eqx.field(static=True)
     family: str = eqx.field(static=True)
 
-    def __init__(self, count: int, family: str) -> None:
-        self.log_spread = on_device(np.full(count, _FIRST_LOG_SPREAD))
+    def __init__(self, count: int, family: str, spread_by_state: bool) -> None:
+        self.log_spread = None if spread_by_state else on_device(np.full(count, _FIRST_LOG_SPREAD))
+        self.count = count
         self.family = family
 
     @property
     def size(self) -> int:
-        return len(self.log_spread)
+        return self.count * (2 if self.log_spread is None else 1)
 
     def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
-        log_spread = jnp.broadcast_to(jnp.clip(self.log_spread, *_LOG_SPREADS), outputs.shape)
-        return _FAMILIES[self.family](outputs, log_spread)
+        low, high = _LOG_SPREADS
+        if self.log_spread is None:
+            location, free = jnp.split(outputs, 2, axis=-1)
+            # A smooth limit, which keeps a gradient, shifted so that 0 stays 0.
+            log_spread = low + (high - low) * jax.nn.sigmoid(free + math.log(-low / high))
+        else:
+            location = outputs
+            log_spread = jnp.broadcast_to(jnp.clip(self.log_spread, low, high), outputs.shape)
+        return _FAMILIES[self.family](location, log_spread)
 
     def describe(self) -> list[str]:
         return [self.family]
@@ -134,8 +145,8 @@ class ContinuousHead(Head):
 class ProductHead(Head):
     parts: tuple[Head, ...]
 
-    def __init__(self, actions: ActionSpace, family: str | None) -> None:
-        self.parts = tuple(_head(part, family) for part in actions.parts)
+    def __init__(self, actions: ActionSpace, family: str | None, spread_by_state: bool) -> None:
+        self.parts = tuple(_head(part, family, spread_by_state) for part in actions.parts)
 
     @property
     def size(self) -> int:
@@ -149,11 +160,11 @@ class ProductHead(Head):
         return [text for head in self.parts for text in head.describe()]
 
 
-def _head(part: Part, family: str | None) -> Head:
+def _head(part: Part, family: str | None, spread_by_state: bool) -> Head:
     if isinstance(part, Choice):
         return SwitchHead(part) if isinstance(part, Switch) else ChoiceHead(part)
     return ContinuousHead(
-        part.count, family if family and isinstance(part, Bounded) else "gaussian"
+        part.count, family if family and isinstance(part, Bounded) else "gaussian", spread_by_state
     )
 
 
@@ -161,11 +172,11 @@ def resolve_distribution(
     given: Family | Auto | None, actions: ActionSpace, default: Family
 ) -> Family | None:
     """The family of the bounded continuous elements, or None if nothing is continuous."""
-    if actions.has(Bounded):
+    if actions.has_bounded:
         if given is None:
             raise TenonError("A continuous action needs a distribution. Leave distribution out.")
         return default if given == "auto" else given
-    only: Family | None = "gaussian" if actions.has(Unbounded) else None
+    only: Family | None = "gaussian" if actions.has_unbounded else None
     if given not in ("auto", None, only):
         raise TenonError(
             f"distribution={given!r} is for bounded continuous actions, and "

@@ -17,6 +17,8 @@ from tenon.errors import TenonError
 
 MAX_LAYER_WEIGHTS = 2**28
 
+_LAYER_NORM_FLOOR = 1e-2
+
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 
 
@@ -53,6 +55,7 @@ class MLP(eqx.Module):
     hidden: tuple[Dense, ...]
     output: Dense
     activation: str = eqx.field(static=True)
+    layer_norm: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -62,15 +65,21 @@ class MLP(eqx.Module):
         activation: str,
         rng: np.random.Generator,
         output_gain: float,
+        layer_norm: bool = False,
     ) -> None:
         widths = (inputs, *hidden)
         self.hidden = tuple(Dense(*pair, rng) for pair in itertools.pairwise(widths))
         self.output = Dense(widths[-1], outputs, rng, output_gain)
         self.activation = activation
+        self.layer_norm = layer_norm
 
     def __call__(self, x: Array) -> Array:
         for layer in self.hidden:
-            x = _ACTIVATIONS[self.activation](layer(x))
+            x = layer(x)
+            if self.layer_norm:
+                # The root-mean-square form (Zhang and Sennrich, 2019), which is the cheapest.
+                x *= jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + _LAYER_NORM_FLOOR)
+            x = _ACTIVATIONS[self.activation](x)
         return self.output(x)
 
 

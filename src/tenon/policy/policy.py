@@ -30,7 +30,8 @@ class Actor(eqx.Module):
     def from_features(self, features: Array, mask: Array | None) -> Distribution:
         return self.head(self.torso(features), mask)
 
-    def __call__(self, view: View) -> Distribution:
+    def __call__(self, view: View) -> Any:
+        """The distribution, of whichever kind the head makes."""
         return self.from_features(self.encoder(view.observation), view.mask)
 
 
@@ -41,19 +42,29 @@ class Policy(eqx.Module):
 
     @classmethod
     def untrained(
-        cls, interface: Interface, head: Head, settings: Algorithm, rng: np.random.Generator
+        cls,
+        interface: Interface,
+        head: Head,
+        settings: Algorithm,
+        rng: np.random.Generator,
+        layer_norm: bool = False,
     ) -> Self:
         """A policy whose last layer is zero, so that it acts alike whatever it sees.
 
         Its first steps can therefore warm the statistics up and still be learnt from.
         """
         encoder = Encoder(interface.observations, rng)
-        torso = MLP(encoder.size, settings.hidden, head.size, settings.activation, rng, 0.0)
+        torso = MLP(
+            encoder.size, settings.hidden, head.size, settings.activation, rng, 0.0, layer_norm
+        )
         return cls(
             ObservationNormalizer.of(interface.observations, settings.normalize_observations),
             RewardNormalizer.empty(),
             Actor(encoder, torso, head),
         )
+
+    def reward_scale(self, settings: Algorithm) -> Array:
+        return self.rewards.scale() if settings.normalize_rewards else jnp.ones(())
 
     def normalized(self, view: View) -> View:
         return View(self.observations(view.observation), view.mask)

@@ -68,9 +68,9 @@ class RunFolder:
                 for file in layout.run_files(self._path) if self._overwrite else ():
                     file.unlink()
             layout.require_no_run(self._path)
-        # First, so that whenever the folder holds anything there is something to resume.
-        self._save()
-        self._is_ours = True
+            # First, so that whenever the folder holds anything there is something to resume.
+            self._save()
+            self._is_ours = True
         self._write_settings()
         with writing(self._path):
             for leftover in self._path.glob(f".*{PARTIAL}"):

@@ -1,11 +1,9 @@
 """The one training loop, and the state that it advances."""
 
 import time
-from dataclasses import asdict
 from typing import Any
 
 from tenon.algorithms import LEARNERS
-from tenon.algorithms.health import Health
 from tenon.algorithms.learner import Metrics
 from tenon.collection.collector import Collector
 from tenon.collection.source import Source
@@ -14,11 +12,11 @@ from tenon.policy.arrays import from_arrays, to_arrays
 from tenon.runs.episodes import Episodes
 from tenon.seeding import Stream, first_episode_seed, generator
 from tenon.settings import Algorithm
-from tenon.settings.algorithm import schedulable, with_schedule_lengths
+from tenon.settings.algorithm import decided, schedulable, with_schedule_lengths
 from tenon.settings.schedules import value_at
 from tenon.spaces.interface import Interface
 
-_COUNTERS = ("steps", "periods", "iterations", "seconds")
+_COUNTERS = ("steps", "rollouts", "iterations", "seconds")
 
 
 class Training:
@@ -27,7 +25,7 @@ class Training:
             settings, interface, generator(seed, Stream.WEIGHTS)
         )
         self.collector = Collector(first_episode_seed(seed, Stream.TRAINING_EPISODES))
-        self.steps = self.periods = self.iterations = 0
+        self.steps = self.rollouts = self.iterations = 0
         self.seconds = 0.0
         self._seed = seed
         self._episodes = Episodes()
@@ -65,12 +63,14 @@ class Training:
             self.enter(source)
         report = None
         while report is None:
-            rng = generator(self._seed, Stream.TRAINING, self.periods)
+            rng = generator(self._seed, Stream.TRAINING, self.rollouts)
             scheduled = self._scheduled(self.settings, self.steps)
-            trajectory = collector.collect(learner.behaviour(), learner.period, rng)
+            trajectory = collector.collect(
+                learner.behaviour(), decided(self.settings.rollout_steps), rng
+            )
             self._episodes.add(trajectory)
             self.steps += int(trajectory.valid.sum())
-            self.periods += 1
+            self.rollouts += 1
             report = learner.learn(trajectory, scheduled, rng)
         source.set_aside()
         elapsed = time.perf_counter() - began
@@ -93,7 +93,6 @@ class Training:
         }
         if not policy_only:
             snapshot["learner"] = self.learner.snapshot()
-            snapshot["health"] = asdict(self.learner.health)
             snapshot["collector"] = self.collector.snapshot()
             snapshot["episodes"] = self._episodes.snapshot()
         return snapshot
@@ -108,7 +107,6 @@ class Training:
         self.learner.policy = from_arrays(self.learner.policy, snapshot["policy"])
         if "learner" in snapshot:
             self.learner.restore(snapshot["learner"])
-            self.learner.health = Health(**snapshot["health"])
             self.collector.restore(snapshot["collector"])
             self._episodes.restore(snapshot["episodes"])
 

@@ -5,14 +5,15 @@ from typing import Any
 
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings.algorithm import Algorithm
-from tenon.settings.ppo import PPO
+from tenon.settings.off_policy import DQN, SAC
+from tenon.settings.on_policy import PPO, TRPO
 from tenon.settings.schedules import Linear
 
-__all__ = ["ALGORITHMS", "PPO", "Algorithm", "Linear", "algorithm_named"]
+__all__ = ["ALGORITHMS", "DQN", "PPO", "SAC", "TRPO", "Algorithm", "Linear", "algorithm_named"]
 
-ALGORITHMS: Mapping[str, type[Algorithm]] = {kind.name: kind for kind in (PPO,)}
+ALGORITHMS: Mapping[str, type[Algorithm]] = {kind.name: kind for kind in (PPO, TRPO, SAC, DQN)}
 
-_BASELINES_NAMES = {"ppo2": "ppo"}
+_BASELINES_NAMES = {"ppo2": "ppo", "trpo_mpi": "trpo", "deepq": "dqn"}
 
 
 def algorithm_named(name: Any) -> type[Algorithm]:

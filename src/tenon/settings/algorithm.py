@@ -19,12 +19,16 @@ from tenon.settings.values import (
 
 T = TypeVar("T")
 Auto = Literal["auto"]
+Activation = Literal["tanh", "relu"]
 Family = Literal["gaussian", "squashed", "beta"]
 PictureLayout = Literal["channels_first", "channels_last"]
 
 # What Stable-Baselines3 and OpenAI Baselines call the same things.
 FOREIGN_NAMES = {
     "batch_size": "minibatch_size",
+    "learning_starts": "warmup_steps",
+    "target_update_interval": "target_interval",
+    "train_freq": "rollout_steps",
     "clip_range": "clip",
     "cliprange": "clip",
     "ent_coef": "entropy_bonus",
@@ -52,6 +56,11 @@ def setting(default: Any, kind: Kind, meaning: str, *, structural: bool = False)
     return field(default=default, metadata=metadata)
 
 
+def inherited(parent: Any, name: str, default: Any) -> Any:
+    """Declares a parent's setting again, with another default."""
+    return field(default=default, metadata=parent.__dataclass_fields__[name].metadata)
+
+
 def decided(value: T | Auto) -> T:
     """A setting's value where it is known to have been resolved."""
     assert value != "auto"
@@ -66,6 +75,9 @@ class Algorithm:
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
     )
     gamma: float = setting(0.99, FRACTION, "the discount for each step")
+    rollout_steps: int | Auto = setting(
+        "auto", AUTO | count(1, 10**7), "steps in each environment between updates"
+    )
     max_grad_norm: float | None = setting(
         0.5, POSITIVE | OFF, "a longer gradient is scaled down to this length"
     )
@@ -87,7 +99,7 @@ class Algorithm:
         "the widths of the hidden layers",
         structural=True,
     )
-    activation: Literal["tanh", "relu"] = setting(
+    activation: Activation = setting(
         "tanh", one_of("tanh", "relu"), "the hidden layers' nonlinearity", structural=True
     )
     normalize_observations: bool = setting(
@@ -116,6 +128,27 @@ class Algorithm:
         for declared in fields(self):
             value = declared.metadata["kind"].read(declared.name, getattr(self, declared.name))
             object.__setattr__(self, declared.name, value)
+
+    def _require_default(self, name: str, unless: object, switch: str) -> None:
+        """Refuses a setting that was changed although what it belongs to is off."""
+        value, default = getattr(self, name), getattr(type(self), name)
+        if not unless and default not in (value, _without_length(value)):
+            raise TenonError(f"{name} belongs to {switch}, which is off. Set {switch} too.")
+
+
+def _without_length(value: Any) -> Any:
+    return replace(value, steps=None) if isinstance(value, Linear) else value
+
+
+def where_it_applies(
+    settings: Algorithm, name: str, default: T, applies: bool, to: str
+) -> T | None:
+    """Resolves a setting that only some spaces need, and that is None for the others."""
+    given = getattr(settings, name)
+    if given != "auto" and (given is not None) != applies:
+        fault = "can't be off with" if applies else "can't apply without"
+        raise TenonError(f"{name} {fault} {to}. Leave {name} out.")
+    return (default if given == "auto" else given) if applies else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,7 +200,7 @@ def overridden(saved: A, changes: dict[str, Any]) -> A:
     for declared in fields(saved):
         old, new = getattr(saved, declared.name), getattr(wanted, declared.name)
         # The command that began a run, given again, says "auto" and leaves out schedules' lengths.
-        if new == "auto" or (isinstance(old, Linear) and new == replace(old, steps=None)):
+        if new == "auto" or new == _without_length(old):
             kept[declared.name] = old
         elif new != old and declared.metadata["structural"]:
             raise TenonError(

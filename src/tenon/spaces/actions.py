@@ -175,9 +175,11 @@ class ActionSpace:
                 f"The action space {space} leaves nothing to choose. Give an element a range."
             )
         self._nested = tree.children(space) is not None
-
-    def has(self, kind: type[Part]) -> bool:
-        return any(isinstance(part, kind) for part in self.parts)
+        self.has_discrete, self.has_bounded, self.has_unbounded = (
+            any(isinstance(part, kind) for part in self.parts)
+            for kind in (Choice, Bounded, Unbounded)
+        )
+        self.has_continuous = self.has_bounded or self.has_unbounded
 
     def members(self, rows: np.ndarray) -> Sequence[Any]:
         """One member of the space for each row. None shares memory with `rows`."""

@@ -15,6 +15,9 @@ T = TypeVar("T")
 Observation = tuple[Any, ...]
 """One array for each leaf, with any leading axes."""
 
+# Beyond this, a sum of squares could overflow float32.
+_LARGEST = np.float32(1e15)
+
 MASK_LEAF = "observation['action_mask']"
 
 
@@ -71,11 +74,11 @@ class Leaf:
     def __str__(self) -> str:
         return f"{type(self).__name__.lower()} of shape {self.shape}"
 
-    def _require(self, fits: np.ndarray, batch: np.ndarray) -> None:
+    def _require(self, fits: np.ndarray, batch: np.ndarray, remedy: str = "") -> None:
         if np.count_nonzero(fits) < fits.size:
             row, *element = (int(index) for index in np.argwhere(~fits)[0])
             place = f" at {element}" if element else ""
-            raise MisfitError(row, self._complaint(f"{batch[row, *element]}{place}"))
+            raise MisfitError(row, self._complaint(f"{batch[row, *element]}{place}") + remedy)
 
     def _require_whole(self, batch: np.ndarray, low: Any, high: Any) -> None:
         fits = (batch >= low) & (batch <= high)
@@ -98,12 +101,8 @@ class Numbers(Leaf):
 
     def convert(self, batch: np.ndarray) -> np.ndarray:
         if self.dtype.kind == "f":
-            narrow = batch
-            if batch.dtype != self.dtype:
-                with np.errstate(over="ignore"):
-                    narrow = batch.astype(self.dtype)
-            self._require(np.isfinite(narrow), batch)
-            return narrow
+            self._require(np.abs(batch) < _LARGEST, batch, " Values must be finite and below 1e15.")
+            return batch.astype(self.dtype, copy=False)
         if batch.dtype != self.dtype:
             limits = np.iinfo(self.dtype)
             self._require_whole(batch, limits.min, limits.max)

@@ -1,0 +1,209 @@
+"""Learning from replay. An algorithm supplies one gradient step, and this does all around it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax import Array
+
+from tenon.algorithms.health import has_diverged
+from tenon.algorithms.learner import Learner, Metrics, as_numbers
+from tenon.algorithms.optimization import all_finite
+from tenon.algorithms.returns import fold_statistics
+from tenon.errors import TenonError
+from tenon.experience.replay import Batch, PrioritizedReplay, Replay, bytes_per_row
+from tenon.experience.trajectory import Trajectory
+from tenon.policy.policy import Actor, Policy
+from tenon.settings.algorithm import decided
+from tenon.settings.off_policy import OffPolicy
+from tenon.spaces.interface import Interface
+
+S = TypeVar("S", bound=OffPolicy)
+T = TypeVar("T")
+
+Step = Callable[..., tuple[Actor, Any, Array, dict[str, Array]]]
+"""(actor, state, batch, noise, now, settings) -> (actor, state, each row's error, metrics)
+
+The batch comes normalized, and the metrics `value` and `value_loss` are in its units.
+"""
+
+_ITERATION_STEPS = 512
+_DEFAULT_BUFFER_ROWS = 1_000_000
+_DEFAULT_BUFFER_BYTES = 2**32
+_BYTES_AT_ONCE = 2**25
+
+
+def follow(target: T, trained: T, steps_taken: Array, settings: OffPolicy) -> T:
+    """The target network after a gradient step. With no tau it simply is the trained one."""
+    if settings.tau is None:
+        return trained
+    tau = jnp.where(steps_taken % settings.target_interval == 0, decided(settings.tau), 0)
+    return jax.tree.map(lambda old, new: (1 - tau) * old + tau * new, target, trained)
+
+
+@partial(jax.jit, static_argnames=("step", "settings"))
+def rehearse(
+    policy: Policy,
+    state: Any,
+    batches: Batch,
+    noise: Array,
+    count: Array,
+    now: dict[str, Array],
+    step: Step,
+    settings: OffPolicy,
+) -> tuple[Actor, Any, Array, dict[str, Array]]:
+    """Takes a step on each of the first `count` batches, and sums the steps' metrics."""
+    scale = policy.reward_scale(settings)
+
+    @jax.jit  # So that it is traced once, for its shapes and for the loop.
+    def take(actor: Actor, state: Any, index: Array) -> Any:
+        batch = jax.tree.map(lambda array: array[index], batches)
+        batch = batch._replace(
+            view=policy.normalized(batch.view),
+            reward=batch.reward / scale,
+            next_view=policy.normalized(batch.next_view),
+        )
+        return step(actor, state, batch, noise[index], now, settings)
+
+    def body(index: Array, carry: Any) -> Any:
+        actor, state, errors, totals = carry
+        actor, state, error, metrics = take(actor, state, index)
+        return actor, state, errors.at[index].set(error), jax.tree.map(jnp.add, totals, metrics)
+
+    totals = dict.fromkeys(take.eval_shape(policy.actor, state, count)[3], jnp.zeros(()))
+    start = policy.actor, state, jnp.zeros_like(batches.reward), totals
+    actor, state, errors, totals = jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
+
+    diverged = has_diverged(totals["value"] / count, totals["value_loss"] / count, policy, settings)
+    totals |= {"value": totals["value"] * scale, "diverged": diverged}
+    return actor, state, errors, totals | {"finite": all_finite((actor, state, totals))}
+
+
+_fold = jax.jit(fold_statistics, static_argnames="gamma")
+
+
+class OffPolicyLearner(Learner[S]):
+    step: Step
+    noise_size = 0
+    """How many uniform numbers a gradient step takes for each row."""
+    default_rollout: int
+    """Steps between rounds of updates, over all environments."""
+
+    def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        kind = PrioritizedReplay if settings.prioritized else Replay
+        self._replay = kind(interface, decided(settings.buffer_size))
+        batch_bytes = 2 * settings.batch_size * bytes_per_row(interface)
+        self._most_at_once = max(_BYTES_AT_ONCE // batch_bytes, 1)
+        self._steps = 0
+        self._owed = 0.0
+        """Gradient steps that `updates_per_step` has asked for, and that are yet to be taken."""
+        self._begin_iteration()
+
+    @classmethod
+    def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
+        steps, size, tau = settings.rollout_steps, settings.buffer_size, settings.tau
+        row = bytes_per_row(interface) + 8 * settings.prioritized
+        if steps == "auto":
+            steps = math.ceil(cls.default_rollout / slots)
+        if tau == "auto":
+            tau = 1.0 if settings.target_interval > 1 else 0.01
+        # A step can take two rows, and must leave each slot's previous one in place.
+        least = 2 * (steps + 1) * slots
+        if size == "auto":
+            size = max(min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row), least)
+        if size < least:
+            raise TenonError(
+                f"buffer_size={size} can't take a rollout of {steps} steps in each of {slots} "
+                f"environments. Raise it to {least} or more."
+            )
+        memory = psutil.virtual_memory().total
+        if size * row > memory:
+            raise TenonError(
+                f"A replay buffer of {size:,} observations needs {size * row / 1e9:,.1f} GB, and "
+                f"this machine has {memory / 1e9:,.1f} GB. Lower buffer_size."
+            )
+        return replace(settings, rollout_steps=steps, buffer_size=size, tau=tau)
+
+    def learn(
+        self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> Metrics | None:
+        settings, policy = self.settings, self.policy
+        self._replay.add(trajectory)
+        observations, rewards, returns_so_far = _fold(
+            policy.observations,
+            policy.rewards,
+            trajectory,
+            self._returns_so_far(trajectory),
+            settings.gamma,
+        )
+        self.policy = Policy(observations, rewards, policy.actor)
+        self.returns_so_far = np.asarray(returns_so_far)
+
+        steps = int(trajectory.valid.sum())
+        self._steps += steps
+        self._iteration_steps += steps
+        past_warmup = min(steps, max(self._steps - settings.warmup_steps, 0))
+        self._owed += settings.updates_per_step * past_warmup
+        # Always this many batches, so that one compiled program serves.
+        usual = math.ceil(settings.updates_per_step * trajectory.valid.size)
+        while self._owed >= 1:
+            self._rehearse(min(usual, self._most_at_once), scheduled, rng)
+        if self._iteration_steps < _ITERATION_STEPS:
+            return None
+        return self._report(scheduled)
+
+    def _rehearse(
+        self, most: int, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> None:
+        settings, replay = self.settings, self._replay
+        count = min(int(self._owed), most)
+        self._owed -= count
+        rows = replay.draw((most, settings.batch_size), rng)
+        weights = replay.weights(rows, scheduled["importance_exponent"])
+        actor, state, errors, results = rehearse(
+            self.policy,
+            self.state,
+            replay.batch(rows, settings.n_step, settings.gamma)._replace(weight=weights),
+            rng.random((*rows.shape, self.noise_size), np.float32),
+            np.int32(count),
+            {name: np.float32(value) for name, value in scheduled.items()},
+            self.step,
+            settings,
+        )
+        totals = as_numbers(results)
+        if not self.health.accepts(bool(totals.pop("finite"))):
+            return
+        self.policy = Policy(self.policy.observations, self.policy.rewards, actor)
+        self.state = state
+        replay.reprioritize(rows[:count], np.asarray(errors)[:count], settings.priority_exponent)
+        self.health.watch_values(bool(totals.pop("diverged")))
+        self._totals.update(totals)
+        self._gradient_steps += count
+
+    def _report(self, scheduled: Mapping[str, float]) -> Metrics:
+        metrics = {name: total / self._gradient_steps for name, total in self._totals.items()}
+        metrics |= {"learning_rate": scheduled["learning_rate"], "replay_size": len(self._replay)}
+        metrics |= {"gradient_steps": self._gradient_steps}
+        self._begin_iteration()
+        return metrics
+
+    def _begin_iteration(self) -> None:
+        self._iteration_steps = self._gradient_steps = 0
+        self._totals: Counter[str] = Counter()
+
+    def snapshot(self) -> dict[str, Any]:
+        ours = {"replay": self._replay.snapshot(), "steps": self._steps, "owed": self._owed}
+        return super().snapshot() | ours
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._replay.restore(snapshot["replay"])
+        self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])

@@ -1,0 +1,129 @@
+"""Soft actor-critic (Haarnoja et al., 2018), with a temperature for each part of the action."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.algorithms.off_policy import OffPolicyLearner, follow
+from tenon.algorithms.optimization import descend, new_optimizer
+from tenon.experience.replay import Batch
+from tenon.experience.trajectory import View
+from tenon.policy.critic import Critic
+from tenon.policy.encoders import Encoder
+from tenon.policy.heads import ProductHead, resolve_distribution
+from tenon.policy.layers import MLP, on_device
+from tenon.policy.policy import Actor, Policy
+from tenon.policy.soft import ActionCoding, Targets
+from tenon.settings import SAC
+from tenon.settings.algorithm import decided, where_it_applies
+from tenon.spaces.interface import Interface
+
+# A temperature's logarithm moves by about this much in a step, and this far from the first one.
+_TEMPERATURE_RATE = 1e-3
+_TEMPERATURE_RANGE = 12.0
+
+
+class State(eqx.Module):
+    critic: Critic
+    target: Critic
+    warming: Array
+    """For each part, the logarithm of its temperature over the one in the settings."""
+    actor_optimizer: Any
+    critic_optimizer: Any
+    temperature_optimizer: Any
+    coding: ActionCoding = eqx.field(static=True)
+
+
+def step(
+    actor: Actor, state: State, batch: Batch, noise: Array, now: Mapping[str, Array], settings: SAC
+) -> tuple[Actor, State, Array, dict[str, Array]]:
+    coding, rate, max_norm = state.coding, now["learning_rate"], settings.max_grad_norm
+    temperatures = settings.temperature * jnp.exp(state.warming)
+    present_noise, next_noise = jnp.split(noise, 2, axis=-1)
+
+    def soft_value(actor: Actor, critic: Critic, view: View, noise: Array) -> tuple[Array, Any]:
+        """V(s) = E[min Q(s, a)] + α H(π(·|s))"""
+        policy = actor(view)
+        prospect = coding.prospect(policy, noise)
+        values = critic(view.observation, prospect.inputs).min(axis=0)
+        bonus = (prospect.entropies * temperatures[None]).sum(-1)
+        return (prospect.chances * values).sum(-1) + bonus, (policy, prospect.entropies.mean(0))
+
+    later, _ = soft_value(actor, state.target, batch.next_view, next_noise)
+    target = batch.reward + batch.discount * later
+
+    def critic_loss(critic: Critic) -> tuple[Array, Array]:
+        inputs, taken = coding.taken(batch.action)
+        values = (critic(batch.view.observation, inputs) * taken[None]).sum(-1)
+        return (batch.weight[None] * (values - target[None]) ** 2).mean(), values
+
+    gradient, values = jax.grad(critic_loss, has_aux=True)(state.critic)
+    critic, critic_optimizer = descend(
+        state.critic, gradient, state.critic_optimizer, rate, max_norm
+    )
+
+    def actor_loss(actor: Actor) -> tuple[Array, Any]:
+        value, details = soft_value(actor, critic, batch.view, present_noise)
+        return -value.mean(), details
+
+    gradient, (policy, entropies) = jax.grad(actor_loss, has_aux=True)(actor)
+    actor, actor_optimizer = descend(actor, gradient, state.actor_optimizer, rate, max_norm)
+
+    warming, temperature_optimizer = state.warming, state.temperature_optimizer
+    if settings.tune_temperature:
+        targets = Targets(
+            decided(settings.continuous_entropy) or 0.0, decided(settings.discrete_entropy) or 0.0
+        )
+        excess = entropies - coding.entropy_targets(policy, targets)
+        warming, temperature_optimizer = descend(
+            warming, excess, temperature_optimizer, _TEMPERATURE_RATE, None
+        )
+        warming = jnp.clip(warming, -_TEMPERATURE_RANGE, _TEMPERATURE_RANGE)
+
+    followed = follow(state.target, critic, critic_optimizer.count, settings)
+    optimizers = actor_optimizer, critic_optimizer, temperature_optimizer
+    errors = jnp.abs(values - target[None])
+    metrics = {
+        "value": values.mean(),
+        "value_loss": (errors**2).mean(),
+        "entropy": entropies.sum(),
+        "temperature": temperatures.mean(),
+    }
+    return actor, State(critic, followed, warming, *optimizers, coding), errors.mean(0), metrics
+
+
+class SACLearner(OffPolicyLearner[SAC]):
+    default_rollout = 32
+
+    def __init__(self, settings: SAC, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        head = ProductHead(interface.actions, settings.distribution, spread_by_state=True)
+        self.policy = Policy.untrained(interface, head, settings, rng)
+        coding, encoder = ActionCoding.of(interface.actions), Encoder(interface.observations, rng)
+        shape = encoder.size + coding.input_size, settings.hidden, coding.output_size
+        twins = [MLP(*shape, settings.activation, rng, 0.0, settings.layer_norm) for _ in range(2)]
+        critic, warming = Critic(encoder, twins), on_device(np.zeros(len(coding.parts)))
+        optimizers = map(new_optimizer, (self.policy.actor, critic, warming))
+        self.state = State(critic, critic, warming, *optimizers, coding=coding)
+        self.step, self.noise_size = step, 2 * head.noise_size
+
+    @classmethod
+    def resolve(cls, settings: SAC, interface: Interface, slots: int) -> SAC:
+        actions = interface.actions
+
+        def target(kind: str, default: float, present: bool) -> float | None:
+            applies, needs = present and settings.tune_temperature, f"tuning on {kind} actions"
+            return where_it_applies(settings, f"{kind}_entropy", default, applies, needs)
+
+        return replace(
+            super().resolve(settings, interface, slots),
+            distribution=resolve_distribution(settings.distribution, actions, "squashed"),
+            continuous_entropy=target("continuous", -1.0, actions.has_continuous),
+            discrete_entropy=target("discrete", 0.4, actions.has_discrete),
+        )

@@ -1,0 +1,192 @@
+"""The replay buffer: a ring of rows, each holding one raw observation.
+
+A row that was acted on also holds the action, the reward and a link to the row of the observation
+that followed. So each observation is stored once, an episode's last one has a row like any other,
+and a chain of links ends exactly where its episode does, or where it was left unfinished.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenon.experience.priorities import SumTree
+from tenon.experience.trajectory import Array, Trajectory, View
+from tenon.spaces.interface import Interface
+
+_SMALLEST_ERROR = 1e-4
+
+
+class Batch(NamedTuple):
+    """Windows of up to n steps."""
+
+    view: View
+    action: Array
+    reward: Array
+    """The discounted sum over the window."""
+    discount: Array
+    """For the value of `next_view`: gamma to the window's length, or 0 after termination."""
+    next_view: View
+    weight: Array
+
+
+def _columns(interface: Interface) -> dict[str, tuple[tuple[int, ...], Any]]:
+    leaves = interface.observations.leaves
+    return {
+        **{f"observation.{i}": (leaf.shape, leaf.dtype) for i, leaf in enumerate(leaves)},
+        "illegal": ((interface.actions.mask_size,), bool),
+        "action": ((interface.actions.width,), np.float32),
+        "reward": ((), np.float32),
+        "terminated": ((), bool),
+        # How many rows on the next observation is; 0 in a row that wasn't acted on.
+        "link": ((), np.int32),
+    }
+
+
+def bytes_per_row(interface: Interface) -> int:
+    return sum(np.dtype((dtype, shape)).itemsize for shape, dtype in _columns(interface).values())
+
+
+class Replay:
+    def __init__(self, interface: Interface, capacity: int) -> None:
+        self.capacity = capacity
+        self._layout = _columns(interface)
+        self._leaves = [name for name in self._layout if name.startswith("observation")]
+        self._columns: dict[str, np.ndarray] = {}
+        """Made by the first `add`, so that an agent loaded only to act reserves nothing."""
+        self._written = 0
+        self._newest = np.zeros(0, np.int64)
+        """The serial number of each slot's last row."""
+        self._masked = False
+
+    def __len__(self) -> int:
+        return min(self._written, self.capacity)
+
+    def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rows that were written anew, and those that became transitions."""
+        self._reserve()
+        valid = trajectory.valid
+        if len(self._newest) != valid.shape[1]:
+            self._newest = np.full(valid.shape[1], -1)
+        oldest_kept = max(self._written + 2 * valid.size - self.capacity, 0)
+        is_first = valid & (valid.cumsum(axis=0) == 1)
+        needs_row = valid & (trajectory.start | (is_first & (self._newest < oldest_kept)))
+
+        counts = valid.astype(np.int64) + needs_row
+        following = self._written - 1 + counts.cumsum().reshape(counts.shape)
+        newest = np.concatenate([self._newest[None], np.where(valid, following, -1)])
+        newest = np.maximum.accumulate(newest)
+        origin = np.where(needs_row, following - 1, newest[:-1])
+
+        written = np.arange(self._written, self._written + counts.sum()) % self.capacity
+        acted = origin[valid] % self.capacity
+        self._write_views(origin[needs_row], trajectory.view, needs_row)
+        self._write_views(following[valid], trajectory.next_view, valid)
+        self._columns["link"][written] = 0
+        self._columns["link"][acted] = (following - origin)[valid]
+        for name in ("action", "reward", "terminated"):
+            self._columns[name][acted] = getattr(trajectory, name)[valid]
+        self._written += len(written)
+        self._newest = newest[-1]
+        return written, acted
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        rows = rng.integers(len(self), size=shape)
+        # About half of the rows, at worst, are the last of an episode.
+        while (unusable := self._columns["link"][rows] == 0).any():
+            rows[unusable] = rng.integers(len(self), size=np.count_nonzero(unusable))
+        return rows
+
+    def batch(self, rows: np.ndarray, n_step: int, gamma: float) -> Batch:
+        columns = self._columns
+        reward, discount = np.zeros(rows.shape, np.float32), np.ones(rows.shape, np.float32)
+        reached = rows
+        for _ in range(n_step):
+            link = columns["link"][reached]
+            goes_on = link > 0
+            reward += discount * goes_on * columns["reward"][reached]
+            discount *= np.where(goes_on, gamma * ~columns["terminated"][reached], 1)
+            reached = (reached + link) % self.capacity
+        action, weight = columns["action"].take(rows, axis=0), np.ones_like(reward)
+        return Batch(self._view(rows), action, reward, discount, self._view(reached), weight)
+
+    def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
+        """Uniform replay has no use for errors."""
+
+    def weights(self, rows: np.ndarray, exponent: float) -> np.ndarray:
+        return np.ones(rows.shape, np.float32)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "written": self._written,
+            "newest": self._newest,
+            "masked": self._masked,
+            "columns": {name: column[: len(self)] for name, column in self._columns.items()},
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._written, self._newest = int(snapshot["written"]), snapshot["newest"]
+        self._masked = snapshot["masked"]
+        for name, (shape, dtype) in self._layout.items() if self._written else ():
+            column = self._columns[name] = snapshot["columns"][name]
+            if (column.shape, column.dtype) != ((len(self), *shape), dtype):
+                raise ValueError(f"replay's {name} has the wrong shape or dtype")
+
+    def _reserve(self) -> None:
+        """Grows the columns to their full length. Memory is only taken as rows are written."""
+        for name, (shape, dtype) in self._layout.items():
+            saved = self._columns.get(name, ())
+            if len(saved) < self.capacity:
+                self._columns[name] = np.zeros((self.capacity, *shape), dtype)
+                if len(saved):
+                    self._columns[name][: len(saved)] = saved
+
+    def _write_views(self, serials: np.ndarray, view: View, chosen: np.ndarray) -> None:
+        rows = serials % self.capacity
+        for name, leaf in zip(self._leaves, view.observation, strict=True):
+            self._columns[name][rows] = leaf[chosen]
+        if view.mask is not None:
+            self._masked = True
+            self._columns["illegal"][rows] = ~view.mask[chosen]
+
+    def _view(self, rows: np.ndarray) -> View:
+        observation = tuple(self._columns[name].take(rows, axis=0) for name in self._leaves)
+        return View(observation, ~self._columns["illegal"][rows] if self._masked else None)
+
+
+class PrioritizedReplay(Replay):
+    """Proportional prioritization (Schaul et al., 2016)."""
+
+    def __init__(self, interface: Interface, capacity: int) -> None:
+        super().__init__(interface, capacity)
+        self._tree = SumTree(capacity)
+        self._highest = 1.0
+
+    def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
+        written, acted = super().add(trajectory)
+        self._tree.set(written, 0.0)
+        self._tree.set(acted, self._highest)
+        return written, acted
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return self._tree.draw(int(np.prod(shape)), rng).reshape(shape)
+
+    def weights(self, rows: np.ndarray, exponent: float) -> np.ndarray:
+        """Importance weights, of which the largest in each batch is 1."""
+        priorities = self._tree.priorities[rows]
+        return ((priorities.min(axis=-1, keepdims=True) / priorities) ** exponent).astype(
+            np.float32
+        )
+
+    def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
+        priorities = np.maximum(errors.astype(float), _SMALLEST_ERROR) ** exponent
+        self._tree.set(rows.ravel(), priorities.ravel())
+        self._highest = max(self._highest, float(priorities.max()))
+
+    def snapshot(self) -> dict[str, Any]:
+        priorities = self._tree.priorities[: len(self)]
+        return super().snapshot() | {"priorities": priorities, "highest": self._highest}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._tree.set(np.arange(len(self)), snapshot["priorities"])
+        self._highest = snapshot["highest"]

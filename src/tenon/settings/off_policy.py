@@ -1,0 +1,99 @@
+"""The settings of the algorithms that learn from a replay buffer."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tenon.settings.algorithm import (
+    Activation,
+    Algorithm,
+    Auto,
+    StochasticAlgorithm,
+    inherited,
+    setting,
+)
+from tenon.settings.schedules import Linear, scheduled
+from tenon.settings.values import AUTO, FRACTION, NUMBER, OFF, POSITIVE, SWITCH, count, number
+
+_SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicy(Algorithm):
+    learning_rate: float | Linear = inherited(Algorithm, "learning_rate", Linear(1e-3, 1e-4))
+    max_grad_norm: float | None = inherited(Algorithm, "max_grad_norm", 10.0)
+    activation: Activation = inherited(Algorithm, "activation", "relu")
+    layer_norm: bool = setting(
+        True, SWITCH, "normalize the hidden layers of Q-networks", structural=True
+    )
+    batch_size: int = setting(128, count(1, 2**20), "steps in each gradient step")
+    buffer_size: int | Auto = setting(
+        "auto", AUTO | count(), "observations that replay keeps", structural=True
+    )
+    warmup_steps: int = setting(1000, count(0), "steps of random play before the first update")
+    updates_per_step: float = setting(1.0, POSITIVE, "gradient steps for each environment step")
+    n_step: int = setting(1, count(1, 1000), "rewards that a target sums before it bootstraps")
+    tau: float | Auto | None = setting(
+        "auto",
+        AUTO | _SHARE | OFF,
+        "how far the target network moves each time; 1 copies, and none does without one",
+    )
+    target_interval: int = setting(1, count(), "gradient steps between the target network's moves")
+    prioritized: bool = setting(
+        False, SWITCH, "replay steps more often the larger their error", structural=True
+    )
+    priority_exponent: float = setting(0.6, _SHARE, "how strongly priority follows error")
+    importance_exponent: float | Linear = setting(
+        Linear(0.4, 1.0), scheduled(FRACTION, FRACTION), "how fully the bias of priority is undone"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_default("target_interval", unless=self.tau, switch="tau")
+        for name in ("priority_exponent", "importance_exponent"):
+            self._require_default(name, unless=self.prioritized, switch="prioritized")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAC(OffPolicy, StochasticAlgorithm):
+    """Soft actor-critic (Haarnoja et al., 2018)."""
+
+    name: ClassVar[str] = "sac"
+
+    hidden: tuple[int, ...] = inherited(OffPolicy, "hidden", (256, 256))
+    temperature: float = setting(0.01, POSITIVE, "the first weight of entropy")
+    tune_temperature: bool = setting(True, SWITCH, "steer entropy toward its targets")
+    continuous_entropy: float | Auto | None = setting(
+        "auto", AUTO | NUMBER | OFF, "the target for each continuous element, in nats"
+    )
+    discrete_entropy: float | Auto | None = setting(
+        "auto",
+        AUTO | number("a number between 0 and 1", lambda value: 0 < value < 1) | OFF,
+        "the target for each choice, as a share of the most that its mask allows",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQN(OffPolicy):
+    """Deep Q-learning (Mnih et al., 2015)."""
+
+    name: ClassVar[str] = "dqn"
+
+    hidden: tuple[int, ...] = inherited(OffPolicy, "hidden", (128, 128))
+    updates_per_step: float = inherited(OffPolicy, "updates_per_step", 0.25)
+    n_step: int = inherited(OffPolicy, "n_step", 3)
+    epsilon: float | Linear = setting(
+        Linear(1.0, 0.02, 20_000), scheduled(FRACTION, FRACTION), "the chance of a random choice"
+    )
+    double: bool = setting(True, SWITCH, "choose the next action with the network being trained")
+    dueling: bool = setting(
+        True, SWITCH, "learn a state's value apart from its actions' advantages", structural=True
+    )
+    bins: int | Auto | None = setting(
+        "auto", AUTO | count(2, 4096) | OFF, "values of each continuous element", structural=True
+    )
+    unbounded_range: float | Auto | None = setting(
+        "auto",
+        AUTO | POSITIVE | OFF,
+        "an unbounded element's bins lie within this of 0, or of its one bound",
+        structural=True,
+    )

@@ -1,0 +1,62 @@
+"""The settings of the algorithms that learn from each rollout once."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tenon.errors import TenonError
+from tenon.settings.algorithm import Auto, StochasticAlgorithm, inherited, setting
+from tenon.settings.schedules import Linear, scheduled
+from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, count
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicy(StochasticAlgorithm):
+    minibatch_size: int | Auto = setting("auto", AUTO | count(), "steps in each gradient step")
+    epochs: int = setting(10, count(1, 1000), "passes over each rollout")
+    gae_lambda: float = setting(0.95, FRACTION, "how far advantages look past the critic")
+    entropy_bonus: float | Linear | None = setting(
+        None, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPO(OnPolicy):
+    """Proximal policy optimization (Schulman et al., 2017)."""
+
+    name: ClassVar[str] = "ppo"
+
+    clip: float | Linear | None = setting(
+        0.2, scheduled(POSITIVE) | OFF, "how far from 1 a probability ratio still earns credit"
+    )
+    kl_penalty: float | None = setting(
+        None, POSITIVE | OFF, "the first coefficient of the adaptive KL penalty"
+    )
+    kl_target: float = setting(0.01, POSITIVE, "the KL for each update that the penalty aims at")
+    max_kl: float | None = setting(None, POSITIVE | OFF, "the KL at which an update stops")
+    value_weight: float = setting(0.5, POSITIVE, "the weight of the critic's squared error")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.clip is None and self.kl_penalty is None:
+            raise TenonError(
+                "PPO needs the clipped objective, the KL penalty or both. With clip off, set "
+                "kl_penalty, to 1 for instance."
+            )
+        self._require_default("kl_target", unless=self.kl_penalty, switch="kl_penalty")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TRPO(OnPolicy):
+    """Trust region policy optimization (Schulman et al., 2015).
+
+    `learning_rate`, `max_grad_norm`, `minibatch_size` and `epochs` are the critic's alone.
+    """
+
+    name: ClassVar[str] = "trpo"
+
+    learning_rate: float | Linear = inherited(OnPolicy, "learning_rate", 1e-3)
+    max_kl: float | Linear = setting(
+        Linear(0.02, 0.002), scheduled(POSITIVE, POSITIVE), "the KL at which an update stops"
+    )
+    cg_iterations: int = setting(15, count(1, 1000), "iterations of conjugate gradient")
+    cg_damping: float = setting(0.1, POSITIVE, "added to the Fisher matrix's diagonal")
