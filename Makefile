@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
 RUN := runs/cartpole-$(shell $(PYTHON) -c "import time; print(time.strftime('%Y%m%d-%H%M%S'))")
 
-.PHONY: train test check benchmark scores
+.PHONY: train test check grid benchmark scores
 
 train: $(INSTALLED)
 	$(BIN)/tenon train --alg ppo --env CartPole-v1 --steps 1e5 --out $(RUN)
@@ -17,6 +17,9 @@ check: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+grid: $(INSTALLED)
+	$(BIN)/python -m tests.grid docs/support.md
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed

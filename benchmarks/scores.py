@@ -35,6 +35,14 @@ TASKS = [
     Task("PPO", "Hopper-v5", 1_000_000),
     Task("PPO", "HalfCheetah-v5", 1_000_000),
     Task("PPO", "Humanoid-v5", 1_000_000, seeds=1),
+    Task("TRPO", "CartPole-v1", 100_000),
+    Task("TRPO", "Hopper-v5", 1_000_000),
+    Task("SAC", "CartPole-v1", 100_000),
+    Task("SAC", "Pendulum-v1", 20_000),
+    Task("SAC", "HalfCheetah-v5", 300_000, seeds=1),
+    Task("DQN", "CartPole-v1", 100_000),
+    Task("DQN", "Pendulum-v1", 100_000),
+    Task("DQN", "LunarLander-v3", 300_000),
 ]
 
 

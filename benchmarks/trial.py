@@ -52,7 +52,10 @@ class Peer:
     def solve(self):
         while self.model.num_timesteps < GIVE_UP:
             self.learn(1)
-            if statistics.mean(each["r"] for each in list(self.model.ep_info_buffer)[-50:]) >= SOLVED:
+            if (
+                statistics.mean(each["r"] for each in list(self.model.ep_info_buffer)[-50:])
+                >= SOLVED
+            ):
                 break
         return self.model.num_timesteps
 

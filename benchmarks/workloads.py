@@ -50,7 +50,8 @@ def sac(env, steps):
         num_envs=1,
         warm_up=512,
         steps=steps,
-        tenon=shared | {"hidden": (256, 256), "layer_norm": False, "max_grad_norm": None, "warmup_steps": 384},
+        tenon=shared
+        | {"hidden": (256, 256), "layer_norm": False, "max_grad_norm": None, "warmup_steps": 384},
         peers=shared | {"policy_kwargs": {"net_arch": [256, 256]}, "learning_starts": 384},
     )
 

@@ -8,10 +8,12 @@ from tenon.collection.collector import Collector
 from tenon.collection.environment import Environment
 from tenon.spaces.interface import Interface
 
+NAMES = ["PPO", "TRPO", "SAC", "DQN"]
+
 
 def small_ppo(**settings):
     """Tests that use the same settings on the same spaces share one compilation."""
-    return tenon.PPO(**{"rollout_steps": 16, "epochs": 4, "learning_rate": 3e-3} | settings)
+    return small("PPO", **settings)
 
 
 def weights(agent):
@@ -40,3 +42,15 @@ def collector_in(env, copies=2):
 
 def collect(env, length, copies=2, behaviour=first_option):
     return collector_in(env, copies).collect(behaviour, length, np.random.default_rng(0))
+
+
+def small(name, **settings):
+    """Any algorithm, at a size that learns a small task in a few thousand steps."""
+    replay = {"hidden": (32, 32), "batch_size": 32, "warmup_steps": 256, "learning_rate": 3e-3}
+    sizes = {
+        "PPO": {"rollout_steps": 16, "epochs": 4, "learning_rate": 3e-3},
+        "TRPO": {"rollout_steps": 16, "epochs": 4, "learning_rate": 3e-3, "max_kl": 0.02},
+        "SAC": replay | {"updates_per_step": 0.5},
+        "DQN": replay | {"updates_per_step": 0.5, "n_step": 1, "epsilon": 0.5},
+    }
+    return getattr(tenon, name)(**sizes[name] | settings)

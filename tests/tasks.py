@@ -74,6 +74,10 @@ ACTIONS = {
     ),
     "MultiBinary": Asking(MultiBinary((1, 2)), lambda a, cue: same(a, [cue, 1 - cue])),
     "integer Box": Asking(Box(-2, 2, (1,), np.int16), lambda a, cue: same(a, 3 * cue - 2)),
+    "many choices": Asking(
+        Tuple([MultiBinary(8), Discrete(3)]),
+        lambda a, cue: (same(a[0], cue) + same(a[1], 2 * cue)) / 2,
+    ),
     "Box": Asking(
         Box(np.array([15, 0]), np.array([30, 0.5]), dtype=np.float64),
         lambda a, cue: near(a, [[18, 0.4], [27, 0.15]][cue], np.array([6, 0.2])),

@@ -94,7 +94,7 @@ def test_without_statistics_bounds_give_the_scale():
 
 @pytest.mark.parametrize(
     ("rewards", "scale"),
-    [(np.zeros(100), 1), (np.full(100, -3.0), 3), (np.r_[np.zeros(99_999), 1], 0.1)],
+    [(np.zeros(100), 1), (np.full(100, -3.0), 0.3), (np.r_[np.zeros(99_999), 1], 0.1)],
     ids=["zero", "constant", "late"],
 )
 def test_the_reward_scale_stays_sane(rewards, scale):

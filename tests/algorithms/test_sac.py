@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from scipy import special
+
+import tenon
+from tenon import TenonError
+from tests.environments import Scripted
+from tests.support import history, small
+
+
+def bandit(action_space, reward, **options):
+    return lambda: Scripted(action_space=action_space, length=1, reward=reward, **options)
+
+
+def test_at_a_fixed_temperature_the_policy_is_the_softmax_of_the_rewards():
+    env = bandit(spaces.MultiDiscrete([2, 2]), lambda _, action: action[0] - 0.5 * action[1])
+    settings = small("SAC", temperature=0.5, tune_temperature=False, normalize_rewards=False)
+    actions, _ = tenon.Agent(env, settings).learn(3000).predict(np.zeros((20_000, 1)))
+    assert actions.mean(0) == pytest.approx(special.expit([2, -1]), abs=0.02)
+
+
+@pytest.mark.parametrize("distribution", ["gaussian", "squashed", "beta"])
+def test_each_part_reaches_the_entropy_that_suits_it_and_its_mask(distribution):
+    env = bandit(
+        spaces.Tuple([spaces.Discrete(5), spaces.Box(0, 10, (2,))]),
+        lambda _, action: action[0] - 0.1 * ((action[1] - 6) ** 2).sum(),
+        info=lambda _: {"action_mask": [1, 0, 1, 0, 0]},
+    )
+    agent = tenon.Agent(env, small("SAC", distribution=distribution, temperature=0.1))
+    entropy = history(agent, 12_000)[-1]["entropy"]
+    assert entropy == pytest.approx(0.4 * np.log(2) - 2, abs=0.15)
+    masks = np.tile([1, 0, 1, 0, 0], (20_000, 1))
+    (choices, _), _ = agent.predict(np.zeros((20_000, 1)), action_masks=masks)
+    share = np.mean(choices == 2)
+    assert special.entr([share, 1 - share]).sum() == pytest.approx(0.4 * np.log(2), abs=0.06)
+
+
+def test_a_target_for_a_kind_of_action_that_is_absent_is_an_error():
+    with pytest.raises(TenonError, match="continuous_entropy can't apply"):
+        tenon.Agent("CartPole-v1", tenon.SAC(continuous_entropy=-2))

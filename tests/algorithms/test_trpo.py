@@ -1,0 +1,49 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+from numpy.testing import assert_allclose
+
+import tenon
+from tenon.algorithms.trpo import conjugate_gradient, fisher_product
+from tenon.experience.trajectory import View
+from tests.support import history, small
+from tests.tasks import Cue
+
+MIXED = {"action": "Dict and Tuple"}
+
+
+def test_conjugate_gradient_solves_a_system():
+    root = np.random.default_rng(0).standard_normal((6, 6), np.float32)
+    matrix, b = root @ root.T + np.eye(6, dtype=np.float32), np.arange(6, dtype=np.float32)
+    solution = conjugate_gradient(lambda x: matrix @ x, jnp.array(b), 20)
+    assert_allclose(solution, np.linalg.solve(matrix, b), atol=1e-4)
+    assert not conjugate_gradient(lambda x: matrix @ x, jnp.zeros(6), 20).any()
+
+
+def test_the_fisher_product_is_the_hessian_of_the_kl():
+    rng = np.random.default_rng(0)
+    agent = tenon.Agent(Cue, tenon.TRPO(hidden=(5,), distribution="beta"), env_kwargs=MIXED)
+    weights, unravel = ravel_pytree(agent._run.training.learner.policy.actor)
+    weights, vector = 0.5 * rng.standard_normal((2, len(weights)), np.float32)
+    view = View((rng.standard_normal((9, 2, 3), np.float32),), None)
+
+    @jax.jit
+    def both():
+        def kl(moved):
+            return unravel(weights)(view).kl(unravel(moved)(view)).mean()
+
+        ours = fisher_product(unravel(weights), view, jnp.ones(9, bool))(vector)
+        return ours, jax.jvp(jax.grad(kl), (weights,), (vector,))[1]
+
+    assert_allclose(*both(), atol=1e-4)
+
+
+@pytest.mark.parametrize("distribution", ["gaussian", "squashed", "beta"])
+def test_every_update_holds_the_kl_limit(distribution):
+    """With this little damping and this wide a limit, the quadratic model is often far off."""
+    settings = small("TRPO", distribution=distribution, max_kl=0.2, cg_damping=1e-4)
+    metrics = history(tenon.Agent(Cue, settings, env_kwargs=MIXED), 2000)
+    assert 0.1 < max(each["kl"] for each in metrics) <= 0.2
+    assert any(0 < each["step_share"] < 1 for each in metrics)

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tenon
+from tenon.experience.priorities import SumTree
+from tenon.experience.replay import PrioritizedReplay, Replay
+from tenon.spaces.interface import Interface
+from tests.environments import Factory, Scripted
+from tests.support import collector_in, first_option
+
+BYTES = spaces.Box(0, 255, (2,), np.uint8)
+INTERFACE = Interface(BYTES, spaces.Discrete(2), tenon.DQN())
+
+
+def counter(copy):
+    """Shows its number and the time, and pays the time. Copy 0 terminates, and 1 is truncated."""
+    return Scripted(
+        BYTES,
+        length=3 + copy,
+        observe=lambda env: np.uint8([copy, env.time]),
+        reward=lambda env, _: env.time + 1,
+        truncates=copy == 1,
+    )
+
+
+def windows(replay, n_step):
+    """Each distinct window as (copy, time, reward, discount, time reached), with gamma 0.5."""
+    batch = replay.batch(replay.draw((500,), np.random.default_rng(0)), n_step, 0.5)
+    (here,), (there,) = batch.view.observation, batch.next_view.observation
+    assert here.dtype == np.uint8
+    assert_array_equal(here[:, 0], there[:, 0])
+    return set(zip(*here.T, batch.reward, batch.discount, there[:, 1], strict=True))
+
+
+WHOLE = {
+    *[(0, 0, 2, 0.25, 2), (0, 1, 3.5, 0, 3), (0, 2, 3, 0, 3)],
+    *[(1, 0, 2, 0.25, 2), (1, 1, 3.5, 0.25, 3), (1, 2, 5, 0.25, 4), (1, 3, 4, 0.5, 4)],
+}
+
+
+@pytest.mark.parametrize("kind", [Replay, PrioritizedReplay])
+@pytest.mark.parametrize("capacity", [23, 1000])
+@pytest.mark.parametrize(("mode", "steps"), [(None, 60), (AutoresetMode.NEXT_STEP, 59)])
+def test_windows_stop_at_an_episodes_true_last_observation(kind, capacity, mode, steps):
+    env = Factory(counter)
+    collector = collector_in(SyncVectorEnv([env] * 2, autoreset_mode=mode) if mode else env)
+    replay = kind(INTERFACE, capacity)
+    for length in [1, 2, 4] * 8 + [steps - 56]:
+        replay.add(collector.collect(first_option, length, None))
+    assert windows(replay, n_step=2) == WHOLE
+
+
+def test_each_observation_is_stored_once():
+    collector, replay = collector_in(Factory(counter)), Replay(INTERFACE, 1000)
+    for _ in range(12):
+        replay.add(collector.collect(first_option, 1, None))
+    assert len(replay) == 4 * (3 + 1) + 3 * (4 + 1)
+
+
+def test_an_unfinished_episode_is_not_joined_to_the_next():
+    replay = Replay(INTERFACE, 100)
+    for _ in range(2):
+        replay.add(collector_in(Factory(counter), 1).collect(first_option, 2, None))
+    assert windows(replay, n_step=5) == {(0, 0, 2, 0.25, 2), (0, 1, 2, 0.5, 2)}
+
+
+def test_rows_are_drawn_in_proportion_to_priority():
+    tree = SumTree(40_000)
+    tree.set(np.array([3, 1500, 39_999, 7]), np.array([1.0, 3, 4, 9]))
+    tree.set(np.array([7]), 0.0)
+    rows, counts = np.unique(tree.draw(40_000, np.random.default_rng(0)), return_counts=True)
+    assert rows.tolist() == [3, 1500, 39_999]
+    assert_allclose(counts / 40_000, [1 / 8, 3 / 8, 4 / 8], atol=0.01)
+
+
+def test_importance_weights_undo_the_priorities():
+    replay = PrioritizedReplay(INTERFACE, 100)
+    _, rows = replay.add(collector_in(Factory(counter), 1).collect(first_option, 3, None))
+    replay.reprioritize(rows, np.array([1.0, 4, 64]), exponent=0.5)
+    drawn = replay.draw((30_000,), np.random.default_rng(0))
+    assert_allclose(np.bincount(drawn) / 30_000, np.array([1, 2, 8]) / 11, atol=0.01)
+    assert_allclose(replay.weights(rows, 1.0), [1, 1 / 2, 1 / 8])

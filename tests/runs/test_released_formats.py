@@ -1,0 +1,36 @@
+"""Files that a release wrote. They are never written again: a later Tenon must open them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tenon
+from tenon.cli.main import main
+from tests.tasks import OBSERVATIONS, Cue
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_checkpoint_acts_as_it_did_and_resumes_in_place(name):
+    agent, expected = tenon.load(FORMAT_1 / f"{name}.tenon", env=Cue), EXPECTED[name]
+    actions = [agent.act(OBSERVATIONS[expected["observation"]].show(cue)) for cue in range(5)]
+    flat = [float(value) for action in actions for value in action["move"]]
+    assert flat == pytest.approx(expected["actions"], abs=1e-4)
+    assert agent.steps == expected["steps"] < agent.learn(1).steps
+
+
+def test_a_run_folder_resumes():
+    shutil.copytree(FORMAT_1 / "run", "run")
+    assert tenon.load("run/best.tenon").evaluate(1).mean > 0
+    assert (
+        main(
+            ["train", "--config", "run/settings.toml", "--out", "run", "--resume", "--steps", "384"]
+        )
+        == 0
+    )
+    lines = Path("run/metrics.jsonl").read_text().splitlines()
+    assert [json.loads(line)["steps"] for line in lines] == [128, 256, 384]
