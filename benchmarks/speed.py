@@ -39,7 +39,7 @@ def trial(library, *arguments):
 
 
 def in_turn(libraries, name, mode, rounds):
-    """A machine's speed drifts, so each round runs every library, and ratios are taken within it."""
+    """A machine's speed drifts, so ratios are taken within a round, which runs each library."""
     return [{each: trial(each, name, mode, seed) for each in libraries} for seed in range(rounds)]
 
 

@@ -5,13 +5,12 @@
 
 import itertools
 import multiprocessing
-import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import tenon
-from tests.support import NAMES, small
+from tests.support import NAMES, compile_quickly, small
 from tests.tasks import ACTIONS, Cue, grade_of
 
 OBSERVATION_KINDS = ["Box", "Discrete", "MultiDiscrete", "MultiBinary", "picture", "Dict and Tuple"]
@@ -118,8 +117,7 @@ def page(results):
 
 
 def main(path):
-    # A cell's time is nearly all compiling, which this halves.
-    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+    compile_quickly()
     with multiprocessing.get_context("spawn").Pool(maxtasksperchild=10) as pool:
         results = dict(zip(CELLS, pool.map(passes, CELLS, chunksize=4), strict=True))
     Path(path).write_text(page(results), encoding="utf-8")

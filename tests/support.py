@@ -1,5 +1,7 @@
 """What tests of several parts share."""
 
+import os
+
 import jax
 import numpy as np
 
@@ -54,3 +56,15 @@ def small(name, **settings):
         "DQN": replay | {"updates_per_step": 0.5, "n_step": 1, "epsilon": 0.5},
     }
     return getattr(tenon, name)(**sizes[name] | settings)
+
+
+def compile_quickly():
+    """Small trainings spend most of their time compiling, and these flags halve it.
+
+    It must be called before JAX computes anything. Child processes inherit it.
+    """
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+    )

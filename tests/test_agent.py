@@ -167,3 +167,29 @@ def test_act_checks_its_observation():
     agent = tenon.Agent(Scripted(spaces.Discrete(2), observe=lambda _: 0), small_ppo())
     with pytest.raises(TenonError, match=r"declared as Discrete\(2\), but 2 came"):
         agent.act(2)
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_a_callback_can_borrow_the_environment_again_and_again(vector):
+    env = SyncVectorEnv([Masked] * 2) if vector else Masked()
+    agent, lengths = tenon.Agent(env, small_ppo()), set()
+
+    def evaluate(metrics):
+        lengths.update([metrics["episode_length"], *agent.evaluate(1).lengths])
+
+    with pytest.warns(TenonWarning, match="episode is truncated") as seen:
+        agent.learn(100, callback=evaluate)
+    assert (len(seen), lengths) == (1, {3})
+
+
+def test_evaluation_leaves_the_time_limit_to_the_environment():
+    env = gym.make_vec("MountainCar-v0", 2, max_episode_steps=300)
+    assert tenon.Agent(env, small_ppo()).evaluate(2).lengths == [300, 300]
+
+
+def test_predict_lists_nested_actions_by_environment():
+    agent = tenon.Agent(Cue(action="Dict and Tuple"), small_ppo())
+    actions, _ = agent.predict(np.zeros((3, 2, 3)))
+    assert [Cue(action="Dict and Tuple").action_space.contains(each) for each in actions] == [
+        True
+    ] * 3

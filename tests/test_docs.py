@@ -14,7 +14,11 @@ PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.gl
 def test_every_public_name_and_setting_is_documented():
     text = "".join(PAGES.values())
     settings = {each.name for kind in ALGORITHMS.values() for each in fields(kind)}
-    assert [name for name in [*tenon.__all__, *settings] if not re.search(f"`{name}[`(]|{name}\\(", text)] == []
+    assert [
+        name
+        for name in [*tenon.__all__, *settings]
+        if not re.search(f"`{name}[`(]|{name}\\(", text)
+    ] == []
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)

@@ -144,8 +144,8 @@ class Agent:
         Args:
             env: Where to play. By default, in new copies of the agent's own environment.
             seed: Chooses the episodes. By default they are the same ones at every call.
-            max_steps: Where to cut an episode. By default at the environment's time limit or, if
-                its spec has none, at 10,000 steps.
+            max_steps: Where to cut an episode. By default after 10,000 steps, with a warning,
+                unless the environment's spec has a longer time limit.
         """
         run = self._run
         episodes = count().read("episodes", episodes)
@@ -154,8 +154,8 @@ class Agent:
         with self._evaluation_environment(env) as environment:
             source = environment.open(run.interface, min(episodes, run.num_envs), run.mask_origin)
             policy = CompiledPolicy(run.training.learner.policy)
-            limit = limit or environment.time_limit()
-            return evaluate(policy, source, episodes, seed, deterministic, limit)
+            limits = limit, environment.time_limit()
+            return evaluate(policy, source, episodes, seed, deterministic, *limits)
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
         """Writes one file, atomically. A policy alone can act, but not resume exactly."""
@@ -208,7 +208,6 @@ class Agent:
 
     def _lend_training_environment(self) -> None:
         self._run.training.collector.abandon()
-        self._source = None
         if self.steps and not self._has_borrowed:
             self._has_borrowed = True
             warn(

@@ -81,3 +81,13 @@ def test_the_opening_summary_tells_of_bins(capsys):
 def test_a_setting_that_cannot_apply_is_an_error(settings, message):
     with pytest.raises(TenonError, match=message):
         tenon.Agent("CartPole-v1", tenon.DQN(**settings))
+
+
+def test_a_policy_loaded_alone_is_its_own_target_network():
+    agent = tenon.Agent(Cue, small("DQN", target_interval=50)).learn(1024)
+    agent.save("policy.tenon", policy_only=True)
+    learner = tenon.load("policy.tenon")._run.training.learner
+    assert_array_equal(
+        learner.state.target.torso.output.weight, learner.policy.actor.torso.output.weight
+    )
+    assert learner.policy.actor.torso.output.weight.any()

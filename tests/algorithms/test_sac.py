@@ -31,8 +31,8 @@ def test_each_part_reaches_the_entropy_that_suits_it_and_its_mask(distribution):
     entropy = history(agent, 12_000)[-1]["entropy"]
     assert entropy == pytest.approx(0.4 * np.log(2) - 2, abs=0.15)
     masks = np.tile([1, 0, 1, 0, 0], (20_000, 1))
-    (choices, _), _ = agent.predict(np.zeros((20_000, 1)), action_masks=masks)
-    share = np.mean(choices == 2)
+    actions, _ = agent.predict(np.zeros((20_000, 1)), action_masks=masks)
+    share = np.mean([choice == 2 for choice, _ in actions])
     assert special.entr([share, 1 - share]).sum() == pytest.approx(0.4 * np.log(2), abs=0.06)
 
 

@@ -122,3 +122,18 @@ def test_ctrl_c_waits_for_the_iteration_and_saves():
         agent.learn(10_000, callback=lambda _: signal.raise_signal(signal.SIGINT))
     assert tenon.load("run").steps == agent.steps == 128
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_an_override_is_judged_as_it_would_be_for_a_new_agent():
+    tenon.Agent("Pendulum-v1", tenon.SAC(hidden=[8])).save("agent.tenon")
+    changes = {"target_interval": 500, "tune_temperature": False}
+    new = tenon.Agent("Pendulum-v1", tenon.SAC(hidden=[8], **changes))
+    assert tenon.load("agent.tenon", settings=changes).algorithm == new.algorithm
+    with pytest.raises(TenonError, match=r"^SAC has no setting 'lr'\. Did you mean learning_rate"):
+        tenon.load("agent.tenon", settings={"lr": 1e-3})
+
+
+def test_a_penalty_turned_on_later_starts_at_its_first_coefficient():
+    tenon.Agent(Drifting, small_ppo()).learn(1024).save("agent.tenon")
+    agent = tenon.load("agent.tenon", env=Drifting, settings={"kl_penalty": 1})
+    assert history(agent, 1)[0]["kl_penalty"] == 1

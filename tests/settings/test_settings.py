@@ -90,7 +90,7 @@ def test_a_bad_config_is_refused(content, message):
 
 
 @pytest.mark.parametrize(
-    "kwargs", [{"g": 9.5, "map": ["a=b"]}, {"size": (2, 3), "a": None, "b": "1"}]
+    "kwargs", [{"g": 9.5, "map": ["a=b"]}, {"size": (2, 3), "a": None, "b": "1", "c": np.inf}]
 )
 def test_environment_arguments_survive_toml(kwargs):
     assert read_kwargs(tomllib.loads(config_text(PPO(), {}, kwargs))["env_kwargs"]) == kwargs

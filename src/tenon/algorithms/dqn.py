@@ -65,6 +65,10 @@ class DQNLearner(OffPolicyLearner[DQN]):
         self.state = State(self.policy.actor, new_optimizer(self.policy.actor))
         self.step = step
 
+    def adopt(self, policy: Policy) -> None:
+        super().adopt(policy)
+        self.state = State(policy.actor, self.state.optimizer)
+
     @classmethod
     def resolve(cls, settings: DQN, interface: Interface, slots: int) -> DQN:
         actions = interface.actions

@@ -55,6 +55,13 @@ class Learner(ABC, Generic[S]):
         `scheduled` has the present value of each setting that may follow a schedule.
         """
 
+    def adopt(self, policy: Policy) -> None:
+        """Takes a trained policy in place of its own."""
+        self.policy = policy
+
+    def reconsider(self, earlier: S) -> None:
+        """Drops what restored state had adapted from a setting that has since been changed."""
+
     def snapshot(self) -> dict[str, Any]:
         """All state but the policy, as arrays and plain data."""
         return {

@@ -18,7 +18,7 @@ from tenon.algorithms.learner import Learner, Metrics, as_numbers
 from tenon.algorithms.optimization import all_finite
 from tenon.algorithms.returns import fold_statistics
 from tenon.errors import TenonError
-from tenon.experience.replay import Batch, PrioritizedReplay, Replay, bytes_per_row
+from tenon.experience.replay import Batch, PrioritizedReplay, Replay, bytes_per_row, require_room
 from tenon.experience.trajectory import Trajectory
 from tenon.policy.policy import Actor, Policy
 from tenon.settings.algorithm import decided
@@ -113,17 +113,13 @@ class OffPolicyLearner(Learner[S]):
         row = bytes_per_row(interface) + 8 * settings.prioritized
         if steps == "auto":
             steps = math.ceil(cls.default_rollout / slots)
+        if settings.updates_per_step == "auto":
+            settings = replace(settings, updates_per_step=0.25)
         if tau == "auto":
             tau = 1.0 if settings.target_interval > 1 else 0.01
-        # A step can take two rows, and must leave each slot's previous one in place.
-        least = 2 * (steps + 1) * slots
         if size == "auto":
-            size = max(min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row), least)
-        if size < least:
-            raise TenonError(
-                f"buffer_size={size} can't take a rollout of {steps} steps in each of {slots} "
-                f"environments. Raise it to {least} or more."
-            )
+            size = min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row)
+        require_room(size, steps, slots)
         memory = psutil.virtual_memory().total
         if size * row > memory:
             raise TenonError(
@@ -151,9 +147,10 @@ class OffPolicyLearner(Learner[S]):
         self._steps += steps
         self._iteration_steps += steps
         past_warmup = min(steps, max(self._steps - settings.warmup_steps, 0))
-        self._owed += settings.updates_per_step * past_warmup
+        updates_per_step = decided(settings.updates_per_step)
+        self._owed += updates_per_step * past_warmup
         # Always this many batches, so that one compiled program serves.
-        usual = math.ceil(settings.updates_per_step * trajectory.valid.size)
+        usual = math.ceil(updates_per_step * trajectory.valid.size)
         while self._owed >= 1:
             self._rehearse(min(usual, self._most_at_once), scheduled, rng)
         if self._iteration_steps < _ITERATION_STEPS:

@@ -36,7 +36,7 @@ def descend(
 
 
 def all_finite(tree: Any) -> Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+    return jnp.isfinite(jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)])).all()
 
 
 def shuffled_minibatches(rows: int, size: int, epochs: int, rng: np.random.Generator) -> np.ndarray:

@@ -75,6 +75,10 @@ class PPOLearner(OnPolicyLearner[PPO]):
         optimizer = new_optimizer(ActorCritic(self.policy.actor, critic))
         self.state = State(critic, optimizer, on_device(np.ones(())))
 
+    def reconsider(self, earlier: PPO) -> None:
+        if self.settings.kl_penalty != earlier.kl_penalty:
+            self.state = self.state._replace(penalty_factor=on_device(np.ones(())))
+
     @staticmethod
     def predict(actor: Actor, state: State, view: View) -> tuple[Distribution, Array]:
         return ActorCritic(actor, state.critic)(view)

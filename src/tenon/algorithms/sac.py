@@ -109,9 +109,13 @@ class SACLearner(OffPolicyLearner[SAC]):
         shape = encoder.size + coding.input_size, settings.hidden, coding.output_size
         twins = [MLP(*shape, settings.activation, rng, 0.0, settings.layer_norm) for _ in range(2)]
         critic, warming = Critic(encoder, twins), on_device(np.zeros(len(coding.parts)))
-        optimizers = map(new_optimizer, (self.policy.actor, critic, warming))
-        self.state = State(critic, critic, warming, *optimizers, coding=coding)
+        optimizers = new_optimizer(self.policy.actor), new_optimizer(critic), new_optimizer(warming)
+        self.state = State(critic, critic, warming, *optimizers, coding)
         self.step, self.noise_size = step, 2 * head.noise_size
+
+    def reconsider(self, earlier: SAC) -> None:
+        if self.settings.temperature != earlier.temperature:
+            self.state = replace(self.state, warming=jnp.zeros_like(self.state.warming))
 
     @classmethod
     def resolve(cls, settings: SAC, interface: Interface, slots: int) -> SAC:
@@ -121,6 +125,9 @@ class SACLearner(OffPolicyLearner[SAC]):
             applies, needs = present and settings.tune_temperature, f"tuning on {kind} actions"
             return where_it_applies(settings, f"{kind}_entropy", default, applies, needs)
 
+        if settings.updates_per_step == "auto" and actions.has_continuous:
+            # A sampled action teaches less in a step than an exact expectation over choices does.
+            settings = replace(settings, updates_per_step=1.0)
         return replace(
             super().resolve(settings, interface, slots),
             distribution=resolve_distribution(settings.distribution, actions, "squashed"),

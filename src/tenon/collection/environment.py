@@ -27,6 +27,10 @@ class Environment:
 
     def __init__(self, given: Any, kwargs: Mapping[str, Any] | None = None) -> None:
         found = registry.find(given) if isinstance(given, str) else given
+        if not isinstance(kwargs, Mapping | None):
+            raise TenonError(
+                f"env_kwargs takes a mapping, such as {{'g': 9}}, not {brief(kwargs)}."
+            )
         self.kwargs = dict(kwargs or {})
         self.name = given if isinstance(given, str) else _name(found)
         """For messages and the run's settings. Tenon never makes an environment from it."""
@@ -121,7 +125,9 @@ def _name(found: Any) -> str:
     if isinstance(found, partial):
         return f"partial({_name(found.func).rpartition(':')[2]})"
     if _is_environment(found):
-        return getattr(getattr(found, "spec", None), "id", type(_core(found)).__name__)
+        # Not its bare id, which would make it again without its wrappers and arguments.
+        name = getattr(getattr(found, "spec", None), "id", type(_core(found)).__name__)
+        return f"<an instance of {name}>"
     name = getattr(found, "__name__", type(found).__name__)
     module = sys.modules.get(getattr(found, "__module__", ""))
     if module is None or getattr(module, name, None) is not found:

@@ -72,6 +72,8 @@ def make_registered(spec: EnvSpec, **kwargs: Any) -> gymnasium.Env[Any, Any]:
 
 
 def _import(module: str) -> ModuleType:
+    if Path(f"{module}.py").is_file() and not importlib.util.find_spec(module.partition(".")[0]):
+        raise TenonError(f"{module} is not installed. To run the file, write {module}.py:Name.")
     with blaming(f"Importing {module}"):
         return importlib.import_module(module)
 

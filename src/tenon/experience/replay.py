@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenon.errors import TenonError
 from tenon.experience.priorities import SumTree
 from tenon.experience.trajectory import Array, Trajectory, View
 from tenon.spaces.interface import Interface
@@ -46,6 +47,15 @@ def bytes_per_row(interface: Interface) -> int:
     return sum(np.dtype((dtype, shape)).itemsize for shape, dtype in _columns(interface).values())
 
 
+def require_room(capacity: int, steps: int, slots: int) -> None:
+    # A step can take two rows, and must leave each slot's previous one in place.
+    if capacity < (least := 2 * (steps + 1) * slots):
+        raise TenonError(
+            f"buffer_size={capacity} can't take a rollout of {steps} steps in each of {slots} "
+            f"environments. Raise it to {least} or more."
+        )
+
+
 class Replay:
     def __init__(self, interface: Interface, capacity: int) -> None:
         self.capacity = capacity
@@ -65,6 +75,7 @@ class Replay:
         """Returns the rows that were written anew, and those that became transitions."""
         self._reserve()
         valid = trajectory.valid
+        require_room(self.capacity, *valid.shape)
         if len(self._newest) != valid.shape[1]:
             self._newest = np.full(valid.shape[1], -1)
         oldest_kept = max(self._written + 2 * valid.size - self.capacity, 0)
@@ -116,18 +127,22 @@ class Replay:
         return np.ones(rows.shape, np.float32)
 
     def snapshot(self) -> dict[str, Any]:
+        columns = {name: column[: len(self)] for name, column in self._columns.items()}
+        if not self._masked:
+            columns.pop("illegal", None)
         return {
             "written": self._written,
             "newest": self._newest,
             "masked": self._masked,
-            "columns": {name: column[: len(self)] for name, column in self._columns.items()},
+            "columns": columns,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._written, self._newest = int(snapshot["written"]), snapshot["newest"]
         self._masked = snapshot["masked"]
-        for name, (shape, dtype) in self._layout.items() if self._written else ():
-            column = self._columns[name] = snapshot["columns"][name]
+        self._columns = dict(snapshot["columns"])
+        for name, column in self._columns.items():
+            shape, dtype = self._layout[name]
             if (column.shape, column.dtype) != ((len(self), *shape), dtype):
                 raise ValueError(f"replay's {name} has the wrong shape or dtype")
 

@@ -167,10 +167,12 @@ class GreedyHead(Head):
         self.branches = Branches.of(actions, bins, unbounded_range)
         self.dueling = dueling
         manner = "enumerated" if self.branches.is_joint else "a head for each"
-        cuts = {Bounded: f"cut into {bins} bins, "}
+        bounded = f"cut into {bins} bins, "
         unbounded = f"cut into {bins} bins within {unbounded_range:g} of 0 or its bound, "
         self.descriptions = tuple(
-            ("" if isinstance(part, Choice) else cuts.get(type(part), unbounded)) + manner
+            manner
+            if isinstance(part, Choice)
+            else (bounded if isinstance(part, Bounded) else unbounded) + manner
             for part in actions.parts
         )
 

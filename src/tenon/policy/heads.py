@@ -135,7 +135,11 @@ class ContinuousHead(Head):
             log_spread = low + (high - low) * jax.nn.sigmoid(free + math.log(-low / high))
         else:
             location = outputs
-            log_spread = jnp.broadcast_to(jnp.clip(self.log_spread, low, high), outputs.shape)
+            # The limit leaks, or a spread that had once passed it would get no gradient again.
+            limited = jnp.clip(self.log_spread, low, high)
+            log_spread = jnp.broadcast_to(
+                limited + 1e-3 * (self.log_spread - limited), outputs.shape
+            )
         return _FAMILIES[self.family](location, log_spread)
 
     def describe(self) -> list[str]:

@@ -31,7 +31,9 @@ class Acting:
         seen = self._interface.observations.read_batch(observations, size)
         masks = self._mask_for(observations, masks)
         masks = None if masks is None else self._interface.masks.read_batch(masks, size)
-        return self._interface.actions.batch(self._decide(View(seen, masks), deterministic))
+        actions, rows = self._interface.actions, self._decide(View(seen, masks), deterministic)
+        # Stable-Baselines3 takes environment i's action as actions[i].
+        return actions.members(rows) if actions.is_nested else actions.batch(rows)
 
     def _mask_for(self, observation: Any, given: Any) -> Any:
         origin = self._run.mask_origin

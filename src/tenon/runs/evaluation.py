@@ -10,7 +10,7 @@ from tenon.errors import warn
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 
 DEFAULT_MAX_STEPS = 10_000
-"""Where an episode is cut if neither the user nor the environment's spec gives a limit."""
+"""Where an episode is cut unless the user gives a limit, or the environment a longer one."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ def evaluate(
     seed: int,
     deterministic: bool,
     max_steps: int | None,
+    time_limit: int | None,
 ) -> Evaluation:
     """Plays in rounds of one episode for each slot.
 
@@ -53,12 +54,13 @@ def evaluate(
     returns: list[float] = []
     lengths: list[int] = []
     unfinished = 0
+    cap = max_steps or max(time_limit or 0, DEFAULT_MAX_STEPS)
     for first in range(0, episodes, source.size):
         count = min(source.size, episodes - first)
         source.reset([episode_seed(first_seed, first + slot) for slot in range(count)])
         active = np.arange(source.size) < count
         total, length = np.zeros(source.size), np.zeros(source.size, int)
-        for _ in range(max_steps or DEFAULT_MAX_STEPS):
+        for _ in range(cap):
             decision = behaviour(source.view, rng)
             outcome = source.step(decision[:, :width], active.tolist())
             total += np.where(active, outcome.reward, 0)
@@ -72,6 +74,6 @@ def evaluate(
     if unfinished and max_steps is None:
         warn(
             f"{unfinished} of {episodes} evaluation episodes had not ended after "
-            f"{DEFAULT_MAX_STEPS:,} steps, and were cut there. Set max_steps to choose the limit."
+            f"{cap:,} steps, and were cut there. Set max_steps to choose the limit."
         )
     return Evaluation(returns, lengths)

@@ -110,6 +110,9 @@ class RunFolder:
             "seed": run.seed,
             "num_envs": run.num_envs,
         }
+        if lost := run.provenance.lost_kwargs:
+            # Better a file that must be completed than one that silently makes another run.
+            options["env"] = f"<{options['env']} with its arguments {', '.join(lost)}>"
         if origin is None:
             options |= {"steps": target}
         else:

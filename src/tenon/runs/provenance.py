@@ -1,5 +1,6 @@
 """What a checkpoint remembers of its environment, and getting the environment back from that."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -39,9 +40,12 @@ class Provenance:
                 environment = Environment(spec, kwargs)
                 environment.name = self.name
                 return self.complete(environment)
+        flag = (
+            self.name if re.fullmatch(r"[^<>()\x00-\x1f]+:[\w./-]+", self.name) else "FILE.py:Name"
+        )
         raise TenonError(
             f"This agent needs its environment, {brief(self.name)}, because {reason}. Pass "
-            f"--env {self.name if self.name.isprintable() else 'FILE.py:Name'} or, in Python, env=."
+            f"--env {flag} or, in Python, env=."
         )
 
     def complete(self, given: Any) -> Environment:

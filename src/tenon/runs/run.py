@@ -12,7 +12,7 @@ from tenon.runs import checkpoint
 from tenon.runs.provenance import Provenance
 from tenon.runs.training import Training
 from tenon.settings import Algorithm, algorithm_named
-from tenon.settings.algorithm import overridden, to_plain
+from tenon.settings.algorithm import overridden, to_plain, undecided
 from tenon.settings.values import NUM_ENVS, SEED
 from tenon.spaces.interface import Interface
 from tenon.spaces.masks import MaskOrigin
@@ -25,6 +25,8 @@ class Run:
     provenance: Provenance
     interface: Interface
     training: Training
+    automatic: list[str]
+    """The settings that were left to Tenon, which may decide again when others change."""
     mask_origin: MaskOrigin | None = None
     is_whole: bool = True
     """False after loading a policy alone."""
@@ -41,7 +43,8 @@ class Run:
         interface = Interface(*environment.spaces(), given)
         settings = LEARNERS[type(given)].resolve(interface.resolve(given), interface, copies)
         training = Training(settings, interface, seed)
-        return cls(seed, copies, Provenance.of(environment), interface, training)
+        automatic = [name for name, value in vars(given).items() if value == "auto"]
+        return cls(seed, copies, Provenance.of(environment), interface, training, automatic)
 
     @classmethod
     def read(cls, path: Path, changes: dict[str, Any]) -> Self:
@@ -50,14 +53,22 @@ class Run:
             saved = algorithm_named(snapshot["algorithm"])(**snapshot["settings"])
             seed, copies = SEED.parse(snapshot["seed"]), NUM_ENVS.parse(snapshot["num_envs"])
             interface = Interface.restore(snapshot["spaces"], saved)
-            settings = overridden(saved, changes)
-            if settings != saved:
-                settings = LEARNERS[type(settings)].resolve(settings, interface, copies)
+            automatic = list(snapshot["automatic"])
+
+        settings = overridden(saved, changes)
+        if settings != saved:
+            automatic = [name for name in automatic if changes.get(name, "auto") == "auto"]
+            settings = LEARNERS[type(saved)].resolve(
+                undecided(settings, automatic), interface, copies
+            )
+
+        with checkpoint.blaming_damage(path):
             training = Training(settings, interface, seed)
             training.restore(snapshot, saved)
             origin = snapshot["mask_origin"] and MaskOrigin(snapshot["mask_origin"])
             provenance = Provenance(**snapshot["environment"])
-            return cls(seed, copies, provenance, interface, training, origin, "learner" in snapshot)
+        is_whole = "learner" in snapshot
+        return cls(seed, copies, provenance, interface, training, automatic, origin, is_whole)
 
     def snapshot(self, policy_only: bool = False) -> dict[str, Any]:
         settings = self.training.settings
@@ -65,6 +76,7 @@ class Run:
             "tenon": version("tenon-rl"),
             "algorithm": settings.name,
             "settings": to_plain(settings),
+            "automatic": self.automatic,
             "seed": self.seed,
             "num_envs": self.num_envs,
             "environment": vars(self.provenance),

@@ -55,7 +55,7 @@ class Training:
         """Collects and learns until the learner reports."""
         began, steps_before = time.perf_counter(), self.steps
         learner, collector = self.learner, self.collector
-        if source.was_disturbed():
+        if source.was_disturbed() and collector.is_in(source):
             collector.abandon()
             if self.steps:
                 warn("Starting new episodes: the training environment was used by something else.")
@@ -104,9 +104,10 @@ class Training:
         for name, value in schedulable(self.settings).items():
             if value != getattr(saved_settings, name):
                 self._schedule_origins[name] = self.steps
-        self.learner.policy = from_arrays(self.learner.policy, snapshot["policy"])
+        self.learner.adopt(from_arrays(self.learner.policy, snapshot["policy"]))
         if "learner" in snapshot:
             self.learner.restore(snapshot["learner"])
+            self.learner.reconsider(saved_settings)
             self.collector.restore(snapshot["collector"])
             self._episodes.restore(snapshot["episodes"])
 

@@ -208,3 +208,10 @@ def overridden(saved: A, changes: dict[str, Any]) -> A:
                 "was built for the first. Leave it out, or start a new run."
             )
     return replace(wanted, **kept)
+
+
+def undecided(settings: A, names: list[str]) -> A:
+    """Sets the named settings back to "auto", but for those that shape the saved state."""
+    free = [each.name for each in fields(settings) if not each.metadata["structural"]]
+    changes: dict[str, Any] = {name: "auto" for name in free if name in names}
+    return replace(settings, **changes)

@@ -56,6 +56,8 @@ def read_kwargs(given: Any) -> dict[str, Any]:
 
 def _literal(text: str) -> Any:
     """A Python literal, with true, false and none in any case. Anything else is text."""
+    if text in ("inf", "-inf", "nan"):
+        return float(text)
     try:
         return ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

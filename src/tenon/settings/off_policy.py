@@ -30,7 +30,9 @@ class OffPolicy(Algorithm):
         "auto", AUTO | count(), "observations that replay keeps", structural=True
     )
     warmup_steps: int = setting(1000, count(0), "steps of random play before the first update")
-    updates_per_step: float = setting(1.0, POSITIVE, "gradient steps for each environment step")
+    updates_per_step: float | Auto = setting(
+        "auto", AUTO | POSITIVE, "gradient steps for each environment step"
+    )
     n_step: int = setting(1, count(1, 1000), "rewards that a target sums before it bootstraps")
     tau: float | Auto | None = setting(
         "auto",
@@ -79,7 +81,6 @@ class DQN(OffPolicy):
     name: ClassVar[str] = "dqn"
 
     hidden: tuple[int, ...] = inherited(OffPolicy, "hidden", (128, 128))
-    updates_per_step: float = inherited(OffPolicy, "updates_per_step", 0.25)
     n_step: int = inherited(OffPolicy, "n_step", 3)
     epsilon: float | Linear = setting(
         Linear(1.0, 0.02, 20_000), scheduled(FRACTION, FRACTION), "the chance of a random choice"

@@ -174,7 +174,7 @@ class ActionSpace:
             raise TenonError(
                 f"The action space {space} leaves nothing to choose. Give an element a range."
             )
-        self._nested = tree.children(space) is not None
+        self.is_nested = tree.children(space) is not None
         self.has_discrete, self.has_bounded, self.has_unbounded = (
             any(isinstance(part, kind) for part in self.parts)
             for kind in (Choice, Bounded, Unbounded)
@@ -183,7 +183,7 @@ class ActionSpace:
 
     def members(self, rows: np.ndarray) -> Sequence[Any]:
         """One member of the space for each row. None shares memory with `rows`."""
-        if not self._nested:
+        if not self.is_nested:
             return self.leaves[0].members(rows)
         columns = [leaf.members(rows[:, stretch]) for leaf, stretch in self._stretches]
         return [tree.join(self.declared, iter(values)) for values in zip(*columns, strict=True)]

@@ -52,15 +52,18 @@ class Leaf:
         self.shape: tuple[int, ...] = space.shape or ()
         self.size = math.prod(self.shape)
 
-    def copy(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """The value as an array of its own, which the environment can't change afterwards."""
-        shape = batch + self.shape
+    def as_array(self, value: Any) -> np.ndarray:
         try:
             array = np.array(value)
         except (ValueError, TypeError):
             array = np.array(None)
         if array.dtype.kind not in "biuf":
             raise TenonError(self._complaint(brief(value)))
+        return array
+
+    def copy(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """The value as an array of its own, which the environment can't change afterwards."""
+        array, shape = self.as_array(value), batch + self.shape
         if array.shape == shape:
             return array
         if self.size == 1 and array.size == math.prod(batch):
@@ -196,7 +199,7 @@ class ObservationSpace:
 
     def batch_size(self, raw: Any) -> int | None:
         """How many observations `raw` holds, or None if it is a single one."""
-        shape = np.shape(tree.split(self.declared, raw, "observation")[0])
+        shape = self.leaves[0].as_array(tree.split(self.declared, raw, "observation")[0]).shape
         return shape[0] if len(shape) > len(self.leaves[0].shape) else None
 
     def _convert(self, batches: Iterable[np.ndarray]) -> Observation:
