@@ -80,10 +80,11 @@ def speed(names, rounds):
 
 def solve(rounds):
     table("Library", "Start to solved CartPole (s)", "Steps", "Tenon's share of that time")
-    results = in_turn(NAMES, "ppo-cartpole", "solve", rounds)
-    for library, name in NAMES.items():
+    libraries = ("tenon", "sb3")
+    results = in_turn(libraries, "ppo-cartpole", "solve", rounds)
+    for library in libraries:
         row(
-            name,
+            NAMES[library],
             f"{middle(results, library, 'seconds'):.1f}",
             f"{middle(results, library, 'steps'):,.0f}",
             "" if library == "tenon" else ratios(results, "seconds", "tenon", library),

@@ -11,7 +11,7 @@ class Workload:
     warm_up: int
     """Steps before the clock starts, which take in compiling and filling a replay buffer."""
     steps: dict
-    """The steps to time, by library: enough for five to ten seconds each."""
+    """The steps to time, by library: enough for about five seconds each."""
     tenon: dict = field(default_factory=dict)
     peers: dict = field(default_factory=dict)
 
@@ -22,7 +22,7 @@ def ppo(env, steps):
         "PPO",
         env,
         num_envs=8,
-        warm_up=4096,
+        warm_up=2048,
         steps=steps,
         tenon=shared
         | {
@@ -84,7 +84,7 @@ def trpo(env, steps):
         "TRPO",
         env,
         num_envs=8,
-        warm_up=4096,
+        warm_up=2048,
         steps=steps,
         tenon={"rollout_steps": 256, "minibatch_size": 128, "epochs": 10, "max_kl": 0.01},
         peers={"n_steps": 256, "batch_size": 128, "n_critic_updates": 10, "target_kl": 0.01},
@@ -92,11 +92,11 @@ def trpo(env, steps):
 
 
 WORKLOADS = {
-    "ppo-cartpole": ppo("CartPole-v1", {"tenon": 163_840, "sb3": 16_384, "sbx": 32_768}),
-    "ppo-halfcheetah": ppo("HalfCheetah-v5", {"tenon": 81_920, "sb3": 16_384, "sbx": 24_576}),
-    "trpo-halfcheetah": trpo("HalfCheetah-v5", {"tenon": 61_440, "sb3": 24_576}),
-    "sac-halfcheetah": sac("HalfCheetah-v5", {"tenon": 2048, "sb3": 512, "sbx": 1024}),
-    "dqn-cartpole": dqn("CartPole-v1", {"tenon": 65_536, "sb3": 12_288, "sbx": 16_384}),
+    "ppo-cartpole": ppo("CartPole-v1", {"tenon": 102_400, "sb3": 8192, "sbx": 16_384}),
+    "ppo-halfcheetah": ppo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 8192, "sbx": 12_288}),
+    "trpo-halfcheetah": trpo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 20_480}),
+    "sac-halfcheetah": sac("HalfCheetah-v5", {"tenon": 1024, "sb3": 384, "sbx": 512}),
+    "dqn-cartpole": dqn("CartPole-v1", {"tenon": 40_960, "sb3": 6144, "sbx": 6144}),
 }
 
 SOLVED = 475

@@ -10,6 +10,7 @@ from tenon.policy.policy import Policy
 from tenon.settings import Algorithm
 
 _MOST_FAILED_UPDATES = 5
+_MOST_POOR_CRITICS = 3
 
 
 def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: Algorithm) -> Array:
@@ -23,6 +24,7 @@ def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: A
 @dataclass
 class Health:
     failed_updates: int = 0
+    poor_critics: int = 0
     warned: list[str] = field(default_factory=list)
 
     def accepts(self, finite: bool) -> bool:
@@ -44,6 +46,17 @@ class Health:
                 "values",
                 "The value estimates have diverged: they or their errors are larger than any "
                 "return can be. Lower learning_rate, and leave normalization on.",
+            )
+
+    def watch_critic(self, explained_variance: float, squared_error: float) -> None:
+        # Where returns hardly vary, even a small error explains less than nothing.
+        poor = explained_variance < -1 and squared_error > 0.5
+        self.poor_critics = self.poor_critics + 1 if poor else 0
+        if self.poor_critics >= _MOST_POOR_CRITICS:
+            self._warn_once(
+                "critic",
+                f"For {self.poor_critics} updates the critic has predicted returns far worse than "
+                "a constant would. Lower learning_rate, and leave normalization on.",
             )
 
     def watch_policy(self, kl: float, entropy_before: float, entropy: float, width: int) -> None:

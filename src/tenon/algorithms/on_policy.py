@@ -215,6 +215,7 @@ class OnPolicyLearner(Learner[S]):
             return {"gradient_steps": 0}
         self.policy, self.state, self.returns_so_far = policy, state, np.asarray(returns_so_far)
         self.health.watch_values(bool(metrics.pop("diverged")))
+        self.health.watch_critic(metrics["explained_variance"], metrics["value_loss"])
         width = trajectory.action.shape[-1]
         self.health.watch_policy(
             metrics["kl"], metrics.pop("entropy_before"), metrics["entropy"], width

@@ -31,7 +31,12 @@ class Dense(eqx.Module):
     bias: Array
 
     def __init__(
-        self, inputs: int, outputs: int, rng: np.random.Generator, gain: float = math.sqrt(2)
+        self,
+        inputs: int,
+        outputs: int,
+        rng: np.random.Generator,
+        gain: float = math.sqrt(2),
+        bias: float = 0.0,
     ) -> None:
         if inputs * outputs > MAX_LAYER_WEIGHTS:
             raise TenonError(
@@ -39,7 +44,7 @@ class Dense(eqx.Module):
                 f"{MAX_LAYER_WEIGHTS:,} weights. Make hidden or the space smaller."
             )
         self.weight = on_device(gain * _orthogonal(inputs, outputs, rng))
-        self.bias = on_device(np.zeros(outputs))
+        self.bias = on_device(np.full(outputs, bias))
 
     def __call__(self, x: Array) -> Array:
         return x @ self.weight + self.bias[None]
@@ -68,7 +73,9 @@ class MLP(eqx.Module):
         layer_norm: bool = False,
     ) -> None:
         widths = (inputs, *hidden)
-        self.hidden = tuple(Dense(*pair, rng) for pair in itertools.pairwise(widths))
+        # A constant observation is normalized to 0, where a ReLU without a bias has no gradient.
+        bias = 0.01 if activation == "relu" else 0.0
+        self.hidden = tuple(Dense(*pair, rng, bias=bias) for pair in itertools.pairwise(widths))
         self.output = Dense(widths[-1], outputs, rng, output_gain)
         self.activation = activation
         self.layer_norm = layer_norm
