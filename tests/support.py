@@ -6,8 +6,11 @@ import jax
 import numpy as np
 
 import tenon
-from tenon.collection.collector import Collector
+from tenon.collection.collector import Order
 from tenon.collection.environment import Environment
+from tenon.collection.players import BehaviourPlayer
+from tenon.collection.solo import SoloCollector
+from tenon.collection.stage import Role
 from tenon.spaces.interface import Interface
 
 NAMES = ["PPO", "TRPO", "SAC", "DQN"]
@@ -18,10 +21,13 @@ def small_ppo(**settings):
     return small("PPO", **settings)
 
 
+def learners(agent):
+    return [seat.learner for seat in agent._run.seating.learning]
+
+
 def weights(agent):
-    return np.concatenate(
-        [np.ravel(x) for x in jax.tree.leaves(agent._run.training.learner.policy)]
-    )
+    policies = [learner.policy for learner in learners(agent)]
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(policies)])
 
 
 def history(agent, steps):
@@ -34,16 +40,18 @@ def first_option(view, rng):
     return np.zeros((len(view.observation[0]), 3), np.float32)
 
 
-def collector_in(env, copies=2):
+def collecting(env, length, copies=2, behaviour=first_option):
+    """A collector, and a function that gives its next trajectory."""
     environment = Environment(env)
-    source = environment.open(Interface(*environment.spaces(), tenon.PPO()), copies, None)
-    collector = Collector(first_seed=0)
-    collector.enter(source, restore=True)
-    return collector
+    interface = Interface(*environment.spaces()[None], tenon.PPO())
+    collector = SoloCollector(0, [Order([None], length)])
+    collector.enter(environment.open({None: Role(interface)}, copies), restore=True)
+    players = {None: BehaviourPlayer(behaviour, interface.actions, deterministic=True)}
+    return collector, lambda: collector.collect(lambda _: players, None)[1][0]
 
 
-def collect(env, length, copies=2, behaviour=first_option):
-    return collector_in(env, copies).collect(behaviour, length, np.random.default_rng(0))
+def collect(*arguments, **options):
+    return collecting(*arguments, **options)[1]()
 
 
 def small(name, **settings):

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tenon.errors import TenonError, TenonWarning
-from tenon.settings import DQN, PPO, SAC, TRPO, Linear
+from tenon.settings import DQN, PPO, SAC, TRPO, Linear, RandomPlayer, SelfPlay
 
 if TYPE_CHECKING:
     from tenon.agent import Agent, Evaluation, load
@@ -20,6 +20,8 @@ __all__ = [
     "Agent",
     "Evaluation",
     "Linear",
+    "RandomPlayer",
+    "SelfPlay",
     "TenonError",
     "TenonWarning",
     "load",

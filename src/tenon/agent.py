@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from tenon.collection.environment import Environment
-from tenon.collection.source import Source
+from tenon.collection.stage import Stage
 from tenon.errors import TenonError, brief, warn
-from tenon.policy.policy import CompiledPolicy
 from tenon.runs import checkpoint, layout, loop
 from tenon.runs.acting import Acting
 from tenon.runs.evaluation import Evaluation, evaluate
@@ -18,7 +17,8 @@ from tenon.runs.folder import RunFolder
 from tenon.runs.progress import Progress
 from tenon.runs.provenance import Provenance
 from tenon.runs.run import Run
-from tenon.settings import ALGORITHMS, Algorithm
+from tenon.seats.arranging import Saved, with_opponents
+from tenon.settings import ALGORITHMS, Algorithm, SelfPlay
 from tenon.settings.values import NUM_ENVS, PATH, SEED, count
 
 __all__ = ["Agent", "Evaluation", "load"]
@@ -31,8 +31,10 @@ class Agent:
 
     Args:
         env: A registered id, `file.py:Name`, a class or function that makes an environment, one
-            environment, or a vector environment.
-        algorithm: The settings, such as `PPO()`.
+            environment, or a vector environment; Gymnasium's or PettingZoo's.
+        algorithm: The settings, such as `PPO()`. In a game, agents with equal spaces then share a
+            policy. Or a mapping from agents' names or glob patterns to players: algorithms,
+            `SelfPlay`, `RandomPlayer`, functions, and other agents or their files.
         seed: The source of all the run's randomness.
         env_kwargs: Arguments to make the environment with.
         num_envs: How many copies to train on; 8 if the environment can be copied.
@@ -43,7 +45,7 @@ class Agent:
     def __init__(
         self,
         env: Any,
-        algorithm: Algorithm,
+        algorithm: Algorithm | SelfPlay | Mapping[Any, Any],
         *,
         seed: int = 0,
         env_kwargs: Mapping[str, Any] | None = None,
@@ -51,18 +53,15 @@ class Agent:
         run_dir: PathLike | None = None,
         progress: bool | None = None,
     ) -> None:
-        if type(algorithm) not in ALGORITHMS.values():
-            raise TenonError(
-                f"algorithm must be settings such as tenon.PPO(), not {brief(algorithm)}."
-            )
+        asked = _with_saved_agents(algorithm) if isinstance(algorithm, Mapping) else algorithm
         seed = SEED.read("seed", seed)
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
         environment = Environment(env, env_kwargs)
         try:
-            run = Run.new(environment, algorithm, seed, copies)
+            run = Run.new(environment, asked, seed, copies)
             self._assemble(run, environment, run_dir, progress)
             # Faults in the environment show now, and so does whether it has masks.
-            self._training_source()
+            self._training_stage()
         except BaseException:
             environment.close()
             raise
@@ -76,10 +75,10 @@ class Agent:
         loaded_from: Path | None = None,
     ) -> None:
         self._run = run
-        self._acting = Acting(run)
+        self._acting = Acting(run.seating, run.seed)
         self._environment = environment
         self._twin: Environment | None = None
-        self._source: Source | None = None
+        self._stage: Stage | None = None
         self._has_borrowed = False
         self._observers: list[loop.Observer] = []
         if run_dir is not None:
@@ -88,9 +87,9 @@ class Agent:
             self._observers.append(Progress(run))
 
     @property
-    def algorithm(self) -> Algorithm:
-        """The settings, with every "auto" decided."""
-        return self._run.training.settings
+    def algorithm(self) -> Any:
+        """The settings, with every "auto" decided. In a game, a mapping of the players by key."""
+        return self._run.seating.entries()
 
     @property
     def steps(self) -> int:
@@ -104,16 +103,21 @@ class Agent:
         returning False.
         """
         if steps := count(0).read("steps", steps):
-            source = self._training_source()
+            stage = self._training_stage()
             if not self._run.is_whole:
                 warn("Only a policy was loaded, so the critic and the optimizer start afresh.")
                 self._run.is_whole = True
-            loop.learn(self._run.training, source, steps, self._observers, callback)
+            loop.learn(self._run.training, stage, steps, self._observers, callback)
         return self
 
-    def act(self, observation: Any, *, mask: Any = None, deterministic: bool = True) -> Any:
-        """The action for one raw observation, as a member of the action space."""
-        return self._acting.one(observation, mask, deterministic)
+    def act(
+        self, observation: Any, *, mask: Any = None, deterministic: bool = True, name: Any = None
+    ) -> Any:
+        """The action for one raw observation, as a member of the action space.
+
+        `name` picks one of a game's agents.
+        """
+        return self._acting.one(self._run.seating.name_for(name), observation, mask, deterministic)
 
     def predict(
         self,
@@ -123,12 +127,11 @@ class Agent:
         deterministic: bool = False,
         *,
         action_masks: Any = None,
+        name: Any = None,
     ) -> tuple[Any, Any]:
         """Stable-Baselines3's protocol: `(action, state)` for one observation or a batch."""
-        size = self._run.interface.observations.batch_size(observation)
-        if size is None:
-            return self._acting.one(observation, action_masks, deterministic), state
-        return self._acting.batch(observation, size, action_masks, deterministic), state
+        name = self._run.seating.name_for(name)
+        return self._acting.one_or_batch(name, observation, action_masks, deterministic), state
 
     def evaluate(
         self,
@@ -138,6 +141,7 @@ class Agent:
         deterministic: bool = True,
         seed: int | None = None,
         max_steps: int | None = None,
+        opponents: Mapping[Any, Any] | None = None,
     ) -> Evaluation:
         """Plays whole episodes, and leaves training untouched.
 
@@ -146,16 +150,19 @@ class Agent:
             seed: Chooses the episodes. By default they are the same ones at every call.
             max_steps: Where to cut an episode. By default after 10,000 steps, with a warning,
                 unless the environment's spec has a longer time limit.
+            opponents: In a game, other players for some of the agents, by name or glob pattern.
         """
         run = self._run
         episodes = count().read("episodes", episodes)
         seed = run.seed if seed is None else SEED.read("seed", seed)
         limit = None if max_steps is None else count().read("max_steps", max_steps)
+        seating = run.seating
+        if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
+            seating = with_opponents(seating, _with_saved_agents(opponents))
+        players = seating.players(deterministic)
         with self._evaluation_environment(env) as environment:
-            source = environment.open(run.interface, min(episodes, run.num_envs), run.mask_origin)
-            policy = CompiledPolicy(run.training.learner.policy)
-            limits = limit, environment.time_limit()
-            return evaluate(policy, source, episodes, seed, deterministic, *limits)
+            stage = environment.open(seating.roles(training=False), min(episodes, run.num_envs))
+            return evaluate(players, stage, episodes, seed, limit, environment.time_limit())
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
         """Writes one file, atomically. A policy alone can act, but not resume exactly."""
@@ -165,7 +172,7 @@ class Agent:
         """Closes the environments that Tenon made. They are made again if they are needed."""
         if self._environment is not None and self._environment.can_be_copied:
             self._run.training.collector.leave()
-            self._source = None
+            self._stage = None
             self._environment.close()
         if self._twin is not None:
             self._twin.close()
@@ -177,22 +184,23 @@ class Agent:
         self.close()
 
     def __repr__(self) -> str:
-        name = type(self.algorithm).__name__
-        return f"<tenon.Agent: {name} on {self._run.provenance.name}, {self.steps:,} steps>"
+        players = ", ".join(map(str, self._run.seating.seats))
+        return f"<tenon.Agent: {players} on {self._run.provenance.name}, {self.steps:,} steps>"
 
     def _own_environment(self) -> Environment:
         if self._environment is None:
             self._environment = self._run.provenance.remake()
         return self._environment
 
-    def _training_source(self) -> Source:
-        if self._source is None:
+    def _training_stage(self) -> Stage:
+        if self._stage is None:
             run, environment = self._run, self._own_environment()
-            source = environment.open(run.interface, run.num_envs, run.mask_origin)
-            run.training.enter(source)
+            stage = environment.open(run.seating.roles(training=True), run.num_envs)
+            run.training.enter(stage)
             run.provenance = Provenance.of(environment)
-            run.mask_origin, self._source = source.mask_origin, source
-        return self._source
+            # The same dictionary, because the stage goes on finding origins as agents join.
+            run.seating.mask_origins, self._stage = stage.mask_origins, stage
+        return self._stage
 
     @contextmanager
     def _evaluation_environment(self, given: Any) -> Iterator[Environment]:
@@ -202,7 +210,7 @@ class Agent:
             return
         other = self._own_environment() if given is None else self._run.provenance.complete(given)
         with closing(other):
-            if self._source and other.shares_a_copy_with(self._own_environment()):
+            if self._stage and other.shares_a_copy_with(self._own_environment()):
                 self._lend_training_environment()
             yield other
 
@@ -220,6 +228,7 @@ def load(
     path: PathLike,
     *,
     env: Any = None,
+    parts: Mapping[Any, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     run_dir: PathLike | None = None,
     progress: bool | None = None,
@@ -228,18 +237,39 @@ def load(
 
     Args:
         env: Needed only to learn or evaluate, and only if the environment had no registered id.
-        settings: New values, by name, for any settings that don't shape the saved state.
+        parts: The functions that played in a game, by their keys. A file holds no code.
+        settings: New values, by name, for any settings that don't shape the saved state. In a game
+            each goes to every learner that has it, and a mapping under a key to that learner.
         run_dir: A new folder, or the one whose latest checkpoint this is.
     """
-    if not isinstance(settings, Mapping | None):
-        raise TenonError(
-            f"settings takes a mapping, such as {{'gamma': 0.9}}, not {brief(settings)}."
-        )
+    changes = _mapping("settings", settings, "{'gamma': 0.9}")
     file = layout.checkpoint_at(PATH.read("path", path))
-    run = Run.read(file, dict(settings or {}))
+    run = Run.read(file, changes, _mapping("parts", parts, "{'B': rival}"))
     environment = None if env is None else run.provenance.complete(env)
     agent = Agent.__new__(Agent)
     agent._assemble(run, environment, run_dir, progress, loaded_from=file)
     if environment is not None:
-        run.interface.require_same(*environment.spaces())
+        environment.require_fit(run.seating.roles(training=False))
     return agent
+
+
+def _mapping(name: str, given: Any, example: str) -> Mapping[Any, Any]:
+    if not isinstance(given, Mapping | None):
+        raise TenonError(f"{name} takes a mapping, such as {example}, not {brief(given)}.")
+    return given or {}
+
+
+def _with_saved_agents(players: Mapping[Any, Any]) -> dict[Any, Any]:
+    def opened(player: Any) -> Any:
+        if isinstance(player, Agent):
+            return Saved(player._run.seating, repr(player))
+        if not isinstance(player, str | os.PathLike):
+            return player
+        if str(player).lower() in (*ALGORITHMS, "random") and not Path(player).exists():
+            raise TenonError(
+                f"Text names a player's file, and there is no file {player!r}. Pass an object, "
+                "such as tenon.PPO() or tenon.RandomPlayer()."
+            )
+        return Saved(load(player, progress=False)._run.seating, os.fspath(player))
+
+    return {key: opened(player) for key, player in players.items()}

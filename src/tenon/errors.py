@@ -18,6 +18,12 @@ def warn(message: str) -> None:
     warnings.warn(message, TenonWarning, stacklevel=2)
 
 
+def missing_extra(what: str, extra: str) -> TenonError:
+    return TenonError(
+        f"{what} needs Tenon's {extra} extra. In Tenon's folder, run: pip install \".[{extra}]\""
+    )
+
+
 def nearest(name: object, known: Iterable[str]) -> str:
     """A sentence to append to an error: the known name closest to a misspelt one, if any is."""
     by_lower_case = {option.lower(): option for option in known}

@@ -19,6 +19,7 @@ class Stream(IntEnum):
     EVALUATION = 3
     EVALUATION_EPISODES = 4
     ACTING = 5
+    LINEUP = 6
 
 
 def generator(seed: int, stream: Stream, counter: int = 0) -> np.random.Generator:

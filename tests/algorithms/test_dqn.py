@@ -9,7 +9,7 @@ from tenon.algorithms.off_policy import follow
 from tenon.policy.greedy import Branches
 from tenon.spaces.actions import ActionSpace
 from tests.environments import Scripted
-from tests.support import history, small
+from tests.support import history, learners, small
 from tests.tasks import Cue, grade_of
 
 
@@ -86,7 +86,7 @@ def test_a_setting_that_cannot_apply_is_an_error(settings, message):
 def test_a_policy_loaded_alone_is_its_own_target_network():
     agent = tenon.Agent(Cue, small("DQN", target_interval=50)).learn(1024)
     agent.save("policy.tenon", policy_only=True)
-    learner = tenon.load("policy.tenon")._run.training.learner
+    (learner,) = learners(tenon.load("policy.tenon"))
     assert_array_equal(
         learner.state.target.torso.output.weight, learner.policy.actor.torso.output.weight
     )

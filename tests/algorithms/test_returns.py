@@ -48,7 +48,15 @@ def test_running_returns_go_on_from_the_last_rollout():
 
 
 def test_minibatches_hold_each_row_once_an_epoch_and_none_is_tiny():
-    order = shuffled_minibatches(65, 64, 3, np.random.default_rng(0))
+    order = shuffled_minibatches(np.ones(65, bool), 64, 3, np.random.default_rng(0))
     assert (order >= 0).sum(1).tolist() == [33, 32] * 3
     for epoch in order.reshape(3, -1):
         assert sorted(epoch) == list(range(-1, 65))
+
+
+def test_minibatches_hold_only_valid_rows_in_a_shape_that_does_not_depend_on_them():
+    valid = np.arange(64) % 4 == 0
+    order = shuffled_minibatches(valid, 8, 3, np.random.default_rng(0))
+    assert order.shape == (24, 8)
+    assert sorted(order[:6].ravel()) == sorted(3 * np.flatnonzero(valid).tolist())
+    assert (order[6:] == -1).all()

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import tenon
 from tenon.algorithms.trpo import conjugate_gradient, fisher_product
 from tenon.experience.trajectory import View
-from tests.support import history, small
+from tests.support import history, learners, small
 from tests.tasks import Cue
 
 MIXED = {"action": "Dict and Tuple"}
@@ -25,7 +25,7 @@ def test_conjugate_gradient_solves_a_system():
 def test_the_fisher_product_is_the_hessian_of_the_kl():
     rng = np.random.default_rng(0)
     agent = tenon.Agent(Cue, tenon.TRPO(hidden=(5,), distribution="beta"), env_kwargs=MIXED)
-    weights, unravel = ravel_pytree(agent._run.training.learner.policy.actor)
+    weights, unravel = ravel_pytree(learners(agent)[0].policy.actor)
     weights, vector = 0.5 * rng.standard_normal((2, len(weights)), np.float32)
     view = View((rng.standard_normal((9, 2, 3), np.float32),), None)
 

@@ -8,9 +8,8 @@ from numpy.testing import assert_array_equal
 
 import tenon
 from tenon import TenonError
-from tenon.runs.episodes import Episodes
 from tests.environments import Factory, Masked, Scripted
-from tests.support import collect, collector_in, first_option
+from tests.support import collect, collecting, small_ppo
 
 MODES = [None, *AutoresetMode]
 
@@ -31,8 +30,8 @@ def first_legal(view, rng):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_every_autoreset_mode_gives_the_same_transitions(mode):
-    collector, episodes = collector_in(copies_of(counters, mode)), Episodes()
-    pieces = [collector.collect(first_option, length, None) for length in (2, 1, 4, 5)]
+    collector, next_piece = collecting(copies_of(counters, mode), 2)
+    pieces = [next_piece() for _ in range(6)]
     t = jax.tree.map(lambda *arrays: np.concatenate(arrays), *pieces)
     columns = t.view.observation[0][..., 0], t.next_view.observation[0][..., 0], t.reward
     table = np.stack([*columns, t.start, t.terminated, t.truncated], axis=-1)
@@ -40,9 +39,7 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode):
     long = [[0, 1, 1, 1, 0, 0], [1, 2, 2, 0, 0, 0], [2, 3, 3, 0, 0, 1]]
     assert table[t.valid[:, 0], 0][:8].tolist() == short * 4
     assert table[t.valid[:, 1], 1][:9].tolist() == long * 3
-    for piece in pieces:
-        episodes.add(piece)
-    assert {tuple(each) for each in episodes.snapshot()["recent"]} == {(3, 2), (6, 3)}
+    assert {tuple(each) for each in collector.snapshot()["episodes"]["recent"]} == {(3, 2), (6, 3)}
 
 
 @pytest.mark.parametrize("origin", ["info", "observation", "method"])
@@ -135,9 +132,9 @@ def test_the_old_gym_interface_is_explained(env):
 def test_runs_and_evaluations_share_no_environment_seed():
     factory = Factory(lambda _: Scripted())
     for seed in (0, 1):
-        agent = tenon.Agent(factory, tenon.PPO(), seed=seed, num_envs=4)
-        agent._run.training.collector.collect(first_option, 50, None)
-        agent.evaluate(4)
+        tenon.Agent(factory, small_ppo(rollout_steps=50), seed=seed, num_envs=4).learn(1).evaluate(
+            4
+        )
     seeds = [seed for env in factory.made for seed in env.seeds]
     assert len(set(seeds)) == len(seeds) == 2 * (44 + 4)
 

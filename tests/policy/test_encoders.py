@@ -12,7 +12,7 @@ from tenon.spaces.interface import Interface
 
 def encoder_of(space, **settings):
     interface = Interface(space, spaces.Discrete(2), tenon.PPO(**settings))
-    return Encoder(interface.observations, np.random.default_rng(0))
+    return Encoder(interface.observations.leaves, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(("reach", "stride"), [(2, 4), (2, 2), (3, 1)])

@@ -11,7 +11,7 @@ from tenon.spaces.observations import ObservationSpace
 
 
 def folded(space, *batches, pictures=None):
-    normalizer = ObservationNormalizer.of(ObservationSpace(space, pictures or {}), True)
+    normalizer = ObservationNormalizer.of(ObservationSpace(space, pictures or {}).leaves, True)
     return normalizer.fold(batches, np.ones(len(batches[0]), bool))
 
 
@@ -88,7 +88,7 @@ def test_choices_and_masks_are_never_standardized():
 
 def test_without_statistics_bounds_give_the_scale():
     space = spaces.Box(np.float32([15, -np.inf]), np.float32([30, np.inf]))
-    normalizer = ObservationNormalizer.of(ObservationSpace(space, {}), False)
+    normalizer = ObservationNormalizer.of(ObservationSpace(space, {}).leaves, False)
     assert_allclose(normalizer((np.float32([[30, 7]]),))[0], [[1, 7]])
 
 

@@ -37,12 +37,12 @@ class Health:
                 f"weights from before them. {remedy}"
             )
         if not finite:
-            self._warn_once("non-finite", f"An update gave NaN or inf and was dropped. {remedy}")
+            self.warn_once("non-finite", f"An update gave NaN or inf and was dropped. {remedy}")
         return finite
 
     def watch_values(self, diverged: bool) -> None:
         if diverged:
-            self._warn_once(
+            self.warn_once(
                 "values",
                 "The value estimates have diverged: they or their errors are larger than any "
                 "return can be. Lower learning_rate, and leave normalization on.",
@@ -53,7 +53,7 @@ class Health:
         poor = explained_variance < -1 and squared_error > 0.5
         self.poor_critics = self.poor_critics + 1 if poor else 0
         if self.poor_critics >= _MOST_POOR_CRITICS:
-            self._warn_once(
+            self.warn_once(
                 "critic",
                 f"For {self.poor_critics} updates the critic has predicted returns far worse than "
                 "a constant would. Lower learning_rate, and leave normalization on.",
@@ -62,19 +62,19 @@ class Health:
     def watch_policy(self, kl: float, entropy_before: float, entropy: float, width: int) -> None:
         """`width` is the number of elements in an action, which entropy and KL both grow with."""
         if kl > 0.5 + 0.1 * width:
-            self._warn_once(
+            self.warn_once(
                 "kl",
                 f"KL spike: one update moved the policy by a KL of {kl:.3g}, where 0.01 to 0.1 is "
                 "usual. Lower learning_rate, or limit the update with max_kl.",
             )
         if entropy_before - entropy > 0.5 * width:
-            self._warn_once(
+            self.warn_once(
                 "entropy",
                 f"Entropy collapsed from {entropy_before:.3g} to {entropy:.3g} in one update, so "
                 "the policy has stopped exploring. Lower learning_rate, or raise entropy_bonus.",
             )
 
-    def _warn_once(self, symptom: str, message: str) -> None:
+    def warn_once(self, symptom: str, message: str) -> None:
         if symptom not in self.warned:
             self.warned.append(symptom)
             warn(message)

@@ -1,8 +1,9 @@
 """What the training loop asks of an algorithm."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tenon.algorithms.health import Health
 from tenon.experience.trajectory import Trajectory
 from tenon.policy.arrays import from_arrays, to_arrays
-from tenon.policy.policy import CompiledPolicy, Policy
+from tenon.policy.policy import Policy
 from tenon.settings import Algorithm
 from tenon.spaces.interface import Interface
 
@@ -23,6 +24,19 @@ def as_numbers(results: Mapping[str, Any]) -> Metrics:
     return {name: np.asarray(value).item() for name, value in results.items()}
 
 
+@dataclass
+class Tally:
+    """What a learner has done in this iteration."""
+
+    steps: int = 0
+    gradient_steps: int = 0
+    updates: int = 0
+    totals: Counter[str] = field(default_factory=Counter)
+    """Each metric, summed over the updates."""
+    latest: Metrics = field(default_factory=dict)
+    """The metrics that are reported as they last stood."""
+
+
 class Learner(ABC, Generic[S]):
     """The stateful shell around an algorithm's pure update."""
 
@@ -31,8 +45,12 @@ class Learner(ABC, Generic[S]):
     state: Any
     """The tree of arrays that an update carries besides the policy: critics and optimizers."""
 
+    iteration_steps = 1
+    """How many steps it learns from before it has something to report."""
+
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         self.settings = settings
+        self.tally = Tally()
         self.health = Health()
         self.returns_so_far = np.zeros(0, np.float32)
         """The discounted return of each slot's open episode, for the rewards' statistics."""
@@ -42,18 +60,24 @@ class Learner(ABC, Generic[S]):
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
         """Decides each setting that is "auto", and refuses one that can't apply."""
 
-    def behaviour(self) -> CompiledPolicy:
-        """The policy to collect with."""
-        return CompiledPolicy(self.policy)
-
     @abstractmethod
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> Metrics | None:
-        """Takes a rollout's experience in, and returns metrics if that ends an iteration.
+    ) -> None:
+        """Takes a rollout's experience in, and adds to the tally.
 
         `scheduled` has the present value of each setting that may follow a schedule.
         """
+
+    @property
+    def has_a_report(self) -> bool:
+        return self.tally.steps >= self.iteration_steps
+
+    def report(self) -> Metrics:
+        """Ends an iteration."""
+        tally, self.tally = self.tally, Tally()
+        means = {name: total / tally.updates for name, total in tally.totals.items()}
+        return means | tally.latest | {"gradient_steps": tally.gradient_steps}
 
     def adopt(self, policy: Policy) -> None:
         """Takes a trained policy in place of its own."""

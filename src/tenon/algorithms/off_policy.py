@@ -1,7 +1,6 @@
 """Learning from replay. An algorithm supplies one gradient step, and this does all around it."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ import psutil
 from jax import Array
 
 from tenon.algorithms.health import has_diverged
-from tenon.algorithms.learner import Learner, Metrics, as_numbers
+from tenon.algorithms.learner import Learner, as_numbers
 from tenon.algorithms.optimization import all_finite
 from tenon.algorithms.returns import fold_statistics
 from tenon.errors import TenonError
@@ -34,7 +33,6 @@ Step = Callable[..., tuple[Actor, Any, Array, dict[str, Array]]]
 The batch comes normalized, and the metrics `value` and `value_loss` are in its units.
 """
 
-_ITERATION_STEPS = 512
 _DEFAULT_BUFFER_ROWS = 1_000_000
 _DEFAULT_BUFFER_BYTES = 2**32
 _BYTES_AT_ONCE = 2**25
@@ -90,6 +88,7 @@ _fold = jax.jit(fold_statistics, static_argnames="gamma")
 
 
 class OffPolicyLearner(Learner[S]):
+    iteration_steps = 512
     step: Step
     noise_size = 0
     """How many uniform numbers a gradient step takes for each row."""
@@ -105,7 +104,6 @@ class OffPolicyLearner(Learner[S]):
         self._steps = 0
         self._owed = 0.0
         """Gradient steps that `updates_per_step` has asked for, and that are yet to be taken."""
-        self._begin_iteration()
 
     @classmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
@@ -130,22 +128,20 @@ class OffPolicyLearner(Learner[S]):
 
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> Metrics | None:
-        settings, policy = self.settings, self.policy
+    ) -> None:
+        settings, actor = self.settings, self.policy.actor
         self._replay.add(trajectory)
-        observations, rewards, returns_so_far = _fold(
-            policy.observations,
-            policy.rewards,
-            trajectory,
-            self._returns_so_far(trajectory),
-            settings.gamma,
+        # Without its actor, whose weights the compiled call would copy.
+        statistics = replace(self.policy, actor=None)  # type: ignore[arg-type]
+        statistics, returns_so_far = _fold(
+            statistics, trajectory, self._returns_so_far(trajectory), settings.gamma
         )
-        self.policy = Policy(observations, rewards, policy.actor)
+        self.policy = replace(statistics, actor=actor)
         self.returns_so_far = np.asarray(returns_so_far)
 
         steps = int(trajectory.valid.sum())
         self._steps += steps
-        self._iteration_steps += steps
+        self.tally.steps += steps
         past_warmup = min(steps, max(self._steps - settings.warmup_steps, 0))
         updates_per_step = decided(settings.updates_per_step)
         self._owed += updates_per_step * past_warmup
@@ -153,9 +149,10 @@ class OffPolicyLearner(Learner[S]):
         usual = math.ceil(updates_per_step * trajectory.valid.size)
         while self._owed >= 1:
             self._rehearse(min(usual, self._most_at_once), scheduled, rng)
-        if self._iteration_steps < _ITERATION_STEPS:
-            return None
-        return self._report(scheduled)
+        self.tally.latest = {
+            "learning_rate": scheduled["learning_rate"],
+            "replay_size": len(self._replay),
+        }
 
     def _rehearse(
         self, most: int, scheduled: Mapping[str, float], rng: np.random.Generator
@@ -178,23 +175,12 @@ class OffPolicyLearner(Learner[S]):
         totals = as_numbers(results)
         if not self.health.accepts(bool(totals.pop("finite"))):
             return
-        self.policy = Policy(self.policy.observations, self.policy.rewards, actor)
-        self.state = state
+        self.policy, self.state = replace(self.policy, actor=actor), state
         replay.reprioritize(rows[:count], np.asarray(errors)[:count], settings.priority_exponent)
         self.health.watch_values(bool(totals.pop("diverged")))
-        self._totals.update(totals)
-        self._gradient_steps += count
-
-    def _report(self, scheduled: Mapping[str, float]) -> Metrics:
-        metrics = {name: total / self._gradient_steps for name, total in self._totals.items()}
-        metrics |= {"learning_rate": scheduled["learning_rate"], "replay_size": len(self._replay)}
-        metrics |= {"gradient_steps": self._gradient_steps}
-        self._begin_iteration()
-        return metrics
-
-    def _begin_iteration(self) -> None:
-        self._iteration_steps = self._gradient_steps = 0
-        self._totals: Counter[str] = Counter()
+        self.tally.totals.update(totals)
+        self.tally.updates += count
+        self.tally.gradient_steps += count
 
     def snapshot(self) -> dict[str, Any]:
         ours = {"replay": self._replay.snapshot(), "steps": self._steps, "owed": self._owed}

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.health import has_diverged
-from tenon.algorithms.learner import Learner, Metrics, as_numbers
+from tenon.algorithms.learner import Learner, as_numbers
 from tenon.algorithms.optimization import all_finite, shuffled_minibatches
 from tenon.algorithms.returns import fold_statistics, generalized_advantages, rows
 from tenon.errors import TenonError
@@ -68,7 +68,9 @@ def mean(values: Array, valid: Array) -> Array:
 def _in_chunks(function: Callable[[View], T], view: View) -> T:
     """`function(view)`, a few rows at a time if they are as large as pictures."""
     count = len(view.observation[0])
-    chunks = math.ceil(sum(leaf.size for leaf in view.observation) / _ELEMENTS_AT_ONCE)
+    chunks = math.ceil(
+        sum(leaf.size for leaf in view.observation + view.context) / _ELEMENTS_AT_ONCE
+    )
     if chunks == 1:
         return function(view)
     size = math.ceil(count / chunks)
@@ -124,15 +126,13 @@ def update(
     algorithm: type["OnPolicyLearner[Any]"],
     settings: OnPolicy,
 ) -> tuple[Policy, Any, Array, dict[str, Array]]:
-    observations, rewards, returns_so_far = fold_statistics(
-        policy.observations, policy.rewards, trajectory, returns_so_far, settings.gamma
-    )
+    folded, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, settings.gamma)
     # The update must see observations as the collection did, so their new statistics wait until it
     # is over. The first rollout is the exception, and the warm-up: an untrained policy acts alike
-    # under any statistics. Rewards play no part in acting.
-    untrained = policy.rewards.returns.count[0] == 0
-    seen = jax.tree.map(partial(jnp.where, untrained), observations, policy.observations)
-    policy = Policy(seen, rewards, policy.actor)
+    # under any statistics. Rewards and context play no part in acting.
+    keep = partial(jnp.where, policy.has_seen_anything)
+    seen = jax.tree.map(keep, policy.observations, folded.observations)
+    policy = replace(folded, observations=seen)
 
     def predict(view: View) -> tuple[Distribution, Array]:
         return algorithm.predict(policy.actor, state, policy.normalized(view))
@@ -141,16 +141,12 @@ def update(
     actor, state, reported = algorithm.improve(policy, state, samples, minibatches, now, settings)
 
     after = samples.under(actor, policy)
-    metrics |= (
-        now
-        | reported
-        | {
-            "kl": mean(samples.distribution.kl(after), samples.valid),
-            "entropy": mean(after.entropy(), samples.valid),
-            "entropy_before": mean(samples.distribution.entropy(), samples.valid),
-        }
-    )
-    policy = Policy(observations, rewards, actor)
+    metrics |= reported | {
+        "kl": mean(samples.distribution.kl(after), samples.valid),
+        "entropy": mean(after.entropy(), samples.valid),
+        "entropy_before": mean(samples.distribution.entropy(), samples.valid),
+    }
+    policy = replace(folded, actor=actor)
     return policy, state, returns_so_far, metrics | {"finite": all_finite((policy, state, metrics))}
 
 
@@ -196,23 +192,24 @@ class OnPolicyLearner(Learner[S]):
 
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> Metrics:
+    ) -> None:
         settings = self.settings
+        self.tally.steps += int(trajectory.valid.sum())
         policy, state, returns_so_far, results = update(
             self.policy,
             self.state,
             self._returns_so_far(trajectory),
             trajectory,
             shuffled_minibatches(
-                trajectory.reward.size, decided(settings.minibatch_size), settings.epochs, rng
+                trajectory.valid.ravel(), decided(settings.minibatch_size), settings.epochs, rng
             ),
             {name: np.float32(value) for name, value in scheduled.items()},
             type(self),
             settings,
         )
-        metrics = as_numbers(results) | dict(scheduled)
+        metrics = as_numbers(results)
         if not self.health.accepts(bool(metrics.pop("finite"))):
-            return {"gradient_steps": 0}
+            return
         self.policy, self.state, self.returns_so_far = policy, state, np.asarray(returns_so_far)
         self.health.watch_values(bool(metrics.pop("diverged")))
         self.health.watch_critic(metrics["explained_variance"], metrics["value_loss"])
@@ -220,4 +217,7 @@ class OnPolicyLearner(Learner[S]):
         self.health.watch_policy(
             metrics["kl"], metrics.pop("entropy_before"), metrics["entropy"], width
         )
-        return metrics
+        self.tally.gradient_steps += int(metrics.pop("gradient_steps"))
+        self.tally.totals.update(metrics)
+        self.tally.updates += 1
+        self.tally.latest = dict(scheduled)

@@ -4,6 +4,7 @@ Adam sees a network's gradient as one vector. With small networks a step's cost 
 number of kernels that it runs, and this way it takes one instead of several for each array.
 """
 
+import math
 from typing import Any, TypeVar
 
 import jax
@@ -39,13 +40,25 @@ def all_finite(tree: Any) -> Array:
     return jnp.isfinite(jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)])).all()
 
 
-def shuffled_minibatches(rows: int, size: int, epochs: int, rng: np.random.Generator) -> np.ndarray:
-    """Row numbers `[minibatch, row]` in which each epoch holds each row once, padded with -1.
+def shuffled_minibatches(
+    valid: np.ndarray, size: int, epochs: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Row numbers `[minibatch, row]` in which each epoch holds each valid row once.
 
     Where `size` doesn't divide the rows, the minibatches are made equal: 65 rows go as 33 and 32.
+    They are padded with -1 to a shape that doesn't depend on which rows are valid.
     """
-    count = -(-rows // size)
-    order = np.full((epochs, count * -(-rows // count)), -1, np.int32)
+    most = math.ceil(len(valid) / size)
+    size = math.ceil(len(valid) / most)
+    rows = np.flatnonzero(valid)
+    count = math.ceil(len(rows) / size)
+    order = np.full((epochs, size * count), -1, np.int32)
     for epoch in order:
-        epoch[:rows] = rng.permutation(rows)
-    return order.reshape(epochs, -1, count).swapaxes(1, 2).reshape(epochs * count, -1)
+        epoch[: len(rows)] = rng.permutation(rows)
+    order = order.reshape(epochs, size, count).swapaxes(1, 2).reshape(epochs * count, size)
+    return np.pad(order, [(0, epochs * (most - count)), (0, 0)], constant_values=-1)
+
+
+def number_of(minibatches: Array) -> Array:
+    """How many of `shuffled_minibatches` are more than padding."""
+    return (minibatches[:, 0] >= 0).sum()

@@ -9,27 +9,37 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.on_policy import OnPolicyLearner, Samples, mean, minibatch
-from tenon.algorithms.optimization import descend, new_optimizer
+from tenon.algorithms.optimization import descend, new_optimizer, number_of
 from tenon.experience.trajectory import View
 from tenon.policy.distributions import Distribution
+from tenon.policy.encoders import Encoder
 from tenon.policy.layers import MLP, on_device
 from tenon.policy.policy import Actor, Policy
 from tenon.settings import PPO
 from tenon.spaces.interface import Interface
 
 
+class Critic(NamedTuple):
+    """It takes the actor's features, so that the two share what encoders learn."""
+
+    context: Encoder
+    torso: MLP
+
+    def __call__(self, features: Array, view: View) -> Array:
+        return self.torso(self.context(view.context, features))[:, 0]
+
+
 class ActorCritic(NamedTuple):
     actor: Actor
-    critic: MLP
-    """On the actor's features, so that the two share what encoders learn."""
+    critic: Critic
 
     def __call__(self, view: View) -> tuple[Distribution, Array]:
         features = self.actor.encoder(view.observation)
-        return self.actor.from_features(features, view.mask), self.critic(features)[:, 0]
+        return self.actor.from_features(features, view.mask), self.critic(features, view)
 
 
 class State(NamedTuple):
-    critic: MLP
+    critic: Critic
     optimizer: Any
     penalty_factor: Array
     """How far the KL penalty's coefficient has adapted from the one in the settings."""
@@ -70,8 +80,10 @@ class PPOLearner(OnPolicyLearner[PPO]):
 
     def __init__(self, settings: PPO, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
-        features = self.policy.actor.encoder.size
-        critic = MLP(features, settings.hidden, 1, settings.activation, rng, output_gain=1.0)
+        context = Encoder(interface.context_leaves, rng)
+        features = self.policy.actor.encoder.size + context.size
+        torso = MLP(features, settings.hidden, 1, settings.activation, rng, output_gain=1.0)
+        critic = Critic(context, torso)
         optimizer = new_optimizer(ActorCritic(self.policy.actor, critic))
         self.state = State(critic, optimizer, on_device(np.ones(())))
 
@@ -110,8 +122,9 @@ class PPOLearner(OnPolicyLearner[PPO]):
             )
             return taken + ~stop, stop, networks, optimizer
 
+        most = number_of(minibatches)
         taken, _, (actor, critic), optimizer = jax.lax.while_loop(
-            lambda carry: (carry[0] < len(minibatches)) & ~carry[1],
+            lambda carry: (carry[0] < most) & ~carry[1],
             step,
             (
                 jnp.array(0),

@@ -1,6 +1,7 @@
 """Returns and advantages over arrays `[time, slot]`. Rows that aren't valid are stepped over."""
 
 import math
+from dataclasses import replace
 from typing import TypeVar
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tenon.experience.trajectory import Trajectory
-from tenon.policy.normalization import ObservationNormalizer, RewardNormalizer
+from tenon.policy.policy import Policy
 
 T = TypeVar("T")
 
@@ -54,17 +55,15 @@ def running_returns(trajectory: Trajectory, before: Array, gamma: float) -> tupl
 
 
 def fold_statistics(
-    observations: ObservationNormalizer,
-    rewards: RewardNormalizer,
-    trajectory: Trajectory,
-    returns_so_far: Array,
-    gamma: float,
-) -> tuple[ObservationNormalizer, RewardNormalizer, Array]:
-    """The normalizers with a trajectory folded in, and each slot's discounted return after it."""
+    policy: Policy, trajectory: Trajectory, returns_so_far: Array, gamma: float
+) -> tuple[Policy, Array]:
+    """The policy with a trajectory in its statistics, and each slot's discounted return."""
     returns_so_far, returns = running_returns(trajectory, returns_so_far, gamma)
     flat = rows(trajectory)
-    return (
-        observations.fold(flat.view.observation, flat.valid),
-        rewards.fold(flat.reward, returns.ravel(), flat.valid),
-        returns_so_far,
+    folded = replace(
+        policy,
+        observations=policy.observations.fold(flat.view.observation, flat.valid),
+        context=policy.context.fold(flat.view.context, flat.valid),
+        rewards=policy.rewards.fold(flat.reward, returns.ravel(), flat.valid),
     )
+    return folded, returns_so_far

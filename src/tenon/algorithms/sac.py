@@ -105,7 +105,8 @@ class SACLearner(OffPolicyLearner[SAC]):
         super().__init__(settings, interface, rng)
         head = ProductHead(interface.actions, settings.distribution, spread_by_state=True)
         self.policy = Policy.untrained(interface, head, settings, rng)
-        coding, encoder = ActionCoding.of(interface.actions), Encoder(interface.observations, rng)
+        coding = ActionCoding.of(interface.actions)
+        encoder = Encoder(interface.observations.leaves, rng)
         shape = encoder.size + coding.input_size, settings.hidden, coding.output_size
         twins = [MLP(*shape, settings.activation, rng, 0.0, settings.layer_norm) for _ in range(2)]
         critic, warming = Critic(encoder, twins), on_device(np.zeros(len(coding.parts)))

@@ -10,7 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from tenon.algorithms.on_policy import OnPolicyLearner, Samples, mean, minibatch
-from tenon.algorithms.optimization import descend, new_optimizer
+from tenon.algorithms.optimization import descend, new_optimizer, number_of
 from tenon.experience.trajectory import View
 from tenon.policy.critic import Critic
 from tenon.policy.distributions import Distribution
@@ -28,6 +28,10 @@ class State(NamedTuple):
     critic: Critic
     """With its own encoder. Training a shared one would move the policy past the KL limit."""
     optimizer: Any
+
+
+def _values(critic: Critic, view: View) -> Array:
+    return critic(view.observation + view.context)[0, :, 0]
 
 
 def conjugate_gradient(multiply: Callable[[Array], Array], b: Array, iterations: int) -> Array:
@@ -115,14 +119,14 @@ class TRPOLearner(OnPolicyLearner[TRPO]):
 
     def __init__(self, settings: TRPO, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
-        encoder = Encoder(interface.observations, rng)
+        encoder = Encoder(interface.observations.leaves + interface.context_leaves, rng)
         torso = MLP(encoder.size, settings.hidden, 1, settings.activation, rng, output_gain=1.0)
         critic = Critic(encoder, [torso])
         self.state = State(critic, new_optimizer(critic))
 
     @staticmethod
     def predict(actor: Actor, state: State, view: View) -> tuple[Distribution, Array]:
-        return actor(view), state.critic(view.observation)[0, :, 0]
+        return actor(view), _values(state.critic, view)
 
     @staticmethod
     def improve(
@@ -136,17 +140,16 @@ class TRPOLearner(OnPolicyLearner[TRPO]):
         whole = samples._replace(view=policy.normalized(samples.view))
         actor, share = _natural_step(policy.actor, whole, now, settings)
 
-        def fit(state: State, chosen: Array) -> tuple[State, None]:
-            batch = minibatch(samples, chosen, policy)
+        def fit(index: Array, state: State) -> State:
+            batch = minibatch(samples, minibatches[index], policy)
 
             def loss(critic: Critic) -> Array:
-                return mean(
-                    (critic(batch.view.observation)[0, :, 0] - batch.target) ** 2, batch.valid
-                )
+                return mean((_values(critic, batch.view) - batch.target) ** 2, batch.valid)
 
             gradient = jax.grad(loss)(state.critic)
             rate, max_norm = now["learning_rate"], settings.max_grad_norm
-            return State(*descend(state.critic, gradient, state.optimizer, rate, max_norm)), None
+            return State(*descend(state.critic, gradient, state.optimizer, rate, max_norm))
 
-        state, _ = jax.lax.scan(fit, state, minibatches)
-        return actor, state, {"step_share": share, "gradient_steps": jnp.array(len(minibatches))}
+        count = number_of(minibatches)
+        state = jax.lax.fori_loop(0, count, fit, state)
+        return actor, state, {"step_share": share, "gradient_steps": count}

@@ -34,6 +34,11 @@ class Parser(argparse.ArgumentParser):
             help="arguments to make the environment with",
         )
 
+    def players_flag(self, name: str, meaning: str, group: Any = None) -> None:
+        self.flag(
+            name, group=group, nargs="+", action="extend", metavar="AGENT=PLAYER", help=meaning
+        )
+
     def read(self, arguments: Sequence[str]) -> dict[str, Any]:
         given, unknown = self.parse_known_args([_with_hyphens(each) for each in arguments])
         if unknown:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tenon.cli.players import FIXED_KINDS, Request
 from tenon.collection.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.runs import checkpoint
 from tenon.runs.provenance import Provenance
-from tenon.settings import algorithm_named
 
 
 def provenance_of(file: Path) -> Provenance:
@@ -23,11 +23,10 @@ def environment_for(file: Path, name: str | None, kwargs: dict[str, Any]) -> Env
     return provenance_of(file).remake(kwargs) if name is None else Environment(name, kwargs)
 
 
-def require_agreement(file: Path, options: dict[str, Any], same_environment: bool) -> None:
+def require_agreement(file: Path, given: dict[str, Any], same_environment: bool) -> None:
     """Refuses options that a saved run has already decided otherwise."""
-    algorithm, seed, num_envs = checkpoint.peek(file, "algorithm", "seed", "num_envs")
-    saved = {"alg": algorithm, "seed": seed, "num_envs": num_envs}
-    given = options | ({"alg": algorithm_named(options["alg"]).name} if "alg" in options else {})
+    seed, num_envs = checkpoint.peek(file, "seed", "num_envs")
+    saved = {"seed": seed, "num_envs": num_envs}
     if same_environment:
         provenance = provenance_of(file)
         if "env" in given and not provenance.is_named(given["env"]):
@@ -35,10 +34,35 @@ def require_agreement(file: Path, options: dict[str, Any], same_environment: boo
         saved |= {"env_kwargs": provenance.kwargs} if given["env_kwargs"] else {}
     for name in saved.keys() & given.keys():
         if not _same(saved[name], given[name]):
-            raise TenonError(
-                f"{file} was trained with {name} {brief(saved[name])}, not {brief(given[name])}. "
-                "Leave that option out, or start a new run."
-            )
+            raise _disagreement(file, name, saved[name], given[name])
+
+
+def changes_and_parts(file: Path, request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What a command that goes on with a saved run changes in it, and the functions it supplies."""
+    (listed_players,) = checkpoint.peek(file, "players")
+    with checkpoint.blaming_damage(file):
+        players = dict(listed_players)
+    changes, parts = dict(request.common.settings), {}
+    for key in request.seats.keys() - players:
+        raise _disagreement(file, "the seats", [each for each in players if each], key)
+    for key, saved in players.items():
+        seat = request.seat(key) if key in request.seats else request.common
+        if key not in request.seats and (request.seats or saved in FIXED_KINDS):
+            continue
+        if (wanted := seat.word(saved)) != saved:
+            raise _disagreement(file, f"in seat {key}" if key else "alg", saved, wanted)
+        if saved == "function" and seat.player:
+            parts[key] = seat.fixed_player()
+        elif key in request.seats and seat.settings:
+            changes[key] = seat.settings
+    return changes, parts
+
+
+def _disagreement(file: Path, name: str, saved: Any, given: Any) -> TenonError:
+    return TenonError(
+        f"{file} was trained with {name} {brief(saved)}, not {brief(given)}. "
+        "Leave that option out, or start a new run."
+    )
 
 
 def _same(saved: Any, given: Any) -> bool:

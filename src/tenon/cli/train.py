@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tenon.cli.parser import Parser, UsageError
+from tenon.cli.players import Request
 from tenon.errors import TenonError, brief, nearest
 from tenon.runs import layout
-from tenon.settings import ALGORITHMS, algorithm_named
+from tenon.settings import ALGORITHMS
 from tenon.settings.algorithm import FOREIGN_NAMES, to_plain
 from tenon.settings.config import read_config, read_kwargs
+from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.values import NUM_ENVS, PATH, SEED, SWITCH, TEXT, count
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ DEFAULT_STEPS = 1_000_000
 
 # What a run has besides its algorithm's settings.
 _OPTIONS = {
-    **dict.fromkeys(("alg", "env"), TEXT),
+    "env": TEXT,
     **dict.fromkeys(("out", "save_path", "load_path"), PATH),
     **dict.fromkeys(("resume", "overwrite", "quiet"), SWITCH),
     "steps": count(0),
@@ -53,6 +55,19 @@ def parser() -> Parser:
     parser.flag("save_path", metavar="FILE", help="also save the final agent here")
     parser.flag("quiet", action="store_true", help="print only warnings and errors")
 
+    group = parser.add_argument_group("games")
+    parser.players_flag(
+        "seat",
+        "who plays the agents that a name or pattern covers: an algorithm, random, FILE.py:name or "
+        "a checkpoint. AGENT.SETTING=X sets one of its settings",
+        group,
+    )
+    text = "also play against earlier copies"
+    parser.flag("self_play", group=group, metavar="X", nargs="?", const="true", help=text)
+    for name, declared in POOL_SETTINGS.items():
+        text = f"{declared.metadata['meaning']} (default: {declared.default})"
+        parser.flag(name, group=group, metavar="X", help=text)
+
     group = parser.add_argument_group("settings", 'Write "none" to turn one off.')
     for name, (declared, defaults) in _settings().items():
         options = {"nargs": "?", "const": "true"} if declared.metadata["kind"] is SWITCH else {}
@@ -78,7 +93,7 @@ def _settings() -> dict[str, tuple[Field[Any], str]]:
 
 
 def run(flags: dict[str, Any]) -> None:
-    options, settings = _merge(flags)
+    options, request = _merge(flags)
     resume, overwrite = options.get("resume"), options.get("overwrite")
     if resume and ("out" not in options or overwrite):
         raise UsageError("--resume needs --out, the run's folder, and can't go with --overwrite.")
@@ -90,7 +105,7 @@ def run(flags: dict[str, Any]) -> None:
             print(text, flush=True)
 
     if resume and (out / layout.LATEST).exists():
-        agent = _load(out / layout.LATEST, out, options, settings)
+        agent = _load(out / layout.LATEST, out, options, request)
         steps = max(_total_steps(out, options) - agent.steps, 0)
         say(f"Resuming at step {agent.steps:,}.")
     else:
@@ -100,9 +115,9 @@ def run(flags: dict[str, Any]) -> None:
             )
         run_dir = layout.Overwritable(out) if overwrite else out
         if "load_path" in options:
-            agent = _load(layout.checkpoint_at(options["load_path"]), run_dir, options, settings)
+            agent = _load(layout.checkpoint_at(options["load_path"]), run_dir, options, request)
         else:
-            agent = _new_agent(run_dir, options, settings)
+            agent = _new_agent(run_dir, options, request)
         if resume:
             say(f"{out} holds no run yet, so this one starts at the beginning.")
 
@@ -118,18 +133,19 @@ def run(flags: dict[str, Any]) -> None:
     say(f"Trained for {agent.steps:,} steps." + (f" The run is in {out}" if out.exists() else ""))
 
 
-def _merge(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The run's options and the algorithm's settings, from the config file and then the flags."""
+def _merge(flags: dict[str, Any]) -> tuple[dict[str, Any], Request]:
+    """The run's options and its players, from the config file and then the flags."""
     config = read_config(PATH.read("config", flags.pop("config"))) if "config" in flags else {}
     config = {_BASELINES_NAMES.get(key, key): value for key, value in config.items()}
-    known = [*_OPTIONS, "env_kwargs", *_settings()]
+    known = [*_OPTIONS, "env_kwargs", "alg", "seats", "self_play", *POOL_SETTINGS, *_settings()]
     for key in config.keys() - known:
         hint = nearest(key, known) or nearest(FOREIGN_NAMES.get(key, key), known)
         raise TenonError(f"The config file has an unknown key, {brief(key)}.{hint}")
     kwargs = read_kwargs(config.pop("env_kwargs", {})) | read_kwargs(flags.pop("env_kwargs", {}))
     given = config | flags
-    options = {key: _OPTIONS[key].read(key, given.pop(key)) for key in given.keys() & _OPTIONS}
-    return options | {"env_kwargs": kwargs}, given
+    options = {key: _OPTIONS[key].read(key, given[key]) for key in given.keys() & _OPTIONS}
+    rest = [{key: x[key] for key in x if key not in _OPTIONS} for x in (config, flags)]
+    return options | {"env_kwargs": kwargs}, Request.of(*rest)
 
 
 def _new_folder(options: dict[str, Any]) -> Path:
@@ -139,10 +155,8 @@ def _new_folder(options: dict[str, Any]) -> Path:
     return Path("runs", f"{stem}-{os.getpid()}")
 
 
-def _new_agent(
-    run_dir: os.PathLike[str], options: dict[str, Any], settings: dict[str, Any]
-) -> "Agent":
-    algorithm = algorithm_named(options.get("alg", "ppo"))(**settings)
+def _new_agent(run_dir: os.PathLike[str], options: dict[str, Any], request: Request) -> "Agent":
+    algorithm = request.players()
     if "env" not in options:
         raise UsageError("Name an environment, as in: tenon train --env CartPole-v1")
     from tenon.agent import Agent
@@ -157,16 +171,16 @@ def _new_agent(
 
 
 def _load(
-    file: Path, run_dir: os.PathLike[str], options: dict[str, Any], settings: dict[str, Any]
+    file: Path, run_dir: os.PathLike[str], options: dict[str, Any], request: Request
 ) -> "Agent":
     from tenon.agent import load
     from tenon.cli import saved
 
     saved.require_agreement(file, options, same_environment=file.parent == run_dir)
     env = saved.environment_for(file, options.get("env"), options["env_kwargs"])
-    return load(
-        file, env=env, settings=settings, run_dir=run_dir, progress=not options.get("quiet")
-    )
+    changes, parts = saved.changes_and_parts(file, request)
+    progress = not options.get("quiet")
+    return load(file, env=env, parts=parts, settings=changes, run_dir=run_dir, progress=progress)
 
 
 def _total_steps(out: Path, options: dict[str, Any]) -> int:

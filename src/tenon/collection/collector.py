@@ -1,129 +1,106 @@
-"""Running a policy in a source, for as many steps as a learner asks."""
+"""Running players in an environment until a learner has a rollout, and keeping the place."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from tenon.collection.journal import Journal
-from tenon.collection.source import Source
+from tenon.collection.players import Lineup
+from tenon.collection.stage import Stage
 from tenon.errors import TenonError, warn
-from tenon.experience.trajectory import Trajectory, View
+from tenon.experience.trajectory import Trajectory
 from tenon.seeding import episode_seed
+from tenon.settings.players import Name
+
+S = TypeVar("S", bound=Stage)
 
 
-class Behaviour(Protocol):
-    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
-        """A row `[action, draw, log-probability]` for each slot. No `rng` asks for the mode."""
+class Order(NamedTuple):
+    """What a learner asks for: rollouts with a slot for each of its agents in each copy."""
+
+    agents: Sequence[Name]
+    length: int
 
 
-class Collector:
-    """Keeps the place in each slot's episode, between collections and across checkpoints."""
+class Collector(ABC, Generic[S]):
+    """Keeps the place in each copy's episode, between collections and across checkpoints."""
 
-    def __init__(self, first_seed: int) -> None:
+    def __init__(self, first_seed: int, orders: Sequence[Order]) -> None:
         self._first_seed = first_seed
+        self._orders = orders
         self._episodes_seeded = 0
+        self._seeds: list[int] = []
+        """Of each copy's last seeded reset."""
         self._saved_place: dict[str, Any] | None = None
-        self._source: Source | None = None
+        self._stage: S | None = None
 
-    def is_in(self, source: Source) -> bool:
-        return self._source is source
+    @abstractmethod
+    def collect(
+        self, lineup: Lineup, rng: np.random.Generator
+    ) -> tuple[int, Sequence[Trajectory | None]]:
+        """The number of steps that it took, and a trajectory for each order that is now filled."""
 
-    def enter(self, source: Source, restore: bool) -> None:
+    @abstractmethod
+    def report(self) -> dict[str, float]:
+        """Ends an iteration, with the metrics of episodes."""
+
+    def is_in(self, stage: S) -> bool:
+        return self._stage is stage
+
+    def enter(self, stage: S, restore: bool) -> None:
         """Goes back to the saved place if there is one, or else begins new episodes."""
         place = self._saved_place
-        if place is None or not self._return_to(place, source, restore):
-            seeds = [self._new_seed() for _ in range(source.size)]
-            source.reset(seeds)
-            self._seeds = seeds
-            self._journal = Journal(source.size)
-            self._starting = np.ones(source.size, bool)
-        self._source, self._view, self._saved_place = source, source.view, None
+        if place is not None and self._could_return(place, stage, restore):
+            self._seeds = place["seeds"]
+        else:
+            self._seeds = [self._new_seed() for _ in range(stage.size)]
+            stage.reset(self._seeds)
+            self._begin(stage)
+        self._stage, self._saved_place = stage, None
 
     def leave(self) -> None:
-        """Gives the source up. The next `enter` tries to come back to the same place."""
-        self._saved_place, self._source = self.snapshot()["place"], None
+        """Gives the stage up. The next `enter` tries to come back to the same place."""
+        self._saved_place, self._stage = self._place(), None
 
     def abandon(self) -> None:
-        """Gives the source up, and the open episodes with it."""
-        self._saved_place = self._source = None
-
-    def collect(self, behaviour: Behaviour, length: int, rng: np.random.Generator) -> Trajectory:
-        source = self._source
-        assert source is not None
-        width = source.interface.actions.width
-        seeds, episodes_seeded = list(self._seeds), self._episodes_seeded
-
-        def next_seed(slot: int) -> int:
-            seeds[slot] = self._new_seed()
-            return seeds[slot]
-
-        views, decisions, outcomes = [], [], []
-        try:
-            for _ in range(length):
-                view = source.view
-                decision = behaviour(view, rng)
-                outcomes.append(source.step(decision[:, :width]))
-                source.renew(next_seed)
-                views.append(view)
-                decisions.append(decision)
-        except BaseException:
-            # The environments have moved on from what the journal says, which stays true.
-            self._episodes_seeded = episodes_seeded
-            self.leave()
-            raise
-
-        next_views, *columns = zip(*outcomes, strict=True)
-        reward, terminated, truncated, valid = map(np.array, columns)
-        decided = np.array(decisions)
-        ended = terminated | truncated
-        # A source pads only between episodes.
-        starting = np.concatenate([self._starting[None], ended | ~valid])
-        trajectory = Trajectory(
-            view=_stack(views),
-            action=decided[..., :width],
-            draw=decided[..., width:-1],
-            log_prob=decided[..., -1],
-            reward=reward,
-            next_view=_stack(next_views),
-            start=starting[:-1] & valid,
-            terminated=terminated,
-            truncated=truncated,
-            valid=valid,
-        )
-        self._journal.record(trajectory, ended & source.seeds_each_episode)
-        self._seeds, self._starting, self._view = seeds, starting[-1], source.view
-        return trajectory
+        """Gives the stage up, and the open episodes with it."""
+        self._saved_place = self._stage = None
 
     def snapshot(self) -> dict[str, Any]:
-        place = self._saved_place
-        if self._source is not None:
-            journal = self._journal.snapshot(self._view)
-            place = {"seeds": self._seeds, "starting": self._starting, "journal": journal}
-        return {"episodes_seeded": self._episodes_seeded, "place": place}
+        return {"episodes_seeded": self._episodes_seeded, "place": self._place()}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._episodes_seeded, self._saved_place = snapshot["episodes_seeded"], snapshot["place"]
+
+    @abstractmethod
+    def _begin(self, stage: S) -> None:
+        """Takes up the new episodes in all copies."""
+
+    @abstractmethod
+    def _describe_place(self, stage: S) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _return_to(self, place: dict[str, Any], stage: S) -> None:
+        """Raises a TenonError that says why, if it can't be done."""
+
+    def _place(self) -> dict[str, Any] | None:
+        if self._stage is None:
+            return self._saved_place
+        return {"seeds": list(self._seeds), **self._describe_place(self._stage)}
 
     def _new_seed(self) -> int:
         self._episodes_seeded += 1
         return episode_seed(self._first_seed, self._episodes_seeded - 1)
 
-    def _return_to(self, place: dict[str, Any], source: Source, restore: bool) -> bool:
+    def _could_return(self, place: dict[str, Any], stage: S, restore: bool) -> bool:
         try:
             if not restore:
                 raise TenonError("restore_environments is off")
-            if len(place["seeds"]) != source.size:
-                raise TenonError(f"there were {len(place['seeds'])} and are now {source.size}")
-            self._journal = Journal.replay(place["journal"], source, place["seeds"])
+            if len(place["seeds"]) != stage.size:
+                raise TenonError(f"there were {len(place['seeds'])} and are now {stage.size}")
+            self._return_to(place, stage)
         except TenonError as reason:
             warn(f"Starting new episodes. The environments can't go back to their place: {reason}.")
             return False
-        self._seeds, self._starting = place["seeds"], place["starting"]
         return True
-
-
-def _stack(views: Sequence[View]) -> View:
-    observations, masks = zip(*views, strict=True)
-    observation = tuple(np.array(leaf) for leaf in zip(*observations, strict=True))
-    return View(observation, None if masks[0] is None else np.array(masks))

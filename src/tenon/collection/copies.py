@@ -7,16 +7,9 @@ import gymnasium
 import numpy as np
 
 from tenon.collection.faults import blame
-from tenon.collection.source import (
-    Outcome,
-    Source,
-    inconsistent_mask,
-    read_reward,
-    reset_result,
-    wrong_step_result,
-)
+from tenon.collection.source import Outcome, Source, reset_result, wrong_step_result
+from tenon.collection.stage import Role, generator_states, inconsistent_mask, read_reward
 from tenon.experience.trajectory import View
-from tenon.spaces.interface import Interface
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
 from tenon.spaces.observations import MisfitError
 
@@ -24,10 +17,8 @@ from tenon.spaces.observations import MisfitError
 class Copies(Source):
     seeds_each_episode = True
 
-    def __init__(
-        self, envs: Sequence[Any], interface: Interface, trained_with: MaskOrigin | None
-    ) -> None:
-        super().__init__(len(envs), interface, trained_with)
+    def __init__(self, envs: Sequence[Any], role: Role) -> None:
+        super().__init__(len(envs), role)
         self._envs = envs
         self._observations: list[Any] = [None] * self.size
         self._masks: list[Any] = [None] * self.size
@@ -65,13 +56,7 @@ class Copies(Source):
         return Outcome(self.view, rewards, terminated, truncated, valid)
 
     def _fingerprint(self) -> object:
-        # Nearly every reset draws from the environment's generator.
-        generators = (getattr(env, "np_random", None) for env in self._envs)
-        return [
-            str(each.bit_generator.state)
-            for each in generators
-            if isinstance(each, np.random.Generator)
-        ]
+        return generator_states(self._envs)
 
     def _begin(self, seeds: Iterable[tuple[int, int]]) -> None:
         for slot, seed in seeds:

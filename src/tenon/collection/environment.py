@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import gymnasium
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from tenon.collection import registry
 from tenon.collection.copies import Copies
 from tenon.collection.faults import blaming
-from tenon.collection.source import Source
+from tenon.collection.games import rules
+from tenon.collection.games.game import Game
+from tenon.collection.stage import Role, Stage
 from tenon.collection.vector import Vector
 from tenon.errors import TenonError, brief
-from tenon.spaces.interface import Interface
-from tenon.spaces.masks import MaskOrigin
-from tenon.spaces.tree import Space
+from tenon.settings.players import Name, listed
+from tenon.spaces.context import Context
+from tenon.spaces.interface import Spaces
 
 DEFAULT_COPIES = 8
 
@@ -26,23 +26,22 @@ class Environment:
     """Nothing is made until it is needed, and only what was made here is closed."""
 
     def __init__(self, given: Any, kwargs: Mapping[str, Any] | None = None) -> None:
-        found = registry.find(given) if isinstance(given, str) else given
+        found = registry.find(given)
         if not isinstance(kwargs, Mapping | None):
             raise TenonError(
                 f"env_kwargs takes a mapping, such as {{'g': 9}}, not {brief(kwargs)}."
             )
         self.kwargs = dict(kwargs or {})
-        self.name = given if isinstance(given, str) else _name(found)
+        self.name = given if isinstance(given, str) else name_of(found)
         """For messages and the run's settings. Tenon never makes an environment from it."""
         self.registered_id: str | None = None
         """An id that makes this very environment again."""
         self._factory: Callable[..., Any] | None = None
         self._envs: list[Any] = []
 
-        if isinstance(found, EnvSpec):
-            self._factory = partial(registry.make_registered, found)
-            if gymnasium.registry.get(found.id) is found:
-                self.registered_id = found.id
+        if isinstance(found, registry.Registered):
+            self._factory = found.make
+            self.registered_id = found.id if found.is_listed else None
         elif callable(found) and not _is_environment(found):
             self._factory = found
         else:
@@ -66,11 +65,30 @@ class Environment:
     def shares_a_copy_with(self, other: "Environment") -> bool:
         return any(_core(ours) is _core(theirs) for ours in self._envs for theirs in other._envs)
 
-    def spaces(self) -> tuple[Space, Space]:
+    def spaces(self) -> dict[Name, Spaces]:
+        """By agent."""
+        return _spaces(*self._first(1))
+
+    def context(self) -> Context:
+        """What a centralized critic can be shown."""
         (env,) = self._first(1)
-        if isinstance(env, VectorEnv):
-            return env.single_observation_space, env.single_action_space
-        return env.observation_space, env.action_space
+        if not rules.is_game(env):
+            raise TenonError(
+                f"centralized_critic is for games, and {self.name} has one agent. Leave it out."
+            )
+        return rules.context_of(env, self.spaces())
+
+    def require_fit(self, roles: Mapping[Name, Role]) -> None:
+        for env in self._first(max(len(self._envs), 1)):
+            spaces = _spaces(env)
+            if spaces.keys() != roles.keys():
+                ours, theirs = ("one agent" if None in x else listed(x) for x in (roles, spaces))
+                raise TenonError(
+                    f"The agent was made for {ours}, but {self.name} has {theirs}. Pass an "
+                    "environment with the same agents."
+                )
+            for name, role in roles.items():
+                role.interface.require_same(spaces[name], "" if name is None else f"{name}'s ")
 
     def time_limit(self) -> int | None:
         return getattr(getattr(self._first(1)[0], "spec", None), "max_episode_steps", None)
@@ -82,15 +100,13 @@ class Environment:
             return env.num_envs
         return None if self.can_be_copied else 1
 
-    def open(self, interface: Interface, copies: int, trained_with: MaskOrigin | None) -> Source:
-        """A source of `copies` copies, or of as many as there are if their number is fixed."""
-        interface.require_same(*self.spaces())
-        if isinstance(self._envs[0], VectorEnv):
-            return Vector(self._envs[0], interface, trained_with)
-        envs = self._first(self.fixed_size() or copies)
-        for env in envs[1:]:
-            interface.require_same(env.observation_space, env.action_space)
-        return Copies(envs, interface, trained_with)
+    def open(self, roles: Mapping[Name, Role], copies: int) -> Stage:
+        """A stage of `copies` copies, or of as many as there are if their number is fixed."""
+        envs = self._first(1 if self.fixed_size() else copies)
+        self.require_fit(roles)
+        if isinstance(envs[0], VectorEnv):
+            return Vector(envs[0], roles[None])
+        return Game(envs, roles) if rules.is_game(envs[0]) else Copies(envs, roles[None])
 
     def close(self) -> None:
         while self.can_be_copied and self._envs:
@@ -119,11 +135,20 @@ def _core(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def _name(found: Any) -> str:
-    if isinstance(found, EnvSpec):
+def _spaces(env: Any) -> dict[Name, Spaces]:
+    if isinstance(env, VectorEnv):
+        return {None: Spaces(env.single_observation_space, env.single_action_space)}
+    if rules.is_game(env):
+        return rules.spaces_of(env)
+    return {None: Spaces(env.observation_space, env.action_space)}
+
+
+def name_of(found: Any) -> str:
+    """What to call an environment, or any function of the user's."""
+    if isinstance(found, registry.Registered):
         return found.id
     if isinstance(found, partial):
-        return f"partial({_name(found.func).rpartition(':')[2]})"
+        return f"partial({name_of(found.func).rpartition(':')[2]})"
     if _is_environment(found):
         # Not its bare id, which would make it again without its wrappers and arguments.
         name = getattr(getattr(found, "spec", None), "id", type(_core(found)).__name__)
@@ -150,9 +175,9 @@ def _checked(env: Any, subject: str) -> Any:
     if not _is_environment(env):
         raise TenonError(
             f"{subject} {brief(env)}, which is no environment. Give a registered id, a Gymnasium "
-            "environment, or a class or function that makes one."
+            "or PettingZoo environment, or a class or function that makes one."
         )
     for space in ("observation_space", "action_space"):
-        if not hasattr(env, space):
-            raise TenonError(f"{_name(env)} has no {space}. Set self.{space} in its __init__.")
+        if not (hasattr(env, space) or rules.is_game(env)):
+            raise TenonError(f"{name_of(env)} has no {space}. Set self.{space} in its __init__.")
     return env

@@ -40,14 +40,12 @@ class Journal:
 
     def snapshot(self, view: View) -> dict[str, Any]:
         pieces = [piece for slot in self._pieces for piece in slot]
+        is_whole = max(self._lengths) <= MAX_STEPS
         return {
             "lengths": np.array(self._lengths),
-            "rows": np.concatenate(pieces) if pieces and self._is_whole() else None,
+            "rows": np.concatenate(pieces) if pieces and is_whole else None,
             "view": fingerprint(view, 1),
         }
-
-    def _is_whole(self) -> bool:
-        return max(self._lengths) <= MAX_STEPS
 
     @classmethod
     def replay(cls, snapshot: dict[str, Any], source: Source, seeds: list[int]) -> "Journal":
@@ -55,8 +53,7 @@ class Journal:
         lengths = snapshot["lengths"]
         journal = cls(source.size)
         journal._lengths = lengths.tolist()
-        if not journal._is_whole():
-            raise TenonError(f"their last seeded reset is more than {MAX_STEPS:,} steps back")
+        require_recent(lengths.max())
         source.reset(seeds)
         if lengths.any():
             pieces = np.split(snapshot["rows"], np.cumsum(lengths)[:-1])
@@ -66,17 +63,22 @@ class Journal:
                 rows[: len(piece), slot] = piece
             for time, row in enumerate(rows):
                 active = time < lengths
-                _require((fingerprint(source.view, 1) == row[:, -1])[active])
+                require_match((fingerprint(source.view, 1) == row[:, -1])[active])
                 outcome = source.step(row[:, :-2], active.tolist())
-                _require((np.array(outcome.reward, np.float32) == row[:, -2])[active])
+                require_match((np.array(outcome.reward, np.float32) == row[:, -2])[active])
                 if source.seeds_each_episode:
-                    _require(~np.logical_or(outcome.terminated, outcome.truncated))
-        _require(fingerprint(source.view, 1) == snapshot["view"])
+                    require_match(~np.logical_or(outcome.terminated, outcome.truncated))
+        require_match(fingerprint(source.view, 1) == snapshot["view"])
         return journal
 
 
-def _require(matches: np.ndarray) -> None:
-    if not matches.all():
+def require_recent(steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise TenonError(f"their last seeded reset is more than {MAX_STEPS:,} steps back")
+
+
+def require_match(matches: Any) -> None:
+    if not np.all(matches):
         raise TenonError("the same seed and actions led somewhere else")
 
 

@@ -1,18 +1,18 @@
-"""What every kind of environment looks like to the rest of Tenon."""
+"""Environments with one agent, which acts in all copies at once."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenon.collection.faults import OLD_GYM
+from tenon.collection.players import Player
+from tenon.collection.stage import Played, Role, Stage
 from tenon.errors import TenonError, brief
 from tenon.experience.trajectory import View
-from tenon.spaces.interface import Interface
-from tenon.spaces.masks import MASK_KEY, MaskOrigin
-
-_LARGEST_REWARD = 1e15
+from tenon.settings.players import Name
+from tenon.spaces.masks import MaskOrigin
 
 
 class Outcome(NamedTuple):
@@ -25,8 +25,8 @@ class Outcome(NamedTuple):
     valid: Sequence[bool]
 
 
-class Source(ABC):
-    """Several slots, in each of which episodes follow one another."""
+class Source(Stage):
+    """A slot for each copy, in which episodes follow one another."""
 
     seeds_each_episode: bool
     """Otherwise a slot's episodes all flow from the seed of the last `reset`."""
@@ -34,18 +34,10 @@ class Source(ABC):
     view: View
     """What each slot's next action is chosen on. Its arrays are never written to again."""
 
-    def __init__(self, size: int, interface: Interface, trained_with: MaskOrigin | None) -> None:
-        self.size = size
-        self.interface = interface
+    def __init__(self, size: int, role: Role) -> None:
+        super().__init__(size, {None: role})
+        self.interface = role.interface
         self.mask_origin: MaskOrigin | None = None
-        """Known after the first `reset`."""
-        self._trained_with = trained_with
-        self._steps = 0
-        self._mark: object = None
-
-    @abstractmethod
-    def reset(self, seeds: Sequence[int]) -> None:
-        """Begins an episode in a slot for each seed, or in all. The first call must seed all."""
 
     @abstractmethod
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
@@ -55,34 +47,24 @@ class Source(ABC):
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """Begins a new episode in each slot where the last step ended one."""
 
-    def set_aside(self) -> None:
-        """Notes how the environments stand, before code outside Tenon gets to run."""
-        self._mark = self._fingerprint()
-
-    def was_disturbed(self) -> bool:
-        """Whether something else has used the environments since `set_aside`, as far as shows."""
-        mark, self._mark = self._mark, None
-        return mark is not None and mark != self._fingerprint()
-
-    def _fingerprint(self) -> object:
-        return None
-
-    def _who(self, slot: int | None, resetting: bool = False) -> str:
-        subject = "The vector environment" if slot is None else f"Environment {slot}"
-        return f"{subject}, {'in its reset after' if resetting else 'at'} step {self._steps}"
+    def play_out(
+        self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
+    ) -> Played:
+        active = np.arange(self.size) < count
+        total, length = np.zeros(self.size), np.zeros(self.size, int)
+        for _ in range(most_steps):
+            decision = players[None].decide(self.view, rng)
+            outcome = self.step(decision[:, : self.interface.actions.width], active.tolist())
+            total += np.where(active, outcome.reward, 0)
+            length += active
+            active &= ~np.logical_or(outcome.terminated, outcome.truncated)
+            if not active.any():
+                break
+        unfinished = int(active.sum())
+        return Played({None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished)
 
     def _find_mask_origin(self, info: Any, has_method: bool) -> None:
-        if self.interface.mask_in_observation:
-            self.mask_origin = MaskOrigin.OBSERVATION
-        elif MASK_KEY in info:
-            self.mask_origin = MaskOrigin.INFO
-        else:
-            self.mask_origin = MaskOrigin.METHOD if has_method else None
-        if self.mask_origin is None and self._trained_with is not None:
-            raise TenonError(
-                f"The agent was trained with masks from {self._trained_with.value}, and this "
-                "environment gives none. Pass one that does."
-            )
+        self.mask_origin = self.mask_origins[None] = self.roles[None].mask_origin(info, has_method)
 
 
 def reset_result(result: Any) -> tuple[Any, Any]:
@@ -94,20 +76,3 @@ def reset_result(result: Any) -> tuple[Any, Any]:
 def wrong_step_result(result: Any) -> TenonError:
     came = f"{len(result)} values" if isinstance(result, tuple | list) else brief(result)
     return TenonError(f"step returned {came}, not five. {OLD_GYM}")
-
-
-def read_reward(reward: Any) -> float:
-    if not isinstance(reward, float | int):
-        array = np.asarray(reward)
-        if array.size != 1 or array.dtype.kind not in "biuf":
-            raise TenonError(f"The reward is {brief(reward)}. Return one number.")
-        reward = array.item()
-    # The limit keeps the square of a return within float32.
-    if not abs(reward) < _LARGEST_REWARD:
-        raise TenonError(f"The reward is {reward}. Return a finite number of a size below 1e15.")
-    return float(reward)
-
-
-def inconsistent_mask(present: bool) -> TenonError:
-    fault = "came, but not from the first reset" if present else "is missing, but came before"
-    return TenonError(f"info['action_mask'] {fault}. Return it from reset and from every step.")

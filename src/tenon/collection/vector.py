@@ -8,17 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tenon.collection.faults import blame
-from tenon.collection.source import (
-    Outcome,
-    Source,
-    inconsistent_mask,
-    read_reward,
-    reset_result,
-    wrong_step_result,
-)
+from tenon.collection.source import Outcome, Source, reset_result, wrong_step_result
+from tenon.collection.stage import Role, inconsistent_mask, read_reward
 from tenon.errors import TenonError
 from tenon.experience.trajectory import View
-from tenon.spaces.interface import Interface
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
 from tenon.spaces.observations import MisfitError, each_row
 
@@ -26,10 +19,8 @@ from tenon.spaces.observations import MisfitError, each_row
 class Vector(Source):
     seeds_each_episode = False
 
-    def __init__(
-        self, env: VectorEnv[Any, Any, Any], interface: Interface, trained_with: MaskOrigin | None
-    ) -> None:
-        super().__init__(env.num_envs, interface, trained_with)
+    def __init__(self, env: VectorEnv[Any, Any, Any], role: Role) -> None:
+        super().__init__(env.num_envs, role)
         self._env = env
         # The attribute is asked first because some environments share one metadata dictionary.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")

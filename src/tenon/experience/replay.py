@@ -162,6 +162,8 @@ class Replay:
         if view.mask is not None:
             self._masked = True
             self._columns["illegal"][rows] = ~view.mask[chosen]
+        elif self._masked:
+            self._columns["illegal"][rows] = False
 
     def _view(self, rows: np.ndarray) -> View:
         observation = tuple(self._columns[name].take(rows, axis=0) for name in self._leaves)

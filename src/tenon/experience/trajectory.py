@@ -1,6 +1,9 @@
 """The one type that comes out of every kind of environment."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tenon.spaces.observations import Observation
 
@@ -15,6 +18,8 @@ class View(NamedTuple):
     """Raw values: no normalizer has touched them."""
     mask: Array
     """A flat row of booleans for each observation, or None where there are no masks."""
+    context: Observation = ()
+    """What only a centralized critic is shown."""
 
 
 class Trajectory(NamedTuple):
@@ -35,3 +40,21 @@ class Trajectory(NamedTuple):
     truncated: Array
     valid: Array
     """False where a row is padding, which must reach no loss and no statistic."""
+
+
+def stacked(views: Sequence[View], *shape: int) -> View:
+    """Joins batches of views, and gives their rows the leading axes `shape`."""
+
+    def join(batches: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate(batches).reshape(*shape, *batches[0].shape[1:])
+
+    observations, masks, contexts = zip(*views, strict=True)
+    # Of agents that share a policy, some may have masks and others none.
+    example = next((mask for mask in masks if mask is not None), None)
+    if example is not None:
+        masks = tuple(np.ones_like(example) if mask is None else mask for mask in masks)
+    return View(
+        tuple(map(join, zip(*observations, strict=True))),
+        None if example is None else join(masks),
+        tuple(map(join, zip(*contexts, strict=True))),
+    )

@@ -17,5 +17,5 @@ class Critic(eqx.Module):
 
     def __call__(self, observation: Observation, *inputs: Array) -> Array:
         """`[torso, batch, output]`, from a normalized observation and any further inputs."""
-        features = jnp.concatenate([self.encoder(observation), *inputs], axis=-1)
+        features = self.encoder(observation, *inputs)
         return jnp.stack([torso(features) for torso in self.torsos])

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from tenon.policy.layers import Convolution, Dense, on_device
-from tenon.spaces.observations import Choices, Leaf, Observation, ObservationSpace, Picture
+from tenon.spaces.observations import Choices, Leaf, Observation, Picture
 
 MAX_ONE_HOT = 512
 """A choice with more options than this is embedded."""
@@ -115,16 +116,16 @@ class Encoder(eqx.Module):
 
     leaves: tuple[LeafEncoder, ...]
 
-    def __init__(self, space: ObservationSpace, rng: np.random.Generator) -> None:
-        self.leaves = tuple(_leaf_encoder(leaf, rng) for leaf in space.leaves)
+    def __init__(self, leaves: Sequence[Leaf], rng: np.random.Generator) -> None:
+        self.leaves = tuple(_leaf_encoder(leaf, rng) for leaf in leaves)
 
     @property
     def size(self) -> int:
         return sum(leaf.size for leaf in self.leaves)
 
-    def __call__(self, observation: Observation) -> Array:
+    def __call__(self, observation: Observation, *further_features: Array) -> Array:
         pairs = zip(self.leaves, observation, strict=True)
-        return jnp.concatenate([encode(batch) for encode, batch in pairs], axis=-1)
+        return jnp.concatenate([*(encode(batch) for encode, batch in pairs), *further_features], -1)
 
 
 def _leaf_encoder(leaf: Leaf, rng: np.random.Generator) -> LeafEncoder:

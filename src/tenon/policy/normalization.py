@@ -1,6 +1,7 @@
 """The scaling of observations and rewards. It belongs to the policy, so it is saved with it."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Self
 
 import equinox as eqx
@@ -10,7 +11,7 @@ from jax import Array
 
 from tenon.policy.layers import on_device
 from tenon.policy.moments import Moments
-from tenon.spaces.observations import Leaf, Numbers, Observation, ObservationSpace, Picture
+from tenon.spaces.observations import Leaf, Numbers, Observation, Picture
 
 _LINEAR_DEVIATIONS = 5.0
 _SMALLEST_SPREAD = 1e-8
@@ -58,8 +59,8 @@ class ObservationNormalizer(eqx.Module):
     leaves: tuple[Scaler, ...]
 
     @classmethod
-    def of(cls, space: ObservationSpace, standardize: bool) -> Self:
-        return cls(tuple(_scaler(leaf, standardize) for leaf in space.leaves))
+    def of(cls, leaves: Sequence[Leaf], standardize: bool) -> Self:
+        return cls(tuple(_scaler(leaf, standardize) for leaf in leaves))
 
     def __call__(self, observation: Observation) -> Observation:
         return tuple(scale(batch) for scale, batch in zip(self.leaves, observation, strict=True))

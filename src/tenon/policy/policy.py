@@ -37,6 +37,7 @@ class Actor(eqx.Module):
 
 class Policy(eqx.Module):
     observations: ObservationNormalizer
+    context: ObservationNormalizer
     rewards: RewardNormalizer
     actor: Actor
 
@@ -53,21 +54,28 @@ class Policy(eqx.Module):
 
         Its first steps can therefore warm the statistics up and still be learnt from.
         """
-        encoder = Encoder(interface.observations, rng)
+        encoder = Encoder(interface.observations.leaves, rng)
         torso = MLP(
             encoder.size, settings.hidden, head.size, settings.activation, rng, 0.0, layer_norm
         )
+        standardize = settings.normalize_observations
         return cls(
-            ObservationNormalizer.of(interface.observations, settings.normalize_observations),
+            ObservationNormalizer.of(interface.observations.leaves, standardize),
+            ObservationNormalizer.of(interface.context_leaves, standardize),
             RewardNormalizer.empty(),
             Actor(encoder, torso, head),
         )
+
+    @property
+    def has_seen_anything(self) -> Array:
+        return self.rewards.returns.count[0] > 0
 
     def reward_scale(self, settings: Algorithm) -> Array:
         return self.rewards.scale() if settings.normalize_rewards else jnp.ones(())
 
     def normalized(self, view: View) -> View:
-        return View(self.observations(view.observation), view.mask)
+        context = view.context and self.context(view.context)
+        return View(self.observations(view.observation), view.mask, context)
 
     def __call__(self, view: View) -> Distribution:
         return self.actor(self.normalized(view))

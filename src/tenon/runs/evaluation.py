@@ -1,13 +1,16 @@
-"""Scoring a policy over whole episodes."""
+"""Scoring players over whole episodes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from tenon.collection.collector import Behaviour
-from tenon.collection.source import Source
+from tenon.collection.players import Player
+from tenon.collection.stage import Stage
 from tenon.errors import warn
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
+from tenon.settings.players import Name
 
 DEFAULT_MAX_STEPS = 10_000
 """Where an episode is cut unless the user gives a limit, or the environment a longer one."""
@@ -15,10 +18,14 @@ DEFAULT_MAX_STEPS = 10_000
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each episode's raw, undiscounted return, and its length in steps."""
+    """Each episode's raw, undiscounted return, and its length in the agent's own moves.
+
+    In a game these are means over the agents, and `by_agent` has each one's.
+    """
 
     returns: list[float]
-    lengths: list[int]
+    lengths: list[float]
+    by_agent: Mapping[Any, "Evaluation"] = field(default_factory=dict)
 
     @property
     def mean(self) -> float:
@@ -32,48 +39,40 @@ class Evaluation:
         return (
             f"mean return {self.mean:.6g}, std {self.std:.4g}, over {len(self.returns)} episodes "
             f"of mean length {np.mean(self.lengths):.6g}"
-        )
+        ) + "".join(f"\n  {name}: {own}" for name, own in self.by_agent.items())
 
 
 def evaluate(
-    behaviour: Behaviour,
-    source: Source,
+    players: Mapping[Name, Player],
+    stage: Stage,
     episodes: int,
     seed: int,
-    deterministic: bool,
     max_steps: int | None,
     time_limit: int | None,
 ) -> Evaluation:
-    """Plays in rounds of one episode for each slot.
+    """Plays in rounds of one episode for each copy.
 
     Taking episodes as they finish would count more of the short ones.
     """
-    rng = None if deterministic else generator(seed, Stream.EVALUATION)
+    rng = generator(seed, Stream.EVALUATION)
     first_seed = first_episode_seed(seed, Stream.EVALUATION_EPISODES)
-    width = source.interface.actions.width
-    returns: list[float] = []
-    lengths: list[int] = []
+    by_agent = {name: Evaluation([], []) for name in stage.roles}
     unfinished = 0
     cap = max_steps or max(time_limit or 0, DEFAULT_MAX_STEPS)
-    for first in range(0, episodes, source.size):
-        count = min(source.size, episodes - first)
-        source.reset([episode_seed(first_seed, first + slot) for slot in range(count)])
-        active = np.arange(source.size) < count
-        total, length = np.zeros(source.size), np.zeros(source.size, int)
-        for _ in range(cap):
-            decision = behaviour(source.view, rng)
-            outcome = source.step(decision[:, :width], active.tolist())
-            total += np.where(active, outcome.reward, 0)
-            length += active
-            active &= ~np.logical_or(outcome.terminated, outcome.truncated)
-            if not active.any():
-                break
-        unfinished += int(active.sum())
-        returns += total[:count].tolist()
-        lengths += length[:count].tolist()
+    for first in range(0, episodes, stage.size):
+        count = min(stage.size, episodes - first)
+        stage.reset([episode_seed(first_seed, first + copy) for copy in range(count)])
+        played = stage.play_out(count, players, rng, cap)
+        unfinished += played.unfinished
+        for name, own in by_agent.items():
+            own.returns.extend(played.returns[name])
+            own.lengths.extend(played.lengths[name])
     if unfinished and max_steps is None:
         warn(
             f"{unfinished} of {episodes} evaluation episodes had not ended after "
             f"{cap:,} steps, and were cut there. Set max_steps to choose the limit."
         )
-    return Evaluation(returns, lengths)
+    if None in by_agent:
+        return by_agent[None]
+    returns, lengths = np.mean([(own.returns, own.lengths) for own in by_agent.values()], axis=0)
+    return Evaluation(returns.tolist(), lengths.tolist(), by_agent)

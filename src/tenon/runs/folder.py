@@ -117,7 +117,7 @@ class RunFolder:
             options |= {"steps": target}
         else:
             options |= {"steps": target - origin["steps"], "load_path": origin["path"]}
-        text = config_text(run.training.settings, options, run.provenance.kwargs)
+        text = config_text(options | run.seating.config(), run.provenance.kwargs)
         with replacing(self._path / layout.SETTINGS) as partial:
             partial.write_text(text, encoding="utf-8")
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from tenon.algorithms.learner import Metrics
-from tenon.collection.source import Source
+from tenon.collection.stage import Stage
 from tenon.runs.signals import deferred_signals
 from tenon.runs.training import Training
 
@@ -21,7 +21,7 @@ class Observer(Protocol):
 
 def learn(
     training: Training,
-    source: Source,
+    stage: Stage,
     steps: int,
     observers: list[Observer],
     callback: Callback | None,
@@ -31,7 +31,7 @@ def learn(
     with deferred_signals() as signalled, ExitStack() as stack:
         listeners = [stack.enter_context(observer.observing(target)) for observer in observers]
         while training.steps < target and not signalled:
-            metrics = training.iterate(source)
+            metrics = training.iterate(stage)
             for listener in listeners:
                 listener(metrics)
             verdict = None if callback is None else callback(metrics)

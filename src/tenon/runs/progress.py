@@ -11,9 +11,12 @@ import jax
 
 from tenon.algorithms.learner import Metrics
 from tenon.runs.run import Run
-from tenon.settings.algorithm import to_plain
+from tenon.seats.learning import LearningSeat
+from tenon.seats.seating import Seating
+from tenon.settings.players import Name, listed
 
 _SECONDS_BETWEEN_LINES = 10.0
+_MOST_AGENTS_SHOWN = 3
 
 
 class Progress:
@@ -25,44 +28,60 @@ class Progress:
         if not self._introduced:
             print(summary(self._run), flush=True)
             self._introduced = True
-        status = _Status(self._run.training.steps, target)
+        status = _Status(self._run.training.steps, target, self._run.seating.names)
         return _bar(status) if sys.stdout.isatty() else _lines(status)
 
 
 def summary(run: Run) -> str:
-    settings, policy = run.training.settings, run.training.learner.policy
+    seating = run.seating
     lines = [
-        f"{type(settings).__name__} on {run.provenance.name}: {run.num_envs} environments, "
-        f"seed {run.seed}, {jax.devices()[0].device_kind}"
+        f"{'Playing' if seating.is_game else f'{seating.seats[0]} on'} {run.provenance.name}: "
+        f"{run.num_envs} environments, seed {run.seed}, {jax.devices()[0].device_kind}"
     ]
-    for leaf, encoder in zip(
-        run.interface.observations.leaves, policy.actor.encoder.leaves, strict=True
-    ):
-        lines.append(f"  {leaf.name}: {leaf}, {encoder}")
-    heads = iter(policy.actor.head.describe())
-    for action in run.interface.actions.leaves:
-        parts = [f"{part}, {next(heads)}" for part in action.parts]
-        lines.append(f"  {action.name}: {'; '.join(parts) or 'fixed'}")
-    if run.mask_origin is not None:
-        lines.append(f"  masks: from {run.mask_origin.value}")
-    values = (f"{name}={value}".replace(" ", "") for name, value in to_plain(settings).items())
-    lines += textwrap.wrap(" ".join(values), 100, initial_indent="  ", subsequent_indent="  ")
+    for seat in seating.seats:
+        if seating.is_game:
+            lines.append(f"{textwrap.shorten(listed(seat.place.agents), 200)}: {seat}")
+        if isinstance(seat, LearningSeat):
+            lines += (f"  {line}" for line in _details(seat, seating))
     return "\n".join(lines)
 
 
+def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
+    interface, actor = seat.interface, seat.learner.policy.actor
+    for leaf, encoder in zip(interface.observations.leaves, actor.encoder.leaves, strict=True):
+        yield f"{leaf.name}: {leaf}, {encoder}"
+    heads = iter(actor.head.describe())
+    for action in interface.actions.leaves:
+        parts = [f"{part}, {next(heads)}" for part in action.parts]
+        yield f"{action.name}: {'; '.join(parts) or 'fixed'}"
+    for origin in dict.fromkeys(seating.mask_origins[name] for name in seat.place.agents):
+        if origin is not None:
+            yield f"masks: from {origin.value}"
+    if interface.context is not None:
+        yield f"the critic also sees {interface.context}"
+    values = (f"{name}={x}".replace(" ", "") for name, x in seat.config().items() if name != "alg")
+    yield from textwrap.wrap(" ".join(values), 98)
+
+
 class _Status:
-    def __init__(self, steps: int, target: int) -> None:
+    def __init__(self, steps: int, target: int, agents: list[Name]) -> None:
         self.steps, self.target = steps, target
         self._rate: float | None = None
         self._return = "none yet"
+        self._agents = agents if len(agents) <= _MOST_AGENTS_SHOWN else []
 
     def update(self, metrics: Metrics) -> None:
         self.steps, rate = int(metrics["steps"]), metrics["steps_per_second"]
         # The first iteration is mostly compiling, so a faster one replaces it outright.
         stale = self._rate is None or rate > 3 * self._rate
         self._rate = rate if stale or self._rate is None else 0.8 * self._rate + 0.2 * rate
-        if "episode_return" in metrics:
+        returns = {name: metrics.get(f"{name}/episode_return") for name in self._agents}
+        if shown := [f"{name} {each:.4g}" for name, each in returns.items() if each is not None]:
+            self._return = ", ".join(shown)
+        elif "episode_return" in metrics:
             self._return = f"{metrics['episode_return']:.5g}"
+        elif "reward_per_move" in metrics:
+            self._return = f"{metrics['reward_per_move']:.4g} a move"
 
     def __str__(self) -> str:
         steps = f"{self.steps:,}/{self.target:,} steps"

@@ -1,21 +1,19 @@
 """Everything about an agent that a checkpoint holds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from tenon.algorithms import LEARNERS
 from tenon.collection.environment import DEFAULT_COPIES, Environment
 from tenon.errors import TenonError
 from tenon.runs import checkpoint
 from tenon.runs.provenance import Provenance
 from tenon.runs.training import Training
-from tenon.settings import Algorithm, algorithm_named
-from tenon.settings.algorithm import overridden, to_plain, undecided
+from tenon.seats.arranging import arrange
+from tenon.seats.seating import Seating
 from tenon.settings.values import NUM_ENVS, SEED
-from tenon.spaces.interface import Interface
-from tenon.spaces.masks import MaskOrigin
 
 
 @dataclass
@@ -23,16 +21,13 @@ class Run:
     seed: int
     num_envs: int
     provenance: Provenance
-    interface: Interface
+    seating: Seating
     training: Training
-    automatic: list[str]
-    """The settings that were left to Tenon, which may decide again when others change."""
-    mask_origin: MaskOrigin | None = None
     is_whole: bool = True
-    """False after loading a policy alone."""
+    """False after loading policies alone."""
 
     @classmethod
-    def new(cls, environment: Environment, given: Algorithm, seed: int, copies: int | None) -> Self:
+    def new(cls, environment: Environment, asked: Any, seed: int, copies: int | None) -> Self:
         fixed = environment.fixed_size()
         if copies is not None and fixed not in (None, copies):
             raise TenonError(
@@ -40,48 +35,28 @@ class Run:
                 "copied, pass an id, class or function that makes a single environment."
             )
         copies = fixed or copies or DEFAULT_COPIES
-        interface = Interface(*environment.spaces(), given)
-        settings = LEARNERS[type(given)].resolve(interface.resolve(given), interface, copies)
-        training = Training(settings, interface, seed)
-        automatic = [name for name, value in vars(given).items() if value == "auto"]
-        return cls(seed, copies, Provenance.of(environment), interface, training, automatic)
+        seating = arrange(asked, environment, copies, seed)
+        return cls(seed, copies, Provenance.of(environment), seating, Training(seating, seed))
 
     @classmethod
-    def read(cls, path: Path, changes: dict[str, Any]) -> Self:
+    def read(cls, path: Path, changes: Mapping[Any, Any], parts: Mapping[Any, Any]) -> Self:
         snapshot = checkpoint.read(path)
         with checkpoint.blaming_damage(path):
-            saved = algorithm_named(snapshot["algorithm"])(**snapshot["settings"])
             seed, copies = SEED.parse(snapshot["seed"]), NUM_ENVS.parse(snapshot["num_envs"])
-            interface = Interface.restore(snapshot["spaces"], saved)
-            automatic = list(snapshot["automatic"])
-
-        settings = overridden(saved, changes)
-        if settings != saved:
-            automatic = [name for name in automatic if changes.get(name, "auto") == "auto"]
-            settings = LEARNERS[type(saved)].resolve(
-                undecided(settings, automatic), interface, copies
-            )
-
-        with checkpoint.blaming_damage(path):
-            training = Training(settings, interface, seed)
-            training.restore(snapshot, saved)
-            origin = snapshot["mask_origin"] and MaskOrigin(snapshot["mask_origin"])
+            seating = Seating.restore(snapshot, changes).with_parts(parts)
+            training = Training(seating, seed)
+            training.restore(snapshot)
             provenance = Provenance(**snapshot["environment"])
-        is_whole = "learner" in snapshot
-        return cls(seed, copies, provenance, interface, training, automatic, origin, is_whole)
+        return cls(seed, copies, provenance, seating, training, "collector" in snapshot)
 
     def snapshot(self, policy_only: bool = False) -> dict[str, Any]:
-        settings = self.training.settings
+        policy_only = policy_only or not self.is_whole
         return {
             "tenon": version("tenon-rl"),
-            "algorithm": settings.name,
-            "settings": to_plain(settings),
-            "automatic": self.automatic,
             "seed": self.seed,
             "num_envs": self.num_envs,
             "environment": vars(self.provenance),
-            "spaces": self.interface.snapshot(),
-            "mask_origin": self.mask_origin and self.mask_origin.value,
             "folder": None,
-            **self.training.snapshot(policy_only or not self.is_whole),
+            **self.seating.snapshot(policy_only),
+            **self.training.snapshot(policy_only),
         }

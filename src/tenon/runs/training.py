@@ -3,76 +3,69 @@
 import time
 from typing import Any
 
-from tenon.algorithms import LEARNERS
 from tenon.algorithms.learner import Metrics
 from tenon.collection.collector import Collector
-from tenon.collection.source import Source
+from tenon.collection.games.collector import GameCollector
+from tenon.collection.solo import SoloCollector
+from tenon.collection.stage import Stage
 from tenon.errors import TenonError, warn
-from tenon.policy.arrays import from_arrays, to_arrays
-from tenon.runs.episodes import Episodes
+from tenon.seats.seating import Seating
 from tenon.seeding import Stream, first_episode_seed, generator
-from tenon.settings import Algorithm
-from tenon.settings.algorithm import decided, schedulable, with_schedule_lengths
-from tenon.settings.schedules import value_at
-from tenon.spaces.interface import Interface
 
-_COUNTERS = ("steps", "rollouts", "iterations", "seconds")
+_COUNTERS = ("steps", "collections", "iterations", "seconds")
+
+# An iteration doesn't wait longer than this for a learner whose agents seldom move.
+_LONGEST_WAIT = 32_768
 
 
 class Training:
-    def __init__(self, settings: Algorithm, interface: Interface, seed: int) -> None:
-        self.learner = LEARNERS[type(settings)](
-            settings, interface, generator(seed, Stream.WEIGHTS)
+    def __init__(self, seating: Seating, seed: int) -> None:
+        first_seed = first_episode_seed(seed, Stream.TRAINING_EPISODES)
+        orders = [seat.order for seat in seating.learning]
+        self.collector: Collector[Any] = (
+            GameCollector(first_seed, orders, seating.names)
+            if seating.is_game
+            else SoloCollector(first_seed, orders)
         )
-        self.collector = Collector(first_episode_seed(seed, Stream.TRAINING_EPISODES))
-        self.steps = self.rollouts = self.iterations = 0
+        self.steps = self.collections = self.iterations = 0
         self.seconds = 0.0
-        self._seed = seed
-        self._episodes = Episodes()
-        self._schedule_origins: dict[str, int] = {}
-        """The step at which a schedule began, if it replaced another setting on the way."""
-
-    @property
-    def settings(self) -> Algorithm:
-        return self.learner.settings
+        self._seating, self._seats, self._seed = seating, seating.learning, seed
 
     def plan(self, steps: int) -> None:
         """Fits schedules that have no length to the `steps` ahead."""
-        settings = with_schedule_lengths(self.settings, steps)
-        if self._scheduled(settings, self.steps + steps - 1)["learning_rate"] == 0:
-            raise TenonError(
-                f"learning_rate={settings.learning_rate} reaches zero before step "
-                f"{self.steps + steps:,}, and nothing is learnt from there on. End the schedule "
-                "above zero, give it a length, or load the agent with another learning_rate."
-            )
-        self.learner.settings = settings
+        if not self._seats:
+            raise TenonError("No seat learns. Give an agent an algorithm, such as tenon.PPO().")
+        planned = [seat.planned(self.steps, steps) for seat in self._seats]
+        for seat, settings in zip(self._seats, planned, strict=True):
+            seat.learner.settings = settings
 
-    def enter(self, source: Source) -> None:
-        self.collector.enter(source, self.settings.restore_environments)
-        source.set_aside()
+    def enter(self, stage: Stage) -> None:
+        self.collector.enter(stage, all(seat.settings.restore_environments for seat in self._seats))
+        stage.set_aside()
 
-    def iterate(self, source: Source) -> Metrics:
-        """Collects and learns until the learner reports."""
+    def iterate(self, stage: Stage) -> Metrics:
+        """Collects and learns until every learner has something to report."""
         began, steps_before = time.perf_counter(), self.steps
-        learner, collector = self.learner, self.collector
-        if source.was_disturbed() and collector.is_in(source):
+        collector = self.collector
+        if stage.was_disturbed() and collector.is_in(stage):
             collector.abandon()
             if self.steps:
                 warn("Starting new episodes: the training environment was used by something else.")
-        if not collector.is_in(source):
-            self.enter(source)
-        report = None
-        while report is None:
-            rng = generator(self._seed, Stream.TRAINING, self.rollouts)
-            scheduled = self._scheduled(self.settings, self.steps)
-            trajectory = collector.collect(
-                learner.behaviour(), decided(self.settings.rollout_steps), rng
-            )
-            self._episodes.add(trajectory)
-            self.steps += int(trajectory.valid.sum())
-            self.rollouts += 1
-            report = learner.learn(trajectory, scheduled, rng)
-        source.set_aside()
+        if not collector.is_in(stage):
+            self.enter(stage)
+        while self.steps - steps_before < _LONGEST_WAIT:
+            step, rng = self.steps, generator(self._seed, Stream.TRAINING, self.collections)
+            taken, trajectories = collector.collect(self._seating.lineup(), rng)
+            self.steps += taken
+            self.collections += 1
+            for seat, trajectory in zip(self._seats, trajectories, strict=True):
+                if trajectory is not None:
+                    seat.learn(trajectory, step, rng)
+            if all(seat.learner.has_a_report for seat in self._seats):
+                break
+        else:
+            self._warn_of_idle_seats()
+        stage.set_aside()
         elapsed = time.perf_counter() - began
         self.iterations += 1
         self.seconds += elapsed
@@ -81,38 +74,29 @@ class Training:
             "iteration": self.iterations,
             "seconds": self.seconds,
             "steps_per_second": (self.steps - steps_before) / elapsed,
-            **self._episodes.metrics(),
-            **report,
+            **collector.report(),
+            **{
+                f"{seat.place.key}/{name}" if self._seating.is_game else name: value
+                for seat in self._seats
+                for name, value in seat.report().items()
+            },
         }
+
+    def _warn_of_idle_seats(self) -> None:
+        for seat in self._seats:
+            if not seat.learner.policy.has_seen_anything:
+                seat.learner.health.warn_once(
+                    "idle",
+                    f"In {self.steps:,} steps, {seat.place.key} has not moved often enough for one "
+                    "update. Lower its rollout_steps, or check that the game gives it turns.",
+                )
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
-        snapshot = {
-            **{name: getattr(self, name) for name in _COUNTERS},
-            "schedule_origins": dict(self._schedule_origins),
-            "policy": to_arrays(self.learner.policy),
-        }
-        if not policy_only:
-            snapshot["learner"] = self.learner.snapshot()
-            snapshot["collector"] = self.collector.snapshot()
-            snapshot["episodes"] = self._episodes.snapshot()
-        return snapshot
+        counters = {name: getattr(self, name) for name in _COUNTERS}
+        return counters if policy_only else counters | {"collector": self.collector.snapshot()}
 
-    def restore(self, snapshot: dict[str, Any], saved_settings: Algorithm) -> None:
+    def restore(self, snapshot: dict[str, Any]) -> None:
         for name in _COUNTERS:
             setattr(self, name, type(getattr(self, name))(snapshot[name]))
-        self._schedule_origins = dict(snapshot["schedule_origins"])
-        for name, value in schedulable(self.settings).items():
-            if value != getattr(saved_settings, name):
-                self._schedule_origins[name] = self.steps
-        self.learner.adopt(from_arrays(self.learner.policy, snapshot["policy"]))
-        if "learner" in snapshot:
-            self.learner.restore(snapshot["learner"])
-            self.learner.reconsider(saved_settings)
+        if "collector" in snapshot:
             self.collector.restore(snapshot["collector"])
-            self._episodes.restore(snapshot["episodes"])
-
-    def _scheduled(self, settings: Algorithm, step: int) -> dict[str, float]:
-        return {
-            name: value_at(value, step - self._schedule_origins.get(name, 0))
-            for name, value in schedulable(settings).items()
-        }

@@ -7,9 +7,21 @@ from tenon.errors import TenonError, brief, nearest
 from tenon.settings.algorithm import Algorithm
 from tenon.settings.off_policy import DQN, SAC
 from tenon.settings.on_policy import PPO, TRPO
+from tenon.settings.players import RandomPlayer, SelfPlay
 from tenon.settings.schedules import Linear
 
-__all__ = ["ALGORITHMS", "DQN", "PPO", "SAC", "TRPO", "Algorithm", "Linear", "algorithm_named"]
+__all__ = [
+    "ALGORITHMS",
+    "DQN",
+    "PPO",
+    "SAC",
+    "TRPO",
+    "Algorithm",
+    "Linear",
+    "RandomPlayer",
+    "SelfPlay",
+    "algorithm_named",
+]
 
 ALGORITHMS: Mapping[str, type[Algorithm]] = {kind.name: kind for kind in (PPO, TRPO, SAC, DQN)}
 

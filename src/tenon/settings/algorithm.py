@@ -129,6 +129,11 @@ class Algorithm:
             value = declared.metadata["kind"].read(declared.name, getattr(self, declared.name))
             object.__setattr__(self, declared.name, value)
 
+    @property
+    def needs_context(self) -> bool:
+        """Whether a critic is to see more of a game than the policy does."""
+        return False
+
     def _require_default(self, name: str, unless: object, switch: str) -> None:
         """Refuses a setting that was changed although what it belongs to is off."""
         value, default = getattr(self, name), getattr(type(self), name)

@@ -9,7 +9,6 @@ from typing import Any
 import tomli_w
 
 from tenon.errors import TenonError, brief
-from tenon.settings.algorithm import Algorithm, to_plain
 
 MAX_BYTES = 2**20
 
@@ -32,8 +31,8 @@ def read_config(path: Path) -> dict[str, Any]:
     return {key.replace("-", "_"): value for key, value in config.items()}
 
 
-def config_text(settings: Algorithm, options: Mapping[str, Any], kwargs: dict[str, Any]) -> str:
-    config = {"alg": settings.name, **options, **to_plain(settings)}
+def config_text(options: Mapping[str, Any], kwargs: dict[str, Any]) -> str:
+    config = dict(options)
     if kwargs:
         config["env_kwargs"] = kwargs if _survives_toml(kwargs) else _assignments(kwargs)
     return tomli_w.dumps(config)

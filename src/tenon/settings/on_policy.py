@@ -6,7 +6,7 @@ from typing import ClassVar
 from tenon.errors import TenonError
 from tenon.settings.algorithm import Auto, StochasticAlgorithm, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
-from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, count
+from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, SWITCH, count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +17,13 @@ class OnPolicy(StochasticAlgorithm):
     entropy_bonus: float | Linear | None = setting(
         None, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
     )
+    centralized_critic: bool = setting(
+        False, SWITCH, "in a game, show the critic its whole state", structural=True
+    )
+
+    @property
+    def needs_context(self) -> bool:
+        return self.centralized_critic
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,6 +37,10 @@ class Part:
         """The environment's values for the part's stretch of a batch of rows."""
         raise NotImplementedError
 
+    def inner(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `values`."""
+        raise NotImplementedError
+
     def __str__(self) -> str:
         return f"{self.count} {type(self).__name__.lower()}"
 
@@ -52,6 +56,9 @@ class Choice(Part):
 
     def values(self, inner: np.ndarray) -> np.ndarray:
         return inner.astype(np.int64) + self.low
+
+    def inner(self, values: np.ndarray) -> np.ndarray:
+        return values - self.low
 
     def __str__(self) -> str:
         return f"{self.count} x {self.options} options"
@@ -69,6 +76,9 @@ class Bounded(Part):
     def values(self, inner: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(self._centre + self._radius * inner, self.low), self.high)
 
+    def inner(self, values: np.ndarray) -> np.ndarray:
+        return (values - self._centre) / self._radius
+
 
 class Unbounded(Part):
     """Elements with at most one bound, which a softplus keeps them from crossing."""
@@ -77,6 +87,13 @@ class Unbounded(Part):
         wide = inner.astype(np.float64)
         values = np.where(np.isfinite(self.low), self.low + np.logaddexp(0, wide), wide)
         return np.where(np.isfinite(self.high), self.high - np.logaddexp(0, -wide), values)
+
+    def inner(self, values: np.ndarray) -> np.ndarray:
+        # A softplus never reaches its bound, so a value on it stands for one very near.
+        distance = np.maximum(np.minimum(values - self.low, self.high - values), 1e-4)
+        unbent = distance + np.log(-np.expm1(-distance))
+        sides = [np.isfinite(self.low), np.isfinite(self.high)]
+        return np.select(sides, [unbent, -unbent], values)
 
 
 class ActionLeaf:

@@ -41,6 +41,14 @@ def rebuild(description: dict[str, Any]) -> tree.Space:
     raise ValueError("a space of an unknown kind")
 
 
+def is_same(ours: tree.Space, theirs: tree.Space) -> bool:
+    try:
+        require_same("space", ours, theirs)
+    except TenonError:
+        return False
+    return True
+
+
 def require_same(name: str, known: tree.Space, other: tree.Space) -> None:
     """Refuses a space in which the agent's numbers would mean something else."""
     ours, theirs = dict(tree.leaves(known, name)), dict(tree.leaves(other, name))

@@ -1,22 +1,46 @@
 """Everything that passes between an agent and its environment."""
 
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from tenon.settings.algorithm import A, Algorithm
 from tenon.spaces import description, tree
 from tenon.spaces.actions import ActionSpace
+from tenon.spaces.context import Context
+from tenon.spaces.given import ActionReader
 from tenon.spaces.masks import MASK_KEY, MaskReader
 from tenon.spaces.observations import ObservationSpace, Picture
 from tenon.spaces.pictures import find_pictures
 
 
+class Spaces(NamedTuple):
+    observation: tree.Space
+    action: tree.Space
+
+    def is_same(self, other: "Spaces") -> bool:
+        return all(map(description.is_same, self, other))
+
+
 class Interface:
-    def __init__(self, observation: tree.Space, action: tree.Space, settings: Algorithm) -> None:
+    def __init__(
+        self,
+        observation: tree.Space,
+        action: tree.Space,
+        settings: Algorithm,
+        context: Context | None = None,
+    ) -> None:
+        self.spaces = Spaces(observation, action)
         self.observations = ObservationSpace(observation, find_pictures(observation, settings))
         self.actions = ActionSpace(action)
         self.masks = MaskReader(self.actions)
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())
+        self.context = context
+        self.context_leaves = context.space.leaves if context else ()
+
+    @cached_property
+    def given_actions(self) -> ActionReader:
+        return ActionReader(self.actions)
 
     def resolve(self, settings: A) -> A:
         """Writes down what was decided about pictures, so that it is shown and saved."""
@@ -26,19 +50,16 @@ class Interface:
         layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts)
         return replace(settings, network="cnn", picture_layout=layout)
 
-    def require_same(self, observation: tree.Space, action: tree.Space) -> None:
-        description.require_same("observation", self.observations.declared, observation)
-        description.require_same("action", self.actions.declared, action)
+    def require_same(self, spaces: Spaces, whose: str = "") -> None:
+        for name, ours, theirs in zip(Spaces._fields, self.spaces, spaces, strict=True):
+            description.require_same(whose + name, ours, theirs)
 
     def snapshot(self) -> dict[str, Any]:
-        return {
-            "observation": description.describe(self.observations.declared),
-            "action": description.describe(self.actions.declared),
-        }
+        spaces = {name: description.describe(each) for name, each in self.spaces._asdict().items()}
+        return spaces | {"context": self.context and self.context.snapshot()}
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any], settings: Algorithm) -> "Interface":
-        observation, action = (
-            description.rebuild(snapshot[key]) for key in ("observation", "action")
-        )
-        return cls(observation, action, settings)
+        observation, action = (description.rebuild(snapshot[name]) for name in Spaces._fields)
+        context = snapshot["context"] and Context.restore(snapshot["context"])
+        return cls(observation, action, settings, context)

@@ -174,11 +174,11 @@ class MaskEntries(Flags):
 
 
 class ObservationSpace:
-    def __init__(self, space: tree.Space, pictures: dict[str, PictureLayout]) -> None:
-        self.declared = space
-        self.leaves = tuple(
-            _leaf(name, leaf, pictures) for name, leaf in tree.leaves(space, "observation")
-        )
+    def __init__(
+        self, space: tree.Space, pictures: dict[str, PictureLayout], name: str = "observation"
+    ) -> None:
+        self.declared, self.name = space, name
+        self.leaves = tuple(_leaf(*named, pictures) for named in tree.leaves(space, name))
         if not any(leaf.size for leaf in self.leaves):
             raise TenonError("The observation space is empty. If nothing is seen, use Discrete(1).")
         self._nested = tree.children(space) is not None
@@ -187,11 +187,15 @@ class ObservationSpace:
         """Each leaf's array, checked for shape. Values wait for `stack`, which checks many."""
         if not self._nested:
             return [self.leaves[0].copy(raw, batch)]
-        values = tree.split(self.declared, raw, "observation")
+        values = tree.split(self.declared, raw, self.name)
         return [leaf.copy(value, batch) for leaf, value in zip(self.leaves, values, strict=True)]
 
     def stack(self, copies: Sequence[list[np.ndarray]]) -> Observation:
         return self._convert(map(np.array, zip(*copies, strict=True)))
+
+    def read(self, raw: Any) -> Observation:
+        """One observation, as a batch of one."""
+        return self._convert([array[None] for array in self.copy(raw)])
 
     def read_batch(self, raw: Any, size: int) -> Observation:
         """Reads observations batched as vector environments do it: one array for each leaf."""
@@ -199,7 +203,7 @@ class ObservationSpace:
 
     def batch_size(self, raw: Any) -> int | None:
         """How many observations `raw` holds, or None if it is a single one."""
-        shape = self.leaves[0].as_array(tree.split(self.declared, raw, "observation")[0]).shape
+        shape = self.leaves[0].as_array(tree.split(self.declared, raw, self.name)[0]).shape
         return shape[0] if len(shape) > len(self.leaves[0].shape) else None
 
     def _convert(self, batches: Iterable[np.ndarray]) -> Observation:

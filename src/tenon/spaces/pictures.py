@@ -8,11 +8,13 @@ from tenon.spaces import tree
 from tenon.spaces.observations import MASK_LEAF
 
 
-def find_pictures(space: tree.Space, settings: Algorithm) -> dict[str, PictureLayout]:
+def find_pictures(
+    space: tree.Space, settings: Algorithm, root: str = "observation"
+) -> dict[str, PictureLayout]:
     """The layout of each picture by its leaf's name, as the space and the settings decide it."""
     grids = {
         name: leaf
-        for name, leaf in tree.leaves(space, "observation")
+        for name, leaf in tree.leaves(space, root)
         if 2 <= len(leaf.shape or ()) <= 4
         and 0 not in (leaf.shape or ())
         and not tree.is_discrete(leaf)

@@ -1,0 +1,141 @@
+"""The algorithm, or a game's players, as flags and config files ask for them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+from tenon.cli.parser import UsageError
+from tenon.errors import TenonError, brief
+from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, algorithm_named
+from tenon.settings.players import POOL_SETTINGS, share_out
+from tenon.settings.values import SWITCH, TEXT
+
+FIXED_KINDS = ("random", "function", "saved")
+
+
+@dataclass
+class Wish:
+    """What was said of one seat, or of all."""
+
+    player: str | None = None
+    self_play: bool | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def update(self, table: Mapping[str, Any]) -> None:
+        for key, value in table.items():
+            if (key := key.replace("-", "_")) in ("alg", "player"):
+                self.player = TEXT.read(key, value)
+            elif key == "self_play":
+                self.self_play = SWITCH.read(key, value)
+            elif isinstance(value, Mapping):
+                raise TenonError(f"{key} takes a value, not a table. A seat's is [seats.NAME].")
+            else:
+                self.settings[key] = value
+
+    @property
+    def kind(self) -> str:
+        """An algorithm's name, or one of FIXED_KINDS."""
+        text = self.player or "ppo"
+        if text.lower() == "random":
+            return "random"
+        # A Windows path has a colon too, but a separator follows it.
+        if re.search(r":[^\W\d]\w*$", text):
+            return "function"
+        is_folder = text.lower() not in ALGORITHMS and Path(text).is_dir()
+        return "saved" if is_folder or re.search(r"[./\\<]", text) else algorithm_named(text).name
+
+    def word(self, saved: str) -> str:
+        """As a checkpoint describes a player, with what wasn't said taken from `saved`."""
+        kind, _, rest = saved.partition(" ")
+        kind = self.kind if self.player else kind
+        self_play = bool(rest) if self.self_play is None else self.self_play
+        return kind + (" in self-play" if self_play and kind not in FIXED_KINDS else "")
+
+    def setting_names(self) -> list[str]:
+        names = [each.name for each in fields(ALGORITHMS[self.kind])]
+        return names + list(POOL_SETTINGS) if self.self_play else names
+
+    def learner(self, settings: Mapping[str, Any]) -> Any:
+        pool = {name: value for name, value in settings.items() if name in POOL_SETTINGS}
+        for name in () if self.self_play else pool:
+            raise TenonError(f"{name} belongs to self_play, which is off. Set self_play too.")
+        algorithm = ALGORITHMS[self.kind](**{k: x for k, x in settings.items() if k not in pool})
+        return SelfPlay(algorithm, **pool) if self.self_play else algorithm
+
+    def fixed_player(self) -> Any:
+        for name in self.settings:
+            raise TenonError(f"{name} can't apply to {self.player}, which doesn't learn.")
+        if self.kind != "function":
+            return RandomPlayer() if self.kind == "random" else self.player
+        from tenon.collection import code
+
+        place, _, name = str(self.player).rpartition(":")
+        if not hasattr(module := code.module_at(place), name):
+            raise code.undefined(module, place, name, [])
+        return getattr(module, name)
+
+
+@dataclass
+class Request:
+    common: Wish = field(default_factory=Wish)
+    seats: dict[str, Wish] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: dict[str, Any], flags: dict[str, Any]) -> Self:
+        request, tables, assignments = cls(), config.pop("seats", {}), flags.pop("seat", [])
+        if not isinstance(tables, Mapping):
+            raise TenonError('seats takes a table, with lines such as A = "ppo".')
+        for key, table in tables.items():
+            request._wish(key).update(table if isinstance(table, Mapping) else {"player": table})
+        request.common.update(config | flags)
+        for wish in request.seats.values():
+            # A flag overrides the file, also where the file speaks of one seat.
+            wish.settings = {k: x for k, x in wish.settings.items() if k not in flags}
+        for assignment in assignments:
+            target, equals, value = assignment.partition("=")
+            if not (target and equals):
+                raise UsageError(f"--seat takes AGENT=PLAYER, such as B=dqn, not {brief(target)}.")
+            key, dot, name = target.rpartition(".")
+            if dot and (key in request.seats or name.replace("-", "_") in _SETTING_NAMES):
+                request._wish(key).update({name: value})
+            else:
+                request._wish(target).update({"player": value})
+        return request
+
+    def seat(self, key: str) -> Wish:
+        """With the algorithm and self-play of all, unless it has its own."""
+        own = self.seats[key]
+        self_play = self.common.self_play if own.self_play is None else own.self_play
+        return Wish(own.player or self.common.player, self_play, own.settings)
+
+    def players(self) -> Any:
+        """What `Agent` takes as its algorithm."""
+        if not self.seats:
+            algorithm_named(self.common.player or "ppo")
+            return self.common.learner(self.common.settings)
+        wishes = {key: self.seat(key) for key in self.seats}
+        learners = {key: wish for key, wish in wishes.items() if wish.kind not in FIXED_KINDS}
+        if self.common.self_play and not learners:
+            raise TenonError("self_play can't apply, since no seat learns. Leave it out.")
+        known = {key: wish.setting_names() for key, wish in learners.items()}
+        shares = share_out(self.common.settings, known)
+        return {
+            key: wish.learner(shares[key] | wish.settings) if key in known else wish.fixed_player()
+            for key, wish in wishes.items()
+        }
+
+    def _wish(self, key: str) -> Wish:
+        return self.seats.setdefault(key, Wish())
+
+
+def opponents(assignments: list[str]) -> Any:
+    return Request.of({}, {"seat": assignments}).players() if assignments else None
+
+
+_SETTING_NAMES = {
+    "self_play",
+    *POOL_SETTINGS,
+    *(each.name for kind in ALGORITHMS.values() for each in fields(kind)),
+}

@@ -1,0 +1,1 @@
+"""Environments with several agents, as PettingZoo defines them. It is never imported here."""

@@ -1,0 +1,90 @@
+"""Copies of a game, in which each player decides for all its turns at once."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenon.collection.faults import blame
+from tenon.collection.games.simultaneous import Simultaneous
+from tenon.collection.games.table import Ending, Table
+from tenon.collection.games.turn_based import TurnBased
+from tenon.collection.games.viewer import Viewer
+from tenon.collection.players import Player
+from tenon.collection.stage import Played, Role, Stage, generator_states
+from tenon.settings.players import Name
+
+
+class Move(NamedTuple):
+    action: Any
+    decision: Any
+    """The behaviour's row, if the player has one."""
+
+
+class Game(Stage):
+    def __init__(self, envs: Sequence[Any], roles: Mapping[Name, Role]) -> None:
+        super().__init__(len(envs), roles)
+        viewer = Viewer(roles, self.mask_origins)
+        self.tables: list[Table] = [
+            TurnBased(env, viewer) if hasattr(env, "agent_iter") else Simultaneous(env, viewer)
+            for env in envs
+        ]
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        for copy, seed in enumerate(seeds):
+            self.begin(copy, seed)
+
+    def begin(self, copy: int, seed: int) -> None:
+        try:
+            self.tables[copy].reset(seed)
+        except Exception as error:
+            raise blame(self._who(copy, resetting=True), error) from error
+
+    def choose(
+        self, players: Mapping[int, Mapping[Name, Player]], rng: np.random.Generator
+    ) -> dict[int, list[Move]]:
+        """A move for each turn, in each copy that `players` has. It begins a step."""
+        self._steps += 1
+        places: dict[Player, list[tuple[int, int]]] = defaultdict(list)
+        moves: dict[int, list[Any]] = {}
+        for copy, by_name in players.items():
+            turns = self.tables[copy].turns
+            moves[copy] = [None] * len(turns)
+            for index, turn in enumerate(turns):
+                places[by_name[turn.name]].append((copy, index))
+        for player, own in places.items():
+            chosen = player([self.tables[copy].turns[index] for copy, index in own], rng)
+            for (copy, index), action, decision in zip(own, *chosen, strict=True):
+                moves[copy][index] = Move(action, decision)
+        return moves
+
+    def step(self, copy: int, actions: Sequence[Any]) -> list[Ending]:
+        try:
+            return self.tables[copy].step(actions)
+        except Exception as error:
+            raise blame(self._who(copy), error) from error
+
+    def play_out(
+        self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
+    ) -> Played:
+        lives: list[list[Any]] = [[] for _ in range(count)]
+        active = list(range(count))
+        for _ in range(most_steps):
+            for copy, moves in self.choose(dict.fromkeys(active, players), rng).items():
+                lives[copy] += [end.life for end in self.step(copy, [m.action for m in moves])]
+            if not (active := [copy for copy in active if self.tables[copy].turns]):
+                break
+        returns = {name: [0.0] * count for name in self.roles}
+        lengths = {name: [0] * count for name in self.roles}
+        for copy, ended in enumerate(lives):
+            for life in (*ended, *self.tables[copy].lives.values()):
+                returns[life.name][copy] += life.total
+                lengths[life.name][copy] += life.moves
+        return Played(returns, lengths, len(active))
+
+    def _fingerprint(self) -> object:
+        envs = [table.env for table in self.tables]
+        shown = ("agents", "agent_selection", "terminations", "truncations")
+        standing = [repr(getattr(env, name, None)) for env in envs for name in shown]
+        return standing, generator_states(getattr(env, "unwrapped", env) for env in envs)

@@ -1,0 +1,53 @@
+"""PettingZoo's Parallel interface."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tenon.collection.games.table import Table
+from tenon.errors import TenonError, brief
+
+
+class Simultaneous(Table):
+    def _reset(self, seed: int) -> None:
+        result = self.env.reset(seed=seed)
+        self._observations, self._infos = _mappings(result, "reset", "observations", "infos")
+        self._settle({}, {}, {})
+
+    def _step(self, moves: dict[Any, Any]) -> None:
+        parts = "observations", "rewards", "terminations", "truncations", "infos"
+        self._observations, *outcome, self._infos = _mappings(self.env.step(moves), "step", *parts)
+        self._settle(*outcome)
+
+    def _settle(
+        self,
+        rewards: Mapping[Any, Any],
+        terminations: Mapping[Any, Any],
+        truncations: Mapping[Any, Any],
+    ) -> None:
+        playing = dict.fromkeys(
+            a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))
+        )
+        self._admit(playing)
+        self._pay(rewards)
+        for agent in self.lives:
+            if agent not in playing:
+                self._end(agent, bool(terminations.get(agent)), bool(truncations.get(agent)))
+        self._bury()
+        for agent in playing:
+            self._give_turn(agent)
+
+    def _observe(self, agent: Any) -> Any:
+        return self._observations.get(agent)
+
+    def _info(self, agent: Any) -> Mapping[str, Any]:
+        return self._infos.get(agent) or {}
+
+
+def _mappings(result: Any, method: str, *parts: str) -> Any:
+    fits = isinstance(result, tuple | list) and len(result) == len(parts)
+    if not (fits and all(isinstance(each, Mapping) for each in result)):
+        raise TenonError(
+            f"{method} returned {brief(result)}. Return ({', '.join(parts)}), each a dictionary by "
+            "agent. If the agents take turns, subclass pettingzoo.AECEnv."
+        )
+    return result

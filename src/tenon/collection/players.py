@@ -1,0 +1,128 @@
+"""What chooses an agent's actions: a policy, chance, or a user's function."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tenon.collection.faults import blame
+from tenon.errors import TenonError
+from tenon.experience.trajectory import View, stacked
+from tenon.settings.players import Name
+from tenon.spaces.actions import ActionSpace, Bounded, Choice
+from tenon.spaces.interface import Interface
+
+
+class Behaviour(Protocol):
+    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+        """A row `[action, draw, log-probability]` for each slot. No `rng` asks for the mode."""
+
+
+class Turn(NamedTuple):
+    """An agent is to move."""
+
+    name: Name
+    view: View
+    """A batch of one."""
+    observation: Any
+    mask: Any
+    """Like `observation`, as the environment gave it."""
+    reward: float = 0.0
+    """What the agent's last move has earned."""
+    is_first: bool = True
+
+
+class Player(ABC):
+    learns = False
+    """Whether its agents' transitions go to their learner."""
+
+    @abstractmethod
+    def __call__(
+        self, turns: Sequence[Turn], rng: np.random.Generator
+    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        """For each turn a member of the action space, and a behaviour's row if it has one."""
+
+    @abstractmethod
+    def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
+        """A behaviour's rows, for a batch that is already checked and converted."""
+
+
+Lineup = Callable[[int], Mapping[Name, Player]]
+"""Each agent's player in the episode with a given seed."""
+
+
+class BehaviourPlayer(Player):
+    def __init__(
+        self, behaviour: Behaviour, actions: ActionSpace, deterministic: bool, learns: bool = False
+    ) -> None:
+        self._behaviour, self._actions = behaviour, actions
+        self._deterministic, self.learns = deterministic, learns
+
+    def __call__(
+        self, turns: Sequence[Turn], rng: np.random.Generator
+    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        # Each size of batch is compiled anew, so there are only powers of two.
+        size = 1 << (len(turns) - 1).bit_length()
+        views = [turn.view._replace(context=()) for turn in turns]
+        rows = self.decide(stacked(views + views[:1] * (size - len(views)), size), rng)
+        rows = rows[: len(turns)]
+        return self._actions.members(rows[:, : self._actions.width]), list(rows)
+
+    def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
+        return self._behaviour(view, None if self._deterministic else rng)
+
+
+def at_random(actions: ActionSpace) -> Player:
+    def behaviour(view: View, rng: np.random.Generator | None) -> np.ndarray:
+        assert rng is not None
+        columns = []
+        for part in actions.parts:
+            shape = len(view.observation[0]), part.count
+            if isinstance(part, Choice):
+                legal = True if view.mask is None else view.mask[:, part.mask_columns]
+                columns.append((rng.random((*shape, part.options)) + legal).argmax(-1))
+            elif isinstance(part, Bounded):
+                columns.append(rng.uniform(-1, 1, shape))
+            else:
+                columns.append(rng.standard_normal(shape))
+        return np.hstack(columns).astype(np.float32)
+
+    return BehaviourPlayer(behaviour, actions, deterministic=False)
+
+
+class FunctionPlayer(Player):
+    """Calls `function(observation)`, with those of `mask`, `name` and `rng` that it asks for."""
+
+    def __init__(self, function: Callable[..., Any], interface: Interface) -> None:
+        self._function, self._reader = function, interface.given_actions
+        signature = inspect.signature(function)
+        later = list(signature.parameters)[1:]
+        self._asks_for = [each for each in ("mask", "name", "rng") if each in later]
+        try:
+            signature.bind(None, **dict.fromkeys(self._asks_for))
+        except TypeError:
+            raise TenonError(
+                f"A player's function takes {signature}. Have it take the observation, and then "
+                "any of mask, name and rng, by those names."
+            ) from None
+
+    def __call__(
+        self, turns: Sequence[Turn], rng: np.random.Generator
+    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        return [self._move(turn, rng) for turn in turns], [None] * len(turns)
+
+    def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
+        raise TenonError("A function plays this agent, and it takes one observation at a time.")
+
+    def _move(self, turn: Turn, rng: np.random.Generator) -> Any:
+        offered = {"mask": turn.mask, "name": turn.name, "rng": rng}
+        try:
+            action = self._function(turn.observation, **{k: offered[k] for k in self._asks_for})
+            flat = self._reader.read(action)
+            if turn.view.mask is not None:
+                self._reader.require_legal(flat, turn.view.mask)
+        except Exception as error:
+            raise blame(f"The function that plays {turn.name}", error) from error
+        return self._reader.member(flat[0])

@@ -1,0 +1,1 @@
+"""Who plays each agent. A Gymnasium environment has one seat, and a game any number."""

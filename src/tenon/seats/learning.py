@@ -1,0 +1,195 @@
+"""A seat whose agents share a learner."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tenon.algorithms import LEARNERS
+from tenon.algorithms.learner import Learner, Metrics
+from tenon.collection.collector import Order
+from tenon.collection.players import Player
+from tenon.errors import TenonError
+from tenon.experience.trajectory import Trajectory
+from tenon.policy.arrays import from_arrays, to_arrays
+from tenon.policy.policy import Policy
+from tenon.seats.pool import Pool
+from tenon.seats.seat import (
+    FrozenSeat,
+    Place,
+    Seat,
+    policy_player,
+    saved_settings,
+    settings_snapshot,
+)
+from tenon.settings import Algorithm, SelfPlay
+from tenon.settings.algorithm import (
+    decided,
+    overridden,
+    schedulable,
+    to_plain,
+    undecided,
+    with_schedule_lengths,
+)
+from tenon.settings.players import POOL_SETTINGS
+from tenon.settings.schedules import value_at
+from tenon.spaces.context import Context
+from tenon.spaces.interface import Interface, Spaces
+
+
+@dataclass(eq=False)
+class LearningSeat(Seat):
+    kind = "learning"
+
+    learner: Learner[Any]
+    automatic: list[str]
+    """The settings that were left to Tenon, which may decide again when others change."""
+    pool: Pool | None = None
+    schedule_origins: dict[str, int] = field(default_factory=dict)
+    """The step at which a schedule began, if it replaced another setting on the way."""
+
+    def __post_init__(self) -> None:
+        self._players: dict[bool, Player] = {}
+        self._players_policy: Policy | None = None
+
+    @classmethod
+    def new(
+        cls,
+        place: Place,
+        entry: Algorithm | SelfPlay,
+        spaces: Spaces,
+        context: Context | None,
+        copies: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        given = algorithm_of(entry)
+        interface, kind = Interface(*spaces, given, context), LEARNERS[type(given)]
+        settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
+        learner = kind(settings, interface, rng)
+        automatic = [name for name, value in vars(given).items() if value == "auto"]
+        pool = Pool(entry, interface, learner.policy) if isinstance(entry, SelfPlay) else None
+        return cls(place, interface, learner, automatic, pool)
+
+    @property
+    def settings(self) -> Algorithm:
+        return self.learner.settings
+
+    @property
+    def entry(self) -> Algorithm | SelfPlay:
+        if self.pool is None:
+            return self.settings
+        return replace(self.pool.settings, algorithm=self.settings)
+
+    @property
+    def order(self) -> Order:
+        return Order(self.place.agents, decided(self.settings.rollout_steps))
+
+    def player(self, deterministic: bool) -> Player:
+        if (policy := self.learner.policy) is not self._players_policy:
+            self._players_policy, self._players = policy, {}
+        if deterministic not in self._players:
+            player = policy_player(policy, self.interface, deterministic, learns=True)
+            self._players[deterministic] = player
+        return self._players[deterministic]
+
+    def frozen(self, place: Place, origin: str) -> Seat:
+        return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
+
+    def planned(self, first_step: int, steps: int) -> Algorithm:
+        """The settings, with schedules that have no length fitted to the `steps` ahead."""
+        settings = with_schedule_lengths(self.settings, steps)
+        if self._scheduled(settings, first_step + steps - 1)["learning_rate"] == 0:
+            raise TenonError(
+                f"learning_rate={settings.learning_rate} reaches zero before step "
+                f"{first_step + steps:,}, and nothing is learnt from there on. End the schedule "
+                "above zero, give it a length, or load the agent with another learning_rate."
+            )
+        return settings
+
+    def learn(self, trajectory: Trajectory, step: int, rng: np.random.Generator) -> None:
+        self.learner.learn(trajectory, self._scheduled(self.settings, step), rng)
+        if self.pool is not None:
+            self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
+
+    def report(self) -> Metrics:
+        return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})
+
+    def config(self) -> dict[str, Any]:
+        self_play = {} if self.pool is None else {"self_play": True, **self._pool_settings()}
+        return {"alg": self.settings.name, **self_play, **to_plain(self.settings)}
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        snapshot = {
+            **super().snapshot(policy_only),
+            **settings_snapshot(self.settings),
+            "self_play": self._pool_settings() or None,
+            "automatic": self.automatic,
+            "schedule_origins": dict(self.schedule_origins),
+            "policy": to_arrays(self.learner.policy),
+        }
+        if not policy_only:
+            snapshot["learner"] = self.learner.snapshot()
+            snapshot["pool"] = None if self.pool is None else self.pool.snapshot()
+        return snapshot
+
+    @classmethod
+    def restore(
+        cls, snapshot: dict[str, Any], changes: Mapping[str, Any], copies: int, step: int
+    ) -> Self:
+        """The saved seat, with `changes` to its settings from `step` on."""
+        place, saved = Place(**snapshot["place"]), saved_settings(snapshot)
+        interface, kind = Interface.restore(snapshot["spaces"], saved), LEARNERS[type(saved)]
+        changes, automatic = dict(changes), list(snapshot["automatic"])
+        self_play = snapshot["self_play"] and _changed(
+            SelfPlay(saved, **snapshot["self_play"]), changes
+        )
+
+        settings = overridden(saved, changes)
+        if settings != saved:
+            automatic = [name for name in automatic if changes.get(name, "auto") == "auto"]
+            slots = copies * len(place.agents)
+            settings = kind.resolve(undecided(settings, automatic), interface, slots)
+        origins = dict(snapshot["schedule_origins"])
+        for name, value in schedulable(settings).items():
+            if value != getattr(saved, name):
+                origins[name] = step
+
+        learner = kind(settings, interface, np.random.default_rng(0))
+        learner.adopt(from_arrays(learner.policy, snapshot["policy"]))
+        pool = Pool(self_play, interface, learner.policy) if self_play else None
+        if "learner" in snapshot:
+            learner.restore(snapshot["learner"])
+            learner.reconsider(saved)
+            if pool is not None:
+                pool.restore(snapshot["pool"])
+        return cls(place, interface, learner, automatic, pool, origins)
+
+    def __str__(self) -> str:
+        return type(self.settings).__name__ + ("" if self.pool is None else " in self-play")
+
+    def _pool_settings(self) -> dict[str, Any]:
+        if self.pool is None:
+            return {}
+        return {name: getattr(self.pool.settings, name) for name in POOL_SETTINGS}
+
+    def _scheduled(self, settings: Algorithm, step: int) -> dict[str, float]:
+        return {
+            name: value_at(value, step - self.schedule_origins.get(name, 0))
+            for name, value in schedulable(settings).items()
+        }
+
+
+def algorithm_of(entry: Algorithm | SelfPlay) -> Algorithm:
+    return entry.algorithm if isinstance(entry, SelfPlay) else entry
+
+
+def _changed(saved: SelfPlay, changes: dict[str, Any]) -> SelfPlay:
+    """Takes the pool's settings out of `changes`."""
+    wanted = replace(saved, **{name: changes.pop(name) for name in POOL_SETTINGS & changes.keys()})
+    if wanted.pool_share != saved.pool_share:
+        raise TenonError(
+            f"pool_share can't change from {saved.pool_share}, which decided who plays in the open "
+            "episodes. Leave it out, or start a new run."
+        )
+    return wanted

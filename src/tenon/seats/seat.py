@@ -1,0 +1,172 @@
+"""The seats that don't learn, and what all seats share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from tenon.algorithms import LEARNERS
+from tenon.collection.environment import name_of
+from tenon.collection.players import BehaviourPlayer, FunctionPlayer, Player, at_random
+from tenon.errors import TenonError
+from tenon.policy.arrays import from_arrays, to_arrays
+from tenon.policy.policy import CompiledPolicy, Policy
+from tenon.settings import Algorithm, RandomPlayer, algorithm_named
+from tenon.settings.algorithm import to_plain
+from tenon.settings.players import Name
+from tenon.spaces.interface import Interface, Spaces
+
+# Without a network, nothing needs to be read as a picture.
+_NO_NETWORK = Algorithm(network="mlp")
+
+
+class Place(NamedTuple):
+    key: str
+    """In the user's mapping. Seats that don't learn share one if their agents' spaces differ."""
+    agents: Sequence[Name]
+
+
+@dataclass(eq=False)
+class Seat(ABC):
+    kind: ClassVar[str]
+
+    place: Place
+    interface: Interface
+
+    @property
+    @abstractmethod
+    def entry(self) -> Any:
+        """What `agent.algorithm` shows."""
+
+    @abstractmethod
+    def player(self, deterministic: bool) -> Player: ...
+
+    def config(self) -> dict[str, Any]:
+        """Its table in a config file."""
+        return {"player": str(self)}
+
+    def frozen(self, place: Place, origin: str) -> "Seat":
+        """A seat elsewhere that plays as this one does now."""
+        return replace(self, place=place)
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        place = {"key": self.place.key, "agents": list(self.place.agents)}
+        return {"kind": self.kind, "place": place, "spaces": self.interface.snapshot()}
+
+    def __str__(self) -> str:
+        return self.kind
+
+
+def policy_player(
+    policy: Policy, interface: Interface, deterministic: bool, learns: bool = False
+) -> Player:
+    return BehaviourPlayer(CompiledPolicy(policy), interface.actions, deterministic, learns)
+
+
+def plain_interface(spaces: Spaces) -> Interface:
+    return Interface(*spaces, _NO_NETWORK)
+
+
+def settings_snapshot(settings: Algorithm) -> dict[str, Any]:
+    return {"algorithm": settings.name, "settings": to_plain(settings)}
+
+
+def saved_settings(snapshot: dict[str, Any]) -> Algorithm:
+    return algorithm_named(snapshot["algorithm"])(**snapshot["settings"])
+
+
+@dataclass(eq=False)
+class RandomSeat(Seat):
+    kind = "random"
+
+    def __post_init__(self) -> None:
+        self._player = at_random(self.interface.actions)
+
+    @property
+    def entry(self) -> RandomPlayer:
+        return RandomPlayer()
+
+    def player(self, deterministic: bool) -> Player:
+        return self._player
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> Self:
+        return cls(Place(**snapshot["place"]), Interface.restore(snapshot["spaces"], _NO_NETWORK))
+
+
+@dataclass(eq=False)
+class FunctionSeat(Seat):
+    kind = "function"
+
+    name: str
+    function: Callable[..., Any] | None = None
+    """None after loading, until the user supplies it again."""
+
+    def __post_init__(self) -> None:
+        self._player = self.function and FunctionPlayer(self.function, self.interface)
+
+    @classmethod
+    def of(cls, place: Place, interface: Interface, function: Callable[..., Any]) -> Self:
+        return cls(place, interface, name_of(function), function)
+
+    @property
+    def entry(self) -> Any:
+        return self.function or self.name
+
+    def player(self, deterministic: bool) -> Player:
+        if not isinstance(self._player, Player):
+            key = self.place.key
+            raise TenonError(
+                f"{key} was played by the function {self.name}, and a checkpoint holds no code. "
+                f"Load it with parts={{{key!r}: function}}, or pass --seat {key}=FILE.py:name."
+            )
+        return self._player
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        return super().snapshot(policy_only) | {"name": self.name}
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> Self:
+        interface = Interface.restore(snapshot["spaces"], _NO_NETWORK)
+        return cls(Place(**snapshot["place"]), interface, snapshot["name"])
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False)
+class FrozenSeat(Seat):
+    """Another agent's policy. It is saved whole, so its own file isn't needed again."""
+
+    kind = "saved"
+
+    settings: Algorithm
+    policy: Policy
+    origin: str
+
+    def __post_init__(self) -> None:
+        self._players = [policy_player(self.policy, self.interface, x) for x in (False, True)]
+
+    @property
+    def entry(self) -> str:
+        return self.origin
+
+    def player(self, deterministic: bool) -> Player:
+        return self._players[bool(deterministic)]
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        ours = {"policy": to_arrays(self.policy), "origin": self.origin}
+        return super().snapshot(policy_only) | settings_snapshot(self.settings) | ours
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> Self:
+        settings = saved_settings(snapshot)
+        interface = Interface.restore(snapshot["spaces"], settings)
+        blank = LEARNERS[type(settings)](settings, interface, np.random.default_rng(0)).policy
+        policy = from_arrays(blank, snapshot["policy"])
+        return cls(Place(**snapshot["place"]), interface, settings, policy, snapshot["origin"])
+
+    def __str__(self) -> str:
+        return self.origin

@@ -1,0 +1,121 @@
+"""Who may sit in a game besides an algorithm, and which agents each key of a mapping covers."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from fnmatch import fnmatchcase
+from typing import Any
+
+from tenon.errors import TenonError, brief, nearest
+from tenon.settings.algorithm import Algorithm, setting
+from tenon.settings.values import count, number
+
+Name = str | int | None
+"""An agent of a game, or None for the only agent of a Gymnasium environment."""
+
+_SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
+
+
+@dataclass(frozen=True)
+class RandomPlayer:
+    """Plays uniformly among the legal actions, and learns nothing."""
+
+
+@dataclass(frozen=True)
+class SelfPlay:
+    """An algorithm that also meets earlier copies of its own policy.
+
+    In each episode, one of the agents that are seated with `SelfPlay` is drawn to learn. Each of
+    the others is played by a copy with the chance `pool_share`, and otherwise learns too.
+    """
+
+    algorithm: Algorithm
+    _: KW_ONLY
+    pool_size: int = setting(16, count(1, 1000), "the most earlier copies that are kept")
+    pool_interval: int = setting(5000, count(), "decisions between copies, until the pool is full")
+    pool_share: float = setting(0.8, _SHARE, "the chance that an opponent is an earlier copy")
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.algorithm, Algorithm):
+            raise TenonError(
+                f"SelfPlay takes an algorithm, such as tenon.PPO(), not {brief(self.algorithm)}."
+            )
+        for name, declared in POOL_SETTINGS.items():
+            value = declared.metadata["kind"].read(name, getattr(self, name))
+            object.__setattr__(self, name, value)
+
+
+POOL_SETTINGS = {each.name: each for each in fields(SelfPlay) if each.metadata}
+
+
+def key_text(key: object) -> str:
+    return "|".join(map(str, key)) if isinstance(key, tuple) else str(key)
+
+
+def listed(names: Iterable[Name]) -> str:
+    return ", ".join(map(str, names))
+
+
+def assign(keys: Sequence[str], names: Sequence[Name]) -> dict[str, list[Name]]:
+    """The agents of each key. One goes to the key that names it, or else to the first that fits."""
+    covered: dict[str, list[Name]] = {key: [] for key in keys}
+    for name in names:
+        naming = [key for key in keys if str(name) in (key, *key.split("|"))]
+        if len(naming) > 1:
+            raise TenonError(f"{name} is named by the keys {listed(naming)}. Name it once.")
+        fitting = [
+            key for key in keys if any(fnmatchcase(str(name), each) for each in key.split("|"))
+        ]
+        for key in (naming or fitting)[:1]:
+            covered[key].append(name)
+    texts = [str(name) for name in names]
+    for key, agents in covered.items():
+        unknown = [each for each in key.split("|") if each not in texts and not _is_pattern(each)]
+        if not agents or (unknown and key not in texts):
+            culprit = unknown[0] if unknown else key
+            raise TenonError(
+                f"The key {brief(culprit)} covers no agent that isn't seated already."
+                f"{nearest(culprit, texts) if unknown else ''} The agents are: {listed(names)}."
+            )
+    return covered
+
+
+def key_for(agents: Sequence[Name], names: Sequence[Name]) -> str:
+    """A short key that covers `agents` and no other of `names`."""
+    if len(agents) > 1:
+        first = str(agents[0])
+        for length in range(len(first), -1, -1):
+            prefix = first[:length]
+            fits = [name for name in names if str(name).startswith(prefix)]
+            if fits == list(agents) and not _is_pattern(prefix):
+                return "*" if len(fits) == len(names) else f"{prefix}*"
+    return key_text(tuple(agents))
+
+
+def _is_pattern(text: str) -> bool:
+    return any(character in text for character in "*?[")
+
+
+def share_out(
+    changes: Mapping[Any, Any], known: Mapping[str, Collection[str]]
+) -> dict[str, dict[str, Any]]:
+    """Each learner's share of `changes`, given the names of its settings by its key.
+
+    A setting goes to every learner that has it, and a mapping to the key that it is under.
+    """
+    shares: dict[str, dict[str, Any]] = {key: {} for key in known}
+    for name, value in changes.items():
+        if not isinstance(value, Mapping):
+            # If none has it, the first one's complaint names the nearest setting.
+            takers = [key for key in known if name in known[key]] or [*known][:1]
+            if not takers:
+                raise TenonError(f"{name} can't apply, since no seat learns. Leave it out.")
+            for key in takers:
+                shares[key].setdefault(name, value)
+        elif key_text(name) in known:
+            shares[key_text(name)].update(value)
+        else:
+            raise TenonError(
+                f"No learner has the key {brief(name)}.{nearest(name, known)} "
+                f"The learners' keys are: {listed(known) or 'none'}."
+            )
+    return shares

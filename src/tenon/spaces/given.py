@@ -1,0 +1,81 @@
+"""Actions that no policy made, such as a scripted player's: from the environment's units inward.
+
+In between they are *flat*: all leaves' elements in one float64 row, which loses nothing.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tenon.spaces import tree
+from tenon.spaces.actions import ActionSpace, Choice
+from tenon.spaces.observations import Leaf, MisfitError
+
+
+class _Given(Leaf):
+    def __init__(self, name: str, space: tree.Space) -> None:
+        super().__init__(name, space)
+        self.dtype = np.dtype(space.dtype)
+        self._low, self._high = tree.bounds(space)
+
+    def convert(self, batch: np.ndarray) -> np.ndarray:
+        if self.dtype.kind == "f":
+            # In the space's own precision, or 0.1 would lie outside a float32 bound of 0.1.
+            with np.errstate(over="ignore"):
+                batch = batch.astype(self.dtype)
+            self._require(np.isfinite(batch) & (batch >= self._low) & (batch <= self._high), batch)
+        else:
+            self._require_whole(batch, self._low, self._high)
+        return batch.reshape(len(batch), self.size).astype(float)
+
+    def member(self, flat: np.ndarray) -> Any:
+        array = flat.astype(self.dtype).reshape(self.shape)
+        return array[()] if isinstance(self.space, spaces.Discrete) else array
+
+
+class ActionReader:
+    def __init__(self, actions: ActionSpace) -> None:
+        self._actions = actions
+        self._leaves = [_Given(leaf.name, leaf.space) for leaf in actions.leaves]
+        ends = [0, *itertools.accumulate(leaf.size for leaf in self._leaves)]
+        self._stretches = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self.size = ends[-1]
+
+    def read(self, action: Any) -> np.ndarray:
+        """One action, checked, as a batch of one flat row."""
+        pairs = zip(self._leaves, self._split(action), strict=True)
+        return np.hstack([leaf.convert(leaf.copy(value)[None]) for leaf, value in pairs])
+
+    def flatten(self, member: Any) -> list[float]:
+        """The flat row of what is known to be a member of the space."""
+        return [number for value in self._split(member) for number in value.ravel().tolist()]
+
+    def member(self, flat: np.ndarray) -> Any:
+        pairs = zip(self._leaves, self._stretches, strict=True)
+        values = (leaf.member(flat[stretch]) for leaf, stretch in pairs)
+        return tree.join(self._actions.declared, values)
+
+    def rows(self, flat: np.ndarray) -> np.ndarray:
+        """A batch of flat rows, as a policy would have given them."""
+        columns = [
+            part.inner(flat[:, stretch][:, part.elements])
+            for leaf, stretch in zip(self._actions.leaves, self._stretches, strict=True)
+            for part in leaf.parts
+        ]
+        return np.hstack(columns).astype(np.float32)
+
+    def require_legal(self, flat: np.ndarray, masks: np.ndarray) -> None:
+        for leaf, stretch in zip(self._actions.leaves, self._stretches, strict=True):
+            for part in (each for each in leaf.parts if isinstance(each, Choice)):
+                values = flat[:, stretch][:, part.elements]
+                columns = part.mask_columns[:, 0] + part.inner(values).astype(int)
+                for row, element in np.argwhere(~np.take_along_axis(masks, columns, axis=1)):
+                    raise MisfitError(
+                        int(row),
+                        f"{leaf.name} is {values[row, element]:.0f}, which the mask forbids.",
+                    )
+
+    def _split(self, action: Any) -> list[Any]:
+        return tree.split(self._actions.declared, action, "action")
