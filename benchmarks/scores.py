@@ -7,49 +7,96 @@ Only the rows whose description holds all the words are run.
 
 import argparse
 import multiprocessing
+from collections.abc import Callable
 from statistics import mean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tenon
+from benchmarks import rivals
 from benchmarks.speed import row, table
 
 
-class Task(NamedTuple):
-    algorithm: str
-    env: str
-    steps: int
-    settings: dict = {}  # noqa: RUF012
-    seeds: int = 3
+def mean_return(agent):
+    return agent.evaluate(50).mean
 
-    def __str__(self):
-        settings = [f"{name}={value}" for name, value in self.settings.items()]
-        return ", ".join([self.algorithm, self.env, *settings])
+
+class Task(NamedTuple):
+    description: str
+    env: Any
+    algorithm: Any
+    steps: int
+    seeds: int = 3
+    measure: Callable = mean_return
+    digits: int = 0
+
+
+def plain(name, env, steps, seeds=3, **settings):
+    described = [f"{setting}={value}" for setting, value in settings.items()]
+    algorithm = getattr(tenon, name)(**settings)
+    return Task(", ".join([name, env, *described]), env, algorithm, steps, seeds)
+
+
+def market(name, rival):
+    return Task(
+        f"{name}, Market against the {rival.__name__}: % of the best profit",
+        "tenon/Market-v0",
+        {"A": getattr(tenon, name)(), "B": rival},
+        200_000,
+        measure=lambda agent: 100 * rivals.share_of_best(agent.act, rival),
+        digits=1,
+    )
+
+
+def losses_to_random_play(agent):
+    """Of 1,000 games, from the worse of the two seats. An illegal move would count as a loss."""
+    seats = ["player_1", "player_2"]
+    results = [agent.evaluate(1000, opponents={x: tenon.RandomPlayer()}) for x in reversed(seats)]
+    pairs = zip(seats, results, strict=True)
+    return max(result.by_agent[name].returns.count(-1) for name, result in pairs)
+
+
+def particles(name, algorithm, env, steps):
+    return Task(f"{name}, {env}", env, algorithm, steps, 1, lambda x: x.evaluate(500).mean, 1)
 
 
 TASKS = [
-    Task("PPO", "CartPole-v1", 100_000),
-    Task("PPO", "CartPole-v1", 100_000, {"clip": None, "kl_penalty": 1}),
-    Task("PPO", "Pendulum-v1", 300_000),
-    Task("PPO", "Pendulum-v1", 300_000, {"distribution": "squashed"}),
-    Task("PPO", "Pendulum-v1", 300_000, {"distribution": "beta"}),
-    Task("PPO", "Hopper-v5", 1_000_000),
-    Task("PPO", "HalfCheetah-v5", 1_000_000),
-    Task("PPO", "Humanoid-v5", 1_000_000, seeds=1),
-    Task("TRPO", "CartPole-v1", 100_000),
-    Task("TRPO", "Hopper-v5", 1_000_000),
-    Task("SAC", "CartPole-v1", 100_000),
-    Task("SAC", "Pendulum-v1", 20_000),
-    Task("SAC", "HalfCheetah-v5", 300_000, seeds=1),
-    Task("DQN", "CartPole-v1", 100_000),
-    Task("DQN", "Pendulum-v1", 100_000),
-    Task("DQN", "LunarLander-v3", 300_000),
+    plain("PPO", "CartPole-v1", 100_000),
+    plain("PPO", "CartPole-v1", 100_000, clip=None, kl_penalty=1),
+    plain("PPO", "Pendulum-v1", 300_000),
+    plain("PPO", "Pendulum-v1", 300_000, distribution="squashed"),
+    plain("PPO", "Pendulum-v1", 300_000, distribution="beta"),
+    plain("PPO", "Hopper-v5", 1_000_000),
+    plain("PPO", "HalfCheetah-v5", 1_000_000),
+    plain("PPO", "Humanoid-v5", 1_000_000, seeds=1),
+    plain("TRPO", "CartPole-v1", 100_000),
+    plain("TRPO", "Hopper-v5", 1_000_000),
+    plain("SAC", "CartPole-v1", 100_000),
+    plain("SAC", "Pendulum-v1", 20_000),
+    plain("SAC", "HalfCheetah-v5", 300_000, seeds=1),
+    plain("DQN", "CartPole-v1", 100_000),
+    plain("DQN", "Pendulum-v1", 100_000),
+    plain("DQN", "LunarLander-v3", 300_000),
+    *(market(name, rivals.undercutter) for name in ("PPO", "TRPO", "SAC", "DQN")),
+    Task(
+        "PPO in self-play, tic-tac-toe: losses in 1,000 games",
+        "classic/tictactoe-v3",
+        tenon.SelfPlay(tenon.PPO()),
+        1_000_000,
+        seeds=1,
+        measure=losses_to_random_play,
+    ),
+    particles("PPO", tenon.PPO(centralized_critic=True), "mpe/simple_spread-v4", 1_500_000),
+    particles("Random", tenon.RandomPlayer(), "mpe/simple_spread-v4", 0),
+    particles("PPO", tenon.PPO(centralized_critic=True), "mpe/simple_speaker_listener-v4", 300_000),
+    particles("Random", tenon.RandomPlayer(), "mpe/simple_speaker_listener-v4", 0),
 ]
 
 
 def score(job):
-    task, seed = job
-    with tenon.Agent(task.env, getattr(tenon, task.algorithm)(**task.settings), seed=seed) as agent:
-        return agent.learn(task.steps).evaluate(50).mean
+    index, seed = job
+    task = TASKS[index]
+    with tenon.Agent(task.env, task.algorithm, seed=seed) as agent:
+        return task.measure(agent.learn(task.steps))
 
 
 def main():
@@ -57,14 +104,19 @@ def main():
     parser.add_argument("words", nargs="*")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
-    tasks = [task for task in TASKS if all(word in str(task) for word in arguments.words)]
-    table("Task", "Steps", "Mean return", "By seed")
+    tasks = {
+        index: task
+        for index, task in enumerate(TASKS)
+        if all(word in task.description for word in arguments.words)
+    }
+    jobs = [(index, seed) for index, task in tasks.items() for seed in range(task.seeds)]
+    table("Task", "Steps", "Mean", "By seed")
     with multiprocessing.get_context("spawn").Pool(arguments.jobs) as pool:
-        results = pool.imap(score, [(task, seed) for task in tasks for seed in range(task.seeds)])
-        for task in tasks:
+        results = pool.imap(score, jobs)
+        for task in tasks.values():
             scores = [next(results) for _ in range(task.seeds)]
-            by_seed = " / ".join(f"{each:,.0f}" for each in scores)
-            row(str(task), f"{task.steps:,}", f"{mean(scores):,.0f}", by_seed)
+            texts = [f"{each:,.{task.digits}f}" for each in (mean(scores), *scores)]
+            row(task.description, f"{task.steps:,}", texts[0], " / ".join(texts[1:]))
 
 
 if __name__ == "__main__":

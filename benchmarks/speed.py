@@ -12,7 +12,7 @@ import venv
 from pathlib import Path
 from statistics import median
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import GAME, WORKLOADS
 
 HERE = Path(__file__).parent
 PEERS = HERE / ".venv"
@@ -28,7 +28,7 @@ def install_peers():
 
 
 def trial(library, *arguments):
-    python = sys.executable if library == "tenon" else PEERS / "bin/python"
+    python = PEERS / "bin/python" if library in ("sb3", "sbx") else sys.executable
     command = [python, "-m", "benchmarks.trial", library, *map(str, arguments)]
     launched = time.time()
     done = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
@@ -97,8 +97,16 @@ def memory(_rounds):
         row(f"{steps:,}", f"{trial('tenon', 'ppo-cartpole', 'speed', 0, steps)['megabytes']:.0f}")
 
 
+def game(rounds):
+    table(GAME, "Steps a second", "Training's share of that speed")
+    results = in_turn(("tenon", "alone"), GAME, "game", rounds)
+    row("PPO with a centralized critic", f"{middle(results, 'tenon', 'rate'):,.0f}", "")
+    share = ratios(results, "rate", "tenon", "alone")
+    row("The environment alone", f"{middle(results, 'alone', 'rate'):,.0f}", share)
+
+
 def main():
-    others = {"solve": solve, "memory": memory}
+    others = {"solve": solve, "memory": memory, "game": game}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(WORKLOADS | others)}")
     parser.add_argument("--rounds", type=int, default=3)

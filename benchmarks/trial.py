@@ -1,6 +1,6 @@
 """One library on one workload, in a process of its own. The last line printed is the result.
 
-python -m benchmarks.trial LIBRARY WORKLOAD speed|solve SEED [STEPS]
+python -m benchmarks.trial LIBRARY WORKLOAD speed|solve|game SEED [STEPS]
 """
 
 import json
@@ -9,7 +9,7 @@ import statistics
 import sys
 import time
 
-from benchmarks.workloads import SOLVED, WORKLOADS
+from benchmarks.workloads import GAME, SOLVED, WORKLOADS
 
 GIVE_UP = 1_000_000
 
@@ -28,6 +28,32 @@ class Tenon:
     def solve(self):
         self.agent.learn(GIVE_UP, callback=lambda metrics: metrics["episode_return"] < SOLVED)
         return self.agent.steps
+
+
+class TenonInGame(Tenon):
+    def __init__(self, seed):
+        import tenon
+
+        self.agent = tenon.Agent(GAME, tenon.PPO(centralized_critic=True), seed=seed)
+
+
+class GameAlone:
+    """One copy, stepped with actions that were drawn beforehand."""
+
+    def __init__(self, seed):
+        import mpe2  # noqa: F401  It registers the game.
+        import pettingzoo
+
+        self.env = env = pettingzoo.make("parallel", GAME)
+        env.reset(seed=seed)
+        self.moves = [{x: env.action_space(x).sample() for x in env.agents} for _ in range(1000)]
+
+    def learn(self, steps):
+        for step in range(steps):
+            self.env.step(self.moves[step % len(self.moves)])
+            if not self.env.agents:
+                self.env.reset()
+        return steps
 
 
 class Peer:
@@ -60,16 +86,25 @@ class Peer:
         return self.model.num_timesteps
 
 
-def main(library, name, mode, seed, steps=None):
-    workload, seed = WORKLOADS[name], int(seed)
+def timed(runner, warm_up, steps):
+    runner.learn(warm_up)
+    ready_at, began = time.time(), time.perf_counter()
+    taken = runner.learn(steps)
+    return {"rate": taken / (time.perf_counter() - began), "ready_at": ready_at}
+
+
+def measure(library, name, mode, seed, steps):
+    if mode == "game":
+        return timed(TenonInGame(seed) if library == "tenon" else GameAlone(seed), 2048, 12_000)
+    workload = WORKLOADS[name]
     runner = Tenon(workload, seed) if library == "tenon" else Peer(library, workload, seed)
     if mode == "solve":
-        result = {"steps": runner.solve(), "ready_at": time.time()}
-    else:
-        runner.learn(workload.warm_up)
-        ready_at, began = time.time(), time.perf_counter()
-        taken = runner.learn(int(steps or workload.steps[library]))
-        result = {"rate": taken / (time.perf_counter() - began), "ready_at": ready_at}
+        return {"steps": runner.solve(), "ready_at": time.time()}
+    return timed(runner, workload.warm_up, steps or workload.steps[library])
+
+
+def main(library, name, mode, seed, steps=0):
+    result = measure(library, name, mode, int(seed), int(steps))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(json.dumps(result | {"megabytes": peak / (2**20 if sys.platform == "darwin" else 2**10)}))
 

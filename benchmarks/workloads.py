@@ -99,5 +99,7 @@ WORKLOADS = {
     "dqn-cartpole": dqn("CartPole-v1", {"tenon": 40_960, "sb3": 6144, "sbx": 6144}),
 }
 
+GAME = "mpe/simple_spread-v4"
+
 SOLVED = 475
 """CartPole is solved when the last 50 training episodes have this mean return."""

@@ -138,7 +138,7 @@ def sloppy():
 
 
 class Unlike(ParallelEnv):
-    """Each sees a cue. The picker must name it, with one option masked, and the dial must match it."""
+    """Each sees a cue. The picker must name it, with one option masked, and the dial match it."""
 
     possible_agents = ("picker", "dial")
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import tenon
+from benchmarks.rivals import best_profit, matcher, share_of_best
 from tenon.tasks.market import Market
 from tests.home_made import Secret, SecretInState, Unlike, sloppy
-from tests.rivals import best_profit, matcher, share_of_best
 from tests.support import NAMES, history, small
 
 
@@ -23,6 +23,7 @@ def test_no_seller_gains_by_leaving_the_nash_price_nor_all_by_leaving_the_monopo
     assert np.argmax([market.profits(monopoly + x).sum() for x in shifts]) == 20
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_market_passes_pettingzoos_own_check():
     from pettingzoo.test import api_test
 

@@ -83,5 +83,5 @@ def test_settings_change_for_all_learners_or_for_one():
     for wrong, message in [({"B": {}}, r"keys are: A, \*"), ({"gama": 1}, "Did you mean gamma")]:
         with pytest.raises(TenonError, match=message):
             tenon.load("game.tenon", settings=wrong)
-    with pytest.raises(TenonError, match="made for A, B, C, but .* has picker, dial"):
+    with pytest.raises(TenonError, match=r"made for A, B, C, but .* has picker, dial"):
         tenon.load("game.tenon", env=Unlike)

@@ -58,7 +58,7 @@ def test_a_mistake_in_the_seating_has_a_remedy(env, players, message):
 
 
 def test_one_algorithm_is_shared_by_agents_with_equal_spaces():
-    agent = tenon.Agent("mpe/simple_adversary_v4", tenon.PPO(), num_envs=2)
+    agent = tenon.Agent("mpe/simple_adversary_v3", tenon.PPO(), num_envs=2)
     assert list(agent.algorithm) == ["adversary_0", "ag*"]
     assert [each.rollout_steps for each in agent.algorithm.values()] == [1024, 512]
     assert len(learners(tenon.Agent("mpe/simple_adversary-v4", agent.algorithm, num_envs=2))) == 2
@@ -97,7 +97,8 @@ def test_a_game_that_never_ends_is_evaluated_under_a_cap(monkeypatch):
 
 def test_a_learner_that_never_moves_is_reported(monkeypatch):
     monkeypatch.setattr(training, "_LONGEST_WAIT", 500)
-    agent = tenon.Agent(Script([("A", {}, {})], late="B"), {"A": RandomPlayer(), "B": small_ppo()})
+    game = Script([("A", {}, {"A": "die"})], late="B")
+    agent = tenon.Agent(game, {"A": RandomPlayer(), "B": small_ppo()})
     with pytest.warns(TenonWarning, match="B has not moved often enough") as caught:
         agent.learn(1500)
     assert len(caught) == 1

@@ -46,6 +46,11 @@ def context_of(env: Any, spaces: Mapping[Name, Spaces]) -> Context:
             state = env.state() if hasattr(env, "state") and callable(env.state) else None
         except NotImplementedError:
             state = None
+        except AttributeError as error:
+            # PettingZoo's own refusal reads the game's `metadata`, which many leave out.
+            if error.name != "metadata":
+                raise
+            state = None
         except TypeError:
             # A game that keeps its board in `self.state` fails so inside PettingZoo's wrappers.
             if callable(env.unwrapped.state):
