@@ -44,10 +44,16 @@ def collecting(env, length, copies=2, behaviour=first_option):
     """A collector, and a function that gives its next trajectory."""
     environment = Environment(env)
     interface = Interface(*environment.spaces()[None], tenon.PPO())
-    collector = SoloCollector(0, [Order([None], length)])
+    orders = [Order([None], length)]
+    collector = SoloCollector(0, orders)
     collector.enter(environment.open({None: Role(interface)}, copies), restore=True)
     players = {None: BehaviourPlayer(behaviour, interface.actions, deterministic=True)}
-    return collector, lambda: collector.collect(lambda _: players, None)[1][0]
+
+    def next_trajectory(steps=length):
+        orders[0] = Order([None], steps)
+        return collector.collect(lambda _: players, None)[1][0]
+
+    return collector, next_trajectory
 
 
 def collect(*arguments, **options):

@@ -9,7 +9,7 @@ from tenon.experience.priorities import SumTree
 from tenon.experience.replay import PrioritizedReplay, Replay
 from tenon.spaces.interface import Interface
 from tests.environments import Factory, Scripted
-from tests.support import collector_in, first_option
+from tests.support import collect, collecting
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)
 INTERFACE = Interface(BYTES, spaces.Discrete(2), tenon.DQN())
@@ -46,24 +46,24 @@ WHOLE = {
 @pytest.mark.parametrize(("mode", "steps"), [(None, 60), (AutoresetMode.NEXT_STEP, 59)])
 def test_windows_stop_at_an_episodes_true_last_observation(kind, capacity, mode, steps):
     env = Factory(counter)
-    collector = collector_in(SyncVectorEnv([env] * 2, autoreset_mode=mode) if mode else env)
+    _, next_rows = collecting(SyncVectorEnv([env] * 2, autoreset_mode=mode) if mode else env, 1)
     replay = kind(INTERFACE, capacity)
     for length in [1, 2, 4] * 8 + [steps - 56]:
-        replay.add(collector.collect(first_option, length, None))
+        replay.add(next_rows(length))
     assert windows(replay, n_step=2) == WHOLE
 
 
 def test_each_observation_is_stored_once():
-    collector, replay = collector_in(Factory(counter)), Replay(INTERFACE, 1000)
+    (_, next_rows), replay = collecting(Factory(counter), 1), Replay(INTERFACE, 1000)
     for _ in range(12):
-        replay.add(collector.collect(first_option, 1, None))
+        replay.add(next_rows())
     assert len(replay) == 4 * (3 + 1) + 3 * (4 + 1)
 
 
 def test_an_unfinished_episode_is_not_joined_to_the_next():
     replay = Replay(INTERFACE, 100)
     for _ in range(2):
-        replay.add(collector_in(Factory(counter), 1).collect(first_option, 2, None))
+        replay.add(collect(Factory(counter), 2, copies=1))
     assert windows(replay, n_step=5) == {(0, 0, 2, 0.25, 2), (0, 1, 2, 0.5, 2)}
 
 
@@ -78,7 +78,7 @@ def test_rows_are_drawn_in_proportion_to_priority():
 
 def test_importance_weights_undo_the_priorities():
     replay = PrioritizedReplay(INTERFACE, 100)
-    _, rows = replay.add(collector_in(Factory(counter), 1).collect(first_option, 3, None))
+    _, rows = replay.add(collect(Factory(counter), 3, copies=1))
     replay.reprioritize(rows, np.array([1.0, 4, 64]), exponent=0.5)
     drawn = replay.draw((30_000,), np.random.default_rng(0))
     assert_allclose(np.bincount(drawn) / 30_000, np.array([1, 2, 8]) / 11, atol=0.01)
