@@ -5,6 +5,7 @@ over them is exact. The rest of the action is its input: continuous values as th
 too many to enumerate as one-hot rows, whose gradient is that of their probabilities.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -20,6 +21,9 @@ MAX_COMBINATIONS = 128
 
 # How far past a bound a Gaussian's draw goes before it has cost half a nat.
 _OVERSHOOT = 0.25
+
+# An option's log-probability may fall this far below the uniform one before it costs anything.
+_NEGLECT = 4.0
 
 
 class Prospect(NamedTuple):
@@ -86,7 +90,15 @@ class _Sampled(_Part):
         action = distribution.sample(noise)
         chances = jnp.exp(distribution.log_probs).reshape(len(action), -1)
         inputs = self.inputs(action) + (chances - jax.lax.stop_gradient(chances))
-        return Prospect(inputs, self.outputs(action), distribution.entropy())
+        return Prospect(inputs, self.outputs(action), self.entropy(distribution))
+
+    def entropy(self, distribution: Any) -> Array:
+        # Both the values' and the entropy's gradient vanish with an option's probability, so one
+        # that had been written off could not come back when it turned out to be the best.
+        log_probs = distribution.log_probs
+        shortfall = jax.nn.relu(-log_probs - math.log(self.options) - _NEGLECT)
+        neglect = jnp.where(log_probs > ILLEGAL / 2, shortfall, 0).mean(-1).sum(-1)
+        return distribution.entropy() - (neglect - jax.lax.stop_gradient(neglect))
 
     def entropy_target(self, distribution: Any, targets: Targets) -> Array:
         legal = (distribution.log_probs > ILLEGAL / 2).sum(-1)
@@ -102,7 +114,7 @@ class _Enumerated(_Sampled):
 
     def prospect(self, distribution: Any, noise: Array) -> Prospect:
         chances = _joint(list(jnp.exp(distribution.log_probs).swapaxes(0, 1)))
-        return Prospect(self.inputs(noise), chances, distribution.entropy())
+        return Prospect(self.inputs(noise), chances, self.entropy(distribution))
 
 
 def _joint(chances: list[Array]) -> Array:
