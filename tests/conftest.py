@@ -1,3 +1,5 @@
+import signal
+
 import jax
 import pytest
 
@@ -6,6 +8,8 @@ from tests.support import compile_quickly
 
 compile_quickly()
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# A shell starts background jobs with Ctrl-C ignored, and their children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

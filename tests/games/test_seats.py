@@ -59,7 +59,7 @@ def test_a_mistake_in_the_seating_has_a_remedy(env, players, message):
 
 def test_one_algorithm_is_shared_by_agents_with_equal_spaces():
     agent = tenon.Agent("mpe/simple_adversary_v3", tenon.PPO(), num_envs=2)
-    assert list(agent.algorithm) == ["adversary_0", "ag*"]
+    assert list(agent.algorithm) == ["adversary_0", "agent_*"]
     assert [each.rollout_steps for each in agent.algorithm.values()] == [1024, 512]
     assert len(learners(tenon.Agent("mpe/simple_adversary-v4", agent.algorithm, num_envs=2))) == 2
 

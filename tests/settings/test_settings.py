@@ -26,7 +26,7 @@ def test_text_and_python_values_mean_the_same():
 @pytest.mark.parametrize("kind", ALGORITHMS.values())
 def test_settings_are_frozen_data_that_survive_toml(kind):
     settings = kind(learning_rate=Linear(0.1 + 0.2, 1e-7, 5), hidden=(), max_grad_norm=None)
-    written = tomllib.loads(config_text(settings, {}, {}))
+    written = tomllib.loads(config_text({"alg": settings.name, **to_plain(settings)}, {}))
     assert ALGORITHMS[written.pop("alg")](**written) == settings == copy.deepcopy(settings)
     assert to_plain(settings) == written
     with pytest.raises(dataclasses.FrozenInstanceError):
@@ -93,7 +93,7 @@ def test_a_bad_config_is_refused(content, message):
     "kwargs", [{"g": 9.5, "map": ["a=b"]}, {"size": (2, 3), "a": None, "b": "1", "c": np.inf}]
 )
 def test_environment_arguments_survive_toml(kwargs):
-    assert read_kwargs(tomllib.loads(config_text(PPO(), {}, kwargs))["env_kwargs"]) == kwargs
+    assert read_kwargs(tomllib.loads(config_text({}, kwargs))["env_kwargs"]) == kwargs
 
 
 def test_environment_arguments_from_flags():

@@ -66,6 +66,8 @@ def blaming_damage(path: Path) -> Iterator[None]:
     """For code that takes a snapshot apart, and trusts it to be laid out as it was written."""
     try:
         yield
+    except TenonError:
+        raise
     except (
         SafetensorError,
         LookupError,
