@@ -62,6 +62,11 @@ class Beta(Distribution):
             x_ratio + (ours[0] - theirs[0]), rest_ratio + (ours[1] - theirs[1])
         )
 
+    def saturation(self) -> Array:
+        # As a shape nears 1, it ceases to change with the output that it is made from.
+        excess = jnp.maximum(jnp.stack([self.alpha, self.beta]) - 1, 1e-7)
+        return jax.nn.relu(-jnp.log(excess) - 1).sum((0, -1))
+
     def _log_means(self) -> tuple[Array, Array]:
         """log E[x] and log E[1 - x]."""
         return -jnp.log1p(self.beta / self.alpha), -jnp.log1p(self.alpha / self.beta)

@@ -57,6 +57,13 @@ class Distribution(eqx.Module):
     def kl(self, other: Self) -> Array:
         """KL(self ‖ other)."""
 
+    def saturation(self) -> Array:
+        """How far, in nats, it has gone where its samples and entropy have almost no gradient.
+
+        An algorithm that relies on those gradients must push it back, or it would stay there.
+        """
+        return jnp.zeros(())
+
 
 def above_zero(noise: Array) -> Array:
     """Uniform float32 noise is a multiple of 2**-24. Zero stands for the middle of its interval."""
@@ -107,6 +114,11 @@ class Categorical(Distribution):
 
     def kl(self, other: Self) -> Array:
         return (jnp.exp(self.log_probs) * (self.log_probs - other.log_probs)).sum((-2, -1))
+
+    def saturation(self) -> Array:
+        below_uniform = -self.log_probs - math.log(self.log_probs.shape[-1])
+        neglect = jnp.where(self.log_probs > ILLEGAL / 2, jax.nn.relu(below_uniform - 4), 0)
+        return neglect.mean(-1).sum(-1)
 
 
 class Gaussian(Distribution):

@@ -5,7 +5,6 @@ over them is exact. The rest of the action is its input: continuous values as th
 too many to enumerate as one-hot rows, whose gradient is that of their probabilities.
 """
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -21,9 +20,6 @@ MAX_COMBINATIONS = 128
 
 # How far past a bound a Gaussian's draw goes before it has cost half a nat.
 _OVERSHOOT = 0.25
-
-# An option's log-probability may fall this far below the uniform one before it costs anything.
-_NEGLECT = 4.0
 
 
 class Prospect(NamedTuple):
@@ -73,7 +69,8 @@ class _Continuous(_Part):
         # Randomness that clipping removes would be free entropy, and a mean that had drifted past
         # a bound would feel no gradient to bring it back.
         overshoot = 0.5 * (((action - inputs) / _OVERSHOOT) ** 2).sum(-1)
-        return Prospect(inputs, self.outputs(action), -distribution.log_prob(draw) - overshoot)
+        entropy = -distribution.log_prob(draw) - overshoot - _as_a_push(distribution.saturation())
+        return Prospect(inputs, self.outputs(action), entropy)
 
     def entropy_target(self, distribution: Any, targets: Targets) -> Array:
         return jnp.asarray(self.count * targets.continuous)
@@ -89,16 +86,11 @@ class _Sampled(_Part):
     def prospect(self, distribution: Any, noise: Array) -> Prospect:
         action = distribution.sample(noise)
         chances = jnp.exp(distribution.log_probs).reshape(len(action), -1)
-        inputs = self.inputs(action) + (chances - jax.lax.stop_gradient(chances))
+        inputs = self.inputs(action) + _as_a_push(chances)
         return Prospect(inputs, self.outputs(action), self.entropy(distribution))
 
     def entropy(self, distribution: Any) -> Array:
-        # Both the values' and the entropy's gradient vanish with an option's probability, so one
-        # that had been written off could not come back when it turned out to be the best.
-        log_probs = distribution.log_probs
-        shortfall = jax.nn.relu(-log_probs - math.log(self.options) - _NEGLECT)
-        neglect = jnp.where(log_probs > ILLEGAL / 2, shortfall, 0).mean(-1).sum(-1)
-        return distribution.entropy() - (neglect - jax.lax.stop_gradient(neglect))
+        return distribution.entropy() - _as_a_push(distribution.saturation())
 
     def entropy_target(self, distribution: Any, targets: Targets) -> Array:
         legal = (distribution.log_probs > ILLEGAL / 2).sum(-1)
@@ -115,6 +107,11 @@ class _Enumerated(_Sampled):
     def prospect(self, distribution: Any, noise: Array) -> Prospect:
         chances = _joint(list(jnp.exp(distribution.log_probs).swapaxes(0, 1)))
         return Prospect(self.inputs(noise), chances, self.entropy(distribution))
+
+
+def _as_a_push(value: Array) -> Array:
+    """Zero, with the gradient of `value`."""
+    return value - jax.lax.stop_gradient(value)
 
 
 def _joint(chances: list[Array]) -> Array:
