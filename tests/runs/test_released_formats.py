@@ -8,6 +8,7 @@ import pytest
 
 import tenon
 from tenon.cli.main import main
+from tests.support import history
 from tests.tasks import OBSERVATIONS, Cue
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -34,3 +35,12 @@ def test_a_run_folder_resumes():
     )
     lines = Path("run/metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["steps"] for line in lines] == [128, 256, 384]
+
+
+def test_a_game_plays_as_it_did_and_resumes_in_place():
+    agent = tenon.load(FORMAT_1 / "self-play.tenon")
+    assert agent.evaluate(2).mean == pytest.approx(32.11614)
+    assert history(agent, 1)[0]["steps"] > 320
+    fixed = tenon.load(FORMAT_1 / "fixed-seats.tenon", parts={"B": lambda observation: 0})
+    assert fixed.act([2, 5], name="A") == agent.act([2, 5], name="A") == 3
+    assert fixed.evaluate(1).mean > 0
