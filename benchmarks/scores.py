@@ -78,10 +78,11 @@ TASKS = [
     plain("DQN", "LunarLander-v3", 300_000),
     *(market(name, rivals.undercutter) for name in ("PPO", "TRPO", "SAC", "DQN")),
     Task(
-        "PPO in self-play, tic-tac-toe: losses in 1,000 games",
+        "PPO in self-play, tic-tac-toe, entropy_bonus=0.1, learning_rate=linear(1e-3, 1e-4): "
+        "losses in 1,000 games against random play, from the worse seat",
         "classic/tictactoe-v3",
-        tenon.SelfPlay(tenon.PPO()),
-        1_000_000,
+        tenon.SelfPlay(tenon.PPO(entropy_bonus=0.1, learning_rate=tenon.Linear(1e-3, 1e-4))),
+        450_000,
         seeds=1,
         measure=losses_to_random_play,
     ),

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from tenon.algorithms.on_policy import OnPolicyLearner, Samples, mean, minibatch
 from tenon.algorithms.optimization import descend, new_optimizer, number_of
@@ -108,31 +109,30 @@ class PPOLearner(OnPolicyLearner[PPO]):
         if settings.kl_penalty is not None:
             metrics["kl_penalty"] = settings.kl_penalty * state.penalty_factor
 
+        # As one vector, the weights take one kernel to update instead of one for each array.
+        first_weights, unravel = ravel_pytree(ActorCritic(policy.actor, state.critic))
+
         def step(carry: Any) -> Any:
-            taken, stop, networks, optimizer = carry
+            taken, stop, weights, optimizer = carry
             batch = minibatch(samples, minibatches[taken], policy)
             gradient, kl = jax.grad(_loss, has_aux=True)(
-                networks, batch, {**now, **metrics}, settings
+                unravel(weights), batch, {**now, **metrics}, settings
             )
             if settings.max_kl is not None:
                 stop = kl > settings.max_kl
             rate = jnp.where(stop, 0, now["learning_rate"])
-            networks, optimizer = descend(
-                networks, gradient, optimizer, rate, settings.max_grad_norm
+            weights, optimizer = descend(
+                weights, ravel_pytree(gradient)[0], optimizer, rate, settings.max_grad_norm
             )
-            return taken + ~stop, stop, networks, optimizer
+            return taken + ~stop, stop, weights, optimizer
 
         most = number_of(minibatches)
-        taken, _, (actor, critic), optimizer = jax.lax.while_loop(
+        taken, _, weights, optimizer = jax.lax.while_loop(
             lambda carry: (carry[0] < most) & ~carry[1],
             step,
-            (
-                jnp.array(0),
-                jnp.array(False),
-                ActorCritic(policy.actor, state.critic),
-                state.optimizer,
-            ),
+            (jnp.array(0), jnp.array(False), first_weights, state.optimizer),
         )
+        actor, critic = unravel(weights)
 
         after = samples.under(actor, policy)
         clipped = jnp.abs(samples.ratio(after) - 1) > now.get("clip", jnp.inf)
