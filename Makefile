@@ -29,5 +29,5 @@ scores: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[box2d,mujoco,pettingzoo,dev]"
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[box2d,minari,mujoco,pettingzoo,window,dev]"
 	$(BIN)/python -c "open('$@', 'w').close()"

@@ -7,17 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tenon.errors import TenonError, TenonWarning
-from tenon.settings import DQN, PPO, SAC, TRPO, Linear, RandomPlayer, SelfPlay
+from tenon.settings import BC, DQN, GAIL, PPO, SAC, TRPO, Linear, RandomPlayer, SelfPlay
 
 if TYPE_CHECKING:
-    from tenon.agent import Agent, Evaluation, load
+    from tenon.agent import Agent, Demonstrations, Evaluation, load
 
 __all__ = [
+    "BC",
     "DQN",
+    "GAIL",
     "PPO",
     "SAC",
     "TRPO",
     "Agent",
+    "Demonstrations",
     "Evaluation",
     "Linear",
     "RandomPlayer",

@@ -9,19 +9,21 @@ from typing import Any, Self
 
 from tenon.collection.environment import Environment
 from tenon.collection.stage import Stage
+from tenon.demonstrations.demonstrations import Demonstrations, gathered
 from tenon.errors import TenonError, brief, warn
 from tenon.runs import checkpoint, layout, loop
 from tenon.runs.acting import Acting
-from tenon.runs.evaluation import Evaluation, evaluate
+from tenon.runs.evaluation import Evaluation, Plan, evaluate
 from tenon.runs.folder import RunFolder
 from tenon.runs.progress import Progress
 from tenon.runs.provenance import Provenance
+from tenon.runs.recording import record, require_one_agent
 from tenon.runs.run import Run
 from tenon.seats.arranging import Saved, with_opponents
-from tenon.settings import ALGORITHMS, Algorithm, SelfPlay
+from tenon.settings import ALGORITHMS, SelfPlay, Settings
 from tenon.settings.values import NUM_ENVS, PATH, SEED, count
 
-__all__ = ["Agent", "Evaluation", "load"]
+__all__ = ["Agent", "Demonstrations", "Evaluation", "load"]
 
 PathLike = str | os.PathLike[str]
 
@@ -38,6 +40,7 @@ class Agent:
         seed: The source of all the run's randomness.
         env_kwargs: Arguments to make the environment with.
         num_envs: How many copies to train on; 8 if the environment can be copied.
+        start_from: An agent or checkpoint, of any algorithm, whose policy to begin with.
         run_dir: A folder for settings, metrics and checkpoints. Without one, nothing is written.
         progress: Whether to show the run. By default it is shown on a terminal.
     """
@@ -45,20 +48,22 @@ class Agent:
     def __init__(
         self,
         env: Any,
-        algorithm: Algorithm | SelfPlay | Mapping[Any, Any],
+        algorithm: Settings | SelfPlay | Mapping[Any, Any],
         *,
         seed: int = 0,
         env_kwargs: Mapping[str, Any] | None = None,
         num_envs: int | None = None,
+        start_from: "Agent | PathLike | None" = None,
         run_dir: PathLike | None = None,
         progress: bool | None = None,
     ) -> None:
         asked = _with_saved_agents(algorithm) if isinstance(algorithm, Mapping) else algorithm
         seed = SEED.read("seed", seed)
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
+        source = None if start_from is None else _saved("start_from", start_from)
         environment = Environment(env, env_kwargs)
         try:
-            run = Run.new(environment, asked, seed, copies)
+            run = Run.new(environment, asked, seed, copies, source)
             self._assemble(run, environment, run_dir, progress)
             # Faults in the environment show now, and so does whether it has masks.
             self._training_stage()
@@ -100,7 +105,7 @@ class Agent:
         """Trains for at least `steps` more steps, ending on a whole iteration.
 
         `callback` gets each iteration's metrics. It may evaluate and save, and it stops the run by
-        returning False.
+        returning False. BC counts samples as steps, and stops early once it no longer improves.
         """
         if steps := count(0).read("steps", steps):
             stage = self._training_stage()
@@ -153,16 +158,32 @@ class Agent:
             opponents: In a game, other players for some of the agents, by name or glob pattern.
         """
         run = self._run
-        episodes = count().read("episodes", episodes)
-        seed = run.seed if seed is None else SEED.read("seed", seed)
-        limit = None if max_steps is None else count().read("max_steps", max_steps)
-        seating = run.seating
+        plan, seating = Plan(episodes, run.seed if seed is None else seed, max_steps), run.seating
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
             seating = with_opponents(seating, _with_saved_agents(opponents))
         players = seating.players(deterministic)
         with self._evaluation_environment(env) as environment:
-            stage = environment.open(seating.roles(training=False), min(episodes, run.num_envs))
-            return evaluate(players, stage, episodes, seed, limit, environment.time_limit())
+            return evaluate(
+                players, plan.open(environment, seating.roles(False), run.num_envs), plan
+            )
+
+    def record(
+        self,
+        episodes: int = 10,
+        *,
+        env: Any = None,
+        deterministic: bool = True,
+        seed: int | None = None,
+        max_steps: int | None = None,
+    ) -> Demonstrations:
+        """The episodes that `evaluate` plays with the same arguments."""
+        run = self._run
+        plan, seating = Plan(episodes, run.seed if seed is None else seed, max_steps), run.seating
+        require_one_agent(seating.names)
+        with self._evaluation_environment(env) as environment:
+            stage = plan.open(environment, seating.roles(False), run.num_envs)
+            played = record(seating.players(deterministic)[None], stage, plan)
+            return gathered(played, seating.seat_of[None].interface.spaces)
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
         """Writes one file, atomically. A policy alone can act, but not resume exactly."""
@@ -196,7 +217,7 @@ class Agent:
         if self._stage is None:
             run, environment = self._run, self._own_environment()
             stage = environment.open(run.seating.roles(training=True), run.num_envs)
-            run.training.enter(stage)
+            run.training.begin(stage, environment.time_limit())
             run.provenance = Provenance.of(environment)
             # The same dictionary, because the stage goes on finding origins as agents join.
             run.seating.mask_origins, self._stage = stage.mask_origins, stage
@@ -215,8 +236,9 @@ class Agent:
             yield other
 
     def _lend_training_environment(self) -> None:
-        self._run.training.collector.abandon()
-        if self.steps and not self._has_borrowed:
+        training = self._run.training
+        training.collector.abandon()
+        if self.steps and training.plays and not self._has_borrowed:
             self._has_borrowed = True
             warn(
                 "Evaluating in the training environment, which can't be copied, so its open "
@@ -259,17 +281,22 @@ def _mapping(name: str, given: Any, example: str) -> Mapping[Any, Any]:
     return given or {}
 
 
+def _saved(name: str, given: Any) -> Saved:
+    if isinstance(given, Agent):
+        return Saved(given._run.seating, repr(given))
+    path = PATH.read(name, given)
+    return Saved(load(path, progress=False)._run.seating, os.fspath(given))
+
+
 def _with_saved_agents(players: Mapping[Any, Any]) -> dict[Any, Any]:
     def opened(player: Any) -> Any:
-        if isinstance(player, Agent):
-            return Saved(player._run.seating, repr(player))
-        if not isinstance(player, str | os.PathLike):
+        if not isinstance(player, Agent | str | os.PathLike):
             return player
-        if str(player).lower() in (*ALGORITHMS, "random") and not Path(player).exists():
+        if str(player).lower() in (*ALGORITHMS, "random") and not Path(str(player)).exists():
             raise TenonError(
                 f"Text names a player's file, and there is no file {player!r}. Pass an object, "
                 "such as tenon.PPO() or tenon.RandomPlayer()."
             )
-        return Saved(load(player, progress=False)._run.seating, os.fspath(player))
+        return _saved("A player", player)
 
     return {key: opened(player) for key, player in players.items()}

@@ -61,7 +61,7 @@ def test_one_algorithm_is_shared_by_agents_with_equal_spaces():
     agent = tenon.Agent("mpe/simple_adversary_v3", tenon.PPO(), num_envs=2)
     assert list(agent.algorithm) == ["adversary_0", "agent_*"]
     assert [each.rollout_steps for each in agent.algorithm.values()] == [1024, 512]
-    assert len(learners(tenon.Agent("mpe/simple_adversary-v4", agent.algorithm, num_envs=2))) == 2
+    assert len(learners(tenon.Agent("mpe/simple_adversary-v3", agent.algorithm, num_envs=2))) == 2
 
 
 def test_evaluation_is_by_agent_and_sums_an_agents_lives():

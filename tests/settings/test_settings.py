@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tenon import PPO, Linear, TenonError
+from tenon import BC, GAIL, PPO, Linear, TenonError
 from tenon.settings import ALGORITHMS
-from tenon.settings.algorithm import overridden, to_plain
 from tenon.settings.config import config_text, read_config, read_kwargs
+from tenon.settings.declaring import overridden, to_plain
 from tenon.settings.schedules import value_at
 
 
@@ -25,12 +25,14 @@ def test_text_and_python_values_mean_the_same():
 
 @pytest.mark.parametrize("kind", ALGORITHMS.values())
 def test_settings_are_frozen_data_that_survive_toml(kind):
-    settings = kind(learning_rate=Linear(0.1 + 0.2, 1e-7, 5), hidden=(), max_grad_norm=None)
+    source = ["expert.npz"] if kind in (GAIL, BC) else []
+    rate = Linear(0.1 + 0.2, 1e-7, 5)
+    settings = kind(*source, learning_rate=rate, hidden=(), max_grad_norm=None)
     written = tomllib.loads(config_text({"alg": settings.name, **to_plain(settings)}, {}))
     assert ALGORITHMS[written.pop("alg")](**written) == settings == copy.deepcopy(settings)
     assert to_plain(settings) == written
     with pytest.raises(dataclasses.FrozenInstanceError):
-        settings.gamma = 0.5
+        settings.name = "other"
 
 
 @pytest.mark.parametrize(

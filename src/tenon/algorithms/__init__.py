@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tenon.algorithms.dqn import DQNLearner
+from tenon.algorithms.bc import BCLearner
+from tenon.algorithms.gail import GAILLearner
 from tenon.algorithms.learner import Learner
-from tenon.algorithms.ppo import PPOLearner
-from tenon.algorithms.sac import SACLearner
-from tenon.algorithms.trpo import TRPOLearner
-from tenon.settings import DQN, PPO, SAC, TRPO, Algorithm
+from tenon.algorithms.reinforcement import REINFORCEMENT_LEARNERS
+from tenon.settings import BC, GAIL, Settings
 
-LEARNERS: Mapping[type[Algorithm], type[Learner[Any]]] = {
-    PPO: PPOLearner,
-    TRPO: TRPOLearner,
-    SAC: SACLearner,
-    DQN: DQNLearner,
+LEARNERS: Mapping[type[Settings], type[Learner[Any]]] = {
+    **REINFORCEMENT_LEARNERS,
+    GAIL: GAILLearner,
+    BC: BCLearner,
 }

@@ -13,16 +13,25 @@ from jax import Array
 from tenon.algorithms.off_policy import OffPolicyLearner, follow
 from tenon.algorithms.optimization import descend, new_optimizer
 from tenon.experience.replay import Batch
-from tenon.policy.greedy import GreedyHead
+from tenon.policy.greedy import VALUE_PER_NAT, GreedyHead
+from tenon.policy.layers import on_device
 from tenon.policy.policy import Actor, Policy
 from tenon.settings import DQN
-from tenon.settings.algorithm import decided, where_it_applies
+from tenon.settings.declaring import decided, where_it_applies
+from tenon.settings.schedules import value_at
 from tenon.spaces.interface import Interface
 
 
 class State(NamedTuple):
     target: Actor
     optimizer: Any
+    anchor: Actor | None
+    """The policy that it started from. Values can't be learnt without changing the policy, so
+    during the handover they are held to that one's choices (after Hester et al., 2018)."""
+
+
+def _exploring(network: Actor, epsilon: Array) -> Actor:
+    return eqx.tree_at(lambda network: network.head.epsilon, network, epsilon)
 
 
 def step(
@@ -40,15 +49,20 @@ def step(
     def loss(network: Actor) -> tuple[Array, Array]:
         choice = network(batch.view)
         value = choice.value(choice.branches.options(batch.action))
-        return (batch.weight * (value - target) ** 2).mean(), value
+        losses = batch.weight * (value - target) ** 2
+        if state.anchor is not None:
+            first = state.anchor(batch.view)
+            hold = (1 - now["handover"]) * VALUE_PER_NAT
+            losses -= hold * choice.log_likelihood(first.action(first.mode()))
+        return losses.mean(), value
 
     gradient, value = jax.grad(loss, has_aux=True)(network)
     network, optimizer = descend(
         network, gradient, state.optimizer, now["learning_rate"], settings.max_grad_norm
     )
     # Until the first step, that is throughout the warm-up, epsilon stays at 1.
-    network = eqx.tree_at(lambda network: network.head.epsilon, network, now["epsilon"])
-    state = State(follow(state.target, network, optimizer.count, settings), optimizer)
+    network = _exploring(network, now["epsilon"])
+    state = State(follow(state.target, network, optimizer.count, settings), optimizer, state.anchor)
     error = jnp.abs(value - target)
     metrics = {"value": value.mean(), "value_loss": (error**2).mean(), "epsilon": now["epsilon"]}
     return network, state, error, metrics
@@ -61,13 +75,16 @@ class DQNLearner(OffPolicyLearner[DQN]):
         super().__init__(settings, interface, rng)
         bins, reach = decided(settings.bins) or 0, decided(settings.unbounded_range) or 0
         head = GreedyHead(interface.actions, bins, reach, settings.dueling)
-        self.policy = Policy.untrained(interface, head, settings, rng, settings.layer_norm)
-        self.state = State(self.policy.actor, new_optimizer(self.policy.actor))
+        self.adopt(Policy.untrained(interface, head, settings, rng, settings.layer_norm))
         self.step = step
 
     def adopt(self, policy: Policy) -> None:
-        super().adopt(policy)
-        self.state = State(policy.actor, self.state.optimizer)
+        anchor = policy.actor if self.settings.handover_steps else None
+        self.policy, self.state = policy, State(policy.actor, new_optimizer(policy.actor), anchor)
+
+    def begin_with(self, policy: Policy) -> None:
+        epsilon = on_device(np.array(value_at(self.settings.epsilon, 0)))
+        self.adopt(replace(policy, actor=_exploring(policy.actor, epsilon)))
 
     @classmethod
     def resolve(cls, settings: DQN, interface: Interface, slots: int) -> DQN:

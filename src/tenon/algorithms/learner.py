@@ -9,13 +9,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tenon.algorithms.health import Health
+from tenon.experience.replay import Replay
 from tenon.experience.trajectory import Trajectory
 from tenon.policy.arrays import from_arrays, to_arrays
 from tenon.policy.policy import Policy
-from tenon.settings import Algorithm
+from tenon.settings import Settings
 from tenon.spaces.interface import Interface
 
-S = TypeVar("S", bound=Algorithm)
+S = TypeVar("S", bound=Settings)
 
 Metrics = dict[str, float]
 
@@ -38,40 +39,29 @@ class Tally:
 
 
 class Learner(ABC, Generic[S]):
-    """The stateful shell around an algorithm's pure update."""
+    """The stateful shell around an algorithm's pure update.
+
+    Where a method takes `scheduled`, it has the present value of each setting that may follow a
+    schedule, and after `start_from` also `handover`: how much of an update the policy is to take.
+    """
 
     policy: Policy
 
     state: Any
     """The tree of arrays that an update carries besides the policy: critics and optimizers."""
 
-    iteration_steps = 1
-    """How many steps it learns from before it has something to report."""
-
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         self.settings = settings
         self.tally = Tally()
         self.health = Health()
-        self.returns_so_far = np.zeros(0, np.float32)
-        """The discounted return of each slot's open episode, for the rewards' statistics."""
 
     @classmethod
     @abstractmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
         """Decides each setting that is "auto", and refuses one that can't apply."""
 
-    @abstractmethod
-    def learn(
-        self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> None:
-        """Takes a rollout's experience in, and adds to the tally.
-
-        `scheduled` has the present value of each setting that may follow a schedule.
-        """
-
-    @property
-    def has_a_report(self) -> bool:
-        return self.tally.steps >= self.iteration_steps
+    def prepare(self, time_limit: int | None) -> None:
+        """Reads what it needs besides the environment, before it first learns."""
 
     def report(self) -> Metrics:
         """Ends an iteration."""
@@ -83,22 +73,65 @@ class Learner(ABC, Generic[S]):
         """Takes a trained policy in place of its own."""
         self.policy = policy
 
+    def begin_with(self, policy: Policy) -> None:
+        """Adopts a policy that was carried over from another agent."""
+        self.adopt(policy)
+
     def reconsider(self, earlier: S) -> None:
         """Drops what restored state had adapted from a setting that has since been changed."""
 
     def snapshot(self) -> dict[str, Any]:
         """All state but the policy, as arrays and plain data."""
-        return {
-            "state": to_arrays(self.state),
-            "returns_so_far": self.returns_so_far,
-            "health": asdict(self.health),
-        }
+        return {"state": to_arrays(self.state), "health": asdict(self.health)}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.state = from_arrays(self.state, snapshot["state"])
-        self.returns_so_far = snapshot["returns_so_far"]
         self.health = Health(**snapshot["health"])
+
+
+class OnlineLearner(Learner[S]):
+    """One that learns from its own play."""
+
+    iteration_steps = 1
+    """How many steps it learns from before it has something to report."""
+
+    replay: Replay | None = None
+
+    def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        self.returns_so_far = np.zeros(0, np.float32)
+        """The discounted return of each slot's open episode, for the rewards' statistics."""
+
+    @abstractmethod
+    def learn(
+        self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> None:
+        """Takes a rollout's experience in, and adds to the tally."""
+
+    @property
+    def has_a_report(self) -> bool:
+        return self.tally.steps >= self.iteration_steps
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"returns_so_far": self.returns_so_far}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self.returns_so_far = snapshot["returns_so_far"]
 
     def _returns_so_far(self, trajectory: Trajectory) -> np.ndarray:
         slots = trajectory.valid.shape[1]
         return self.returns_so_far if len(self.returns_so_far) == slots else np.zeros(slots, "f")
+
+
+class OfflineLearner(Learner[S]):
+    """One that learns from what it has read, and never plays."""
+
+    @abstractmethod
+    def study(self, scheduled: Mapping[str, float], rng: np.random.Generator) -> int:
+        """Does an iteration's work, adds to the tally, and returns the number of samples."""
+
+    @property
+    @abstractmethod
+    def is_finished(self) -> bool:
+        """Whether more study would do no good."""

@@ -13,14 +13,14 @@ import psutil
 from jax import Array
 
 from tenon.algorithms.health import has_diverged
-from tenon.algorithms.learner import Learner, as_numbers
+from tenon.algorithms.learner import OnlineLearner, as_numbers
 from tenon.algorithms.optimization import all_finite
 from tenon.algorithms.returns import fold_statistics
 from tenon.errors import TenonError
 from tenon.experience.replay import Batch, PrioritizedReplay, Replay, bytes_per_row, require_room
 from tenon.experience.trajectory import Trajectory
 from tenon.policy.policy import Actor, Policy
-from tenon.settings.algorithm import decided
+from tenon.settings.declaring import decided
 from tenon.settings.off_policy import OffPolicy
 from tenon.spaces.interface import Interface
 
@@ -87,7 +87,8 @@ def rehearse(
 _fold = jax.jit(fold_statistics, static_argnames="gamma")
 
 
-class OffPolicyLearner(Learner[S]):
+class OffPolicyLearner(OnlineLearner[S]):
+    replay: Replay
     iteration_steps = 512
     step: Step
     noise_size = 0
@@ -98,7 +99,7 @@ class OffPolicyLearner(Learner[S]):
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
         kind = PrioritizedReplay if settings.prioritized else Replay
-        self._replay = kind(interface, decided(settings.buffer_size))
+        self.replay = kind(interface, decided(settings.buffer_size))
         batch_bytes = 2 * settings.batch_size * bytes_per_row(interface)
         self._most_at_once = max(_BYTES_AT_ONCE // batch_bytes, 1)
         self._steps = 0
@@ -130,7 +131,7 @@ class OffPolicyLearner(Learner[S]):
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> None:
         settings, actor = self.settings, self.policy.actor
-        self._replay.add(trajectory)
+        self.replay.add(trajectory)
         # Without its actor, whose weights the compiled call would copy.
         statistics = replace(self.policy, actor=None)  # type: ignore[arg-type]
         statistics, returns_so_far = _fold(
@@ -151,13 +152,13 @@ class OffPolicyLearner(Learner[S]):
             self._rehearse(min(usual, self._most_at_once), scheduled, rng)
         self.tally.latest = {
             "learning_rate": scheduled["learning_rate"],
-            "replay_size": len(self._replay),
+            "replay_size": len(self.replay),
         }
 
     def _rehearse(
         self, most: int, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> None:
-        settings, replay = self.settings, self._replay
+        settings, replay = self.settings, self.replay
         count = min(int(self._owed), most)
         self._owed -= count
         rows = replay.draw((most, settings.batch_size), rng)
@@ -183,10 +184,10 @@ class OffPolicyLearner(Learner[S]):
         self.tally.gradient_steps += count
 
     def snapshot(self) -> dict[str, Any]:
-        ours = {"replay": self._replay.snapshot(), "steps": self._steps, "owed": self._owed}
+        ours = {"replay": self.replay.snapshot(), "steps": self._steps, "owed": self._owed}
         return super().snapshot() | ours
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
-        self._replay.restore(snapshot["replay"])
+        self.replay.restore(snapshot["replay"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])

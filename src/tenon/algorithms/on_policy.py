@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.health import has_diverged
-from tenon.algorithms.learner import Learner, as_numbers
+from tenon.algorithms.learner import OnlineLearner, as_numbers
 from tenon.algorithms.optimization import all_finite, shuffled_minibatches
 from tenon.algorithms.returns import fold_statistics, generalized_advantages, rows
 from tenon.errors import TenonError
@@ -21,7 +21,7 @@ from tenon.experience.trajectory import Trajectory, View
 from tenon.policy.distributions import Distribution
 from tenon.policy.heads import ProductHead, resolve_distribution
 from tenon.policy.policy import Actor, Policy
-from tenon.settings.algorithm import decided
+from tenon.settings.declaring import decided
 from tenon.settings.on_policy import OnPolicy
 from tenon.spaces.interface import Interface
 
@@ -139,6 +139,8 @@ def update(
 
     samples, metrics = _assess(trajectory, policy, predict, settings)
     actor, state, reported = algorithm.improve(policy, state, samples, minibatches, now, settings)
+    if "handover" in now:
+        actor = jax.tree.map(lambda a, b: a + now["handover"] * (b - a), policy.actor, actor)
 
     after = samples.under(actor, policy)
     metrics |= reported | {
@@ -150,7 +152,7 @@ def update(
     return policy, state, returns_so_far, metrics | {"finite": all_finite((policy, state, metrics))}
 
 
-class OnPolicyLearner(Learner[S]):
+class OnPolicyLearner(OnlineLearner[S]):
     default_minibatch: int
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:

@@ -21,7 +21,7 @@ from tenon.policy.layers import MLP, on_device
 from tenon.policy.policy import Actor, Policy
 from tenon.policy.soft import ActionCoding, Targets
 from tenon.settings import SAC
-from tenon.settings.algorithm import decided, where_it_applies
+from tenon.settings.declaring import decided, where_it_applies
 from tenon.spaces.interface import Interface
 
 # A temperature's logarithm moves by about this much in a step, and this far from the first one.
@@ -73,7 +73,8 @@ def step(
         return -value.mean(), details
 
     gradient, (policy, entropies) = jax.grad(actor_loss, has_aux=True)(actor)
-    actor, actor_optimizer = descend(actor, gradient, state.actor_optimizer, rate, max_norm)
+    share = now.get("handover", 1.0)
+    actor, actor_optimizer = descend(actor, gradient, state.actor_optimizer, share * rate, max_norm)
 
     warming, temperature_optimizer = state.warming, state.temperature_optimizer
     if settings.tune_temperature:
@@ -82,7 +83,7 @@ def step(
         )
         excess = entropies - coding.entropy_targets(policy, targets)
         warming, temperature_optimizer = descend(
-            warming, excess, temperature_optimizer, _TEMPERATURE_RATE, None
+            warming, excess, temperature_optimizer, share * _TEMPERATURE_RATE, None
         )
         warming = jnp.clip(warming, -_TEMPERATURE_RANGE, _TEMPERATURE_RANGE)
 

@@ -5,8 +5,6 @@ from typing import Any
 
 from tenon.cli import players
 from tenon.cli.parser import Parser
-from tenon.settings.config import read_kwargs
-from tenon.settings.values import PATH
 
 
 def parser() -> Parser:
@@ -23,13 +21,9 @@ def parser() -> Parser:
 
 
 def run(given: dict[str, Any]) -> None:
-    from tenon.agent import load
-    from tenon.cli.saved import environment_for
-    from tenon.runs.layout import checkpoint_at
+    from tenon.cli.saved import load_to_play
 
-    file = checkpoint_at(PATH.read("path", given["path"]))
-    env = environment_for(file, given.get("env"), read_kwargs(given.get("env_kwargs", {})))
-    with load(file, env=env) as agent:
+    with load_to_play(given) as agent:
         result = agent.evaluate(
             **{name: given[name] for name in ("episodes", "seed", "max_steps") if name in given},
             deterministic="stochastic" not in given,

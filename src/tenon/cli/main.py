@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tenon.cli import evaluate, train
+from tenon.cli import evaluate, record, train
 from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, nearest
 
-_COMMANDS = {"train": train, "evaluate": evaluate}
+_COMMANDS = {"train": train, "evaluate": evaluate, "record": record}
 
 
 class _Terminated(BaseException):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tenon.errors import TenonError, nearest
-from tenon.settings.algorithm import FOREIGN_NAMES
+from tenon.settings.declaring import FOREIGN_NAMES
 
 
 class UsageError(TenonError):

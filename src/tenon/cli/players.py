@@ -9,6 +9,7 @@ from typing import Any, Self
 from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, brief
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, algorithm_named
+from tenon.settings.declaring import names_of
 from tenon.settings.players import POOL_SETTINGS, share_out
 from tenon.settings.values import SWITCH, TEXT
 
@@ -53,8 +54,8 @@ class Wish:
         self_play = bool(rest) if self.self_play is None else self.self_play
         return kind + (" in self-play" if self_play and kind not in FIXED_KINDS else "")
 
-    def setting_names(self) -> list[str]:
-        names = [each.name for each in fields(ALGORITHMS[self.kind])]
+    def setting_names(self, common: Mapping[str, Any]) -> list[str]:
+        names = names_of(ALGORITHMS[self.kind], {**common, **self.settings})
         return names + list(POOL_SETTINGS) if self.self_play else names
 
     def learner(self, settings: Mapping[str, Any]) -> Any:
@@ -119,7 +120,7 @@ class Request:
         learners = {key: wish for key, wish in wishes.items() if wish.kind not in FIXED_KINDS}
         if self.common.self_play and not learners:
             raise TenonError("self_play can't apply, since no seat learns. Leave it out.")
-        known = {key: wish.setting_names() for key, wish in learners.items()}
+        known = {key: wish.setting_names(self.common.settings) for key, wish in learners.items()}
         shares = share_out(self.common.settings, known)
         return {
             key: wish.learner(shares[key] | wish.settings) if key in known else wish.fixed_player()

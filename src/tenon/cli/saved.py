@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from tenon.agent import Agent, load
 from tenon.cli.players import FIXED_KINDS, Request
 from tenon.collection.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.runs import checkpoint
+from tenon.runs.layout import checkpoint_at
 from tenon.runs.provenance import Provenance
+from tenon.settings.config import read_kwargs
+from tenon.settings.values import PATH
 
 
 def provenance_of(file: Path) -> Provenance:
@@ -21,6 +25,13 @@ def provenance_of(file: Path) -> Provenance:
 def environment_for(file: Path, name: str | None, kwargs: dict[str, Any]) -> Environment:
     """The environment that the flags name or, if they name none, the checkpoint's."""
     return provenance_of(file).remake(kwargs) if name is None else Environment(name, kwargs)
+
+
+def load_to_play(given: dict[str, Any]) -> Agent:
+    """The agent at `path`, in the environment that the flags name or else in its own."""
+    file = checkpoint_at(PATH.read("path", given["path"]))
+    kwargs = read_kwargs(given.get("env_kwargs", {}))
+    return load(file, env=environment_for(file, given.get("env"), kwargs))
 
 
 def require_agreement(file: Path, given: dict[str, Any], same_environment: bool) -> None:

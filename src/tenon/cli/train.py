@@ -12,8 +12,8 @@ from tenon.cli.players import Request
 from tenon.errors import TenonError, brief, nearest
 from tenon.runs import layout
 from tenon.settings import ALGORITHMS
-from tenon.settings.algorithm import FOREIGN_NAMES, to_plain
 from tenon.settings.config import read_config, read_kwargs
+from tenon.settings.declaring import FOREIGN_NAMES, plain
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.values import NUM_ENVS, PATH, SEED, SWITCH, TEXT, count
 
@@ -25,7 +25,7 @@ DEFAULT_STEPS = 1_000_000
 # What a run has besides its algorithm's settings.
 _OPTIONS = {
     "env": TEXT,
-    **dict.fromkeys(("out", "save_path", "load_path"), PATH),
+    **dict.fromkeys(("out", "save_path", "load_path", "start_from"), PATH),
     **dict.fromkeys(("resume", "overwrite", "quiet"), SWITCH),
     "steps": count(0),
     "seed": SEED,
@@ -52,6 +52,7 @@ def parser() -> Parser:
     )
     parser.flag("overwrite", action="store_true", help="replace the run in --out")
     parser.flag("load_path", metavar="FILE", help="train this checkpoint for --steps more")
+    parser.flag("start_from", metavar="FILE", help="begin with this checkpoint's policy")
     parser.flag("save_path", metavar="FILE", help="also save the final agent here")
     parser.flag("quiet", action="store_true", help="print only warnings and errors")
 
@@ -81,10 +82,9 @@ def _settings() -> dict[str, tuple[Field[Any], str]]:
     declarations: dict[str, Field[Any]] = {}
     defaults: dict[str, dict[str, list[str]]] = {}
     for algorithm in ALGORITHMS.values():
-        values = to_plain(algorithm())
         for declared in fields(algorithm):
             declarations.setdefault(declared.name, declared)
-            text = str(values[declared.name]).lower().strip("[]").replace(" ", "")
+            text = str(plain(declared.default)).lower().strip("[]").replace(" ", "")
             defaults.setdefault(declared.name, {}).setdefault(text, []).append(algorithm.name)
     return {
         name: (declared, "; ".join(f"{', '.join(who)}: {x}" for x, who in defaults[name].items()))
@@ -97,6 +97,8 @@ def run(flags: dict[str, Any]) -> None:
     resume, overwrite = options.get("resume"), options.get("overwrite")
     if resume and ("out" not in options or overwrite):
         raise UsageError("--resume needs --out, the run's folder, and can't go with --overwrite.")
+    if "start_from" in options and "load_path" in options:
+        raise UsageError("--load-path goes on with a run, and --start-from begins one. Pass one.")
     out = options.get("out") or _new_folder(options)
     steps, save_path = options.get("steps", DEFAULT_STEPS), options.get("save_path")
 
@@ -164,7 +166,11 @@ def _new_agent(run_dir: os.PathLike[str], options: dict[str, Any], request: Requ
     return Agent(
         options["env"],
         algorithm,
-        **{name: options[name] for name in ("seed", "num_envs", "env_kwargs") if name in options},
+        **{
+            name: options[name]
+            for name in ("seed", "num_envs", "env_kwargs", "start_from")
+            if name in options
+        },
         run_dir=run_dir,
         progress=not options.get("quiet"),
     )

@@ -65,14 +65,16 @@ class Environment:
     def shares_a_copy_with(self, other: "Environment") -> bool:
         return any(_core(ours) is _core(theirs) for ours in self._envs for theirs in other._envs)
 
+    def first(self) -> Any:
+        return self._first(1)[0]
+
     def spaces(self) -> dict[Name, Spaces]:
         """By agent."""
-        return _spaces(*self._first(1))
+        return _spaces(self.first())
 
     def context(self) -> Context:
         """What a centralized critic can be shown."""
-        (env,) = self._first(1)
-        if not rules.is_game(env):
+        if not rules.is_game(env := self.first()):
             raise TenonError(
                 f"centralized_critic is for games, and {self.name} has one agent. Leave it out."
             )
@@ -91,12 +93,11 @@ class Environment:
                 role.interface.require_same(spaces[name], "" if name is None else f"{name}'s ")
 
     def time_limit(self) -> int | None:
-        return getattr(getattr(self._first(1)[0], "spec", None), "max_episode_steps", None)
+        return getattr(getattr(self.first(), "spec", None), "max_episode_steps", None)
 
     def fixed_size(self) -> int | None:
         """The number of copies, where it isn't Tenon's to choose."""
-        (env,) = self._first(1)
-        if isinstance(env, VectorEnv):
+        if isinstance(env := self.first(), VectorEnv):
             return env.num_envs
         return None if self.can_be_copied else 1
 

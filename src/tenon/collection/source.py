@@ -1,7 +1,7 @@
 """Environments with one agent, which acts in all copies at once."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,15 @@ class Outcome(NamedTuple):
     terminated: Sequence[bool]
     truncated: Sequence[bool]
     valid: Sequence[bool]
+
+
+class Move(NamedTuple):
+    """One step of the slots that are `active`."""
+
+    active: np.ndarray
+    view: View
+    action: np.ndarray
+    outcome: Outcome
 
 
 class Source(Stage):
@@ -47,20 +56,28 @@ class Source(Stage):
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """Begins a new episode in each slot where the last step ended one."""
 
+    def moves(
+        self, count: int, player: Player, rng: np.random.Generator, most_steps: int
+    ) -> Iterator[Move]:
+        """Plays the episodes that have just begun in the first `count` slots."""
+        active = np.arange(self.size) < count
+        for _ in range(most_steps):
+            view = self.view
+            action = player.decide(view, rng)[:, : self.interface.actions.width]
+            outcome = self.step(action, active.tolist())
+            yield Move(active, view, action, outcome)
+            active = active & ~np.logical_or(outcome.terminated, outcome.truncated)
+            if not active.any():
+                break
+
     def play_out(
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
     ) -> Played:
-        active = np.arange(self.size) < count
         total, length = np.zeros(self.size), np.zeros(self.size, int)
-        for _ in range(most_steps):
-            decision = players[None].decide(self.view, rng)
-            outcome = self.step(decision[:, : self.interface.actions.width], active.tolist())
+        for active, _, _, outcome in self.moves(count, players[None], rng, most_steps):
             total += np.where(active, outcome.reward, 0)
             length += active
-            active &= ~np.logical_or(outcome.terminated, outcome.truncated)
-            if not active.any():
-                break
-        unfinished = int(active.sum())
+        unfinished = int((active & ~np.logical_or(outcome.terminated, outcome.truncated)).sum())
         return Played({None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished)
 
     def _find_mask_origin(self, info: Any, has_method: bool) -> None:

@@ -5,11 +5,13 @@ that followed. So each observation is stored once, an episode's last one has a r
 and a chain of links ends exactly where its episode does, or where it was left unfinished.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenon.errors import TenonError
+from tenon.experience.examples import Examples
 from tenon.experience.priorities import SumTree
 from tenon.experience.trajectory import Array, Trajectory, View
 from tenon.spaces.interface import Interface
@@ -67,6 +69,8 @@ class Replay:
         self._newest = np.zeros(0, np.int64)
         """The serial number of each slot's last row."""
         self._masked = False
+        self.relabel: Callable[[Examples], np.ndarray] | None = None
+        """If set, it gives steps their rewards as they are sampled."""
 
     def __len__(self) -> int:
         return min(self._written, self.capacity)
@@ -107,6 +111,10 @@ class Replay:
             rows[unusable] = rng.integers(len(self), size=np.count_nonzero(unusable))
         return rows
 
+    def examples(self, shape: tuple[int, ...], rng: np.random.Generator) -> Examples:
+        """Steps that are drawn uniformly, whatever their priorities."""
+        return self._steps(Replay.draw(self, shape, rng))
+
     def batch(self, rows: np.ndarray, n_step: int, gamma: float) -> Batch:
         columns = self._columns
         reward, discount = np.zeros(rows.shape, np.float32), np.ones(rows.shape, np.float32)
@@ -114,11 +122,15 @@ class Replay:
         for _ in range(n_step):
             link = columns["link"][reached]
             goes_on = link > 0
-            reward += discount * goes_on * columns["reward"][reached]
+            paid = (
+                self.relabel(self._steps(reached)) if self.relabel else columns["reward"][reached]
+            )
+            reward += discount * goes_on * paid
             discount *= np.where(goes_on, gamma * ~columns["terminated"][reached], 1)
             reached = (reached + link) % self.capacity
-        action, weight = columns["action"].take(rows, axis=0), np.ones_like(reward)
-        return Batch(self._view(rows), action, reward, discount, self._view(reached), weight)
+        return Batch(
+            *self._steps(rows), reward, discount, self._view(reached), np.ones_like(reward)
+        )
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
         """Uniform replay has no use for errors."""
@@ -164,6 +176,9 @@ class Replay:
             self._columns["illegal"][rows] = ~view.mask[chosen]
         elif self._masked:
             self._columns["illegal"][rows] = False
+
+    def _steps(self, rows: np.ndarray) -> Examples:
+        return Examples(self._view(rows), self._columns["action"].take(rows, axis=0))
 
     def _view(self, rows: np.ndarray) -> View:
         observation = tuple(self._columns[name].take(rows, axis=0) for name in self._leaves)

@@ -21,6 +21,11 @@ class View(NamedTuple):
     context: Observation = ()
     """What only a centralized critic is shown."""
 
+    def rows(self, chosen: np.ndarray | slice) -> "View":
+        """The chosen rows of what a policy sees, without the context."""
+        mask = None if self.mask is None else self.mask[chosen]
+        return View(tuple(leaf[chosen] for leaf in self.observation), mask)
+
 
 class Trajectory(NamedTuple):
     """Transitions as arrays `[time, slot, ...]`. A slot's valid rows follow each other in time."""

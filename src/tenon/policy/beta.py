@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
-from tenon.policy.distributions import Distribution, above_zero, standard_normal
+from tenon.policy.distributions import NEAR_BOUND, Distribution, above_zero, standard_normal
 
 # Each proposal is accepted at least 95% of the time, so all six fail once in 64 million draws.
 _PROPOSALS = 6
@@ -51,6 +51,9 @@ class Beta(Distribution):
         return self._log_density(
             jax.nn.log_sigmoid(2 * draw) - log_mean, jax.nn.log_sigmoid(-2 * draw) - log_rest
         )
+
+    def log_likelihood(self, action: Array) -> Array:
+        return self.log_prob(jnp.arctanh(jnp.clip(action, -NEAR_BOUND, NEAR_BOUND)))
 
     def entropy(self) -> Array:
         return -self._log_density(*self._expected_log_ratios())

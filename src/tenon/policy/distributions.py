@@ -11,6 +11,7 @@ draws for a fraction of what a JAX key costs in a call as small as one action.
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import equinox as eqx
@@ -18,11 +19,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import log_ndtr
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 # Its exponential is exactly 0, and unlike -inf it can be multiplied by that 0.
 ILLEGAL = -1e30
+
+NEAR_BOUND = 0.99
+"""A squashed action never reaches its bound, so one that lies beyond this counts as on it."""
 
 
 class Distribution(eqx.Module):
@@ -49,6 +54,10 @@ class Distribution(eqx.Module):
     @abstractmethod
     def log_prob(self, draw: Array) -> Array:
         """The log-probability or log-density of the draw's action."""
+
+    def log_likelihood(self, action: Array) -> Array:
+        """Of an action that came from elsewhere, and so without its draw. It may lie on a bound."""
+        return self.log_prob(action)
 
     @abstractmethod
     def entropy(self) -> Array: ...
@@ -126,6 +135,8 @@ class Gaussian(Distribution):
 
     mean: Array
     log_std: Array
+    limit: float = eqx.field(static=True, default=math.inf)
+    """The size from which all draws make the same action."""
 
     @property
     def count(self) -> int:
@@ -138,8 +149,18 @@ class Gaussian(Distribution):
         return self.mean
 
     def log_prob(self, draw: Array) -> Array:
+        return self._log_densities(draw).sum(-1)
+
+    def log_likelihood(self, action: Array) -> Array:
+        # An action at the limit has the probability of all the draws beyond it.
+        at_limit = jnp.abs(action) >= self.limit - 1e-6
+        edge = jnp.where(at_limit, self.limit, 0)
+        past_edge = (jnp.sign(action) * self.mean - edge) * jnp.exp(-self.log_std)
+        return jnp.where(at_limit, log_ndtr(past_edge), self._log_densities(action)).sum(-1)
+
+    def _log_densities(self, draw: Array) -> Array:
         deviation = (draw - self.mean) * jnp.exp(-self.log_std)
-        return (-0.5 * deviation**2 - self.log_std - _LOG_SQRT_2PI).sum(-1)
+        return -0.5 * deviation**2 - self.log_std - _LOG_SQRT_2PI
 
     def entropy(self) -> Array:
         return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
@@ -171,6 +192,14 @@ class Squashed(Distribution):
 
     def log_prob(self, draw: Array) -> Array:
         return self.base.log_prob(draw) - _log_tanh_slope(draw).sum(-1)
+
+    def log_likelihood(self, action: Array) -> Array:
+        inside, limit = jnp.abs(action) < NEAR_BOUND, math.atanh(NEAR_BOUND)
+        draw = jnp.where(
+            inside, jnp.arctanh(jnp.where(inside, action, 0)), limit * jnp.sign(action)
+        )
+        slopes = jnp.where(inside, _log_tanh_slope(draw), 0)
+        return replace(self.base, limit=limit).log_likelihood(draw) - slopes.sum(-1)
 
     def entropy(self) -> Array:
         std = jnp.exp(self.base.log_std)
@@ -246,6 +275,9 @@ class Product(Distribution):
 
     def log_prob(self, draw: Array) -> Array:
         return _total(factor.log_prob(share) for factor, share in self._by_factor(draw))
+
+    def log_likelihood(self, action: Array) -> Array:
+        return _total(factor.log_likelihood(share) for factor, share in self._by_factor(action))
 
     def entropy(self) -> Array:
         return _total(factor.entropy() for factor in self.factors)

@@ -23,6 +23,9 @@ from tenon.spaces.actions import ActionSpace, Bounded, Choice
 
 MAX_COMBINATIONS = 128
 
+VALUE_PER_NAT = 0.1
+"""The gap between two actions' values that stands for a factor of e between their chances."""
+
 
 @dataclass(frozen=True)
 class Element:
@@ -64,6 +67,11 @@ class Branches:
         """`[branch, option]`, since branches are padded to one length."""
         return np.arange(self.sizes.max()) < self.sizes[:, None]
 
+    @property
+    def digits(self) -> np.ndarray:
+        """`[element, option]`: the element's own option in each option of its branch."""
+        return np.arange(self.sizes.max()) // self._strides[:, None] % self._options[:, None]
+
     def actions(self, options: Array) -> Array:
         """Action rows from an option of each branch."""
         digits = options.astype(jnp.int32) // self._strides[None] % self._options[None]
@@ -79,10 +87,9 @@ class Branches:
         """`[batch or 1, branch, option]`"""
         if mask is None:
             return jnp.asarray(self.exists[None])
-        digits = np.arange(self.sizes.max()) // self._strides[:, None] % self._options[:, None]
         unmasked = np.array([[each.mask_start is None] for each in self.elements])
         starts = np.array([[each.mask_start or 0] for each in self.elements])
-        by_element = mask[:, np.where(unmasked, 0, starts + digits)] | unmasked[None]
+        by_element = mask[:, np.where(unmasked, 0, starts + self.digits)] | unmasked[None]
         return by_element.all(1, keepdims=True) if self.is_joint else by_element & self.exists[None]
 
     @property
@@ -137,6 +144,11 @@ class EpsilonGreedy(Distribution):
 
     def log_prob(self, draw: Array) -> Array:
         return self._chances().log_prob(draw)
+
+    def log_likelihood(self, action: Array) -> Array:
+        # Under a softmax of the values, because the choice itself has no gradient.
+        softened = Categorical.from_logits(self.values / VALUE_PER_NAT, self.legal)
+        return softened.log_prob(self.branches.options(action))
 
     def entropy(self) -> Array:
         return self._chances().entropy()

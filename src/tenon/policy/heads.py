@@ -23,7 +23,8 @@ from tenon.policy.distributions import (
     stretches,
 )
 from tenon.policy.layers import on_device
-from tenon.settings.algorithm import Auto, Family
+from tenon.settings.algorithm import Family
+from tenon.settings.declaring import Auto
 from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch
 
 _FIRST_LOG_SPREAD = -0.5
@@ -104,7 +105,7 @@ def _beta(location: Array, log_spread: Array) -> Beta:
 
 
 _FAMILIES: dict[str, Callable[[Array, Array], Distribution]] = {
-    "gaussian": Gaussian,
+    "gaussian": functools.partial(Gaussian, limit=1.0),
     "squashed": lambda location, log_spread: Squashed(Gaussian(location, log_spread)),
     "beta": _beta,
 }
@@ -117,11 +118,20 @@ class ContinuousHead(Head):
     """The same in every state, or None if it comes from the network."""
     count: int = eqx.field(static=True)
     family: str = eqx.field(static=True)
+    bounded: bool = eqx.field(static=True)
 
-    def __init__(self, count: int, family: str, spread_by_state: bool) -> None:
+    def __init__(self, part: Part, family: str | None, spread_by_state: bool) -> None:
+        self.count = count = part.count
         self.log_spread = None if spread_by_state else on_device(np.full(count, _FIRST_LOG_SPREAD))
-        self.count = count
-        self.family = family
+        self.bounded = isinstance(part, Bounded)
+        self.family = family if family and self.bounded else "gaussian"
+
+    @staticmethod
+    def output_for(log_spread: np.ndarray) -> np.ndarray:
+        """What the network must give for this spread, where it is the network's to give."""
+        low, high = _LOG_SPREADS
+        share = np.minimum((log_spread - low) / (high - low), 0.99)
+        return np.log(share / (1 - share)) - math.log(-low / high)
 
     @property
     def size(self) -> int:
@@ -140,7 +150,7 @@ class ContinuousHead(Head):
             log_spread = jnp.broadcast_to(
                 limited + 1e-3 * (self.log_spread - limited), outputs.shape
             )
-        return _FAMILIES[self.family](location, log_spread)
+        return (_FAMILIES[self.family] if self.bounded else Gaussian)(location, log_spread)
 
     def describe(self) -> list[str]:
         return [self.family]
@@ -167,9 +177,7 @@ class ProductHead(Head):
 def _head(part: Part, family: str | None, spread_by_state: bool) -> Head:
     if isinstance(part, Choice):
         return SwitchHead(part) if isinstance(part, Switch) else ChoiceHead(part)
-    return ContinuousHead(
-        part.count, family if family and isinstance(part, Bounded) else "gaussian", spread_by_state
-    )
+    return ContinuousHead(part, family, spread_by_state)
 
 
 def resolve_distribution(

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import equinox as eqx
@@ -23,6 +24,10 @@ class Scaler(eqx.Module):
     def __call__(self, batch: Array) -> Array: ...
 
     def fold(self, batch: Array, valid: Array) -> Self:
+        return self
+
+    def frozen(self) -> Self:
+        """One that `fold` no longer changes."""
         return self
 
 
@@ -54,6 +59,10 @@ class Standardized(Scaler):
     def fold(self, batch: Array, valid: Array) -> Self:
         return type(self)(self.moments.fold(batch, valid))
 
+    def frozen(self) -> Self:
+        # Beside so many samples, all later ones weigh nothing.
+        return type(self)(replace(self.moments, count=on_device(np.array([1e30, 0]))))
+
 
 class ObservationNormalizer(eqx.Module):
     leaves: tuple[Scaler, ...]
@@ -68,6 +77,9 @@ class ObservationNormalizer(eqx.Module):
     def fold(self, observation: Observation, valid: Array) -> Self:
         pairs = zip(self.leaves, observation, strict=True)
         return type(self)(tuple(scaler.fold(batch, valid) for scaler, batch in pairs))
+
+    def frozen(self) -> Self:
+        return type(self)(tuple(scaler.frozen() for scaler in self.leaves))
 
 
 def _scaler(leaf: Leaf, standardize: bool) -> Scaler:

@@ -16,7 +16,7 @@ from tenon.policy.encoders import Encoder
 from tenon.policy.heads import Head
 from tenon.policy.layers import MLP
 from tenon.policy.normalization import ObservationNormalizer, RewardNormalizer
-from tenon.settings import Algorithm
+from tenon.settings.algorithm import Algorithm, Reinforcement
 from tenon.spaces.interface import Interface
 
 
@@ -70,7 +70,7 @@ class Policy(eqx.Module):
     def has_seen_anything(self) -> Array:
         return self.rewards.returns.count[0] > 0
 
-    def reward_scale(self, settings: Algorithm) -> Array:
+    def reward_scale(self, settings: Reinforcement) -> Array:
         return self.rewards.scale() if settings.normalize_rewards else jnp.ones(())
 
     def normalized(self, view: View) -> View:

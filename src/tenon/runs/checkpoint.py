@@ -15,7 +15,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from tenon.errors import TenonError, nearest
-from tenon.runs.files import replacing
+from tenon.storage.files import replacing
+from tenon.storage.packing import pack, unpack
 
 FORMAT = 1
 
@@ -29,7 +30,7 @@ _OTHER_FORMATS = {
 
 def write(path: Path, snapshot: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
-    text = json.dumps(_pack(snapshot, "", arrays))
+    text = json.dumps(pack(snapshot, "", arrays))
     header = {"tenon_format": str(FORMAT), "snapshot": text, "crc32": _checksum(text, arrays)}
     with replacing(path) as partial:
         try:
@@ -43,19 +44,19 @@ def read(path: Path) -> dict[str, Any]:
         arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
         if _checksum(header["snapshot"], arrays) != header["crc32"]:
             raise ValueError("its checksum doesn't match")
-        return _unpack(json.loads(header["snapshot"]), arrays)
+        return unpack(json.loads(header["snapshot"]), arrays)
 
 
 def peek(path: Path, *keys: str) -> list[Any]:
     """Some top-level entries, without reading or checking the rest of what may be gigabytes."""
     with _opened(path) as (file, header):
         packed = json.loads(header["snapshot"])
-        return [_unpack(packed[key], _Lazily(file)) for key in keys]
+        return [unpack(packed[key], _Lazily(file)) for key in keys]
 
 
 def can_hold(value: Any) -> bool:
     try:
-        _pack(value, "", {})
+        pack(value, "", {})
     except (TypeError, RecursionError):
         return False
     return True
@@ -132,41 +133,6 @@ def _checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
         crc = zlib.crc32(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode(), crc)
         crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
-
-
-def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """What JSON has no form for becomes an object with one key, which begins with `$`."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        arrays[name] = np.asarray(value, order="C")
-        return {"$array" if isinstance(value, np.ndarray) else "$scalar": name}
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if type(value) is dict:
-        if all(type(key) is str and "$" not in key and "/" not in key for key in value):
-            prefix = f"{name}/" if name else ""
-            return {key: _pack(each, prefix + key, arrays) for key, each in value.items()}
-        return {"$items": _pack([list(item) for item in value.items()], name, arrays)}
-    if type(value) in (list, tuple):
-        items = [_pack(each, f"{name}/{index}", arrays) for index, each in enumerate(value)]
-        return items if type(value) is list else {"$tuple": items}
-    raise TypeError(f"a checkpoint can't hold a {type(value).__name__}")
-
-
-def _unpack(packed: Any, arrays: Any) -> Any:
-    match packed:
-        case {"$array": name}:
-            return arrays[name]
-        case {"$scalar": name}:
-            return arrays[name][()]
-        case {"$tuple": items}:
-            return tuple(_unpack(items, arrays))
-        case {"$items": items}:
-            return dict(_unpack(items, arrays))
-        case dict():
-            return {key: _unpack(each, arrays) for key, each in packed.items()}
-        case list():
-            return [_unpack(each, arrays) for each in packed]
-    return packed
 
 
 class _Lazily:

@@ -1,16 +1,18 @@
 """Scoring players over whole episodes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from tenon.collection.environment import Environment
 from tenon.collection.players import Player
-from tenon.collection.stage import Stage
+from tenon.collection.stage import Role, Stage
 from tenon.errors import warn
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
+from tenon.settings.values import SEED, count
 
 DEFAULT_MAX_STEPS = 10_000
 """Where an episode is cut unless the user gives a limit, or the environment a longer one."""
@@ -42,36 +44,48 @@ class Evaluation:
         ) + "".join(f"\n  {name}: {own}" for name, own in self.by_agent.items())
 
 
-def evaluate(
-    players: Mapping[Name, Player],
-    stage: Stage,
-    episodes: int,
-    seed: int,
-    max_steps: int | None,
-    time_limit: int | None,
-) -> Evaluation:
-    """Plays in rounds of one episode for each copy.
+class Plan:
+    """Which episodes to play, and where to cut them."""
 
-    Taking episodes as they finish would count more of the short ones.
-    """
-    rng = generator(seed, Stream.EVALUATION)
-    first_seed = first_episode_seed(seed, Stream.EVALUATION_EPISODES)
+    def __init__(self, episodes: Any, seed: Any, max_steps: Any) -> None:
+        self._episodes, seed = count().read("episodes", episodes), SEED.read("seed", seed)
+        self._limit = None if max_steps is None else count().read("max_steps", max_steps)
+        self._first_seed = first_episode_seed(seed, Stream.EVALUATION_EPISODES)
+        self.rng = generator(seed, Stream.EVALUATION)
+        self.cap: int = self._limit or DEFAULT_MAX_STEPS
+
+    def open(self, environment: Environment, roles: Mapping[Name, Role], most_copies: int) -> Stage:
+        self.cap = self._limit or max(environment.time_limit() or 0, DEFAULT_MAX_STEPS)
+        return environment.open(roles, min(self._episodes, most_copies))
+
+    def rounds(self, stage: Stage) -> Iterator[int]:
+        """Begins an episode in each copy, round after round, and yields how many.
+
+        Taking episodes as they finish would count more of the short ones.
+        """
+        for first in range(0, self._episodes, stage.size):
+            numbers = range(first, min(first + stage.size, self._episodes))
+            stage.reset([episode_seed(self._first_seed, number) for number in numbers])
+            yield len(numbers)
+
+    def warn_of(self, unfinished: int) -> None:
+        if unfinished and self._limit is None:
+            warn(
+                f"{unfinished} of {self._episodes} episodes had not ended after {self.cap:,} "
+                "steps, and were cut there. Set max_steps to choose the limit."
+            )
+
+
+def evaluate(players: Mapping[Name, Player], stage: Stage, plan: Plan) -> Evaluation:
     by_agent = {name: Evaluation([], []) for name in stage.roles}
     unfinished = 0
-    cap = max_steps or max(time_limit or 0, DEFAULT_MAX_STEPS)
-    for first in range(0, episodes, stage.size):
-        count = min(stage.size, episodes - first)
-        stage.reset([episode_seed(first_seed, first + copy) for copy in range(count)])
-        played = stage.play_out(count, players, rng, cap)
+    for episodes in plan.rounds(stage):
+        played = stage.play_out(episodes, players, plan.rng, plan.cap)
         unfinished += played.unfinished
         for name, own in by_agent.items():
             own.returns.extend(played.returns[name])
             own.lengths.extend(played.lengths[name])
-    if unfinished and max_steps is None:
-        warn(
-            f"{unfinished} of {episodes} evaluation episodes had not ended after "
-            f"{cap:,} steps, and were cut there. Set max_steps to choose the limit."
-        )
+    plan.warn_of(unfinished)
     if None in by_agent:
         return by_agent[None]
     returns, lengths = np.mean([(own.returns, own.lengths) for own in by_agent.values()], axis=0)

@@ -11,11 +11,11 @@ from typing import Any
 
 from tenon.algorithms.learner import Metrics
 from tenon.runs import checkpoint, layout
-from tenon.runs.files import PARTIAL, replacing, writing
 from tenon.runs.metrics import MetricsLog
 from tenon.runs.run import Run
 from tenon.settings.config import config_text
 from tenon.settings.values import PATH
+from tenon.storage.files import PARTIAL, replacing, writing
 
 SAVE_INTERVAL = 5.0
 """Seconds between checkpoints, unless they take so long that they must be rarer."""
@@ -79,8 +79,10 @@ class RunFolder:
 
             def report(metrics: Metrics) -> None:
                 log.write(metrics)
-                if metrics.get("episode_return", -math.inf) > self._best_return:
-                    self._best_return = metrics["episode_return"]
+                # A learner that never plays is judged by its loss instead.
+                loss = metrics.get("held_out_loss", metrics.get("loss", math.inf))
+                if (score := metrics.get("episode_return", -loss)) > self._best_return:
+                    self._best_return = score
                     self._unsaved_best = self._run.snapshot(policy_only=True)
                 if time.monotonic() >= self._next_save:
                     self._save()
@@ -115,6 +117,7 @@ class RunFolder:
             options["env"] = f"<{options['env']} with its arguments {', '.join(lost)}>"
         if origin is None:
             options |= {"steps": target}
+            options |= {"start_from": run.started_from} if run.started_from else {}
         else:
             options |= {"steps": target - origin["steps"], "load_path": origin["path"]}
         text = config_text(options | run.seating.config(), run.provenance.kwargs)

@@ -30,7 +30,7 @@ def learn(
     target = training.steps + steps
     with deferred_signals() as signalled, ExitStack() as stack:
         listeners = [stack.enter_context(observer.observing(target)) for observer in observers]
-        while training.steps < target and not signalled:
+        while training.steps < target and not (signalled or training.is_finished):
             metrics = training.iterate(stage)
             for listener in listeners:
                 listener(metrics)

@@ -11,7 +11,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 
 from tenon.algorithms.learner import Metrics
 from tenon.runs import layout
-from tenon.runs.files import writing
+from tenon.storage.files import writing
 
 
 class MetricsLog:

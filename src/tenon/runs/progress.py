@@ -47,7 +47,7 @@ def summary(run: Run) -> str:
 
 
 def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
-    interface, actor = seat.interface, seat.learner.policy.actor
+    interface, actor = seat.interface, seat.policy.actor
     for leaf, encoder in zip(interface.observations.leaves, actor.encoder.leaves, strict=True):
         yield f"{leaf.name}: {leaf}, {encoder}"
     heads = iter(actor.head.describe())
@@ -67,7 +67,7 @@ class _Status:
     def __init__(self, steps: int, target: int, agents: list[Name]) -> None:
         self.steps, self.target = steps, target
         self._rate: float | None = None
-        self._return = "none yet"
+        self._standing = "return none yet"
         self._agents = agents if len(agents) <= _MOST_AGENTS_SHOWN else []
 
     def update(self, metrics: Metrics) -> None:
@@ -77,18 +77,22 @@ class _Status:
         self._rate = rate if stale or self._rate is None else 0.8 * self._rate + 0.2 * rate
         returns = {name: metrics.get(f"{name}/episode_return") for name in self._agents}
         if shown := [f"{name} {each:.4g}" for name, each in returns.items() if each is not None]:
-            self._return = ", ".join(shown)
+            self._standing = f"return {', '.join(shown)}"
         elif "episode_return" in metrics:
-            self._return = f"{metrics['episode_return']:.5g}"
+            self._standing = f"return {metrics['episode_return']:.5g}"
         elif "reward_per_move" in metrics:
-            self._return = f"{metrics['reward_per_move']:.4g} a move"
+            self._standing = f"return {metrics['reward_per_move']:.4g} a move"
+        elif losses := [name for name in metrics if name.endswith(("held_out_loss", "/loss"))]:
+            self._standing = ", ".join(f"{name} {metrics[name]:.4g}" for name in losses)
+        elif "loss" in metrics:
+            self._standing = f"loss {metrics['loss']:.4g}"
 
     def __str__(self) -> str:
         steps = f"{self.steps:,}/{self.target:,} steps"
         if self._rate is None:
             return steps
         left = timedelta(seconds=round(max(self.target - self.steps, 0) / max(self._rate, 1e-3)))
-        return f"{steps}  {self._rate:,.0f}/s  {left} left  return {self._return}"
+        return f"{steps}  {self._rate:,.0f}/s  {left} left  {self._standing}"
 
 
 @contextmanager

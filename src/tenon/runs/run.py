@@ -11,7 +11,7 @@ from tenon.errors import TenonError
 from tenon.runs import checkpoint
 from tenon.runs.provenance import Provenance
 from tenon.runs.training import Training
-from tenon.seats.arranging import arrange
+from tenon.seats.arranging import Saved, arrange
 from tenon.seats.seating import Seating
 from tenon.settings.values import NUM_ENVS, SEED
 
@@ -23,11 +23,19 @@ class Run:
     provenance: Provenance
     seating: Seating
     training: Training
+    started_from: str | None
     is_whole: bool = True
     """False after loading policies alone."""
 
     @classmethod
-    def new(cls, environment: Environment, asked: Any, seed: int, copies: int | None) -> Self:
+    def new(
+        cls,
+        environment: Environment,
+        asked: Any,
+        seed: int,
+        copies: int | None,
+        start_from: Saved | None,
+    ) -> Self:
         fixed = environment.fixed_size()
         if copies is not None and fixed not in (None, copies):
             raise TenonError(
@@ -35,8 +43,11 @@ class Run:
                 "copied, pass an id, class or function that makes a single environment."
             )
         copies = fixed or copies or DEFAULT_COPIES
-        seating = arrange(asked, environment, copies, seed)
-        return cls(seed, copies, Provenance.of(environment), seating, Training(seating, seed))
+        seating = arrange(asked, environment, copies, seed, start_from)
+        origin = start_from and start_from.origin
+        return cls(
+            seed, copies, Provenance.of(environment), seating, Training(seating, seed), origin
+        )
 
     @classmethod
     def read(cls, path: Path, changes: Mapping[Any, Any], parts: Mapping[Any, Any]) -> Self:
@@ -47,7 +58,8 @@ class Run:
             training = Training(seating, seed)
             training.restore(snapshot)
             provenance = Provenance(**snapshot["environment"])
-        return cls(seed, copies, provenance, seating, training, "collector" in snapshot)
+            origin = snapshot["started_from"]
+        return cls(seed, copies, provenance, seating, training, origin, "collector" in snapshot)
 
     def snapshot(self, policy_only: bool = False) -> dict[str, Any]:
         policy_only = policy_only or not self.is_whole
@@ -56,6 +68,7 @@ class Run:
             "seed": self.seed,
             "num_envs": self.num_envs,
             "environment": vars(self.provenance),
+            "started_from": self.started_from,
             "folder": None,
             **self.seating.snapshot(policy_only),
             **self.training.snapshot(policy_only),

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from tenon.algorithms.learner import Metrics
+from tenon.algorithms.learner import Metrics, OfflineLearner, OnlineLearner
 from tenon.collection.collector import Collector
 from tenon.collection.games.collector import GameCollector
 from tenon.collection.solo import SoloCollector
@@ -11,6 +11,7 @@ from tenon.collection.stage import Stage
 from tenon.errors import TenonError, warn
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, first_episode_seed, generator
+from tenon.settings.declaring import by_name
 
 _COUNTERS = ("steps", "collections", "iterations", "seconds")
 
@@ -21,7 +22,16 @@ _LONGEST_WAIT = 32_768
 class Training:
     def __init__(self, seating: Seating, seed: int) -> None:
         first_seed = first_episode_seed(seed, Stream.TRAINING_EPISODES)
-        orders = [seat.order for seat in seating.learning]
+        learners = [seat.learner for seat in seating.learning]
+        self._online = [each for each in learners if isinstance(each, OnlineLearner)]
+        self._offline = [each for each in learners if isinstance(each, OfflineLearner)]
+        if self._online and self._offline:
+            raise TenonError(
+                "BC makes no steps, so it can't learn beside an algorithm that does. Clone first, "
+                "with fixed players in the other seats, and then seat the clone or start_from it."
+            )
+        self.plays = not self._offline
+        orders = [seat.order for seat in seating.learning if self.plays]
         self.collector: Collector[Any] = (
             GameCollector(first_seed, orders, seating.names)
             if seating.is_game
@@ -31,41 +41,35 @@ class Training:
         self.seconds = 0.0
         self._seating, self._seats, self._seed = seating, seating.learning, seed
 
+    @property
+    def is_finished(self) -> bool:
+        return not self.plays and all(learner.is_finished for learner in self._offline)
+
     def plan(self, steps: int) -> None:
         """Fits schedules that have no length to the `steps` ahead."""
         if not self._seats:
             raise TenonError("No seat learns. Give an agent an algorithm, such as tenon.PPO().")
+        if self.is_finished:
+            warn(
+                "BC has stopped early, since its held-out loss no longer fell. To go on, load it "
+                "with a larger patience, or with none."
+            )
         planned = [seat.planned(self.steps, steps) for seat in self._seats]
         for seat, settings in zip(self._seats, planned, strict=True):
             seat.learner.settings = settings
 
-    def enter(self, stage: Stage) -> None:
-        self.collector.enter(stage, all(seat.settings.restore_environments for seat in self._seats))
-        stage.set_aside()
+    def begin(self, stage: Stage, time_limit: int | None) -> None:
+        for seat in self._seats:
+            seat.learner.prepare(time_limit)
+        if self.plays:
+            self._enter(stage)
+        else:
+            # To learn where masks come from.
+            stage.reset(range(stage.size))
 
     def iterate(self, stage: Stage) -> Metrics:
-        """Collects and learns until every learner has something to report."""
         began, steps_before = time.perf_counter(), self.steps
-        collector = self.collector
-        if stage.was_disturbed() and collector.is_in(stage):
-            collector.abandon()
-            if self.steps:
-                warn("Starting new episodes: the training environment was used by something else.")
-        if not collector.is_in(stage):
-            self.enter(stage)
-        while self.steps - steps_before < _LONGEST_WAIT:
-            step, rng = self.steps, generator(self._seed, Stream.TRAINING, self.collections)
-            taken, trajectories = collector.collect(self._seating.lineup(), rng)
-            self.steps += taken
-            self.collections += 1
-            for seat, trajectory in zip(self._seats, trajectories, strict=True):
-                if trajectory is not None:
-                    seat.learn(trajectory, step, rng)
-            if all(seat.learner.has_a_report for seat in self._seats):
-                break
-        else:
-            self._warn_of_idle_seats()
-        stage.set_aside()
+        of_episodes = self._play(stage) if self.plays else self._study()
         elapsed = time.perf_counter() - began
         self.iterations += 1
         self.seconds += elapsed
@@ -74,13 +78,47 @@ class Training:
             "iteration": self.iterations,
             "seconds": self.seconds,
             "steps_per_second": (self.steps - steps_before) / elapsed,
-            **collector.report(),
+            **of_episodes,
             **{
                 f"{seat.place.key}/{name}" if self._seating.is_game else name: value
                 for seat in self._seats
                 for name, value in seat.report().items()
             },
         }
+
+    def _enter(self, stage: Stage) -> None:
+        restore = all(by_name(seat.settings)["restore_environments"] for seat in self._seats)
+        self.collector.enter(stage, restore)
+        stage.set_aside()
+
+    def _play(self, stage: Stage) -> Metrics:
+        """Collects and learns until every learner has something to report."""
+        collector, steps_before = self.collector, self.steps
+        if stage.was_disturbed() and collector.is_in(stage):
+            collector.abandon()
+            if self.steps:
+                warn("Starting new episodes: the training environment was used by something else.")
+        if not collector.is_in(stage):
+            self._enter(stage)
+        while self.steps - steps_before < _LONGEST_WAIT:
+            step, rng = self.steps, generator(self._seed, Stream.TRAINING, self.collections)
+            taken, trajectories = collector.collect(self._seating.lineup(), rng)
+            self.steps += taken
+            self.collections += 1
+            for seat, trajectory in zip(self._seats, trajectories, strict=True):
+                if trajectory is not None:
+                    seat.learn(trajectory, step, rng)
+            if all(learner.has_a_report for learner in self._online):
+                break
+        else:
+            self._warn_of_idle_seats()
+        stage.set_aside()
+        return collector.report()
+
+    def _study(self) -> Metrics:
+        rng = generator(self._seed, Stream.TRAINING, self.iterations)
+        self.steps += max([seat.study(self.steps, rng) for seat in self._seats])
+        return {}
 
     def _warn_of_idle_seats(self) -> None:
         for seat in self._seats:

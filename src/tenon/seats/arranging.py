@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from tenon.errors import TenonError, brief
 from tenon.seats.learning import LearningSeat, algorithm_of
 from tenon.seats.seat import FunctionSeat, Place, RandomSeat, Seat, plain_interface
 from tenon.seats.seating import Seating
+from tenon.seats.starting import settings_to_start, start
 from tenon.seeding import Stream, generator
-from tenon.settings import ALGORITHMS, Algorithm, RandomPlayer, SelfPlay
+from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings, core
 from tenon.settings.players import Name, assign, key_for, key_text, listed
 from tenon.spaces.interface import Spaces
 from tenon.spaces.masks import MaskOrigin
@@ -25,7 +27,9 @@ class Saved(NamedTuple):
     origin: str
 
 
-def arrange(asked: Any, environment: Environment, copies: int, seed: int) -> Seating:
+def arrange(
+    asked: Any, environment: Environment, copies: int, seed: int, start_from: Saved | None
+) -> Seating:
     spaces, context = environment.spaces(), cache(environment.context)
     seats: list[Seat] = []
     origins: dict[Name, MaskOrigin | None] = dict.fromkeys(spaces)
@@ -40,10 +44,20 @@ def arrange(asked: Any, environment: Environment, copies: int, seed: int) -> Sea
                     f"Its agents would share a policy, but the spaces of {listed(first)} differ "
                     f"from those of {listed(others[0])}. Give each group a key of its own."
                 )
-            shown = context() if algorithm_of(entry).needs_context else None
+            own = spaces[first[0]]
+            source: Any = (
+                start_from and start_from.seating.seat_of[_stand_in(start_from, first[0], own)]
+            )
+            settings = settings_to_start(algorithm_of(entry), source)
+            entry = replace(entry, algorithm=settings) if isinstance(entry, SelfPlay) else settings
+            shown = context() if core(settings).needs_context else None
             rng = generator(seed, Stream.WEIGHTS, index)
-            seats.append(LearningSeat.new(place, entry, spaces[first[0]], shown, copies, rng))
+            seats.append(seat := LearningSeat.new(place, entry, own, shown, copies, rng))
+            if source is not None:
+                start(seat, source, environment, copies, rng)
     seating = Seating(seats, origins)
+    if start_from is not None and not seating.learning:
+        raise TenonError("start_from can't apply, since no seat learns. Leave it out.")
     if sum(len(seat.place.agents) for seat in seating.learning if seat.pool) == 1:
         raise TenonError(
             "SelfPlay covers one agent, so an earlier copy would have no place to play in. Cover "
@@ -69,7 +83,7 @@ def with_opponents(seating: Seating, opponents: Mapping[Any, Any]) -> Seating:
 
 def _learns(entry: Any) -> bool:
     return (
-        isinstance(entry, SelfPlay | Algorithm) and type(algorithm_of(entry)) in ALGORITHMS.values()
+        isinstance(entry, SelfPlay | Settings) and type(algorithm_of(entry)) in ALGORITHMS.values()
     )
 
 
@@ -152,8 +166,9 @@ def _stand_in(saved: Saved, name: Name, spaces: Spaces) -> Name:
             f"{saved.origin} has no agent {name}, and several policies that could play it. Pass a "
             "function that calls its act with the name that you mean."
         )
+    whose = "these spaces" if name is None else f"the spaces of {name}"
     raise TenonError(
-        f"{saved.origin} has no policy for the spaces of {name}: {brief(spaces.observation)} and "
+        f"{saved.origin} has no policy for {whose}: {brief(spaces.observation)} and "
         f"{brief(spaces.action)}. Pass an agent that was trained on them."
     )
 

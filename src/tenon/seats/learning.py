@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from tenon.algorithms import LEARNERS
-from tenon.algorithms.learner import Learner, Metrics
+from tenon.algorithms.learner import Learner, Metrics, OfflineLearner, OnlineLearner
 from tenon.collection.collector import Order
 from tenon.collection.players import Player
 from tenon.errors import TenonError
@@ -23,9 +23,9 @@ from tenon.seats.seat import (
     saved_settings,
     settings_snapshot,
 )
-from tenon.settings import Algorithm, SelfPlay
-from tenon.settings.algorithm import (
-    decided,
+from tenon.settings import SelfPlay, Settings, core
+from tenon.settings.declaring import (
+    by_name,
     overridden,
     schedulable,
     to_plain,
@@ -57,33 +57,37 @@ class LearningSeat(Seat):
     def new(
         cls,
         place: Place,
-        entry: Algorithm | SelfPlay,
+        entry: Settings | SelfPlay,
         spaces: Spaces,
         context: Context | None,
         copies: int,
         rng: np.random.Generator,
     ) -> Self:
         given = algorithm_of(entry)
-        interface, kind = Interface(*spaces, given, context), LEARNERS[type(given)]
+        interface, kind = Interface(*spaces, core(given), context), LEARNERS[type(given)]
         settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
         learner = kind(settings, interface, rng)
-        automatic = [name for name, value in vars(given).items() if value == "auto"]
+        automatic = [name for name, value in by_name(given).items() if value == "auto"]
         pool = Pool(entry, interface, learner.policy) if isinstance(entry, SelfPlay) else None
         return cls(place, interface, learner, automatic, pool)
 
     @property
-    def settings(self) -> Algorithm:
+    def settings(self) -> Settings:
         return self.learner.settings
 
     @property
-    def entry(self) -> Algorithm | SelfPlay:
+    def policy(self) -> Policy:
+        return self.learner.policy
+
+    @property
+    def entry(self) -> Settings | SelfPlay:
         if self.pool is None:
             return self.settings
         return replace(self.pool.settings, algorithm=self.settings)
 
     @property
     def order(self) -> Order:
-        return Order(self.place.agents, decided(self.settings.rollout_steps))
+        return Order(self.place.agents, by_name(self.settings)["rollout_steps"])
 
     def player(self, deterministic: bool) -> Player:
         if (policy := self.learner.policy) is not self._players_policy:
@@ -96,21 +100,26 @@ class LearningSeat(Seat):
     def frozen(self, place: Place, origin: str) -> Seat:
         return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
 
-    def planned(self, first_step: int, steps: int) -> Algorithm:
+    def planned(self, first_step: int, steps: int) -> Settings:
         """The settings, with schedules that have no length fitted to the `steps` ahead."""
         settings = with_schedule_lengths(self.settings, steps)
         if self._scheduled(settings, first_step + steps - 1)["learning_rate"] == 0:
             raise TenonError(
-                f"learning_rate={settings.learning_rate} reaches zero before step "
+                f"learning_rate={core(settings).learning_rate} reaches zero before step "
                 f"{first_step + steps:,}, and nothing is learnt from there on. End the schedule "
                 "above zero, give it a length, or load the agent with another learning_rate."
             )
         return settings
 
     def learn(self, trajectory: Trajectory, step: int, rng: np.random.Generator) -> None:
+        assert isinstance(self.learner, OnlineLearner)
         self.learner.learn(trajectory, self._scheduled(self.settings, step), rng)
         if self.pool is not None:
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
+
+    def study(self, step: int, rng: np.random.Generator) -> int:
+        assert isinstance(self.learner, OfflineLearner)
+        return self.learner.study(self._scheduled(self.settings, step), rng)
 
     def report(self) -> Metrics:
         return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})
@@ -139,7 +148,7 @@ class LearningSeat(Seat):
     ) -> Self:
         """The saved seat, with `changes` to its settings from `step` on."""
         place, saved = Place(**snapshot["place"]), saved_settings(snapshot)
-        interface, kind = Interface.restore(snapshot["spaces"], saved), LEARNERS[type(saved)]
+        interface, kind = Interface.restore(snapshot["spaces"], core(saved)), LEARNERS[type(saved)]
         changes, automatic = dict(changes), list(snapshot["automatic"])
         self_play = snapshot["self_play"] and _changed(
             SelfPlay(saved, **snapshot["self_play"]), changes
@@ -152,7 +161,7 @@ class LearningSeat(Seat):
             settings = kind.resolve(undecided(settings, automatic), interface, slots)
         origins = dict(snapshot["schedule_origins"])
         for name, value in schedulable(settings).items():
-            if value != getattr(saved, name):
+            if value != by_name(saved)[name]:
                 origins[name] = step
 
         learner = kind(settings, interface, np.random.default_rng(0))
@@ -173,14 +182,18 @@ class LearningSeat(Seat):
             return {}
         return {name: getattr(self.pool.settings, name) for name in POOL_SETTINGS}
 
-    def _scheduled(self, settings: Algorithm, step: int) -> dict[str, float]:
-        return {
+    def _scheduled(self, settings: Settings, step: int) -> dict[str, float]:
+        now = {
             name: value_at(value, step - self.schedule_origins.get(name, 0))
             for name, value in schedulable(settings).items()
         }
+        if length := by_name(settings).get("handover_steps"):
+            # In the first half, only the critic learns.
+            now["handover"] = min(max(2 * step / length - 1, 0.0), 1.0)
+        return now
 
 
-def algorithm_of(entry: Algorithm | SelfPlay) -> Algorithm:
+def algorithm_of(entry: Settings | SelfPlay) -> Settings:
     return entry.algorithm if isinstance(entry, SelfPlay) else entry
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from tenon.collection.players import BehaviourPlayer, FunctionPlayer, Player, at
 from tenon.errors import TenonError
 from tenon.policy.arrays import from_arrays, to_arrays
 from tenon.policy.policy import CompiledPolicy, Policy
-from tenon.settings import Algorithm, RandomPlayer, algorithm_named
-from tenon.settings.algorithm import to_plain
+from tenon.settings import Algorithm, RandomPlayer, Settings, algorithm_named, core
+from tenon.settings.declaring import to_plain
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface, Spaces
 
@@ -59,6 +59,18 @@ class Seat(ABC):
         return self.kind
 
 
+class PolicySeat(Protocol):
+    """A seat that a network plays."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def policy(self) -> Policy: ...
+
+    def player(self, deterministic: bool) -> Player: ...
+
+
 def policy_player(
     policy: Policy, interface: Interface, deterministic: bool, learns: bool = False
 ) -> Player:
@@ -69,11 +81,11 @@ def plain_interface(spaces: Spaces) -> Interface:
     return Interface(*spaces, _NO_NETWORK)
 
 
-def settings_snapshot(settings: Algorithm) -> dict[str, Any]:
+def settings_snapshot(settings: Settings) -> dict[str, Any]:
     return {"algorithm": settings.name, "settings": to_plain(settings)}
 
 
-def saved_settings(snapshot: dict[str, Any]) -> Algorithm:
+def saved_settings(snapshot: dict[str, Any]) -> Settings:
     return algorithm_named(snapshot["algorithm"])(**snapshot["settings"])
 
 
@@ -142,7 +154,7 @@ class FrozenSeat(Seat):
 
     kind = "saved"
 
-    settings: Algorithm
+    settings: Settings
     policy: Policy
     origin: str
 
@@ -163,7 +175,7 @@ class FrozenSeat(Seat):
     @classmethod
     def restore(cls, snapshot: dict[str, Any]) -> Self:
         settings = saved_settings(snapshot)
-        interface = Interface.restore(snapshot["spaces"], settings)
+        interface = Interface.restore(snapshot["spaces"], core(settings))
         blank = LEARNERS[type(settings)](settings, interface, np.random.default_rng(0)).policy
         policy = from_arrays(blank, snapshot["policy"])
         return cls(Place(**snapshot["place"]), interface, settings, policy, snapshot["origin"])

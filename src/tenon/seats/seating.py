@@ -9,6 +9,7 @@ from tenon.errors import TenonError, brief, nearest
 from tenon.seats.learning import LearningSeat
 from tenon.seats.seat import FrozenSeat, FunctionSeat, RandomSeat, Seat, saved_settings
 from tenon.seeding import Stream, generator
+from tenon.settings.declaring import by_name
 from tenon.settings.players import Name, key_text, listed, share_out
 from tenon.spaces.masks import MaskOrigin
 
@@ -110,7 +111,7 @@ class Seating:
     @classmethod
     def restore(cls, snapshot: dict[str, Any], changes: Mapping[Any, Any]) -> Self:
         known = {
-            saved["place"]["key"]: [*vars(saved_settings(saved)), *(saved["self_play"] or ())]
+            saved["place"]["key"]: [*by_name(saved_settings(saved)), *(saved["self_play"] or ())]
             for saved in snapshot["seats"]
             if saved["kind"] == LearningSeat.kind
         }

@@ -5,6 +5,8 @@ from typing import Any
 
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings.algorithm import Algorithm
+from tenon.settings.declaring import Settings
+from tenon.settings.imitation import BC, GAIL, LEARNER_KINDS, core
 from tenon.settings.off_policy import DQN, SAC
 from tenon.settings.on_policy import PPO, TRPO
 from tenon.settings.players import RandomPlayer, SelfPlay
@@ -12,7 +14,9 @@ from tenon.settings.schedules import Linear
 
 __all__ = [
     "ALGORITHMS",
+    "BC",
     "DQN",
+    "GAIL",
     "PPO",
     "SAC",
     "TRPO",
@@ -20,15 +24,17 @@ __all__ = [
     "Linear",
     "RandomPlayer",
     "SelfPlay",
+    "Settings",
     "algorithm_named",
+    "core",
 ]
 
-ALGORITHMS: Mapping[str, type[Algorithm]] = {kind.name: kind for kind in (PPO, TRPO, SAC, DQN)}
+ALGORITHMS: Mapping[str, type[Settings]] = {**LEARNER_KINDS, GAIL.name: GAIL, BC.name: BC}
 
 _BASELINES_NAMES = {"ppo2": "ppo", "trpo_mpi": "trpo", "deepq": "dqn"}
 
 
-def algorithm_named(name: Any) -> type[Algorithm]:
+def algorithm_named(name: Any) -> type[Settings]:
     key = str(name).lower()
     key = _BASELINES_NAMES.get(key, key)
     if key not in ALGORITHMS:

@@ -1,82 +1,29 @@
-"""The settings that every algorithm has, and the machinery that declares and checks them."""
+"""The settings that algorithms share."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
-from tenon.errors import TenonError, nearest
+from tenon.settings.declaring import Auto, Settings, setting
 from tenon.settings.schedules import Linear, scheduled
-from tenon.settings.values import (
-    AUTO,
-    FRACTION,
-    OFF,
-    POSITIVE,
-    SWITCH,
-    Kind,
-    count,
-    one_of,
-    several,
-)
+from tenon.settings.values import AUTO, FRACTION, OFF, POSITIVE, SWITCH, count, one_of, several
 
-T = TypeVar("T")
-Auto = Literal["auto"]
 Activation = Literal["tanh", "relu"]
 Family = Literal["gaussian", "squashed", "beta"]
 PictureLayout = Literal["channels_first", "channels_last"]
 
-# What Stable-Baselines3 and OpenAI Baselines call the same things.
-FOREIGN_NAMES = {
-    "batch_size": "minibatch_size",
-    "learning_starts": "warmup_steps",
-    "target_update_interval": "target_interval",
-    "train_freq": "rollout_steps",
-    "clip_range": "clip",
-    "cliprange": "clip",
-    "ent_coef": "entropy_bonus",
-    "lam": "gae_lambda",
-    "lr": "learning_rate",
-    "n_epochs": "epochs",
-    "n_steps": "rollout_steps",
-    "net_arch": "hidden",
-    "noptepochs": "epochs",
-    "nsteps": "rollout_steps",
-    "target_kl": "max_kl",
-    "vf_coef": "value_weight",
-}
-
 _LAYOUT = one_of("channels_first", "channels_last")
 
 
-class UnknownSettingError(TenonError, TypeError):
-    """Also a TypeError, as Python's own complaint about a keyword is."""
-
-
-def setting(default: Any, kind: Kind, meaning: str, *, structural: bool = False) -> Any:
-    """Declares a setting. A structural one shapes the saved arrays, so a load can't change it."""
-    metadata = {"kind": kind, "meaning": meaning, "structural": structural}
-    return field(default=default, metadata=metadata)
-
-
-def inherited(parent: Any, name: str, default: Any) -> Any:
-    """Declares a parent's setting again, with another default."""
-    return field(default=default, metadata=parent.__dataclass_fields__[name].metadata)
-
-
-def decided(value: T | Auto) -> T:
-    """A setting's value where it is known to have been resolved."""
-    assert value != "auto"
-    return value
-
-
 @dataclass(frozen=True, kw_only=True)
-class Algorithm:
-    name: ClassVar[str]
+class Algorithm(Settings):
+    """An algorithm that trains a policy's network itself."""
+
+    defaults_after_start: ClassVar[Mapping[str, Any]] = {}
+    """The defaults that differ with `start_from`."""
 
     learning_rate: float | Linear = setting(
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
-    )
-    gamma: float = setting(0.99, FRACTION, "the discount for each step")
-    rollout_steps: int | Auto = setting(
-        "auto", AUTO | count(1, 10**7), "steps in each environment between updates"
     )
     max_grad_norm: float | None = setting(
         0.5, POSITIVE | OFF, "a longer gradient is scaled down to this length"
@@ -105,6 +52,21 @@ class Algorithm:
     normalize_observations: bool = setting(
         True, SWITCH, "standardize observations by their running statistics", structural=True
     )
+
+    @property
+    def needs_context(self) -> bool:
+        """Whether a critic is to see more of a game than the policy does."""
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reinforcement(Algorithm):
+    """An algorithm that learns from the rewards of its own play."""
+
+    gamma: float = setting(0.99, FRACTION, "the discount for each step")
+    rollout_steps: int | Auto = setting(
+        "auto", AUTO | count(1, 10**7), "steps in each environment between updates"
+    )
     normalize_rewards: bool = setting(
         True, SWITCH, "divide rewards by the running spread of discounted returns"
     )
@@ -113,47 +75,12 @@ class Algorithm:
         SWITCH,
         "on resuming, repeat the open episodes' actions; turn it off for a real device",
     )
-
-    def __new__(cls, *_: Any, **given: Any) -> Self:
-        known = [declared.name for declared in fields(cls)]
-        for name in given.keys() - known:
-            hint = nearest(FOREIGN_NAMES.get(name, name), known)
-            raise UnknownSettingError(
-                f"{cls.__name__} has no setting {name!r}."
-                + (hint or f" Its settings are: {', '.join(known)}.")
-            )
-        return super().__new__(cls)
-
-    def __post_init__(self) -> None:
-        for declared in fields(self):
-            value = declared.metadata["kind"].read(declared.name, getattr(self, declared.name))
-            object.__setattr__(self, declared.name, value)
-
-    @property
-    def needs_context(self) -> bool:
-        """Whether a critic is to see more of a game than the policy does."""
-        return False
-
-    def _require_default(self, name: str, unless: object, switch: str) -> None:
-        """Refuses a setting that was changed although what it belongs to is off."""
-        value, default = getattr(self, name), getattr(type(self), name)
-        if not unless and default not in (value, _without_length(value)):
-            raise TenonError(f"{name} belongs to {switch}, which is off. Set {switch} too.")
-
-
-def _without_length(value: Any) -> Any:
-    return replace(value, steps=None) if isinstance(value, Linear) else value
-
-
-def where_it_applies(
-    settings: Algorithm, name: str, default: T, applies: bool, to: str
-) -> T | None:
-    """Resolves a setting that only some spaces need, and that is None for the others."""
-    given = getattr(settings, name)
-    if given != "auto" and (given is not None) != applies:
-        fault = "can't be off with" if applies else "can't apply without"
-        raise TenonError(f"{name} {fault} {to}. Leave {name} out.")
-    return (default if given == "auto" else given) if applies else None
+    handover_steps: int | Auto | None = setting(
+        "auto",
+        AUTO | count() | OFF,
+        "after start_from, the steps over which learning takes the policy over",
+        structural=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,57 +93,3 @@ class StochasticAlgorithm(Algorithm):
         "the distribution of bounded continuous actions",
         structural=True,
     )
-
-
-A = TypeVar("A", bound=Algorithm)
-
-
-def to_plain(algorithm: Algorithm) -> dict[str, Any]:
-    """The settings as TOML and JSON can hold them. The dataclass reads them back as they are."""
-
-    def plain(value: Any) -> Any:
-        if value is None or isinstance(value, Linear):
-            return str(value).lower()
-        return list(value) if isinstance(value, tuple) else value
-
-    return {each.name: plain(getattr(algorithm, each.name)) for each in fields(algorithm)}
-
-
-def schedulable(algorithm: Algorithm) -> dict[str, float | Linear]:
-    """The settings that may follow a schedule, but for those that are off."""
-    names = [each.name for each in fields(algorithm) if each.metadata["kind"].schedulable]
-    return {name: value for name in names if (value := getattr(algorithm, name)) is not None}
-
-
-def with_schedule_lengths(algorithm: A, steps: int) -> A:
-    """Gives `steps` to each schedule that has no length yet."""
-    lengths: dict[str, Any] = {
-        name: replace(schedule, steps=schedule.steps or steps)
-        for name, schedule in schedulable(algorithm).items()
-        if isinstance(schedule, Linear)
-    }
-    return replace(algorithm, **lengths)
-
-
-def overridden(saved: A, changes: dict[str, Any]) -> A:
-    """A saved run's settings with `changes`, none of which may alter the shape of its arrays."""
-    wanted = replace(saved, **changes)
-    kept: dict[str, Any] = {}
-    for declared in fields(saved):
-        old, new = getattr(saved, declared.name), getattr(wanted, declared.name)
-        # The command that began a run, given again, says "auto" and leaves out schedules' lengths.
-        if new == "auto" or new == _without_length(old):
-            kept[declared.name] = old
-        elif new != old and declared.metadata["structural"]:
-            raise TenonError(
-                f"{declared.name} can't change from {old!r} to {new!r}, because the saved state "
-                "was built for the first. Leave it out, or start a new run."
-            )
-    return replace(wanted, **kept)
-
-
-def undecided(settings: A, names: list[str]) -> A:
-    """Sets the named settings back to "auto", but for those that shape the saved state."""
-    free = [each.name for each in fields(settings) if not each.metadata["structural"]]
-    changes: dict[str, Any] = {name: "auto" for name in free if name in names}
-    return replace(settings, **changes)

@@ -49,11 +49,11 @@ def read_kwargs(given: Any) -> dict[str, Any]:
             raise TenonError(
                 f"env_kwargs takes KEY=VALUE, such as g=9.81, not {brief(assignment)}."
             )
-        kwargs[key.strip()] = _literal(text.strip())
+        kwargs[key.strip()] = literal(text.strip())
     return kwargs
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     """A Python literal, with true, false and none in any case. Anything else is text."""
     if text in ("inf", "-inf", "nan"):
         return float(text)

@@ -1,24 +1,29 @@
 """The settings of the algorithms that learn from a replay buffer."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from tenon.settings.algorithm import (
-    Activation,
-    Algorithm,
-    Auto,
-    StochasticAlgorithm,
-    inherited,
-    setting,
-)
+from tenon.settings.algorithm import Activation, Algorithm, Reinforcement, StochasticAlgorithm
+from tenon.settings.declaring import Auto, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
-from tenon.settings.values import AUTO, FRACTION, NUMBER, OFF, POSITIVE, SWITCH, count, number
-
-_SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
+from tenon.settings.values import (
+    AUTO,
+    FRACTION,
+    NUMBER,
+    OFF,
+    POSITIVE,
+    SHARE,
+    SWITCH,
+    count,
+    number,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicy(Algorithm):
+class OffPolicy(Reinforcement):
+    defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000, "epsilon": 0.05}
+
     learning_rate: float | Linear = inherited(Algorithm, "learning_rate", Linear(1e-3, 1e-4))
     max_grad_norm: float | None = inherited(Algorithm, "max_grad_norm", 10.0)
     activation: Activation = inherited(Algorithm, "activation", "relu")
@@ -36,14 +41,14 @@ class OffPolicy(Algorithm):
     n_step: int = setting(1, count(1, 1000), "rewards that a target sums before it bootstraps")
     tau: float | Auto | None = setting(
         "auto",
-        AUTO | _SHARE | OFF,
+        AUTO | SHARE | OFF,
         "how far the target network moves each time; 1 copies, and none does without one",
     )
     target_interval: int = setting(1, count(), "gradient steps between the target network's moves")
     prioritized: bool = setting(
         False, SWITCH, "replay steps more often the larger their error", structural=True
     )
-    priority_exponent: float = setting(0.6, _SHARE, "how strongly priority follows error")
+    priority_exponent: float = setting(0.6, SHARE, "how strongly priority follows error")
     importance_exponent: float | Linear = setting(
         Linear(0.4, 1.0), scheduled(FRACTION, FRACTION), "how fully the bias of priority is undone"
     )

@@ -1,16 +1,20 @@
 """The settings of the algorithms that learn from each rollout once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Auto, StochasticAlgorithm, inherited, setting
+from tenon.settings.algorithm import Reinforcement, StochasticAlgorithm
+from tenon.settings.declaring import Auto, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, SWITCH, count
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicy(StochasticAlgorithm):
+class OnPolicy(StochasticAlgorithm, Reinforcement):
+    defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000}
+
     minibatch_size: int | Auto = setting("auto", AUTO | count(), "steps in each gradient step")
     epochs: int = setting(10, count(1, 1000), "passes over each rollout")
     gae_lambda: float = setting(0.95, FRACTION, "how far advantages look past the critic")

@@ -6,13 +6,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from tenon.errors import TenonError, brief, nearest
-from tenon.settings.algorithm import Algorithm, setting
-from tenon.settings.values import count, number
+from tenon.settings.declaring import Settings, setting
+from tenon.settings.imitation import BC
+from tenon.settings.values import SHARE, count
 
 Name = str | int | None
 """An agent of a game, or None for the only agent of a Gymnasium environment."""
-
-_SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 
 
 @dataclass(frozen=True)
@@ -28,16 +27,17 @@ class SelfPlay:
     the others is played by a copy with the chance `pool_share`, and otherwise learns too.
     """
 
-    algorithm: Algorithm
+    algorithm: Settings
     _: KW_ONLY
     pool_size: int = setting(16, count(1, 1000), "the most earlier copies that are kept")
     pool_interval: int = setting(5000, count(), "decisions between copies, until the pool is full")
-    pool_share: float = setting(0.8, _SHARE, "the chance that an opponent is an earlier copy")
+    pool_share: float = setting(0.8, SHARE, "the chance that an opponent is an earlier copy")
 
     def __post_init__(self) -> None:
-        if not isinstance(self.algorithm, Algorithm):
+        if not isinstance(self.algorithm, Settings) or isinstance(self.algorithm, BC):
             raise TenonError(
-                f"SelfPlay takes an algorithm, such as tenon.PPO(), not {brief(self.algorithm)}."
+                "SelfPlay takes an algorithm that learns by playing, such as tenon.PPO(), not "
+                f"{brief(self.algorithm)}."
             )
         for name, declared in POOL_SETTINGS.items():
             value = declared.metadata["kind"].read(name, getattr(self, name))

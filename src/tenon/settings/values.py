@@ -53,6 +53,7 @@ NUMBER = number("a number", lambda value: True)
 POSITIVE = number("a number above 0", lambda value: value > 0)
 NOT_NEGATIVE = number("a number of 0 or more", lambda value: value >= 0)
 FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 
 
 def count(least: int = 1, most: int = 10**15) -> Kind:

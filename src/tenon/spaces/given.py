@@ -38,14 +38,14 @@ class _Given(Leaf):
 class ActionReader:
     def __init__(self, actions: ActionSpace) -> None:
         self._actions = actions
-        self._leaves = [_Given(leaf.name, leaf.space) for leaf in actions.leaves]
-        ends = [0, *itertools.accumulate(leaf.size for leaf in self._leaves)]
+        self.leaves = [_Given(leaf.name, leaf.space) for leaf in actions.leaves]
+        ends = [0, *itertools.accumulate(leaf.size for leaf in self.leaves)]
         self._stretches = [slice(*pair) for pair in itertools.pairwise(ends)]
         self.size = ends[-1]
 
     def read(self, action: Any) -> np.ndarray:
         """One action, checked, as a batch of one flat row."""
-        pairs = zip(self._leaves, self._split(action), strict=True)
+        pairs = zip(self.leaves, self._split(action), strict=True)
         return np.hstack([leaf.convert(leaf.copy(value)[None]) for leaf, value in pairs])
 
     def flatten(self, member: Any) -> list[float]:
@@ -53,7 +53,7 @@ class ActionReader:
         return [number for value in self._split(member) for number in value.ravel().tolist()]
 
     def member(self, flat: np.ndarray) -> Any:
-        pairs = zip(self._leaves, self._stretches, strict=True)
+        pairs = zip(self.leaves, self._stretches, strict=True)
         values = (leaf.member(flat[stretch]) for leaf, stretch in pairs)
         return tree.join(self._actions.declared, values)
 

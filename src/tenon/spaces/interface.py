@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tenon.settings.algorithm import A, Algorithm
+from tenon.settings.algorithm import Algorithm
+from tenon.settings.declaring import A
 from tenon.spaces import description, tree
 from tenon.spaces.actions import ActionSpace
 from tenon.spaces.context import Context
@@ -45,10 +46,11 @@ class Interface:
     def resolve(self, settings: A) -> A:
         """Writes down what was decided about pictures, so that it is shown and saved."""
         layouts = [leaf.layout for leaf in self.observations.leaves if isinstance(leaf, Picture)]
-        if not layouts:
-            return replace(settings, network="mlp", picture_layout=None)
-        layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts)
-        return replace(settings, network="cnn", picture_layout=layout)
+        decisions: dict[str, Any] = {"network": "mlp", "picture_layout": None}
+        if layouts:
+            layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts)
+            decisions = {"network": "cnn", "picture_layout": layout}
+        return replace(settings, **decisions)
 
     def require_same(self, spaces: Spaces, whose: str = "") -> None:
         for name, ours, theirs in zip(Spaces._fields, self.spaces, spaces, strict=True):

@@ -74,6 +74,10 @@ class Leaf:
         """Checks a batch's values, and gives them their stored form."""
         raise NotImplementedError
 
+    def raw(self, batch: np.ndarray) -> np.ndarray:
+        """The inverse of `convert`."""
+        return batch.astype(self.space.dtype)
+
     def __str__(self) -> str:
         return f"{type(self).__name__.lower()} of shape {self.shape}"
 
@@ -153,6 +157,9 @@ class Choices(Leaf):
         self._require_whole(batch, self._low, self._high)
         return (batch - self._low).astype(self.dtype)
 
+    def raw(self, batch: np.ndarray) -> np.ndarray:
+        return super().raw(batch + self._low)
+
 
 class Flags(Leaf):
     """Values that are 0 or 1. They are never standardized."""
@@ -200,6 +207,11 @@ class ObservationSpace:
     def read_batch(self, raw: Any, size: int) -> Observation:
         """Reads observations batched as vector environments do it: one array for each leaf."""
         return self._convert(self.copy(raw, (size,)))
+
+    def raw(self, observation: Observation) -> Any:
+        """The inverse of `read_batch`."""
+        pairs = zip(self.leaves, observation, strict=True)
+        return tree.join(self.declared, (leaf.raw(batch) for leaf, batch in pairs))
 
     def batch_size(self, raw: Any) -> int | None:
         """How many observations `raw` holds, or None if it is a single one."""

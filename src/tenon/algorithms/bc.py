@@ -1,0 +1,155 @@
+"""Behavioural cloning: the policy under which the demonstrated actions are likeliest."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from tenon.algorithms.learner import OfflineLearner
+from tenon.algorithms.optimization import all_finite, descend, new_optimizer
+from tenon.demonstrations.demonstrations import from_setting
+from tenon.demonstrations.fitting import examples_of
+from tenon.experience.examples import Examples
+from tenon.policy.heads import ProductHead, resolve_distribution
+from tenon.policy.normalization import ObservationNormalizer
+from tenon.policy.policy import Actor, Policy
+from tenon.settings import BC
+from tenon.spaces.interface import Interface
+
+_ITERATION_SAMPLES = 4096
+_ROWS_AT_ONCE = 1024
+_HELD_OUT_STRETCHES = 20
+
+
+class State(NamedTuple):
+    actor: Actor
+    """The one in training. The policy has the best so far."""
+    optimizer: Any
+
+
+@jax.jit
+def _losses(actor: Actor, policy: Policy, batch: Examples) -> Array:
+    return -actor(policy.normalized(batch.view)).log_likelihood(batch.action)
+
+
+@partial(jax.jit, static_argnames="max_norm")
+def fit(
+    policy: Policy, state: State, batches: Examples, rate: Array, max_norm: float | None
+) -> tuple[State, Array, Array]:
+    """A gradient step on each batch. Also gives their mean loss, and whether all is finite."""
+
+    def step(state: State, batch: Examples) -> tuple[State, Array]:
+        loss, gradient = jax.value_and_grad(lambda x: _losses(x, policy, batch).mean())(state.actor)
+        return State(*descend(state.actor, gradient, state.optimizer, rate, max_norm)), loss
+
+    state, losses = jax.lax.scan(step, state, batches)
+    return state, losses.mean(), all_finite((state, losses))
+
+
+_fold = jax.jit(ObservationNormalizer.fold)
+
+
+def _chunks(examples: Examples) -> Iterator[tuple[Examples, np.ndarray]]:
+    """All rows in batches of one size, each with the flags of the rows that aren't padding."""
+    size = min(examples.size, _ROWS_AT_ONCE)
+    for start in range(0, examples.size, size):
+        rows = np.arange(start, start + size)
+        yield examples.rows(np.minimum(rows, examples.size - 1)), rows < examples.size
+
+
+def with_statistics_of(examples: Examples, policy: Policy) -> Policy:
+    normalizer = policy.observations
+    for chunk, valid in _chunks(examples):
+        normalizer = _fold(normalizer, chunk.view.observation, valid)
+    return replace(policy, observations=normalizer.frozen())
+
+
+def held_out_rows(count: int, share: float | None) -> np.ndarray:
+    """Flags stretches that are spread over the rows, since neighbouring steps are nearly alike."""
+    period = count / _HELD_OUT_STRETCHES
+    if share is None or count * share < _HELD_OUT_STRETCHES:
+        # So few rows couldn't judge a policy, and each may be the only one of its kind.
+        return np.zeros(count, bool)
+    # The golden ratio staggers the stretches, which would otherwise be the same part of each of
+    # a set of equally long episodes.
+    stretch, place = np.divmod(np.arange(count) / period, 1)
+    return (place + stretch * (math.sqrt(5) - 1) / 2) % 1 >= 1 - share
+
+
+class BCLearner(OfflineLearner[BC]):
+    def __init__(self, settings: BC, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        head = ProductHead(interface.actions, settings.distribution, spread_by_state=False)
+        self._interface = interface
+        self._examples: Examples | None = None
+        self._best_loss, self._iterations_since_best = math.inf, 0
+        self.adopt(Policy.untrained(interface, head, settings, rng))
+
+    @classmethod
+    def resolve(cls, settings: BC, interface: Interface, slots: int) -> BC:
+        family = resolve_distribution(settings.distribution, interface.actions, "gaussian")
+        return replace(settings, distribution=family)
+
+    def adopt(self, policy: Policy) -> None:
+        self.policy, self.state = policy, State(policy.actor, new_optimizer(policy.actor))
+
+    def prepare(self, time_limit: int | None) -> None:
+        if self._examples is None:
+            demonstrations = from_setting(self.settings.demonstrations)
+            self._examples = examples_of(demonstrations, self._interface)
+            self.policy = with_statistics_of(self._examples, self.policy)
+
+    @property
+    def is_finished(self) -> bool:
+        return self._iterations_since_best >= (self.settings.patience or math.inf)
+
+    def study(self, scheduled: Mapping[str, float], rng: np.random.Generator) -> int:
+        settings, examples = self.settings, self._examples
+        assert examples is not None
+        held_out = held_out_rows(examples.size, settings.held_out)
+        shape = math.ceil(_ITERATION_SAMPLES / settings.batch_size), settings.batch_size
+        batches = examples.rows(rng.choice(np.flatnonzero(~held_out), shape))
+        rate = np.float32(scheduled["learning_rate"])
+        state, loss, finite = fit(self.policy, self.state, batches, rate, settings.max_grad_norm)
+        if self.health.accepts(bool(finite)):
+            self.state = state
+            self.tally.gradient_steps += shape[0]
+            self.tally.latest = {"loss": float(loss), **scheduled}
+            if held_out.any():
+                self._judge(examples.rows(held_out))
+            if not self._iterations_since_best:
+                self.policy = replace(self.policy, actor=state.actor)
+        return math.prod(shape)
+
+    def _judge(self, held_out: Examples) -> None:
+        losses = [
+            np.asarray(_losses(self.state.actor, self.policy, chunk))[valid]
+            for chunk, valid in _chunks(held_out)
+        ]
+        loss = self.tally.latest["held_out_loss"] = float(np.concatenate(losses).mean())
+        self._iterations_since_best = (
+            0 if loss < self._best_loss else self._iterations_since_best + 1
+        )
+        self._best_loss = min(loss, self._best_loss)
+
+    def reconsider(self, earlier: BC) -> None:
+        if self.settings.demonstrations != earlier.demonstrations:
+            self._examples, self._best_loss, self._iterations_since_best = None, math.inf, 0
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {
+            "examples": self._examples and self._examples.snapshot(),
+            "best_loss": self._best_loss,
+            "iterations_since_best": self._iterations_since_best,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._examples = snapshot["examples"] and Examples.restore(snapshot["examples"])
+        self._best_loss = float(snapshot["best_loss"])
+        self._iterations_since_best = int(snapshot["iterations_since_best"])

@@ -1,0 +1,97 @@
+"""GAIL's discriminator. Its output is the logarithm of how much likelier the expert is than the
+policy to take a step, and it reads observations and actions as SAC's critic does.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.algorithms.optimization import all_finite, descend
+from tenon.experience.examples import Examples
+from tenon.policy.encoders import Encoder
+from tenon.policy.layers import MLP
+from tenon.policy.normalization import ObservationNormalizer
+from tenon.policy.soft import ActionCoding
+from tenon.spaces.interface import Interface
+
+
+class Network(eqx.Module):
+    encoder: Encoder
+    torso: MLP
+    coding: ActionCoding = eqx.field(static=True)
+
+    def __init__(self, interface: Interface, hidden: tuple[int, ...], rng: np.random.Generator):
+        self.encoder = Encoder(interface.observations.leaves, rng)
+        self.coding = coding = ActionCoding.of(interface.actions)
+        inputs = self.encoder.size + coding.input_size
+        self.torso = MLP(inputs, hidden, coding.output_size, "tanh", rng, output_gain=0.0)
+
+    def features(self, normalizer: ObservationNormalizer, steps: Examples) -> tuple[Array, Array]:
+        """The torso's inputs, and the one-hot output that belongs to each action."""
+        inputs, taken = self.coding.taken(steps.action)
+        return self.encoder(normalizer(steps.view.observation), inputs), taken
+
+    def logits(self, features: Array, taken: Array) -> Array:
+        return (self.torso(features) * taken).sum(-1)
+
+
+class Discriminator(NamedTuple):
+    network: Network
+    normalizer: ObservationNormalizer
+    """Its own, over the expert's steps and the policy's alike."""
+    optimizer: Any
+
+
+@jax.jit
+def logits(network: Network, normalizer: ObservationNormalizer, steps: Examples) -> Array:
+    return network.logits(*network.features(normalizer, steps))
+
+
+def _loss(
+    network: Network,
+    normalizer: ObservationNormalizer,
+    pair: tuple[Examples, Examples],
+    mix: Array,
+    penalty: float | None,
+) -> tuple[Array, dict[str, Array]]:
+    expert, own = (network.features(normalizer, steps) for steps in pair)
+    of_expert, of_own = network.logits(*expert), network.logits(*own)
+    loss = (jax.nn.softplus(-of_expert) + jax.nn.softplus(of_own)).mean() / 2
+    metrics = {
+        "discriminator_loss": loss,
+        "discriminator_accuracy": ((of_expert > 0).mean() + (of_own < 0).mean()) / 2,
+    }
+    if penalty:
+        # Centred on zero, between the two kinds of step (Thanh-Tung et al., 2019), so that the
+        # reward slopes toward the expert even where the two are easily told apart.
+        between, taken = jax.tree.map(lambda a, b: a + mix[:, None] * (b - a), expert, own)
+        slope = jax.grad(lambda features: network.logits(features, taken).sum())(between)
+        loss += penalty * (slope**2).sum(-1).mean()
+    return loss, metrics
+
+
+@partial(jax.jit, static_argnames="penalty")
+def train(
+    discriminator: Discriminator,
+    pairs: tuple[Examples, Examples],
+    mixes: Array,
+    rate: Array,
+    penalty: float | None,
+) -> tuple[Discriminator, dict[str, Array]]:
+    """A gradient step on each pair of batches `[step, row]`: the expert's, and the policy's."""
+    network, normalizer, optimizer = discriminator
+    seen = jax.tree.map(lambda a, b: jnp.concatenate([a[0], b[0]]), *(x.view[0] for x in pairs))
+    normalizer = normalizer.fold(seen, jnp.ones(len(seen[0]), bool))
+
+    def step(carry: tuple[Network, Any], batch: Any) -> tuple[tuple[Network, Any], Any]:
+        gradient, metrics = jax.grad(_loss, has_aux=True)(carry[0], normalizer, *batch, penalty)
+        return descend(carry[0], gradient, carry[1], rate, None), metrics
+
+    (network, optimizer), metrics = jax.lax.scan(step, (network, optimizer), (pairs, mixes))
+    trained = Discriminator(network, normalizer, optimizer)
+    return trained, jax.tree.map(jnp.mean, metrics) | {"finite": all_finite((trained, metrics))}

@@ -1,0 +1,165 @@
+"""Generative adversarial imitation (Ho and Ermon, 2016): any learner, on a learnt reward."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from tenon.algorithms import discriminator
+from tenon.algorithms.discriminator import Discriminator, Network
+from tenon.algorithms.learner import Metrics, OnlineLearner, as_numbers
+from tenon.algorithms.optimization import new_optimizer
+from tenon.algorithms.reinforcement import REINFORCEMENT_LEARNERS
+from tenon.demonstrations.demonstrations import from_setting
+from tenon.demonstrations.fitting import examples_of, terminations
+from tenon.experience.examples import Examples
+from tenon.experience.trajectory import Trajectory
+from tenon.policy.normalization import ObservationNormalizer
+from tenon.policy.policy import Policy
+from tenon.settings import GAIL
+from tenon.spaces.interface import Interface
+
+_LARGEST_LOGIT = 5.0
+_STEPS_AT_ONCE = 8
+_ELEMENTS_AT_ONCE = 2**20
+_RECENT_STEPS = 10_000
+_RAREST_ENDING = 1e-3
+
+
+def absorbing_reward(expert_rate: float, own_rate: float) -> float:
+    """The reward for each step after termination (Kostrikov et al., 2019).
+
+    The absorbing state is a single one, so its best discriminator needs no network: it is the ratio
+    of how often each side terminates. Subtracting this from all other rewards gives the same values
+    up to a constant, and leaves the value after termination at the 0 that learners assume.
+    """
+    if expert_rate == own_rate == 0:
+        return 0.0
+    ratio = max(expert_rate / (own_rate + _RAREST_ENDING), math.exp(-_LARGEST_LOGIT))
+    return min(math.log(ratio), _LARGEST_LOGIT)
+
+
+class GAILLearner(OnlineLearner[GAIL]):
+    state: Discriminator
+
+    def __init__(self, settings: GAIL, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        self._learner = REINFORCEMENT_LEARNERS[type(settings.learner)](
+            settings.learner, interface, rng
+        )
+        if self._learner.replay is not None:
+            self._learner.replay.relabel = self.rewards
+        network = Network(interface, settings.discriminator_hidden, rng)
+        standardize = settings.learner.normalize_observations
+        normalizer = ObservationNormalizer.of(interface.observations.leaves, standardize)
+        self.state = Discriminator(network, normalizer, new_optimizer(network))
+        self._interface = interface
+        self._examples: Examples | None = None
+        self._expert_rate = 0.0
+        """Terminations for each step."""
+        self._recent = np.zeros(2)
+        """The policy's terminations and steps, which fade."""
+        self._owed = float(_STEPS_AT_ONCE)
+
+    @classmethod
+    def resolve(cls, settings: GAIL, interface: Interface, slots: int) -> GAIL:
+        kind = REINFORCEMENT_LEARNERS[type(settings.learner)]
+        return replace(settings, learner=kind.resolve(settings.learner, interface, slots))
+
+    @property
+    def policy(self) -> Policy:  # type: ignore[override]
+        return self._learner.policy
+
+    def adopt(self, policy: Policy) -> None:
+        self._learner.adopt(policy)
+
+    def begin_with(self, policy: Policy) -> None:
+        self._learner.begin_with(policy)
+
+    def prepare(self, time_limit: int | None) -> None:
+        if self._examples is None:
+            demonstrations = from_setting(self.settings.demonstrations)
+            examples = examples_of(demonstrations, self._interface)
+            self._expert_rate = terminations(demonstrations, time_limit) / examples.size
+            self._examples = examples
+
+    def rewards(self, steps: Examples) -> np.ndarray:
+        """For steps with any leading axes."""
+        shape = steps.action.shape[:-1]
+        flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), steps)
+        size = max(_ELEMENTS_AT_ONCE // sum(leaf[0].size for leaf in flat.view.observation), 1)
+        logits = [
+            discriminator.logits(*self.state[:2], flat.rows(slice(start, start + size)))
+            for start in range(0, flat.size, size)
+        ]
+        own_rate = self._recent[0] / max(self._recent[1], 1)
+        clipped = np.clip(np.concatenate(logits).reshape(shape), -_LARGEST_LOGIT, _LARGEST_LOGIT)
+        return clipped - absorbing_reward(self._expert_rate, own_rate)
+
+    def learn(
+        self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> None:
+        valid, steps = trajectory.valid, Examples(trajectory.view, trajectory.action)
+        counts = [np.count_nonzero(flags) for flags in (trajectory.terminated & valid, valid)]
+        self._recent = self._recent * math.exp(-counts[1] / _RECENT_STEPS) + counts
+        self._owed += counts[1] / self.settings.discriminator_interval
+        while self._owed >= _STEPS_AT_ONCE:
+            self._owed -= _STEPS_AT_ONCE
+            self._train(steps.rows(valid), scheduled["discriminator_learning_rate"], rng)
+
+        reward = np.where(valid, self.rewards(steps), 0)
+        self.tally.latest = {"imitation_reward": float(reward.sum() / counts[1])}
+        self._learner.settings = self.settings.learner
+        self._learner.learn(trajectory._replace(reward=reward), scheduled, rng)
+
+    def _train(self, latest: Examples, rate: float, rng: np.random.Generator) -> None:
+        """Against what the learner learns from: its replay, or else its latest rollout."""
+        assert self._examples is not None
+        shape, replay = (
+            (_STEPS_AT_ONCE, self.settings.discriminator_batch_size),
+            self._learner.replay,
+        )
+        own = replay.examples(shape, rng) if replay else latest.draw(shape, rng)
+        trained, results = discriminator.train(
+            self.state,
+            (self._examples.draw(shape, rng), own),
+            rng.random(shape, np.float32),
+            np.float32(rate),
+            self.settings.gradient_penalty,
+        )
+        metrics = as_numbers(results)
+        if self.health.accepts(bool(metrics.pop("finite"))):
+            self.state = trained
+            self.tally.totals.update(metrics)
+            self.tally.updates += 1
+
+    @property
+    def has_a_report(self) -> bool:
+        return self._learner.has_a_report
+
+    def report(self) -> Metrics:
+        return super().report() | self._learner.report()
+
+    def reconsider(self, earlier: GAIL) -> None:
+        self._learner.reconsider(earlier.learner)
+        if self.settings.demonstrations != earlier.demonstrations:
+            self._examples = None
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {
+            "learner": self._learner.snapshot(),
+            "examples": self._examples and self._examples.snapshot(),
+            "expert_rate": self._expert_rate,
+            "recent": self._recent,
+            "owed": self._owed,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._learner.restore(snapshot["learner"])
+        self._examples = snapshot["examples"] and Examples.restore(snapshot["examples"])
+        self._expert_rate, self._owed = float(snapshot["expert_rate"]), float(snapshot["owed"])
+        self._recent = snapshot["recent"]

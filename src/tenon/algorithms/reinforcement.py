@@ -1,0 +1,18 @@
+"""The learners that take the rewards they are given, by their settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tenon.algorithms.dqn import DQNLearner
+from tenon.algorithms.learner import OnlineLearner
+from tenon.algorithms.ppo import PPOLearner
+from tenon.algorithms.sac import SACLearner
+from tenon.algorithms.trpo import TRPOLearner
+from tenon.settings import DQN, PPO, SAC, TRPO, Settings
+
+REINFORCEMENT_LEARNERS: Mapping[type[Settings], type[OnlineLearner[Any]]] = {
+    PPO: PPOLearner,
+    TRPO: TRPOLearner,
+    SAC: SACLearner,
+    DQN: DQNLearner,
+}

@@ -1,0 +1,116 @@
+"""`tenon record`"""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tenon.cli.parser import Parser, UsageError
+from tenon.errors import TenonError
+from tenon.settings.config import read_kwargs
+from tenon.settings.values import PATH, number
+from tenon.storage.files import writing
+
+DEFAULT_EPISODES = 10
+DEFAULT_FPS = 10
+
+_FPS = number("a number from 0.1 to 1,000", lambda value: 0.1 <= value <= 1000)
+
+
+def parser() -> Parser:
+    parser = Parser(
+        prog="tenon record",
+        usage="tenon record [PATH] [--env ENV] [--episodes N] --out FILE [options]",
+        description="Save episodes as demonstrations, played by an agent or at the keyboard.",
+    )
+    parser.add_argument("path", nargs="?", help="a checkpoint or a run's folder; without, you play")
+    parser.environment_flags()
+    parser.flag("out", metavar="FILE", required=True, help="a .npz file, or a Minari name: NAME-v0")
+    parser.flag("overwrite", action="store_true", help="replace the .npz file")
+    parser.flag("episodes", metavar="N", help=f"how many to play (default: {DEFAULT_EPISODES})")
+    parser.flag("seed", metavar="N", help="chooses the episodes (default: the run's, or 0)")
+    parser.flag("max_steps", metavar="N", help="where to cut an episode")
+    parser.flag("stochastic", action="store_true", help="sample the agent's actions")
+    parser.flag(
+        "keys",
+        nargs="+",
+        action="extend",
+        metavar="KEY=ACTION",
+        help="such as left=0 right=2 none=1 left+up=3 (default: the arrow keys)",
+    )
+    parser.flag("fps", metavar="X", help=f"steps a second at the keyboard (default: {DEFAULT_FPS})")
+    return parser
+
+
+def run(given: dict[str, Any]) -> None:
+    out = PATH.read("out", given["out"])
+    others = ("keys", "fps") if "path" in given else ("stochastic",)
+    for name in given.keys() & others:
+        needs = "the keyboard, not an agent" if "path" in given else "an agent"
+        raise UsageError(f"--{name} is for recording {needs}. Leave it out.")
+    if not given.keys() & {"path", "env"}:
+        raise UsageError("Name a checkpoint to record, or an environment to play with --env.")
+    _require_writable(out, "overwrite" in given)
+    recorded = (_from_agent if "path" in given else _from_keyboard)(given, out)
+    if recorded is None:
+        raise TenonError(f"No episode was finished, so {out} was not written.")
+    print(
+        f"Saved {len(recorded):,} episodes to {out}: {recorded.steps:,} steps, mean return "
+        f"{sum(recorded.returns) / len(recorded):.6g}"
+    )
+
+
+def _require_writable(out: Path, overwrite: bool) -> None:
+    """Before anyone plays in vain."""
+    from tenon.demonstrations import datasets
+
+    if datasets.is_named_as_one(out):
+        datasets.require_writable(out)
+    elif out.is_dir() or (out.exists() and not overwrite):
+        raise TenonError(f"{out} exists. Choose another --out or, for a file, pass --overwrite.")
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()
+
+
+def _from_agent(given: dict[str, Any], out: Path) -> Any:
+    from tenon.cli.saved import load_to_play
+
+    with load_to_play(given) as agent:
+        recorded = agent.record(
+            **{name: given[name] for name in ("episodes", "seed", "max_steps") if name in given},
+            deterministic="stochastic" not in given,
+        )
+    recorded.save(out)
+    return recorded
+
+
+def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
+    from tenon.cli.keyboard import played_episodes
+    from tenon.collection.environment import Environment
+    from tenon.demonstrations.datasets import is_named_as_one
+    from tenon.demonstrations.demonstrations import gathered
+    from tenon.runs.evaluation import Plan
+
+    fps = _FPS.read("fps", given.get("fps", DEFAULT_FPS))
+    plan = Plan(
+        given.get("episodes", DEFAULT_EPISODES), given.get("seed", 0), given.get("max_steps")
+    )
+    environment = Environment(given["env"], read_kwargs(given.get("env_kwargs", {})))
+    episodes, recorded = [], None
+    try:
+        for episode in played_episodes(environment, plan, given.get("keys", []), fps):
+            episodes.append(episode)
+            recorded = gathered(episodes, environment.spaces()[None])
+            # At once, so that not even a kill loses it. A dataset can be written only once.
+            if not is_named_as_one(out):
+                recorded.save(out)
+            print(
+                f"Episode {len(episodes)}: {len(episode):,} steps, return "
+                f"{(recorded.returns or [0])[-1]:.6g}",
+                flush=True,
+            )
+    finally:
+        if recorded is not None and is_named_as_one(out):
+            recorded.save(out)
+        environment.close()
+    return recorded

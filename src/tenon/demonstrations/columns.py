@@ -1,0 +1,131 @@
+"""A series of values of any space as *columns*: the values' nesting, with one array for each leaf.
+
+Demonstrations are read before any space is known, so the nesting is taken from the values.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenon.errors import TenonError, brief
+from tenon.spaces import tree
+from tenon.spaces.observations import MisfitError
+
+Columns = Any
+"""An array `[step, ...]`, or a dict or tuple of columns."""
+
+
+def children(columns: Columns) -> Mapping[Any, Columns] | None:
+    if isinstance(columns, tuple):
+        return dict(enumerate(columns))
+    return columns if isinstance(columns, dict) else None
+
+
+def leaves(columns: Columns, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    if (inner := children(columns)) is None:
+        yield name, columns
+    for key, child in (inner or {}).items():
+        yield from leaves(child, f"{name}[{key!r}]")
+
+
+def apply(function: Callable[..., Any], first: Columns, *others: Columns) -> Any:
+    """`function` of each leaf, and of the same leaf in each of `others`."""
+    if (inner := children(first)) is None:
+        return function(first, *others)
+    results = {key: apply(function, inner[key], *(x[key] for x in others)) for key in inner}
+    return results if isinstance(first, dict) else tuple(results.values())
+
+
+def cut(columns: Columns, rows: slice | int) -> Columns:
+    return apply(lambda array: array[rows], columns)
+
+
+def joined(series: Sequence[Columns]) -> Columns:
+    return apply(lambda *arrays: np.concatenate(arrays), *series)
+
+
+def length(columns: Columns, name: str) -> int:
+    """Also checks that the columns are columns."""
+    lengths = {}
+    for leaf, array in leaves(columns, name):
+        if not (isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.ndim):
+            raise TenonError(f"{leaf} is {brief(array)}. It needs numbers for each step.")
+        lengths[leaf] = len(array)
+    if len(set(lengths.values())) != 1:
+        raise TenonError(f"{name} needs one length for all its parts, and has {brief(lengths)}.")
+    return next(iter(lengths.values()))
+
+
+def shapes(columns: Columns, name: str) -> dict[str, tuple[int, ...]]:
+    return {leaf: array.shape[1:] for leaf, array in leaves(columns, name)}
+
+
+def steps(columns: Columns) -> Sequence[Any]:
+    """The inverse of `of`."""
+    if children(columns) is None:
+        return columns
+    return [cut(columns, row) for row in range(length(columns, ""))]
+
+
+def of(series: Any, name: str, depth: int = 0) -> Columns:
+    """From a sequence of values, or a mapping of such sequences. The result is a copy."""
+    if depth > tree.MAX_DEPTH:
+        raise TenonError(f"A value is nested more than {tree.MAX_DEPTH} deep. Flatten some of it.")
+    if isinstance(series, Mapping):
+        return {key: of(each, f"{name}[{key!r}]", depth + 1) for key, each in series.items()}
+    if isinstance(series, str | bytes) or not hasattr(series, "__len__") or _is_scalar(series):
+        raise TenonError(f"{name} needs a value for each step, but {brief(series)} came.")
+    if isinstance(series, np.ndarray) and series.dtype != object:
+        return series.copy()
+    values = list(series)
+    first = values[0] if values else None
+    if isinstance(first, Mapping):
+        _require_alike(values, lambda x: isinstance(x, Mapping) and x.keys(), name, "keys")
+        return of({key: [each[key] for each in values] for key in first}, name, depth)
+    if isinstance(first, tuple | list) and (type(first) is tuple or _shape(first) is None):
+        _require_alike(values, lambda x: isinstance(x, tuple | list) and len(x), name, "length")
+        parts = enumerate(zip(*values, strict=True))
+        return tuple(of(part, f"{name}[{index}]", depth + 1) for index, part in parts)
+    if _shape(values) is None:
+        _require_alike(values, _shape, name, "shape")
+        raise MisfitError(0, f"{name} is {brief(first)}. It needs numbers.")
+    return np.array(values)
+
+
+def for_space(columns: Columns, space: tree.Space) -> Columns:
+    """Settles what the values alone leave open: whether `[0, 1]` is an array or a tuple."""
+    wanted, inner = tree.children(space), children(columns)
+    if wanted is None:
+        parts = [for_space(each, space) for each in columns] if type(columns) is tuple else []
+        return np.stack(parts, axis=1) if parts and _shape(parts) else columns
+    if inner is None and columns.ndim > 1 and list(wanted) == list(range(columns.shape[1])):
+        columns = tuple(np.moveaxis(columns, 1, 0))
+    if (inner := children(columns)) is None or inner.keys() != wanted.keys():
+        return columns
+    fitted = {key: for_space(inner[key], child) for key, child in wanted.items()}
+    return fitted if isinstance(columns, dict) else tuple(fitted.values())
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.ndim
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    """None unless it is an array of numbers, or could be made one."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        return None
+    return array.shape if array.dtype.kind in "biuf" else None
+
+
+def _require_alike(values: list[Any], trait: Callable[[Any], Any], name: str, what: str) -> None:
+    first = trait(values[0])
+    for row, value in enumerate(values):
+        if trait(value) != first:
+            raise MisfitError(
+                row,
+                f"{name} is {brief(value)}, and was {brief(values[0])} in row 0. Give it the same "
+                f"{what} in every row.",
+            )

@@ -1,0 +1,13 @@
+"""How large a file of demonstrations may be."""
+
+from tenon.errors import TenonError
+
+MAX_BYTES = 2**32
+
+
+def require_room(unpacked_bytes: int) -> None:
+    if unpacked_bytes > MAX_BYTES:
+        raise TenonError(
+            f"Unpacked, the demonstrations take {unpacked_bytes / 2**30:,.1f} GiB, past the limit "
+            f"of {MAX_BYTES // 2**30} GiB for a file. Keep fewer episodes in it."
+        )

@@ -1,0 +1,90 @@
+"""Beginning a learner with another agent's policy."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tenon.algorithms import bc
+from tenon.algorithms.optimization import new_optimizer
+from tenon.collection.collector import Order
+from tenon.collection.environment import Environment
+from tenon.collection.solo import SoloCollector
+from tenon.collection.stage import Role
+from tenon.errors import TenonError, warn
+from tenon.experience.examples import Examples
+from tenon.policy.policy import Policy
+from tenon.policy.transfer import transferred
+from tenon.seats.learning import LearningSeat
+from tenon.seats.seat import PolicySeat
+from tenon.settings import DQN, Settings, core
+from tenon.settings.declaring import by_name, with_other_defaults
+
+_BUILD = ("network", "picture_layout", "hidden", "activation", "normalize_observations")
+_BUILD_OF_VALUES = ("bins", "unbounded_range", "dueling", "layer_norm")
+
+_RECORDED_STEPS = 16_384
+_CLONING_ROUNDS = 64
+
+
+def settings_to_start(given: Settings, source: PolicySeat | None) -> Settings:
+    """What was left at its default follows the source's network, so that its weights fit."""
+    if source is None:
+        if by_name(given).get("handover_steps") not in ("auto", None):
+            raise TenonError("handover_steps can't apply without start_from. Leave it out.")
+        return with_other_defaults(given, {"handover_steps": None})
+    theirs = by_name(source.settings)
+    defaults: dict[str, Any] = dict(core(given).defaults_after_start)
+    if isinstance(core(source.settings), DQN):
+        if isinstance(core(given), DQN):
+            defaults |= {name: theirs[name] for name in _BUILD + _BUILD_OF_VALUES}
+    else:
+        defaults |= {name: theirs[name] for name in (*_BUILD, "distribution")}
+        # SAC's layer_norm is its critics', and DQN's is its policy's.
+        defaults |= {"layer_norm": False} if isinstance(core(given), DQN) else {}
+    return with_other_defaults(given, defaults)
+
+
+def start(
+    seat: LearningSeat,
+    source: PolicySeat,
+    environment: Environment,
+    copies: int,
+    rng: np.random.Generator,
+) -> None:
+    policy = transferred(source.policy, seat.policy)
+    if policy is None:
+        unfit = f"The weights of start_from don't fit this {seat}'s network"
+        if seat.place.agents != [None]:
+            raise TenonError(
+                f"{unfit}. Use the same algorithm, and leave its network's settings out."
+            )
+        warn(f"{unfit}, so it is played for {_RECORDED_STEPS:,} steps and cloned.")
+        policy = _cloned(seat.policy, _recorded(seat, source, environment, copies, rng), rng)
+    seat.learner.begin_with(policy)
+
+
+def _recorded(
+    seat: LearningSeat,
+    source: PolicySeat,
+    environment: Environment,
+    copies: int,
+    rng: np.random.Generator,
+) -> Examples:
+    collector = SoloCollector(
+        int(rng.integers(2**31)), [Order([None], -(-_RECORDED_STEPS // copies))]
+    )
+    stage: Any = environment.open({None: Role(seat.interface)}, copies)
+    collector.enter(stage, restore=False)
+    _, (trajectory,) = collector.collect(lambda _: {None: source.player(deterministic=False)}, rng)
+    return Examples(trajectory.view, trajectory.action).rows(trajectory.valid)
+
+
+def _cloned(blank: Policy, examples: Examples, rng: np.random.Generator) -> Policy:
+    policy = bc.with_statistics_of(examples, blank)
+    state = bc.State(policy.actor, new_optimizer(policy.actor))
+    for rate in np.geomspace(3e-3, 1e-4, _CLONING_ROUNDS, dtype=np.float32):
+        state, *_ = bc.fit(policy, state, examples.draw((64, 64), rng), rate, 10.0)
+    cloned = transferred(replace(policy, actor=state.actor), blank)
+    assert cloned is not None
+    return cloned

@@ -1,0 +1,198 @@
+"""The machinery that declares settings, checks them, and changes them by name."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import Field, dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal, Self, TypeVar
+
+from tenon.errors import TenonError, nearest
+from tenon.settings.schedules import Linear
+from tenon.settings.values import Kind
+
+T = TypeVar("T")
+Auto = Literal["auto"]
+
+# What Stable-Baselines3 and OpenAI Baselines call the same things.
+FOREIGN_NAMES = {
+    "batch_size": "minibatch_size",
+    "learning_starts": "warmup_steps",
+    "target_update_interval": "target_interval",
+    "train_freq": "rollout_steps",
+    "clip_range": "clip",
+    "cliprange": "clip",
+    "ent_coef": "entropy_bonus",
+    "lam": "gae_lambda",
+    "lr": "learning_rate",
+    "n_epochs": "epochs",
+    "n_steps": "rollout_steps",
+    "net_arch": "hidden",
+    "noptepochs": "epochs",
+    "nsteps": "rollout_steps",
+    "target_kl": "max_kl",
+    "vf_coef": "value_weight",
+}
+
+
+class UnknownSettingError(TenonError, TypeError):
+    """Also a TypeError, as Python's own complaint about a keyword is."""
+
+
+def setting(
+    default: Any, kind: Kind, meaning: str, *, structural: bool = False, positional: bool = False
+) -> Any:
+    """Declares a setting. A structural one shapes the saved arrays, so a load can't change it."""
+    metadata = {"kind": kind, "meaning": meaning, "structural": structural}
+    return field(default=default, metadata=metadata, kw_only=not positional)
+
+
+def inherited(parent: Any, name: str, default: Any) -> Any:
+    """Declares a parent's setting again, with another default."""
+    return field(default=default, metadata=parent.__dataclass_fields__[name].metadata)
+
+
+def decided(value: T | Auto) -> T:
+    """A setting's value where it is known to have been resolved."""
+    assert value != "auto"
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """One of them may hold another's settings, which then also go by their own names."""
+
+    name: ClassVar[str]
+
+    def __new__(cls, *_: Any, **given: Any) -> Self:
+        require_known(cls.__name__, given, cls._names(given))
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            value = declared.metadata["kind"].read(declared.name, getattr(self, declared.name))
+            object.__setattr__(self, declared.name, value)
+
+    @classmethod
+    def _names(cls, given: dict[str, Any]) -> list[str]:
+        """The settings that there are, when these are given."""
+        return [declared.name for declared in fields(cls)]
+
+    def _require_default(self, name: str, unless: object, switch: str) -> None:
+        """Refuses a setting that was changed although what it belongs to is off."""
+        value, default = getattr(self, name), getattr(type(self), name)
+        if not unless and default not in (value, _without_length(value)):
+            raise TenonError(f"{name} belongs to {switch}, which is off. Set {switch} too.")
+
+
+A = TypeVar("A", bound=Settings)
+
+
+def require_known(whose: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in set(given).difference(known):
+        hint = nearest(FOREIGN_NAMES.get(name, name), known)
+        raise UnknownSettingError(
+            f"{whose} has no setting {name!r}."
+            + (hint or f" Its settings are: {', '.join(known)}.")
+        )
+
+
+def names_of(kind: type[Settings], given: dict[str, Any]) -> list[str]:
+    return kind._names(given)
+
+
+def _declarations(settings: Settings) -> Iterator[tuple[Field[Any], Any]]:
+    """Each setting with its value. Held settings appear as their name, and then one by one."""
+    for declared in fields(settings):
+        value = getattr(settings, declared.name)
+        if isinstance(value, Settings):
+            yield declared, value.name
+            yield from _declarations(value)
+        else:
+            yield declared, value
+
+
+def by_name(settings: Settings) -> dict[str, Any]:
+    return {declared.name: value for declared, value in _declarations(settings)}
+
+
+def _without_length(value: Any) -> Any:
+    return replace(value, steps=None) if isinstance(value, Linear) else value
+
+
+def where_it_applies(settings: Settings, name: str, default: T, applies: bool, to: str) -> T | None:
+    """Resolves a setting that only some spaces need, and that is None for the others."""
+    given = getattr(settings, name)
+    if given != "auto" and (given is not None) != applies:
+        fault = "can't be off with" if applies else "can't apply without"
+        raise TenonError(f"{name} {fault} {to}. Leave {name} out.")
+    return (default if given == "auto" else given) if applies else None
+
+
+def plain(value: Any) -> Any:
+    """A setting as TOML and JSON can hold it."""
+    if isinstance(value, Settings):
+        return value.name
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, bool | int | float | str):
+        return value
+    return "none" if value is None else str(value)
+
+
+def to_plain(settings: Settings) -> dict[str, Any]:
+    """The class reads these back as they are."""
+    return {name: plain(value) for name, value in by_name(settings).items()}
+
+
+def schedulable(settings: Settings) -> dict[str, float | Linear]:
+    """The settings that may follow a schedule, but for those that are off."""
+    return {
+        declared.name: value
+        for declared, value in _declarations(settings)
+        if declared.metadata["kind"].schedulable and value is not None
+    }
+
+
+def with_schedule_lengths(settings: A, steps: int) -> A:
+    """Gives `steps` to each schedule that has no length yet."""
+    lengths: dict[str, Any] = {
+        name: replace(schedule, steps=schedule.steps or steps)
+        for name, schedule in schedulable(settings).items()
+        if isinstance(schedule, Linear)
+    }
+    return replace(settings, **lengths)
+
+
+def with_other_defaults(settings: A, defaults: dict[str, Any]) -> A:
+    """Gives each setting that there is, and that stands at its default, the one in `defaults`."""
+    changes = {
+        declared.name: defaults[declared.name]
+        for declared, value in _declarations(settings)
+        if declared.name in defaults and value == declared.default
+    }
+    return replace(settings, **changes)
+
+
+def overridden(saved: A, changes: dict[str, Any]) -> A:
+    """A saved run's settings with `changes`, none of which may alter the shape of its arrays."""
+    changes = dict(changes)
+    for declared, old in _declarations(saved):
+        if (name := declared.name) not in changes:
+            continue
+        new = declared.metadata["kind"].read(name, changes[name])
+        if isinstance(new, Settings) and isinstance(changes[name], str):
+            new = new.name
+        # The command that began a run, given again, says "auto" and leaves out schedules' lengths.
+        if new in ("auto", old, _without_length(old)):
+            del changes[name]
+        elif declared.metadata["structural"]:
+            raise TenonError(
+                f"{name} can't change from {old!r} to {new!r}, because the saved state "
+                "was built for the first. Leave it out, or start a new run."
+            )
+    return replace(saved, **changes)
+
+
+def undecided(settings: A, names: list[str]) -> A:
+    """Sets the named settings back to "auto", but for those that shape the saved state."""
+    free = [each.name for each, _ in _declarations(settings) if not each.metadata["structural"]]
+    changes: dict[str, Any] = {name: "auto" for name in free if name in names}
+    return replace(settings, **changes)

@@ -1,0 +1,128 @@
+"""The settings of the algorithms that learn from demonstrations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
+
+from tenon.errors import TenonError
+from tenon.settings.algorithm import Algorithm, Reinforcement, StochasticAlgorithm
+from tenon.settings.declaring import Settings, inherited, names_of, setting
+from tenon.settings.off_policy import DQN, SAC
+from tenon.settings.on_policy import PPO, TRPO
+from tenon.settings.schedules import Linear, scheduled
+from tenon.settings.values import NOT_NEGATIVE, OFF, PATH, POSITIVE, Kind, count, number, words
+
+LEARNER_KINDS: Mapping[str, type[Reinforcement]] = {
+    kind.name: kind for kind in (PPO, TRPO, SAC, DQN)
+}
+_LEARNER_NAME = words(**LEARNER_KINDS)
+
+
+class InMemory:
+    """The base of `Demonstrations`, by which settings know them without loading NumPy."""
+
+
+def _source(value: Any) -> InMemory | str:
+    return value if isinstance(value, InMemory) else str(PATH.parse(value))
+
+
+def _learner(value: Any) -> Reinforcement:
+    return value if type(value) in LEARNER_KINDS.values() else _LEARNER_NAME.parse(value)()
+
+
+_SOURCE = Kind("a path or tenon.Demonstrations(episodes)", _source)
+_LEARNER = Kind(
+    "settings such as tenon.TRPO(), or ppo, trpo, sac or dqn", _learner, (*LEARNER_KINDS,)
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imitation(Settings):
+    demonstrations: Any = setting(
+        None, _SOURCE, "the file or Minari folder of episodes to imitate", positional=True
+    )
+
+    def __post_init__(self) -> None:
+        if self.demonstrations is None:
+            title = type(self).__name__
+            raise TenonError(
+                f"{title} needs demonstrations, as in tenon.{title}('expert.npz') or "
+                "--demonstrations expert.npz."
+            )
+        super().__post_init__()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BC(StochasticAlgorithm, Imitation):
+    """Behavioural cloning (Pomerleau, 1991)."""
+
+    name: ClassVar[str] = "bc"
+
+    learning_rate: float | Linear = inherited(Algorithm, "learning_rate", 1e-3)
+    max_grad_norm: float | None = inherited(Algorithm, "max_grad_norm", 10.0)
+    batch_size: int = setting(64, count(1, 2**20), "steps in each gradient step")
+    held_out: float | None = setting(
+        0.1,
+        number("a number above 0 and at most 0.5", lambda value: 0 < value <= 0.5) | OFF,
+        "the share of the demonstrations that only judges the policy",
+        structural=True,
+    )
+    patience: int | None = setting(
+        20, count() | OFF, "iterations without a better held-out loss before learning stops"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.patience is not None:
+            self._require_default("patience", unless=self.held_out, switch="held_out")
+
+
+@dataclass(frozen=True, kw_only=True, init=False)
+class GAIL(Imitation):
+    """Generative adversarial imitation learning (Ho and Ermon, 2016).
+
+    The learner's settings may also be given here, by their own names.
+    """
+
+    name: ClassVar[str] = "gail"
+
+    learner: Reinforcement = setting(
+        PPO(), _LEARNER, "what learns from the discriminator's reward", structural=True
+    )
+    discriminator_hidden: tuple[int, ...] = setting(
+        (64, 64),
+        Algorithm.__dataclass_fields__["hidden"].metadata["kind"],
+        "the widths of the discriminator's hidden layers",
+        structural=True,
+    )
+    discriminator_learning_rate: float | Linear = setting(
+        1e-3, scheduled(POSITIVE), "Adam's step size for the discriminator"
+    )
+    discriminator_batch_size: int = setting(
+        128, count(1, 2**20), "steps of the expert, and as many of the policy, in a gradient step"
+    )
+    discriminator_interval: int = setting(
+        64, count(), "environment steps for each of the discriminator's gradient steps"
+    )
+    gradient_penalty: float | None = setting(
+        1.0, NOT_NEGATIVE | OFF, "the weight of the discriminator's squared slope"
+    )
+
+    def __init__(self, demonstrations: Any = None, **settings: Any) -> None:
+        settings["demonstrations"] = demonstrations
+        for declared in fields(self):
+            object.__setattr__(self, declared.name, settings.pop(declared.name, declared.default))
+        self.__post_init__()
+        object.__setattr__(self, "learner", replace(self.learner, **settings))
+
+    @classmethod
+    def _names(cls, given: dict[str, Any]) -> list[str]:
+        learner = _LEARNER.read("learner", given.get("learner", cls.learner))
+        return super()._names(given) + names_of(type(learner), given)
+
+
+def core(settings: Settings) -> Algorithm:
+    """The settings that shape the policy."""
+    inner = settings.learner if isinstance(settings, GAIL) else settings
+    assert isinstance(inner, Algorithm)
+    return inner

@@ -1,0 +1,1 @@
+"""Writing files safely, and nested data as JSON beside named arrays."""
