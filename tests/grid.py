@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 import tenon
 from tests.support import NAMES, compile_quickly, small
-from tests.tasks import ACTIONS, Cue, grade_of
+from tests.tasks import ACTIONS, Cue, expert_episodes, grade_of
 
 OBSERVATION_KINDS = ["Box", "Discrete", "MultiDiscrete", "MultiBinary", "picture", "Dict and Tuple"]
 ACTION_KINDS = ["Discrete", "masked", "MultiDiscrete", "MultiBinary", "Box", "Dict and Tuple"]
 
+ALGORITHMS = [*NAMES, "GAIL", "BC"]
+
 PASS_MARK = 0.9
 MOST_STEPS = 20_000
+MOST_SAMPLES = 200_000
 
 
 class Cell(NamedTuple):
@@ -38,7 +41,7 @@ def distributions(algorithm, action):
 
 CELLS = [
     Cell(algorithm, observation, action, distribution, normalized)
-    for algorithm, action in itertools.product(NAMES, ACTION_KINDS)
+    for algorithm, action in itertools.product(ALGORITHMS, ACTION_KINDS)
     for distribution in distributions(algorithm, action)
     for observation, normalized in itertools.product(OBSERVATION_KINDS, (True, False))
 ]
@@ -54,22 +57,38 @@ def pairwise():
     return chosen
 
 
+def settings_of(cell):
+    settings = {"normalize_observations": cell.normalized}
+    if cell.distribution:
+        settings["distribution"] = cell.distribution
+    if cell.algorithm in NAMES:
+        return small(cell.algorithm, normalize_rewards=cell.normalized, **settings)
+    expert = tenon.Demonstrations(expert_episodes(cell.observation, cell.action))
+    if cell.algorithm == "BC":
+        return tenon.BC(expert, **settings)
+    # The learners take turns, so that each meets every kind of observation and of action.
+    turn = CELLS.index(cell) if cell in CELLS else len(cell.action)
+    learners = NAMES[:-1] if cell.distribution in ("squashed", "beta") else NAMES
+    name = learners[(turn + turn // 2 + turn // 12) % len(learners)]
+    if name == "DQN":
+        settings.pop("distribution", None)
+    learner = small(name, normalize_rewards=cell.normalized, **settings)
+    return tenon.GAIL(expert, learner=learner, discriminator_interval=16)
+
+
 def grade(cell):
     """Trains until the greedy action earns the pass mark for both cues, three checks running.
 
     The environment asserts at each step that the action is legal and a member of its space.
     """
-    settings = dict.fromkeys(("normalize_observations", "normalize_rewards"), cell.normalized)
-    if cell.distribution:
-        settings["distribution"] = cell.distribution
     task = {"observation": cell.observation, "action": cell.action}
-    agent, grades = tenon.Agent(Cue, small(cell.algorithm, **settings), env_kwargs=task), [0]
+    agent, grades = tenon.Agent(Cue, settings_of(cell), env_kwargs=task), [0]
 
     def still_learning(_):
         grades.append(grade_of(agent, **task))
         return min(grades[-3:]) < PASS_MARK
 
-    agent.learn(MOST_STEPS, callback=still_learning)
+    agent.learn(MOST_SAMPLES if cell.algorithm == "BC" else MOST_STEPS, callback=still_learning)
     return min(grades[-3:])
 
 
@@ -91,13 +110,17 @@ A cell trains on a two-step task. The first observation is one of two cues, the 
 between them, and it is paid a step later. The cell passes if every action is a legal member of its
 space and, within {steps:,} steps, the greedy action earns {mark} of the best reward for both cues
 at three checks running. Each entry has two marks: with normalization, and without.
+
+GAIL and BC learn from 40 of an expert's episodes, and BC within {samples:,} samples. In GAIL's cells,
+PPO, TRPO, SAC and DQN take turns as the learner; DQN, with its bins, only in rows that name no
+distribution or the Gaussian.
 """
 
 
 def page(results):
     counts = {"passed": sum(results.values()), "total": len(results)}
-    lines = [INTRODUCTION.format(**counts, steps=MOST_STEPS, mark=PASS_MARK)]
-    for algorithm in NAMES:
+    lines = [INTRODUCTION.format(**counts, steps=MOST_STEPS, samples=MOST_SAMPLES, mark=PASS_MARK)]
+    for algorithm in ALGORITHMS:
         lines += [
             f"## {algorithm}\n",
             f"| Action \\ observation | {' | '.join(OBSERVATION_KINDS)} |",

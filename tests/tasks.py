@@ -127,6 +127,27 @@ class Cue(gym.Env):
         return self.showing.show(state), {} if self.mask is None else {"action_mask": self.mask}
 
 
+def best_answers(action):
+    """For each cue, the best of many samples."""
+    asking = ACTIONS[action]
+    asking.space.seed(0)
+    samples = [asking.space.sample() for _ in range(5000)]
+    return [max(samples, key=lambda sample: asking.grade(sample, cue)) for cue in (0, 1)]
+
+
+def expert_episodes(observation="Box", action="Discrete", count=40):
+    env, answers, episodes = Cue(observation, action), best_answers(action), []
+    for seed in range(count):
+        first, info = env.reset(seed=seed)
+        answer = answers[env.state]
+        second, _, _, _, next_info = env.step(answer)
+        env.step(answers[0])
+        episode = {"observations": [first, second], "actions": [answer, answers[0]]}
+        masks = {"masks": [info["action_mask"], next_info["action_mask"]]} if info else {}
+        episodes.append(episode | masks | {"terminated": True})
+    return episodes
+
+
 def grade_of(agent, observation, action):
     """The worse of the agent's answers to the two cues."""
     showing, asking = OBSERVATIONS[observation], ACTIONS[action]

@@ -1,11 +1,10 @@
 import pytest
 
-from tests.grid import PASS_MARK, Cell, grade, pairwise
-from tests.support import NAMES
+from tests.grid import ALGORITHMS, PASS_MARK, Cell, grade, pairwise
 
 AWKWARD = [
     Cell(algorithm, observation, action, None, True)
-    for algorithm in NAMES
+    for algorithm in ALGORITHMS
     for observation, action in [
         ("Box near 1e6", "partly bounded Box"),
         ("bytes", "many choices"),

@@ -88,7 +88,7 @@ class Episode:
 def _last_flag(given: Mapping[str, Any], key: str) -> bool | None:
     if given.get(key) is None:
         return None
-    flags = np.ravel(columns.of([given[key]], key))
+    flags = np.ravel(np.array(given[key], object))
     if not flags.size or not np.isin(flags, (0, 1)).all():
         raise TenonError(f"{key} is {brief(given[key])}. Give True or False, or one for each step.")
     for row in np.flatnonzero(flags[:-1]):
