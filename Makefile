@@ -26,6 +26,7 @@ benchmark: $(INSTALLED)
 
 scores: $(INSTALLED)
 	$(BIN)/python -m benchmarks.scores
+	$(BIN)/python -m benchmarks.imitation
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

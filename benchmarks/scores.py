@@ -100,19 +100,22 @@ def score(job):
         return task.measure(agent.learn(task.steps))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--jobs", type=int, default=2)
-    arguments = parser.parse_args()
+    return parser
+
+
+def report(tasks, score, given):
     tasks = {
         index: task
-        for index, task in enumerate(TASKS)
-        if all(word in task.description for word in arguments.words)
+        for index, task in tasks.items()
+        if all(word in task.description for word in given.words)
     }
     jobs = [(index, seed) for index, task in tasks.items() for seed in range(task.seeds)]
     table("Task", "Steps", "Mean", "By seed")
-    with multiprocessing.get_context("spawn").Pool(arguments.jobs) as pool:
+    with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
         results = pool.imap(score, jobs)
         for task in tasks.values():
             scores = [next(results) for _ in range(task.seeds)]
@@ -121,4 +124,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    report(dict(enumerate(TASKS)), score, arguments(__doc__).parse_args())

@@ -98,15 +98,24 @@ def memory(_rounds):
 
 
 def game(rounds):
-    table(GAME, "Steps a second", "Training's share of that speed")
-    results = in_turn(("tenon", "alone"), GAME, "game", rounds)
-    row("PPO with a centralized critic", f"{middle(results, 'tenon', 'rate'):,.0f}", "")
-    share = ratios(results, "rate", "tenon", "alone")
-    row("The environment alone", f"{middle(results, 'alone', 'rate'):,.0f}", share)
+    table(GAME, "Steps a second", "Share of the environment's speed")
+    results = in_turn(("tenon", "alone", "mappo"), GAME, "game", rounds)
+    row("The environment alone", f"{middle(results, 'alone', 'rate'):,.0f}", "")
+    for library, title in (("tenon", "PPO"), ("mappo", "PPO with a centralized critic")):
+        share = ratios(results, "rate", library, "alone")
+        row(title, f"{middle(results, library, 'rate'):,.0f}", share)
+
+
+def imitation(rounds):
+    table("Environment", "PPO's steps a second", "GAIL's, with PPO", "GAIL's share")
+    for name in ("ppo-cartpole", "ppo-halfcheetah"):
+        results = in_turn(("tenon", "gail"), name, "speed", rounds)
+        rates = (f"{middle(results, library, 'rate'):,.0f}" for library in ("tenon", "gail"))
+        row(WORKLOADS[name].env, *rates, ratios(results, "rate", "gail", "tenon"))
 
 
 def main():
-    others = {"solve": solve, "memory": memory, "game": game}
+    others = {"solve": solve, "memory": memory, "game": game, "imitation": imitation}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(WORKLOADS | others)}")
     parser.add_argument("--rounds", type=int, default=3)

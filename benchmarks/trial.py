@@ -31,10 +31,22 @@ class Tenon:
 
 
 class TenonInGame(Tenon):
-    def __init__(self, seed):
+    def __init__(self, seed, centralized=False):
         import tenon
 
-        self.agent = tenon.Agent(GAME, tenon.PPO(centralized_critic=True), seed=seed)
+        self.agent = tenon.Agent(GAME, tenon.PPO(centralized_critic=centralized), seed=seed)
+
+
+class TenonImitating(Tenon):
+    """GAIL around the workload's algorithm. What the demonstrations show doesn't affect speed."""
+
+    def __init__(self, workload, seed):
+        import tenon
+
+        learner = getattr(tenon, workload.algorithm)(**workload.tenon)
+        with tenon.Agent(workload.env, learner) as untrained:
+            algorithm = tenon.GAIL(untrained.record(10, deterministic=False), learner=learner)
+        self.agent = tenon.Agent(workload.env, algorithm, seed=seed, num_envs=workload.num_envs)
 
 
 class GameAlone:
@@ -95,8 +107,11 @@ def timed(runner, warm_up, steps):
 
 def measure(library, name, mode, seed, steps):
     if mode == "game":
-        return timed(TenonInGame(seed) if library == "tenon" else GameAlone(seed), 2048, 12_000)
+        runner = GameAlone(seed) if library == "alone" else TenonInGame(seed, library == "mappo")
+        return timed(runner, 2048, 12_000)
     workload = WORKLOADS[name]
+    if library == "gail":
+        return timed(TenonImitating(workload, seed), workload.warm_up, workload.steps["tenon"])
     runner = Tenon(workload, seed) if library == "tenon" else Peer(library, workload, seed)
     if mode == "solve":
         return {"steps": runner.solve(), "ready_at": time.time()}

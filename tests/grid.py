@@ -111,9 +111,9 @@ between them, and it is paid a step later. The cell passes if every action is a 
 space and, within {steps:,} steps, the greedy action earns {mark} of the best reward for both cues
 at three checks running. Each entry has two marks: with normalization, and without.
 
-GAIL and BC learn from 40 of an expert's episodes, and BC within {samples:,} samples. In GAIL's cells,
-PPO, TRPO, SAC and DQN take turns as the learner; DQN, with its bins, only in rows that name no
-distribution or the Gaussian.
+GAIL and BC learn from 40 of an expert's episodes, and BC within {samples:,} samples. In GAIL's
+cells, PPO, TRPO, SAC and DQN take turns as the learner. DQN has bins in place of a distribution, so
+it has no turn in the rows of the squashed Gaussian and the Beta.
 """
 
 

@@ -56,6 +56,26 @@ def test_bernoulli_matches_scipy():
     assert p.mode().tolist() == [[0, 1]]
 
 
+def test_an_action_on_a_bound_has_the_probability_of_the_tail_beyond_it():
+    normal, actions = stats.norm(0.7, 0.4), column(-1, 0.2, 1)
+    base = Gaussian(column(0.7, 0.7, 0.7), jnp.log(column(0.4, 0.4, 0.4)), limit=1.0)
+    expected = [normal.logcdf(-1), normal.logpdf(0.2), normal.logsf(1)]
+    assert_allclose(base.log_likelihood(actions), expected, rtol=1e-4)
+    edge, inside = np.arctanh(0.99), normal.logpdf(np.arctanh(0.2)) - np.log(1 - 0.2**2)
+    expected = [normal.logcdf(-edge), inside, normal.logsf(edge)]
+    assert_allclose(Squashed(base).log_likelihood(actions), expected, rtol=1e-4)
+    beta = Beta(column(2, 2, 2), column(3, 3, 3)).log_likelihood(actions)
+    assert_allclose(beta, stats.beta(2, 3, -1, 2).logpdf([-0.99, 0.2, 0.99]), rtol=1e-4)
+
+
+@pytest.mark.parametrize("mean", [-20.0, 0.0, 20.0])
+def test_a_bounds_likelihood_has_a_finite_gradient(mean):
+    def likelihood(mean):
+        return Squashed(Gaussian(mean, column(-5, -5))).log_likelihood(column(-1, 1)).sum()
+
+    assert np.isfinite(jax.tree.leaves(jax.value_and_grad(likelihood)(column(mean, mean)))[1]).all()
+
+
 def test_gaussian_matches_scipy():
     p, q = gaussian(0.7, 0.4), gaussian(-0.2, 1.3)
     ours, theirs = stats.norm(0.7, 0.4), stats.norm(-0.2, 1.3)

@@ -29,6 +29,7 @@ except ImportError:
     raise missing_extra("Playing at the keyboard", "window") from None
 
 _POLL_SECONDS = 0.005
+_FRAMES_BETWEEN_EPISODES = 5
 _LEAST_SIDE = 400
 _TEXT_SIZE = (640, 400)
 
@@ -77,7 +78,7 @@ class _Person:
     def wait_for_a_key(self) -> None:
         """So that an episode doesn't run away before the person is ready."""
         self._is_waiting = True
-        self._held.clear()
+        self._due = time.monotonic() + _FRAMES_BETWEEN_EPISODES * self._period
 
     def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
         self._show(view)
@@ -85,8 +86,10 @@ class _Person:
         while True:
             # A tap may begin and end within one frame.
             pressed |= self._poll()
-            self._is_waiting &= not pressed
-            if time.monotonic() >= self._due and not self._is_waiting:
+            if self._is_waiting and time.monotonic() < self._due:
+                pressed.clear()
+            if time.monotonic() >= self._due and (pressed or self._held or not self._is_waiting):
+                self._is_waiting = False
                 action = keys.action_for(pressed | self._held, pressed, self._keys)
                 if action is not None and self._is_legal(action, view):
                     self._due = time.monotonic() + self._period

@@ -65,7 +65,7 @@ class BehaviourPlayer(Player):
     ) -> tuple[Sequence[Any], Sequence[Any]]:
         # Each size of batch is compiled anew, so there are only powers of two.
         size = 1 << (len(turns) - 1).bit_length()
-        views = [turn.view._replace(context=()) for turn in turns]
+        views = [View(*turn.view[:2]) for turn in turns]
         rows = self.decide(stacked(views + views[:1] * (size - len(views)), size), rng)
         rows = rows[: len(turns)]
         return self._actions.members(rows[:, : self._actions.width]), list(rows)

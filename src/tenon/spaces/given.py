@@ -50,6 +50,9 @@ class ActionReader:
 
     def flatten(self, member: Any) -> list[float]:
         """The flat row of what is known to be a member of the space."""
+        if isinstance(member, np.generic):
+            # A tenth of the time, for the commonest kind.
+            return [float(member)]
         return [number for value in self._split(member) for number in value.ravel().tolist()]
 
     def member(self, flat: np.ndarray) -> Any:

@@ -11,30 +11,33 @@ from tenon.collection.players import Turn
 from tenon.experience.trajectory import Trajectory, View, stacked
 from tenon.settings.players import Name
 
+Entry = tuple[Any, ...]
+"""A Row's values, with its views as plain tuples too. Python's garbage collector stops following
+plain tuples of arrays, and a rollout of named ones would set off a full collection."""
+
 
 class Row(NamedTuple):
     view: View
     decision: np.ndarray
     start: bool
     next_view: View
-    reward: float = 0.0
-    terminated: bool = False
-    truncated: bool = False
+    reward: float
+    terminated: bool
+    truncated: bool
 
 
 class Ledger:
     def __init__(self, order: Order) -> None:
         self._length = order.length
         self._places = {name: place for place, name in enumerate(order.agents)}
-        self._rows: dict[int, list[Row]] = defaultdict(list)
-        self._pending: dict[int, Row] = {}
+        self._rows: dict[int, list[Entry]] = defaultdict(list)
+        self._pending: dict[int, Entry] = {}
         """Moves whose outcome isn't known yet. They outlast an update, as they were made."""
         self.is_full = False
         """Whether some slot has a whole rollout."""
 
     def open(self, copy: int, turn: Turn, decision: np.ndarray) -> None:
-        row = Row(turn.view, decision, turn.is_first, next_view=turn.view)
-        self._pending[self._slot(copy, turn.name)] = row
+        self._pending[self._slot(copy, turn.name)] = _opened(turn.view, decision, turn.is_first)
 
     def close(
         self, copy: int, name: Name, view: Any, reward: float, terminated: bool, truncated: bool
@@ -42,7 +45,7 @@ class Ledger:
         slot = self._slot(copy, name)
         if (row := self._pending.pop(slot, None)) is not None:
             rows = self._rows[slot]
-            rows.append(Row(*row[:3], view, reward, terminated, truncated))
+            rows.append((*row[:3], tuple(view), reward, terminated, truncated))
             self.is_full |= len(rows) >= self._length
 
     def drop_open_episodes(self, copies: int) -> None:
@@ -59,8 +62,8 @@ class Ledger:
         self._note_if_full()
         valid = np.arange(self._length)[:, None] < [len(column) for column in columns]
         # A real row, so that whatever is computed from it is finite.
-        example = max(columns, key=len)[0]
-        padding = Row(example.view, example.decision, False, example.view)
+        view, decision, *_ = max(columns, key=len)[0]
+        padding = _opened(view, decision, False)
         padded = [column + [padding] * (self._length - len(column)) for column in columns]
         rows = _joined([row for time in zip(*padded, strict=True) for row in time], *valid.shape)
         return Trajectory(
@@ -93,18 +96,23 @@ class Ledger:
         self.is_full = any(len(rows) >= self._length for rows in self._rows.values())
 
 
-def _joined(rows: Sequence[Row], *shape: int) -> Any:
+def _opened(view: View, decision: np.ndarray, start: bool) -> Entry:
+    plain = tuple(view)
+    return plain, decision, start, plain, 0.0, False, False
+
+
+def _joined(rows: Sequence[Entry], *shape: int) -> Any:
     """A Row of arrays, with the leading axes `shape`."""
 
     def join(column: Sequence[Any]) -> Any:
-        if isinstance(column[0], View):
+        if isinstance(column[0], tuple):
             return stacked(column, *shape)
         return np.array(column).reshape(*shape, *np.shape(column[0]))
 
     return Row(*map(join, zip(*rows, strict=True)))
 
 
-def _packed(entries: Sequence[tuple[int, Row]]) -> dict[str, Any] | None:
+def _packed(entries: Sequence[tuple[int, Entry]]) -> dict[str, Any] | None:
     if not entries:
         return None
     slots, rows = zip(*entries, strict=True)
@@ -113,12 +121,12 @@ def _packed(entries: Sequence[tuple[int, Row]]) -> dict[str, Any] | None:
     return columns | views | {"slot": np.array(slots)}
 
 
-def _unpacked(packed: dict[str, Any] | None) -> list[tuple[int, Row]]:
+def _unpacked(packed: dict[str, Any] | None) -> list[tuple[int, Entry]]:
     def entry(column: Any, index: int) -> Any:
         if not isinstance(column, dict):
             return column[index]
         observation, mask, context = (column[name] for name in View._fields)
-        return View(
+        return (
             tuple(leaf[index, None] for leaf in observation),
             None if mask is None else mask[index, None],
             tuple(leaf[index, None] for leaf in context),
@@ -126,7 +134,7 @@ def _unpacked(packed: dict[str, Any] | None) -> list[tuple[int, Row]]:
 
     return (
         [
-            (slot, Row(*(entry(packed[name], index) for name in Row._fields)))
+            (slot, tuple(entry(packed[name], index) for name in Row._fields))
             for index, slot in enumerate(packed["slot"].tolist())
         ]
         if packed

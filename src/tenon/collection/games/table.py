@@ -136,7 +136,7 @@ class Table(ABC):
         if not (role.needs_context and role.interface.context):
             return view
         self._context = self._context or self._read_context(role.interface.context)
-        return view._replace(context=self._context)
+        return View(view.observation, view.mask, self._context)
 
     def _read_context(self, context: Context) -> Observation:
         if context.is_state:
