@@ -20,6 +20,7 @@ from tenon.experience.trajectory import Trajectory
 from tenon.policy.normalization import ObservationNormalizer
 from tenon.policy.policy import Policy
 from tenon.settings import GAIL
+from tenon.settings.declaring import by_name
 from tenon.spaces.interface import Interface
 
 _LARGEST_LOGIT = 5.0
@@ -67,7 +68,12 @@ class GAILLearner(OnlineLearner[GAIL]):
     @classmethod
     def resolve(cls, settings: GAIL, interface: Interface, slots: int) -> GAIL:
         kind = REINFORCEMENT_LEARNERS[type(settings.learner)]
-        return replace(settings, learner=kind.resolve(settings.learner, interface, slots))
+        learner = kind.resolve(settings.learner, interface, slots)
+        if getattr(learner, "discrete_entropy", None):
+            # SAC's usual target would keep it from matching an expert that never wavers.
+            target = by_name(settings)["discrete_entropy"]
+            learner = replace(learner, discrete_entropy=0.1 if target == "auto" else target)
+        return replace(settings, learner=learner)
 
     @property
     def policy(self) -> Policy:  # type: ignore[override]

@@ -114,6 +114,8 @@ class OffPolicyLearner(OnlineLearner[S]):
             steps = math.ceil(cls.default_rollout / slots)
         if settings.updates_per_step == "auto":
             settings = replace(settings, updates_per_step=0.25)
+        if settings.n_step == "auto":
+            settings = replace(settings, n_step=3)
         if tau == "auto":
             tau = 1.0 if settings.target_interval > 1 else 0.01
         if size == "auto":
@@ -166,7 +168,7 @@ class OffPolicyLearner(OnlineLearner[S]):
         actor, state, errors, results = rehearse(
             self.policy,
             self.state,
-            replay.batch(rows, settings.n_step, settings.gamma)._replace(weight=weights),
+            replay.batch(rows, decided(settings.n_step), settings.gamma)._replace(weight=weights),
             rng.random((*rows.shape, self.noise_size), np.float32),
             np.int32(count),
             {name: np.float32(value) for name, value in scheduled.items()},

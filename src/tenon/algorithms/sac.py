@@ -130,6 +130,8 @@ class SACLearner(OffPolicyLearner[SAC]):
         if settings.updates_per_step == "auto" and actions.has_continuous:
             # A sampled action teaches less in a step than an exact expectation over choices does.
             settings = replace(settings, updates_per_step=1.0)
+        if settings.n_step == "auto" and actions.has_continuous:
+            settings = replace(settings, n_step=1)
         return replace(
             super().resolve(settings, interface, slots),
             distribution=resolve_distribution(settings.distribution, actions, "squashed"),

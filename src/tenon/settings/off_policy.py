@@ -38,7 +38,9 @@ class OffPolicy(Reinforcement):
     updates_per_step: float | Auto = setting(
         "auto", AUTO | POSITIVE, "gradient steps for each environment step"
     )
-    n_step: int = setting(1, count(1, 1000), "rewards that a target sums before it bootstraps")
+    n_step: int | Auto = setting(
+        "auto", AUTO | count(1, 1000), "rewards that a target sums before it bootstraps"
+    )
     tau: float | Auto | None = setting(
         "auto",
         AUTO | SHARE | OFF,
@@ -86,7 +88,6 @@ class DQN(OffPolicy):
     name: ClassVar[str] = "dqn"
 
     hidden: tuple[int, ...] = inherited(OffPolicy, "hidden", (128, 128))
-    n_step: int = inherited(OffPolicy, "n_step", 3)
     epsilon: float | Linear = setting(
         Linear(1.0, 0.02, 20_000), scheduled(FRACTION, FRACTION), "the chance of a random choice"
     )
