@@ -72,3 +72,15 @@ def test_only_what_tenon_made_is_closed():
     tenon.Agent(instance, tenon.PPO()).close()
     assert [env.closed for env in factory.made] == [True] * 4
     assert not instance.closed
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gym.make("CartPole-v1", max_episode_steps=50),
+        lambda: gym.wrappers.TimeLimit(gym.make("CartPole-v1").unwrapped, 50),
+        lambda: gym.make_vec("CartPole-v1", 2, "sync", max_episode_steps=50),
+    ],
+)
+def test_the_time_limit_is_found(make):
+    assert Environment(make).time_limit() == 50

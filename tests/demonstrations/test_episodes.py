@@ -49,6 +49,7 @@ def test_episodes_come_back_as_they_went_in_and_are_copies():
         (episode(observations=np.zeros((3, 5))), r"row 0: observation is of shape \(5,\)"),
         (episode(terminated=[0, 1, 0]), "row 1: terminated is true before the last step"),
         (episode(terminated="yes"), "True or False"),
+        (episode(terminated=[0, 1]), "one for each step"),
         (episode(reward=[1] * 3), "Did you mean rewards"),
         ([1, 2], "Give a mapping"),
     ],
@@ -77,6 +78,14 @@ def test_a_list_is_a_tuple_or_an_array_as_the_space_says():
     read = examples([{"observations": [[2, 0.5]], "actions": [(10, 25)]}], pair, box)
     assert_equal(read.view.observation, ([2], [0.5]))
     assert_array_equal(read.action, [[-1, 0.5]])
+    by_column = {"observations": {0: [2], 1: [0.5]}, "actions": [(10, 25)]}
+    assert_equal(examples([by_column], pair, box), read)
+
+
+def test_a_continuous_component_has_no_mask():
+    mixed = spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 4, ())])
+    read = examples([episode(actions=[(1, 3)] * 3, masks=[([0, 1], None)] * 3)], action=mixed)
+    assert read.view.mask.tolist() == [[False, True]] * 3
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,15 @@ def test_what_a_dataset_needs_and_lacks_is_said():
     assert_equal(Demonstrations.load("a/data")[0]["observations"], [0.5, 0.5])
 
 
+@pytest.mark.parametrize("key", ["arm/angle", 0])
+def test_a_key_that_a_dataset_cannot_hold_is_refused_and_an_archive_takes_it(key):
+    episode = {"observations": [{key: 1}, {key: 2}], "actions": [0], "terminated": True}
+    with pytest.raises(TenonError, match="can't hold the key"):
+        Demonstrations([episode]).save("a-v0")
+    Demonstrations([episode]).save("a.npz")
+    assert_equal(Demonstrations.load("a.npz")[0], episode)
+
+
 def test_a_dataset_leads_to_no_import_and_to_no_other_file():
     recorded().save("a-v0")
     with h5py.File("a-v0/data/main_data.hdf5", "a") as file:

@@ -72,6 +72,21 @@ def test_resuming_is_exact_and_needs_no_file():
     assert_array_equal(weights(resumed.learn(9000)), weights(unbroken.learn(9000)))
 
 
+def test_demonstrations_that_are_given_again_replace_the_saved_ones():
+    demonstrations(np.linspace(16, 17, 400)).save("expert.npz")
+    tenon.Agent(env, BC("expert.npz"), run_dir="run").learn(20_000)
+    demonstrations(np.linspace(22, 30, 400)).save("expert.npz")
+    changes = {"demonstrations": "expert.npz"}
+    tenon.load("run", env=env, settings=changes, run_dir="run").learn(80_000)
+    assert tenon.load("run/best.tenon").act([0])[0] == pytest.approx(26, abs=1)
+
+
+def test_masks_that_the_environment_lacks_are_refused():
+    episode = {"observations": [0.0], "actions": [1], "masks": [[0, 1]]}
+    with pytest.raises(TenonError, match="have masks, and the environment gives none"):
+        tenon.Agent(Scripted, BC(Demonstrations([episode])))
+
+
 def test_demonstrations_are_checked_before_training():
     with pytest.raises(TenonError, match=r"episode 0, row 1: action .* but 31\.0 at \[0\] came"):
         tenon.Agent(env, BC(demonstrations([30, 31])))

@@ -87,6 +87,8 @@ def test_each_seat_starts_from_its_namesake():
     for name in "AB":
         for seen in np.ndindex(4, 4):
             assert second.act(seen, name=name) == first.act(seen, name=name)
+    with pytest.raises(TenonError, match=r"would share a policy, but in .* they have 2"):
+        tenon.Agent("tenon/Market-v0", tenon.PPO(), start_from=first)
 
 
 def test_what_cannot_apply_is_refused():

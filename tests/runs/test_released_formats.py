@@ -24,6 +24,17 @@ def test_a_checkpoint_acts_as_it_did_and_resumes_in_place(name):
     assert agent.steps == expected["steps"] < agent.learn(1).steps
 
 
+def test_demonstrations_open_whole():
+    demonstrations = tenon.Demonstrations.load(FORMAT_1 / "demonstrations.npz")
+    assert demonstrations.returns == [0, 1, 1]
+    last = demonstrations[2]
+    assert [seen["a"]["b"] for seen in last["observations"]] == [0, 1, 1]
+    assert (last["actions"].tolist(), last["terminated"]) == ([2, 1], True)
+    assert last["masks"][:, 0].tolist() == [False, True]
+    demonstrations.save("again.npz")
+    assert tenon.Demonstrations.load("again.npz").steps == 6
+
+
 def test_a_run_folder_resumes():
     shutil.copytree(FORMAT_1 / "run", "run")
     assert tenon.load("run/best.tenon").evaluate(1).mean > 0

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
@@ -87,6 +88,7 @@ class BCLearner(OfflineLearner[BC]):
         head = ProductHead(interface.actions, settings.distribution, spread_by_state=False)
         self._interface = interface
         self._examples: Examples | None = None
+        self._is_due = False
         self._best_loss, self._iterations_since_best = math.inf, 0
         self.adopt(Policy.untrained(interface, head, settings, rng))
 
@@ -99,10 +101,20 @@ class BCLearner(OfflineLearner[BC]):
         self.policy, self.state = policy, State(policy.actor, new_optimizer(policy.actor))
 
     def prepare(self, time_limit: int | None) -> None:
-        if self._examples is None:
-            demonstrations = from_setting(self.settings.demonstrations)
-            self._examples = examples_of(demonstrations, self._interface)
-            self.policy = with_statistics_of(self._examples, self.policy)
+        if self._examples is not None and not self._is_due:
+            return
+        examples = examples_of(from_setting(self.settings.demonstrations), self._interface)
+        if not eqx.tree_equal(examples, self._examples):
+            self._best_loss, self._iterations_since_best = math.inf, 0
+            self.policy = with_statistics_of(examples, self.policy)
+        self._examples, self._is_due = examples, False
+
+    def reread(self) -> None:
+        self._is_due = True
+
+    @property
+    def has_masks(self) -> bool:
+        return self._examples is not None and self._examples.view.mask is not None
 
     @property
     def is_finished(self) -> bool:
@@ -136,10 +148,6 @@ class BCLearner(OfflineLearner[BC]):
             0 if loss < self._best_loss else self._iterations_since_best + 1
         )
         self._best_loss = min(loss, self._best_loss)
-
-    def reconsider(self, earlier: BC) -> None:
-        if self.settings.demonstrations != earlier.demonstrations:
-            self._examples, self._best_loss, self._iterations_since_best = None, math.inf, 0
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {

@@ -59,6 +59,7 @@ class GAILLearner(OnlineLearner[GAIL]):
         self.state = Discriminator(network, normalizer, new_optimizer(network))
         self._interface = interface
         self._examples: Examples | None = None
+        self._is_due = False
         self._expert_rate = 0.0
         """Terminations for each step."""
         self._recent = np.zeros(2)
@@ -86,11 +87,11 @@ class GAILLearner(OnlineLearner[GAIL]):
         self._learner.begin_with(policy)
 
     def prepare(self, time_limit: int | None) -> None:
-        if self._examples is None:
+        if self._examples is None or self._is_due:
             demonstrations = from_setting(self.settings.demonstrations)
             examples = examples_of(demonstrations, self._interface)
             self._expert_rate = terminations(demonstrations, time_limit) / examples.size
-            self._examples = examples
+            self._examples, self._is_due = examples, False
 
     def rewards(self, steps: Examples) -> np.ndarray:
         """For steps with any leading axes."""
@@ -151,8 +152,9 @@ class GAILLearner(OnlineLearner[GAIL]):
 
     def reconsider(self, earlier: GAIL) -> None:
         self._learner.reconsider(earlier.learner)
-        if self.settings.demonstrations != earlier.demonstrations:
-            self._examples = None
+
+    def reread(self) -> None:
+        self._is_due = True
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {

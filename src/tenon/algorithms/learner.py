@@ -63,6 +63,9 @@ class Learner(ABC, Generic[S]):
     def prepare(self, time_limit: int | None) -> None:
         """Reads what it needs besides the environment, before it first learns."""
 
+    def reread(self) -> None:
+        """Has the next `prepare` read again what a restored learner already holds."""
+
     def report(self) -> Metrics:
         """Ends an iteration."""
         tally, self.tally = self.tally, Tally()
@@ -130,6 +133,11 @@ class OfflineLearner(Learner[S]):
     @abstractmethod
     def study(self, scheduled: Mapping[str, float], rng: np.random.Generator) -> int:
         """Does an iteration's work, adds to the tally, and returns the number of samples."""
+
+    @property
+    @abstractmethod
+    def has_masks(self) -> bool:
+        """Whether it learns under masks, and so can't act without."""
 
     @property
     @abstractmethod

@@ -126,7 +126,8 @@ class _Person:
         with blaming("The environment's render"):
             frame = self._env.render() if getattr(self._env, "render_mode", None) else None
         if isinstance(frame, np.ndarray):
-            picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+            colours = np.broadcast_to(np.atleast_3d(frame)[..., :3], (*frame.shape[:2], 3))
+            picture = pygame.surfarray.make_surface(colours.swapaxes(0, 1).astype(np.uint8))
             picture = pygame.transform.scale_by(picture, max(_LEAST_SIDE // max(frame.shape), 1))
         else:
             seen = columns.cut(self._interface.observations.raw(view.observation), 0)

@@ -87,7 +87,7 @@ def _from_agent(given: dict[str, Any], out: Path) -> Any:
 def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
     from tenon.cli.keyboard import played_episodes
     from tenon.collection.environment import Environment
-    from tenon.demonstrations.datasets import is_named_as_one
+    from tenon.demonstrations.datasets import is_named_as_one, require_plain_keys
     from tenon.demonstrations.demonstrations import gathered
     from tenon.runs.evaluation import Plan
 
@@ -98,6 +98,8 @@ def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
     environment = Environment(given["env"], read_kwargs(given.get("env_kwargs", {})))
     episodes, recorded = [], None
     try:
+        for spaces in environment.spaces().values() if is_named_as_one(out) else ():
+            require_plain_keys(spaces)
         for episode in played_episodes(environment, plan, given.get("keys", []), fps):
             episodes.append(episode)
             recorded = gathered(episodes, environment.spaces()[None])

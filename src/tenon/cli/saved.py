@@ -36,8 +36,9 @@ def load_to_play(given: dict[str, Any]) -> Agent:
 
 def require_agreement(file: Path, given: dict[str, Any], same_environment: bool) -> None:
     """Refuses options that a saved run has already decided otherwise."""
-    seed, num_envs = checkpoint.peek(file, "seed", "num_envs")
-    saved = {"seed": seed, "num_envs": num_envs}
+    seed, num_envs, origin = checkpoint.peek(file, "seed", "num_envs", "started_from")
+    saved = {"seed": seed, "num_envs": num_envs, "start_from": origin}
+    given = {name: str(x) if isinstance(x, Path) else x for name, x in given.items()}
     if same_environment:
         provenance = provenance_of(file)
         if "env" in given and not provenance.is_named(given["env"]):

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from gymnasium.vector import VectorEnv
+from gymnasium import Env
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tenon.collection import registry
 from tenon.collection.copies import Copies
@@ -93,7 +94,14 @@ class Environment:
                 role.interface.require_same(spaces[name], "" if name is None else f"{name}'s ")
 
     def time_limit(self) -> int | None:
-        return getattr(getattr(self.first(), "spec", None), "max_episode_steps", None)
+        # TimeLimit's own attribute comes first, since a spec may be absent or out of date.
+        env, name = self.first(), "_max_episode_steps"
+        core = _core(env)
+        if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
+            return core.get_attr(name)[0] if all(core.call("has_wrapper_attr", name)) else None
+        if isinstance(env, Env) and env.has_wrapper_attr(name):
+            return env.get_wrapper_attr(name)
+        return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
     def fixed_size(self) -> int | None:
         """The number of copies, where it isn't Tenon's to choose."""

@@ -41,11 +41,12 @@ class _Arrays:
             except ValueError as error:
                 if "allow_pickle" not in str(error):
                     raise
+        actions = next((each for each in ("acts", "actions") if each in self.names), "acs")
         raise TenonError(
             f"Its {name} is pickled, as episodes of unequal lengths are, and Tenon never "
             "unpickles. If you trust the file, convert it: data = numpy.load(path, allow_pickle="
             "True); tenon.Demonstrations([{'observations': o, 'actions': a} for o, a in "
-            "zip(data['obs'], data['acs'])]).save('expert.npz')"
+            f"zip(data['obs'], data['{actions}'])]).save('expert.npz')"
         )
 
     def get(self, name: str) -> np.ndarray | None:
@@ -133,6 +134,12 @@ def _imitation(arrays: _Arrays) -> list[Episode]:
 
 def _baselines(arrays: _Arrays) -> list[Episode]:
     observations, actions, rewards = arrays["obs"], arrays["acs"], arrays.get("rews")
+    returns = arrays.get("ep_rets")
+    if actions.ndim < 2 or (returns is not None and returns.size != len(actions)):
+        raise TenonError(
+            "Its obs and acs don't have episodes on their first axis. Cut them into episodes, and "
+            "build tenon.Demonstrations from those."
+        )
 
     def lengths(array: np.ndarray) -> np.ndarray:
         return np.broadcast_to(array.shape[1], len(array))

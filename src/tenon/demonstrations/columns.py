@@ -76,10 +76,13 @@ def of(series: Any, name: str, depth: int = 0) -> Columns:
         return {key: of(each, f"{name}[{key!r}]", depth + 1) for key, each in series.items()}
     if isinstance(series, str | bytes) or not hasattr(series, "__len__") or _is_scalar(series):
         raise TenonError(f"{name} needs a value for each step, but {brief(series)} came.")
-    if isinstance(series, np.ndarray) and series.dtype != object:
-        return series.copy()
+    if hasattr(series, "__array__") and np.asarray(series).dtype != object:
+        return np.asarray(series).copy()
     values = list(series)
     first = values[0] if values else None
+    if values and all(value is None for value in values):
+        # As in the mask of a continuous component.
+        return np.zeros((len(values), 0), bool)
     if isinstance(first, Mapping):
         _require_alike(values, lambda x: isinstance(x, Mapping) and x.keys(), name, "keys")
         return of({key: [each[key] for each in values] for key in first}, name, depth)
@@ -104,11 +107,11 @@ def for_space(columns: Columns, space: tree.Space) -> Columns:
     if (inner := children(columns)) is None or inner.keys() != wanted.keys():
         return columns
     fitted = {key: for_space(inner[key], child) for key, child in wanted.items()}
-    return fitted if isinstance(columns, dict) else tuple(fitted.values())
+    return fitted if isinstance(space, Mapping) else tuple(fitted.values())
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and not value.ndim
+    return getattr(value, "ndim", 1) == 0
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:

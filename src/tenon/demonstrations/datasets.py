@@ -4,7 +4,7 @@ import json
 import math
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from tenon.demonstrations import columns
 from tenon.demonstrations.columns import Columns
 from tenon.demonstrations.episode import Episode, in_episode
 from tenon.demonstrations.limits import require_room
-from tenon.errors import TenonError, missing_extra, warn
+from tenon.errors import TenonError, brief, missing_extra, warn
 from tenon.spaces import tree
 from tenon.spaces.interface import Spaces
 from tenon.storage.files import PARTIAL, writing
@@ -77,6 +77,7 @@ def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> Non
         assumed.append("its spaces are the widest that fit the values")
         seen = columns.joined([each.observations for each in episodes])
         spaces = Spaces(_space_of(seen), _space_of(columns.joined([x.actions for x in episodes])))
+    require_plain_keys(spaces)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as temporary:
@@ -97,6 +98,15 @@ def require_writable(path: Path) -> Any:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise TenonError(f"{path} exists, and a dataset is never replaced. Raise its version.")
     return _minari()
+
+
+def require_plain_keys(spaces: Iterable[tree.Space]) -> None:
+    """HDF5 takes a key as a path."""
+    for space in spaces:
+        for key in space if isinstance(space, gym_spaces.Dict) else ():
+            if not isinstance(key, str) or key in ("", ".") or "/" in key or "\0" in key:
+                raise TenonError(f"A Minari dataset can't hold the key {brief(key)}. Save a .npz.")
+        require_plain_keys((tree.children(space) or {}).values())
 
 
 def _minari() -> Any:

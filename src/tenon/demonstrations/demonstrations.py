@@ -1,5 +1,6 @@
 """The public collection of episodes."""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -78,7 +79,7 @@ class Demonstrations(InMemory):
         """An episode, or for a slice, Demonstrations."""
         if isinstance(index, slice):
             return gathered(self._episodes[index], self._spaces)
-        return self._episodes[index].as_mapping()
+        return self._episodes[operator.index(index)].as_mapping()
 
     def __repr__(self) -> str:
         return f"<{len(self):,} episodes of {self.steps:,} steps in memory>"

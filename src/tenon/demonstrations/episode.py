@@ -37,7 +37,8 @@ class Episode:
             if series is not None and not steps <= (found := columns.length(series, key)) <= most:
                 raise TenonError(
                     f"It has {steps} actions and {found} {key}. Give it "
-                    f"{' or '.join(map(str, range(steps, most + 1)))} {key}."
+                    f"{' or '.join(map(str, range(steps, most + 1)))} {key}. A tuple is read as "
+                    "steps; write a Tuple space's columns as {0: first, 1: second}."
                 )
         if self.rewards is not None:
             if np.size(self.rewards) != steps or not isinstance(self.rewards, np.ndarray):
@@ -66,8 +67,9 @@ class Episode:
             for key, name in {**_SERIES, "rewards": "reward"}.items()
             if given.get(key) is not None
         }
-        terminated = _last_flag(given, "terminated")
-        if terminated is None and _last_flag(given, "truncated"):
+        steps = columns.length(series["actions"], "actions")
+        terminated = _last_flag(given, "terminated", steps)
+        if terminated is None and _last_flag(given, "truncated", steps):
             terminated = False
         return cls(**series, terminated=terminated)
 
@@ -85,11 +87,11 @@ class Episode:
         }
 
 
-def _last_flag(given: Mapping[str, Any], key: str) -> bool | None:
+def _last_flag(given: Mapping[str, Any], key: str, steps: int) -> bool | None:
     if given.get(key) is None:
         return None
     flags = np.ravel(np.array(given[key], object))
-    if not flags.size or not np.isin(flags, (0, 1)).all():
+    if flags.size not in (1, steps or 1) or not np.isin(flags, (0, 1)).all():
         raise TenonError(f"{key} is {brief(given[key])}. Give True or False, or one for each step.")
     for row in np.flatnonzero(flags[:-1]):
         raise MisfitError(int(row), f"{key} is true before the last step. Split the episode there.")

@@ -47,7 +47,7 @@ def terminations(demonstrations: Demonstrations, time_limit: int | None) -> int:
     elif time_limit is None:
         rule = "the environment states no time limit"
     else:
-        rule = f"the environment's time limit is {time_limit:,} steps"
+        rule = f"the environment states a time limit of {time_limit:,} steps"
     shorter = int(np.count_nonzero(lengths < (time_limit or np.inf)))
     warn(
         f"{lengths.size:,} demonstrations don't say how they ended. Since {rule}, Tenon assumes "
@@ -78,7 +78,9 @@ def _read(episode: Episode, interface: Interface) -> tuple[View, np.ndarray]:
     flat = convert(reader.leaves, spaces.action, episode.actions, "action")
     if faults:
         first = min(faults, key=lambda fault: fault.row)
-        raise MisfitError(first.row, f"{first}{_REMEDY}")
+        unclipped = str(first).startswith("action") and interface.actions.has_bounded
+        advice = " If the environment clipped the expert's actions, clip them too." * unclipped
+        raise MisfitError(first.row, f"{first}{_REMEDY}{advice}")
     action = np.hstack(flat)
     masks = seen[MASK_KEY] if interface.mask_in_observation else episode.masks
     if masks is not None:

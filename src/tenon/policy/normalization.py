@@ -27,7 +27,7 @@ class Scaler(eqx.Module):
         return self
 
     def frozen(self) -> Self:
-        """One that `fold` no longer changes."""
+        """One that `fold` no longer changes, unless it has seen nothing yet."""
         return self
 
 
@@ -60,6 +60,8 @@ class Standardized(Scaler):
         return type(self)(self.moments.fold(batch, valid))
 
     def frozen(self) -> Self:
+        if not self.moments.count[0]:
+            return self
         # Beside so many samples, all later ones weigh nothing.
         return type(self)(replace(self.moments, count=on_device(np.array([1e30, 0]))))
 

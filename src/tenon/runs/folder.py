@@ -79,9 +79,9 @@ class RunFolder:
 
             def report(metrics: Metrics) -> None:
                 log.write(metrics)
-                # A learner that never plays is judged by its loss instead.
-                loss = metrics.get("held_out_loss", metrics.get("loss", math.inf))
-                if (score := metrics.get("episode_return", -loss)) > self._best_return:
+                score = metrics.get("episode_return", -math.inf)
+                # The policy of a learner that never plays is always its best so far.
+                if score > self._best_return or not self._run.training.plays:
                     self._best_return = score
                     self._unsaved_best = self._run.snapshot(policy_only=True)
                 if time.monotonic() >= self._next_save:

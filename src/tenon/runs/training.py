@@ -9,9 +9,11 @@ from tenon.collection.games.collector import GameCollector
 from tenon.collection.solo import SoloCollector
 from tenon.collection.stage import Stage
 from tenon.errors import TenonError, warn
+from tenon.seats.seat import about
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, first_episode_seed, generator
 from tenon.settings.declaring import by_name
+from tenon.spaces.masks import MaskOrigin
 
 _COUNTERS = ("steps", "collections", "iterations", "seconds")
 
@@ -60,12 +62,12 @@ class Training:
 
     def begin(self, stage: Stage, time_limit: int | None) -> None:
         for seat in self._seats:
-            seat.learner.prepare(time_limit)
+            with about(seat.place):
+                seat.learner.prepare(time_limit)
         if self.plays:
             self._enter(stage)
         else:
-            # To learn where masks come from.
-            stage.reset(range(stage.size))
+            self._find_masks(stage)
 
     def iterate(self, stage: Stage) -> Metrics:
         began, steps_before = time.perf_counter(), self.steps
@@ -90,6 +92,19 @@ class Training:
         restore = all(by_name(seat.settings)["restore_environments"] for seat in self._seats)
         self.collector.enter(stage, restore)
         stage.set_aside()
+
+    def _find_masks(self, stage: Stage) -> None:
+        """Without a step. A game's reset shows only the masks of those who move first."""
+        stage.reset(range(stage.size))
+        for seat, learner in zip(self._seats, self._offline, strict=True):
+            for name in seat.place.agents if learner.has_masks else ():
+                if name is None and stage.mask_origins[name] is None:
+                    raise TenonError(
+                        "The demonstrations have masks, and the environment gives none, so a clone "
+                        "wouldn't learn to avoid what they forbid. Pass an environment with masks, "
+                        "or demonstrations without."
+                    )
+                stage.mask_origins[name] = stage.mask_origins[name] or MaskOrigin.INFO
 
     def _play(self, stage: Stage) -> Metrics:
         """Collects and learns until every learner has something to report."""

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 from tenon.collection.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.seats.learning import LearningSeat, algorithm_of
-from tenon.seats.seat import FunctionSeat, Place, RandomSeat, Seat, plain_interface
+from tenon.seats.seat import FunctionSeat, Place, RandomSeat, Seat, about, plain_interface
 from tenon.seats.seating import Seating
 from tenon.seats.starting import settings_to_start, start
 from tenon.seeding import Stream, generator
@@ -34,7 +33,7 @@ def arrange(
     seats: list[Seat] = []
     origins: dict[Name, MaskOrigin | None] = dict.fromkeys(spaces)
     for index, (place, entry) in enumerate(_places(asked, spaces, environment.name)):
-        with _about(place):
+        with about(place):
             if not _learns(entry):
                 seats += _fixed_seats(place, entry, spaces, origins)
                 continue
@@ -45,9 +44,7 @@ def arrange(
                     f"from those of {listed(others[0])}. Give each group a key of its own."
                 )
             own = spaces[first[0]]
-            source: Any = (
-                start_from and start_from.seating.seat_of[_stand_in(start_from, first[0], own)]
-            )
+            source = start_from and _source(start_from, place, own)
             settings = settings_to_start(algorithm_of(entry), source)
             entry = replace(entry, algorithm=settings) if isinstance(entry, SelfPlay) else settings
             shown = context() if core(settings).needs_context else None
@@ -73,7 +70,7 @@ def with_opponents(seating: Seating, opponents: Mapping[Any, Any]) -> Seating:
     spaces = {name: seating.seat_of[name].interface.spaces for name in seating.names}
     origins, seats = dict(seating.mask_origins), list(seating.seats)
     for place, entry in _assigned(opponents, seating.names):
-        with _about(place):
+        with about(place):
             if _learns(entry):
                 raise TenonError("An opponent doesn't learn. Pass an agent that has learnt.")
             seats += _fixed_seats(place, entry, spaces, origins)
@@ -173,11 +170,12 @@ def _stand_in(saved: Saved, name: Name, spaces: Spaces) -> Name:
     )
 
 
-@contextmanager
-def _about(place: Place) -> Iterator[None]:
-    try:
-        yield
-    except TenonError as error:
-        if not place.key:
-            raise
-        raise TenonError(f"For {place.key}: {error}") from error.__cause__
+def _source(saved: Saved, place: Place, spaces: Spaces) -> Any:
+    """The seat whose policy a learner starts from."""
+    seats = {saved.seating.seat_of[_stand_in(saved, name, spaces)] for name in place.agents}
+    if len(seats) > 1:
+        raise TenonError(
+            f"Its agents would share a policy, but in {saved.origin} they have {len(seats)}. Give "
+            "them the keys that they have there."
+        )
+    return seats.pop()

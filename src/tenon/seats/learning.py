@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -170,6 +171,10 @@ class LearningSeat(Seat):
         if "learner" in snapshot:
             learner.restore(snapshot["learner"])
             learner.reconsider(saved)
+            # The command that began a run may be given again when its file has gone.
+            new, old = (by_name(each).get("demonstrations", "") for each in (settings, saved))
+            if "demonstrations" in changes and (new != old or Path(new).exists()):
+                learner.reread()
             if pool is not None:
                 pool.restore(snapshot["pool"])
         return cls(place, interface, learner, automatic, pool, origins)

@@ -1,7 +1,8 @@
 """The seats that don't learn, and what all seats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -57,6 +58,17 @@ class Seat(ABC):
 
     def __str__(self) -> str:
         return self.kind
+
+
+@contextmanager
+def about(place: Place) -> Iterator[None]:
+    """Says whose fault it is, in a game."""
+    try:
+        yield
+    except TenonError as error:
+        if not place.key:
+            raise
+        raise TenonError(f"For {place.key}: {error}") from error.__cause__
 
 
 class PolicySeat(Protocol):

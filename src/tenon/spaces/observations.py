@@ -115,6 +115,14 @@ class Numbers(Leaf):
             self._require_whole(batch, limits.min, limits.max)
         return batch.astype(self.dtype, copy=False)
 
+    def raw(self, batch: np.ndarray) -> np.ndarray:
+        declared: np.dtype[Any] = np.dtype(self.space.dtype)
+        if declared.kind in "iu":
+            # As a float32, the largest integer has been rounded up and out of its dtype.
+            limits = np.iinfo(declared)
+            batch = np.clip(batch.astype(float), limits.min, limits.max)
+        return super().raw(batch)
+
     def declared_range(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and half-width that take bounded elements to [-1, 1] and leave the others."""
         low, high = tree.bounds(self.space)
