@@ -64,7 +64,7 @@ def test_another_kind_of_network_is_cloned_and_that_is_said():
     assert grade_of(again, **MIXED) == grade_of(values, **MIXED) > 0.9
 
 
-@pytest.mark.parametrize("name", ["PPO", "DQN"])
+@pytest.mark.parametrize("name", ["PPO", "SAC", "DQN"])
 def test_the_handover_resumes_exactly_also_under_gail(name):
     expert = tenon.Demonstrations(expert_episodes())
     settings = GAIL(expert, learner=name, rollout_steps=16, handover_steps=1500)

@@ -16,6 +16,7 @@ from tenon.experience.replay import Batch
 from tenon.experience.trajectory import View
 from tenon.policy.critic import Critic
 from tenon.policy.encoders import Encoder
+from tenon.policy.greedy import VALUE_PER_NAT
 from tenon.policy.heads import ProductHead, resolve_distribution
 from tenon.policy.layers import MLP, on_device
 from tenon.policy.policy import Actor, Policy
@@ -38,6 +39,8 @@ class State(eqx.Module):
     critic_optimizer: Any
     temperature_optimizer: Any
     coding: ActionCoding = eqx.field(static=True)
+    anchor: Actor | None = None
+    """The policy that it started from, which holds it back during the handover."""
 
 
 def step(
@@ -70,6 +73,8 @@ def step(
 
     def actor_loss(actor: Actor) -> tuple[Array, Any]:
         value, details = soft_value(actor, critic, batch.view, present_noise)
+        if state.anchor is not None:
+            value -= (1 - now["handover"]) * VALUE_PER_NAT * state.anchor(batch.view).kl(details[0])
         return -value.mean(), details
 
     gradient, (policy, entropies) = jax.grad(actor_loss, has_aux=True)(actor)
@@ -96,7 +101,8 @@ def step(
         "entropy": entropies.sum(),
         "temperature": temperatures.mean(),
     }
-    return actor, State(critic, followed, warming, *optimizers, coding), errors.mean(0), metrics
+    state = State(critic, followed, warming, *optimizers, coding, state.anchor)
+    return actor, state, errors.mean(0), metrics
 
 
 class SACLearner(OffPolicyLearner[SAC]):
@@ -114,6 +120,11 @@ class SACLearner(OffPolicyLearner[SAC]):
         optimizers = new_optimizer(self.policy.actor), new_optimizer(critic), new_optimizer(warming)
         self.state = State(critic, critic, warming, *optimizers, coding)
         self.step, self.noise_size = step, 2 * head.noise_size
+        self.adopt(self.policy)
+
+    def adopt(self, policy: Policy) -> None:
+        anchor = policy.actor if self.settings.handover_steps else None
+        self.policy, self.state = policy, replace(self.state, anchor=anchor)
 
     def reconsider(self, earlier: SAC) -> None:
         if self.settings.temperature != earlier.temperature:
