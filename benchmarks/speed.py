@@ -99,9 +99,9 @@ def memory(_rounds):
 
 def game(rounds):
     table(GAME, "Steps a second", "Share of the environment's speed")
-    results = in_turn(("tenon", "alone", "mappo"), GAME, "game", rounds)
+    results = [trial("tenon", GAME, "game", seed) for seed in range(rounds)]
     row("The environment alone", f"{middle(results, 'alone', 'rate'):,.0f}", "")
-    for library, title in (("tenon", "PPO"), ("mappo", "PPO with a centralized critic")):
+    for library, title in (("ppo", "PPO"), ("mappo", "PPO with a centralized critic")):
         share = ratios(results, "rate", library, "alone")
         row(title, f"{middle(results, library, 'rate'):,.0f}", share)
 

@@ -98,17 +98,32 @@ class Peer:
         return self.model.num_timesteps
 
 
+def rate_of(runner, steps):
+    began = time.perf_counter()
+    return runner.learn(steps) / (time.perf_counter() - began)
+
+
 def timed(runner, warm_up, steps):
     runner.learn(warm_up)
-    ready_at, began = time.time(), time.perf_counter()
-    taken = runner.learn(steps)
-    return {"rate": taken / (time.perf_counter() - began), "ready_at": ready_at}
+    return {"ready_at": time.time(), "rate": rate_of(runner, steps)}
+
+
+def in_game(seed, rollout=2048, turns=6):
+    """The runners alternate every rollout, so that a drift in the machine's speed hits all."""
+    runners = {"alone": GameAlone(seed), "ppo": TenonInGame(seed), "mappo": TenonInGame(seed, True)}
+    for runner in runners.values():
+        runner.learn(rollout)
+    ready_at, rates = time.time(), {name: [] for name in runners}
+    for _ in range(turns):
+        for name, runner in runners.items():
+            rates[name].append(rate_of(runner, rollout))
+    means = {name: {"rate": statistics.harmonic_mean(each)} for name, each in rates.items()}
+    return means | {"ready_at": ready_at}
 
 
 def measure(library, name, mode, seed, steps):
     if mode == "game":
-        runner = GameAlone(seed) if library == "alone" else TenonInGame(seed, library == "mappo")
-        return timed(runner, 2048, 12_000)
+        return in_game(seed)
     workload = WORKLOADS[name]
     if library == "gail":
         return timed(TenonImitating(workload, seed), workload.warm_up, workload.steps["tenon"])
