@@ -36,6 +36,12 @@ def test_each_part_reaches_the_entropy_that_suits_it_and_its_mask(distribution):
     assert special.entr([share, 1 - share]).sum() == pytest.approx(0.4 * np.log(2), abs=0.06)
 
 
+def test_it_leaves_a_combination_whose_neighbours_are_all_worse():
+    """From a uniform policy, each switch alone does better off, though all on is best."""
+    env = bandit(spaces.MultiBinary(3), lambda _, action: [1, -1, -4, 3][action.sum()])
+    assert tenon.Agent(env, small("SAC")).learn(2000).act([0]).tolist() == [1, 1, 1]
+
+
 def test_a_target_for_a_kind_of_action_that_is_absent_is_an_error():
     with pytest.raises(TenonError, match="continuous_entropy can't apply"):
         tenon.Agent("CartPole-v1", tenon.SAC(continuous_entropy=-2))

@@ -56,6 +56,7 @@ def step(
         prospect = coding.prospect(policy, noise)
         values = critic(view.observation, prospect.inputs).min(axis=0)
         bonus = (prospect.entropies * temperatures[None]).sum(-1)
+        bonus += coding.pull_to_best(policy, values)
         return (prospect.chances * values).sum(-1) + bonus, (policy, prospect.entropies.mean(0))
 
     later, _ = soft_value(actor, state.target, batch.next_view, next_noise)

@@ -6,8 +6,9 @@ too many to enumerate as one-hot rows, whose gradient is that of their probabili
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -114,11 +115,11 @@ def _as_a_push(value: Array) -> Array:
     return value - jax.lax.stop_gradient(value)
 
 
-def _joint(chances: list[Array]) -> Array:
+def _joint(chances: list[Array], combine: Callable[..., Array] = jnp.multiply) -> Array:
     """The probability of each combination of independent events `[batch, option]`."""
     joint = chances[0]
     for each in chances[1:]:
-        joint = (joint[:, :, None] * each[:, None, :]).reshape(len(each), -1)
+        joint = combine(joint[:, :, None], each[:, None, :]).reshape(len(each), -1)
     return joint
 
 
@@ -161,6 +162,25 @@ class ActionCoding:
         return Prospect(
             jnp.concatenate(inputs, -1), _joint(list(chances)), jnp.stack(entropies, -1)
         )
+
+    def pull_to_best(self, policy: Product, values: Array) -> Array:
+        """Zero, with a gradient toward the best of `values` by as much as it beats the mode.
+
+        Choices are drawn independently, so the expected value's own gradient can't leave a
+        combination whose neighbours are all worse, however good the critic knows another to be.
+        """
+        choices = [
+            choice
+            for part, factor in zip(self.parts, policy.factors, strict=True)
+            if isinstance(part, _Enumerated)
+            for choice in cast(Any, factor).log_probs.swapaxes(0, 1)
+        ]
+        if len(choices) < 2:
+            return jnp.zeros(len(values))
+        log_chances, rows = _joint(choices, jnp.add), jnp.arange(len(values))
+        values = jax.lax.stop_gradient(jnp.where(log_chances > ILLEGAL / 2, values, -jnp.inf))
+        lead = values.max(-1) - values[rows, log_chances.argmax(-1)]
+        return lead * _as_a_push(log_chances[rows, values.argmax(-1)])
 
     def entropy_targets(self, policy: Product, targets: Targets) -> Array:
         """For each part, averaged over the batch's masks."""
