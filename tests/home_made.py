@@ -18,7 +18,7 @@ class Script(AECEnv):
 
     metadata = {"name": "script"}  # noqa: RUF012
 
-    def __init__(self, steps, late=""):
+    def __init__(self, steps, late=()):
         self.steps, self.late = steps, late
         self.possible_agents = sorted({mover for mover, _, _ in steps} | set(late))
 

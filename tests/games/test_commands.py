@@ -69,6 +69,36 @@ def test_a_game_trains_resumes_and_is_reproduced_from_its_settings(capsys):
     assert list(json.loads(capsys.readouterr().out)["by_agent"]) == ["A", "B", "C", "D"]
 
 
+def test_the_alg_flag_overrides_a_files_learners():
+    Path("two.toml").write_text('steps = 1\n[seats]\nA = "dqn"\nB = "random"')
+    assert tenon_command("train --config two.toml --env tenon/Market-v0 --alg trpo --out run") == 0
+    players = tenon.load("run").algorithm
+    assert [type(players[key]) for key in "AB"] == [tenon.TRPO, tenon.RandomPlayer]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--seat B=other.tenon", "in seat B 'rival.tenon', not 'other.tenon'"),
+        ("--seat B=./rival.tenon --alg dqn", "in seat A 'ppo', not 'dqn'"),
+    ],
+)
+def test_a_saved_run_keeps_its_players(flags, message, capsys):
+    tenon.Agent("tenon/Market-v0", tenon.PPO()).save("rival.tenon")
+    tenon.Agent("tenon/Market-v0", {"A": tenon.PPO(), "B": "rival.tenon"}).save("game.tenon")
+    assert tenon_command(f"train --load-path game.tenon --out run {flags}")
+    assert message in capsys.readouterr().err
+
+
+def test_a_game_and_its_rival_may_share_a_file():
+    with Path("rivals.py").open("a") as file:
+        file.write("from tenon.tasks.market import Market\n")
+    seats = "--seat A.alg=ppo B=rivals.py:matcher --rollout-steps 16"
+    assert tenon_command(f"train --env rivals.py:Market {seats} --steps 1 --out run") == 0
+    assert tenon_command("train --config run/settings.toml --out again") == 0
+    assert_array_equal(weights(tenon.load("again")), weights(tenon.load("run")))
+
+
 def test_self_play_is_a_flag():
     command = (
         "train --env classic/tictactoe-v3 --self-play --pool-size 3 --rollout-steps 16 --out run"
@@ -89,6 +119,8 @@ def test_self_play_is_a_flag():
         ("--seat A=ppo B=rivals.py:macher", "Did you mean matcher"),
         ("--seat A=ppo B=dqn A.gama=0.5", "Did you mean gamma"),
         ("--seat A=ppo B=trpo --tau 0.1", "no setting 'tau'"),
+        ("--seat A=ppo B=random B.self_play=true", "self_play can't apply to B"),
+        ("--seat A=ppo B=trpo --alg dqn", "alg can't apply"),
         ("--pool-size 3", "belongs to self_play"),
         ("--seat *=random --self-play", "self_play can't apply"),
         ("--seat A=ppo B=absent.tenon", "Can't read absent.tenon"),

@@ -4,6 +4,7 @@ from gymnasium import spaces
 
 import tenon
 from tenon import RandomPlayer, SelfPlay, TenonError, TenonWarning
+from tenon.policy.arrays import to_arrays
 from tenon.runs import training
 from tenon.settings.players import assign, key_for
 from tests.environments import Scripted
@@ -34,6 +35,8 @@ def test_a_made_up_key_covers_its_agents_alone(agents):
 @pytest.mark.parametrize(
     ("env", "players", "message"),
     [
+        (Relay, {"*": max}, "doesn't say what it takes"),
+        (Relay, {"*": lambda mask, rng: 0}, "Have it take the observation"),
         (Relay, {"A": tenon.PPO()}, "No key covers B, C. The agents are: A, B, C"),
         (Relay, {"*": tenon.PPO(), "a": tenon.DQN()}, "'a' covers no.*mean A.*are: A, B, C"),
         (Relay, {("A", "D"): tenon.PPO(), "*": tenon.PPO()}, "'D' covers no agent"),
@@ -178,6 +181,23 @@ def test_self_play_keeps_copies_from_the_whole_run_and_learns_only_from_the_live
     assert np.diff(ages).max() < 0.7 * ages[-1]
     # One of the three agents learns in each game, and they make ten moves in its five steps.
     assert ages[-1] / agent.steps == pytest.approx(10 / 3 / 5, rel=0.1)
+
+
+def test_a_pool_begins_with_the_policy_that_was_started_from():
+    source = tenon.Agent(Relay, small_ppo(), seed=1)
+    agent = tenon.Agent(Relay, SelfPlay(small_ppo()), start_from=source)
+    ((_, first),) = agent._run.seating.learning[0].pool.snapshot()["copies"]
+    np.testing.assert_equal(first, to_arrays(learners(source)[0].policy))
+
+
+@pytest.mark.parametrize(
+    ("agents", "names"), [(np.arange(2), [0, 1]), ([("a", 0), ("b", 0)], ["('a', 0)", "('b', 0)"])]
+)
+def test_agents_may_be_numpy_integers_or_tuples(agents, names):
+    first, second = agents
+    game = Script([(first, {first: 1}, {}), (second, {}, dict.fromkeys(agents, "die"))])
+    result = tenon.Agent(game, dict.fromkeys(agents, RandomPlayer())).evaluate(1).by_agent
+    assert [result[name].mean for name in names] == [1, 0]
 
 
 def test_playing_on_the_training_instance_is_noticed():

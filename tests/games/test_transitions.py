@@ -184,3 +184,109 @@ def broken(**changes):
 def test_a_fault_in_a_game_is_named(game, message):
     with pytest.raises(TenonError, match=message):
         tenon.Agent(game, small("PPO")).learn(10)
+
+
+class Wages(Script):
+    """Each move earns its maker 1, and is accumulated as PettingZoo asks."""
+
+    def __init__(self):
+        ends = {"A": "die", "B": "die"}
+        super().__init__([(x, {x: 1}, {}) for x in "ABA"] + [("B", {"B": 1}, ends)])
+
+    def step(self, action):
+        self._cumulative_rewards[self.agent_selection] = 0
+        super().step(action)
+        self._accumulate_rewards()
+
+
+def test_rewards_of_a_reset_go_with_the_first_move():
+    class Ante(Wages):
+        def reset(self, seed=None, options=None):
+            super().reset()
+            self.rewards = {"A": -5, "B": -7}
+            self._accumulate_rewards()
+
+    rows = by_clock(Ante)
+    assert_repeats(rows, A=[(0, 2, -4, "^"), (2, 2, 1, "!")], B=[(1, 3, -6, "^"), (3, 3, 1, "!")])
+
+
+@pytest.mark.parametrize(("is_accumulated", "earned"), [(True, 10), (False, 0)])
+def test_a_dead_steps_rewards_count_unless_they_were_left_standing(is_accumulated, earned):
+    class Bounty(Script):
+        def _was_dead_step(self, action):
+            super()._was_dead_step(action)
+            self.rewards["B"] = 10
+            if is_accumulated:
+                self._accumulate_rewards()
+
+    game = Bounty([("A", {}, {"A": "die"}), ("B", {}, {"B": "die"})])
+    assert by_clock(game)["B"][0] == (1, 1, earned, "^!")
+
+
+def test_rewards_that_only_last_tells_of_are_not_lost_silently():
+    class ClearsTooSoon(Wages):
+        def step(self, action):
+            super().step(action)
+            self._clear_rewards()
+
+    with pytest.warns(TenonWarning, match=r"add up to 0 for it, but last\(\) gives 1") as caught:
+        by_clock(ClearsTooSoon)
+    assert len(caught) == 1
+
+
+class NeverPrunes(Relay):
+    """B ends at step 1 and A at step 3. Both stay listed, and only those who moved are flagged."""
+
+    possible_agents = ("A", "B")
+
+    def step(self, actions):
+        self.time += 1
+        ends = {agent: self.time >= {"A": 3, "B": 1}[agent] for agent in actions}
+        return {agent: [self.time] for agent in self.agents}, {}, ends, {}, {}
+
+
+def test_an_agent_that_ended_stays_out_though_it_is_still_listed():
+    lived = [(0, 1, 0, "^"), (1, 2, 0, ""), (2, 2, 0, "!")]
+    assert_repeats(by_clock(NeverPrunes), A=lived, B=[(0, 0, 0, "^!")])
+
+
+def test_rllibs_flag_for_all_is_refused():
+    class Foreign(NeverPrunes):
+        def step(self, actions):
+            return super().step(actions)[0], {}, {"__all__": True}, {}, {}
+
+    with pytest.raises(TenonError, match="flag each agent"):
+        by_clock(Foreign)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [lambda _: {"A": [0, 1]}, lambda _, agent: [0, 1] if agent == "A" else None],
+    ids=["by agent", "of one agent"],
+)
+def test_a_games_own_method_gives_masks(method):
+    made = defaultdict(set)
+
+    class Masked(NeverPrunes):
+        action_masks = method
+
+        def step(self, actions):
+            for agent, action in actions.items():
+                made[agent].add(action)
+            return super().step(actions)
+
+    by_clock(Masked)
+    assert made == {"A": {1}, "B": {0, 1}}
+
+
+def test_a_fault_at_a_time_limit_says_why_the_game_was_asked():
+    game = Script([("A", {}, {}), ("B", {}, {"A": "cut", "B": "cut"})])
+    game.observe = lambda _: [1 / (2 - game.time)]
+    with pytest.raises(TenonError, match="A sees last, as a time limit calls for, raised Zero"):
+        by_clock(game)
+
+
+def test_a_rollout_that_is_mostly_padding_is_warned_of():
+    crowd = type("Crowd", (NeverPrunes,), {"possible_agents": ("A", "B", *map(str, range(98)))})
+    with pytest.warns(TenonWarning, match="few of the seat's possible agents are in play"):
+        tenon.Agent(crowd, tenon.PPO(epochs=1)).learn(1)

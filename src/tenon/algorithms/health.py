@@ -11,6 +11,7 @@ from tenon.settings.algorithm import Reinforcement
 
 _MOST_FAILED_UPDATES = 5
 _MOST_POOR_CRITICS = 3
+_FEW_MOVES = 256
 
 
 def has_diverged(
@@ -74,6 +75,14 @@ class Health:
                 "entropy",
                 f"Entropy collapsed from {entropy_before:.3g} to {entropy:.3g} in one update, so "
                 "the policy has stopped exploring. Lower learning_rate, or raise entropy_bonus.",
+            )
+
+    def watch_rollout(self, real: int, size: int) -> None:
+        if real < min(size / 10, _FEW_MOVES):
+            self.warn_once(
+                "padding",
+                f"An update had only {real} moves, in a rollout sized for {size:,}, since few of "
+                "the seat's possible agents are in play. Raise rollout_steps.",
             )
 
     def warn_once(self, symptom: str, message: str) -> None:

@@ -195,8 +195,9 @@ class OnPolicyLearner(OnlineLearner[S]):
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> None:
-        settings = self.settings
-        self.tally.steps += int(trajectory.valid.sum())
+        settings, moves = self.settings, int(trajectory.valid.sum())
+        self.tally.steps += moves
+        self.health.watch_rollout(moves, trajectory.valid.size)
         policy, state, returns_so_far, results = update(
             self.policy,
             self.state,

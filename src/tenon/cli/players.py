@@ -94,6 +94,9 @@ class Request:
         for wish in request.seats.values():
             # A flag overrides the file, also where the file speaks of one seat.
             wish.settings = {k: x for k, x in wish.settings.items() if k not in flags}
+            if wish.kind not in FIXED_KINDS:
+                wish.player = None if "alg" in flags else wish.player
+                wish.self_play = None if "self_play" in flags else wish.self_play
         for assignment in assignments:
             target, equals, value = assignment.partition("=")
             if not (target and equals):
@@ -103,6 +106,9 @@ class Request:
                 request._wish(key).update({name: value})
             else:
                 request._wish(target).update({"player": value})
+        for key, wish in request.seats.items():
+            if wish.self_play and wish.kind in FIXED_KINDS:
+                raise TenonError(f"self_play can't apply to {key}, since {wish.player} plays it.")
         return request
 
     def seat(self, key: str) -> Wish:
@@ -120,6 +126,8 @@ class Request:
         learners = {key: wish for key, wish in wishes.items() if wish.kind not in FIXED_KINDS}
         if self.common.self_play and not learners:
             raise TenonError("self_play can't apply, since no seat learns. Leave it out.")
+        if self.common.player and self.common.kind not in {x.kind for x in wishes.values()}:
+            raise TenonError("alg can't apply, since each seat has its player. Leave it out.")
         known = {key: wish.setting_names(self.common.settings) for key, wish in learners.items()}
         shares = share_out(self.common.settings, known)
         return {
@@ -136,7 +144,7 @@ def opponents(assignments: list[str]) -> Any:
 
 
 _SETTING_NAMES = {
-    "self_play",
+    *("alg", "player", "self_play"),
     *POOL_SETTINGS,
     *(each.name for kind in ALGORITHMS.values() for each in fields(kind)),
 }

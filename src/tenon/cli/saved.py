@@ -59,15 +59,24 @@ def changes_and_parts(file: Path, request: Request) -> tuple[dict[str, Any], dic
         raise _disagreement(file, "the seats", [each for each in players if each], key)
     for key, saved in players.items():
         seat = request.seat(key) if key in request.seats else request.common
-        if key not in request.seats and (request.seats or saved in FIXED_KINDS):
+        if key not in request.seats and saved in FIXED_KINDS:
             continue
         if (wanted := seat.word(saved)) != saved:
             raise _disagreement(file, f"in seat {key}" if key else "alg", saved, wanted)
         if saved == "function" and seat.player:
             parts[key] = seat.fixed_player()
+        elif saved == "saved" and seat.player:
+            _require_same_origin(file, key, seat.fixed_player())
         elif key in request.seats and seat.settings:
             changes[key] = seat.settings
     return changes, parts
+
+
+def _require_same_origin(file: Path, key: str, given: str) -> None:
+    (seats,) = checkpoint.peek(file, "seats")
+    origin = next(seat["origin"] for seat in seats if seat["place"]["key"] == key)
+    if Path(origin).resolve() != Path(given).resolve():
+        raise _disagreement(file, f"in seat {key}", origin, given)
 
 
 def _disagreement(file: Path, name: str, saved: Any, given: Any) -> TenonError:

@@ -164,11 +164,13 @@ def name_of(found: Any) -> str:
         return f"<an instance of {name}>"
     name = getattr(found, "__name__", type(found).__name__)
     module = sys.modules.get(getattr(found, "__module__", ""))
-    if module is None or getattr(module, name, None) is not found:
-        return name
-    # As `--env` takes it, so that a run's settings can make it again.
-    in_package = "." in module.__name__
-    return f"{module.__name__ if in_package else getattr(module, '__file__', 'FILE.py')}:{name}"
+    # A function's own globals outlast its module, which is replaced when its file is run again.
+    for home in (getattr(module, "__dict__", {}), getattr(found, "__globals__", {})):
+        if home.get(name) is found:
+            # As `--env` takes it, so that a run's settings can make it again.
+            in_package = "." in home.get("__name__", "")
+            return f"{home['__name__'] if in_package else home.get('__file__', 'FILE.py')}:{name}"
+    return name
 
 
 def _is_environment(candidate: Any) -> bool:

@@ -11,7 +11,7 @@ from tenon.errors import TenonError
 OLD_GYM = (
     "That is the old Gym interface. Subclass gymnasium.Env, accept seed and options in reset, and "
     "return (observation, info) from reset and (observation, reward, terminated, truncated, info) "
-    "from step."
+    "from step. A PettingZoo game needs only those arguments of reset."
 )
 
 # How the old interface fails inside Gymnasium's wrappers, before Tenon sees a result.

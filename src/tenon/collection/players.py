@@ -97,9 +97,13 @@ class FunctionPlayer(Player):
 
     def __init__(self, function: Callable[..., Any], interface: Interface) -> None:
         self._function, self._reader = function, interface.given_actions
-        signature = inspect.signature(function)
-        later = list(signature.parameters)[1:]
-        self._asks_for = [each for each in ("mask", "name", "rng") if each in later]
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            raise TenonError(
+                f"{function!r} doesn't say what it takes. Wrap it in a function of the observation."
+            ) from None
+        self._asks_for = [each for each in ("mask", "name", "rng") if each in signature.parameters]
         try:
             signature.bind(None, **dict.fromkeys(self._asks_for))
         except TypeError:

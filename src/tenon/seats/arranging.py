@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 from tenon.collection.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.seats.learning import LearningSeat, algorithm_of
+from tenon.seats.pool import Pool
 from tenon.seats.seat import FunctionSeat, Place, RandomSeat, Seat, about, plain_interface
 from tenon.seats.seating import Seating
 from tenon.seats.starting import settings_to_start, start
@@ -46,12 +46,13 @@ def arrange(
             own = spaces[first[0]]
             source = start_from and _source(start_from, place, own)
             settings = settings_to_start(algorithm_of(entry), source)
-            entry = replace(entry, algorithm=settings) if isinstance(entry, SelfPlay) else settings
             shown = context() if core(settings).needs_context else None
             rng = generator(seed, Stream.WEIGHTS, index)
-            seats.append(seat := LearningSeat.new(place, entry, own, shown, copies, rng))
+            seats.append(seat := LearningSeat.new(place, settings, own, shown, copies, rng))
             if source is not None:
                 start(seat, source, environment, copies, rng)
+            if isinstance(entry, SelfPlay):
+                seat.pool = Pool(entry, seat.interface, seat.policy)
     seating = Seating(seats, origins)
     if start_from is not None and not seating.learning:
         raise TenonError("start_from can't apply, since no seat learns. Leave it out.")
@@ -107,7 +108,8 @@ def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[P
 
 
 def _assigned(mapping: Mapping[Any, Any], names: Sequence[Name]) -> list[tuple[Place, Any]]:
-    entries = {key_text(key): entry for key, entry in mapping.items()}
+    # A tuple lists several names, unless it is one.
+    entries = {str(k) if str(k) in names else key_text(k): entry for k, entry in mapping.items()}
     return [(Place(key, agents), entries[key]) for key, agents in assign([*entries], names).items()]
 
 

@@ -58,19 +58,17 @@ class LearningSeat(Seat):
     def new(
         cls,
         place: Place,
-        entry: Settings | SelfPlay,
+        given: Settings,
         spaces: Spaces,
         context: Context | None,
         copies: int,
         rng: np.random.Generator,
     ) -> Self:
-        given = algorithm_of(entry)
         interface, kind = Interface(*spaces, core(given), context), LEARNERS[type(given)]
         settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
         learner = kind(settings, interface, rng)
         automatic = [name for name, value in by_name(given).items() if value == "auto"]
-        pool = Pool(entry, interface, learner.policy) if isinstance(entry, SelfPlay) else None
-        return cls(place, interface, learner, automatic, pool)
+        return cls(place, interface, learner, automatic)
 
     @property
     def settings(self) -> Settings:

@@ -18,12 +18,12 @@ class Pool:
     A policy that met only its recent selves would forget how to answer what they no longer try.
     """
 
-    def __init__(self, settings: SelfPlay, interface: Interface, untrained: Policy) -> None:
+    def __init__(self, settings: SelfPlay, interface: Interface, first: Policy) -> None:
         self.settings, self._interface = settings, interface
         self._decisions = 0
         self._copies: dict[int, tuple[Policy, Player]] = {}
         """By the number of decisions that each had learnt from."""
-        self._keep(untrained, 0)
+        self._keep(first, 0)
 
     def __len__(self) -> int:
         return len(self._copies)

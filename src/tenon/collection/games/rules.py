@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tenon.collection.faults import blaming
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name
@@ -24,7 +26,11 @@ def names_of(env: Any) -> dict[Any, Name]:
         )
     if len(set(map(str, agents))) < len(agents):
         raise TenonError(f"possible_agents, {brief(agents)}, repeats a name. Give each its own.")
-    return {agent: agent if type(agent) is int else str(agent) for agent in agents}
+    return {agent: int(agent) if _is_number(agent) else str(agent) for agent in agents}
+
+
+def _is_number(agent: Any) -> bool:
+    return type(agent) is int or isinstance(agent, np.integer)
 
 
 def spaces_of(env: Any) -> dict[Name, Spaces]:

@@ -11,6 +11,8 @@ class Simultaneous(Table):
     def _reset(self, seed: int) -> None:
         result = self.env.reset(seed=seed)
         self._observations, self._infos = _mappings(result, "reset", "observations", "infos")
+        self._done: set[Any] = set()
+        """Agents that have ended, but that the game still lists."""
         self._settle({}, {}, {})
 
     def _step(self, moves: dict[Any, Any]) -> None:
@@ -24,9 +26,16 @@ class Simultaneous(Table):
         terminations: Mapping[Any, Any],
         truncations: Mapping[Any, Any],
     ) -> None:
-        playing = dict.fromkeys(
-            a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))
-        )
+        def is_done(agent: Any) -> bool:
+            if agent in terminations or agent in truncations:
+                return bool(terminations.get(agent) or truncations.get(agent))
+            return agent in self._done
+
+        agents = self.env.agents
+        self._done = set(filter(is_done, agents))
+        playing = dict.fromkeys(agent for agent in agents if agent not in self._done)
+        if playing and (terminations.get("__all__") or truncations.get("__all__")):
+            raise TenonError('The flag "__all__" is RLlib\'s. To end the game, flag each agent.')
         self._admit(playing)
         self._pay(rewards)
         for agent in self.lives:

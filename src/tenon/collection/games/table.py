@@ -1,10 +1,13 @@
 """One copy of a game, as turns and endings, whether its agents move in turn or together."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from tenon.collection.faults import blaming
 from tenon.collection.games.rules import names_of
 from tenon.collection.games.viewer import Viewer
 from tenon.collection.players import Turn
@@ -13,6 +16,7 @@ from tenon.errors import TenonError, brief
 from tenon.experience.trajectory import View
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
+from tenon.spaces.masks import MASK_METHOD
 from tenon.spaces.observations import Observation
 
 
@@ -76,8 +80,17 @@ class Table(ABC):
     @abstractmethod
     def _info(self, agent: Any) -> Mapping[str, Any]: ...
 
-    def _mask_method(self) -> Any:
-        return None
+    def _ask_for_mask(self, agent: Any) -> Any:
+        """What the game's own method gives for the agent, if there is one."""
+        if not callable(method := getattr(self.env, MASK_METHOD, None)):
+            return None
+        masks = method(agent) if self._mask_takes_agent else method()
+        by_agent = isinstance(masks, Mapping) and masks.keys() <= self._names.keys()
+        return masks.get(agent) if by_agent else masks
+
+    @cached_property
+    def _mask_takes_agent(self) -> bool:
+        return bool(inspect.signature(getattr(self.env, MASK_METHOD)).parameters)
 
     def _admit(self, agents: Iterable[Any]) -> None:
         for agent in agents:
@@ -99,14 +112,18 @@ class Table(ABC):
                 life.total += reward
                 life.unpaid += reward
             elif reward:
-                self._viewer.warn_of_stray_reward(agent)
+                self._viewer.warn_once(
+                    "stray",
+                    f"The game gave a reward to {brief(agent)}, which has left or not yet joined, "
+                    "so it is not counted. To have it counted, keep the agent in until then.",
+                )
 
     def _give_turn(self, agent: Any) -> None:
         life, observation = self.lives[agent], self._observe(agent)
         if observation is None:
             raise TenonError(f"{life.name} is to move, but has no observation. Return one.")
-        info, method = self._info(agent), self._mask_method()
-        view, mask = self._viewer.at_turn(life.name, observation, info, method)
+        info, ask = self._info(agent), partial(self._ask_for_mask, agent)
+        view, mask = self._viewer.at_turn(life.name, observation, info, ask)
         life.view = self._with_context(life, view)
         is_first = not life.moves
         reward = 0.0 if is_first else life.unpaid
@@ -118,10 +135,11 @@ class Table(ABC):
         life, terminated = self.lives[agent], terminated or not truncated
         view = life.view
         # Only a time limit needs the last observation, and games often have none for the dead.
-        if life.moves and not terminated and (observation := self._observe(agent)) is not None:
-            view = self._with_context(
-                life, self._viewer.at_end(life.name, observation, self._info(agent))
-            )
+        if life.moves and not terminated:
+            with blaming(f"Reading what {life.name} sees last, as a time limit calls for,"):
+                if (observation := self._observe(agent)) is not None:
+                    last = self._viewer.at_end(life.name, observation, self._info(agent))
+                    view = self._with_context(life, last)
         self._endings.append(Ending(life, view, terminated))
 
     def _bury(self) -> None:

@@ -1,12 +1,12 @@
 """Checking what a game shows its agents, and finding their masks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tenon.collection.stage import Role, inconsistent_mask
-from tenon.errors import TenonError, brief, warn
+from tenon.errors import TenonError, warn
 from tenon.experience.trajectory import View
 from tenon.settings.players import Name
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
@@ -19,17 +19,17 @@ class Viewer:
         self.roles = roles
         self._origins = origins
         self._has_moved: set[Name] = set()
-        self._has_warned = False
+        self._warned_of: set[str] = set()
 
     def at_turn(
-        self, name: Name, observation: Any, info: Mapping[str, Any], mask_method: Any
+        self, name: Name, observation: Any, info: Mapping[str, Any], ask_for_mask: Callable[[], Any]
     ) -> tuple[View, Any]:
         """The view, and the mask as the game gave it."""
         role = self.roles[name]
         try:
             seen = role.interface.observations.read(observation)
             if name not in self._has_moved:
-                self._origins[name] = role.mask_origin(info, mask_method is not None)
+                self._origins[name] = role.mask_origin(info, ask_for_mask() is not None)
                 self._has_moved.add(name)
             origin = self._origins[name]
             if origin in (None, MaskOrigin.INFO) and (MASK_KEY in info) == (origin is None):
@@ -37,7 +37,7 @@ class Viewer:
             if origin is None:
                 return View(seen, None), None
             given = (
-                mask_method() if origin is MaskOrigin.METHOD else _given(observation, info, role)
+                ask_for_mask() if origin is MaskOrigin.METHOD else _given(observation, info, role)
             )
             mask = role.interface.masks.read(given)[None]
             role.interface.masks.require_a_legal_action(mask)
@@ -59,13 +59,10 @@ class Viewer:
             raise TenonError(f"For {name}: {error}") from None
         return View(seen, (mask | ~mask.any())[None])
 
-    def warn_of_stray_reward(self, agent: Any) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"The game gave a reward to {brief(agent)}, which has left or not yet joined, so "
-                "it is not counted. To have it counted, keep the agent in the game until then."
-            )
+    def warn_once(self, symptom: str, message: str) -> None:
+        if symptom not in self._warned_of:
+            self._warned_of.add(symptom)
+            warn(message)
 
 
 def _given(observation: Any, info: Mapping[str, Any], role: Role) -> Any:
