@@ -73,7 +73,10 @@ def settings_of(cell):
     if name == "DQN":
         settings.pop("distribution", None)
     learner = small(name, normalize_rewards=cell.normalized, **settings)
-    return tenon.GAIL(expert, learner=learner, discriminator_interval=16)
+    # The discriminator keeps pace with the small learners: it has their learning rate and, as with
+    # the defaults, 32 gradient steps between an on-policy learner's updates.
+    pace = {"discriminator_interval": 4 if name in ("PPO", "TRPO") else 16}
+    return tenon.GAIL(expert, learner=learner, discriminator_learning_rate=3e-3, **pace)
 
 
 def grade(cell):

@@ -14,7 +14,7 @@ from tenon.experience.examples import Examples
 from tenon.experience.trajectory import View
 from tests.environments import Drifting
 from tests.support import NAMES, history, learners, small, weights
-from tests.tasks import Cue, expert_episodes
+from tests.tasks import Cue, expert_episodes, grade_of
 
 
 class Corridor(gym.Env):
@@ -139,3 +139,11 @@ def test_a_seat_in_a_game_imitates():
         assert agent.learn(6000).act([1, 3]) == 1
     with pytest.raises(TenonError, match="BC makes no steps"):
         tenon.Agent("tenon/Market-v0", {"A": tenon.BC(expert), "B": tenon.PPO()})
+
+
+def test_the_defaults_tell_categories_apart_before_the_policy_settles():
+    """Three quarters of the expert's actions are one pair, which differs twice from the other."""
+    task = {"observation": "MultiDiscrete", "action": "MultiDiscrete"}
+    agent = tenon.Agent(Cue, GAIL(Demonstrations(expert_episodes(**task))), env_kwargs=task)
+    agent.learn(40_000, callback=lambda _: grade_of(agent, **task) < 1)
+    assert grade_of(agent, **task) == 1

@@ -18,18 +18,29 @@ from tenon.policy.layers import MLP
 from tenon.policy.normalization import ObservationNormalizer
 from tenon.policy.soft import ActionCoding
 from tenon.spaces.interface import Interface
+from tenon.spaces.observations import Numbers
+
+# Any two categories' features lie close together. Under the full penalty the reward would hardly
+# depend on the category, and a policy would take the expert's commonest action in all of them.
+_SMOOTHING_OF_CATEGORIES = 0.01
 
 
 class Network(eqx.Module):
     encoder: Encoder
     torso: MLP
     coding: ActionCoding = eqx.field(static=True)
+    smoothing: tuple[float, ...] = eqx.field(static=True)
+    """For each leaf, the share of the gradient penalty that its features bear."""
 
     def __init__(self, interface: Interface, hidden: tuple[int, ...], rng: np.random.Generator):
         self.encoder = Encoder(interface.observations.leaves, rng)
         self.coding = coding = ActionCoding.of(interface.actions)
         inputs = self.encoder.size + coding.input_size
         self.torso = MLP(inputs, hidden, coding.output_size, "tanh", rng, output_gain=0.0)
+        self.smoothing = tuple(
+            1.0 if isinstance(leaf, Numbers) else _SMOOTHING_OF_CATEGORIES
+            for leaf in interface.observations.leaves
+        )
 
     def features(self, normalizer: ObservationNormalizer, steps: Examples) -> tuple[Array, Array]:
         """The torso's inputs, and the one-hot output that belongs to each action."""
@@ -38,6 +49,11 @@ class Network(eqx.Module):
 
     def logits(self, features: Array, taken: Array) -> Array:
         return (self.torso(features) * taken).sum(-1)
+
+    def squared_slope(self, features: Array, taken: Array) -> Array:
+        slope = jax.grad(lambda features: self.logits(features, taken).sum())(features)
+        sizes = [*(leaf.size for leaf in self.encoder.leaves), self.coding.input_size]
+        return (slope**2 * np.repeat([*self.smoothing, 1.0], sizes)[None]).sum(-1)
 
 
 class Discriminator(NamedTuple):
@@ -70,8 +86,7 @@ def _loss(
         # Centred on zero, between the two kinds of step (Thanh-Tung et al., 2019), so that the
         # reward slopes toward the expert even where the two are easily told apart.
         between, taken = jax.tree.map(lambda a, b: a + mix[:, None] * (b - a), expert, own)
-        slope = jax.grad(lambda features: network.logits(features, taken).sum())(between)
-        loss += penalty * (slope**2).sum(-1).mean()
+        loss += penalty * network.squared_slope(between, taken).mean()
     return loss, metrics
 
 
