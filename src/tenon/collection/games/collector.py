@@ -12,6 +12,7 @@ from tenon.collection.episodes import Episodes
 from tenon.collection.games.game import Game, Move
 from tenon.collection.games.ledger import Ledger
 from tenon.collection.games.score_sheet import ScoreSheet
+from tenon.collection.games.table import Ending
 from tenon.collection.players import Lineup, Player
 from tenon.experience.trajectory import Trajectory
 from tenon.settings.players import Name
@@ -44,8 +45,11 @@ class GameCollector(Collector[Game]):
         try:
             while steps < most_rounds * game.size and not any(x.is_full for x in self._ledgers):
                 steps += game.size
-                for copy, moves in game.choose(players, rng).items():
-                    self._play(game, copy, moves, players[copy])
+                moves = game.choose(players, rng)
+                for copy, own in moves.items():
+                    self._open(game, copy, own, players[copy])
+                for copy, endings in game.step(moves).items():
+                    self._close(game, copy, endings, players[copy])
                     if not game.tables[copy].turns:
                         self._games_played += 1
                         self._seeds[copy] = self._new_seed()
@@ -62,8 +66,16 @@ class GameCollector(Collector[Game]):
             for ledger, width in zip(self._ledgers, widths, strict=True)
         ]
 
-    def _play(
+    def _open(
         self, game: Game, copy: int, moves: list[Move], players: Mapping[Name, Player]
+    ) -> None:
+        self._sheets[copy].record(moves)
+        for turn, move in zip(game.tables[copy].turns, moves, strict=True):
+            if players[turn.name].learns:
+                self._ledger_of[turn.name].open(copy, turn, move.decision)
+
+    def _close(
+        self, game: Game, copy: int, endings: list[Ending], players: Mapping[Name, Player]
     ) -> None:
         def settle(name: Name, view: Any, reward: float, terminated: bool, truncated: bool) -> None:
             if name in self._ledger_of:
@@ -76,17 +88,12 @@ class GameCollector(Collector[Game]):
             """What an earlier copy earns in a learner's place says nothing of the learner."""
             return players[name].learns or name not in self._ledger_of
 
-        table = game.tables[copy]
-        self._sheets[copy].record(moves)
-        for turn, move in zip(table.turns, moves, strict=True):
-            if players[turn.name].learns:
-                self._ledger_of[turn.name].open(copy, turn, move.decision)
-        for life, view, terminated in game.step(copy, [move.action for move in moves]):
+        for life, view, terminated in endings:
             if life.moves:
                 settle(life.name, view, life.unpaid, terminated, not terminated)
             if counts(life.name):
                 self._episodes[life.name].add([[life.total, life.moves]])
-        for turn in table.turns:
+        for turn in game.tables[copy].turns:
             if not turn.is_first:
                 settle(turn.name, turn.view, turn.reward, False, False)
 

@@ -59,11 +59,17 @@ class Game(Stage):
                 moves[copy][index] = Move(action, decision)
         return moves
 
-    def step(self, copy: int, actions: Sequence[Any]) -> list[Ending]:
+    def step(self, moves: Mapping[int, Sequence[Move]]) -> dict[int, list[Ending]]:
+        """All copies move before any is read, which keeps each pass's code in the CPU's caches."""
+        endings = {}
         try:
-            return self.tables[copy].step(actions)
+            for copy, own in moves.items():
+                self.tables[copy].move([move.action for move in own])
+            for copy in moves:
+                endings[copy] = self.tables[copy].settle()
         except Exception as error:
             raise blame(self._who(copy), error) from error
+        return endings
 
     def play_out(
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
@@ -71,8 +77,9 @@ class Game(Stage):
         lives: list[list[Any]] = [[] for _ in range(count)]
         active = list(range(count))
         for _ in range(most_steps):
-            for copy, moves in self.choose(dict.fromkeys(active, players), rng).items():
-                lives[copy] += [end.life for end in self.step(copy, [m.action for m in moves])]
+            moves = self.choose(dict.fromkeys(active, players), rng)
+            for copy, endings in self.step(moves).items():
+                lives[copy] += [ending.life for ending in endings]
             if not (active := [copy for copy in active if self.tables[copy].turns]):
                 break
         returns = {name: [0.0] * count for name in self.roles}

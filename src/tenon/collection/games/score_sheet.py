@@ -39,12 +39,12 @@ class ScoreSheet:
         for _ in range(steps):
             require_match(numbers[at] == self._fingerprint())
             at += 1
-            actions = []
+            moves = []
             for turn in game.tables[self._copy].turns:
                 reader = game.roles[turn.name].interface.given_actions
-                actions.append(reader.member(numbers[at : at + reader.size]))
+                moves.append(Move(reader.member(numbers[at : at + reader.size]), None))
                 at += reader.size
-            game.step(self._copy, actions)
+            game.step({self._copy: moves})
         require_match(numbers[at] == self._fingerprint())
         self._steps, self._numbers = steps, array("d", numbers[:at].tolist())
 

@@ -16,8 +16,11 @@ class Simultaneous(Table):
         self._settle({}, {}, {})
 
     def _step(self, moves: dict[Any, Any]) -> None:
+        self._result = self.env.step(moves)
+
+    def _read_outcome(self) -> None:
         parts = "observations", "rewards", "terminations", "truncations", "infos"
-        self._observations, *outcome, self._infos = _mappings(self.env.step(moves), "step", *parts)
+        self._observations, *outcome, self._infos = _mappings(self._result, "step", *parts)
         self._settle(*outcome)
 
     def _settle(

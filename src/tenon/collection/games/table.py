@@ -57,14 +57,18 @@ class Table(ABC):
         if not self.turns:
             raise TenonError("No agent can move. Have reset fill agents, and clear their flags.")
 
-    def step(self, actions: Sequence[Any]) -> list[Ending]:
-        """Makes a move for each turn."""
+    def move(self, actions: Sequence[Any]) -> None:
+        """Makes a move for each turn. `settle` must follow."""
         pairs = zip(self.turns, actions, strict=True)
         moves = {self._agents[turn.name]: action for turn, action in pairs}
         for agent in moves:
             self.lives[agent].moves += 1
-        self.turns, self._endings, self._context = [], [], ()
         self._step(moves)
+
+    def settle(self) -> list[Ending]:
+        """Reads what the moves led to."""
+        self.turns, self._endings, self._context = [], [], ()
+        self._read_outcome()
         return self._endings
 
     @abstractmethod
@@ -72,6 +76,9 @@ class Table(ABC):
 
     @abstractmethod
     def _step(self, moves: dict[Any, Any]) -> None: ...
+
+    @abstractmethod
+    def _read_outcome(self) -> None: ...
 
     @abstractmethod
     def _observe(self, agent: Any) -> Any:

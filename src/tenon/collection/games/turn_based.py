@@ -22,6 +22,8 @@ class TurnBased(Table):
 
     def _step(self, moves: dict[Any, Any]) -> None:
         self.env.step(*moves.values())
+
+    def _read_outcome(self) -> None:
         self._find_mover(self.env.rewards)
 
     def _find_mover(self, rewards: Mapping[Any, Any]) -> None:
