@@ -141,9 +141,10 @@ def test_a_seat_in_a_game_imitates():
         tenon.Agent("tenon/Market-v0", {"A": tenon.BC(expert), "B": tenon.PPO()})
 
 
-def test_the_defaults_tell_categories_apart_before_the_policy_settles():
+@pytest.mark.parametrize("observation", ["MultiDiscrete", "Dict and Tuple"])
+def test_the_defaults_tell_observations_apart_before_the_policy_settles(observation):
     """Three quarters of the expert's actions are one pair, which differs twice from the other."""
-    task = {"observation": "MultiDiscrete", "action": "MultiDiscrete"}
+    task = {"observation": observation, "action": "MultiDiscrete"}
     agent = tenon.Agent(Cue, GAIL(Demonstrations(expert_episodes(**task))), env_kwargs=task)
     agent.learn(40_000, callback=lambda _: grade_of(agent, **task) < 1)
     assert grade_of(agent, **task) == 1

@@ -19,8 +19,9 @@ from tenon.experience.examples import Examples
 from tenon.experience.trajectory import Trajectory
 from tenon.policy.normalization import ObservationNormalizer
 from tenon.policy.policy import Policy
+from tenon.policy.soft import ActionCoding
 from tenon.settings import GAIL
-from tenon.settings.declaring import by_name
+from tenon.settings.declaring import by_name, decided
 from tenon.spaces.interface import Interface
 
 _LARGEST_LOGIT = 5.0
@@ -74,7 +75,11 @@ class GAILLearner(OnlineLearner[GAIL]):
             # SAC's usual target would keep it from matching an expert that never wavers.
             target = by_name(settings)["discrete_entropy"]
             learner = replace(learner, discrete_entropy=0.1 if target == "auto" else target)
-        return replace(settings, learner=learner)
+        if (penalty := settings.gradient_penalty) == "auto":
+            # Independent choices can't mix two of the expert's actions, so they settle on its
+            # commonest unless the reward tells observations apart from early on.
+            penalty = 0.1 if ActionCoding.of(interface.actions).choices > 1 else 1.0
+        return replace(settings, learner=learner, gradient_penalty=penalty)
 
     @property
     def policy(self) -> Policy:  # type: ignore[override]
@@ -135,7 +140,7 @@ class GAILLearner(OnlineLearner[GAIL]):
             (self._examples.draw(shape, rng), own),
             rng.random(shape, np.float32),
             np.float32(rate),
-            self.settings.gradient_penalty,
+            decided(self.settings.gradient_penalty),
         )
         metrics = as_numbers(results)
         if self.health.accepts(bool(metrics.pop("finite"))):

@@ -148,6 +148,10 @@ class ActionCoding:
                 inputs += part.count * part.options
         return cls(tuple(parts), inputs, outputs)
 
+    @property
+    def choices(self) -> int:
+        return sum(part.count for part in self.parts if isinstance(part, _Sampled))
+
     def taken(self, action: Array) -> tuple[Array, Array]:
         """The inputs and the one-hot output of actions that were taken."""
         shares = stretches(action, [part.count for part in self.parts])

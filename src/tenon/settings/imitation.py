@@ -6,11 +6,21 @@ from typing import Any, ClassVar
 
 from tenon.errors import TenonError
 from tenon.settings.algorithm import Algorithm, Reinforcement, StochasticAlgorithm
-from tenon.settings.declaring import Settings, inherited, names_of, setting
+from tenon.settings.declaring import Auto, Settings, inherited, names_of, setting
 from tenon.settings.off_policy import DQN, SAC
 from tenon.settings.on_policy import PPO, TRPO
 from tenon.settings.schedules import Linear, scheduled
-from tenon.settings.values import NOT_NEGATIVE, OFF, PATH, POSITIVE, Kind, count, number, words
+from tenon.settings.values import (
+    AUTO,
+    NOT_NEGATIVE,
+    OFF,
+    PATH,
+    POSITIVE,
+    Kind,
+    count,
+    number,
+    words,
+)
 
 LEARNER_KINDS: Mapping[str, type[Reinforcement]] = {
     kind.name: kind for kind in (PPO, TRPO, SAC, DQN)
@@ -104,8 +114,8 @@ class GAIL(Imitation):
     discriminator_interval: int = setting(
         64, count(), "environment steps for each of the discriminator's gradient steps"
     )
-    gradient_penalty: float | None = setting(
-        1.0, NOT_NEGATIVE | OFF, "the weight of the discriminator's squared slope"
+    gradient_penalty: float | Auto | None = setting(
+        "auto", AUTO | NOT_NEGATIVE | OFF, "the weight of the discriminator's squared slope"
     )
 
     def __init__(self, demonstrations: Any = None, **settings: Any) -> None:
