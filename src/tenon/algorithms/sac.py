@@ -56,8 +56,8 @@ def step(
         prospect = coding.prospect(policy, noise)
         values = critic(view.observation, prospect.inputs).min(axis=0)
         bonus = (prospect.entropies * temperatures[None]).sum(-1)
-        bonus += coding.pull_to_best(policy, values)
-        return (prospect.chances * values).sum(-1) + bonus, (policy, prospect.entropies.mean(0))
+        details = policy, values, prospect.entropies.mean(0)
+        return (prospect.chances * values).sum(-1) + bonus, details
 
     later, _ = soft_value(actor, state.target, batch.next_view, next_noise)
     target = batch.reward + batch.discount * later
@@ -73,10 +73,11 @@ def step(
     )
 
     def actor_loss(actor: Actor) -> tuple[Array, Any]:
-        value, details = soft_value(actor, critic, batch.view, present_noise)
+        value, (policy, values, entropies) = soft_value(actor, critic, batch.view, present_noise)
+        value += coding.pull_to_best(policy, values)
         if state.anchor is not None:
-            value -= (1 - now["handover"]) * VALUE_PER_NAT * state.anchor(batch.view).kl(details[0])
-        return -value.mean(), details
+            value -= (1 - now["handover"]) * VALUE_PER_NAT * state.anchor(batch.view).kl(policy)
+        return -value.mean(), (policy, entropies)
 
     gradient, (policy, entropies) = jax.grad(actor_loss, has_aux=True)(actor)
     share = now.get("handover", 1.0)
