@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tenon.collection.environment import Environment
 from tenon.collection.stage import Stage
+from tenon.collection.workers.crew import Staffing
 from tenon.demonstrations.demonstrations import Demonstrations, gathered
 from tenon.errors import TenonError, brief, warn
 from tenon.runs import checkpoint, layout, loop
@@ -21,7 +22,7 @@ from tenon.runs.recording import record, require_one_agent
 from tenon.runs.run import Run
 from tenon.seats.arranging import Saved, with_opponents
 from tenon.settings import ALGORITHMS, SelfPlay, Settings
-from tenon.settings.values import NUM_ENVS, PATH, SEED, count
+from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
 
 __all__ = ["Agent", "Demonstrations", "Evaluation", "load"]
 
@@ -40,6 +41,9 @@ class Agent:
         seed: The source of all the run's randomness.
         env_kwargs: Arguments to make the environment with.
         num_envs: How many copies to train on; 8 if the environment can be copied.
+        workers: How many other processes step copies too. By default, as many as there are spare
+            cores if the first steps prove slow, and otherwise none. Results don't depend on it.
+        ray: The address of a Ray cluster, for the workers to run on.
         start_from: An agent or checkpoint, of any algorithm, whose policy to begin with.
         run_dir: A folder for settings, metrics and checkpoints. Without one, nothing is written.
         progress: Whether to show the run. By default it is shown on a terminal.
@@ -53,6 +57,8 @@ class Agent:
         seed: int = 0,
         env_kwargs: Mapping[str, Any] | None = None,
         num_envs: int | None = None,
+        workers: int | None = None,
+        ray: str | None = None,
         start_from: "Agent | PathLike | None" = None,
         run_dir: PathLike | None = None,
         progress: bool | None = None,
@@ -61,10 +67,10 @@ class Agent:
         seed = SEED.read("seed", seed)
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
         source = None if start_from is None else _saved("start_from", start_from)
-        environment = Environment(env, env_kwargs)
+        staffing, environment = _staffing(workers, ray), Environment(env, env_kwargs)
         try:
             run = Run.new(environment, asked, seed, copies, source)
-            self._assemble(run, environment, run_dir, progress)
+            self._assemble(run, environment, staffing, run_dir, progress)
             # Faults in the environment show now, and so does whether it has masks.
             self._training_stage()
         except BaseException:
@@ -75,13 +81,14 @@ class Agent:
         self,
         run: Run,
         environment: Environment | None,
+        staffing: Staffing,
         run_dir: PathLike | None,
         progress: bool | None,
         loaded_from: Path | None = None,
     ) -> None:
         self._run = run
         self._acting = Acting(run.seating, run.seed)
-        self._environment = environment
+        self._environment, self._staffing = environment, staffing
         self._twin: Environment | None = None
         self._stage: Stage | None = None
         self._has_borrowed = False
@@ -100,6 +107,11 @@ class Agent:
     def steps(self) -> int:
         """The environment steps learnt from so far, over all copies."""
         return self._run.training.steps
+
+    @property
+    def workers(self) -> int:
+        """How many other processes are stepping environments now."""
+        return 0 if self._stage is None else self._stage.workers
 
     def learn(self, steps: float, *, callback: loop.Callback | None = None) -> Self:
         """Trains for at least `steps` more steps, ending on a whole iteration.
@@ -190,10 +202,12 @@ class Agent:
         checkpoint.write(PATH.read("path", path), self._run.snapshot(policy_only))
 
     def close(self) -> None:
-        """Closes the environments that Tenon made. They are made again if they are needed."""
+        """Ends the environments and workers that Tenon made. They come back if they are needed."""
         if self._environment is not None and self._environment.can_be_copied:
             self._run.training.collector.leave()
-            self._stage = None
+            stage, self._stage = self._stage, None
+            if stage is not None:
+                stage.close()
             self._environment.close()
         if self._twin is not None:
             self._twin.close()
@@ -216,9 +230,14 @@ class Agent:
     def _training_stage(self) -> Stage:
         if self._stage is None:
             run, environment = self._run, self._own_environment()
-            stage = environment.open(run.seating.roles(training=True), run.num_envs)
-            run.training.begin(stage, environment.time_limit())
-            run.provenance = Provenance.of(environment)
+            staffing = run.training.staffing(self._staffing)
+            stage = environment.open(run.seating.roles(training=True), run.num_envs, staffing)
+            try:
+                run.provenance = Provenance.of(environment)
+                run.training.begin(stage, environment.time_limit())
+            except BaseException:
+                stage.close()
+                raise
             # The same dictionary, because the stage goes on finding origins as agents join.
             run.seating.mask_origins, self._stage = stage.mask_origins, stage
         return self._stage
@@ -252,6 +271,8 @@ def load(
     env: Any = None,
     parts: Mapping[Any, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
     run_dir: PathLike | None = None,
     progress: bool | None = None,
 ) -> Agent:
@@ -262,6 +283,7 @@ def load(
         parts: The functions that played in a game, by their keys. A file holds no code.
         settings: New values, by name, for any settings that don't shape the saved state. In a game
             each goes to every learner that has it, and a mapping under a key to that learner.
+        workers, ray: As for `Agent`. A checkpoint doesn't hold them.
         run_dir: A new folder, or the one whose latest checkpoint this is.
     """
     changes = _mapping("settings", settings, "{'gamma': 0.9}")
@@ -269,10 +291,17 @@ def load(
     run = Run.read(file, changes, _mapping("parts", parts, "{'B': rival}"))
     environment = None if env is None else run.provenance.complete(env)
     agent = Agent.__new__(Agent)
-    agent._assemble(run, environment, run_dir, progress, loaded_from=file)
+    agent._assemble(run, environment, _staffing(workers, ray), run_dir, progress, loaded_from=file)
     if environment is not None:
         environment.require_fit(run.seating.roles(training=False))
     return agent
+
+
+def _staffing(workers: Any, ray: Any) -> Staffing:
+    return Staffing(
+        None if workers is None else WORKERS.read("workers", workers),
+        None if ray is None else TEXT.read("ray", ray),
+    )
 
 
 def _mapping(name: str, given: Any, example: str) -> Mapping[Any, Any]:

@@ -55,8 +55,7 @@ class GAILLearner(OnlineLearner[GAIL]):
         if self._learner.replay is not None:
             self._learner.replay.relabel = self.rewards
         network = Network(interface, settings.discriminator_hidden, rng)
-        standardize = settings.learner.normalize_observations
-        normalizer = ObservationNormalizer.of(interface.observations.leaves, standardize)
+        normalizer = ObservationNormalizer.of(interface.observations.leaves, settings.learner)
         self.state = Discriminator(network, normalizer, new_optimizer(network))
         self._interface = interface
         self._examples: Examples | None = None

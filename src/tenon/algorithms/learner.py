@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import equinox as eqx
 import numpy as np
 
 from tenon.algorithms.health import Health
 from tenon.experience.replay import Replay
-from tenon.experience.trajectory import Trajectory
+from tenon.experience.trajectory import Trajectory, Update
 from tenon.policy.arrays import from_arrays, to_arrays
 from tenon.policy.policy import Policy
 from tenon.settings import Settings
@@ -23,6 +24,29 @@ Metrics = dict[str, float]
 
 def as_numbers(results: Mapping[str, Any]) -> Metrics:
     return {name: np.asarray(value).item() for name, value in results.items()}
+
+
+def as_inputs(scheduled: Mapping[str, float]) -> dict[str, np.float32]:
+    return {name: np.float32(value) for name, value in scheduled.items()}
+
+
+class Bound(eqx.Module):
+    """An update: `function(trajectory, *arrays, *constants)`, with only the trajectory to come."""
+
+    function: Callable[..., Any] = eqx.field(static=True)
+    arrays: tuple[Any, ...]
+    constants: tuple[Any, ...] = eqx.field(static=True)
+
+    def __call__(self, trajectory: Trajectory) -> Any:
+        return self.function(trajectory, *self.arrays, *self.constants)
+
+
+class Lesson(NamedTuple):
+    """`learn` in two halves, so that the first can be compiled together with the collection."""
+
+    update: Update
+    adopt: Callable[[Trajectory, Any], None]
+    """Takes the trajectory, once it has been checked, and the update's results."""
 
 
 @dataclass
@@ -111,6 +135,12 @@ class OnlineLearner(Learner[S]):
     ) -> None:
         """Takes a rollout's experience in, and adds to the tally."""
 
+    def lesson(
+        self, valid: np.ndarray, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> Lesson | None:
+        """For a rollout yet to be made, with these valid rows. None if it must be seen first."""
+        return None
+
     @property
     def has_a_report(self) -> bool:
         return self.tally.steps >= self.iteration_steps
@@ -122,8 +152,7 @@ class OnlineLearner(Learner[S]):
         super().restore(snapshot)
         self.returns_so_far = snapshot["returns_so_far"]
 
-    def _returns_so_far(self, trajectory: Trajectory) -> np.ndarray:
-        slots = trajectory.valid.shape[1]
+    def _returns_so_far(self, slots: int) -> np.ndarray:
         return self.returns_so_far if len(self.returns_so_far) == slots else np.zeros(slots, "f")
 
 

@@ -13,11 +13,18 @@ import psutil
 from jax import Array
 
 from tenon.algorithms.health import has_diverged
-from tenon.algorithms.learner import OnlineLearner, as_numbers
+from tenon.algorithms.learner import Bound, Lesson, OnlineLearner, as_inputs, as_numbers
 from tenon.algorithms.optimization import all_finite
 from tenon.algorithms.returns import fold_statistics
 from tenon.errors import TenonError
-from tenon.experience.replay import Batch, PrioritizedReplay, Replay, bytes_per_row, require_room
+from tenon.experience.replay import (
+    Batch,
+    PrioritizedReplay,
+    Replay,
+    bytes_per_row,
+    frames_in_a_stack,
+    require_room,
+)
 from tenon.experience.trajectory import Trajectory
 from tenon.policy.policy import Actor, Policy
 from tenon.settings.declaring import decided
@@ -87,6 +94,24 @@ def rehearse(
 _fold = jax.jit(fold_statistics, static_argnames="gamma")
 
 
+def _fold_and_rehearse(
+    trajectory: Trajectory,
+    policy: Policy,
+    state: Any,
+    returns_so_far: Array,
+    drawn: tuple[Any, ...],
+    step: Step,
+    settings: OffPolicy,
+) -> tuple[Any, Any]:
+    policy, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, settings.gamma)
+    statistics = replace(policy, actor=None)  # type: ignore[arg-type]
+    return (statistics, returns_so_far), rehearse(policy, state, *drawn, step, settings)
+
+
+def _frames(settings: OffPolicy, interface: Interface) -> int:
+    return frames_in_a_stack(interface) if settings.stacked_frames else 1
+
+
 class OffPolicyLearner(OnlineLearner[S]):
     replay: Replay
     iteration_steps = 512
@@ -99,7 +124,7 @@ class OffPolicyLearner(OnlineLearner[S]):
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
         kind = PrioritizedReplay if settings.prioritized else Replay
-        self.replay = kind(interface, decided(settings.buffer_size))
+        self.replay = kind(interface, decided(settings.buffer_size), _frames(settings, interface))
         batch_bytes = 2 * settings.batch_size * bytes_per_row(interface)
         self._most_at_once = max(_BYTES_AT_ONCE // batch_bytes, 1)
         self._steps = 0
@@ -109,7 +134,8 @@ class OffPolicyLearner(OnlineLearner[S]):
     @classmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
         steps, size, tau = settings.rollout_steps, settings.buffer_size, settings.tau
-        row = bytes_per_row(interface) + 8 * settings.prioritized
+        frames = _frames(settings, interface)
+        row = bytes_per_row(interface, frames) + 8 * settings.prioritized
         if steps == "auto":
             steps = math.ceil(cls.default_rollout / slots)
         if settings.updates_per_step == "auto":
@@ -120,7 +146,7 @@ class OffPolicyLearner(OnlineLearner[S]):
             tau = 1.0 if settings.target_interval > 1 else 0.01
         if size == "auto":
             size = min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row)
-        require_room(size, steps, slots)
+        require_room(size, steps, slots, frames)
         memory = psutil.virtual_memory().total
         if size * row > memory:
             raise TenonError(
@@ -132,54 +158,82 @@ class OffPolicyLearner(OnlineLearner[S]):
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> None:
-        settings, actor = self.settings, self.policy.actor
-        self.replay.add(trajectory)
         # Without its actor, whose weights the compiled call would copy.
         statistics = replace(self.policy, actor=None)  # type: ignore[arg-type]
-        statistics, returns_so_far = _fold(
-            statistics, trajectory, self._returns_so_far(trajectory), settings.gamma
-        )
-        self.policy = replace(statistics, actor=actor)
-        self.returns_so_far = np.asarray(returns_so_far)
+        before = self._returns_so_far(trajectory.valid.shape[1])
+        self._take_in(trajectory, *_fold(statistics, trajectory, before, self.settings.gamma))
+        while self._owed >= 1:
+            count = min(int(self._owed), most := self._batches_at_once(trajectory.valid))
+            rows, drawn = self._draw(most, count, scheduled, rng)
+            rehearsed = rehearse(self.policy, self.state, *drawn, self.step, self.settings)
+            self._keep(rows[:count], *rehearsed)
+        self._note(scheduled)
 
+    def lesson(
+        self, valid: np.ndarray, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> Lesson | None:
+        """Its batches are drawn before the rollout is in replay, so that waits one round."""
+        count, most = int(self._owed + self._earned(int(valid.sum()))), self._batches_at_once(valid)
+        if not (len(self.replay) and 0 < count <= most):
+            return None
+        rows, drawn = self._draw(most, count, scheduled, rng)
+
+        def adopt(trajectory: Trajectory, results: Any) -> None:
+            folded, rehearsed = results
+            # First, since adding may overwrite the rows whose priorities this sets.
+            try:
+                self._keep(rows[:count], *rehearsed)
+            finally:
+                self._take_in(trajectory, *folded)
+            self._note(scheduled)
+
+        arrays = self.policy, self.state, self._returns_so_far(valid.shape[1]), drawn
+        return Lesson(Bound(_fold_and_rehearse, arrays, (self.step, self.settings)), adopt)
+
+    def _take_in(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
+        self.replay.add(trajectory)
+        self.policy = replace(statistics, actor=self.policy.actor)
+        self.returns_so_far = np.asarray(returns_so_far)
         steps = int(trajectory.valid.sum())
+        self._owed += self._earned(steps)
         self._steps += steps
         self.tally.steps += steps
-        past_warmup = min(steps, max(self._steps - settings.warmup_steps, 0))
-        updates_per_step = decided(settings.updates_per_step)
-        self._owed += updates_per_step * past_warmup
-        # Always this many batches, so that one compiled program serves.
-        usual = math.ceil(updates_per_step * trajectory.valid.size)
-        while self._owed >= 1:
-            self._rehearse(min(usual, self._most_at_once), scheduled, rng)
-        self.tally.latest = {
-            "learning_rate": scheduled["learning_rate"],
-            "replay_size": len(self.replay),
-        }
 
-    def _rehearse(
-        self, most: int, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> None:
+    def _earned(self, steps: int) -> float:
+        """The gradient steps that so many more steps call for."""
+        past_warmup = min(steps, max(self._steps + steps - self.settings.warmup_steps, 0))
+        return decided(self.settings.updates_per_step) * past_warmup
+
+    def _batches_at_once(self, valid: np.ndarray) -> int:
+        """Always this many are drawn, so that one compiled program serves."""
+        usual = math.ceil(decided(self.settings.updates_per_step) * valid.size)
+        return min(usual, self._most_at_once)
+
+    def _draw(
+        self, most: int, count: int, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> tuple[np.ndarray, tuple[Any, ...]]:
+        """The rows of `most` batches, and what `rehearse` takes for a step on `count` of them."""
         settings, replay = self.settings, self.replay
-        count = min(int(self._owed), most)
-        self._owed -= count
         rows = replay.draw((most, settings.batch_size), rng)
         weights = replay.weights(rows, scheduled["importance_exponent"])
-        actor, state, errors, results = rehearse(
-            self.policy,
-            self.state,
-            replay.batch(rows, decided(settings.n_step), settings.gamma)._replace(weight=weights),
-            rng.random((*rows.shape, self.noise_size), np.float32),
-            np.int32(count),
-            {name: np.float32(value) for name, value in scheduled.items()},
-            self.step,
-            settings,
-        )
+        batch = replay.batch(rows, decided(settings.n_step), settings.gamma)
+        noise = rng.random((*rows.shape, self.noise_size), np.float32)
+        return rows, (batch._replace(weight=weights), noise, np.int32(count), as_inputs(scheduled))
+
+    def _note(self, scheduled: Mapping[str, float]) -> None:
+        rate = scheduled["learning_rate"]
+        self.tally.latest = {"learning_rate": rate, "replay_size": len(self.replay)}
+
+    def _keep(
+        self, rows: np.ndarray, actor: Actor, state: Any, errors: Array, results: dict[str, Array]
+    ) -> None:
+        count = len(rows)
+        self._owed -= count
         totals = as_numbers(results)
         if not self.health.accepts(bool(totals.pop("finite"))):
             return
         self.policy, self.state = replace(self.policy, actor=actor), state
-        replay.reprioritize(rows[:count], np.asarray(errors)[:count], settings.priority_exponent)
+        self.replay.reprioritize(rows, np.asarray(errors)[:count], self.settings.priority_exponent)
         self.health.watch_values(bool(totals.pop("diverged")))
         self.tally.totals.update(totals)
         self.tally.updates += count

@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.health import has_diverged
-from tenon.algorithms.learner import OnlineLearner, as_numbers
+from tenon.algorithms.large_rows import completed, in_chunks, thinned
+from tenon.algorithms.learner import Bound, Lesson, OnlineLearner, as_inputs, as_numbers
 from tenon.algorithms.optimization import all_finite, shuffled_minibatches
 from tenon.algorithms.returns import fold_statistics, generalized_advantages, rows
 from tenon.errors import TenonError
@@ -26,10 +27,9 @@ from tenon.settings.on_policy import OnPolicy
 from tenon.spaces.interface import Interface
 
 S = TypeVar("S", bound=OnPolicy)
-T = TypeVar("T")
 
 _DEFAULT_ROLLOUT = 2048
-_ELEMENTS_AT_ONCE = 2**20
+_SCREEN_SIZES = 1024, 128
 
 
 class Samples(NamedTuple):
@@ -50,9 +50,10 @@ class Samples(NamedTuple):
         # Past e**20 a ratio says only that the update has failed, and would overflow its gradient.
         return jnp.exp(jnp.minimum(distribution.log_prob(self.draw) - self.log_prob, 20))
 
-    def under(self, actor: Actor, policy: Policy) -> Distribution:
-        """What `actor` would do in each row, behind the normalizer of `policy`."""
-        return _in_chunks(lambda view: actor(policy.normalized(view)), self.view)
+    def under(self, actor: Actor, policy: Policy) -> tuple["Samples", Distribution]:
+        """Rows to judge an update by, and what `actor` does in them behind `policy`'s scaling."""
+        judged = thinned(self, self.view)
+        return judged, in_chunks(lambda view: actor(policy.normalized(view)), judged.view)
 
 
 def minibatch(samples: Samples, chosen: Array, policy: Policy) -> Samples:
@@ -65,20 +66,6 @@ def mean(values: Array, valid: Array) -> Array:
     return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)
 
 
-def _in_chunks(function: Callable[[View], T], view: View) -> T:
-    """`function(view)`, a few rows at a time if they are as large as pictures."""
-    count = len(view.observation[0])
-    chunks = math.ceil(
-        sum(leaf.size for leaf in view.observation + view.context) / _ELEMENTS_AT_ONCE
-    )
-    if chunks == 1:
-        return function(view)
-    size = math.ceil(count / chunks)
-    numbers = jnp.minimum(jnp.arange(chunks * size), count - 1).reshape(chunks, size)
-    results = jax.lax.map(lambda chunk: function(jax.tree.map(lambda x: x[chunk], view)), numbers)
-    return jax.tree.map(lambda array: array[:count], rows(results))
-
-
 def _assess(
     trajectory: Trajectory,
     policy: Policy,
@@ -88,8 +75,12 @@ def _assess(
     """Works out advantages and the critic's targets."""
     scale = policy.reward_scale(settings)
     flat = rows(trajectory)
-    distribution, values = _in_chunks(predict, flat.view)
-    next_values = _in_chunks(lambda view: predict(view)[1], flat.next_view)
+    distribution, values = in_chunks(predict, flat.view)
+    slots = trajectory.valid.shape[1]
+    followed = jnp.pad((flat.valid & ~flat.start)[slots:], (0, slots))
+    next_values = completed(
+        jnp.roll(values, -slots), flat.valid & ~followed, lambda x: predict(x)[1], flat.next_view
+    )
     advantages = generalized_advantages(
         trajectory._replace(reward=trajectory.reward / scale),
         values.reshape(trajectory.reward.shape),
@@ -117,10 +108,10 @@ def _assess(
 
 @partial(jax.jit, static_argnames=("algorithm", "settings"))
 def update(
+    trajectory: Trajectory,
     policy: Policy,
     state: Any,
     returns_so_far: Array,
-    trajectory: Trajectory,
     minibatches: Array,
     now: dict[str, Array],
     algorithm: type["OnPolicyLearner[Any]"],
@@ -142,7 +133,7 @@ def update(
     if "handover" in now:
         actor = jax.tree.map(lambda a, b: a + now["handover"] * (b - a), policy.actor, actor)
 
-    after = samples.under(actor, policy)
+    samples, after = samples.under(actor, policy)
     metrics |= reported | {
         "kl": mean(samples.distribution.kl(after), samples.valid),
         "entropy": mean(after.entropy(), samples.valid),
@@ -180,10 +171,13 @@ class OnPolicyLearner(OnlineLearner[S]):
     @classmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
         steps, size = settings.rollout_steps, settings.minibatch_size
+        usual_rollout, usual_size = (
+            _SCREEN_SIZES if interface.has_screen else (_DEFAULT_ROLLOUT, cls.default_minibatch)
+        )
         if steps == "auto":
-            steps = math.ceil(_DEFAULT_ROLLOUT / slots)
+            steps = math.ceil(usual_rollout / slots)
         if size == "auto":
-            size = min(cls.default_minibatch, steps * slots)
+            size = min(usual_size, steps * slots)
         if size > steps * slots:
             raise TenonError(
                 f"minibatch_size={size} is more than a rollout holds: {steps} steps in each of "
@@ -195,21 +189,24 @@ class OnPolicyLearner(OnlineLearner[S]):
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> None:
-        settings, moves = self.settings, int(trajectory.valid.sum())
+        bound, adopt = self.lesson(trajectory.valid, scheduled, rng)
+        adopt(trajectory, bound(trajectory))
+
+    def lesson(
+        self, valid: np.ndarray, scheduled: Mapping[str, float], rng: np.random.Generator
+    ) -> Lesson:
+        settings, returns_so_far = self.settings, self._returns_so_far(valid.shape[1])
+        size = decided(settings.minibatch_size)
+        minibatches = shuffled_minibatches(valid.ravel(), size, settings.epochs, rng)
+        arrays = self.policy, self.state, returns_so_far, minibatches, as_inputs(scheduled)
+        return Lesson(
+            Bound(update, arrays, (type(self), settings)), partial(self._adopt, scheduled)
+        )
+
+    def _adopt(self, scheduled: Mapping[str, float], trajectory: Trajectory, updated: Any) -> None:
+        (policy, state, returns_so_far, results), moves = updated, int(trajectory.valid.sum())
         self.tally.steps += moves
         self.health.watch_rollout(moves, trajectory.valid.size)
-        policy, state, returns_so_far, results = update(
-            self.policy,
-            self.state,
-            self._returns_so_far(trajectory),
-            trajectory,
-            shuffled_minibatches(
-                trajectory.valid.ravel(), decided(settings.minibatch_size), settings.epochs, rng
-            ),
-            {name: np.float32(value) for name, value in scheduled.items()},
-            type(self),
-            settings,
-        )
         metrics = as_numbers(results)
         if not self.health.accepts(bool(metrics.pop("finite"))):
             return

@@ -134,7 +134,7 @@ class PPOLearner(OnPolicyLearner[PPO]):
         )
         actor, critic = unravel(weights)
 
-        after = samples.under(actor, policy)
+        samples, after = samples.under(actor, policy)
         clipped = jnp.abs(samples.ratio(after) - 1) > now.get("clip", jnp.inf)
         kl = mean(samples.distribution.kl(after), samples.valid)
         state = State(critic, optimizer, adapted(state.penalty_factor, kl, settings.kl_target))

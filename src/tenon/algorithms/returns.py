@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tenon.algorithms.large_rows import thinned
 from tenon.experience.trajectory import Trajectory
 from tenon.policy.policy import Policy
 
@@ -60,10 +61,11 @@ def fold_statistics(
     """The policy with a trajectory in its statistics, and each slot's discounted return."""
     returns_so_far, returns = running_returns(trajectory, returns_so_far, gamma)
     flat = rows(trajectory)
+    view, valid = thinned((flat.view, flat.valid), flat.view)
     folded = replace(
         policy,
-        observations=policy.observations.fold(flat.view.observation, flat.valid),
-        context=policy.context.fold(flat.view.context, flat.valid),
+        observations=policy.observations.fold(view.observation, valid),
+        context=policy.context.fold(view.context, valid),
         rewards=policy.rewards.fold(flat.reward, returns.ravel(), flat.valid),
     )
     return folded, returns_so_far

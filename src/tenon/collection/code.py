@@ -11,7 +11,16 @@ from tenon.errors import TenonError, nearest
 
 
 def module_at(place: str) -> ModuleType:
-    return _run_file(Path(place)) if place.lower().endswith(".py") else _import(place)
+    return _run_file(Path(place)) if _is_file(place) else _import(place)
+
+
+def anchored(place: str) -> str:
+    """The same place, from any working folder."""
+    return str(Path(place).expanduser().resolve()) if _is_file(place) else place
+
+
+def _is_file(place: str) -> bool:
+    return place.lower().endswith(".py")
 
 
 def undefined(module: ModuleType, place: str, name: str, others: list[str]) -> TenonError:

@@ -1,104 +1,145 @@
-"""Single Gymnasium environments, stepped one after another."""
+"""Single Gymnasium environments, stepped one after another in each process."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from tenon.collection.faults import blame
+from tenon.collection.journal import fingerprint
 from tenon.collection.source import Outcome, Source, reset_result, wrong_step_result
-from tenon.collection.stage import Role, generator_states, inconsistent_mask, read_reward
-from tenon.experience.trajectory import View
+from tenon.collection.stage import CrewedStage, Role, inconsistent_mask, read_reward
+from tenon.collection.workers.crew import Crew
+from tenon.collection.workers.share import Share, fault_of
+from tenon.errors import TenonError
+from tenon.experience.trajectory import View, stacked
+from tenon.settings.players import Name
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
 from tenon.spaces.observations import MisfitError
 
 
-class Copies(Source):
+class Reply(NamedTuple):
+    view: View
+    reward: list[float]
+    terminated: list[bool]
+    truncated: list[bool]
+    mask_origin: MaskOrigin | None
+
+
+class Copies(CrewedStage[Reply], Source):
     seeds_each_episode = True
 
-    def __init__(self, envs: Sequence[Any], role: Role) -> None:
-        super().__init__(len(envs), role)
-        self._envs = envs
-        self._observations: list[Any] = [None] * self.size
-        self._masks: list[Any] = [None] * self.size
-        self._live = [False] * self.size
+    def __init__(self, crew: Crew[Reply], size: int, role: Role) -> None:
+        super().__init__(size, role)
+        self._crew = crew
+        self._ended: list[int] = []
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._begin(enumerate(seeds))
+        self._begin(dict(enumerate(seeds)))
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
-        if not all(self._live):
-            self._begin((slot, next_seed(slot)) for slot, live in enumerate(self._live) if not live)
+        if self._ended:
+            self._begin({slot: next_seed(slot) for slot in self._ended})
 
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
         self._steps += 1
-        members = self.interface.actions.members(actions)
-        rewards = [0.0] * self.size
-        terminated, truncated = [False] * self.size, [False] * self.size
+        members = dict(enumerate(self.interface.actions.members(actions)))
+        if active is not None:
+            members = {slot: action for slot, action in members.items() if active[slot]}
+        self.view, reward, terminated, truncated, _ = self._call("step", members)
+        self._ended = [slot for slot in members if terminated[slot] or truncated[slot]]
         valid = [True] * self.size if active is None else list(active)
-        for slot, env in enumerate(self._envs):
-            if not valid[slot]:
-                continue
-            try:
-                result = env.step(members[slot])
-                if result is None or len(result) != 5:
-                    raise wrong_step_result(result)
-                observation, reward, ended, cut, info = result
-                rewards[slot] = read_reward(reward)
-                if ended or cut:
-                    terminated[slot], truncated[slot] = bool(ended), not ended
-                    self._live[slot] = False
-                self._see(slot, observation, info)
-            except Exception as error:
-                raise blame(self._who(slot), error) from error
-        self._show(resetting=False)
-        return Outcome(self.view, rewards, terminated, truncated, valid)
+        return Outcome(self.view, reward, terminated, truncated, valid)
 
-    def _fingerprint(self) -> object:
-        return generator_states(self._envs)
+    def _begin(self, seeds: Mapping[int, int]) -> None:
+        reply = self._call("reset", seeds)
+        self.view, self.mask_origins[None], self._ended = reply.view, reply.mask_origin, []
 
-    def _begin(self, seeds: Iterable[tuple[int, int]]) -> None:
-        for slot, seed in seeds:
-            env = self._envs[slot]
+
+class Singles(Share[Reply]):
+    def __init__(self, envs: Sequence[Any], copies: range, roles: Mapping[Name, Role]) -> None:
+        super().__init__(envs, copies)
+        self._role, self._interface = roles[None], roles[None].interface
+        self._first, self._size = copies.start, len(copies)
+        self._observations: list[Any] = [None] * self._size
+        self._masks: list[Any] = [None] * self._size
+        self._live = [False] * self._size
+        self._mask_origin: MaskOrigin | None = None
+
+    def reset(self, seeds: Mapping[int, int]) -> Reply:
+        for copy, seed in seeds.items():
+            env = self.envs[copy]
             try:
                 observation, info = reset_result(env.reset(seed=seed))
                 if self._observations[0] is None:
-                    self._find_mask_origin(info, _mask_method(env) is not None)
-                self._live[slot] = True
-                self._see(slot, observation, info)
+                    has_method = _mask_method(env) is not None
+                    self._mask_origin = self._role.mask_origin(info, has_method)
+                self._live[copy - self._first] = True
+                self._see(copy - self._first, observation, info)
             except Exception as error:
-                raise blame(self._who(slot, resetting=True), error) from error
-        self._show(resetting=True)
+                raise fault_of(copy, error) from error
+        return Reply(self._view(), [], [], [], self._mask_origin)
 
-    def _see(self, slot: int, observation: Any, info: Any) -> None:
-        self._observations[slot] = self.interface.observations.copy(observation)
-        if self.mask_origin is not None:
-            self._masks[slot] = self._mask(slot, observation, info)
+    def step(self, actions: Mapping[int, Any]) -> Reply:
+        rewards = [0.0] * self._size
+        terminated, truncated = [False] * self._size, [False] * self._size
+        for copy, action in actions.items():
+            row = copy - self._first
+            try:
+                result = self.envs[copy].step(action)
+                if result is None or len(result) != 5:
+                    raise wrong_step_result(result)
+                observation, reward, ended, cut, info = result
+                rewards[row] = read_reward(reward)
+                if ended or cut:
+                    terminated[row], truncated[row] = bool(ended), not ended
+                    self._live[row] = False
+                self._see(row, observation, info)
+            except Exception as error:
+                raise fault_of(copy, error) from error
+        return Reply(self._view(), rewards, terminated, truncated, self._mask_origin)
+
+    @staticmethod
+    def merged(replies: Sequence[Reply]) -> Reply:
+        views, *columns, origins = zip(*replies, strict=True)
+        if len(set(origins)) > 1:
+            raise TenonError("The copies differ in their masks. Have all give them the same way.")
+        reward, terminated, truncated = ([x for own in column for x in own] for column in columns)
+        view = stacked(views, sum(len(view.observation[0]) for view in views))
+        return Reply(view, reward, terminated, truncated, origins[0])
+
+    @staticmethod
+    def digest(reply: Reply) -> object:
+        return fingerprint(reply.view, 1).tolist(), reply[1:]
+
+    def _see(self, row: int, observation: Any, info: Any) -> None:
+        self._observations[row] = self._interface.observations.copy(observation)
+        if self._mask_origin is not None:
+            self._masks[row] = self._mask(row, observation, info)
         elif info and MASK_KEY in info:
             raise inconsistent_mask(present=True)
 
-    def _mask(self, slot: int, observation: Any, info: Any) -> np.ndarray:
-        masks = self.interface.masks
-        if self.mask_origin is MaskOrigin.OBSERVATION:
+    def _mask(self, row: int, observation: Any, info: Any) -> np.ndarray:
+        masks = self._interface.masks
+        if self._mask_origin is MaskOrigin.OBSERVATION:
             return masks.read(observation[MASK_KEY])
-        if self.mask_origin is MaskOrigin.METHOD:
-            return masks.read(_mask_method(self._envs[slot])())
+        if self._mask_origin is MaskOrigin.METHOD:
+            return masks.read(_mask_method(self.envs[self._first + row])())
         if info and MASK_KEY in info:
             return masks.read(info[MASK_KEY])
-        if self._live[slot]:
+        if self._live[row]:
             raise inconsistent_mask(present=False)
         return np.ones(masks.size, bool)
 
-    def _show(self, resetting: bool) -> None:
+    def _view(self) -> View:
         try:
             masks = None
-            if self.mask_origin is not None:
+            if self._mask_origin is not None:
                 masks = np.array(self._masks)
-                self.interface.masks.require_a_legal_action(masks, self._live)
-            self.view = View(self.interface.observations.stack(self._observations), masks)
+                self._interface.masks.require_a_legal_action(masks, self._live)
+            return View(self._interface.observations.stack(self._observations), masks)
         except MisfitError as error:
-            raise blame(self._who(error.row, resetting), error) from None
+            raise fault_of(self._first + error.row, error) from None
 
 
 def _mask_method(env: Any) -> Any:

@@ -6,19 +6,26 @@ from functools import partial
 from typing import Any
 
 from gymnasium import Env
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from tenon.collection import registry
-from tenon.collection.copies import Copies
+from tenon.collection import code, registry
+from tenon.collection.copies import Copies, Singles
 from tenon.collection.faults import blaming
 from tenon.collection.games import rules
 from tenon.collection.games.game import Game
+from tenon.collection.games.tables import Tables
+from tenon.collection.pure.protocol import is_pure
+from tenon.collection.source import Batched
 from tenon.collection.stage import Role, Stage
 from tenon.collection.vector import Vector
+from tenon.collection.workers.crew import ALONE, Crew, Staffing, Supply
+from tenon.collection.workers.share import Share, close_all
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
 from tenon.spaces.interface import Spaces
+from tenon.storage.packing import can_be_packed
 
 DEFAULT_COPIES = 8
 
@@ -37,6 +44,8 @@ class Environment:
         """For messages and the run's settings. Tenon never makes an environment from it."""
         self.registered_id: str | None = None
         """An id that makes this very environment again."""
+        self._found = found
+        self._recipe = _recipe(given, found)
         self._factory: Callable[..., Any] | None = None
         self._envs: list[Any] = []
 
@@ -47,6 +56,8 @@ class Environment:
             self._factory = found
         else:
             self._envs.append(_checked(found, "env is"))
+            # Pure functions have no state of their own, so one instance serves as many.
+            self._factory = (lambda: found) if is_pure(found) else None
             if self.kwargs:
                 raise TenonError(
                     "env_kwargs can't apply to an environment that is already made. "
@@ -56,6 +67,26 @@ class Environment:
     @property
     def can_be_copied(self) -> bool:
         return self._factory is not None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The user's, and any that Tenon chose."""
+        chosen = env.arguments if isinstance(env := self.first(), Batched) else {}
+        return {**self.kwargs, **chosen}
+
+    @property
+    def stacks_frames(self) -> bool:
+        return isinstance(env := self.first(), Batched) and env.stacks_frames
+
+    @property
+    def compiles(self) -> bool:
+        return isinstance(env := self.first(), Batched) and env.compiles
+
+    def default_to(self, saved: dict[str, Any]) -> None:
+        """Takes a checkpoint's arguments where the user gave none."""
+        if isinstance(self._found, registry.Registered):
+            saved = self._found.as_saved(saved)
+        self.kwargs = saved | self.kwargs
 
     def twin(self) -> "Environment":
         """The same environment, with copies of its own."""
@@ -96,6 +127,8 @@ class Environment:
     def time_limit(self) -> int | None:
         # TimeLimit's own attribute comes first, since a spec may be absent or out of date.
         env, name = self.first(), "_max_episode_steps"
+        if isinstance(env, Batched):
+            return env.max_episode_steps
         core = _core(env)
         if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
             return core.get_attr(name)[0] if all(core.call("has_wrapper_attr", name)) else None
@@ -109,19 +142,46 @@ class Environment:
             return env.num_envs
         return None if self.can_be_copied else 1
 
-    def open(self, roles: Mapping[Name, Role], copies: int) -> Stage:
+    def open(self, roles: Mapping[Name, Role], copies: int, staffing: Staffing = ALONE) -> Stage:
         """A stage of `copies` copies, or of as many as there are if their number is fixed."""
-        envs = self._first(1 if self.fixed_size() else copies)
         self.require_fit(roles)
-        if isinstance(envs[0], VectorEnv):
-            return Vector(envs[0], roles[None])
-        return Game(envs, roles) if rules.is_game(envs[0]) else Copies(envs, roles[None])
+        first, copies = self.first(), self.fixed_size() or copies
+        if isinstance(first, Batched | VectorEnv) or not self.can_be_copied:
+            if staffing.is_asked_for:
+                raise TenonError(
+                    f"workers, ray and step_timeout can't apply to {self.name}. They need a Python "
+                    "environment that steps one copy, given as an id, class or function."
+                )
+            staffing = ALONE
+        if isinstance(first, Batched):
+            return first.open(roles[None], copies)
+        if isinstance(first, VectorEnv):
+            return Vector(first, roles[None])
+        if staffing.workers is None and not (staffing.is_asked_for or self._stands_alone):
+            staffing = ALONE
+        room = sum(role.interface.bytes_per_view for role in roles.values())
+        kind: Any = Tables if rules.is_game(first) else Singles
+        existing = partial(self._share, kind, roles)
+        new = partial(_new_share, self._recipe, self.kwargs, kind, roles)
+        crew = Crew(Supply(kind, existing, new, self.close, 2 * room), copies, staffing)
+        return Game(crew, copies, roles) if kind is Tables else Copies(crew, copies, roles[None])
 
     def close(self) -> None:
-        while self.can_be_copied and self._envs:
-            env = self._envs.pop()
-            if hasattr(env, "close"):
-                env.close()
+        if self.can_be_copied:
+            envs, self._envs[:] = self._envs[::-1], []
+            close_all(envs)
+
+    @property
+    def _stands_alone(self) -> bool:
+        """Whether its copies can move to a worker unasked. A function or an argument that isn't
+        plain data may tie them to objects that the user's script goes on using."""
+        is_named = isinstance(self._recipe, str | EnvSpec | type)
+        return is_named and can_be_packed(self.kwargs)
+
+    def _share(self, kind: Any, roles: Mapping[Name, Role], copies: range) -> Share[Any]:
+        envs = self._first(len(copies))
+        self.require_fit(roles)
+        return kind(envs, copies, roles)
 
     def _first(self, count: int) -> list[Any]:
         while len(self._envs) < count:
@@ -132,12 +192,29 @@ class Environment:
         assert self._factory is not None
         with blaming(f"Making {self.name}"):
             env = _checked(self._factory(**self.kwargs), f"{self.name} returned")
-        if any(_core(env) is _core(other) for other in others):
+        if not isinstance(env, Batched) and any(_core(env) is _core(other) for other in others):
             raise TenonError(
                 f"{self.name} returned the same environment twice. Make a new one in each call, "
                 "or pass that one environment instead of a function."
             )
         return env
+
+
+def _recipe(given: Any, found: Any) -> Any:
+    """What another process makes the environment from."""
+    place, _, name = given.rpartition(":") if isinstance(given, str) else ("", "", "")
+    if place:
+        return f"{code.anchored(place)}:{name}"
+    if isinstance(found, registry.Registered):
+        # The spec itself, which the user's script may have registered.
+        return found.spec if isinstance(found.spec, EnvSpec) else found.id
+    return found
+
+
+def _new_share(
+    recipe: Any, kwargs: dict[str, Any], kind: Any, roles: Mapping[Name, Role], copies: range
+) -> Share[Any]:
+    return Environment(recipe, kwargs)._share(kind, roles, copies)
 
 
 def _core(env: Any) -> Any:
@@ -174,10 +251,16 @@ def name_of(found: Any) -> str:
 
 
 def _is_environment(candidate: Any) -> bool:
-    return not isinstance(candidate, type) and hasattr(candidate, "step")
+    has_step = not isinstance(candidate, type) and hasattr(candidate, "step")
+    return has_step or isinstance(candidate, Batched) or is_pure(candidate)
 
 
 def _checked(env: Any, subject: str) -> Any:
+    if is_pure(env):
+        # Only now, so that workers never load JAX for Python environments.
+        from tenon.collection.pure.source import Pure
+
+        return Pure(env)
     if hasattr(env, "step_wait") and not isinstance(env, VectorEnv):
         raise TenonError(
             f"{subject} a Stable-Baselines3 VecEnv. Pass the function that makes one environment, "

@@ -6,26 +6,30 @@ fingerprint of what each step showed, which tells at the first wrong step that i
 """
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenon.collection.source import Source
 from tenon.errors import TenonError
 from tenon.experience.trajectory import Trajectory, View
+
+if TYPE_CHECKING:
+    from tenon.collection.source import Source
 
 MAX_STEPS = 20_000
 """How far back a slot's last seeded reset may lie. It bounds memory, and the time of a resume."""
 
 
 class Journal:
-    def __init__(self, slots: int) -> None:
+    def __init__(self, source: "Source") -> None:
+        self._source, self._view, slots = source, source.view, source.size
         # For each slot, pieces of rows [action..., reward, fingerprint of the view acted on].
         self._pieces: list[list[np.ndarray]] = [[] for _ in range(slots)]
         self._lengths = [0] * slots
 
-    def record(self, trajectory: Trajectory, reseeded: np.ndarray) -> None:
-        """`reseeded[time, slot]` marks the steps that a seeded reset followed."""
+    def record(self, trajectory: Trajectory) -> None:
+        self._view = self._source.view
+        reseeded = (trajectory.terminated | trajectory.truncated) & self._source.seeds_each_episode
         extra = np.stack([trajectory.reward, fingerprint(trajectory.view, 2)], axis=-1)
         rows = np.concatenate([trajectory.action, extra.astype(np.float32)], axis=-1)
         kept = np.where(reseeded.any(0), reseeded[::-1].argmax(0), len(rows)).tolist()
@@ -38,23 +42,24 @@ class Journal:
             elif count:
                 self._pieces[slot].append(rows[-count:, slot].copy())
 
-    def snapshot(self, view: View) -> dict[str, Any]:
+    def snapshot(self) -> dict[str, Any]:
         pieces = [piece for slot in self._pieces for piece in slot]
         is_whole = max(self._lengths) <= MAX_STEPS
-        return {
+        journal = {
             "lengths": np.array(self._lengths),
             "rows": np.concatenate(pieces) if pieces and is_whole else None,
-            "view": fingerprint(view, 1),
+            "view": fingerprint(self._view, 1),
         }
+        return {"journal": journal}
 
     @classmethod
-    def replay(cls, snapshot: dict[str, Any], source: Source, seeds: list[int]) -> "Journal":
+    def replay(cls, snapshot: dict[str, Any], source: "Source", seeds: list[int]) -> "Journal":
         """Repeats the recorded steps, or raises a TenonError that says why it can't be done."""
         lengths = snapshot["lengths"]
-        journal = cls(source.size)
-        journal._lengths = lengths.tolist()
         require_recent(lengths.max())
         source.reset(seeds)
+        journal = cls(source)
+        journal._lengths = lengths.tolist()
         if lengths.any():
             pieces = np.split(snapshot["rows"], np.cumsum(lengths)[:-1])
             journal._pieces = [[piece] for piece in pieces]
@@ -69,6 +74,7 @@ class Journal:
                 if source.seeds_each_episode:
                     require_match(~np.logical_or(outcome.terminated, outcome.truncated))
         require_match(fingerprint(source.view, 1) == snapshot["view"])
+        journal._view = source.view
         return journal
 
 

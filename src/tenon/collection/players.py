@@ -57,7 +57,7 @@ class BehaviourPlayer(Player):
     def __init__(
         self, behaviour: Behaviour, actions: ActionSpace, deterministic: bool, learns: bool = False
     ) -> None:
-        self._behaviour, self._actions = behaviour, actions
+        self.behaviour, self._actions = behaviour, actions
         self._deterministic, self.learns = deterministic, learns
 
     def __call__(
@@ -71,7 +71,7 @@ class BehaviourPlayer(Player):
         return self._actions.members(rows[:, : self._actions.width]), list(rows)
 
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        return self._behaviour(view, None if self._deterministic else rng)
+        return self.behaviour(view, None if self._deterministic else rng)
 
 
 def at_random(actions: ActionSpace) -> Player:

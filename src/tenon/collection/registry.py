@@ -1,6 +1,7 @@
 """Finding an environment from text: a registered id, or `file.py:Name`."""
 
 import importlib
+import pkgutil
 import re
 import sys
 from dataclasses import dataclass
@@ -9,22 +10,43 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from tenon.collection import code
+from tenon.collection import atari, code
 from tenon.errors import TenonError, brief, missing_extra, nearest
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
-# The module that registers each family of ids. These are all that an id alone can import.
+# The module that registers each family of ids, and its extra. An id alone can import only these.
 _FAMILIES = {
-    **dict.fromkeys(("atari", "butterfly", "classic", "sisl"), "pettingzoo"),
-    "mpe": "mpe2",
-    "tenon": "tenon.tasks",
+    r"(atari|butterfly|classic|sisl)/.*": ("pettingzoo", "pettingzoo"),
+    r"mpe/.*": ("mpe2", "pettingzoo"),
+    r"tenon/Market.*": ("tenon.tasks.market", "pettingzoo"),
+    r"ALE/.*|\w+NoFrameskip-v\d+": ("ale_py", "atari"),
+    r"gymnax/.*": ("gymnax", None),
 }
 
 
 @dataclass(frozen=True)
+class _PureSpec:
+    """An entry for a JAX environment, which neither library's registry can make."""
+
+    id: str
+    entry_point: str
+    arguments: tuple[str, ...] = ()
+    version = 0
+
+    def make(self, **kwargs: Any) -> Any:
+        return pkgutil.resolve_name(self.entry_point)(*self.arguments, **kwargs)
+
+
+_BUNDLED = [
+    _PureSpec("tenon/JaxCartPole-v0", "tenon.tasks.pure:CartPole"),
+    _PureSpec("tenon/JaxPendulum-v0", "tenon.tasks.pure:Pendulum"),
+]
+
+
+@dataclass(frozen=True)
 class Registered:
-    """An entry of Gymnasium's registry or PettingZoo's."""
+    """An entry of Gymnasium's registry, PettingZoo's or gymnax's, or a bundled one."""
 
     spec: Any
 
@@ -34,12 +56,18 @@ class Registered:
 
     @property
     def is_listed(self) -> bool:
-        return _usable().get(self.id) is self.spec
+        return _usable().get(self.id) == self.spec
+
+    def as_saved(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that make the environment as it was when a checkpoint kept these."""
+        return atari.as_saved(self.spec, kwargs)
 
     def make(self, **kwargs: Any) -> Any:
         try:
             if not isinstance(self.spec, EnvSpec):
                 return self.spec.make(**kwargs)
+            if preprocessing := atari.preprocessing(self.spec, kwargs):
+                return atari.Atari(self.spec.kwargs["game"], preprocessing)
             # Tenon checks every step itself, and accepts things that Gymnasium's checker doesn't.
             return gymnasium.make(self.spec, **{"disable_env_checker": True, **kwargs})
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
@@ -75,11 +103,14 @@ def find(given: Any) -> Any:
 
 def registered(env_id: str) -> Registered:
     """Looks an id up without importing anything that the id names."""
-    if (module := _FAMILIES.get(env_id.rpartition("/")[0])) and env_id not in _usable():
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise missing_extra(env_id, "pettingzoo") from error
+    for pattern, (module, extra) in _FAMILIES.items():
+        if re.fullmatch(pattern, env_id) and env_id not in _usable():
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                if extra is None:
+                    raise TenonError(f"{env_id} needs {module}: {error}. Install it.") from error
+                raise missing_extra(env_id, extra) from error
     usable = _usable()
     # PettingZoo's modules are spelt with an underscore, and it accepts its ids so too.
     for spelling in (env_id, re.sub(r"_v(\d+)$", r"-v\1", env_id)):
@@ -103,7 +134,10 @@ def _usable() -> dict[str, Any]:
     """Of a game that is registered both ways, this has the Parallel form."""
     zoo = sys.modules.get("pettingzoo")
     games = getattr(zoo, "aec_registry", {}) | getattr(zoo, "parallel_registry", {})
-    return games | {key: spec for key, spec in gymnasium.registry.items() if not _is_retired(spec)}
+    names = getattr(sys.modules.get("gymnax"), "registered_envs", ())
+    pure = _BUNDLED + [_PureSpec(f"gymnax/{name}", "gymnax:make", (name,)) for name in names]
+    others = games | {spec.id: spec for spec in pure}
+    return others | {key: spec for key, spec in gymnasium.registry.items() if not _is_retired(spec)}
 
 
 def _is_retired(spec: EnvSpec) -> bool:

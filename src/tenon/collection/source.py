@@ -1,18 +1,19 @@
 """Environments with one agent, which acts in all copies at once."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tenon.collection.faults import OLD_GYM
+from tenon.collection.journal import Journal
 from tenon.collection.players import Player
 from tenon.collection.stage import Played, Role, Stage
 from tenon.errors import TenonError, brief
-from tenon.experience.trajectory import View
+from tenon.experience.trajectory import Trajectory, Update, View, assembled, stacked
 from tenon.settings.players import Name
-from tenon.spaces.masks import MaskOrigin
+from tenon.spaces.tree import Space
 
 
 class Outcome(NamedTuple):
@@ -23,6 +24,8 @@ class Outcome(NamedTuple):
     terminated: Sequence[bool]
     truncated: Sequence[bool]
     valid: Sequence[bool]
+    lost_life: np.ndarray | None = None
+    """Where something ended that is less than an episode."""
 
 
 class Move(NamedTuple):
@@ -32,6 +35,22 @@ class Move(NamedTuple):
     view: View
     action: np.ndarray
     outcome: Outcome
+
+
+class Rollout(NamedTuple):
+    played: Trajectory
+    learnt: Trajectory
+    """The same steps, as a learner is to get them."""
+    results: Any = None
+    """Of the update that was made along with it."""
+
+
+class Bookmark(Protocol):
+    """What brings a source back to the end of its last whole rollout."""
+
+    def record(self, trajectory: Trajectory) -> None: ...
+
+    def snapshot(self) -> dict[str, Any]: ...
 
 
 class Source(Stage):
@@ -46,7 +65,6 @@ class Source(Stage):
     def __init__(self, size: int, role: Role) -> None:
         super().__init__(size, {None: role})
         self.interface = role.interface
-        self.mask_origin: MaskOrigin | None = None
 
     @abstractmethod
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
@@ -55,6 +73,44 @@ class Source(Stage):
     @abstractmethod
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """Begins a new episode in each slot where the last step ended one."""
+
+    def roll(
+        self,
+        player: Player,
+        length: int,
+        starting: np.ndarray,
+        rng: np.random.Generator,
+        next_seed: Callable[[int], int],
+        update: Update | None,
+    ) -> Rollout:
+        """Steps all slots `length` times. Only a source that `compiles` takes an update."""
+        assert update is None
+        width = self.interface.actions.width
+        views, decisions, outcomes = [], [], []
+        for _ in range(length):
+            views.append(self.view)
+            decisions.append(decision := player.decide(self.view, rng))
+            outcomes.append(self.step(decision[:, :width]))
+            self.renew(next_seed)
+        next_views, *columns, _ = zip(*outcomes, strict=True)
+        view, next_view = (stacked(each, length, self.size) for each in (views, next_views))
+        played = assembled(
+            starting, view, np.array(decisions), width, next_view, map(np.array, columns)
+        )
+        return Rollout(played, self._as_learnt(played, outcomes))
+
+    def bookmark(self) -> Bookmark:
+        """Just after a reset."""
+        return Journal(self)
+
+    def return_to(self, place: dict[str, Any]) -> Bookmark:
+        """Goes to a bookmark's snapshot, or raises a TenonError that says why it can't."""
+        if "journal" not in place:
+            raise TenonError("the saved state is a JAX environment's")
+        return Journal.replay(place["journal"], self, place["seeds"])
+
+    def _as_learnt(self, trajectory: Trajectory, outcomes: Sequence[Outcome]) -> Trajectory:
+        return trajectory
 
     def moves(
         self, count: int, player: Player, rng: np.random.Generator, most_steps: int
@@ -80,8 +136,19 @@ class Source(Stage):
         unfinished = int((active & ~np.logical_or(outcome.terminated, outcome.truncated)).sum())
         return Played({None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished)
 
-    def _find_mask_origin(self, info: Any, has_method: bool) -> None:
-        self.mask_origin = self.mask_origins[None] = self.roles[None].mask_origin(info, has_method)
+
+class Batched(ABC):
+    """An environment that makes all its copies itself, and steps them at once."""
+
+    observation_space: Space
+    action_space: Space
+    max_episode_steps: int | None = None
+    stacks_frames = compiles = False
+    arguments: Mapping[str, Any] = {}
+    """Those that it was made with though the user left them out, for a checkpoint to keep."""
+
+    @abstractmethod
+    def open(self, role: Role, copies: int) -> Source: ...
 
 
 def reset_result(result: Any) -> tuple[Any, Any]:

@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from tenon.collection.players import Player
+from tenon.collection.workers.crew import Crew
+from tenon.collection.workers.share import CopyError, R
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 
-_LARGEST_REWARD = 1e15
+LARGEST_REWARD = 1e15
 
 
 class Role(NamedTuple):
@@ -47,6 +49,9 @@ class Played(NamedTuple):
 
 
 class Stage(ABC):
+    compiles = False
+    """Whether its steps can be part of a compiled program."""
+
     def __init__(self, size: int, roles: Mapping[Name, Role]) -> None:
         self.size = size
         self.roles = roles
@@ -65,6 +70,13 @@ class Stage(ABC):
     ) -> Played:
         """Plays the episodes that have just begun in the first `count` copies."""
 
+    @property
+    def workers(self) -> int:
+        return 0
+
+    def close(self) -> None:  # noqa: B027
+        """Ends what the stage has started. Environments that it was given stay open."""
+
     def set_aside(self) -> None:
         """Notes how the environments stand, before code outside Tenon gets to run."""
         self._mark = self._fingerprint()
@@ -82,6 +94,29 @@ class Stage(ABC):
         return f"{subject}, {'in its reset after' if resetting else 'at'} step {self._steps}"
 
 
+class CrewedStage(Stage, Generic[R]):
+    """One whose copies may be in several processes."""
+
+    _crew: Crew[R]
+
+    @property
+    def workers(self) -> int:
+        return self._crew.workers
+
+    def close(self) -> None:
+        self._crew.close()
+
+    def _call(self, method: str, arguments: Mapping[int, Any]) -> R:
+        try:
+            return self._crew.call(method, arguments)
+        except CopyError as fault:
+            who = self._who(fault.copy, resetting=method == "reset")
+            raise TenonError(who + fault.text) from fault.__cause__
+
+    def _fingerprint(self) -> object:
+        return generator_states(self._crew.exposed_envs)
+
+
 def generator_states(envs: Iterable[Any]) -> list[str]:
     """A fingerprint of environments, since nearly every reset draws from their generator."""
     generators = (getattr(env, "np_random", None) for env in envs)
@@ -95,7 +130,7 @@ def read_reward(reward: Any) -> float:
             raise TenonError(f"The reward is {brief(reward)}. Return one number.")
         reward = array.item()
     # The limit keeps the square of a return within float32.
-    if not abs(reward) < _LARGEST_REWARD:
+    if not abs(reward) < LARGEST_REWARD:
         raise TenonError(f"The reward is {reward}. Return a finite number of a size below 1e15.")
     return float(reward)
 

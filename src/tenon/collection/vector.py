@@ -22,6 +22,7 @@ class Vector(Source):
     def __init__(self, env: VectorEnv[Any, Any, Any], role: Role) -> None:
         super().__init__(env.num_envs, role)
         self._env = env
+        self.mask_origin: MaskOrigin | None = None
         # The attribute is asked first because some environments share one metadata dictionary.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -33,7 +34,8 @@ class Vector(Source):
         with self._blaming(resetting=True):
             # Not every vector environment takes a list. Gymnasium's count up from one seed.
             observations, info = reset_result(self._env.reset(seed=seeds[0]))
-            self._find_mask_origin(info, self._has_mask_method())
+            self.mask_origin = self.roles[None].mask_origin(info, self._has_mask_method())
+            self.mask_origins[None] = self.mask_origin
             self.view = self._read(observations, info, self._everywhere, self._everywhere)
         self._resetting = ~self._everywhere
 
@@ -66,6 +68,7 @@ class Vector(Source):
 
     def _read(self, observations: Any, info: Any, live: np.ndarray, told: np.ndarray) -> View:
         """`told` marks the slots that `info` is about. The others keep their masks."""
+        self._info = info
         observation = self.interface.observations.read_batch(observations, self.size)
         if self.mask_origin is None:
             if MASK_KEY in info:

@@ -3,8 +3,12 @@
 A row that was acted on also holds the action, the reward and a link to the row of the observation
 that followed. So each observation is stored once, an episode's last one has a row like any other,
 and a chain of links ends exactly where its episode does, or where it was left unfinished.
+
+Where observations are stacks of frames, a row holds only the newest frame and a link back to the
+one before. An episode's first stack takes a row for each of its frames.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,10 +36,21 @@ class Batch(NamedTuple):
     weight: Array
 
 
-def _columns(interface: Interface) -> dict[str, tuple[tuple[int, ...], Any]]:
-    leaves = interface.observations.leaves
+def frames_in_a_stack(interface: Interface) -> int:
+    depths = {leaf.shape[0] if leaf.shape else 0 for leaf in interface.observations.leaves}
+    if len(depths) > 1 or min(depths) < 2:
+        raise TenonError(
+            "stacked_frames needs each leaf of the observation to hold the same number of frames, "
+            "two or more, along its first axis. Leave stacked_frames out."
+        )
+    return depths.pop()
+
+
+def _columns(interface: Interface, frames: int) -> dict[str, tuple[tuple[int, ...], Any]]:
+    leaves, is_stack = interface.observations.leaves, frames > 1
     return {
-        **{f"observation.{i}": (leaf.shape, leaf.dtype) for i, leaf in enumerate(leaves)},
+        **{f"observation.{i}": (x.shape[is_stack:], x.dtype) for i, x in enumerate(leaves)},
+        **({"back": ((), np.int32)} if is_stack else {}),
         "illegal": ((interface.actions.mask_size,), bool),
         "action": ((interface.actions.width,), np.float32),
         "reward": ((), np.float32),
@@ -45,13 +60,14 @@ def _columns(interface: Interface) -> dict[str, tuple[tuple[int, ...], Any]]:
     }
 
 
-def bytes_per_row(interface: Interface) -> int:
-    return sum(np.dtype((dtype, shape)).itemsize for shape, dtype in _columns(interface).values())
+def bytes_per_row(interface: Interface, frames: int = 1) -> int:
+    columns = _columns(interface, frames).values()
+    return sum(np.dtype((dtype, shape)).itemsize for shape, dtype in columns)
 
 
-def require_room(capacity: int, steps: int, slots: int) -> None:
-    # A step can take two rows, and must leave each slot's previous one in place.
-    if capacity < (least := 2 * (steps + 1) * slots):
+def require_room(capacity: int, steps: int, slots: int, frames: int) -> None:
+    # A step can take a stack's rows and one more, and must leave each slot's last stack in place.
+    if capacity < (least := (frames + 1) * (steps + frames) * slots):
         raise TenonError(
             f"buffer_size={capacity} can't take a rollout of {steps} steps in each of {slots} "
             f"environments. Raise it to {least} or more."
@@ -59,9 +75,9 @@ def require_room(capacity: int, steps: int, slots: int) -> None:
 
 
 class Replay:
-    def __init__(self, interface: Interface, capacity: int) -> None:
-        self.capacity = capacity
-        self._layout = _columns(interface)
+    def __init__(self, interface: Interface, capacity: int, frames: int = 1) -> None:
+        self.capacity, self._frames = capacity, frames
+        self._layout = _columns(interface, frames)
         self._leaves = [name for name in self._layout if name.startswith("observation")]
         self._columns: dict[str, np.ndarray] = {}
         """Made by the first `add`, so that an agent loaded only to act reserves nothing."""
@@ -78,15 +94,17 @@ class Replay:
     def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rows that were written anew, and those that became transitions."""
         self._reserve()
-        valid = trajectory.valid
-        require_room(self.capacity, *valid.shape)
+        valid, frames = trajectory.valid, self._frames
+        require_room(self.capacity, len(valid), valid.shape[1], frames)
+        if frames > 1:
+            _require_stacks(trajectory)
         if len(self._newest) != valid.shape[1]:
             self._newest = np.full(valid.shape[1], -1)
-        oldest_kept = max(self._written + 2 * valid.size - self.capacity, 0)
+        oldest_kept = max(self._written + (frames + 1) * valid.size - self.capacity, 0)
         is_first = valid & (valid.cumsum(axis=0) == 1)
         needs_row = valid & (trajectory.start | (is_first & (self._newest < oldest_kept)))
 
-        counts = valid.astype(np.int64) + needs_row
+        counts = valid.astype(np.int64) + frames * needs_row
         following = self._written - 1 + counts.cumsum().reshape(counts.shape)
         newest = np.concatenate([self._newest[None], np.where(valid, following, -1)])
         newest = np.maximum.accumulate(newest)
@@ -94,8 +112,12 @@ class Replay:
 
         written = np.arange(self._written, self._written + counts.sum()) % self.capacity
         acted = origin[valid] % self.capacity
-        self._write_views(origin[needs_row], trajectory.view, needs_row)
-        self._write_views(following[valid], trajectory.next_view, valid)
+        for age in range(frames):
+            self._write_views(origin[needs_row] - age, trajectory.view, needs_row, age)
+        self._write_views(following[valid], trajectory.next_view, valid, 0)
+        if frames > 1:
+            self._columns["back"][written] = 1
+            self._columns["back"][following[valid] % self.capacity] = (following - origin)[valid]
         self._columns["link"][written] = 0
         self._columns["link"][acted] = (following - origin)[valid]
         for name in ("action", "reward", "terminated"):
@@ -105,11 +127,7 @@ class Replay:
         return written, acted
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        rows = rng.integers(len(self), size=shape)
-        # About half of the rows, at worst, are the last of an episode.
-        while (unusable := self._columns["link"][rows] == 0).any():
-            rows[unusable] = rng.integers(len(self), size=np.count_nonzero(unusable))
-        return rows
+        return self._usable(shape, lambda count: rng.integers(len(self), size=count))
 
     def examples(self, shape: tuple[int, ...], rng: np.random.Generator) -> Examples:
         """Steps that are drawn uniformly, whatever their priorities."""
@@ -167,10 +185,30 @@ class Replay:
                 if len(saved):
                     self._columns[name][: len(saved)] = saved
 
-    def _write_views(self, serials: np.ndarray, view: View, chosen: np.ndarray) -> None:
+    def _usable(self, shape: tuple[int, ...], propose: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Rows that were acted on, and whose frames are all still there."""
+        rows = propose(math.prod(shape))
+        while True:
+            unusable = self._columns["link"][rows] == 0
+            if self._frames > 1:
+                age = (self._written - 1 - rows) % self.capacity
+                unusable |= age + self._distances_back(rows)[:, 0] >= len(self)
+            if not unusable.any():
+                return rows.reshape(shape)
+            rows[unusable] = propose(int(unusable.sum()))
+
+    def _distances_back(self, rows: np.ndarray) -> np.ndarray:
+        """`[..., frame]`: how many rows earlier each of a stack's frames is, oldest first."""
+        distances = [np.zeros_like(rows)]
+        while len(distances) < self._frames:
+            step = self._columns["back"][(rows - distances[0]) % self.capacity]
+            distances.insert(0, distances[0] + step)
+        return np.stack(distances, axis=-1)
+
+    def _write_views(self, serials: np.ndarray, view: View, chosen: np.ndarray, age: int) -> None:
         rows = serials % self.capacity
         for name, leaf in zip(self._leaves, view.observation, strict=True):
-            self._columns[name][rows] = leaf[chosen]
+            self._columns[name][rows] = (leaf[:, :, -1 - age] if self._frames > 1 else leaf)[chosen]
         if view.mask is not None:
             self._masked = True
             self._columns["illegal"][rows] = ~view.mask[chosen]
@@ -181,15 +219,30 @@ class Replay:
         return Examples(self._view(rows), self._columns["action"].take(rows, axis=0))
 
     def _view(self, rows: np.ndarray) -> View:
-        observation = tuple(self._columns[name].take(rows, axis=0) for name in self._leaves)
+        held_in = rows
+        if self._frames > 1:
+            held_in = (rows[..., None] - self._distances_back(rows)) % self.capacity
+        observation = tuple(self._columns[name].take(held_in, axis=0) for name in self._leaves)
         return View(observation, ~self._columns["illegal"][rows] if self._masked else None)
+
+
+def _require_stacks(trajectory: Trajectory) -> None:
+    for now, then in zip(
+        trajectory.view.observation, trajectory.next_view.observation, strict=True
+    ):
+        differs = (now[:, :, 1:] != then[:, :, :-1]).reshape(*trajectory.valid.shape, -1).any(-1)
+        if (differs & trajectory.valid).any():
+            raise TenonError(
+                "stacked_frames is set, but an observation is not the one before it with its first "
+                "frame dropped and a new one added last. Leave stacked_frames out."
+            )
 
 
 class PrioritizedReplay(Replay):
     """Proportional prioritization (Schaul et al., 2016)."""
 
-    def __init__(self, interface: Interface, capacity: int) -> None:
-        super().__init__(interface, capacity)
+    def __init__(self, interface: Interface, capacity: int, frames: int = 1) -> None:
+        super().__init__(interface, capacity, frames)
         self._tree = SumTree(capacity)
         self._highest = 1.0
 
@@ -200,7 +253,7 @@ class PrioritizedReplay(Replay):
         return written, acted
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        return self._tree.draw(int(np.prod(shape)), rng).reshape(shape)
+        return self._usable(shape, lambda count: self._tree.draw(count, rng))
 
     def weights(self, rows: np.ndarray, exponent: float) -> np.ndarray:
         """Importance weights, of which the largest in each batch is 1."""

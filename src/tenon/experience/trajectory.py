@@ -1,6 +1,6 @@
 """The one type that comes out of every kind of environment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,31 @@ class Trajectory(NamedTuple):
     truncated: Array
     valid: Array
     """False where a row is padding, which must reach no loss and no statistic."""
+
+
+Update = Callable[[Trajectory], Any]
+"""A pure function that is also a tree of arrays, so that it can be passed into a program."""
+
+
+def assembled(
+    starting: Array,
+    view: View,
+    decided: Array,
+    action_width: int,
+    next_view: View,
+    outcomes: Iterable[Array],
+) -> Trajectory:
+    """From a behaviour's rows, for slots that pad only between episodes.
+
+    `starting` marks the slots whose first row begins one.
+    """
+    reward, terminated, truncated, valid = outcomes
+    follows_an_end = (terminated | truncated | ~valid)[:-1]
+    start = valid.__array_namespace__().concat([starting[None], follows_an_end]) & valid
+    action, draw = decided[..., :action_width], decided[..., action_width:-1]
+    return Trajectory(
+        view, action, draw, decided[..., -1], reward, next_view, start, terminated, truncated, valid
+    )
 
 
 def stacked(views: Sequence[View], *shape: int) -> View:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.policy.layers import Convolution, Dense, on_device
+from tenon.policy.convolution import Convolution
+from tenon.policy.layers import Dense, on_device
 from tenon.spaces.observations import Choices, Leaf, Observation, Picture
 
 MAX_ONE_HOT = 512
@@ -19,6 +20,11 @@ MAX_ONE_HOT = 512
 
 class LeafEncoder(eqx.Module):
     size: eqx.AbstractVar[int]
+
+    @property
+    def products(self) -> int:
+        """How many multiplications one observation takes."""
+        return 0
 
     @abstractmethod
     def __call__(self, batch: Array) -> Array: ...
@@ -78,13 +84,16 @@ class ConvolutionalEncoder(LeafEncoder):
     layers: tuple[Convolution, ...]
     output: Dense
     grid_axes: tuple[int, int] = eqx.field(static=True)
+    places: tuple[int, ...] = eqx.field(static=True)
+    """How many each layer's kernel is applied at."""
     size: int = eqx.field(static=True)
 
     def __init__(self, leaf: Picture, rng: np.random.Generator) -> None:
         height, width, channels = leaf.height, leaf.width, leaf.channels
-        large = min(height, width) >= 64
+        large = leaf.is_screen
         filters = 32 if large else 16
         layers: list[Convolution] = []
+        places = []
         while len(layers) < 2 or layers[-1].stride > 1:
             if large and not layers:
                 reach, stride = 2, 4
@@ -95,10 +104,16 @@ class ConvolutionalEncoder(LeafEncoder):
             layers.append(Convolution(channels, filters, reach, stride, rng))
             height, width, channels = layers[-1].side(height), layers[-1].side(width), filters
             filters = 64 if large else 32
-        self.layers = tuple(layers)
+            places.append(height * width)
+        self.layers, self.places = tuple(layers), tuple(places)
         self.size = 512 if large else 128
         self.output = Dense(height * width * channels, self.size, rng)
         self.grid_axes = leaf.grid_axes
+
+    @property
+    def products(self) -> int:
+        kernels = [layer.dense.weight.size for layer in self.layers]
+        return int(np.dot(self.places, kernels)) + self.output.weight.size
 
     def __call__(self, batch: Array) -> Array:
         x = jnp.moveaxis(batch, [axis + 1 for axis in self.grid_axes], (1, 2))

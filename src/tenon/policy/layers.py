@@ -88,39 +88,3 @@ class MLP(eqx.Module):
                 x *= jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + _LAYER_NORM_FLOOR)
             x = _ACTIVATIONS[self.activation](x)
         return self.output(x)
-
-
-class Convolution(eqx.Module):
-    """A convolution of `[batch, height, width, channels]`, as patches and a matrix product.
-
-    On the CPU, the gradient of XLA's own convolution is some thirty times slower inside a compiled
-    loop than outside one. The kernel is `reach` blocks of `stride` pixels on a side, and the
-    picture is padded to whole blocks, so that no pixel at an edge goes unseen.
-    """
-
-    dense: Dense
-    reach: int = eqx.field(static=True)
-    stride: int = eqx.field(static=True)
-
-    def __init__(
-        self, channels: int, filters: int, reach: int, stride: int, rng: np.random.Generator
-    ) -> None:
-        self.dense = Dense(channels * (reach * stride) ** 2, filters, rng)
-        self.reach = reach
-        self.stride = stride
-
-    def side(self, pixels: int) -> int:
-        """The length of the output along a side of `pixels`."""
-        return max(math.ceil(pixels / self.stride) - self.reach + 1, 1)
-
-    def __call__(self, x: Array) -> Array:
-        batch, height, width, channels = x.shape
-        rows, columns, stride = self.side(height), self.side(width), self.stride
-        down, across = rows + self.reach - 1, columns + self.reach - 1
-        x = jnp.pad(x, ((0, 0), (0, down * stride - height), (0, across * stride - width), (0, 0)))
-        blocks = x.reshape(batch, down, stride, across, stride * channels).swapaxes(2, 3)
-        blocks = blocks.reshape(batch, down, across, -1)
-        shifts = itertools.product(range(self.reach), repeat=2)
-        patches = jnp.concatenate([blocks[:, i : i + rows, j : j + columns] for i, j in shifts], -1)
-        outputs = self.dense(patches.reshape(batch * rows * columns, -1))
-        return outputs.reshape(batch, rows, columns, -1)

@@ -12,6 +12,7 @@ from jax import Array
 
 from tenon.policy.layers import on_device
 from tenon.policy.moments import Moments
+from tenon.settings.algorithm import Algorithm
 from tenon.spaces.observations import Leaf, Numbers, Observation, Picture
 
 _LINEAR_DEVIATIONS = 5.0
@@ -57,21 +58,34 @@ class Standardized(Scaler):
         return linear + jnp.sign(z) * jnp.log(1 + jnp.abs(z - linear))
 
     def fold(self, batch: Array, valid: Array) -> Self:
-        return type(self)(self.moments.fold(batch, valid))
+        return replace(self, moments=self.moments.fold(batch, valid))
 
     def frozen(self) -> Self:
         if not self.moments.count[0]:
             return self
         # Beside so many samples, all later ones weigh nothing.
-        return type(self)(replace(self.moments, count=on_device(np.array([1e30, 0]))))
+        return replace(self, moments=replace(self.moments, count=on_device(np.array([1e30, 0]))))
+
+
+class Foreground(Standardized):
+    """A picture less its mean, which leaves what moves. All places share a channel's scale."""
+
+    grid_axes: tuple[int, int] = eqx.field(static=True)
+
+    def __call__(self, batch: Array) -> Array:
+        spread = jnp.sqrt(jnp.maximum(self.moments.variance[0], 0).mean(self.grid_axes))
+        scale = 1 / jnp.where(spread > _SMALLEST_SPREAD, spread, 1)
+        z = (batch - self.moments.mean[:1]) * jnp.expand_dims(scale, self.grid_axes)[None]
+        # A soft limit, since a logarithm for each pixel would cost as much as a convolution.
+        return z / (1 + jnp.abs(z) * (1 / _LINEAR_DEVIATIONS))
 
 
 class ObservationNormalizer(eqx.Module):
     leaves: tuple[Scaler, ...]
 
     @classmethod
-    def of(cls, leaves: Sequence[Leaf], standardize: bool) -> Self:
-        return cls(tuple(_scaler(leaf, standardize) for leaf in leaves))
+    def of(cls, leaves: Sequence[Leaf], settings: Algorithm) -> Self:
+        return cls(tuple(_scaler(leaf, settings) for leaf in leaves))
 
     def __call__(self, observation: Observation) -> Observation:
         return tuple(scale(batch) for scale, batch in zip(self.leaves, observation, strict=True))
@@ -84,11 +98,13 @@ class ObservationNormalizer(eqx.Module):
         return type(self)(tuple(scaler.frozen() for scaler in self.leaves))
 
 
-def _scaler(leaf: Leaf, standardize: bool) -> Scaler:
+def _scaler(leaf: Leaf, settings: Algorithm) -> Scaler:
     if not isinstance(leaf, Numbers):
         return Unscaled()
-    if not standardize:
+    if not settings.normalize_observations:
         return ByBounds(*map(on_device, leaf.declared_range()))
+    if isinstance(leaf, Picture) and settings.subtract_background:
+        return Foreground(Moments.empty(leaf.shape), leaf.grid_axes)
     # A convolution treats all places alike, so a picture's statistics are by channel.
     pooled = leaf.grid_axes if isinstance(leaf, Picture) else ()
     shape = tuple(1 if axis in pooled else length for axis, length in enumerate(leaf.shape))

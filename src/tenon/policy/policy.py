@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from tenon.experience.trajectory import View
+from tenon.policy.devices import default_device, device_for
 from tenon.policy.distributions import Distribution
 from tenon.policy.encoders import Encoder
 from tenon.policy.heads import Head
@@ -26,6 +27,12 @@ class Actor(eqx.Module):
     encoder: Encoder
     torso: MLP
     head: Head
+
+    @property
+    def products(self) -> int:
+        """About how many multiplications one observation takes."""
+        layers = (*self.torso.hidden, self.torso.output)
+        return sum(x.weight.size for x in layers) + sum(x.products for x in self.encoder.leaves)
 
     def from_features(self, features: Array, mask: Array | None) -> Distribution:
         return self.head(self.torso(features), mask)
@@ -58,10 +65,9 @@ class Policy(eqx.Module):
         torso = MLP(
             encoder.size, settings.hidden, head.size, settings.activation, rng, 0.0, layer_norm
         )
-        standardize = settings.normalize_observations
         return cls(
-            ObservationNormalizer.of(interface.observations.leaves, standardize),
-            ObservationNormalizer.of(interface.context_leaves, standardize),
+            ObservationNormalizer.of(interface.observations.leaves, settings),
+            ObservationNormalizer.of(interface.context_leaves, settings),
             RewardNormalizer.empty(),
             Actor(encoder, torso, head),
         )
@@ -96,13 +102,21 @@ class CompiledPolicy:
     """A policy made cheap to call from a Python loop, by taking its tree apart only once."""
 
     def __init__(self, policy: Policy) -> None:
+        self.policy = policy
         self._arrays, structure = jax.tree.flatten(policy)
+        self._placed: dict[int, list[Array]] = {}
         self._decide = _compiled(structure)
         self._noise_size = policy.actor.head.noise_size
 
     def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
-        noise = rng and rng.random((len(view.observation[0]), self._noise_size), np.float32)
-        return np.asarray(self._decide(self._arrays, view, noise))
+        rows = len(view.observation[0])
+        if rows not in self._placed:
+            # A computation runs where its arrays have been put.
+            device = device_for(rows * self.policy.actor.products)
+            is_alone = len({device, default_device(), *self._arrays[-1].devices()}) == 1
+            self._placed[rows] = self._arrays if is_alone else jax.device_put(self._arrays, device)
+        noise = rng and rng.random((rows, self._noise_size), np.float32)
+        return np.asarray(self._decide(self._placed[rows], view, noise))
 
 
 @functools.lru_cache(maxsize=64)

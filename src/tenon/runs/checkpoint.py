@@ -54,14 +54,6 @@ def peek(path: Path, *keys: str) -> list[Any]:
         return [unpack(packed[key], _Lazily(file)) for key in keys]
 
 
-def can_hold(value: Any) -> bool:
-    try:
-        pack(value, "", {})
-    except (TypeError, RecursionError):
-        return False
-    return True
-
-
 @contextmanager
 def blaming_damage(path: Path) -> Iterator[None]:
     """For code that takes a snapshot apart, and trusts it to be laid out as it was written."""

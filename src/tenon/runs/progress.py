@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
-import jax
-
 from tenon.algorithms.learner import Metrics
+from tenon.policy.devices import default_device
 from tenon.runs.run import Run
+from tenon.runs.training import Training
 from tenon.seats.learning import LearningSeat
 from tenon.seats.seating import Seating
 from tenon.settings.players import Name, listed
@@ -28,7 +28,7 @@ class Progress:
         if not self._introduced:
             print(summary(self._run), flush=True)
             self._introduced = True
-        status = _Status(self._run.training.steps, target, self._run.seating.names)
+        status = _Status(self._run.training, target, self._run.seating.names)
         return _bar(status) if sys.stdout.isatty() else _lines(status)
 
 
@@ -36,7 +36,7 @@ def summary(run: Run) -> str:
     seating = run.seating
     lines = [
         f"{'Playing' if seating.is_game else f'{seating.seats[0]} on'} {run.provenance.name}: "
-        f"{run.num_envs} environments, seed {run.seed}, {jax.devices()[0].device_kind}"
+        f"{run.num_envs} environments, seed {run.seed}, {_devices(run)}"
     ]
     for seat in seating.seats:
         if seating.is_game:
@@ -44,6 +44,13 @@ def summary(run: Run) -> str:
         if isinstance(seat, LearningSeat):
             lines += (f"  {line}" for line in _details(seat, seating))
     return "\n".join(lines)
+
+
+def _devices(run: Run) -> str:
+    used, offered = run.training.device, default_device()
+    if used in (None, offered):
+        return offered.device_kind
+    return f"{used.device_kind}, since the networks are too small to gain on {offered.device_kind}"
 
 
 def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
@@ -64,8 +71,8 @@ def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
 
 
 class _Status:
-    def __init__(self, steps: int, target: int, agents: list[Name]) -> None:
-        self.steps, self.target = steps, target
+    def __init__(self, training: Training, target: int, agents: list[Name]) -> None:
+        self._training, self.steps, self.target = training, training.steps, target
         self._rate: float | None = None
         self._standing = "return none yet"
         self._agents = agents if len(agents) <= _MOST_AGENTS_SHOWN else []
@@ -92,7 +99,9 @@ class _Status:
         if self._rate is None:
             return steps
         left = timedelta(seconds=round(max(self.target - self.steps, 0) / max(self._rate, 1e-3)))
-        return f"{steps}  {self._rate:,.0f}/s  {left} left  {self._standing}"
+        workers = self._training.workers
+        helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
+        return f"{steps}  {self._rate:,.0f}/s{helped}  {left} left  {self._standing}"
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any, Self
 from tenon.collection import registry
 from tenon.collection.environment import Environment
 from tenon.errors import TenonError, brief
-from tenon.runs import checkpoint
+from tenon.storage.packing import can_be_packed
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,9 @@ class Provenance:
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
-        kept = {key: each for key, each in environment.kwargs.items() if checkpoint.can_hold(each)}
-        lost = [key for key in environment.kwargs if key not in kept]
+        arguments = environment.arguments
+        kept = {key: each for key, each in arguments.items() if can_be_packed(each)}
+        lost = [key for key in arguments if key not in kept]
         return cls(environment.name, environment.registered_id, kept, lost)
 
     def is_named(self, name: str) -> bool:
@@ -57,5 +58,5 @@ class Provenance:
                     f"{brief(self.name)} was made with arguments that a checkpoint can't hold: "
                     f"{brief(missing)}. Pass, as env, a function that makes it with them."
                 )
-            environment.kwargs = self.kwargs | environment.kwargs
+            environment.default_to(self.kwargs)
         return environment

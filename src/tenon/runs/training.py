@@ -3,12 +3,16 @@
 import time
 from typing import Any
 
+import jax
+
 from tenon.algorithms.learner import Metrics, OfflineLearner, OnlineLearner
 from tenon.collection.collector import Collector
 from tenon.collection.games.collector import GameCollector
 from tenon.collection.solo import SoloCollector
 from tenon.collection.stage import Stage
+from tenon.collection.workers.crew import ALONE, Staffing
 from tenon.errors import TenonError, warn
+from tenon.policy.devices import default_device, device_for
 from tenon.seats.seat import about
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, first_episode_seed, generator
@@ -40,7 +44,9 @@ class Training:
             else SoloCollector(first_seed, orders)
         )
         self.steps = self.collections = self.iterations = 0
-        self.seconds = 0.0
+        self.seconds, self.workers = 0.0, 0
+        self.device: Any = None
+        """Where updates run, once there is a stage."""
         self._seating, self._seats, self._seed = seating, seating.learning, seed
 
     @property
@@ -60,7 +66,21 @@ class Training:
         for seat, settings in zip(self._seats, planned, strict=True):
             seat.learner.settings = settings
 
+    def staffing(self, asked: Staffing) -> Staffing:
+        """With what the learners' settings say of workers."""
+        limits = [by_name(seat.settings).get("step_timeout") for seat in self._seats]
+        asked = asked._replace(timeout=min(filter(None, limits), default=None))
+        # Workers that come unasked repeat the steps so far, which a real device can't.
+        stays = asked.workers is None and not (asked.is_asked_for or self._may_repeat_steps)
+        return ALONE if stays else asked
+
+    @property
+    def _may_repeat_steps(self) -> bool:
+        return all(by_name(seat.settings).get("restore_environments") for seat in self._seats)
+
     def begin(self, stage: Stage, time_limit: int | None) -> None:
+        largest = max((seat.products_per_update for seat in self._seats), default=0)
+        self.device = default_device() if stage.compiles else device_for(largest)
         for seat in self._seats:
             with about(seat.place):
                 seat.learner.prepare(time_limit)
@@ -71,9 +91,11 @@ class Training:
 
     def iterate(self, stage: Stage) -> Metrics:
         began, steps_before = time.perf_counter(), self.steps
-        of_episodes = self._play(stage) if self.plays else self._study()
+        with jax.default_device(self.device):
+            of_episodes = self._play(stage) if self.plays else self._study()
         elapsed = time.perf_counter() - began
         self.iterations += 1
+        self.workers = stage.workers
         self.seconds += elapsed
         return {
             "steps": self.steps,
@@ -89,8 +111,7 @@ class Training:
         }
 
     def _enter(self, stage: Stage) -> None:
-        restore = all(by_name(seat.settings)["restore_environments"] for seat in self._seats)
-        self.collector.enter(stage, restore)
+        self.collector.enter(stage, self._may_repeat_steps)
         stage.set_aside()
 
     def _find_masks(self, stage: Stage) -> None:
@@ -116,19 +137,28 @@ class Training:
         if not collector.is_in(stage):
             self._enter(stage)
         while self.steps - steps_before < _LONGEST_WAIT:
-            step, rng = self.steps, generator(self._seed, Stream.TRAINING, self.collections)
-            taken, trajectories = collector.collect(self._seating.lineup(), rng)
-            self.steps += taken
-            self.collections += 1
-            for seat, trajectory in zip(self._seats, trajectories, strict=True):
-                if trajectory is not None:
-                    seat.learn(trajectory, step, rng)
+            self._collect_and_learn(stage)
             if all(learner.has_a_report for learner in self._online):
                 break
         else:
             self._warn_of_idle_seats()
         stage.set_aside()
         return collector.report()
+
+    def _collect_and_learn(self, stage: Stage) -> None:
+        step, rng = self.steps, generator(self._seed, Stream.TRAINING, self.collections)
+        collector, lineup = self.collector, self._seating.lineup()
+        if stage.compiles and (lesson := self._seats[0].lesson(stage.size, step, rng)):
+            assert isinstance(collector, SoloCollector)
+            _, trajectory, results = collector.roll(lineup, rng, lesson.update)
+            self.steps, self.collections = step + trajectory.valid.size, self.collections + 1
+            lesson.adopt(trajectory, results)
+            return
+        taken, trajectories = collector.collect(lineup, rng)
+        self.steps, self.collections = step + taken, self.collections + 1
+        for seat, own in zip(self._seats, trajectories, strict=True):
+            if own is not None:
+                seat.learn(own, step, rng)
 
     def _study(self) -> Metrics:
         rng = generator(self._seed, Stream.TRAINING, self.iterations)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tenon.algorithms import LEARNERS
-from tenon.algorithms.learner import Learner, Metrics, OfflineLearner, OnlineLearner
+from tenon.algorithms.learner import Learner, Lesson, Metrics, OfflineLearner, OnlineLearner
 from tenon.collection.collector import Order
 from tenon.collection.players import Player
 from tenon.errors import TenonError
@@ -115,6 +115,17 @@ class LearningSeat(Seat):
         self.learner.learn(trajectory, self._scheduled(self.settings, step), rng)
         if self.pool is not None:
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
+
+    def lesson(self, slots: int, step: int, rng: np.random.Generator) -> Lesson | None:
+        assert isinstance(self.learner, OnlineLearner)
+        valid = np.ones((self.order.length, slots), bool)
+        return self.learner.lesson(valid, self._scheduled(self.settings, step), rng)
+
+    @property
+    def products_per_update(self) -> int:
+        """About how many multiplications a gradient step's forward pass takes."""
+        named = by_name(self.settings)
+        return self.policy.actor.products * (named.get("minibatch_size") or named["batch_size"])
 
     def study(self, step: int, rng: np.random.Generator) -> int:
         assert isinstance(self.learner, OfflineLearner)

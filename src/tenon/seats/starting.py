@@ -18,21 +18,36 @@ from tenon.policy.transfer import transferred
 from tenon.seats.learning import LearningSeat
 from tenon.seats.seat import PolicySeat
 from tenon.settings import DQN, Settings, core
-from tenon.settings.declaring import by_name, with_other_defaults
+from tenon.settings.declaring import by_name, left_out, with_other_defaults
+from tenon.spaces.interface import Interface, Spaces
 
-_BUILD = ("network", "picture_layout", "hidden", "activation", "normalize_observations")
+_BUILD = (
+    *("network", "picture_layout", "hidden", "activation"),
+    *("normalize_observations", "subtract_background"),
+)
 _BUILD_OF_VALUES = ("bins", "unbounded_range", "dueling", "layer_norm")
 
 _RECORDED_STEPS = 16_384
 _CLONING_ROUNDS = 64
 
 
-def settings_to_start(given: Settings, source: PolicySeat | None) -> Settings:
+def settings_to_start(
+    given: Settings, source: PolicySeat | None, spaces: Spaces, stacks_frames: bool
+) -> Settings:
+    """With the defaults that suit the environment, and before those the policy to start from."""
+    suited: dict[str, Any] = {"stacked_frames": stacks_frames}
+    if Interface(*spaces, algorithm := core(given)).has_screen:
+        suited |= algorithm.defaults_for_screens
+        suited["subtract_background"] = algorithm.normalize_observations
+    return with_other_defaults(given, left_out(given, suited) | _defaults_after(source, given))
+
+
+def _defaults_after(source: PolicySeat | None, given: Settings) -> dict[str, Any]:
     """What was left at its default follows the source's network, so that its weights fit."""
     if source is None:
         if by_name(given).get("handover_steps") not in ("auto", None):
             raise TenonError("handover_steps can't apply without start_from. Leave it out.")
-        return with_other_defaults(given, {"handover_steps": None})
+        return {"handover_steps": None}
     theirs = by_name(source.settings)
     defaults: dict[str, Any] = dict(core(given).defaults_after_start)
     if isinstance(core(source.settings), DQN):
@@ -42,7 +57,9 @@ def settings_to_start(given: Settings, source: PolicySeat | None) -> Settings:
         defaults |= {name: theirs[name] for name in (*_BUILD, "distribution")}
         # SAC's layer_norm is its critics', and DQN's is its policy's.
         defaults |= {"layer_norm": False} if isinstance(core(given), DQN) else {}
-    return with_other_defaults(given, defaults)
+    if not core(given).normalize_observations:
+        defaults.pop("subtract_background", None)
+    return defaults
 
 
 def start(

@@ -22,6 +22,9 @@ class Algorithm(Settings):
     defaults_after_start: ClassVar[Mapping[str, Any]] = {}
     """The defaults that differ with `start_from`."""
 
+    defaults_for_screens: ClassVar[Mapping[str, Any]] = {"hidden": (), "activation": "relu"}
+    """Those that differ for large pictures, whose encoder ends in a wide layer of its own."""
+
     learning_rate: float | Linear = setting(
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
     )
@@ -53,6 +56,15 @@ class Algorithm(Settings):
         True, SWITCH, "standardize observations by their running statistics", structural=True
     )
 
+    subtract_background: bool = setting(
+        False, SWITCH, "centre each pixel of a picture on its own mean", structural=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        switch = "normalize_observations"
+        self._require_default("subtract_background", self.normalize_observations, switch)
+
     @property
     def needs_context(self) -> bool:
         """Whether a critic is to see more of a game than the policy does."""
@@ -74,6 +86,9 @@ class Reinforcement(Algorithm):
         True,
         SWITCH,
         "on resuming, repeat the open episodes' actions; turn it off for a real device",
+    )
+    step_timeout: float | None = setting(
+        None, POSITIVE | OFF, "the seconds after which a worker's step or reset is an error"
     )
     handover_steps: int | Auto | None = setting(
         "auto",

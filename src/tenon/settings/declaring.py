@@ -1,6 +1,6 @@
 """The machinery that declares settings, checks them, and changes them by name."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
@@ -61,9 +61,14 @@ class Settings:
 
     name: ClassVar[str]
 
+    _given: ClassVar[frozenset[str]]
+    """Of each instance: the names that it was made with. It is no setting, so it is no field."""
+
     def __new__(cls, *_: Any, **given: Any) -> Self:
         require_known(cls.__name__, given, cls._names(given))
-        return super().__new__(cls)
+        settings = super().__new__(cls)
+        object.__setattr__(settings, "_given", frozenset(given))
+        return settings
 
     def __post_init__(self) -> None:
         for declared in fields(self):
@@ -159,6 +164,11 @@ def with_schedule_lengths(settings: A, steps: int) -> A:
         if isinstance(schedule, Linear)
     }
     return replace(settings, **lengths)
+
+
+def left_out(settings: Settings, defaults: Mapping[str, T]) -> dict[str, T]:
+    """Those of `defaults` whose settings the user didn't name, not even to repeat a default."""
+    return {name: value for name, value in defaults.items() if name not in settings._given}
 
 
 def with_other_defaults(settings: A, defaults: dict[str, Any]) -> A:

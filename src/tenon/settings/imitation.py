@@ -123,6 +123,7 @@ class GAIL(Imitation):
         for declared in fields(self):
             object.__setattr__(self, declared.name, settings.pop(declared.name, declared.default))
         self.__post_init__()
+        object.__setattr__(self, "_given", self._given | self.learner._given)
         object.__setattr__(self, "learner", replace(self.learner, **settings))
 
     @classmethod

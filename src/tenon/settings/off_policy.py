@@ -23,6 +23,13 @@ from tenon.settings.values import (
 @dataclass(frozen=True, kw_only=True)
 class OffPolicy(Reinforcement):
     defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000, "epsilon": 0.05}
+    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
+        **Reinforcement.defaults_for_screens,
+        "learning_rate": Linear(2.5e-4, 5e-5),
+        "batch_size": 32,
+        "warmup_steps": 5000,
+        "epsilon": Linear(1.0, 0.02, 100_000),
+    }
 
     learning_rate: float | Linear = inherited(Algorithm, "learning_rate", Linear(1e-3, 1e-4))
     max_grad_norm: float | None = inherited(Algorithm, "max_grad_norm", 10.0)
@@ -33,6 +40,12 @@ class OffPolicy(Reinforcement):
     batch_size: int = setting(128, count(1, 2**20), "steps in each gradient step")
     buffer_size: int | Auto = setting(
         "auto", AUTO | count(), "observations that replay keeps", structural=True
+    )
+    stacked_frames: bool = setting(
+        False,
+        SWITCH,
+        "an observation's first axis holds its last few frames, so replay can keep each once",
+        structural=True,
     )
     warmup_steps: int = setting(1000, count(0), "steps of random play before the first update")
     updates_per_step: float | Auto = setting(
@@ -67,6 +80,11 @@ class SAC(OffPolicy, StochasticAlgorithm):
     """Soft actor-critic (Haarnoja et al., 2018)."""
 
     name: ClassVar[str] = "sac"
+    # Its critics take the action beside the encoder's features, and need a layer to join them.
+    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
+        **OffPolicy.defaults_for_screens,
+        "hidden": (256,),
+    }
 
     hidden: tuple[int, ...] = inherited(OffPolicy, "hidden", (256, 256))
     temperature: float = setting(0.01, POSITIVE, "the first weight of entropy")

@@ -14,6 +14,10 @@ from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, S
 @dataclass(frozen=True, kw_only=True)
 class OnPolicy(StochasticAlgorithm, Reinforcement):
     defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000}
+    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
+        **Reinforcement.defaults_for_screens,
+        "epochs": 3,
+    }
 
     minibatch_size: int | Auto = setting("auto", AUTO | count(), "steps in each gradient step")
     epochs: int = setting(10, count(1, 1000), "passes over each rollout")
@@ -35,6 +39,11 @@ class PPO(OnPolicy):
     """Proximal policy optimization (Schulman et al., 2017)."""
 
     name: ClassVar[str] = "ppo"
+    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
+        **OnPolicy.defaults_for_screens,
+        "learning_rate": Linear(5e-4, 5e-5),
+        "entropy_bonus": 0.01,
+    }
 
     clip: float | Linear | None = setting(
         0.2, scheduled(POSITIVE) | OFF, "how far from 1 a probability ratio still earns credit"

@@ -76,6 +76,7 @@ def count(least: int = 1, most: int = 10**15) -> Kind:
 
 SEED = count(0, 2**128)
 NUM_ENVS = count(1, 65_536)
+WORKERS = count(0, 1024)
 
 
 def words(**meanings: Any) -> Kind:

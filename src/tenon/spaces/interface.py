@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tenon.errors import TenonError
 from tenon.settings.algorithm import Algorithm
 from tenon.settings.declaring import A
 from tenon.spaces import description, tree
@@ -33,6 +34,10 @@ class Interface:
     ) -> None:
         self.spaces = Spaces(observation, action)
         self.observations = ObservationSpace(observation, find_pictures(observation, settings))
+        self._pictures = [leaf for leaf in self.observations.leaves if isinstance(leaf, Picture)]
+        self.has_screen = any(picture.is_screen for picture in self._pictures)
+        if settings.subtract_background and not self._pictures:
+            raise TenonError("subtract_background can't apply without a picture. Leave it out.")
         self.actions = ActionSpace(action)
         self.masks = MaskReader(self.actions)
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())
@@ -43,9 +48,14 @@ class Interface:
     def given_actions(self) -> ActionReader:
         return ActionReader(self.actions)
 
+    @property
+    def bytes_per_view(self) -> int:
+        leaves = self.observations.leaves + self.context_leaves
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) + self.actions.mask_size
+
     def resolve(self, settings: A) -> A:
         """Writes down what was decided about pictures, so that it is shown and saved."""
-        layouts = [leaf.layout for leaf in self.observations.leaves if isinstance(leaf, Picture)]
+        layouts = [leaf.layout for leaf in self._pictures]
         decisions: dict[str, Any] = {"network": "mlp", "picture_layout": None}
         if layouts:
             layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts)

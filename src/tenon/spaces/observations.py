@@ -58,7 +58,7 @@ class Leaf:
         except (ValueError, TypeError):
             array = np.array(None)
         if array.dtype.kind not in "biuf":
-            raise TenonError(self._complaint(brief(value)))
+            raise TenonError(self.complaint(brief(value)))
         return array
 
     def copy(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
@@ -68,7 +68,7 @@ class Leaf:
             return array
         if self.size == 1 and array.size == math.prod(batch):
             return array.reshape(shape)
-        raise TenonError(self._complaint(f"an array of shape {array.shape}"))
+        raise TenonError(self.complaint(f"an array of shape {array.shape}"))
 
     def convert(self, batch: np.ndarray) -> np.ndarray:
         """Checks a batch's values, and gives them their stored form."""
@@ -85,7 +85,7 @@ class Leaf:
         if np.count_nonzero(fits) < fits.size:
             row, *element = (int(index) for index in np.argwhere(~fits)[0])
             place = f" at {element}" if element else ""
-            raise MisfitError(row, self._complaint(f"{batch[row, *element]}{place}") + remedy)
+            raise MisfitError(row, self.complaint(f"{batch[row, *element]}{place}") + remedy)
 
     def _require_whole(self, batch: np.ndarray, low: Any, high: Any) -> None:
         fits = (batch >= low) & (batch <= high)
@@ -93,7 +93,7 @@ class Leaf:
             fits &= batch == np.rint(batch)
         self._require(fits, batch)
 
-    def _complaint(self, came: str) -> str:
+    def complaint(self, came: str) -> str:
         return f"{self.name} is declared as {brief(self.space)}, but {came} came."
 
 
@@ -145,6 +145,8 @@ class Picture(Numbers):
         self.grid_axes = (first, first + 1)
         self.height, self.width = self.shape[first : first + 2]
         self.channels = self.size // (self.height * self.width)
+        self.is_screen = min(self.height, self.width) >= 64
+        """Whether it is as large as a game's or a camera's, and not a board or a map."""
 
     def __str__(self) -> str:
         return f"picture of {self.height} x {self.width} in {self.channels} channels, {self.layout}"
@@ -206,15 +208,15 @@ class ObservationSpace:
         return [leaf.copy(value, batch) for leaf, value in zip(self.leaves, values, strict=True)]
 
     def stack(self, copies: Sequence[list[np.ndarray]]) -> Observation:
-        return self._convert(map(np.array, zip(*copies, strict=True)))
+        return self.convert(map(np.array, zip(*copies, strict=True)))
 
     def read(self, raw: Any) -> Observation:
         """One observation, as a batch of one."""
-        return self._convert([array[None] for array in self.copy(raw)])
+        return self.convert([array[None] for array in self.copy(raw)])
 
     def read_batch(self, raw: Any, size: int) -> Observation:
         """Reads observations batched as vector environments do it: one array for each leaf."""
-        return self._convert(self.copy(raw, (size,)))
+        return self.convert(self.copy(raw, (size,)))
 
     def raw(self, observation: Observation) -> Any:
         """The inverse of `read_batch`."""
@@ -226,7 +228,7 @@ class ObservationSpace:
         shape = self.leaves[0].as_array(tree.split(self.declared, raw, self.name)[0]).shape
         return shape[0] if len(shape) > len(self.leaves[0].shape) else None
 
-    def _convert(self, batches: Iterable[np.ndarray]) -> Observation:
+    def convert(self, batches: Iterable[np.ndarray]) -> Observation:
         return tuple([leaf.convert(rows) for leaf, rows in zip(self.leaves, batches, strict=True)])
 
 

@@ -23,6 +23,14 @@ def pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     raise TypeError(f"a file can't hold a {type(value).__name__}")
 
 
+def can_be_packed(value: Any) -> bool:
+    try:
+        pack(value, "", {})
+    except (TypeError, RecursionError):
+        return False
+    return True
+
+
 def unpack(packed: Any, arrays: Any) -> Any:
     match packed:
         case {"$array": name}:

@@ -1,5 +1,8 @@
-"""The bundled environments. Importing this registers them, as naming one of their ids does."""
+"""The bundled environments. Importing this registers the games, as naming one of their ids does."""
 
-import pettingzoo
+from importlib.util import find_spec
 
-pettingzoo.register("aec", "tenon/Market-v0", "tenon.tasks.market:Market")
+if find_spec("pettingzoo"):
+    import pettingzoo
+
+    pettingzoo.register("aec", "tenon/Market-v0", "tenon.tasks.market:Market")

@@ -50,12 +50,12 @@ class GameCollector(Collector[Game]):
                     self._open(game, copy, own, players[copy])
                 for copy, endings in game.step(moves).items():
                     self._close(game, copy, endings, players[copy])
-                    if not game.tables[copy].turns:
-                        self._games_played += 1
-                        self._seeds[copy] = self._new_seed()
-                        game.begin(copy, self._seeds[copy])
-                        self._sheets[copy] = ScoreSheet(game, copy)
-                        players[copy] = lineup(self._seeds[copy])
+                if seeds := {x: self._new_seed() for x in moves if not game.tables[x].turns}:
+                    game.begin(seeds)
+                for copy, seed in seeds.items():
+                    self._games_played += 1
+                    self._seeds[copy], self._sheets[copy] = seed, ScoreSheet(game, copy)
+                    players[copy] = lineup(seed)
         except BaseException:
             # Some copies have made this step and some haven't.
             self.abandon()

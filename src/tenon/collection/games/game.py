@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.collection.faults import blame
-from tenon.collection.games.simultaneous import Simultaneous
-from tenon.collection.games.table import Ending, Table
-from tenon.collection.games.turn_based import TurnBased
-from tenon.collection.games.viewer import Viewer
+from tenon.collection.games.table import Ending
+from tenon.collection.games.tables import Reply, Standing
 from tenon.collection.players import Player
-from tenon.collection.stage import Played, Role, Stage, generator_states
+from tenon.collection.stage import CrewedStage, Played, Role, generator_states
+from tenon.collection.workers.crew import Crew
 from tenon.settings.players import Name
 
 
@@ -22,24 +20,17 @@ class Move(NamedTuple):
     """The behaviour's row, if the player has one."""
 
 
-class Game(Stage):
-    def __init__(self, envs: Sequence[Any], roles: Mapping[Name, Role]) -> None:
-        super().__init__(len(envs), roles)
-        viewer = Viewer(roles, self.mask_origins)
-        self.tables: list[Table] = [
-            TurnBased(env, viewer) if hasattr(env, "agent_iter") else Simultaneous(env, viewer)
-            for env in envs
-        ]
+class Game(CrewedStage[Reply]):
+    def __init__(self, crew: Crew[Reply], size: int, roles: Mapping[Name, Role]) -> None:
+        super().__init__(size, roles)
+        self._crew = crew
+        self.tables: dict[int, Standing] = {}
 
     def reset(self, seeds: Sequence[int]) -> None:
-        for copy, seed in enumerate(seeds):
-            self.begin(copy, seed)
+        self.begin(dict(enumerate(seeds)))
 
-    def begin(self, copy: int, seed: int) -> None:
-        try:
-            self.tables[copy].reset(seed)
-        except Exception as error:
-            raise blame(self._who(copy, resetting=True), error) from error
+    def begin(self, seeds: Mapping[int, int]) -> None:
+        self._take(self._call("reset", seeds))
 
     def choose(
         self, players: Mapping[int, Mapping[Name, Player]], rng: np.random.Generator
@@ -60,16 +51,9 @@ class Game(Stage):
         return moves
 
     def step(self, moves: Mapping[int, Sequence[Move]]) -> dict[int, list[Ending]]:
-        """All copies move before any is read, which keeps each pass's code in the CPU's caches."""
-        endings = {}
-        try:
-            for copy, own in moves.items():
-                self.tables[copy].move([move.action for move in own])
-            for copy in moves:
-                endings[copy] = self.tables[copy].settle()
-        except Exception as error:
-            raise blame(self._who(copy), error) from error
-        return endings
+        actions = {copy: [move.action for move in own] for copy, own in moves.items()}
+        self._take(self._call("step", actions))
+        return {copy: self.tables[copy].endings for copy in moves}
 
     def play_out(
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
@@ -85,13 +69,17 @@ class Game(Stage):
         returns = {name: [0.0] * count for name in self.roles}
         lengths = {name: [0] * count for name in self.roles}
         for copy, ended in enumerate(lives):
-            for life in (*ended, *self.tables[copy].lives.values()):
+            for life in (*ended, *self.tables[copy].lives):
                 returns[life.name][copy] += life.total
                 lengths[life.name][copy] += life.moves
         return Played(returns, lengths, len(active))
 
+    def _take(self, reply: Reply) -> None:
+        self.tables |= reply.standings
+        self.mask_origins |= reply.mask_origins
+
     def _fingerprint(self) -> object:
-        envs = [table.env for table in self.tables]
+        envs = self._crew.exposed_envs
         shown = ("agents", "agent_selection", "terminations", "truncations")
         standing = [repr(getattr(env, name, None)) for env in envs for name in shown]
         return standing, generator_states(getattr(env, "unwrapped", env) for env in envs)

@@ -35,7 +35,7 @@ class ScoreSheet:
     def replay(self, seed: int, steps: int, numbers: np.ndarray) -> None:
         require_recent(steps)
         game, at = self._game, 0
-        game.begin(self._copy, seed)
+        game.begin({self._copy: seed})
         for _ in range(steps):
             require_match(numbers[at] == self._fingerprint())
             at += 1

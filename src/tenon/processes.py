@@ -1,0 +1,82 @@
+"""Child processes that need no main guard in the user's script, and never outlive their parent."""
+
+import multiprocessing
+import multiprocessing.util
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+import psutil
+
+# Not forked: a forked child that touches JAX hangs.
+SPAWN = multiprocessing.get_context("spawn")
+
+
+def cores() -> list[int]:
+    """Those that this process may run on."""
+    process = psutil.Process()
+    everywhere = list(range(os.cpu_count() or 1))
+    return process.cpu_affinity() if hasattr(process, "cpu_affinity") else everywhere
+
+
+class Child:
+    """Runs `serve(connection, *arguments)`, where `serve` is a function of Tenon's own."""
+
+    def __init__(self, serve: Callable[..., None], *arguments: Any) -> None:
+        self.connection, theirs = SPAWN.Pipe()
+        self._process = SPAWN.Process(target=_begin, args=(serve, theirs, *arguments))
+        # A spawned child runs its parent's script again, unless there seems to be none.
+        script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            self._process.start()
+        finally:
+            sys.modules["__main__"] = script
+        theirs.close()
+        # Unlike atexit's, this runs before multiprocessing waits for its children.
+        multiprocessing.util.Finalize(self, _stop, (self._process, self.connection, 5), None, 0)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def how_it_ended(self) -> str:
+        self._process.join(5)
+        code = self._process.exitcode or 0
+        return f"exit code {code}" + (f" ({signal.strsignal(-code)})" if code < 0 else "")
+
+    def terminate(self) -> None:
+        self._process.terminate()
+
+    def stop(self, patience: float) -> None:
+        """Hangs up, and after `patience` seconds kills the child and whatever it has started."""
+        _stop(self._process, self.connection, patience)
+
+
+def _stop(process: Any, connection: Any, patience: float) -> None:
+    connection.close()
+    process.join(patience)
+    if process.is_alive():
+        with suppress(psutil.NoSuchProcess):
+            for descendant in psutil.Process(process.pid).children(recursive=True):
+                descendant.kill()
+        process.kill()
+        process.join()
+
+
+def _begin(serve: Callable[..., None], connection: Any, *arguments: Any) -> None:
+    def follow_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    # Ctrl-C reaches the whole group, and the parent decides when to stop.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    with suppress(EOFError, ConnectionError):
+        serve(connection, *arguments)
