@@ -7,6 +7,7 @@ import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
 import venv
 from pathlib import Path
@@ -16,7 +17,14 @@ from benchmarks.workloads import GAME, WORKLOADS
 
 HERE = Path(__file__).parent
 PEERS = HERE / ".venv"
-NAMES = {"tenon": "Tenon", "sb3": "Stable-Baselines3", "sbx": "SBX"}
+PEER_NAMES = {
+    "sb3": "Stable-Baselines3",
+    "sb3-processes": "Stable-Baselines3, SubprocVecEnv",
+    "sb3-default": "Stable-Baselines3, its defaults",
+    "sbx": "SBX",
+    "rejax": "Rejax",
+}
+NAMES = {"tenon": "Tenon", "no-workers": "Tenon, workers=0"} | PEER_NAMES
 
 
 def install_peers():
@@ -28,7 +36,7 @@ def install_peers():
 
 
 def trial(library, *arguments):
-    python = PEERS / "bin/python" if library in ("sb3", "sbx") else sys.executable
+    python = PEERS / "bin/python" if library in PEER_NAMES else sys.executable
     command = [python, "-m", "benchmarks.trial", library, *map(str, arguments)]
     launched = time.time()
     done = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
@@ -114,8 +122,30 @@ def imitation(rounds):
         row(WORKLOADS[name].env, *rates, ratios(results, "rate", "gail", "tenon"))
 
 
+def seeds(rounds):
+    """Whole commands, from start to exit. One after another, the runs share one compilation."""
+    table("Ten seeds of PPO", "One after another (s)", "As a study (s)", "Ratio")
+
+    def seconds(*arguments):
+        with tempfile.TemporaryDirectory() as folder:
+            began = time.perf_counter()
+            subprocess.run([sys.executable, *arguments], cwd=folder, check=True)
+            return {"seconds": time.perf_counter() - began}
+
+    for env in ("CartPole-v1", "tenon/JaxCartPole-v0"):
+        study = f"-m tenon train --env {env} --steps 1e5 --seeds 0-9 --quiet".split()
+        loop = (
+            "import tenon\nfor seed in range(10):\n"
+            f"    with tenon.Agent({env!r}, tenon.PPO(), seed=seed, run_dir=str(seed), "
+            "progress=False) as agent: agent.learn(1e5).evaluate()"
+        )
+        results = [{"loop": seconds("-c", loop), "study": seconds(*study)} for _ in range(rounds)]
+        times = (f"{middle(results, way, 'seconds'):.0f}" for way in ("loop", "study"))
+        row(f"{env}, 100,000 steps", *times, ratios(results, "seconds", "loop", "study"))
+
+
 def main():
-    others = {"solve": solve, "memory": memory, "game": game, "imitation": imitation}
+    others = {each.__name__: each for each in (solve, memory, game, imitation, seeds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(WORKLOADS | others)}")
     parser.add_argument("--rounds", type=int, default=3)

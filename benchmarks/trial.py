@@ -9,17 +9,19 @@ import statistics
 import sys
 import time
 
-from benchmarks.workloads import GAME, SOLVED, WORKLOADS
+from benchmarks.workloads import GAME, PONG, SOLVED, WORKLOADS
 
 GIVE_UP = 1_000_000
 
 
 class Tenon:
-    def __init__(self, workload, seed):
+    def __init__(self, workload, seed, workers=None):
         import tenon
 
         algorithm = getattr(tenon, workload.algorithm)(**workload.tenon)
-        self.agent = tenon.Agent(workload.env, algorithm, seed=seed, num_envs=workload.num_envs)
+        self.agent = tenon.Agent(
+            workload.env, algorithm, seed=seed, num_envs=workload.num_envs, workers=workers
+        )
 
     def learn(self, steps):
         before = self.agent.steps
@@ -70,7 +72,7 @@ class GameAlone:
 
 class Peer:
     def __init__(self, library, workload, seed):
-        from stable_baselines3.common.env_util import make_vec_env
+        from stable_baselines3.common import env_util, vec_env
 
         if library == "sbx":
             import sbx as package
@@ -79,9 +81,16 @@ class Peer:
         else:
             import stable_baselines3 as package
 
-        env = make_vec_env(workload.env, workload.num_envs, seed)
-        algorithm = getattr(package, workload.algorithm)
-        self.model = algorithm("MlpPolicy", env, seed=seed, **workload.peers)
+        kind = vec_env.SubprocVecEnv if library == "sb3-processes" else vec_env.DummyVecEnv
+        # Its default is one environment, with which it is slower.
+        copies = 8 if library == "sb3-default" else workload.num_envs
+        if workload.env == PONG:
+            env = env_util.make_atari_env(f"ale_py:{PONG}", copies, seed, vec_env_cls=kind)
+            env, policy = vec_env.VecFrameStack(env, 4), "CnnPolicy"
+        else:
+            env_id = workload.gymnasium_id or workload.env
+            env, policy = env_util.make_vec_env(env_id, copies, seed, vec_env_cls=kind), "MlpPolicy"
+        self.model = getattr(package, workload.algorithm)(policy, env, seed=seed, **workload.peers)
 
     def learn(self, steps):
         before = self.model.num_timesteps
@@ -96,6 +105,46 @@ class Peer:
             ):
                 break
         return self.model.num_timesteps
+
+
+class Rejax:
+    """All the timed iterations are one compiled call, as in its own `train`."""
+
+    def __init__(self, workload, seed):
+        import jax
+        import rejax
+
+        ours = workload.tenon
+        self.rollout = workload.num_envs * ours["rollout_steps"]
+        ppo = rejax.PPO.create(
+            env=workload.gymnasium_id,
+            num_envs=workload.num_envs,
+            num_steps=ours["rollout_steps"],
+            num_minibatches=self.rollout // ours["minibatch_size"],
+            num_epochs=ours["epochs"],
+            learning_rate=ours["learning_rate"],
+            max_grad_norm=0.5,
+            agent_kwargs={"activation": "tanh"},
+        )
+        self.state = ppo.init_state(jax.random.PRNGKey(seed))
+        self.iterate = jax.jit(
+            lambda state, count: jax.lax.fori_loop(
+                0, count, lambda _, state: ppo.train_iteration(state), state
+            )
+        )
+        # Its state's weak types settle in the first call, so it compiles twice.
+        self.learn(self.rollout)
+
+    def learn(self, steps):
+        before = int(self.state.global_step)
+        self.state = self.iterate(self.state, steps // self.rollout)
+        return int(self.state.global_step) - before
+
+
+def runner_for(library, workload, seed):
+    if library in ("tenon", "no-workers"):
+        return Tenon(workload, seed, workers=None if library == "tenon" else 0)
+    return Rejax(workload, seed) if library == "rejax" else Peer(library, workload, seed)
 
 
 def rate_of(runner, steps):
@@ -127,7 +176,7 @@ def measure(library, name, mode, seed, steps):
     workload = WORKLOADS[name]
     if library == "gail":
         return timed(TenonImitating(workload, seed), workload.warm_up, workload.steps["tenon"])
-    runner = Tenon(workload, seed) if library == "tenon" else Peer(library, workload, seed)
+    runner = runner_for(library, workload, seed)
     if mode == "solve":
         return {"steps": runner.solve(), "ready_at": time.time()}
     return timed(runner, workload.warm_up, steps or workload.steps[library])

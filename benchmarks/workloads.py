@@ -1,6 +1,6 @@
 """What is timed. Each library gets the same networks and the same number of gradient steps."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Workload:
     """The steps to time, by library: enough for about five seconds each."""
     tenon: dict = field(default_factory=dict)
     peers: dict = field(default_factory=dict)
+    gymnasium_id: str | None = None
+    """For the peers that can't take `env`."""
 
 
 def ppo(env, steps):
@@ -91,12 +93,49 @@ def trpo(env, steps):
     )
 
 
+PONG = "PongNoFrameskip-v4"
+
+# Like the peer, Tenon then scales pixels by their bounds, and leaves rewards as they are.
+PLAIN_PIXELS = {"hidden": (), "normalize_observations": False, "normalize_rewards": False}
+
+
+def ppo_on_pong(steps):
+    shared = {"learning_rate": 2.5e-4}
+    ours = {"rollout_steps": 128, "minibatch_size": 256, "epochs": 4, "entropy_bonus": 0.01}
+    theirs = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.01}
+    return Workload("PPO", PONG, 8, 1024, steps, shared | ours | PLAIN_PIXELS, shared | theirs)
+
+
+def dqn_on_pong(steps):
+    usual, shared = dqn(PONG, steps), {"learning_rate": 1e-4, "buffer_size": 20_000}
+    return replace(
+        usual,
+        num_envs=8,
+        warm_up=1536,
+        tenon=usual.tenon | shared | PLAIN_PIXELS | {"warmup_steps": 1000},
+        # A round of its eight environments takes two gradient steps.
+        peers=usual.peers | shared | {"policy_kwargs": {}, "train_freq": 1, "gradient_steps": 2},
+    )
+
+
+def ppo_in_jax(steps):
+    """Rejax gets Tenon's settings, and Stable-Baselines3 keeps its defaults."""
+    ours = {"learning_rate": 3e-4, "rollout_steps": 128, "minibatch_size": 512, "epochs": 4}
+    return Workload("PPO", "tenon/JaxCartPole-v0", 64, 8192, steps, ours, {}, "CartPole-v1")
+
+
 WORKLOADS = {
     "ppo-cartpole": ppo("CartPole-v1", {"tenon": 102_400, "sb3": 8192, "sbx": 16_384}),
     "ppo-halfcheetah": ppo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 8192, "sbx": 12_288}),
     "trpo-halfcheetah": trpo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 20_480}),
     "sac-halfcheetah": sac("HalfCheetah-v5", {"tenon": 1024, "sb3": 384, "sbx": 512}),
     "dqn-cartpole": dqn("CartPole-v1", {"tenon": 40_960, "sb3": 6144, "sbx": 6144}),
+    "ppo-pong": ppo_on_pong({"tenon": 2048, "sb3": 2048, "sb3-processes": 2048}),
+    "dqn-pong": dqn_on_pong({"tenon": 1536, "sb3": 1024}),
+    "ppo-humanoid": ppo(
+        "Humanoid-v5", {"tenon": 16_384, "no-workers": 12_288, "sb3": 4096, "sb3-processes": 4096}
+    ),
+    "ppo-jax": ppo_in_jax({"tenon": 819_200, "rejax": 819_200, "sb3-default": 16_384}),
 }
 
 GAME = "mpe/simple_spread-v4"

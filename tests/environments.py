@@ -1,5 +1,8 @@
 """Small environments whose right answers are known."""
 
+import os
+import time
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -113,3 +116,28 @@ class Drifting(gym.Env):
         ended = self.np_random.random() < self.end_chance
         reward = -float(self.position @ self.position)
         return (1000 + self.position).astype(np.float32), reward, ended, False, {}
+
+
+class Slow(Drifting):
+    def step(self, action):
+        time.sleep(0.004)
+        return super().step(action)
+
+
+class Faulty(Drifting):
+    """It goes wrong at its 20th step, but only in a worker."""
+
+    def __init__(self, fault, parent):
+        super().__init__()
+        self.fault, self.parent = fault, parent
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        if self.steps == 20 and os.getpid() != self.parent:
+            if self.fault == "raises":
+                raise ValueError("the boiler burst")
+            if self.fault == "exits":
+                os._exit(3)
+            time.sleep(1000 * (self.fault == "hangs"))
+            observation[1] = np.nan
+        return observation, *rest

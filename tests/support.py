@@ -1,11 +1,14 @@
 """What tests of several parts share."""
 
 import os
+import shlex
 
 import jax
 import numpy as np
+import psutil
 
 import tenon
+from tenon.cli.main import main
 from tenon.collection.collector import Order
 from tenon.collection.environment import Environment
 from tenon.collection.players import BehaviourPlayer
@@ -34,6 +37,19 @@ def history(agent, steps):
     metrics = []
     agent.learn(steps, callback=metrics.append)
     return metrics
+
+
+def timeless(metrics):
+    return [{key: each[key] for key in each if "second" not in key} for each in metrics]
+
+
+def command(line):
+    return main(shlex.split(line))
+
+
+def children():
+    """Those that Tenon has started, which multiprocessing's own tracker is not."""
+    return [x for x in psutil.Process().children() if "spawn_main" in " ".join(x.cmdline())]
 
 
 def first_option(view, rng):

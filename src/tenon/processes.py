@@ -17,11 +17,10 @@ import psutil
 SPAWN = multiprocessing.get_context("spawn")
 
 
-def cores() -> list[int]:
-    """Those that this process may run on."""
+def cores() -> int:
+    """How many this process may run on."""
     process = psutil.Process()
-    everywhere = list(range(os.cpu_count() or 1))
-    return process.cpu_affinity() if hasattr(process, "cpu_affinity") else everywhere
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 class Child:
@@ -48,9 +47,6 @@ class Child:
         self._process.join(5)
         code = self._process.exitcode or 0
         return f"exit code {code}" + (f" ({signal.strsignal(-code)})" if code < 0 else "")
-
-    def terminate(self) -> None:
-        self._process.terminate()
 
     def stop(self, patience: float) -> None:
         """Hangs up, and after `patience` seconds kills the child and whatever it has started."""

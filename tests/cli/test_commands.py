@@ -11,16 +11,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tenon
-from tenon.cli.main import main
-from tests.support import weights
+from tests.support import command, weights
 
 SMALL = "--env CartPole-v1 --rollout-steps 16 --epochs 4"
 
 pytestmark = pytest.mark.filterwarnings("default::tenon.TenonWarning")
-
-
-def command(line):
-    return main(shlex.split(line))
 
 
 def test_train_then_evaluate(capsys):

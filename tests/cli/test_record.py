@@ -9,18 +9,13 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import tenon
 from tenon.cli import keys
-from tenon.cli.main import main
 from tenon.spaces.interface import Interface
 from tests.environments import Masked
-from tests.support import small_ppo, weights
+from tests.support import command, small_ppo, weights
 
 CELLS = shlex.quote(f"{Path(__file__).parents[2] / 'examples' / 'cells.py'}:make")
 
 pytestmark = pytest.mark.filterwarnings("default::tenon.TenonWarning")
-
-
-def command(line):
-    return main(shlex.split(line))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import FrameStackObservation
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
@@ -83,3 +84,38 @@ def test_importance_weights_undo_the_priorities():
     drawn = replay.draw((30_000,), np.random.default_rng(0))
     assert_allclose(np.bincount(drawn) / 30_000, np.array([1, 2, 8]) / 11, atol=0.01)
     assert_allclose(replay.weights(rows, 1.0), [1, 1 / 2, 1 / 8])
+
+
+def stacked_counter(copy):
+    return FrameStackObservation(counter(copy), 3, padding_type=("zero", "reset")[copy])
+
+
+STACKS = Interface(stacked_counter(0).observation_space, spaces.Discrete(2), tenon.DQN())
+
+
+@pytest.mark.parametrize("kind", [Replay, PrioritizedReplay])
+@pytest.mark.parametrize("capacity", [41, 1000])
+def test_stacks_come_back_whole_from_single_frames_also_once_the_ring_has_wrapped(kind, capacity):
+    whole, framed = Replay(STACKS, 1000), kind(STACKS, capacity, frames=3)
+    _, next_trajectory = collecting(Factory(stacked_counter), 2)
+
+    def drawn(replay):
+        batch = replay.batch(replay.draw((500,), np.random.default_rng(0)), 2, 0.5)
+        views = (view.observation[0].reshape(500, -1) for view in (batch.view, batch.next_view))
+        return set(map(tuple, np.column_stack([*views, batch.reward, batch.discount]).tolist()))
+
+    seen = set()
+    for _ in range(40):
+        trajectory = next_trajectory()
+        whole.add(trajectory)
+        framed.add(trajectory)
+        assert drawn(framed) <= drawn(whole)
+        seen |= drawn(framed)
+    assert drawn(whole) <= seen
+
+
+def test_observations_that_are_no_stacks_are_refused():
+    with pytest.raises(tenon.TenonError, match="not the one before it"):
+        tenon.Agent("CartPole-v1", tenon.DQN(stacked_frames=True)).learn(1)
+    with pytest.raises(tenon.TenonError, match="same number of frames"):
+        tenon.Agent("FrozenLake-v1", tenon.DQN(stacked_frames=True))

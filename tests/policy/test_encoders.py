@@ -5,8 +5,8 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 import tenon
+from tenon.policy.convolution import Convolution
 from tenon.policy.encoders import Embedding, Encoder
-from tenon.policy.layers import Convolution
 from tenon.spaces.interface import Interface
 
 
@@ -25,6 +25,14 @@ def test_a_convolution_matches_xlas(reach, stride):
     numbers = ("NHWC", "HWIO", "NHWC")
     expected = jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", None, None, numbers)
     assert_allclose(layer(x), expected, atol=1e-4)
+
+    def slopes(way):
+        return jax.jit(jax.grad(lambda both: (way(*both) ** 2).mean()))((layer, x))
+
+    natively = jax.tree.leaves(slopes(Convolution.natively))
+    for way in (Convolution.by_shifts, Convolution.by_patches):
+        for ours, theirs in zip(jax.tree.leaves(slopes(way)), natively, strict=True):
+            assert_allclose(ours, theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize(

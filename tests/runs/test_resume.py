@@ -11,12 +11,13 @@ import tenon
 from tenon import Linear, TenonError, TenonWarning
 from tenon.collection import journal
 from tests.environments import Drifting, Factory, Masked
-from tests.support import history, small_ppo, weights
+from tests.support import history, small_ppo, timeless, weights
 
 ENVIRONMENTS = {
     "copies": lambda: Drifting,
     "an instance": Drifting,
     "masks": lambda: Masked,
+    "JAX": lambda: "tenon/JaxCartPole-v0",
     "MuJoCo": lambda: "Hopper-v5",
     "native vector": lambda: gym.make_vec("CartPole-v1", 8, "vector_entry_point"),
     **{
@@ -24,10 +25,6 @@ ENVIRONMENTS = {
         for mode in AutoresetMode
     },
 }
-
-
-def timeless(metrics):
-    return [{key: each[key] for key in each if "second" not in key} for each in metrics]
 
 
 @pytest.mark.parametrize("make", ENVIRONMENTS.values(), ids=ENVIRONMENTS)

@@ -47,6 +47,11 @@ class Wish:
         is_folder = text.lower() not in ALGORITHMS and Path(text).is_dir()
         return "saved" if is_folder or re.search(r"[./\\<]", text) else algorithm_named(text).name
 
+    def table(self) -> dict[str, Any]:
+        """What `update` would take to make it."""
+        said = {"alg": self.player, "self_play": self.self_play}
+        return {key: value for key, value in said.items() if value is not None} | self.settings
+
     def word(self, saved: str) -> str:
         """As a checkpoint describes a player, with what wasn't said taken from `saved`."""
         kind, _, rest = saved.partition(" ")
@@ -110,6 +115,11 @@ class Request:
             if wish.self_play and wish.kind in FIXED_KINDS:
                 raise TenonError(f"self_play can't apply to {key}, since {wish.player} plays it.")
         return request
+
+    def config(self) -> dict[str, Any]:
+        """As a config file would ask for it."""
+        seats = {key: wish.table() for key, wish in self.seats.items()}
+        return self.common.table() | ({"seats": seats} if seats else {})
 
     def seat(self, key: str) -> Wish:
         """With the algorithm and self-play of all, unless it has its own."""

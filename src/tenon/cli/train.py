@@ -1,37 +1,14 @@
 """`tenon train`"""
 
-import os
-import re
-from dataclasses import Field, fields
-from datetime import datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tenon.cli.parser import Parser, UsageError
-from tenon.cli.players import Request
-from tenon.errors import TenonError, brief, nearest
+from tenon.cli import single
+from tenon.cli.options import all_settings, config_named_by, merge
+from tenon.cli.parser import Parser
 from tenon.runs import layout
 from tenon.settings import ALGORITHMS
-from tenon.settings.config import read_config, read_kwargs
-from tenon.settings.declaring import FOREIGN_NAMES, plain
 from tenon.settings.players import POOL_SETTINGS
-from tenon.settings.values import NUM_ENVS, PATH, SEED, SWITCH, TEXT, count
-
-if TYPE_CHECKING:
-    from tenon.agent import Agent
-
-DEFAULT_STEPS = 1_000_000
-
-# What a run has besides its algorithm's settings.
-_OPTIONS = {
-    "env": TEXT,
-    **dict.fromkeys(("out", "save_path", "load_path", "start_from"), PATH),
-    **dict.fromkeys(("resume", "overwrite", "quiet"), SWITCH),
-    "steps": count(0),
-    "seed": SEED,
-    "num_envs": NUM_ENVS,
-}
-_BASELINES_NAMES = {"num_timesteps": "steps", "num_env": "num_envs", "log_path": "out"}
+from tenon.settings.values import SWITCH
 
 
 def parser() -> Parser:
@@ -56,6 +33,15 @@ def parser() -> Parser:
     parser.flag("save_path", metavar="FILE", help="also save the final agent here")
     parser.flag("quiet", action="store_true", help="print only warnings and errors")
 
+    group = parser.add_argument_group("going faster")
+    for name, metavar, text in (
+        ("workers", "N", "other processes to step copies in (default: some, if steps are slow)"),
+        ("seeds", "A-B", "a study: a run for each seed, and each point of the config's [grid]"),
+        ("jobs", "N", "a study's processes (default: one for each core)"),
+        ("ray", "ADDRESS", "a Ray cluster for a study's runs, or else for the workers"),
+    ):
+        parser.flag(name, group=group, metavar=metavar, help=text)
+
     group = parser.add_argument_group("games")
     parser.players_flag(
         "seat",
@@ -70,128 +56,22 @@ def parser() -> Parser:
         parser.flag(name, group=group, metavar="X", help=text)
 
     group = parser.add_argument_group("settings", 'Write "none" to turn one off.')
-    for name, (declared, defaults) in _settings().items():
+    for name, (declared, defaults) in all_settings().items():
         options = {"nargs": "?", "const": "true"} if declared.metadata["kind"] is SWITCH else {}
         text = f"{declared.metadata['meaning']} ({defaults})"
         parser.flag(name, group=group, metavar="X", help=text, **options)
     return parser
 
 
-def _settings() -> dict[str, tuple[Field[Any], str]]:
-    """Each setting of any algorithm, with a note of its default in each."""
-    declarations: dict[str, Field[Any]] = {}
-    defaults: dict[str, dict[str, list[str]]] = {}
-    for algorithm in ALGORITHMS.values():
-        for declared in fields(algorithm):
-            declarations.setdefault(declared.name, declared)
-            text = str(plain(declared.default)).lower().strip("[]").replace(" ", "")
-            defaults.setdefault(declared.name, {}).setdefault(text, []).append(algorithm.name)
-    return {
-        name: (declared, "; ".join(f"{', '.join(who)}: {x}" for x, who in defaults[name].items()))
-        for name, declared in declarations.items()
-    }
-
-
 def run(flags: dict[str, Any]) -> None:
-    options, request = _merge(flags)
-    resume, overwrite = options.get("resume"), options.get("overwrite")
-    if resume and ("out" not in options or overwrite):
-        raise UsageError("--resume needs --out, the run's folder, and can't go with --overwrite.")
-    if "start_from" in options and "load_path" in options:
-        raise UsageError("--load-path goes on with a run, and --start-from begins one. Pass one.")
-    out = options.get("out") or _new_folder(options)
-    steps, save_path = options.get("steps", DEFAULT_STEPS), options.get("save_path")
+    config = config_named_by(flags)
+    options, request = merge(config, dict(flags))
+    resumes_a_study = options.get("resume") and (options["out"] / layout.STUDY).exists()
+    if not (resumes_a_study or options.keys() & {"seeds", "grid"}):
+        single.run(options, request)
+        return
+    from tenon.cli import study
 
-    def say(text: str) -> None:
-        if not options.get("quiet"):
-            print(text, flush=True)
-
-    if resume and (out / layout.LATEST).exists():
-        agent = _load(out / layout.LATEST, out, options, request)
-        steps = max(_total_steps(out, options) - agent.steps, 0)
-        say(f"Resuming at step {agent.steps:,}.")
-    else:
-        if save_path and save_path.exists() and not overwrite:
-            raise TenonError(
-                f"{save_path} exists. Choose another --save-path, or pass --overwrite."
-            )
-        run_dir = layout.Overwritable(out) if overwrite else out
-        if "load_path" in options:
-            agent = _load(layout.checkpoint_at(options["load_path"]), run_dir, options, request)
-        else:
-            agent = _new_agent(run_dir, options, request)
-        if resume:
-            say(f"{out} holds no run yet, so this one starts at the beginning.")
-
-    with agent:
-        try:
-            agent.learn(steps)
-        except BaseException as stop:
-            if not isinstance(stop, Exception) and (out / layout.LATEST).exists():
-                say(f"Stopped. To go on from the last save, run again with: --out {out} --resume")
-            raise
-        if save_path:
-            agent.save(save_path)
-    say(f"Trained for {agent.steps:,} steps." + (f" The run is in {out}" if out.exists() else ""))
-
-
-def _merge(flags: dict[str, Any]) -> tuple[dict[str, Any], Request]:
-    """The run's options and its players, from the config file and then the flags."""
-    config = read_config(PATH.read("config", flags.pop("config"))) if "config" in flags else {}
-    config = {_BASELINES_NAMES.get(key, key): value for key, value in config.items()}
-    known = [*_OPTIONS, "env_kwargs", "alg", "seats", "self_play", *POOL_SETTINGS, *_settings()]
-    for key in config.keys() - known:
-        hint = nearest(key, known) or nearest(FOREIGN_NAMES.get(key, key), known)
-        raise TenonError(f"The config file has an unknown key, {brief(key)}.{hint}")
-    kwargs = read_kwargs(config.pop("env_kwargs", {})) | read_kwargs(flags.pop("env_kwargs", {}))
-    given = config | flags
-    options = {key: _OPTIONS[key].read(key, given[key]) for key in given.keys() & _OPTIONS}
-    rest = [{key: x[key] for key in x if key not in _OPTIONS} for x in (config, flags)]
-    return options | {"env_kwargs": kwargs}, Request.of(*rest)
-
-
-def _new_folder(options: dict[str, Any]) -> Path:
-    name = re.sub(r"[^\w.-]+", "_", options.get("env", "run").rpartition(":")[2])
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    # Two commands may start within one second.
-    return Path("runs", f"{stem}-{os.getpid()}")
-
-
-def _new_agent(run_dir: os.PathLike[str], options: dict[str, Any], request: Request) -> "Agent":
-    algorithm = request.players()
-    if "env" not in options:
-        raise UsageError("Name an environment, as in: tenon train --env CartPole-v1")
-    from tenon.agent import Agent
-
-    return Agent(
-        options["env"],
-        algorithm,
-        **{
-            name: options[name]
-            for name in ("seed", "num_envs", "env_kwargs", "start_from")
-            if name in options
-        },
-        run_dir=run_dir,
-        progress=not options.get("quiet"),
-    )
-
-
-def _load(
-    file: Path, run_dir: os.PathLike[str], options: dict[str, Any], request: Request
-) -> "Agent":
-    from tenon.agent import load
-    from tenon.cli import saved
-
-    saved.require_agreement(file, options, same_environment=file.parent == run_dir)
-    env = saved.environment_for(file, options.get("env"), options["env_kwargs"])
-    changes, parts = saved.changes_and_parts(file, request)
-    progress = not options.get("quiet")
-    return load(file, env=env, parts=parts, settings=changes, run_dir=run_dir, progress=progress)
-
-
-def _total_steps(out: Path, options: dict[str, Any]) -> int:
-    """Where a resumed run ends: as it was meant to, unless --steps says otherwise."""
-    from tenon.runs.folder import planned_steps
-
-    first, last = planned_steps(out)
-    return first + options["steps"] if "steps" in options else last
+    if resumes_a_study and not (config or "env" in options):
+        options, request = merge(study.saved_config(options["out"]), flags)
+    study.run(options, request)

@@ -237,6 +237,7 @@ def name_of(found: Any) -> str:
         return f"partial({name_of(found.func).rpartition(':')[2]})"
     if _is_environment(found):
         # Not its bare id, which would make it again without its wrappers and arguments.
+        found = found[0] if type(found) is tuple else found
         name = getattr(getattr(found, "spec", None), "id", type(_core(found)).__name__)
         return f"<an instance of {name}>"
     name = getattr(found, "__name__", type(found).__name__)

@@ -10,6 +10,7 @@ METRICS = "metrics.jsonl"
 LATEST = "latest.tenon"
 BEST = "best.tenon"
 EVENTS = "events.out.tfevents.*"
+STUDY = "study.toml"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ def run_files(folder: Path) -> list[Path]:
 def require_no_run(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise TenonError(f"{folder} is a file, and a run needs a folder. Choose another name.")
+    if (folder / STUDY).exists():
+        raise TenonError(
+            f"{folder} already holds a study. Choose another folder, go on with that study "
+            "(--resume), or replace it with another (--overwrite)."
+        )
     if files := run_files(folder):
         raise TenonError(
             f"{folder} already holds a run ({files[-1].name}). Choose another folder, go on with "

@@ -42,7 +42,7 @@ class Staffing(NamedTuple):
             )
         if self.workers or not self.is_asked_for:
             return self
-        most = cluster.cores_of(self.ray) if self.ray else len(cores())
+        most = cluster.cores_of(self.ray) if self.ray else cores()
         return self._replace(workers=min(most, copies))
 
 
@@ -72,7 +72,7 @@ class Crew(Generic[R]):
         self._supply, self._size, self._staffing = supply, size, staffing.checked(size)
         self._hands: list[Hand] = []
         self._alone = None if self._staffing.workers else supply.existing(range(size))
-        self._spare = min(len(cores()), size) - 1 if self._staffing.workers is None else 0
+        self._spare = min(cores(), size) - 1 if self._staffing.workers is None else 0
         self._calls: list[tuple[str, Mapping[int, Any], object]] = []
         self._step_times: list[float] = []
 

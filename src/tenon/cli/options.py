@@ -1,0 +1,94 @@
+"""What `tenon train` has been asked for, by its flags and its config file."""
+
+import os
+import re
+from dataclasses import Field, fields
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tenon.cli.parser import UsageError
+from tenon.cli.players import Request
+from tenon.errors import TenonError, brief, nearest
+from tenon.settings import ALGORITHMS
+from tenon.settings.config import read_config, read_kwargs
+from tenon.settings.declaring import FOREIGN_NAMES, plain
+from tenon.settings.players import POOL_SETTINGS
+from tenon.settings.values import NUM_ENVS, PATH, SEED, SWITCH, TEXT, WORKERS, Kind, count
+from tenon.studies.design import SEEDS
+
+DEFAULT_STEPS = 1_000_000
+
+# What a run has besides its algorithm's settings.
+_OPTIONS = {
+    **dict.fromkeys(("env", "ray"), TEXT),
+    **dict.fromkeys(("out", "save_path", "load_path", "start_from"), PATH),
+    **dict.fromkeys(("resume", "overwrite", "quiet"), SWITCH),
+    "steps": count(0),
+    "seed": SEED,
+    "num_envs": NUM_ENVS,
+    "workers": WORKERS,
+    "seeds": SEEDS,
+    "jobs": count(1, 4096),
+    "grid": Kind("a table", lambda value: value),
+}
+_BASELINES_NAMES = {"num_timesteps": "steps", "num_env": "num_envs", "log_path": "out"}
+
+Options = dict[str, Any]
+
+
+def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Request]:
+    """The run's options and its players, from the config and then the flags."""
+    config = {_BASELINES_NAMES.get(key, key): value for key, value in config.items()}
+    known = [*_OPTIONS, "env_kwargs", "alg", "seats", "self_play", *POOL_SETTINGS, *all_settings()]
+    for key in config.keys() - known:
+        hint = nearest(key, known) or nearest(FOREIGN_NAMES.get(key, key), known)
+        raise TenonError(f"The config file has an unknown key, {brief(key)}.{hint}")
+    if flags.keys() & {"seed", "seeds"}:
+        config = {key: value for key, value in config.items() if key not in ("seed", "seeds")}
+    kwargs = read_kwargs(config.pop("env_kwargs", {})) | read_kwargs(flags.pop("env_kwargs", {}))
+    given = config | flags
+    options = {key: _OPTIONS[key].read(key, given[key]) for key in given.keys() & _OPTIONS}
+    if options.get("resume") and ("out" not in options or options.get("overwrite")):
+        raise UsageError("--resume needs --out, the run's folder, and can't go with --overwrite.")
+    rest = [{key: x[key] for key in x if key not in _OPTIONS} for x in (config, flags)]
+    return options | {"env_kwargs": kwargs}, Request.of(*rest)
+
+
+def config_named_by(flags: dict[str, Any]) -> dict[str, Any]:
+    return read_config(PATH.read("config", flags.pop("config"))) if "config" in flags else {}
+
+
+def folder_for(options: Options) -> Path:
+    if "out" in options:
+        return options["out"]
+    name = re.sub(r"[^\w.-]+", "_", options.get("env", "run").rpartition(":")[2])
+    # Two commands may start within one second.
+    return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
+
+
+def require_an_environment(options: Options) -> None:
+    if "env" not in options:
+        raise UsageError("Name an environment, as in: tenon train --env CartPole-v1")
+
+
+def say(options: Options, text: str) -> None:
+    if not options.get("quiet"):
+        print(text, flush=True)
+
+
+@cache
+def all_settings() -> dict[str, tuple[Field[Any], str]]:
+    """Each setting of any algorithm, with a note of its default in each."""
+    declarations: dict[str, Field[Any]] = {}
+    defaults: dict[str, dict[str, list[str]]] = {}
+    for algorithm in ALGORITHMS.values():
+        for declared in fields(algorithm):
+            declarations.setdefault(declared.name, declared)
+            text = str(plain(declared.default)).lower().strip("[]").replace(" ", "")
+            defaults.setdefault(declared.name, {}).setdefault(text, []).append(algorithm.name)
+    return {
+        name: (declared, "; ".join(f"{', '.join(who)}: {x}" for x, who in defaults[name].items()))
+        for name, declared in declarations.items()
+    }

@@ -1,0 +1,104 @@
+"""`tenon train` for one run: new, loaded or resumed."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tenon.cli.options import DEFAULT_STEPS, Options, folder_for, merge, require_an_environment, say
+from tenon.cli.parser import UsageError
+from tenon.cli.players import Request
+from tenon.errors import TenonError
+from tenon.runs import layout
+
+if TYPE_CHECKING:
+    from tenon.agent import Agent
+
+
+def run(options: Options, request: Request) -> None:
+    if "jobs" in options:
+        raise UsageError("--jobs is for a study. Add --seeds or a grid, or use --workers.")
+    out = folder_for(options)
+    agent, steps = _prepare(out, options, request)
+    with agent:
+        try:
+            agent.learn(steps)
+        except BaseException as stop:
+            if not isinstance(stop, Exception) and (out / layout.LATEST).exists():
+                again = f"run again with: --out {out} --resume"
+                say(options, f"Stopped. To go on from the last save, {again}")
+            raise
+        if "save_path" in options:
+            agent.save(options["save_path"])
+    where = f" The run is in {out}" if out.exists() else ""
+    say(options, f"Trained for {agent.steps:,} steps.{where}")
+
+
+def prepare_from(config: dict[str, Any]) -> tuple["Agent", int]:
+    options, request = merge(config, {})
+    return _prepare(options["out"], options, request)
+
+
+def _prepare(out: Path, options: Options, request: Request) -> tuple["Agent", int]:
+    """The agent, and the steps that it has left."""
+    resume, overwrite, save_path = map(options.get, ("resume", "overwrite", "save_path"))
+    if "start_from" in options and "load_path" in options:
+        raise UsageError("--load-path goes on with a run, and --start-from begins one. Pass one.")
+    if resume and (out / layout.LATEST).exists():
+        agent = _load(out / layout.LATEST, out, options, request)
+        say(options, f"Resuming at step {agent.steps:,}.")
+        return agent, max(_total_steps(out, options) - agent.steps, 0)
+    if save_path and save_path.exists() and not overwrite:
+        raise TenonError(f"{save_path} exists. Choose another --save-path, or pass --overwrite.")
+    run_dir = layout.Overwritable(out) if overwrite else out
+    if "load_path" in options:
+        agent = _load(layout.checkpoint_at(options["load_path"]), run_dir, options, request)
+    else:
+        agent = _new_agent(run_dir, options, request)
+    if resume:
+        say(options, f"{out} holds no run yet, so this one starts at the beginning.")
+    return agent, options.get("steps", DEFAULT_STEPS)
+
+
+def _new_agent(run_dir: os.PathLike[str], options: Options, request: Request) -> "Agent":
+    algorithm = request.players()
+    require_an_environment(options)
+    from tenon.agent import Agent
+
+    return Agent(
+        options["env"],
+        algorithm,
+        **{
+            name: options[name]
+            for name in ("seed", "num_envs", "env_kwargs", "start_from", "workers", "ray")
+            if name in options
+        },
+        run_dir=run_dir,
+        progress=not options.get("quiet"),
+    )
+
+
+def _load(file: Path, run_dir: os.PathLike[str], options: Options, request: Request) -> "Agent":
+    from tenon.agent import load
+    from tenon.cli import saved
+
+    saved.require_agreement(file, options, same_environment=file.parent == run_dir)
+    env = saved.environment_for(file, options.get("env"), options["env_kwargs"])
+    changes, parts = saved.changes_and_parts(file, request)
+    return load(
+        file,
+        env=env,
+        parts=parts,
+        settings=changes,
+        workers=options.get("workers"),
+        ray=options.get("ray"),
+        run_dir=run_dir,
+        progress=not options.get("quiet"),
+    )
+
+
+def _total_steps(out: Path, options: Options) -> int:
+    """Where a resumed run ends: as it was meant to, unless --steps says otherwise."""
+    from tenon.runs.folder import planned_steps
+
+    first, last = planned_steps(out)
+    return first + options["steps"] if "steps" in options else last

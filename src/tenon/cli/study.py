@@ -1,0 +1,78 @@
+"""`tenon train` with `--seeds` or a grid."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tenon.cli import options as reading
+from tenon.cli.options import DEFAULT_STEPS, Options, say
+from tenon.cli.parser import UsageError
+from tenon.cli.players import Request
+from tenon.cli.single import prepare_from
+from tenon.errors import TenonError
+from tenon.runs import layout
+from tenon.settings.config import read_config
+from tenon.studies import design, table
+from tenon.studies.folder import StudyFolder
+from tenon.studies.study import Machines, Study, compiling_variants
+
+_OF_EACH_RUN = ("env", "env_kwargs", "num_envs", "start_from")
+_NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
+_OF_ONE_RUN = ("out", "log_path", "save_path", "load_path", "resume", "overwrite", "quiet")
+
+
+def saved_config(out: Path) -> dict[str, Any]:
+    """For `--resume` alone. Only a file that the user passes may name code."""
+    config = read_config(file := out / layout.STUDY)
+    if _names_code([config.get(key) for key in ("env", "alg", "seats", "grid")]):
+        raise TenonError(f"This study names code to run. If you trust it, add: --config {file}")
+    return config
+
+
+def _names_code(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_names_code, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and ":" in value
+
+
+def run(options: Options, request: Request) -> None:
+    for name in options.keys() & {"save_path", "load_path"}:
+        raise UsageError(f"{name} is for one run, and a study has many. Leave it out.")
+    if "seed" in options and "seeds" in options:
+        raise UsageError("seed and seeds are both set. Leave one of them out.")
+    steps, grid = options.get("steps", DEFAULT_STEPS), options.get("grid", {})
+    seeds = options.get("seeds", [options.get("seed", 0)])
+    for (key, *_), _ in design.axes(grid):
+        if key in _NOT_IN_A_GRID + _OF_ONE_RUN:
+            raise TenonError(f"{key} can't be in the grid. Set it above [grid].")
+
+    own = {name: options[name] for name in _OF_EACH_RUN if options.get(name)}
+    common = {name: str(x) if isinstance(x, Path) else x for name, x in own.items()}
+    common |= request.config() | {"steps": steps}
+    # The runs fill the cores already, so none hires workers unasked.
+    trials = design.trials(common | {"workers": options.get("workers", 0)}, grid, seeds)
+    for trial in trials[:: len(seeds)]:
+        its_options, its_request = reading.merge(trial.variant.config, {})
+        its_request.players()
+        reading.require_an_environment(its_options)
+    mapped = compiling_variants(trials)
+
+    folder = StudyFolder(out := reading.folder_for(options))
+    record = common | {"seeds": seeds} | ({"grid": grid} if grid else {})
+    folder.open(record, bool(options.get("resume")), bool(options.get("overwrite")))
+    study = Study(trials, steps, folder, prepare_from, partial(say, options))
+    try:
+        entries = study.run(Machines(options.get("jobs"), options.get("ray")), mapped)
+    except BaseException as stop:
+        if not isinstance(stop, Exception):
+            say(
+                options,
+                f"Stopped. To go on from the last saves, run again with: --out {out} --resume",
+            )
+        raise
+    say(options, f"\n{table.as_text(entries)}\n\nThe study is in {out}")
+    if study.errors:
+        raise TenonError(
+            f"{len(study.errors)} of {len(trials)} runs failed. To try them again, run again "
+            f"with: --out {out} --resume"
+        )

@@ -1,0 +1,1 @@
+"""Many seeds and settings, on this machine or on a Ray cluster."""

@@ -1,0 +1,148 @@
+"""A runner on a node of a Ray cluster.
+
+It needs no shared disk. The node trains in a folder of its own and sends each new checkpoint home,
+so a run whose node dies can go on anywhere.
+"""
+
+import math
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tenon.collection.workers.cluster import connected
+from tenon.runs import layout
+from tenon.storage.files import replacing, writing
+from tenon.studies.runner import Batch, LocalRunner, News, Runner
+
+_SECONDS_BETWEEN_VISITS = 0.25
+
+
+class Piece(NamedTuple):
+    """A run's file, from `offset` to its end."""
+
+    trial: str
+    name: str
+    offset: int
+    data: bytes
+
+    def write(self, study: Path) -> None:
+        path = study / self.trial / self.name
+        if self.offset:
+            with writing(path), path.open("r+b") as file:
+                file.seek(self.offset)
+                file.write(self.data)
+        else:
+            with replacing(path) as partial:
+                partial.write_bytes(self.data)
+
+
+class Courier:
+    """Reads what is new in a run's folder."""
+
+    def __init__(self, study: Path, trial: str) -> None:
+        self._folder, self._trial = study / trial, trial
+        self._sent: dict[Path, tuple[int, int]] = {}
+
+    def pieces(self) -> list[Piece]:
+        pieces = []
+        # The latest checkpoint is read first and written last, so the logs always reach it.
+        for file in reversed(layout.run_files(self._folder)):
+            status, (changed, sent) = file.stat(), self._sent.get(file, (0, 0))
+            if (status.st_mtime_ns, status.st_size) != (changed, sent):
+                offset = sent if file.name == layout.METRICS or file.match(layout.EVENTS) else 0
+                with file.open("rb") as opened:
+                    opened.seek(offset)
+                    pieces.append(Piece(self._trial, file.name, offset, opened.read()))
+                self._sent[file] = status.st_mtime_ns, offset + len(pieces[-1].data)
+        return pieces[::-1]
+
+
+class Node:
+    """The actor."""
+
+    def __init__(self, working_folder: Path) -> None:
+        self._runner = LocalRunner(1, working_folder)
+        self._scratch = tempfile.TemporaryDirectory(prefix="tenon-")
+        self._folder = Path(self._scratch.name, "runs")
+        self._couriers: dict[str, Courier] = {}
+
+    def start(self, batch: Batch, pieces: list[Piece]) -> tuple[list[News], list[Piece]]:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        for piece in pieces:
+            piece.write(self._folder)
+        self._couriers = {}
+        self._runner.start(batch._replace(folder=self._folder))
+        return [], []
+
+    def visit(self) -> tuple[list[News], list[Piece]]:
+        news = self._runner.news()
+        # Not before a run has reported, since it first cuts its log back to its checkpoint.
+        for trial in {each.trial for each in news if each.kind != "warning"}:
+            self._couriers.setdefault(trial, Courier(self._folder, trial))
+        return news, self._pieces()
+
+    def close(self) -> tuple[list[News], list[Piece]]:
+        self._runner.close()
+        pieces = self._pieces()
+        self._scratch.cleanup()
+        return [], pieces
+
+    def _pieces(self) -> list[Piece]:
+        return [piece for courier in self._couriers.values() for piece in courier.pieces()]
+
+
+class ClusterRunner(Runner):
+    def __init__(self, address: str) -> None:
+        self._ray = connected(address)
+        self._actor: Any = None
+        self._closing: Any = None
+
+    def start(self, batch: Batch) -> None:
+        if self._actor is None:
+            totals = self._ray.cluster_resources()
+            gpus = min(math.floor(100 * totals.get("GPU", 0) / totals.get("CPU", 1)) / 100, 1)
+            self._actor = self._ray.remote(num_cpus=1, num_gpus=gpus)(Node).remote(Path.cwd())
+        self._folder, self._open = batch.folder, {trial.name for trial in batch.trials}
+        saved = [x for name in self._open for x in Courier(batch.folder, name).pieces()]
+        self._pending, self._due = self._actor.start.remote(batch, saved), 0.0
+
+    def news(self) -> list[News]:
+        if self._pending is None:
+            if time.monotonic() >= self._due:
+                self._pending = self._actor.visit.remote()
+            return []
+        try:
+            news = self._receive(self._pending, 0)
+        except self._ray.exceptions.GetTimeoutError:
+            return []
+        except self._ray.exceptions.RayError as error:
+            self._ray.kill(self._actor)
+            self._actor = None
+            return [News(name, "lost", str(error)) for name in sorted(self._open)]
+        self._pending, self._due = None, time.monotonic() + _SECONDS_BETWEEN_VISITS
+        self._open -= {each.trial for each in news if each.kind in ("score", "error")}
+        return news
+
+    def hang_up(self) -> None:
+        if self._actor is not None and self._closing is None:
+            self._closing = self._actor.close.remote()
+
+    def close(self) -> None:
+        self.hang_up()
+        if self._actor is not None:
+            # An actor that never found a node has nothing to send.
+            with suppress(self._ray.exceptions.RayError):
+                if self._pending is not None:
+                    self._receive(self._pending, 5)
+                self._receive(self._closing, 120)
+            self._ray.kill(self._actor)
+            self._actor = self._closing = None
+
+    def _receive(self, reference: Any, seconds: float) -> list[News]:
+        news, pieces = self._ray.get(reference, timeout=seconds)
+        for piece in pieces:
+            piece.write(self._folder)
+        return news

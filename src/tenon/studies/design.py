@@ -1,0 +1,102 @@
+"""Which runs a study has, and what they are called."""
+
+import itertools
+import math
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from tenon.errors import TenonError, brief
+from tenon.settings.values import SEED, Kind
+
+MAX_RUNS = 10_000
+
+
+def _seeds(value: Any) -> list[int]:
+    items = value.replace(",", " ").split() if isinstance(value, str) else value
+    seeds: list[int] = []
+    for item in items if isinstance(items, list) else [items]:
+        span = re.fullmatch(r"(\d+)-(\d+)", str(item))
+        first, last = map(SEED.parse, span.groups() if span else (item, item))
+        if not 0 <= last - first < MAX_RUNS - len(seeds):
+            raise ValueError(value)
+        seeds += range(first, last + 1)
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise ValueError(value)
+    return seeds
+
+
+SEEDS = Kind(f"up to {MAX_RUNS:,} different seeds, such as 0-9 or 1,5,10-12", _seeds)
+
+
+class Variant(NamedTuple):
+    """One point of the grid."""
+
+    values: dict[str, Any]
+    config: dict[str, Any]
+    """All that its runs have in common, as in a config file."""
+
+    @property
+    def label(self) -> str:
+        return ",".join(f"{key}={shown(value)}" for key, value in self.values.items())
+
+    @property
+    def folder(self) -> str:
+        safe = re.sub(r"[^a-z0-9_=,.+-]+", "_", self.label.lower())[:100].strip(".")
+        # Labels that differ only in what a file's name can't hold must not share a folder.
+        return safe if safe == self.label else f"{safe}-{zlib.crc32(self.label.encode()):08x}"
+
+
+class Trial(NamedTuple):
+    variant: Variant
+    seed: int
+
+    @property
+    def name(self) -> str:
+        """Its folder, within the study's."""
+        return f"{self.variant.folder}/seed-{self.seed}".lstrip("/")
+
+
+def shown(value: Any) -> str:
+    """As a flag would give it, on one line."""
+    if isinstance(value, list):
+        return ",".join(map(shown, value)) or "[]"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return text if text.isprintable() else repr(text)
+
+
+def axes(grid: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    """Each list of values in a grid, with the keys that lead to it."""
+    name = ".".join(("grid", *path))
+    if isinstance(grid, Mapping) and len(path) < 3:
+        for key, inner in grid.items():
+            yield from axes(inner, (*path, key if path else key.replace("-", "_")))
+    elif not (path and isinstance(grid, list) and grid):
+        raise TenonError(
+            f"{name} is {brief(grid)}. Under [grid], write lists such as gamma = [0.9, 0.99]."
+        )
+    elif len(set(map(shown, grid))) < len(grid):
+        raise TenonError(f"{name} has a value twice. List each once.")
+    else:
+        yield path, grid
+
+
+def trials(common: dict[str, Any], grid: Any, seeds: list[int]) -> list[Trial]:
+    by_path = dict(axes(grid))
+    if (runs := len(seeds) * math.prod(map(len, by_path.values()))) > MAX_RUNS:
+        raise TenonError(f"That is {runs:,} runs, past the limit of {MAX_RUNS:,}. Split the study.")
+    variants = []
+    for values in itertools.product(*by_path.values()):
+        config = deepcopy(common)
+        for (*tables, key), value in zip(by_path, values, strict=True):
+            table = config
+            for name in tables:
+                table = table.setdefault(name, {}) if isinstance(table, dict) else None
+            if not isinstance(table, dict) or key in table:
+                whole = ".".join((*tables, key))
+                raise TenonError(f"{whole} is in the grid, and is also set. Leave one of them out.")
+            table[key] = value
+        variants.append(Variant(dict(zip(map(".".join, by_path), values, strict=True)), config))
+    return [Trial(variant, seed) for variant in variants for seed in seeds]

@@ -1,0 +1,86 @@
+"""A study's folder: its config, a folder for each run, and the results."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tenon.errors import TenonError, brief
+from tenon.runs import layout
+from tenon.settings.config import config_text, literal, read_config, read_kwargs
+from tenon.storage.files import replacing, writing
+from tenon.studies.design import axes, shown
+
+RESULTS = "results.json"
+SCORE = "score.json"
+
+_MAY_CHANGE = ("steps", "seeds", "grid")
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def open(self, config: dict[str, Any], resume: bool, overwrite: bool) -> None:
+        if overwrite:
+            self._clear()
+        if resume and (self.path / layout.STUDY).exists():
+            self._require_agreement(config)
+        else:
+            layout.require_no_run(self.path)
+        common = {key: value for key, value in config.items() if key != "env_kwargs"}
+        self._write(self.path / layout.STUDY, config_text(common, config.get("env_kwargs", {})))
+
+    def score(self, trial: str, steps: int) -> float | None:
+        """That of a run which has been trained for these steps."""
+        try:
+            saved = json.loads((self.path / trial / SCORE).read_bytes())
+            return float(saved["return"]) if saved["steps"] == steps else None
+        except (OSError, ValueError, LookupError, TypeError):
+            # Its checkpoint gives the score again.
+            return None
+
+    def keep_score(self, trial: str, steps: int, score: float) -> None:
+        self._write(self.path / trial / SCORE, json.dumps({"steps": steps, "return": score}))
+
+    def keep_results(self, entries: list[dict[str, Any]]) -> None:
+        self._write(self.path / RESULTS, json.dumps(entries, indent=2, default=str) + "\n")
+
+    def _write(self, path: Path, text: str) -> None:
+        with replacing(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+    def _clear(self) -> None:
+        """Deletes only the files that Tenon writes."""
+        runs = [self.path]
+        if (self.path / layout.STUDY).exists():
+            runs += [*self.path.glob("seed-*/"), *self.path.glob("*/seed-*/")]
+        with writing(self.path):
+            for run in runs:
+                for file in (*layout.run_files(run), run / SCORE):
+                    file.unlink(missing_ok=True)
+            for name in (RESULTS, layout.STUDY) if len(runs) > 1 else (layout.STUDY,):
+                (self.path / name).unlink(missing_ok=True)
+
+    def _require_agreement(self, config: dict[str, Any]) -> None:
+        """Runs with other settings would share a row of the table."""
+        saved, given = map(_comparable, (read_config(self.path / layout.STUDY), config))
+        for key in saved | given:
+            if saved.get(key) != given.get(key):
+                was, now = (brief(x[key]) if key in x else "left out" for x in (saved, given))
+                raise TenonError(
+                    f"In the study in {self.path}, {key} was {was}, and is now {now}. Only steps, "
+                    "seeds and the grid's values can change. Put it back, or choose another --out."
+                )
+
+
+def _comparable(config: dict[str, Any]) -> dict[str, Any]:
+    """Whether a value came from a flag or a file doesn't matter."""
+
+    def canonical(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: canonical(each) for key, each in value.items()}
+        return literal(shown(list(value) if isinstance(value, tuple) else value))
+
+    fixed = {key: value for key, value in config.items() if key not in _MAY_CHANGE}
+    fixed["env_kwargs"] = read_kwargs(config.get("env_kwargs", {}))
+    return canonical(fixed) | {"grid": [".".join(x) for x, _ in axes(config.get("grid", {}))]}

@@ -1,0 +1,61 @@
+"""A study's scores, summed up as Agarwal et al. (2021) advise."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenon.studies.design import Trial, shown
+
+_RESAMPLES = 2000
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """Along the last axis, without the lowest and the highest quarter, each rounded down."""
+    count = scores.shape[-1]
+    return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def bootstrap_interval(scores: np.ndarray) -> list[float]:
+    """The middle 95% of the interquartile means of resampled scores."""
+    resampled = np.random.default_rng(0).choice(scores, (_RESAMPLES, len(scores)))
+    return np.percentile(interquartile_mean(resampled), [2.5, 97.5]).tolist()
+
+
+def summary(
+    trials: Sequence[Trial], scores: Mapping[str, float], errors: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """An entry for each point of the grid."""
+    by_variant: dict[str, list[Trial]] = {}
+    for trial in trials:
+        by_variant.setdefault(trial.variant.folder, []).append(trial)
+    entries = []
+    for own in by_variant.values():
+        returns = {trial.seed: scores[trial.name] for trial in own if trial.name in scores}
+        values = np.array([*returns.values()])
+        entries.append(
+            {
+                "settings": own[0].variant.values,
+                "iqm": float(interquartile_mean(values)) if len(values) else None,
+                "interval": bootstrap_interval(values) if len(values) > 1 else None,
+                "returns": returns,
+                "errors": {trial.seed: errors[trial.name] for trial in own if trial.name in errors},
+            }
+        )
+    return entries
+
+
+def as_text(entries: Sequence[dict[str, Any]]) -> str:
+    rows = [[*entries[0]["settings"], "runs", "IQM return", "95% interval"]]
+    for entry in entries:
+        done, failed = len(entry["returns"]), len(entry["errors"])
+        rows.append(
+            [
+                *map(shown, entry["settings"].values()),
+                f"{done} of {done + failed}" if failed else str(done),
+                f"{entry['iqm']:.5g}" if done else "-",
+                "{:.5g} to {:.5g}".format(*entry["interval"]) if entry["interval"] else "-",
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
