@@ -1,6 +1,6 @@
 """Deep reinforcement learning in which every algorithm fits every space.
 
-The names in `__all__` are the whole public interface.
+The names in `__all__`, and those of `tenon.extend`, are the whole public interface.
 """
 
 from importlib import import_module

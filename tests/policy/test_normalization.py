@@ -5,13 +5,16 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tenon
 from tenon.policy.moments import Moments
 from tenon.policy.normalization import ObservationNormalizer, RewardNormalizer
 from tenon.spaces.observations import ObservationSpace
 
 
 def folded(space, *batches, pictures=None):
-    normalizer = ObservationNormalizer.of(ObservationSpace(space, pictures or {}).leaves, True)
+    normalizer = ObservationNormalizer.of(
+        ObservationSpace(space, pictures or {}).leaves, tenon.PPO()
+    )
     return normalizer.fold(batches, np.ones(len(batches[0]), bool))
 
 
@@ -88,7 +91,9 @@ def test_choices_and_masks_are_never_standardized():
 
 def test_without_statistics_bounds_give_the_scale():
     space = spaces.Box(np.float32([15, -np.inf]), np.float32([30, np.inf]))
-    normalizer = ObservationNormalizer.of(ObservationSpace(space, {}).leaves, False)
+    normalizer = ObservationNormalizer.of(
+        ObservationSpace(space, {}).leaves, tenon.PPO(normalize_observations=False)
+    )
     assert_allclose(normalizer((np.float32([[30, 7]]),))[0], [[1, 7]])
 
 
