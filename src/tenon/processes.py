@@ -13,6 +13,8 @@ from typing import Any
 
 import psutil
 
+from tenon.errors import TenonError
+
 # Not forked: a forked child that touches JAX hangs.
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -27,12 +29,19 @@ class Child:
     """Runs `serve(connection, *arguments)`, where `serve` is a function of Tenon's own."""
 
     def __init__(self, serve: Callable[..., None], *arguments: Any) -> None:
+        if multiprocessing.current_process().daemon:
+            raise TenonError(
+                "This is a daemonic process, as a multiprocessing.Pool's are, and it can't start "
+                "others. Pass workers=0, or use a ProcessPoolExecutor."
+            )
         self.connection, theirs = SPAWN.Pipe()
         self._process = SPAWN.Process(target=_begin, args=(serve, theirs, *arguments))
         # A spawned child runs its parent's script again, unless there seems to be none.
         script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
         try:
             self._process.start()
+        except OSError as error:
+            raise TenonError(f"Can't start a process: {error}. Ask for fewer.") from error
         finally:
             sys.modules["__main__"] = script
         theirs.close()

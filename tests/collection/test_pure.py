@@ -131,7 +131,7 @@ def test_a_trajectory_has_true_last_observations_and_both_kinds_of_end(truncates
 @pytest.mark.parametrize("action", ACTIONS)
 def test_actions_are_those_that_a_python_environment_would_get(action):
     interface = Interface(spaces.Discrete(2), ACTIONS[action].space, tenon.PPO())
-    rules = Rules(None, interface)
+    rules = Rules(None, interface, None)
     for _ in range(5):
         flat = interface.given_actions.read(interface.spaces.action.sample())
         (row,) = interface.given_actions.rows(flat).astype(np.float32)
@@ -161,6 +161,17 @@ def test_faults_are_named_before_anything_is_learnt_from_them(spoil, message):
         agents.append(tenon.Agent(Counter(spoil=spoil), small_ppo()))
         agents[0].learn(1)
     assert all(x.steps == 0 and np.isfinite(weights(x)).all() for x in agents)
+
+
+def test_a_changed_environment_is_compiled_anew():
+    class Plain:
+        observation_space, action_space = Counter.observation_space, Counter.action_space
+        reset, step = Counter().reset, Counter().step
+
+    env = Plain()
+    assert collect(env, 3).truncated.any()
+    env.step = Counter(truncates=False).step
+    assert not collect(env, 3).truncated.any()
 
 
 def test_an_agent_moves_between_a_jax_environment_and_gymnasiums():

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -71,11 +72,19 @@ def test_slow_steps_bring_workers_and_change_nothing():
         (Slow, {}, {"obeys_seed": False}),
         (Slow, {"restore_environments": False}, {}),
         (lambda: Slow(), {}, {}),
+        (type("Scripted", (Slow,), {"__module__": "__main__"}), {}, {}),
     ],
-    ids=["fast", "unrepeatable", "a real device", "a function"],
+    ids=["fast", "unrepeatable", "a real device", "a function", "a script's class"],
 )
 def test_workers_stay_away_where_they_gain_nothing_or_might_do_harm(env, settings, kwargs):
     assert outcome(env, small_ppo(**settings), env_kwargs=kwargs)[2] == 0
+
+
+def test_a_process_that_may_have_no_children_goes_on_alone(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert outcome(Slow, small_ppo())[2] == 0
+    with pytest.raises(TenonError, match="daemonic"):
+        tenon.Agent(Drifting, small_ppo(), workers=1)
 
 
 @pytest.mark.parametrize(

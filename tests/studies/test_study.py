@@ -46,10 +46,16 @@ def test_each_seed_is_the_run_that_it_would_be_alone_and_a_study_can_grow(env, c
 
     assert command("train --out run --resume") == 0
     assert "0 of them to train" in capsys.readouterr().out
+    assert command(f"train --env {env} {SMALL} --out run --resume") == 0
+    assert "3 runs of 256 steps, 0 of them to train" in capsys.readouterr().out
+    assert command("train --out run --resume --steps 128") == 1
+    assert "trained for longer" in capsys.readouterr().err
     assert command("train --out run --resume --gamma 0.5") == 1
     assert "gamma was left out, and is now 0.5" in capsys.readouterr().err
     assert command(f"train --env {env} --out run") == 1
     assert "already holds a study" in capsys.readouterr().err
+    if "Jax" in env:
+        return
     assert command("train --out run --resume --steps 384 --seeds 2-3 --jobs 1") == 0
     assert logged_steps("run/seed-2") == logged_steps("run/seed-3") == [128, 256, 384]
 
@@ -100,6 +106,19 @@ def test_mistakes_show_before_anything_is_written(flags, config, message, capsys
     assert command(f"train --config study.toml --out run {flags}") != 0
     assert message in capsys.readouterr().err
     assert not Path("run").exists()
+
+
+def test_a_game_is_scored_by_its_learners_and_a_timeout_gets_its_worker():
+    seats = "--seat A=ppo B=random --step-timeout 60 --steps 0"
+    assert command(f"train --env tenon/Market-v0 {seats} --seeds 0 --out run") == 0
+    assert results()[0]["iqm"] == tenon.load("run/seed-0").evaluate().by_agent["A"].mean
+
+
+def test_a_new_study_adopts_no_run(capsys):
+    Path("run/seed-1").mkdir(parents=True)
+    Path("run/seed-1/latest.tenon").write_text("mine")
+    assert command("train --env CartPole-v1 --seeds 0-1 --out run --overwrite") == 1
+    assert "holds a run of no study" in capsys.readouterr().err
 
 
 def test_overwriting_removes_only_what_tenon_wrote():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenon.cli import keys
+from tenon.collection.atari import Atari
 from tenon.collection.environment import Environment
 from tenon.collection.faults import blaming
 from tenon.collection.players import BehaviourPlayer
@@ -125,6 +126,9 @@ class _Person:
     def _show(self, view: View) -> None:
         with blaming("The environment's render"):
             frame = self._env.render() if getattr(self._env, "render_mode", None) else None
+        if isinstance(self._env, Atari):
+            # Its consoles can't render, so the person sees the agent's newest frame.
+            frame = view.observation[0][0, -1]
         if isinstance(frame, np.ndarray):
             colours = np.broadcast_to(np.atleast_3d(frame)[..., :3], (*frame.shape[:2], 3))
             picture = pygame.surfarray.make_surface(colours.swapaxes(0, 1).astype(np.uint8))

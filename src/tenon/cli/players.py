@@ -121,6 +121,11 @@ class Request:
         seats = {key: wish.table() for key, wish in self.seats.items()}
         return self.common.table() | ({"seats": seats} if seats else {})
 
+    @property
+    def has_a_timeout(self) -> bool:
+        wishes = self.common, *self.seats.values()
+        return any(str(x.settings.get("step_timeout")).lower() != "none" for x in wishes)
+
     def seat(self, key: str) -> Wish:
         """With the algorithm and self-play of all, unless it has its own."""
         own = self.seats[key]

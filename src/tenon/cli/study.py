@@ -21,9 +21,12 @@ _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ra
 _OF_ONE_RUN = ("out", "log_path", "save_path", "load_path", "resume", "overwrite", "quiet")
 
 
-def saved_config(out: Path) -> dict[str, Any]:
-    """For `--resume` alone. Only a file that the user passes may name code."""
+def saved_config(out: Path, given: Options, has_config: bool) -> dict[str, Any]:
+    """What `--resume` fills in. Only a file that the user passes may name code."""
     config = read_config(file := out / layout.STUDY)
+    if has_config or "env" in given:
+        kept = ("steps",) if "seed" in given else ("steps", "seeds")
+        return {key: config[key] for key in (config.keys() & kept) - given.keys()}
     if _names_code([config.get(key) for key in ("env", "alg", "seats", "grid")]):
         raise TenonError(f"This study names code to run. If you trust it, add: --config {file}")
     return config
@@ -49,17 +52,23 @@ def run(options: Options, request: Request) -> None:
     own = {name: options[name] for name in _OF_EACH_RUN if options.get(name)}
     common = {name: str(x) if isinstance(x, Path) else x for name, x in own.items()}
     common |= request.config() | {"steps": steps}
-    # The runs fill the cores already, so none hires workers unasked.
-    trials = design.trials(common | {"workers": options.get("workers", 0)}, grid, seeds)
+    trials = design.trials(common, grid, seeds)
     for trial in trials[:: len(seeds)]:
         its_options, its_request = reading.merge(trial.variant.config, {})
         its_request.players()
+        # The runs fill the cores already, so none hires more workers than a timeout needs.
+        trial.variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))
         reading.require_an_environment(its_options)
     mapped = compiling_variants(trials)
 
     folder = StudyFolder(out := reading.folder_for(options))
     record = common | {"seeds": seeds} | ({"grid": grid} if grid else {})
-    folder.open(record, bool(options.get("resume")), bool(options.get("overwrite")))
+    folder.open(
+        record,
+        [trial.name for trial in trials],
+        bool(options.get("resume")),
+        bool(options.get("overwrite")),
+    )
     study = Study(trials, steps, folder, prepare_from, partial(say, options))
     try:
         entries = study.run(Machines(options.get("jobs"), options.get("ray")), mapped)

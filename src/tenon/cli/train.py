@@ -72,6 +72,7 @@ def run(flags: dict[str, Any]) -> None:
         return
     from tenon.cli import study
 
-    if resumes_a_study and not (config or "env" in options):
-        options, request = merge(study.saved_config(options["out"]), flags)
+    if resumes_a_study:
+        saved = study.saved_config(options["out"], options, has_config=bool(config))
+        options, request = merge(saved | config, flags)
     study.run(options, request)

@@ -53,9 +53,13 @@ def preprocessing(spec: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None
     given = {name: default for name, (default, _) in _STANDARD.items()} | family | dict(kwargs)
     obstacles = sorted(_UNPROCESSED & given.keys())
     if obstacles or isinstance(given["frameskip"], tuple | list):
+        clash = (
+            f"Atari's preprocessing can't go with {', '.join(obstacles) or 'a random frame skip'}"
+        )
+        if "stack_num" in kwargs:
+            raise TenonError(f"{clash}. Leave that out of env_kwargs.")
         warn(
-            f"{spec.id} shows whole screens, since Atari's preprocessing can't go with "
-            f"{', '.join(obstacles) or 'a random frame skip'}. For the standard one, use an id "
+            f"{spec.id} shows whole screens, since {clash}. For the standard one, use an id "
             "such as ALE/Pong-v5 as it is. To keep whole screens, set obs_type=rgb in env_kwargs."
         )
         return None

@@ -173,10 +173,16 @@ class Environment:
 
     @property
     def _stands_alone(self) -> bool:
-        """Whether its copies can move to a worker unasked. A function or an argument that isn't
-        plain data may tie them to objects that the user's script goes on using."""
-        is_named = isinstance(self._recipe, str | EnvSpec | type)
-        return is_named and can_be_packed(self.kwargs)
+        """Whether its copies may move to a worker unasked.
+
+        The script's own code, a function, or an argument that isn't plain data may tie them to
+        objects that the script goes on using.
+        """
+        maker = getattr(self._recipe, "entry_point", self._recipe)
+        if isinstance(maker, type) and "<locals>" not in maker.__qualname__:
+            maker = maker.__module__
+        is_importable = isinstance(maker, str) and not maker.startswith("__main__")
+        return is_importable and can_be_packed(self.kwargs)
 
     def _share(self, kind: Any, roles: Mapping[Name, Role], copies: range) -> Share[Any]:
         envs = self._first(len(copies))

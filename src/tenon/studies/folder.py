@@ -7,6 +7,7 @@ from typing import Any
 from tenon.errors import TenonError, brief
 from tenon.runs import layout
 from tenon.settings.config import config_text, literal, read_config, read_kwargs
+from tenon.settings.values import count
 from tenon.storage.files import replacing, writing
 from tenon.studies.design import axes, shown
 
@@ -20,13 +21,17 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def open(self, config: dict[str, Any], resume: bool, overwrite: bool) -> None:
+    def open(self, config: dict[str, Any], runs: list[str], resume: bool, overwrite: bool) -> None:
         if overwrite:
             self._clear()
         if resume and (self.path / layout.STUDY).exists():
             self._require_agreement(config)
         else:
             layout.require_no_run(self.path)
+            for run in (self.path / name for name in runs if layout.run_files(self.path / name)):
+                raise TenonError(
+                    f"{run} holds a run of no study. Move it, or choose another --out."
+                )
         common = {key: value for key, value in config.items() if key != "env_kwargs"}
         self._write(self.path / layout.STUDY, config_text(common, config.get("env_kwargs", {})))
 
@@ -63,7 +68,8 @@ class StudyFolder:
 
     def _require_agreement(self, config: dict[str, Any]) -> None:
         """Runs with other settings would share a row of the table."""
-        saved, given = map(_comparable, (read_config(self.path / layout.STUDY), config))
+        earlier = read_config(self.path / layout.STUDY)
+        saved, given = map(_comparable, (earlier, config))
         for key in saved | given:
             if saved.get(key) != given.get(key):
                 was, now = (brief(x[key]) if key in x else "left out" for x in (saved, given))
@@ -71,6 +77,12 @@ class StudyFolder:
                     f"In the study in {self.path}, {key} was {was}, and is now {now}. Only steps, "
                     "seeds and the grid's values can change. Put it back, or choose another --out."
                 )
+        finished = self.path.glob(f"**/seed-*/{SCORE}")
+        if config["steps"] < count(0).read("steps", earlier.get("steps", 0)) and any(finished):
+            raise TenonError(
+                f"The study in {self.path} has runs that were trained for longer than "
+                f"{config['steps']:,} steps. Leave --steps out, or choose another --out."
+            )
 
 
 def _comparable(config: dict[str, Any]) -> dict[str, Any]:

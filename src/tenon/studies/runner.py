@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tenon.errors import TenonError, TenonWarning
@@ -132,6 +133,13 @@ def _serve(connection: Any, threads: int, working_folder: Path) -> None:
             member.join()
 
 
+def _score(agent: "Agent") -> float:
+    """In a game, that of the agents who learn. With their opponents' it might always be zero."""
+    result, seating = agent.evaluate(), agent._run.seating
+    names = [name for seat in seating.learning for name in seat.place.agents]
+    return fmean(result.by_agent.get(name, result).mean for name in names)
+
+
 def _train(batch: Batch, trial: Trial, company: Any, tell: Callable[[str, Any], None]) -> None:
     """Once the study has hung up, `tell` raises, which makes the run save and stop."""
     due = 0.0
@@ -154,7 +162,7 @@ def _train(batch: Batch, trial: Trial, company: Any, tell: Callable[[str, Any], 
             with company:
                 agent, steps = batch.prepare(trial.variant.config | ours)
                 stack.enter_context(agent).learn(steps, callback=report)
-            outcome: tuple[str, Any] = "score", agent.evaluate().mean
+            outcome: tuple[str, Any] = "score", _score(agent)
     except TenonError as error:
         outcome = "error", str(error)
     except (Exception, SystemExit):

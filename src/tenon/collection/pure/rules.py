@@ -31,13 +31,17 @@ class Ends(NamedTuple):
 
 
 class Rules:
-    """Its methods take a batch of copies. Equal environments share their compiled programs."""
+    """Its methods take a batch of copies.
 
-    def __init__(self, env: JaxEnvironment, interface: Interface) -> None:
+    Equal environments share their compiled programs, and so do those with the same `token`.
+    """
+
+    def __init__(self, env: JaxEnvironment, interface: Interface, token: object) -> None:
         self._env, self._interface = env, interface
         self.action_width = interface.actions.width
         kinds = tuple(map(type, interface.observations.leaves))
-        self._identity = type(env), env if _is_hashable(env) else id(env), kinds
+        # Any other may have been changed since a program was compiled for it.
+        self._identity = type(env), env if _is_a_value(env) else token, kinds
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -199,9 +203,10 @@ def _values(part: Part, inner: Array) -> Array:
     return jnp.where(np.isfinite(high), high - jax.nn.softplus(-inner), values)
 
 
-def _is_hashable(env: Any) -> bool:
+def _is_a_value(env: Any) -> bool:
+    """As a frozen dataclass of numbers is."""
     try:
         hash(env)
     except TypeError:
         return False
-    return True
+    return type(env).__eq__ is not object.__eq__

@@ -37,7 +37,7 @@ class Pure(Batched):
         self.max_episode_steps = getattr(env, "max_episode_steps", None)
 
     def open(self, role: Role, copies: int) -> "PureSource":
-        return PureSource(self._env, role, copies)
+        return PureSource(self._env, Rules(self._env, role.interface, self), role, copies)
 
 
 def _rollout(
@@ -87,9 +87,9 @@ class PureSource(Source):
     seeds_each_episode = True
     compiles = True
 
-    def __init__(self, env: Any, role: Role, copies: int) -> None:
+    def __init__(self, env: Any, rules: Rules, role: Role, copies: int) -> None:
         super().__init__(copies, role)
-        self._rules = Rules(env, role.interface)
+        self._rules = rules
         self._has_mask_method = hasattr(env, MASK_METHOD)
         self._keys = np.zeros((copies, 2), np.uint32)
         """For stepping from the host: each copy's seed, and the steps since."""

@@ -157,7 +157,7 @@ class Crew(Generic[R]):
         self._staffing, digest = Staffing(workers), self._supply.kind.digest
         try:
             agree = all(digest(self._together(a, b)) == was for a, b, was in self._calls)
-        except (TenonError, CopyError):
+        except (TenonError, CopyError, OSError):
             # No one asked for workers, and the run is sound without them.
             agree = False
         if agree:

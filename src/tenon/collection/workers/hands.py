@@ -191,7 +191,8 @@ class Worker(Remote):
 
 def _work(connection: Any, block: Any) -> None:
     # A scheduler signals the whole group, and the parent needs its workers to reach a save.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # A simulator that the environment starts would inherit SIG_IGN, but not a handler.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     service, memory = Service(), memoryview(block).cast("B")
     stretches: list[tuple[int, int]] = []
 
