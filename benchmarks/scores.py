@@ -55,6 +55,10 @@ def losses_to_random_play(agent):
     return max(result.by_agent[name].returns.count(-1) for name, result in pairs)
 
 
+def steps_to_win(agent):
+    return agent.learn(1_000_000, callback=lambda x: x.get("episode_return", 0) <= 0).steps
+
+
 def particles(name, algorithm, env, steps):
     return Task(f"{name}, {env}", env, algorithm, steps, 1, lambda x: x.evaluate(500).mean, 1)
 
@@ -68,6 +72,14 @@ TASKS = [
     plain("PPO", "Hopper-v5", 1_000_000),
     plain("PPO", "HalfCheetah-v5", 1_000_000),
     plain("PPO", "Humanoid-v5", 1_000_000, seeds=1),
+    Task(
+        "PPO, PongNoFrameskip-v4: steps until the last 50 training games average above 0",
+        "PongNoFrameskip-v4",
+        tenon.PPO(),
+        0,
+        seeds=1,
+        measure=steps_to_win,
+    ),
     plain("TRPO", "CartPole-v1", 100_000),
     plain("TRPO", "Hopper-v5", 1_000_000),
     plain("SAC", "CartPole-v1", 100_000),

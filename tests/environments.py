@@ -6,6 +6,7 @@ import time
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation
 
 
 class Scripted(gym.Env):
@@ -116,6 +117,15 @@ class Drifting(gym.Env):
         ended = self.np_random.random() < self.end_chance
         reward = -float(self.position @ self.position)
         return (1000 + self.position).astype(np.float32), reward, ended, False, {}
+
+
+def film():
+    """Stacks of small pictures, in which a spot moves along the diagonal."""
+
+    def picture(env):
+        return np.diag(np.arange(5) == env.time % 5).astype(np.uint8)
+
+    return FrameStackObservation(Scripted(spaces.Box(0, 255, (5, 5), np.uint8), observe=picture), 2)
 
 
 class Slow(Drifting):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-import tenon
+import tenon.extend
 from tenon.settings import ALGORITHMS
 
 ROOT = Path(__file__).parents[1]
@@ -16,7 +16,7 @@ def test_every_public_name_and_setting_is_documented():
     settings = {each.name for kind in ALGORITHMS.values() for each in fields(kind)}
     assert [
         name
-        for name in [*tenon.__all__, *settings]
+        for name in [*tenon.__all__, *(f"extend.{x}" for x in tenon.extend.__all__), *settings]
         if not re.search(f"`{name}[`(]|{name}\\(", text)
     ] == []
 
@@ -25,3 +25,10 @@ def test_every_public_name_and_setting_is_documented():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", PAGES[page])
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_example_of_a_jax_environment_learns():
+    (code,) = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/jax-environments.md"], re.S)
+    exec(code, names := {"__name__": "__main__"})
+    # Standing still gets -10.
+    assert names["agent"].evaluate(50).mean > -2

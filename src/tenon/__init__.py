@@ -35,6 +35,8 @@ def __getattr__(name: str) -> Any:
     # The remaining names bring in JAX, which takes a second that `tenon --help` doesn't have.
     if name in __all__:
         return getattr(import_module("tenon.agent"), name)
+    if name == "extend":
+        return import_module("tenon.extend")
     raise AttributeError(f"module 'tenon' has no attribute {name!r}")
 
 

@@ -235,8 +235,9 @@ def test_gymnax_environments_keep_a_time_limit_apart_from_an_ending(kind):
     assert not ending.truncated.any()
 
 
-def test_mapped_runs_are_the_runs_that_they_would_be_alone(monkeypatch):
-    convoy, sizes, mapped = mapping.Convoy(3), [], mapping._mapped
+@pytest.mark.parametrize("side_by_side", [False, True])
+def test_mapped_runs_are_the_runs_that_they_would_be_alone(side_by_side, monkeypatch):
+    convoy, sizes, mapped = mapping.Convoy(3, side_by_side), [], mapping._mapped
     monkeypatch.setattr(mapping, "_mapped", lambda *x: sizes.append(len(x[-1])) or mapped(*x))
 
     def train(seed):

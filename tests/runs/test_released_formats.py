@@ -4,14 +4,18 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import tenon
 from tenon.cli.main import main
-from tests.support import history
+from tests.environments import film
+from tests.support import command, history, learners
 from tests.tasks import OBSERVATIONS, Cue
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
 
 
@@ -55,3 +59,20 @@ def test_a_game_plays_as_it_did_and_resumes_in_place():
     fixed = tenon.load(FORMAT_1 / "fixed-seats.tenon", parts={"B": lambda observation: 0})
     assert fixed.act([2, 5], name="A") == agent.act([2, 5], name="A") == 3
     assert fixed.evaluate(1).mean > 0
+
+
+def test_a_replay_of_frames_opens_whole():
+    agent = tenon.load(FORMAT_2 / "frames.tenon", env=film)
+    (learner,) = learners(agent)
+    batch = learner.replay.batch(learner.replay.draw((50,), np.random.default_rng(0)), 1, 1.0)
+    now, then = batch.view.observation[0], batch.next_view.observation[0]
+    assert_array_equal(now[:, 1], then[:, 0])
+    assert_array_equal(np.roll(now[:, 1], 1, (1, 2)), then[:, 1])
+    assert history(agent, 1)[0]["value"] == pytest.approx(2.62, rel=0.05)
+
+
+def test_a_study_in_a_jax_environment_keeps_its_scores_and_its_place():
+    shutil.copytree(FORMAT_2 / "study", "study")
+    assert command("train --out study --resume") == 0
+    assert Path("study/results.json").read_text() == (FORMAT_2 / "study/results.json").read_text()
+    assert tenon.load("study/gamma=0.9/seed-0").learn(1).steps == 256

@@ -29,7 +29,8 @@ from tenon.spaces.interface import Interface
 S = TypeVar("S", bound=OnPolicy)
 
 _DEFAULT_ROLLOUT = 2048
-_SCREEN_SIZES = 1024, 128
+_SCREEN_ROLLOUT = 1024
+_SCREEN_MINIBATCH = 128
 
 
 class Samples(NamedTuple):
@@ -171,9 +172,9 @@ class OnPolicyLearner(OnlineLearner[S]):
     @classmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
         steps, size = settings.rollout_steps, settings.minibatch_size
-        usual_rollout, usual_size = (
-            _SCREEN_SIZES if interface.has_screen else (_DEFAULT_ROLLOUT, cls.default_minibatch)
-        )
+        usual_rollout, usual_size = _DEFAULT_ROLLOUT, cls.default_minibatch
+        if interface.has_screen and (size == "auto" or size <= _SCREEN_ROLLOUT):
+            usual_rollout, usual_size = _SCREEN_ROLLOUT, _SCREEN_MINIBATCH
         if steps == "auto":
             steps = math.ceil(usual_rollout / slots)
         if size == "auto":

@@ -121,8 +121,9 @@ def _serve(connection: Any, threads: int, working_folder: Path) -> None:
             _train(batch, batch.trials[0], nullcontext(), tell)
             continue
         from tenon.collection.pure.mapping import Convoy
+        from tenon.policy.devices import default_device
 
-        convoy = Convoy(len(batch.trials))
+        convoy = Convoy(len(batch.trials), side_by_side=default_device().platform != "cpu")
         members = [
             threading.Thread(target=_train, args=(batch, trial, convoy.joined(), tell))
             for trial in batch.trials

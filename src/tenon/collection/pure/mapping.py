@@ -29,10 +29,14 @@ class _Call(NamedTuple):
 
 
 class Convoy:
-    """Runs in one environment."""
+    """Runs in one environment.
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    `side_by_side` makes each operation work on all runs at once, which fills an accelerator. On a
+    CPU, a batch of small matrix products is slower than a loop over the runs.
+    """
+
+    def __init__(self, size: int, side_by_side: bool) -> None:
+        self._size, self._side_by_side = size, side_by_side
         self._waiting: list[_Call] = []
         self._lock = threading.Lock()
         self._rules: Hashable = None
@@ -67,7 +71,8 @@ class Convoy:
         self._waiting = []
         for calls in alike.values():
             try:
-                results = _mapped(calls[0].program, self._rules, [x.arguments for x in calls])
+                by_run = [call.arguments for call in calls]
+                results = _mapped(calls[0].program, self._rules, self._side_by_side, by_run)
             except Exception as error:
                 for call in calls:
                     call.result.set_exception(error)
@@ -90,7 +95,13 @@ def _alone(program: Program, rules: Hashable, arguments: tuple[Any, ...]) -> Any
     return program(rules, *arguments)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _mapped(program: Program, rules: Hashable, by_run: list[tuple[Any, ...]]) -> list[Any]:
-    results = jax.vmap(partial(program, rules))(*jax.tree.map(lambda *x: jnp.stack(x), *by_run))
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _mapped(
+    program: Program, rules: Hashable, side_by_side: bool, by_run: list[tuple[Any, ...]]
+) -> list[Any]:
+    def one(arguments: tuple[Any, ...]) -> Any:
+        return program(rules, *arguments)
+
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *by_run)
+    results = jax.vmap(one)(stacked) if side_by_side else jax.lax.map(one, stacked)
     return [jax.tree.map(itemgetter(run), results) for run in range(len(by_run))]

@@ -209,4 +209,4 @@ def _is_a_value(env: Any) -> bool:
         hash(env)
     except TypeError:
         return False
-    return type(env).__eq__ is not object.__eq__
+    return any("__eq__" in vars(kind) for kind in type(env).__mro__[:-1])
