@@ -105,6 +105,14 @@ def memory(_rounds):
         row(f"{steps:,}", f"{trial('tenon', 'ppo-cartpole', 'speed', 0, steps)['megabytes']:.0f}")
 
 
+def replay(_rounds):
+    table("DQN on Pong, steps in replay", "Tenon's peak GB")
+    row(
+        "1,000,000",
+        f"{trial('tenon', 'dqn-pong', 'replay', 0, 10**6)['megabytes'] * 2**20 / 1e9:.2f}",
+    )
+
+
 def game(rounds):
     table(GAME, "Steps a second", "Share of the environment's speed")
     results = [trial("tenon", GAME, "game", seed) for seed in range(rounds)]
@@ -145,7 +153,7 @@ def seeds(rounds):
 
 
 def main():
-    others = {each.__name__: each for each in (solve, memory, game, imitation, seeds)}
+    others = {each.__name__: each for each in (solve, memory, replay, game, imitation, seeds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(WORKLOADS | others)}")
     parser.add_argument("--rounds", type=int, default=3)

@@ -1,12 +1,13 @@
 """One library on one workload, in a process of its own. The last line printed is the result.
 
-python -m benchmarks.trial LIBRARY WORKLOAD speed|solve|game SEED [STEPS]
+python -m benchmarks.trial LIBRARY WORKLOAD speed|solve|game|replay SEED [STEPS]
 """
 
 import json
 import resource
 import statistics
 import sys
+import tempfile
 import time
 
 from benchmarks.workloads import GAME, PONG, SOLVED, WORKLOADS
@@ -170,7 +171,24 @@ def in_game(seed, rollout=2048, turns=6):
     return means | {"ready_at": ready_at}
 
 
+def full_replay(steps):
+    """One real rollout of Pong goes into replay over and over, and then the agent is saved."""
+    import tenon
+
+    agent = tenon.Agent(PONG, tenon.DQN(buffer_size=steps, rollout_steps=128))
+    replay, rollouts = agent._run.seating.learning[0].learner.replay, []
+    add, replay.add = replay.add, rollouts.append
+    agent.learn(1)
+    while len(replay) < steps:
+        add(rollouts[0])
+    with tempfile.TemporaryDirectory() as folder:
+        agent.save(f"{folder}/agent.tenon")
+    return {"ready_at": time.time()}
+
+
 def measure(library, name, mode, seed, steps):
+    if mode == "replay":
+        return full_replay(steps)
     if mode == "game":
         return in_game(seed)
     workload = WORKLOADS[name]

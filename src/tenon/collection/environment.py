@@ -1,12 +1,10 @@
 """The user's environment, in whichever form it was given, and the copies that are made of it."""
 
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from gymnasium import Env
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tenon.collection import code, registry
@@ -15,6 +13,7 @@ from tenon.collection.faults import blaming
 from tenon.collection.games import rules
 from tenon.collection.games.game import Game
 from tenon.collection.games.tables import Tables
+from tenon.collection.kinds import checked, core_of, is_environment, name_of, spaces_of
 from tenon.collection.pure.protocol import is_pure
 from tenon.collection.source import Batched
 from tenon.collection.stage import Role, Stage
@@ -52,10 +51,10 @@ class Environment:
         if isinstance(found, registry.Registered):
             self._factory = found.make
             self.registered_id = found.id if found.is_listed else None
-        elif callable(found) and not _is_environment(found):
+        elif callable(found) and not is_environment(found):
             self._factory = found
         else:
-            self._envs.append(_checked(found, "env is"))
+            self._envs.append(checked(found, "env is"))
             # Pure functions have no state of their own, so one instance serves as many.
             self._factory = (lambda: found) if is_pure(found) else None
             if self.kwargs:
@@ -95,14 +94,16 @@ class Environment:
         return twin
 
     def shares_a_copy_with(self, other: "Environment") -> bool:
-        return any(_core(ours) is _core(theirs) for ours in self._envs for theirs in other._envs)
+        return any(
+            core_of(ours) is core_of(theirs) for ours in self._envs for theirs in other._envs
+        )
 
     def first(self) -> Any:
         return self._first(1)[0]
 
     def spaces(self) -> dict[Name, Spaces]:
         """By agent."""
-        return _spaces(self.first())
+        return spaces_of(self.first())
 
     def context(self) -> Context:
         """What a centralized critic can be shown."""
@@ -114,7 +115,7 @@ class Environment:
 
     def require_fit(self, roles: Mapping[Name, Role]) -> None:
         for env in self._first(max(len(self._envs), 1)):
-            spaces = _spaces(env)
+            spaces = spaces_of(env)
             if spaces.keys() != roles.keys():
                 ours, theirs = ("one agent" if None in x else listed(x) for x in (roles, spaces))
                 raise TenonError(
@@ -129,7 +130,7 @@ class Environment:
         env, name = self.first(), "_max_episode_steps"
         if isinstance(env, Batched):
             return env.max_episode_steps
-        core = _core(env)
+        core = core_of(env)
         if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
             return core.get_attr(name)[0] if all(core.call("has_wrapper_attr", name)) else None
         if isinstance(env, Env) and env.has_wrapper_attr(name):
@@ -178,7 +179,9 @@ class Environment:
         The script's own code, a function, or an argument that isn't plain data may tie them to
         objects that the script goes on using.
         """
-        maker = getattr(self._recipe, "entry_point", self._recipe)
+        maker = self._recipe
+        if isinstance(maker, registry.Registered):
+            maker = maker.spec.entry_point
         if isinstance(maker, type) and "<locals>" not in maker.__qualname__:
             maker = maker.__module__
         is_importable = isinstance(maker, str) and not maker.startswith("__main__")
@@ -197,8 +200,8 @@ class Environment:
     def _make(self, others: list[Any]) -> Any:
         assert self._factory is not None
         with blaming(f"Making {self.name}"):
-            env = _checked(self._factory(**self.kwargs), f"{self.name} returned")
-        if not isinstance(env, Batched) and any(_core(env) is _core(other) for other in others):
+            env = checked(self._factory(**self.kwargs), f"{self.name} returned")
+        if not isinstance(env, Batched) and any(core_of(env) is core_of(other) for other in others):
             raise TenonError(
                 f"{self.name} returned the same environment twice. Make a new one in each call, "
                 "or pass that one environment instead of a function."
@@ -209,76 +212,11 @@ class Environment:
 def _recipe(given: Any, found: Any) -> Any:
     """What another process makes the environment from."""
     place, _, name = given.rpartition(":") if isinstance(given, str) else ("", "", "")
-    if place:
-        return f"{code.anchored(place)}:{name}"
-    if isinstance(found, registry.Registered):
-        # The spec itself, which the user's script may have registered.
-        return found.spec if isinstance(found.spec, EnvSpec) else found.id
-    return found
+    # Not a bare id, which only the user's script may have registered.
+    return f"{code.anchored(place)}:{name}" if place else found
 
 
 def _new_share(
     recipe: Any, kwargs: dict[str, Any], kind: Any, roles: Mapping[Name, Role], copies: range
 ) -> Share[Any]:
     return Environment(recipe, kwargs)._share(kind, roles, copies)
-
-
-def _core(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
-
-
-def _spaces(env: Any) -> dict[Name, Spaces]:
-    if isinstance(env, VectorEnv):
-        return {None: Spaces(env.single_observation_space, env.single_action_space)}
-    if rules.is_game(env):
-        return rules.spaces_of(env)
-    return {None: Spaces(env.observation_space, env.action_space)}
-
-
-def name_of(found: Any) -> str:
-    """What to call an environment, or any function of the user's."""
-    if isinstance(found, registry.Registered):
-        return found.id
-    if isinstance(found, partial):
-        return f"partial({name_of(found.func).rpartition(':')[2]})"
-    if _is_environment(found):
-        # Not its bare id, which would make it again without its wrappers and arguments.
-        found = found[0] if type(found) is tuple else found
-        name = getattr(getattr(found, "spec", None), "id", type(_core(found)).__name__)
-        return f"<an instance of {name}>"
-    name = getattr(found, "__name__", type(found).__name__)
-    module = sys.modules.get(getattr(found, "__module__", ""))
-    # A function's own globals outlast its module, which is replaced when its file is run again.
-    for home in (getattr(module, "__dict__", {}), getattr(found, "__globals__", {})):
-        if home.get(name) is found:
-            # As `--env` takes it, so that a run's settings can make it again.
-            in_package = "." in home.get("__name__", "")
-            return f"{home['__name__'] if in_package else home.get('__file__', 'FILE.py')}:{name}"
-    return name
-
-
-def _is_environment(candidate: Any) -> bool:
-    has_step = not isinstance(candidate, type) and hasattr(candidate, "step")
-    return has_step or isinstance(candidate, Batched) or is_pure(candidate)
-
-
-def _checked(env: Any, subject: str) -> Any:
-    if is_pure(env):
-        # Only now, so that workers never load JAX for Python environments.
-        from tenon.collection.pure.source import Pure
-
-        return Pure(env)
-    if hasattr(env, "step_wait") and not isinstance(env, VectorEnv):
-        raise TenonError(
-            f"{subject} a Stable-Baselines3 VecEnv. Pass the function that makes one environment, "
-            "and set num_envs."
-        )
-    if not _is_environment(env):
-        raise TenonError(
-            f"{subject} {brief(env)}, which is no environment. Give a registered id, a Gymnasium "
-            "or PettingZoo environment, or a class or function that makes one."
-        )
-    for space in ("observation_space", "action_space"):
-        if not (hasattr(env, space) or rules.is_game(env)):
-            raise TenonError(f"{name_of(env)} has no {space}. Set self.{space} in its __init__.")
-    return env

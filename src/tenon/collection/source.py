@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tenon.collection.faults import OLD_GYM
+from tenon.collection.faults import OLD_GYM, blame
 from tenon.collection.journal import Journal
 from tenon.collection.players import Player
 from tenon.collection.stage import Played, Role, Stage
 from tenon.errors import TenonError, brief
 from tenon.experience.trajectory import Trajectory, Update, View, assembled, stacked
 from tenon.settings.players import Name
+from tenon.spaces.observations import MisfitError
 from tenon.spaces.tree import Space
 
 
@@ -111,6 +113,15 @@ class Source(Stage):
 
     def _as_learnt(self, trajectory: Trajectory, outcomes: Sequence[Outcome]) -> Trajectory:
         return trajectory
+
+    @contextmanager
+    def _blaming(self, resetting: bool) -> Iterator[None]:
+        try:
+            yield
+        except MisfitError as error:
+            raise blame(self._who(error.row, resetting), error) from None
+        except Exception as error:
+            raise blame(self._who(None, resetting), error) from error
 
     def moves(
         self, count: int, player: Player, rng: np.random.Generator, most_steps: int

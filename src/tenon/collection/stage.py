@@ -51,6 +51,8 @@ class Played(NamedTuple):
 class Stage(ABC):
     compiles = False
     """Whether its steps can be part of a compiled program."""
+    _title = "The vector environment"
+    """For a fault that is no one copy's."""
 
     def __init__(self, size: int, roles: Mapping[Name, Role]) -> None:
         self.size = size
@@ -90,7 +92,7 @@ class Stage(ABC):
         return None
 
     def _who(self, copy: int | None, resetting: bool = False) -> str:
-        subject = "The vector environment" if copy is None else f"Environment {copy}"
+        subject = self._title if copy is None else f"Environment {copy}"
         return f"{subject}, {'in its reset after' if resetting else 'at'} step {self._steps}"
 
 

@@ -1,13 +1,11 @@
 """Gymnasium's vector environments, in each of their three ways of beginning a new episode."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from tenon.collection.faults import blame
 from tenon.collection.source import Outcome, Source, reset_result, wrong_step_result
 from tenon.collection.stage import Role, inconsistent_mask, read_reward
 from tenon.errors import TenonError
@@ -138,15 +136,6 @@ class Vector(Source):
         return (
             getattr(core, MASK_METHOD)() if hasattr(core, MASK_METHOD) else core.call(MASK_METHOD)
         )
-
-    @contextmanager
-    def _blaming(self, resetting: bool) -> Iterator[None]:
-        try:
-            yield
-        except MisfitError as error:
-            raise blame(self._who(error.row, resetting), error) from None
-        except Exception as error:
-            raise blame(self._who(None, resetting), error) from error
 
 
 def _slot_of(batched: Any, slot: int) -> Any:

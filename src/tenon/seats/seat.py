@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from tenon.algorithms import LEARNERS
-from tenon.collection.environment import name_of
+from tenon.collection.kinds import name_of
 from tenon.collection.players import BehaviourPlayer, FunctionPlayer, Player, at_random
 from tenon.errors import TenonError
 from tenon.policy.arrays import from_arrays, to_arrays

@@ -64,10 +64,11 @@ class Study:
         """Returns the summary. `mapped` has the variants whose seeds can share a program."""
         left = [trial for name, trial in self._trials.items() if name not in self.scores]
         runners = self._runners(machines, left, mapped) if left else []
+        runs = len(self._trials)
         where = f"on the cluster at {machines.ray}" if machines.ray else "on this machine"
         self._say(
-            f"{len(self._trials)} runs of {self._steps:,} steps, {len(left)} of them to train, in "
-            f"{len(runners)} processes {where}."
+            f"{runs} run{'s' * (runs != 1)} of {self._steps:,} steps, {len(left)} of them to "
+            f"train, in {len(runners)} process{'es' * (len(runners) != 1)} {where}."
         )
         try:
             self._supervise(runners)

@@ -31,7 +31,8 @@ class JaxEnvironment(Protocol):
 def is_gymnax(candidate: Any) -> bool:
     """Also true of the pair `(env, params)` that `gymnax.make` returns."""
     env = candidate[0] if type(candidate) is tuple and len(candidate) == 2 else candidate
-    return not isinstance(env, type) and hasattr(env, "step_env") and hasattr(env, "reset_env")
+    members = "step_env", "reset_env", "default_params"
+    return not isinstance(env, type | gymnasium.Env) and all(hasattr(env, x) for x in members)
 
 
 def is_pure(candidate: Any) -> bool:

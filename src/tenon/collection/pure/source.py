@@ -1,7 +1,7 @@
 """Copies of a JAX environment. A rollout, and the update that follows it, are one program."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.collection.faults import blame
 from tenon.collection.players import BehaviourPlayer, Player
 from tenon.collection.pure.gymnax import Gymnax
 from tenon.collection.pure.mapping import launch
@@ -86,6 +85,7 @@ _renew, _step = (jax.jit(function, static_argnums=0) for function in (_renewed, 
 class PureSource(Source):
     seeds_each_episode = True
     compiles = True
+    _title = "The JAX environment"
 
     def __init__(self, env: Any, rules: Rules, role: Role, copies: int) -> None:
         super().__init__(copies, role)
@@ -195,15 +195,6 @@ class PureSource(Source):
                 read(row.next_view, live[time])
                 each_row(read_reward, row.reward.tolist())
         raise AssertionError("a rollout's fault is in one of its steps")
-
-    @contextmanager
-    def _blaming(self, resetting: bool) -> Iterator[None]:
-        try:
-            yield
-        except MisfitError as error:
-            raise blame(self._who(error.row, resetting), error) from None
-        except Exception as error:
-            raise blame("The JAX environment", error) from error
 
 
 class State:
