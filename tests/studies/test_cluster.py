@@ -62,3 +62,4 @@ def test_without_the_extra_the_install_command_is_given(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert command("train --env CartPole-v1 --seeds 0-1 --ray auto") == 1
     assert 'pip install ".[ray]"' in capsys.readouterr().err
+    assert not Path("runs").exists()

@@ -14,7 +14,7 @@ from tenon.runs import layout
 from tenon.settings.config import read_config
 from tenon.studies import design, table
 from tenon.studies.folder import StudyFolder
-from tenon.studies.study import Machines, Study, compiling_variants
+from tenon.studies.study import Study, compiling_variants, machines_for
 
 _OF_EACH_RUN = ("env", "env_kwargs", "num_envs", "start_from")
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
@@ -60,6 +60,7 @@ def run(options: Options, request: Request) -> None:
         trial.variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))
         reading.require_an_environment(its_options)
     mapped = compiling_variants(trials)
+    machines = machines_for(options.get("jobs"), options.get("ray"), mapped)
 
     folder = StudyFolder(out := reading.folder_for(options))
     record = common | {"seeds": seeds} | ({"grid": grid} if grid else {})
@@ -71,7 +72,7 @@ def run(options: Options, request: Request) -> None:
     )
     study = Study(trials, steps, folder, prepare_from, partial(say, options))
     try:
-        entries = study.run(Machines(options.get("jobs"), options.get("ray")), mapped)
+        entries = study.run(machines, mapped)
     except BaseException as stop:
         if not isinstance(stop, Exception):
             say(

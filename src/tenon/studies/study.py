@@ -25,9 +25,15 @@ _SECONDS_BETWEEN_LINES = 10.0
 
 
 class Machines(NamedTuple):
-    jobs: int | None
-    """How many processes train at once. By default, one for each core."""
+    jobs: int
+    """How many processes train at once."""
     ray: str | None
+
+
+def machines_for(jobs: int | None, ray: str | None, mapped: set[str]) -> Machines:
+    """By default there is a job for each core. A cluster that can't be reached shows here."""
+    available = cores_of(ray) if ray else _local_jobs(mapped)
+    return Machines(jobs or available, ray)
 
 
 def compiling_variants(trials: list[Trial]) -> set[str]:
@@ -83,7 +89,7 @@ class Study:
 
     def _runners(self, machines: Machines, left: list[Trial], mapped: set[str]) -> list[Runner]:
         """Also divides the runs into batches, so that each runner has some."""
-        jobs = machines.jobs or (cores_of(machines.ray) if machines.ray else _local_jobs(mapped))
+        jobs = machines.jobs
         variants = [list(own) for _, own in itertools.groupby(left, lambda x: x.variant.folder)]
         for own in variants:
             parts = max(math.ceil(jobs / len(variants)), math.ceil(len(own) / _MOST_MAPPED))
