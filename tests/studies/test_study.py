@@ -109,7 +109,7 @@ def test_mistakes_show_before_anything_is_written(flags, config, message, capsys
 
 
 def test_a_game_is_scored_by_its_learners_and_a_timeout_gets_its_worker():
-    seats = "--seat A=ppo B=random --step-timeout 60 --steps 0"
+    seats = "--seat A=ppo B=random --step-timeout 60 --steps 1 --rollout-steps 8 --epochs 1"
     assert command(f"train --env tenon/Market-v0 {seats} --seeds 0 --out run") == 0
     assert results()[0]["iqm"] == tenon.load("run/seed-0").evaluate().by_agent["A"].mean
 
