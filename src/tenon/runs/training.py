@@ -3,8 +3,6 @@
 import time
 from typing import Any
 
-import jax
-
 from tenon.algorithms.learner import Metrics, OfflineLearner, OnlineLearner
 from tenon.collection.collector import Collector
 from tenon.collection.games.collector import GameCollector
@@ -12,7 +10,7 @@ from tenon.collection.solo import SoloCollector
 from tenon.collection.stage import Stage
 from tenon.collection.workers.crew import ALONE, Staffing
 from tenon.errors import TenonError, warn
-from tenon.policy.devices import default_device, device_for
+from tenon.policy.devices import computing_on, default_device, device_for
 from tenon.seats.seat import about
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, first_episode_seed, generator
@@ -91,7 +89,7 @@ class Training:
 
     def iterate(self, stage: Stage) -> Metrics:
         began, steps_before = time.perf_counter(), self.steps
-        with jax.default_device(self.device):
+        with computing_on(self.device):
             of_episodes = self._play(stage) if self.plays else self._study()
         elapsed = time.perf_counter() - began
         self.iterations += 1
