@@ -132,9 +132,17 @@ class Agent:
     ) -> Any:
         """The action for one raw observation, as a member of the action space.
 
-        `name` picks one of a game's agents.
+        `name` picks one of a game's agents. A policy with memory or a stack of frames takes the
+        calls as one episode's steps, until `reset`.
         """
-        return self._acting.one(self._run.seating.name_for(name), observation, mask, deterministic)
+        return self._acting.act(self._run.seating.name_for(name), observation, mask, deterministic)
+
+    def reset(self, *, name: Any = None) -> None:
+        """Has the next `act` begin an episode: for every agent, or only for the one named."""
+        if name is None:
+            self._acting.carried.clear()
+        else:
+            self._acting.carried.pop(self._run.seating.name_for(name), None)
 
     def predict(
         self,
@@ -146,9 +154,14 @@ class Agent:
         action_masks: Any = None,
         name: Any = None,
     ) -> tuple[Any, Any]:
-        """Stable-Baselines3's protocol: `(action, state)` for one observation or a batch."""
+        """Stable-Baselines3's protocol: `(action, state)` for one observation or a batch.
+
+        Any memory is in `state`, to be passed back in. `episode_start` clears it, row by row.
+        """
         name = self._run.seating.name_for(name)
-        return self._acting.one_or_batch(name, observation, action_masks, deterministic), state
+        return self._acting.predict(
+            name, observation, action_masks, state, episode_start, deterministic
+        )
 
     def evaluate(
         self,
@@ -280,7 +293,8 @@ def load(
 
     Args:
         env: Needed only to learn or evaluate, and only if the environment had no registered id.
-        parts: The functions that played in a game, by their keys. A file holds no code.
+        parts: Your own code, which a file doesn't hold: the `encoder`, `torso`, `distribution` and
+            `algorithm` by those names, and the functions that played in a game by their keys.
         settings: New values, by name, for any settings that don't shape the saved state. In a game
             each goes to every learner that has it, and a mapping under a key to that learner.
         workers, ray: As for `Agent`. A checkpoint doesn't hold them.

@@ -6,13 +6,14 @@ from numpy.testing import assert_allclose
 
 import tenon
 from tenon.policy.convolution import Convolution
-from tenon.policy.encoders import Embedding, Encoder
+from tenon.policy.encoders import Embedding
+from tenon.policy.trunk import encoder_for
 from tenon.spaces.interface import Interface
 
 
 def encoder_of(space, **settings):
     interface = Interface(space, spaces.Discrete(2), tenon.PPO(**settings))
-    return Encoder(interface.observations.leaves, np.random.default_rng(0))
+    return encoder_for(interface.leaves, tenon.PPO(), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(("reach", "stride"), [(2, 4), (2, 2), (3, 1)])

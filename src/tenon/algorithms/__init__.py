@@ -1,16 +1,15 @@
 """The learners, one file each, and the mathematics that they share."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from tenon.algorithms.bc import BCLearner
 from tenon.algorithms.gail import GAILLearner
 from tenon.algorithms.learner import Learner
-from tenon.algorithms.reinforcement import REINFORCEMENT_LEARNERS
+from tenon.algorithms.reinforcement import reinforcement_learner
 from tenon.settings import BC, GAIL, Settings
 
-LEARNERS: Mapping[type[Settings], type[Learner[Any]]] = {
-    **REINFORCEMENT_LEARNERS,
-    GAIL: GAILLearner,
-    BC: BCLearner,
-}
+
+def learner_for(settings: Settings) -> type[Learner[Any]]:
+    if isinstance(settings, GAIL | BC):
+        return GAILLearner if isinstance(settings, GAIL) else BCLearner
+    return reinforcement_learner(settings)

@@ -55,18 +55,18 @@ def fit(
 _fold = jax.jit(ObservationNormalizer.fold)
 
 
-def _chunks(examples: Examples) -> Iterator[tuple[Examples, np.ndarray]]:
-    """All rows in batches of one size, each with the flags of the rows that aren't padding."""
-    size = min(examples.size, _ROWS_AT_ONCE)
-    for start in range(0, examples.size, size):
-        rows = np.arange(start, start + size)
-        yield examples.rows(np.minimum(rows, examples.size - 1)), rows < examples.size
+def _chunks(rows: np.ndarray, most: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The rows in batches of one size, each with the flags of those that aren't padding."""
+    size = min(len(rows), most)
+    for start in range(0, len(rows), size):
+        places = np.arange(start, start + size)
+        yield rows[np.minimum(places, len(rows) - 1)], places < len(rows)
 
 
 def with_statistics_of(examples: Examples, policy: Policy) -> Policy:
     normalizer = policy.observations
-    for chunk, valid in _chunks(examples):
-        normalizer = _fold(normalizer, chunk.view.observation, valid)
+    for rows, valid in _chunks(np.arange(examples.size), _ROWS_AT_ONCE):
+        normalizer = _fold(normalizer, examples.rows(rows).view.observation, valid)
     return replace(policy, observations=normalizer.frozen())
 
 
@@ -124,8 +124,12 @@ class BCLearner(OfflineLearner[BC]):
         settings, examples = self.settings, self._examples
         assert examples is not None
         held_out = held_out_rows(examples.size, settings.held_out)
-        shape = math.ceil(_ITERATION_SAMPLES / settings.batch_size), settings.batch_size
-        batches = examples.rows(rng.choice(np.flatnonzero(~held_out), shape))
+        span = settings.span
+        shape = (
+            math.ceil(_ITERATION_SAMPLES / settings.batch_size),
+            span.count_for(settings.batch_size),
+        )
+        batches = examples.ending_at(rng.choice(np.flatnonzero(~held_out), shape), span, ~held_out)
         rate = np.float32(scheduled["learning_rate"])
         state, loss, finite = fit(self.policy, self.state, batches, rate, settings.max_grad_norm)
         if self.health.accepts(bool(finite)):
@@ -133,16 +137,18 @@ class BCLearner(OfflineLearner[BC]):
             self.tally.gradient_steps += shape[0]
             self.tally.latest = {"loss": float(loss), **scheduled}
             if held_out.any():
-                self._judge(examples.rows(held_out))
+                self._judge(examples, held_out)
             if not self._iterations_since_best:
                 self.policy = replace(self.policy, actor=state.actor)
-        return math.prod(shape)
+        return batches.action[..., 0].size
 
-    def _judge(self, held_out: Examples) -> None:
-        losses = [
-            np.asarray(_losses(self.state.actor, self.policy, chunk))[valid]
-            for chunk, valid in _chunks(held_out)
-        ]
+    def _judge(self, examples: Examples, held_out: np.ndarray) -> None:
+        span, losses = self.settings.span, []
+        ends = np.flatnonzero(held_out)[:: -span.length][::-1]
+        for chunk, valid in _chunks(ends, span.count_for(_ROWS_AT_ONCE)):
+            batch = examples.ending_at(chunk, span, held_out)
+            each = np.asarray(_losses(self.state.actor, self.policy, batch))
+            losses.append(each[np.tile(valid, span.length)])
         loss = self.tally.latest["held_out_loss"] = float(np.concatenate(losses).mean())
         self._iterations_since_best = (
             0 if loss < self._best_loss else self._iterations_since_best + 1

@@ -13,12 +13,13 @@ from jax import Array
 
 from tenon.algorithms.optimization import all_finite, descend
 from tenon.experience.examples import Examples
-from tenon.policy.encoders import Encoder
 from tenon.policy.layers import MLP
 from tenon.policy.normalization import ObservationNormalizer
 from tenon.policy.soft import ActionCoding
+from tenon.policy.trunk import Purpose, Trunk
+from tenon.settings import GAIL
 from tenon.spaces.interface import Interface
-from tenon.spaces.observations import Numbers
+from tenon.spaces.leaves import Numbers
 
 # Any two categories' features lie close together. Under the full penalty the reward would hardly
 # depend on the category, and a policy would take the expert's commonest action in all of them.
@@ -26,34 +27,48 @@ _SMOOTHING_OF_CATEGORIES = 0.01
 
 
 class Network(eqx.Module):
-    encoder: Encoder
+    encoder: Trunk
     torso: MLP
     coding: ActionCoding = eqx.field(static=True)
     smoothing: tuple[float, ...] = eqx.field(static=True)
-    """For each leaf, the share of the gradient penalty that its features bear."""
+    """For each feature, the share of the gradient penalty that it bears."""
 
-    def __init__(self, interface: Interface, hidden: tuple[int, ...], rng: np.random.Generator):
-        self.encoder = Encoder(interface.observations.leaves, rng)
+    def __init__(self, interface: Interface, settings: GAIL, rng: np.random.Generator) -> None:
+        self.encoder = Trunk(Purpose.ACTION_VALUE, interface, settings.learner, rng)
         self.coding = coding = ActionCoding.of(interface.actions)
         inputs = self.encoder.size + coding.input_size
-        self.torso = MLP(inputs, hidden, coding.output_size, "tanh", rng, output_gain=0.0)
-        self.smoothing = tuple(
-            1.0 if isinstance(leaf, Numbers) else _SMOOTHING_OF_CATEGORIES
-            for leaf in interface.observations.leaves
+        self.torso = MLP(
+            inputs, settings.discriminator_hidden, coding.output_size, "tanh", rng, output_gain=0.0
         )
+        self.smoothing = tuple(_smoothing(self.encoder, interface) + [1.0] * coding.input_size)
 
     def features(self, normalizer: ObservationNormalizer, steps: Examples) -> tuple[Array, Array]:
         """The torso's inputs, and the one-hot output that belongs to each action."""
-        inputs, taken = self.coding.taken(steps.action)
-        return self.encoder(normalizer(steps.view.observation), inputs), taken
+        inputs, taken = self.coding.taken(self.coding.effective(steps.action))
+        view = steps.view._replace(observation=normalizer(steps.view.observation))
+        return self.encoder(view, inputs), taken
 
     def logits(self, features: Array, taken: Array) -> Array:
         return (self.torso(features) * taken).sum(-1)
 
     def squared_slope(self, features: Array, taken: Array) -> Array:
         slope = jax.grad(lambda features: self.logits(features, taken).sum())(features)
-        sizes = [*(leaf.size for leaf in self.encoder.leaves), self.coding.input_size]
-        return (slope**2 * np.repeat([*self.smoothing, 1.0], sizes)[None]).sum(-1)
+        return (slope**2 * np.array(self.smoothing)[None]).sum(-1)
+
+
+def _smoothing(trunk: Trunk, interface: Interface) -> list[float]:
+    """Only quantities bear the whole penalty. Learnt features could outgrow it anyway."""
+
+    def of_leaves(seen: bool) -> list[float]:
+        return [
+            1.0 if isinstance(leaf, Numbers) else _SMOOTHING_OF_CATEGORIES
+            for leaf, encoder, sees in zip(interface.leaves, trunk.leaves, trunk.sees, strict=True)
+            if encoder is not None and sees == seen
+            for _ in range(encoder.size)
+        ]
+
+    first, last = [] if trunk.own_torso else of_leaves(seen=True), of_leaves(seen=False)
+    return first + [_SMOOTHING_OF_CATEGORIES] * (trunk.size - len(first) - len(last)) + last
 
 
 class Discriminator(NamedTuple):
@@ -65,7 +80,8 @@ class Discriminator(NamedTuple):
 
 @jax.jit
 def logits(network: Network, normalizer: ObservationNormalizer, steps: Examples) -> Array:
-    return network.logits(*network.features(normalizer, steps))
+    """For batches `[batch, step]`."""
+    return jax.lax.map(lambda batch: network.logits(*network.features(normalizer, batch)), steps)
 
 
 def _loss(

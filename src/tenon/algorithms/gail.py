@@ -1,26 +1,27 @@
 """Generative adversarial imitation (Ho and Ermon, 2016): any learner, on a learnt reward."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from tenon.algorithms import discriminator
 from tenon.algorithms.discriminator import Discriminator, Network
 from tenon.algorithms.learner import Metrics, OnlineLearner, as_numbers
 from tenon.algorithms.optimization import new_optimizer
-from tenon.algorithms.reinforcement import REINFORCEMENT_LEARNERS
+from tenon.algorithms.reinforcement import reinforcement_learner
 from tenon.demonstrations.demonstrations import from_setting
 from tenon.demonstrations.fitting import examples_of, terminations
 from tenon.experience.examples import Examples
+from tenon.experience.replay import Replay
 from tenon.experience.trajectory import Trajectory
 from tenon.policy.normalization import ObservationNormalizer
 from tenon.policy.policy import Policy
 from tenon.policy.soft import ActionCoding
 from tenon.settings import GAIL
+from tenon.settings.algorithm import Span
 from tenon.settings.declaring import by_name, decided
 from tenon.spaces.interface import Interface
 
@@ -29,6 +30,9 @@ _STEPS_AT_ONCE = 8
 _ELEMENTS_AT_ONCE = 2**20
 _RECENT_STEPS = 10_000
 _RAREST_ENDING = 1e-3
+
+_Latest = Callable[[np.ndarray, Span], Examples]
+"""The sequences that end in the latest rollout's valid steps with these numbers."""
 
 
 def absorbing_reward(expert_rate: float, own_rate: float) -> float:
@@ -49,13 +53,11 @@ class GAILLearner(OnlineLearner[GAIL]):
 
     def __init__(self, settings: GAIL, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
-        self._learner = REINFORCEMENT_LEARNERS[type(settings.learner)](
-            settings.learner, interface, rng
-        )
+        self._learner = reinforcement_learner(settings.learner)(settings.learner, interface, rng)
         if self._learner.replay is not None:
             self._learner.replay.relabel = self.rewards
-        network = Network(interface, settings.discriminator_hidden, rng)
-        normalizer = ObservationNormalizer.of(interface.observations.leaves, settings.learner)
+        network = Network(interface, settings, rng)
+        normalizer = ObservationNormalizer.of(interface.leaves, settings.learner)
         self.state = Discriminator(network, normalizer, new_optimizer(network))
         self._interface = interface
         self._examples: Examples | None = None
@@ -65,10 +67,12 @@ class GAILLearner(OnlineLearner[GAIL]):
         self._recent = np.zeros(2)
         """The policy's terminations and steps, which fade."""
         self._owed = float(_STEPS_AT_ONCE)
+        self._lately: Replay | None = None
+        """For a memory: the latest rollout, and what led up to it."""
 
     @classmethod
     def resolve(cls, settings: GAIL, interface: Interface, slots: int) -> GAIL:
-        kind = REINFORCEMENT_LEARNERS[type(settings.learner)]
+        kind = reinforcement_learner(settings.learner)
         learner = kind.resolve(settings.learner, interface, slots)
         if getattr(learner, "discrete_entropy", None):
             # SAC's usual target would keep it from matching an expert that never wavers.
@@ -97,47 +101,66 @@ class GAILLearner(OnlineLearner[GAIL]):
             self._expert_rate = terminations(demonstrations, time_limit) / examples.size
             self._examples, self._is_due = examples, False
 
-    def rewards(self, steps: Examples) -> np.ndarray:
-        """For steps with any leading axes."""
-        shape = steps.action.shape[:-1]
-        flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), steps)
-        size = max(_ELEMENTS_AT_ONCE // sum(leaf[0].size for leaf in flat.view.observation), 1)
-        logits = [
-            discriminator.logits(*self.state[:2], flat.rows(slice(start, start + size)))
-            for start in range(0, flat.size, size)
-        ]
+    def rewards(self, batches: Examples) -> np.ndarray:
+        """`[batch, step]`"""
+        logits = np.asarray(discriminator.logits(*self.state[:2], batches))
         own_rate = self._recent[0] / max(self._recent[1], 1)
-        clipped = np.clip(np.concatenate(logits).reshape(shape), -_LARGEST_LOGIT, _LARGEST_LOGIT)
+        clipped = np.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT)
         return clipped - absorbing_reward(self._expert_rate, own_rate)
 
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> None:
-        valid, steps = trajectory.valid, Examples(trajectory.view, trajectory.action)
-        counts = [np.count_nonzero(flags) for flags in (trajectory.terminated & valid, valid)]
+        valid, latest = trajectory.valid, self._taken_in(trajectory)
+        counts = [int(flags.sum()) for flags in (trajectory.terminated & valid, valid)]
         self._recent = self._recent * math.exp(-counts[1] / _RECENT_STEPS) + counts
         self._owed += counts[1] / self.settings.discriminator_interval
         while self._owed >= _STEPS_AT_ONCE:
             self._owed -= _STEPS_AT_ONCE
-            self._train(steps.rows(valid), scheduled["discriminator_learning_rate"], rng)
+            self._train(latest, counts[1], scheduled["discriminator_learning_rate"], rng)
 
-        reward = np.where(valid, self.rewards(steps), 0)
+        # Batches have one shape however many steps are valid, so that one program serves.
+        span = Span(1, self._span.burn_in)
+        elements = sum(span) * sum(leaf.size for leaf in self._interface.leaves)
+        size = min(max(_ELEMENTS_AT_ONCE // elements, 1), valid.size)
+        numbers = np.arange(-(-valid.size // size) * size).reshape(-1, 1, size) % counts[1]
+        reward = np.zeros(valid.shape, np.float32)
+        reward[valid] = np.ravel([self.rewards(latest(x, span)) for x in numbers])[: counts[1]]
         self.tally.latest = {"imitation_reward": float(reward.sum() / counts[1])}
         self._learner.settings = self.settings.learner
         self._learner.learn(trajectory._replace(reward=reward), scheduled, rng)
 
-    def _train(self, latest: Examples, rate: float, rng: np.random.Generator) -> None:
+    @property
+    def _span(self) -> Span:
+        """The discriminator's memory is never stored, so it needs a burn-in with any learner."""
+        span = self.settings.learner.span
+        if self.settings.learner.memory and self._learner.replay is None:
+            return Span(-(-span.length // 2), span.length)
+        return span
+
+    def _taken_in(self, trajectory: Trajectory) -> _Latest:
+        valid = trajectory.valid
+        if not self.settings.learner.memory:
+            return Examples(trajectory.view, trajectory.action).rows(valid).ending_at
+        capacity = 2 * (len(valid) + sum(self._span) + 1) * valid.shape[1]
+        if self._lately is None or self._lately.capacity != capacity:
+            self._lately = Replay(self._interface, capacity)
+        lately, (_, rows) = self._lately, self._lately.add(trajectory)
+        return lambda numbers, span: lately.ending_at(rows[numbers], span)
+
+    def _train(self, latest: _Latest, steps: int, rate: float, rng: np.random.Generator) -> None:
         """Against what the learner learns from: its replay, or else its latest rollout."""
         assert self._examples is not None
-        shape, replay = (
-            (_STEPS_AT_ONCE, self.settings.discriminator_batch_size),
-            self._learner.replay,
-        )
-        own = replay.examples(shape, rng) if replay else latest.draw(shape, rng)
+        span, replay = self._span, self._learner.replay
+        shape = _STEPS_AT_ONCE, self.settings.discriminator_batch_size
+        if replay:
+            own = replay.examples(shape, span, rng)
+        else:
+            own = latest(rng.integers(steps, size=(shape[0], span.count_for(shape[1]))), span)
         trained, results = discriminator.train(
             self.state,
-            (self._examples.draw(shape, rng), own),
-            rng.random(shape, np.float32),
+            (self._examples.draw(shape, span, rng), own),
+            rng.random(own.action.shape[:2], np.float32),
             np.float32(rate),
             decided(self.settings.gradient_penalty),
         )
@@ -167,6 +190,7 @@ class GAILLearner(OnlineLearner[GAIL]):
             "expert_rate": self._expert_rate,
             "recent": self._recent,
             "owed": self._owed,
+            "lately": self._lately and [self._lately.capacity, self._lately.snapshot()],
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -175,3 +199,6 @@ class GAILLearner(OnlineLearner[GAIL]):
         self._examples = snapshot["examples"] and Examples.restore(snapshot["examples"])
         self._expert_rate, self._owed = float(snapshot["expert_rate"]), float(snapshot["owed"])
         self._recent = snapshot["recent"]
+        if lately := snapshot.get("lately"):
+            self._lately = Replay(self._interface, lately[0])
+            self._lately.restore(lately[1])

@@ -27,12 +27,17 @@ def _take(tree: T, chosen: Array | np.ndarray) -> T:
     return jax.tree.map(lambda array: array[chosen], tree)
 
 
+def rows_for_an_estimate(view: View) -> int:
+    count, width = _rows_and_width(view)
+    return count if width < _LARGE_ROW else min(count, _ROWS_FOR_AN_ESTIMATE)
+
+
 def thinned(tree: T, view: View) -> T:
     """The rows to estimate a mean from: all, or an even sample if those of `view` are large."""
-    count, width = _rows_and_width(view)
-    if width < _LARGE_ROW or count <= _ROWS_FOR_AN_ESTIMATE:
-        return tree
-    return _take(tree, np.linspace(0, count - 1, _ROWS_FOR_AN_ESTIMATE).astype(np.int32))
+    count, wanted = len(view.observation[0]), rows_for_an_estimate(view)
+    return (
+        tree if wanted == count else _take(tree, np.linspace(0, count - 1, wanted).astype(np.int32))
+    )
 
 
 def in_chunks(function: Callable[[View], T], view: View) -> T:

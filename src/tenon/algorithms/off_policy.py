@@ -125,7 +125,8 @@ class OffPolicyLearner(OnlineLearner[S]):
         super().__init__(settings, interface, rng)
         kind = PrioritizedReplay if settings.prioritized else Replay
         self.replay = kind(interface, decided(settings.buffer_size), _frames(settings, interface))
-        batch_bytes = 2 * settings.batch_size * bytes_per_row(interface)
+        span = settings.span
+        batch_bytes = 2 * span.count_for(settings.batch_size) * sum(span) * bytes_per_row(interface)
         self._most_at_once = max(_BYTES_AT_ONCE // batch_bytes, 1)
         self._steps = 0
         self._owed = 0.0
@@ -212,12 +213,12 @@ class OffPolicyLearner(OnlineLearner[S]):
     def _draw(
         self, most: int, count: int, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """The rows of `most` batches, and what `rehearse` takes for a step on `count` of them."""
-        settings, replay = self.settings, self.replay
-        rows = replay.draw((most, settings.batch_size), rng)
-        weights = replay.weights(rows, scheduled["importance_exponent"])
-        batch = replay.batch(rows, decided(settings.n_step), settings.gamma)
-        noise = rng.random((*rows.shape, self.noise_size), np.float32)
+        """The rows drawn for `most` batches, and what `rehearse` takes to step on `count`."""
+        settings, replay, span = self.settings, self.replay, self.settings.span
+        rows = replay.draw((most, span.count_for(settings.batch_size)), rng)
+        weights = np.tile(replay.weights(rows, scheduled["importance_exponent"]), span.length)
+        batch = replay.batch(rows, decided(settings.n_step), settings.gamma, span)
+        noise = rng.random((*weights.shape, self.noise_size), np.float32)
         return rows, (batch._replace(weight=weights), noise, np.int32(count), as_inputs(scheduled))
 
     def _note(self, scheduled: Mapping[str, float]) -> None:
@@ -233,7 +234,8 @@ class OffPolicyLearner(OnlineLearner[S]):
         if not self.health.accepts(bool(totals.pop("finite"))):
             return
         self.policy, self.state = replace(self.policy, actor=actor), state
-        self.replay.reprioritize(rows, np.asarray(errors)[:count], self.settings.priority_exponent)
+        by_time = np.asarray(errors)[:count].reshape(count, -1, rows.shape[1])
+        self.replay.reprioritize(rows, by_time, self.settings.priority_exponent)
         self.health.watch_values(bool(totals.pop("diverged")))
         self.tally.totals.update(totals)
         self.tally.updates += count

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,13 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.health import has_diverged
-from tenon.algorithms.large_rows import completed, in_chunks, thinned
+from tenon.algorithms.large_rows import completed, in_chunks
 from tenon.algorithms.learner import Bound, Lesson, OnlineLearner, as_inputs, as_numbers
-from tenon.algorithms.optimization import all_finite, shuffled_minibatches
+from tenon.algorithms.optimization import all_finite, shuffled_minibatches, shuffled_sequences
 from tenon.algorithms.returns import fold_statistics, generalized_advantages, rows
+from tenon.algorithms.samples import Material, Samples, mean
 from tenon.errors import TenonError
+from tenon.experience.sequences import in_sequences
 from tenon.experience.trajectory import Trajectory, View
 from tenon.policy.distributions import Distribution
 from tenon.policy.heads import ProductHead, resolve_distribution
@@ -31,40 +33,7 @@ S = TypeVar("S", bound=OnPolicy)
 _DEFAULT_ROLLOUT = 2048
 _SCREEN_ROLLOUT = 1024
 _SCREEN_MINIBATCH = 128
-
-
-class Samples(NamedTuple):
-    """A rollout's rows, with time and slot merged."""
-
-    view: View
-    draw: Array
-    log_prob: Array
-    distribution: Distribution
-    """The policy's, before the update."""
-    advantage: Array
-    target: Array
-    """For the critic, in the units of scaled rewards."""
-    valid: Array
-
-    def ratio(self, distribution: Distribution) -> Array:
-        """How much likelier each draw is under `distribution` than it was when it was made."""
-        # Past e**20 a ratio says only that the update has failed, and would overflow its gradient.
-        return jnp.exp(jnp.minimum(distribution.log_prob(self.draw) - self.log_prob, 20))
-
-    def under(self, actor: Actor, policy: Policy) -> tuple["Samples", Distribution]:
-        """Rows to judge an update by, and what `actor` does in them behind `policy`'s scaling."""
-        judged = thinned(self, self.view)
-        return judged, in_chunks(lambda view: actor(policy.normalized(view)), judged.view)
-
-
-def minibatch(samples: Samples, chosen: Array, policy: Policy) -> Samples:
-    """The chosen rows, normalized. A row number of -1 is padding."""
-    batch = jax.tree.map(lambda array: array[chosen], samples)
-    return batch._replace(view=policy.normalized(batch.view), valid=batch.valid & (chosen >= 0))
-
-
-def mean(values: Array, valid: Array) -> Array:
-    return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)
+_SEQUENCES_IN_A_MINIBATCH = 8
 
 
 def _assess(
@@ -96,8 +65,16 @@ def _assess(
 
     error, total = variance(advantages), variance(targets)
     standardized = (advantages - mean(advantages, flat.valid)) / (jnp.sqrt(error) + 1e-8)
+    follows = jnp.roll(followed & flat.valid, slots)
     samples = Samples(
-        flat.view, flat.draw, flat.log_prob, distribution, standardized, targets, flat.valid
+        flat.view,
+        flat.draw,
+        flat.log_prob,
+        distribution,
+        standardized,
+        targets,
+        flat.valid,
+        follows,
     )
     return samples, {
         "value": scale * mean(values, flat.valid),
@@ -105,6 +82,10 @@ def _assess(
         "explained_variance": jnp.where(total > 0, 1 - error / total, 0),
         "diverged": has_diverged(mean(values, flat.valid), error, policy, settings),
     }
+
+
+def _sequences(shape: tuple[int, ...], settings: OnPolicy) -> np.ndarray | None:
+    return in_sequences(shape[0], shape[1], settings.sequence_length) if settings.memory else None
 
 
 @partial(jax.jit, static_argnames=("algorithm", "settings"))
@@ -130,11 +111,12 @@ def update(
         return algorithm.predict(policy.actor, state, policy.normalized(view))
 
     samples, metrics = _assess(trajectory, policy, predict, settings)
-    actor, state, reported = algorithm.improve(policy, state, samples, minibatches, now, settings)
+    material = Material(samples, policy, minibatches, _sequences(trajectory.valid.shape, settings))
+    actor, state, reported = algorithm.improve(material, state, now, settings)
     if "handover" in now:
         actor = jax.tree.map(lambda a, b: a + now["handover"] * (b - a), policy.actor, actor)
 
-    samples, after = samples.under(actor, policy)
+    samples, after = material.under(actor)
     metrics |= reported | {
         "kl": mean(samples.distribution.kl(after), samples.valid),
         "entropy": mean(after.entropy(), samples.valid),
@@ -146,6 +128,8 @@ def update(
 
 class OnPolicyLearner(OnlineLearner[S]):
     default_minibatch: int
+    minibatches_train_the_policy: bool
+    """If so, they are made of sequences for one with memory."""
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
@@ -160,12 +144,7 @@ class OnPolicyLearner(OnlineLearner[S]):
     @staticmethod
     @abstractmethod
     def improve(
-        policy: Policy,
-        state: Any,
-        samples: Samples,
-        minibatches: Array,
-        now: Mapping[str, Array],
-        settings: Any,
+        material: Material, state: Any, now: Mapping[str, Array], settings: Any
     ) -> tuple[Actor, Any, dict[str, Array]]:
         """The new actor and state, and metrics of the algorithm's own."""
 
@@ -177,8 +156,10 @@ class OnPolicyLearner(OnlineLearner[S]):
             usual_rollout, usual_size = _SCREEN_ROLLOUT, _SCREEN_MINIBATCH
         if steps == "auto":
             steps = math.ceil(usual_rollout / slots)
+        length = min(settings.span.length, steps) if cls.minibatches_train_the_policy else 1
         if size == "auto":
-            size = min(usual_size, steps * slots)
+            size = min(max(usual_size, _SEQUENCES_IN_A_MINIBATCH * length), steps * slots)
+        settings.require_a_sequence_in("minibatch_size", size, length)
         if size > steps * slots:
             raise TenonError(
                 f"minibatch_size={size} is more than a rollout holds: {steps} steps in each of "
@@ -198,7 +179,11 @@ class OnPolicyLearner(OnlineLearner[S]):
     ) -> Lesson:
         settings, returns_so_far = self.settings, self._returns_so_far(valid.shape[1])
         size = decided(settings.minibatch_size)
-        minibatches = shuffled_minibatches(valid.ravel(), size, settings.epochs, rng)
+        sequences = _sequences(valid.shape, settings) if self.minibatches_train_the_policy else None
+        shuffled = (
+            shuffled_minibatches if sequences is None else partial(shuffled_sequences, sequences)
+        )
+        minibatches = shuffled(valid.ravel(), size, settings.epochs, rng)
         arrays = self.policy, self.state, returns_so_far, minibatches, as_inputs(scheduled)
         return Lesson(
             Bound(update, arrays, (type(self), settings)), partial(self._adopt, scheduled)

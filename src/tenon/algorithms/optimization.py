@@ -59,6 +59,15 @@ def shuffled_minibatches(
     return np.pad(order, [(0, epochs * (most - count)), (0, 0)], constant_values=-1)
 
 
+def shuffled_sequences(
+    sequences: np.ndarray, valid: np.ndarray, size: int, epochs: int, rng: np.random.Generator
+) -> np.ndarray:
+    """As `shuffled_minibatches`, but `[minibatch, time, sequence]` of whole `sequences`."""
+    is_used = (valid[sequences] & (sequences >= 0)).any(axis=0)
+    chosen = shuffled_minibatches(is_used, size // len(sequences), epochs, rng)
+    return np.where(chosen[:, None] >= 0, sequences[:, chosen].swapaxes(0, 1), -1)
+
+
 def number_of(minibatches: Array) -> Array:
     """How many of `shuffled_minibatches` are more than padding."""
-    return (minibatches[:, 0] >= 0).sum()
+    return (minibatches.reshape(len(minibatches), -1)[:, 0] >= 0).sum()

@@ -9,25 +9,40 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from tenon.algorithms.on_policy import OnPolicyLearner, Samples, mean, minibatch
+from tenon.algorithms.on_policy import OnPolicyLearner
 from tenon.algorithms.optimization import descend, new_optimizer, number_of
+from tenon.algorithms.own import Minibatch, Nesting, PolicyGradient, one_for_each_step
+from tenon.algorithms.samples import Material, Samples, mean
 from tenon.experience.trajectory import View
 from tenon.policy.distributions import Distribution
 from tenon.policy.encoders import Encoder
 from tenon.policy.layers import MLP, on_device
-from tenon.policy.policy import Actor, Policy
+from tenon.policy.policy import Actor
+from tenon.policy.trunk import Purpose, Trunk, encoder_for
 from tenon.settings import PPO
 from tenon.spaces.interface import Interface
 
 
-class Critic(NamedTuple):
-    """It takes the actor's features, so that the two share what encoders learn."""
+class SharingCritic(NamedTuple):
+    """It takes the actor's features, so that the two share what encoders and memory learn."""
 
     context: Encoder
+    """Of what the actor doesn't see."""
     torso: MLP
 
     def __call__(self, features: Array, view: View) -> Array:
-        return self.torso(self.context(view.context, features))[:, 0]
+        return self.torso(self.context(view.context + view.observation, features))[:, 0]
+
+
+class SeparateCritic(NamedTuple):
+    encoder: Trunk
+    torso: MLP
+
+    def __call__(self, features: Array, view: View) -> Array:
+        return self.torso(self.encoder(view))[:, 0]
+
+
+Critic = SharingCritic | SeparateCritic
 
 
 class ActorCritic(NamedTuple):
@@ -35,7 +50,7 @@ class ActorCritic(NamedTuple):
     critic: Critic
 
     def __call__(self, view: View) -> tuple[Distribution, Array]:
-        features = self.actor.encoder(view.observation)
+        features = self.actor.encoder(view)
         return self.actor.from_features(features, view.mask), self.critic(features, view)
 
 
@@ -44,6 +59,8 @@ class State(NamedTuple):
     optimizer: Any
     penalty_factor: Array
     """How far the KL penalty's coefficient has adapted from the one in the settings."""
+    nesting: Nesting | None
+    """For a user's own loss."""
 
 
 def clipped_objective(ratio: Array, advantage: Array, clip: Array) -> Array:
@@ -57,13 +74,13 @@ def adapted(penalty_factor: Array, kl: Array, target: float) -> Array:
     return jnp.clip(penalty_factor * change, 2.0**-10, 2.0**16)
 
 
-def _loss(
-    networks: ActorCritic, batch: Samples, now: Mapping[str, Array], settings: PPO
-) -> tuple[Array, Array]:
-    """The loss, and the KL from the policy before the update."""
+def _terms(
+    networks: ActorCritic, batch: Samples, now: Mapping[str, Array], settings: PPO, state: State
+) -> Minibatch:
+    """Compiling drops those that go unused."""
     distribution, values = networks(batch.view)
     ratio = batch.ratio(distribution)
-    kl = batch.distribution.kl(distribution)
+    kl, entropy = batch.distribution.kl(distribution), distribution.entropy()
     if settings.clip is None:
         objective = ratio * batch.advantage
     else:
@@ -71,22 +88,55 @@ def _loss(
     if settings.kl_penalty is not None:
         objective -= now["kl_penalty"] * kl
     if settings.entropy_bonus:
-        objective += now["entropy_bonus"] * distribution.entropy()
+        objective += now["entropy_bonus"] * entropy
     loss = settings.value_weight * (values - batch.target) ** 2 - objective
-    return mean(loss, batch.valid), mean(kl, batch.valid)
+    return Minibatch(
+        observation=state.nesting and state.nesting(batch.raw),
+        advantage=batch.advantage,
+        target=batch.target,
+        value=values,
+        log_prob=distribution.log_prob(batch.draw),
+        ratio=ratio,
+        entropy=entropy,
+        kl=kl,
+        mode=distribution.action(distribution.mode()),
+        ppo_loss=loss,
+    )
+
+
+def _loss(
+    networks: ActorCritic, batch: Samples, now: Mapping[str, Array], settings: PPO, state: State
+) -> tuple[Array, Array]:
+    """The loss, and the KL from the policy before the update."""
+    terms = _terms(networks, batch, now, settings, state)
+    loss = terms.ppo_loss
+    if isinstance(settings, PolicyGradient):
+        loss = one_for_each_step(f"{type(settings).__name__}.loss", settings.loss(terms), terms)
+    return mean(loss, batch.valid), mean(terms.kl, batch.valid)
 
 
 class PPOLearner(OnPolicyLearner[PPO]):
     default_minibatch = 64
+    minibatches_train_the_policy = True
 
     def __init__(self, settings: PPO, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
-        context = Encoder(interface.context_leaves, rng)
-        features = self.policy.actor.encoder.size + context.size
-        torso = MLP(features, settings.hidden, 1, settings.activation, rng, output_gain=1.0)
-        critic = Critic(context, torso)
+
+        def torso(features: int) -> MLP:
+            return MLP(features, settings.hidden, 1, settings.activation, rng, output_gain=1.0)
+
+        critic: Critic
+        if settings.shared_features:
+            context, sees = interface.context_leaves, interface.sight.sees
+            unseen = [True] * len(context) + [not each for each in sees]
+            rest = encoder_for(context + interface.leaves, settings, rng, unseen)
+            critic = SharingCritic(rest, torso(self.policy.actor.encoder.size + rest.size))
+        else:
+            trunk = Trunk(Purpose.STATE_VALUE, interface, settings, rng)
+            critic = SeparateCritic(trunk, torso(trunk.size))
         optimizer = new_optimizer(ActorCritic(self.policy.actor, critic))
-        self.state = State(critic, optimizer, on_device(np.ones(())))
+        nesting = Nesting(interface) if isinstance(settings, PolicyGradient) else None
+        self.state = State(critic, optimizer, on_device(np.ones(())), nesting)
 
     def reconsider(self, earlier: PPO) -> None:
         if self.settings.kl_penalty != earlier.kl_penalty:
@@ -98,25 +148,20 @@ class PPOLearner(OnPolicyLearner[PPO]):
 
     @staticmethod
     def improve(
-        policy: Policy,
-        state: State,
-        samples: Samples,
-        minibatches: Array,
-        now: Mapping[str, Array],
-        settings: PPO,
+        material: Material, state: State, now: Mapping[str, Array], settings: PPO
     ) -> tuple[Actor, State, dict[str, Array]]:
         metrics = {}
         if settings.kl_penalty is not None:
             metrics["kl_penalty"] = settings.kl_penalty * state.penalty_factor
+        now = {**now, **metrics}
 
         # As one vector, the weights take one kernel to update instead of one for each array.
-        first_weights, unravel = ravel_pytree(ActorCritic(policy.actor, state.critic))
+        first_weights, unravel = ravel_pytree(ActorCritic(material.policy.actor, state.critic))
 
         def step(carry: Any) -> Any:
             taken, stop, weights, optimizer = carry
-            batch = minibatch(samples, minibatches[taken], policy)
             gradient, kl = jax.grad(_loss, has_aux=True)(
-                unravel(weights), batch, {**now, **metrics}, settings
+                unravel(weights), material.minibatch(taken), now, settings, state
             )
             if settings.max_kl is not None:
                 stop = kl > settings.max_kl
@@ -126,17 +171,23 @@ class PPOLearner(OnPolicyLearner[PPO]):
             )
             return taken + ~stop, stop, weights, optimizer
 
-        most = number_of(minibatches)
+        most = number_of(material.minibatches)
         taken, _, weights, optimizer = jax.lax.while_loop(
             lambda carry: (carry[0] < most) & ~carry[1],
             step,
             (jnp.array(0), jnp.array(False), first_weights, state.optimizer),
         )
-        actor, critic = unravel(weights)
+        actor, critic = networks = unravel(weights)
+        if isinstance(settings, PolicyGradient):
+            terms = _terms(networks, batch := material.minibatch(0), now, settings, state)
+            for name, values in settings.metrics(terms).items():
+                values = one_for_each_step(f"The metric {name}", values, terms)
+                metrics[f"own/{name}"] = mean(values, batch.valid)
 
-        samples, after = samples.under(actor, policy)
+        samples, after = material.under(actor)
         clipped = jnp.abs(samples.ratio(after) - 1) > now.get("clip", jnp.inf)
         kl = mean(samples.distribution.kl(after), samples.valid)
-        state = State(critic, optimizer, adapted(state.penalty_factor, kl, settings.kl_target))
+        factor = adapted(state.penalty_factor, kl, settings.kl_target)
+        state = State(critic, optimizer, factor, state.nesting)
         metrics |= {"clip_fraction": mean(clipped, samples.valid), "gradient_steps": taken}
         return actor, state, metrics

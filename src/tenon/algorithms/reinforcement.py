@@ -5,14 +5,19 @@ from typing import Any
 
 from tenon.algorithms.dqn import DQNLearner
 from tenon.algorithms.learner import OnlineLearner
+from tenon.algorithms.own import PolicyGradient
 from tenon.algorithms.ppo import PPOLearner
 from tenon.algorithms.sac import SACLearner
 from tenon.algorithms.trpo import TRPOLearner
 from tenon.settings import DQN, PPO, SAC, TRPO, Settings
 
-REINFORCEMENT_LEARNERS: Mapping[type[Settings], type[OnlineLearner[Any]]] = {
+_LEARNERS: Mapping[type[Settings], type[OnlineLearner[Any]]] = {
     PPO: PPOLearner,
     TRPO: TRPOLearner,
     SAC: SACLearner,
     DQN: DQNLearner,
 }
+
+
+def reinforcement_learner(settings: Settings) -> type[OnlineLearner[Any]]:
+    return _LEARNERS[PPO if isinstance(settings, PolicyGradient) else type(settings)]

@@ -15,12 +15,12 @@ from tenon.algorithms.optimization import descend, new_optimizer
 from tenon.experience.replay import Batch
 from tenon.experience.trajectory import View
 from tenon.policy.critic import Critic
-from tenon.policy.encoders import Encoder
 from tenon.policy.greedy import VALUE_PER_NAT
 from tenon.policy.heads import ProductHead, resolve_distribution
 from tenon.policy.layers import MLP, on_device
 from tenon.policy.policy import Actor, Policy
 from tenon.policy.soft import ActionCoding, Targets
+from tenon.policy.trunk import Purpose, Trunk
 from tenon.settings import SAC
 from tenon.settings.declaring import decided, where_it_applies
 from tenon.spaces.interface import Interface
@@ -54,7 +54,7 @@ def step(
         """V(s) = E[min Q(s, a)] + α H(π(·|s))"""
         policy = actor(view)
         prospect = coding.prospect(policy, noise)
-        values = critic(view.observation, prospect.inputs).min(axis=0)
+        values = critic(view, prospect.inputs).min(axis=0)
         bonus = (prospect.entropies * temperatures[None]).sum(-1)
         details = policy, values, prospect.entropies.mean(0)
         return (prospect.chances * values).sum(-1) + bonus, details
@@ -64,7 +64,7 @@ def step(
 
     def critic_loss(critic: Critic) -> tuple[Array, Array]:
         inputs, taken = coding.taken(batch.action)
-        values = (critic(batch.view.observation, inputs) * taken[None]).sum(-1)
+        values = (critic(batch.view, inputs) * taken[None]).sum(-1)
         return (batch.weight[None] * (values - target[None]) ** 2).mean(), values
 
     gradient, values = jax.grad(critic_loss, has_aux=True)(state.critic)
@@ -115,7 +115,7 @@ class SACLearner(OffPolicyLearner[SAC]):
         head = ProductHead(interface.actions, settings.distribution, spread_by_state=True)
         self.policy = Policy.untrained(interface, head, settings, rng)
         coding = ActionCoding.of(interface.actions)
-        encoder = Encoder(interface.observations.leaves, rng)
+        encoder = Trunk(Purpose.ACTION_VALUE, interface, settings, rng)
         shape = encoder.size + coding.input_size, settings.hidden, coding.output_size
         twins = [MLP(*shape, settings.activation, rng, 0.0, settings.layer_norm) for _ in range(2)]
         critic, warming = Critic(encoder, twins), on_device(np.zeros(len(coding.parts)))

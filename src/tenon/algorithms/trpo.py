@@ -9,14 +9,15 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from tenon.algorithms.on_policy import OnPolicyLearner, Samples, mean, minibatch
+from tenon.algorithms.on_policy import OnPolicyLearner
 from tenon.algorithms.optimization import descend, new_optimizer, number_of
+from tenon.algorithms.samples import Material, Samples, mean
 from tenon.experience.trajectory import View
 from tenon.policy.critic import Critic
 from tenon.policy.distributions import Distribution
-from tenon.policy.encoders import Encoder
 from tenon.policy.layers import MLP
-from tenon.policy.policy import Actor, Policy
+from tenon.policy.policy import Actor
+from tenon.policy.trunk import Purpose, Trunk
 from tenon.settings import TRPO
 from tenon.spaces.interface import Interface
 
@@ -31,7 +32,7 @@ class State(NamedTuple):
 
 
 def _values(critic: Critic, view: View) -> Array:
-    return critic(view.observation + view.context)[0, :, 0]
+    return critic(view)[0, :, 0]
 
 
 def conjugate_gradient(multiply: Callable[[Array], Array], b: Array, iterations: int) -> Array:
@@ -65,7 +66,7 @@ def fisher_product(actor: Actor, view: View, valid: Array) -> Callable[[Array], 
 
     def to_head(weights: Array) -> Any:
         moved = unravel(weights)
-        return moved.head, moved.torso(moved.encoder(view.observation))
+        return moved.head, moved.torso(moved.encoder(view))
 
     def kl(moved: Any) -> Array:
         return mean(here[0](here[1], view.mask).kl(moved[0](moved[1], view.mask)), valid)
@@ -116,10 +117,11 @@ def _natural_step(
 
 class TRPOLearner(OnPolicyLearner[TRPO]):
     default_minibatch = 128
+    minibatches_train_the_policy = False
 
     def __init__(self, settings: TRPO, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
-        encoder = Encoder(interface.observations.leaves + interface.context_leaves, rng)
+        encoder = Trunk(Purpose.STATE_VALUE, interface, settings, rng)
         torso = MLP(encoder.size, settings.hidden, 1, settings.activation, rng, output_gain=1.0)
         critic = Critic(encoder, [torso])
         self.state = State(critic, new_optimizer(critic))
@@ -130,18 +132,12 @@ class TRPOLearner(OnPolicyLearner[TRPO]):
 
     @staticmethod
     def improve(
-        policy: Policy,
-        state: State,
-        samples: Samples,
-        minibatches: Array,
-        now: Mapping[str, Array],
-        settings: TRPO,
+        material: Material, state: State, now: Mapping[str, Array], settings: TRPO
     ) -> tuple[Actor, State, dict[str, Array]]:
-        whole = samples._replace(view=policy.normalized(samples.view))
-        actor, share = _natural_step(policy.actor, whole, now, settings)
+        actor, share = _natural_step(material.policy.actor, material.whole(), now, settings)
 
         def fit(index: Array, state: State) -> State:
-            batch = minibatch(samples, minibatches[index], policy)
+            batch = material.minibatch(index)
 
             def loss(critic: Critic) -> Array:
                 return mean((_values(critic, batch.view) - batch.target) ** 2, batch.valid)
@@ -150,6 +146,6 @@ class TRPOLearner(OnPolicyLearner[TRPO]):
             rate, max_norm = now["learning_rate"], settings.max_grad_norm
             return State(*descend(state.critic, gradient, state.optimizer, rate, max_norm))
 
-        count = number_of(minibatches)
+        count = number_of(material.minibatches)
         state = jax.lax.fori_loop(0, count, fit, state)
         return actor, state, {"step_share": share, "gradient_steps": count}

@@ -11,6 +11,7 @@ def parser() -> Parser:
     parser = Parser(prog="tenon evaluate", description="Score a saved agent.")
     parser.add_argument("path", help="a checkpoint, or a run's folder for its latest one")
     parser.environment_flags()
+    parser.parts_flag()
     parser.flag("episodes", metavar="N", help="how many to play (default: 10)")
     parser.flag("seed", metavar="N", help="chooses the episodes (default: the run's)")
     parser.flag("max_steps", metavar="N", help="where to cut an episode")

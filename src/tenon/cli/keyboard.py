@@ -20,8 +20,9 @@ from tenon.errors import TenonError, brief, missing_extra
 from tenon.experience.trajectory import View
 from tenon.runs.evaluation import Plan
 from tenon.runs.recording import record, require_one_agent
-from tenon.seats.seat import plain_interface
+from tenon.settings import Algorithm
 from tenon.spaces.interface import Interface
+from tenon.spaces.sizing import roomy
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 try:
@@ -45,7 +46,7 @@ def played_episodes(
     """Ends early, without the open episode, if the window is closed."""
     spaces = environment.spaces()
     require_one_agent(spaces)
-    interface = plain_interface(spaces[None])
+    interface = Interface(*spaces[None], roomy(spaces[None].observation, Algorithm(network="mlp")))
     key_map = keys.key_map(assignments, interface)
     stage = plan.open(environment, {None: Role(interface)}, 1)
     if stage.size > 1:
@@ -134,8 +135,8 @@ class _Person:
             picture = pygame.surfarray.make_surface(colours.swapaxes(0, 1).astype(np.uint8))
             picture = pygame.transform.scale_by(picture, max(_LEAST_SIDE // max(frame.shape), 1))
         else:
-            seen = columns.cut(self._interface.observations.raw(view.observation), 0)
-            text = frame or brief(columns.apply(lambda leaf: leaf.tolist(), seen))
+            seen = self._interface.observations.raw(view.observation)
+            text = frame or brief(columns.apply(lambda leaf: leaf.tolist()[0], seen))
             picture = pygame.Surface(_TEXT_SIZE)
             font = pygame.font.Font(None, 28)
             picture.blit(font.render(str(text), True, "white", None, _TEXT_SIZE[0] - 20), (10, 10))

@@ -31,6 +31,7 @@ _OPTIONS = {
     "workers": WORKERS,
     "seeds": SEEDS,
     "jobs": count(1, 4096),
+    "part": Kind("a list", lambda value: list(map(TEXT.parse, value))),
     "grid": Kind("a table", lambda value: value),
 }
 _BASELINES_NAMES = {"num_timesteps": "steps", "num_env": "num_envs", "log_path": "out"}

@@ -34,6 +34,10 @@ class Parser(argparse.ArgumentParser):
             help="arguments to make the environment with",
         )
 
+    def parts_flag(self) -> None:
+        text = "your own encoder, torso, distribution or algorithm, which a checkpoint doesn't hold"
+        self.flag("part", nargs="+", action="extend", metavar="NAME=FILE.py:name", help=text)
+
     def players_flag(self, name: str, meaning: str, group: Any = None) -> None:
         self.flag(
             name, group=group, nargs="+", action="extend", metavar="AGENT=PLAYER", help=meaning

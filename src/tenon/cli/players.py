@@ -9,11 +9,34 @@ from typing import Any, Self
 from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, brief
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, algorithm_named
+from tenon.settings.code import CODE_SETTINGS, OWN
 from tenon.settings.declaring import names_of
 from tenon.settings.players import POOL_SETTINGS, share_out
 from tenon.settings.values import SWITCH, TEXT
 
 FIXED_KINDS = ("random", "function", "saved")
+
+
+def _names_code(value: Any) -> bool:
+    # A Windows path has a colon too, but a separator follows it.
+    return bool(re.search(r":[^\W\d]\w*$", str(value))) and not str(value).startswith(OWN)
+
+
+def named_code(text: str) -> Any:
+    """What `FILE.py:name` or `module:name` stands for."""
+    from tenon.collection import code
+
+    if not _names_code(text):
+        raise UsageError(f"Name your code as FILE.py:name, not as {brief(text)}.")
+    place, _, name = text.rpartition(":")
+    if not hasattr(module := code.module_at(place), name):
+        raise code.undefined(module, place, name, [])
+    return getattr(module, name)
+
+
+def code_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that name code, each with that code."""
+    return {x: named_code(settings[x]) for x in CODE_SETTINGS if _names_code(settings.get(x))}
 
 
 @dataclass
@@ -41,8 +64,9 @@ class Wish:
         text = self.player or "ppo"
         if text.lower() == "random":
             return "random"
-        # A Windows path has a colon too, but a separator follows it.
-        if re.search(r":[^\W\d]\w*$", text):
+        if text.startswith(OWN):
+            raise TenonError(f"{text} is an algorithm of your own, which is trained from Python.")
+        if _names_code(text):
             return "function"
         is_folder = text.lower() not in ALGORITHMS and Path(text).is_dir()
         return "saved" if is_folder or re.search(r"[./\\<]", text) else algorithm_named(text).name
@@ -67,7 +91,8 @@ class Wish:
         pool = {name: value for name, value in settings.items() if name in POOL_SETTINGS}
         for name in () if self.self_play else pool:
             raise TenonError(f"{name} belongs to self_play, which is off. Set self_play too.")
-        algorithm = ALGORITHMS[self.kind](**{k: x for k, x in settings.items() if k not in pool})
+        own = {name: x for name, x in settings.items() if name not in pool}
+        algorithm = ALGORITHMS[self.kind](**own | code_in(own))
         return SelfPlay(algorithm, **pool) if self.self_play else algorithm
 
     def fixed_player(self) -> Any:
@@ -75,12 +100,7 @@ class Wish:
             raise TenonError(f"{name} can't apply to {self.player}, which doesn't learn.")
         if self.kind != "function":
             return RandomPlayer() if self.kind == "random" else self.player
-        from tenon.collection import code
-
-        place, _, name = str(self.player).rpartition(":")
-        if not hasattr(module := code.module_at(place), name):
-            raise code.undefined(module, place, name, [])
-        return getattr(module, name)
+        return named_code(str(self.player))
 
 
 @dataclass

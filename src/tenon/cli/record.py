@@ -24,6 +24,7 @@ def parser() -> Parser:
     )
     parser.add_argument("path", nargs="?", help="a checkpoint or a run's folder; without, you play")
     parser.environment_flags()
+    parser.parts_flag()
     parser.flag("out", metavar="FILE", required=True, help="a .npz file, or a Minari name: NAME-v0")
     parser.flag("overwrite", action="store_true", help="replace the .npz file")
     parser.flag("episodes", metavar="N", help=f"how many to play (default: {DEFAULT_EPISODES})")
@@ -43,7 +44,7 @@ def parser() -> Parser:
 
 def run(given: dict[str, Any]) -> None:
     out = PATH.read("out", given["out"])
-    others = ("keys", "fps") if "path" in given else ("stochastic",)
+    others = ("keys", "fps") if "path" in given else ("stochastic", "part")
     for name in given.keys() & others:
         needs = "the keyboard, not an agent" if "path" in given else "an agent"
         raise UsageError(f"--{name} is for recording {needs}. Leave it out.")

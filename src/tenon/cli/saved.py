@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from tenon.agent import Agent, load
-from tenon.cli.players import FIXED_KINDS, Request
+from tenon.cli.players import FIXED_KINDS, Request, code_in, named_code
 from tenon.collection.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.runs import checkpoint
 from tenon.runs.layout import checkpoint_at
 from tenon.runs.provenance import Provenance
+from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_kwargs
 from tenon.settings.values import PATH
 
@@ -31,7 +32,23 @@ def load_to_play(given: dict[str, Any]) -> Agent:
     """The agent at `path`, in the environment that the flags name or else in its own."""
     file = checkpoint_at(PATH.read("path", given["path"]))
     kwargs = read_kwargs(given.get("env_kwargs", {}))
-    return load(file, env=environment_for(file, given.get("env"), kwargs))
+    env = environment_for(file, given.get("env"), kwargs)
+    return load(file, env=env, parts=parts_named(given.get("part", [])))
+
+
+def parts_named(assignments: list[str]) -> dict[str, Any]:
+    """From `NAME=FILE.py:name`, or for one seat of a game `AGENT.NAME=FILE.py:name`."""
+    parts: dict[str, Any] = {}
+    for assignment in assignments:
+        target, _, text = assignment.partition("=")
+        key, _, name = target.rpartition(".")
+        (parts.setdefault(key, {}) if key else parts)[name] = named_code(text)
+    return parts
+
+
+def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
+    """A run's own settings file holds only the names of its code, which change nothing."""
+    return {k: x for k, x in settings.items() if k not in CODE_SETTINGS or ":" not in str(x)}
 
 
 def require_agreement(file: Path, given: dict[str, Any], same_environment: bool) -> None:
@@ -50,11 +67,11 @@ def require_agreement(file: Path, given: dict[str, Any], same_environment: bool)
 
 
 def changes_and_parts(file: Path, request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a command that goes on with a saved run changes in it, and the functions it supplies."""
+    """What a command that goes on with a saved run changes in it, and the code that it supplies."""
     (listed_players,) = checkpoint.peek(file, "players")
     with checkpoint.blaming_damage(file):
         players = dict(listed_players)
-    changes, parts = dict(request.common.settings), {}
+    changes, parts = _without_code(request.common.settings), code_in(request.common.settings)
     for key in request.seats.keys() - players:
         raise _disagreement(file, "the seats", [each for each in players if each], key)
     for key, saved in players.items():
@@ -68,7 +85,7 @@ def changes_and_parts(file: Path, request: Request) -> tuple[dict[str, Any], dic
         elif saved == "saved" and seat.player:
             _require_same_origin(file, key, seat.fixed_player())
         elif key in request.seats and seat.settings:
-            changes[key] = seat.settings
+            changes[key], parts[key] = _without_code(seat.settings), code_in(seat.settings)
     return changes, parts
 
 

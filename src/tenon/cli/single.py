@@ -60,6 +60,8 @@ def _prepare(out: Path, options: Options, request: Request) -> tuple["Agent", in
 
 
 def _new_agent(run_dir: os.PathLike[str], options: Options, request: Request) -> "Agent":
+    if "part" in options and not options.get("resume"):
+        raise UsageError("--part is for a saved run. Use --encoder, --torso or --distribution.")
     algorithm = request.players()
     require_an_environment(options)
     from tenon.agent import Agent
@@ -87,7 +89,7 @@ def _load(file: Path, run_dir: os.PathLike[str], options: Options, request: Requ
     return load(
         file,
         env=env,
-        parts=parts,
+        parts=parts | saved.parts_named(options.get("part", [])),
         settings=changes,
         workers=options.get("workers"),
         ray=options.get("ray"),

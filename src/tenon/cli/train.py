@@ -19,6 +19,7 @@ def parser() -> Parser:
     )
     parser.flag("alg", metavar="ALG", help=f"{', '.join(ALGORITHMS)} (default: ppo)")
     parser.environment_flags()
+    parser.parts_flag()
     parser.flag("steps", "num_timesteps", metavar="N", help="how long to train (default: 1e6)")
     parser.flag("seed", metavar="N", help="the source of all randomness (default: 0)")
     parser.flag("num_envs", "num_env", metavar="N", help="copies of the environment (default: 8)")

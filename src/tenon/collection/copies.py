@@ -14,8 +14,8 @@ from tenon.collection.workers.share import Share, fault_of
 from tenon.errors import TenonError
 from tenon.experience.trajectory import View, stacked
 from tenon.settings.players import Name
+from tenon.spaces.leaves import MisfitError
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
-from tenon.spaces.observations import MisfitError
 
 
 class Reply(NamedTuple):

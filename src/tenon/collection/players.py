@@ -9,6 +9,7 @@ import numpy as np
 
 from tenon.collection.faults import blame
 from tenon.errors import TenonError
+from tenon.experience.recollection import Recollection
 from tenon.experience.trajectory import View, stacked
 from tenon.settings.players import Name
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
@@ -17,7 +18,7 @@ from tenon.spaces.interface import Interface
 
 class Behaviour(Protocol):
     def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
-        """A row `[action, draw, log-probability]` for each slot. No `rng` asks for the mode."""
+        """For each slot `[action, draw, log-probability, memory]`. No `rng` asks for the mode."""
 
 
 class Turn(NamedTuple):
@@ -37,6 +38,8 @@ class Turn(NamedTuple):
 class Player(ABC):
     learns = False
     """Whether its agents' transitions go to their learner."""
+    blank = Recollection()
+    """What it begins an episode with. Whoever has it play carries that from step to step."""
 
     @abstractmethod
     def __call__(
@@ -49,15 +52,40 @@ class Player(ABC):
         """A behaviour's rows, for a batch that is already checked and converted."""
 
 
+def recalling(
+    player: Player,
+    turns: Sequence[Turn],
+    earlier: Sequence[Recollection | None],
+    rng: np.random.Generator,
+) -> tuple[Sequence[Any], Sequence[Any], Sequence[View], Sequence[Recollection]]:
+    """Has the player move, with what it carried from `earlier` turns; None begins an episode.
+
+    Gives the actions, the rows without their memory, what it was shown, and what it carries on.
+    """
+    seen = [
+        (carried or player.blank).seeing(turn.view, np.array([carried is None]))
+        for turn, carried in zip(turns, earlier, strict=True)
+    ]
+    views = [each.shown(turn.view) for each, turn in zip(seen, turns, strict=True)]
+    actions, rows = player([x._replace(view=v) for x, v in zip(turns, views, strict=True)], rng)
+    later, rest = zip(*(x.after(row[None]) for x, row in zip(seen, rows, strict=True)), strict=True)
+    return actions, [row[0] for row in rest], views, later
+
+
 Lineup = Callable[[int], Mapping[Name, Player]]
 """Each agent's player in the episode with a given seed."""
 
 
 class BehaviourPlayer(Player):
     def __init__(
-        self, behaviour: Behaviour, actions: ActionSpace, deterministic: bool, learns: bool = False
+        self,
+        behaviour: Behaviour,
+        actions: ActionSpace,
+        deterministic: bool,
+        learns: bool = False,
+        blank: Recollection = Player.blank,
     ) -> None:
-        self.behaviour, self._actions = behaviour, actions
+        self.behaviour, self._actions, self.blank = behaviour, actions, blank
         self._deterministic, self.learns = deterministic, learns
 
     def __call__(
@@ -65,7 +93,7 @@ class BehaviourPlayer(Player):
     ) -> tuple[Sequence[Any], Sequence[Any]]:
         # Each size of batch is compiled anew, so there are only powers of two.
         size = 1 << (len(turns) - 1).bit_length()
-        views = [View(*turn.view[:2]) for turn in turns]
+        views = [View(*turn.view[:2], (), turn.view.memory) for turn in turns]
         rows = self.decide(stacked(views + views[:1] * (size - len(views)), size), rng)
         rows = rows[: len(turns)]
         return self._actions.members(rows[:, : self._actions.width]), list(rows)

@@ -21,6 +21,7 @@ _FAMILIES = {
     r"mpe/.*": ("mpe2", "pettingzoo"),
     r"tenon/Market.*": ("tenon.tasks.market", "pettingzoo"),
     r"ALE/.*|\w+NoFrameskip-v\d+": ("ale_py", "atari"),
+    r"(MiniGrid|BabyAI)-.*": ("minigrid", "minigrid"),
     r"gymnax/.*": ("gymnax", None),
 }
 

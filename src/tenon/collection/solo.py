@@ -9,6 +9,7 @@ from tenon.collection.collector import Collector, Order
 from tenon.collection.episodes import Episodes, running_totals
 from tenon.collection.players import Lineup
 from tenon.collection.source import Rollout, Source
+from tenon.experience.recollection import Recollection
 from tenon.experience.trajectory import Trajectory, Update
 
 
@@ -17,6 +18,8 @@ class SoloCollector(Collector[Source]):
     """Where the next row begins an episode."""
     _totals: np.ndarray
     """The return and length so far in each slot."""
+    _carried: Recollection | None
+    """None until the player has moved."""
 
     def __init__(self, first_seed: int, orders: Sequence[Order]) -> None:
         super().__init__(first_seed, orders)
@@ -38,8 +41,9 @@ class SoloCollector(Collector[Source]):
             seeds[slot] = self._new_seed()
             return seeds[slot]
 
+        carried = self._carried or player.blank.repeated(source.size)
         try:
-            rollout = source.roll(player, length, self._starting, rng, next_seed, update)
+            rollout = source.roll(player, length, self._starting, carried, rng, next_seed, update)
         except BaseException:
             # The environments have moved on from what the bookmark says, which stays true.
             self._episodes_seeded = episodes_seeded
@@ -50,6 +54,7 @@ class SoloCollector(Collector[Source]):
         ended, totals = played.terminated | played.truncated, running_totals(played, self._totals)
         self._episodes.add(totals[ended & played.valid].tolist())
         self._bookmark.record(played)
+        self._carried = rollout.carried
         self._seeds, self._starting, self._totals = seeds, (ended | ~played.valid)[-1], totals[-1]
         return rollout
 
@@ -64,12 +69,18 @@ class SoloCollector(Collector[Source]):
         self._episodes.restore(snapshot["episodes"])
 
     def _begin(self, stage: Source) -> None:
-        self._bookmark = stage.bookmark()
+        self._bookmark, self._carried = stage.bookmark(), None
         self._starting, self._totals = np.ones(stage.size, bool), np.zeros((stage.size, 2))
 
     def _describe_place(self, stage: Source) -> dict[str, Any]:
-        return {"starting": self._starting, "totals": self._totals, **self._bookmark.snapshot()}
+        ours = {"starting": self._starting, "totals": self._totals}
+        return {
+            **ours,
+            "carried": self._carried and tuple(self._carried),
+            **self._bookmark.snapshot(),
+        }
 
     def _return_to(self, place: dict[str, Any], stage: Source) -> None:
         self._bookmark = stage.return_to(place)
         self._starting, self._totals = place["starting"], place["totals"]
+        self._carried = place.get("carried") and Recollection(*place["carried"])

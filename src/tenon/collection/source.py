@@ -12,9 +12,10 @@ from tenon.collection.journal import Journal
 from tenon.collection.players import Player
 from tenon.collection.stage import Played, Role, Stage
 from tenon.errors import TenonError, brief
+from tenon.experience.recollection import Recollection, recalled
 from tenon.experience.trajectory import Trajectory, Update, View, assembled, stacked
 from tenon.settings.players import Name
-from tenon.spaces.observations import MisfitError
+from tenon.spaces.leaves import MisfitError
 from tenon.spaces.tree import Space
 
 
@@ -28,6 +29,11 @@ class Outcome(NamedTuple):
     valid: Sequence[bool]
     lost_life: np.ndarray | None = None
     """Where something ended that is less than an episode."""
+
+    @property
+    def renews(self) -> np.ndarray:
+        """Where the next step may be an episode's first."""
+        return np.logical_or(self.terminated, self.truncated) | np.logical_not(self.valid)
 
 
 class Move(NamedTuple):
@@ -43,6 +49,8 @@ class Rollout(NamedTuple):
     played: Trajectory
     learnt: Trajectory
     """The same steps, as a learner is to get them."""
+    carried: Recollection
+    """What the player goes on with."""
     results: Any = None
     """Of the update that was made along with it."""
 
@@ -81,6 +89,7 @@ class Source(Stage):
         player: Player,
         length: int,
         starting: np.ndarray,
+        carried: Recollection,
         rng: np.random.Generator,
         next_seed: Callable[[int], int],
         update: Update | None,
@@ -88,18 +97,24 @@ class Source(Stage):
         """Steps all slots `length` times. Only a source that `compiles` takes an update."""
         assert update is None
         width = self.interface.actions.width
-        views, decisions, outcomes = [], [], []
+        views, seen, decisions, outcomes = [], [], [], list[Outcome]()
         for _ in range(length):
-            views.append(self.view)
-            decisions.append(decision := player.decide(self.view, rng))
+            views.append(view := self.view)
+            if not carried.is_empty:
+                seen.append(carried.seeing(view, outcomes[-1].renews if outcomes else starting))
+                view = seen[-1].shown(view)
+            decisions.append(decision := player.decide(view, rng))
+            if seen:
+                carried, _ = seen[-1].after(decision)
             outcomes.append(self.step(decision[:, :width]))
             self.renew(next_seed)
         next_views, *columns, _ = zip(*outcomes, strict=True)
         view, next_view = (stacked(each, length, self.size) for each in (views, next_views))
-        played = assembled(
-            starting, view, np.array(decisions), width, next_view, map(np.array, columns)
-        )
-        return Rollout(played, self._as_learnt(played, outcomes))
+        all_seen = Recollection.joined(seen or [carried], np.stack)
+        later, decided = all_seen.after(np.array(decisions))
+        played = assembled(starting, view, decided, width, next_view, map(np.array, columns))
+        learnt = self._as_learnt(recalled(played, all_seen, later), outcomes)
+        return Rollout(played, learnt, carried)
 
     def bookmark(self) -> Bookmark:
         """Just after a reset."""
@@ -128,9 +143,11 @@ class Source(Stage):
     ) -> Iterator[Move]:
         """Plays the episodes that have just begun in the first `count` slots."""
         active = np.arange(self.size) < count
-        for _ in range(most_steps):
-            view = self.view
-            action = player.decide(view, rng)[:, : self.interface.actions.width]
+        carried = player.blank.repeated(self.size)
+        for time in range(most_steps):
+            seen = carried.seeing(view := self.view, np.full(self.size, time == 0))
+            carried, decided = seen.after(player.decide(seen.shown(view), rng))
+            action = decided[:, : self.interface.actions.width]
             outcome = self.step(action, active.tolist())
             yield Move(active, view, action, outcome)
             active = active & ~np.logical_or(outcome.terminated, outcome.truncated)

@@ -10,8 +10,8 @@ from tenon.collection.source import Outcome, Source, reset_result, wrong_step_re
 from tenon.collection.stage import Role, inconsistent_mask, read_reward
 from tenon.errors import TenonError
 from tenon.experience.trajectory import View
+from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
-from tenon.spaces.observations import MisfitError, each_row
 
 
 class Vector(Source):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.demonstrations import columns
+from tenon.demonstrations import columns, loose
 from tenon.demonstrations.episode import Episode, split
 from tenon.demonstrations.limits import require_room
 from tenon.errors import TenonError, brief
@@ -19,7 +19,7 @@ from tenon.spaces.interface import Spaces
 from tenon.storage.files import replacing
 from tenon.storage.packing import pack, unpack
 
-FORMAT = 1
+FORMAT = 2
 
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, tokenize.TokenError, SyntaxError, RuntimeError),
@@ -83,7 +83,7 @@ def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> Non
         if getattr(episodes[0], name) is not None
     }
     flags = [-1 if each.terminated is None else each.terminated for each in episodes]
-    contents = series | {
+    contents = {
         "lengths": np.array([len(each) for each in episodes]),
         "observation_counts": np.array([columns.length(x.observations, "") for x in episodes]),
         "terminated": np.array(flags, np.int8),
@@ -91,6 +91,7 @@ def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> Non
     }
     arrays: dict[str, Any] = {"tenon_format": np.array(FORMAT)}
     try:
+        contents |= {name: columns.apply(loose.stored, each) for name, each in series.items()}
         arrays["structure"] = np.array(json.dumps(pack(contents, "", arrays)))
     except TypeError as error:
         raise TenonError(f"Couldn't write {path}: {error}. Use text or integers as keys.") from None
@@ -107,7 +108,8 @@ def _own(arrays: _Arrays) -> tuple[list[Episode], Spaces | None]:
         )
     contents = unpack(json.loads(arrays["structure"].item()), arrays)
     episodes = split(
-        *(contents[name] for name in ("lengths", "observation_counts", "observations", "actions")),
+        *(contents[name] for name in ("lengths", "observation_counts")),
+        *(columns.apply(loose.restored, contents[name]) for name in ("observations", "actions")),
         *(contents.get(name) for name in ("rewards", "terminated", "masks")),
     )
     return episodes, contents["spaces"] and Spaces(*map(description.rebuild, contents["spaces"]))

@@ -1,16 +1,20 @@
 """A series of values of any space as *columns*: the values' nesting, with one array for each leaf.
 
 Demonstrations are read before any space is known, so the nesting is taken from the values.
+Values whose size varies, such as text and graphs, are kept as they are, in a *loose* column.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import GraphInstance
 
 from tenon.errors import TenonError, brief
 from tenon.spaces import tree
-from tenon.spaces.observations import MisfitError
+from tenon.spaces.leaves import MisfitError
+from tenon.spaces.varying import loose
 
 Columns = Any
 """An array `[step, ...]`, or a dict or tuple of columns."""
@@ -49,7 +53,7 @@ def length(columns: Columns, name: str) -> int:
     """Also checks that the columns are columns."""
     lengths = {}
     for leaf, array in leaves(columns, name):
-        if not (isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.ndim):
+        if not (isinstance(array, np.ndarray) and array.dtype.kind in "biufO" and array.ndim):
             raise TenonError(f"{leaf} is {brief(array)}. It needs numbers for each step.")
         lengths[leaf] = len(array)
     if len(set(lengths.values())) != 1:
@@ -68,6 +72,24 @@ def steps(columns: Columns) -> Sequence[Any]:
     return [cut(columns, row) for row in range(length(columns, ""))]
 
 
+def is_loose(columns: Columns) -> bool:
+    return any(array.dtype == object for _, array in leaves(columns))
+
+
+def alike(series: Sequence[Columns], name: str) -> list[Columns]:
+    """Several episodes' columns, made loose wherever they differ as values of one space may."""
+    forms = [(shapes(each, name), is_loose(each)) for each in series]
+    if forms.count(forms[0]) == len(forms):
+        return list(series)
+    if all(isinstance(each, dict) and each.keys() == series[0].keys() for each in series):
+        by_key = {key: alike([each[key] for each in series], name) for key in series[0]}
+        return [dict(zip(by_key, row, strict=True)) for row in zip(*by_key.values(), strict=True)]
+    values = [list(steps(each)) for each in series]
+    if _may_vary([value for each in values for value in each], name):
+        return list(map(loose, values))
+    return list(series)
+
+
 def of(series: Any, name: str, depth: int = 0) -> Columns:
     """From a sequence of values, or a mapping of such sequences. The result is a copy."""
     if depth > tree.MAX_DEPTH:
@@ -76,10 +98,36 @@ def of(series: Any, name: str, depth: int = 0) -> Columns:
         return {key: of(each, f"{name}[{key!r}]", depth + 1) for key, each in series.items()}
     if isinstance(series, str | bytes) or not hasattr(series, "__len__") or _is_scalar(series):
         raise TenonError(f"{name} needs a value for each step, but {brief(series)} came.")
-    if hasattr(series, "__array__") and np.asarray(series).dtype != object:
+    if hasattr(series, "__array__") and np.asarray(series).dtype.kind not in "OU":
         return np.asarray(series).copy()
     values = list(series)
+    try:
+        return _regular(values, name, depth)
+    except MisfitError:
+        if not _may_vary(values, name):
+            raise
+        return loose(copy.deepcopy(values))
+
+
+def _may_vary(values: list[Any], name: str) -> bool:
+    """Flat rows of numbers that differ in length are more likely a slip than a Sequence."""
+
+    def is_sized_freely(value: Any) -> bool:
+        if isinstance(value, np.ndarray):
+            return value.ndim > 1 or (value.ndim == 1 and value.dtype.kind != "f")
+        if isinstance(value, list):
+            return not any(isinstance(each, int | float | np.number) for each in value)
+        return isinstance(value, str | tuple)
+
+    if name.startswith("action"):
+        return all(isinstance(value, tuple) for value in values)
+    return name.startswith("observation") and all(map(is_sized_freely, values))
+
+
+def _regular(values: list[Any], name: str, depth: int) -> Columns:
     first = values[0] if values else None
+    if isinstance(first, GraphInstance) or (isinstance(first, tuple) and not first):
+        raise MisfitError(0, f"{name} is {brief(first)}. It needs numbers.")
     if values and all(value is None for value in values):
         # As in the mask of a continuous component.
         return np.zeros((len(values), 0), bool)

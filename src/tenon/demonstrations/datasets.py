@@ -19,10 +19,12 @@ from tenon.demonstrations.limits import require_room
 from tenon.errors import TenonError, brief, missing_extra, warn
 from tenon.spaces import tree
 from tenon.spaces.interface import Spaces
+from tenon.spaces.varying import loose
 from tenon.storage.files import PARTIAL, writing
 
 _DATA, _METADATA = "main_data.hdf5", "metadata.json"
 _MAX_METADATA_BYTES = 2**26
+_VARYING = "Tenon writes no text or values of varying size to a Minari dataset. Save a .npz."
 _DAMAGE = (
     OSError,
     ValueError,
@@ -64,6 +66,8 @@ def read(folder: Path) -> tuple[list[Episode], Spaces]:
         for saved in storage.get_episodes(range(count)):
             with in_episode(len(episodes)):
                 series = {key: saved[key] for key in ("observations", "actions", "rewards")}
+                # Minari gives text as a list.
+                series = columns.apply(lambda x: loose(x) if isinstance(x, list) else x, series)
                 episodes.append(Episode(**series, terminated=bool(saved["terminations"][-1])))
     except _DAMAGE as error:
         raise TenonError(f"It is damaged ({error}). Use another copy of it.") from error
@@ -72,6 +76,8 @@ def read(folder: Path) -> tuple[list[Episode], Spaces]:
 
 def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> None:
     minari = require_writable(path)
+    if columns.is_loose((episodes[0].observations, episodes[0].actions)):
+        raise TenonError(_VARYING)
     episodes, assumed = _completed(episodes)
     if spaces is None:
         assumed.append("its spaces are the widest that fit the values")
@@ -103,6 +109,8 @@ def require_writable(path: Path) -> Any:
 def require_plain_keys(spaces: Iterable[tree.Space]) -> None:
     """HDF5 takes a key as a path."""
     for space in spaces:
+        if tree.varies(space):
+            raise TenonError(_VARYING)
         for key in space if isinstance(space, gym_spaces.Dict) else ():
             if not isinstance(key, str) or key in ("", ".") or "/" in key or "\0" in key:
                 raise TenonError(f"A Minari dataset can't hold the key {brief(key)}. Save a .npz.")

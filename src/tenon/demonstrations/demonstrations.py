@@ -3,15 +3,16 @@
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from tenon.demonstrations import archives, datasets
+from tenon.demonstrations import archives, columns, datasets
 from tenon.demonstrations.episode import Episode, in_episode
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings.imitation import InMemory
 from tenon.settings.values import PATH, one_of
 from tenon.spaces.interface import Spaces
-from tenon.spaces.observations import MisfitError
+from tenon.spaces.leaves import MisfitError
 
 _FORMATS = one_of("npz", "minari")
 
@@ -34,9 +35,9 @@ class Demonstrations(InMemory):
         for index, given in enumerate(episodes):
             with in_episode(index):
                 self._episodes.append(given if isinstance(given, Episode) else Episode.of(given))
-                _require_alike(self._episodes[0], self._episodes[-1])
         if not self._episodes:
             raise TenonError("There are no episodes. Demonstrations need at least one.")
+        self._episodes = _made_alike(self._episodes)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Demonstrations":
@@ -94,6 +95,21 @@ def gathered(episodes: Iterable[Any], spaces: Spaces | None) -> Demonstrations:
 
 def contents(demonstrations: Demonstrations) -> tuple[list[Episode], Spaces | None]:
     return demonstrations._episodes, demonstrations._spaces
+
+
+def _made_alike(episodes: list[Episode]) -> list[Episode]:
+    observations = columns.alike([each.observations for each in episodes], "observation")
+    actions = columns.alike([each.actions for each in episodes], "action")
+    episodes = [
+        each
+        if seen is each.observations and done is each.actions
+        else replace(each, observations=seen, actions=done)
+        for each, seen, done in zip(episodes, observations, actions, strict=True)
+    ]
+    for index, episode in enumerate(episodes):
+        with in_episode(index):
+            _require_alike(episodes[0], episode)
+    return episodes
 
 
 def _require_alike(first: Episode, episode: Episode) -> None:

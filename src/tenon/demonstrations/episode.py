@@ -10,7 +10,7 @@ import numpy as np
 from tenon.demonstrations import columns
 from tenon.demonstrations.columns import Columns
 from tenon.errors import TenonError, brief, nearest
-from tenon.spaces.observations import MisfitError
+from tenon.spaces.leaves import MisfitError
 
 MAX_EPISODES = 1_000_000
 

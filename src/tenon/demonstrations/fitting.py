@@ -14,8 +14,9 @@ from tenon.experience.examples import Examples
 from tenon.experience.trajectory import View, stacked
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import MisfitError, Numbers, each_row
 from tenon.spaces.masks import MASK_KEY
-from tenon.spaces.observations import MisfitError, Numbers, each_row
+from tenon.spaces.varying import Varying
 
 _REMEDY = " Pass demonstrations of this environment, with the same wrappers."
 
@@ -31,7 +32,8 @@ def examples_of(demonstrations: Demonstrations, interface: Interface) -> Example
     view = stacked(views, demonstrations.steps)
     if spaces is None or not spaces.is_same(interface.spaces):
         _watch_bounds(view, interface, [len(episode) for episode in episodes])
-    return Examples(view, np.concatenate(actions))
+    start = np.concatenate([np.arange(len(episode)) == 0 for episode in episodes])
+    return Examples.of_episodes(view, np.concatenate(actions), start, interface)
 
 
 def terminations(demonstrations: Demonstrations, time_limit: int | None) -> int:
@@ -72,10 +74,24 @@ def _read(episode: Episode, interface: Interface) -> tuple[View, np.ndarray]:
                 faults.append(fault)
         return converted
 
+    def by_row(read: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        try:
+            return read()
+        except MisfitError as fault:
+            faults.append(fault)
+            return ()
+
     reader, spaces, steps = interface.given_actions, interface.spaces, slice(len(episode))
     seen = episode.observations
-    observation = convert(interface.observations.leaves, spaces.observation, seen, "observation")
-    flat = convert(reader.leaves, spaces.action, episode.actions, "action")
+    space = interface.observations
+    if columns.is_loose(seen) or any(isinstance(leaf, Varying) for leaf in space.leaves):
+        observation = by_row(lambda: space.stack(each_row(space.copy, columns.steps(seen))))
+    else:
+        observation = convert(space.leaves, spaces.observation, seen, "observation")
+    if columns.is_loose(episode.actions) or interface.actions.has_alternatives:
+        flat = by_row(lambda: [np.vstack(each_row(reader.read, columns.steps(episode.actions)))])
+    else:
+        flat = convert(reader.leaves, spaces.action, episode.actions, "action")
     if faults:
         first = min(faults, key=lambda fault: fault.row)
         unclipped = str(first).startswith("action") and interface.actions.has_bounded

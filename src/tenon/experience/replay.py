@@ -6,6 +6,9 @@ and a chain of links ends exactly where its episode does, or where it was left u
 
 Where observations are stacks of frames, a row holds only the newest frame and a link back to the
 one before. An episode's first stack takes a row for each of its frames.
+
+For a policy with memory, a row also holds the memory that it had there, and how far back the same
+slot's row before it is, whichever episode that belongs to.
 """
 
 import math
@@ -17,10 +20,16 @@ import numpy as np
 from tenon.errors import TenonError
 from tenon.experience.examples import Examples
 from tenon.experience.priorities import SumTree
+from tenon.experience.sequences import course_over, merged, picked_from
 from tenon.experience.trajectory import Array, Trajectory, View
+from tenon.settings.algorithm import Span
 from tenon.spaces.interface import Interface
 
 _SMALLEST_ERROR = 1e-4
+_SINGLE_STEPS = Span()
+
+_Show = Callable[[np.ndarray, Any], View]
+"""The view of rows that are so many steps after the ones that were laid out."""
 
 
 class Batch(NamedTuple):
@@ -37,7 +46,7 @@ class Batch(NamedTuple):
 
 
 def frames_in_a_stack(interface: Interface) -> int:
-    depths = {leaf.shape[0] if leaf.shape else 0 for leaf in interface.observations.leaves}
+    depths = {leaf.shape[0] if leaf.shape else 0 for leaf in interface.leaves}
     if len(depths) > 1 or min(depths) < 2:
         raise TenonError(
             "stacked_frames needs each leaf of the observation to hold the same number of frames, "
@@ -47,8 +56,10 @@ def frames_in_a_stack(interface: Interface) -> int:
 
 
 def _columns(interface: Interface, frames: int) -> dict[str, tuple[tuple[int, ...], Any]]:
-    leaves, is_stack = interface.observations.leaves, frames > 1
+    leaves, is_stack = interface.leaves, frames > 1
+    recurrent = {"memory": ((interface.memory_width,), np.float32), "before": ((), np.int32)}
     return {
+        **(recurrent if interface.memory_width else {}),
         **{f"observation.{i}": (x.shape[is_stack:], x.dtype) for i, x in enumerate(leaves)},
         **({"back": ((), np.int32)} if is_stack else {}),
         "illegal": ((interface.actions.mask_size,), bool),
@@ -118,6 +129,10 @@ class Replay:
         if frames > 1:
             self._columns["back"][written] = 1
             self._columns["back"][following[valid] % self.capacity] = (following - origin)[valid]
+        if "before" in self._columns:
+            earlier = np.where(newest[:-1] >= oldest_kept, origin - newest[:-1], 0)
+            self._columns["before"][origin[needs_row] % self.capacity] = earlier[needs_row]
+            self._columns["before"][following[valid] % self.capacity] = (following - origin)[valid]
         self._columns["link"][written] = 0
         self._columns["link"][acted] = (following - origin)[valid]
         for name in ("action", "reward", "terminated"):
@@ -129,26 +144,31 @@ class Replay:
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return self._usable(shape, lambda count: rng.integers(len(self), size=count))
 
-    def examples(self, shape: tuple[int, ...], rng: np.random.Generator) -> Examples:
-        """Steps that are drawn uniformly, whatever their priorities."""
-        return self._steps(Replay.draw(self, shape, rng))
+    def examples(self, shape: tuple[int, int], span: Span, rng: np.random.Generator) -> Examples:
+        """`[batch, step]`, drawn uniformly whatever their priorities."""
+        return self.ending_at(Replay.draw(self, (shape[0], span.count_for(shape[1])), rng), span)
 
-    def batch(self, rows: np.ndarray, n_step: int, gamma: float) -> Batch:
-        columns = self._columns
+    def ending_at(self, ends: np.ndarray, span: Span) -> Examples:
+        return self._steps(*self._laid_out(ends, span, 0))
+
+    def batch(
+        self, ends: np.ndarray, n_step: int, gamma: float, span: Span = _SINGLE_STEPS
+    ) -> Batch:
+        columns, (rows, show) = self._columns, self._laid_out(ends, span, n_step)
         reward, discount = np.zeros(rows.shape, np.float32), np.ones(rows.shape, np.float32)
-        reached = rows
+        reached, taken = rows, np.zeros(rows.shape, np.int32)
         for _ in range(n_step):
             link = columns["link"][reached]
             goes_on = link > 0
-            paid = (
-                self.relabel(self._steps(reached)) if self.relabel else columns["reward"][reached]
-            )
+            if self.relabel:
+                paid = self.relabel(self._steps(reached, show, taken))
+            else:
+                paid = columns["reward"][reached]
             reward += discount * goes_on * paid
             discount *= np.where(goes_on, gamma * ~columns["terminated"][reached], 1)
-            reached = (reached + link) % self.capacity
-        return Batch(
-            *self._steps(rows), reward, discount, self._view(reached), np.ones_like(reward)
-        )
+            reached, taken = (reached + link) % self.capacity, taken + goes_on
+        view, action, _ = self._steps(rows, show)
+        return Batch(view, action, reward, discount, show(reached, taken), np.ones_like(reward))
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
         """Uniform replay has no use for errors."""
@@ -191,11 +211,42 @@ class Replay:
         while True:
             unusable = self._columns["link"][rows] == 0
             if self._frames > 1:
-                age = (self._written - 1 - rows) % self.capacity
-                unusable |= age + self._distances_back(rows)[:, 0] >= len(self)
+                unusable |= self._is_gone(rows, 0)
             if not unusable.any():
                 return rows.reshape(shape)
             rows[unusable] = propose(int(unusable.sum()))
+
+    def _is_gone(self, rows: np.ndarray, distance: Any) -> np.ndarray:
+        """Whether what lay that far before each row has been written over, even in part."""
+        if self._frames > 1:
+            distance = distance + self._distances_back((rows - distance) % self.capacity)[..., 0]
+        return (self._written - 1 - rows) % self.capacity + distance >= len(self)
+
+    def _laid_out(self, ends: np.ndarray, span: Span, ahead: int) -> tuple[np.ndarray, _Show]:
+        """The steps of the sequences that end in these rows, and how to show them.
+
+        A sequence that runs out of rows, at either end, repeats the last one that it has.
+        """
+        if span == _SINGLE_STEPS:
+            return ends, lambda rows, _: self._view(rows)
+        columns, times = self._columns, [ends]
+        while len(times) < sum(span):
+            distance = columns["before"][times[0]]
+            distance = np.where(self._is_gone(times[0], distance), 0, distance)
+            times.insert(0, (times[0] - distance) % self.capacity)
+        for _ in range(ahead + 1):
+            times.append((times[-1] + columns["link"][times[-1]]) % self.capacity)
+        with_next = np.stack(times, axis=-2)
+        window = with_next[..., :-1, :]
+        leads_on = (columns["link"][window] > 0) & (window != with_next[..., 1:, :])
+        course = course_over(np.roll(leads_on, 1, axis=-2), leads_on, span)
+        whole = self._view(merged(window))
+
+        def show(rows: np.ndarray, later: Any) -> View:
+            picked = (course.picked + later * ends.shape[-1]).astype(np.int32)
+            return whole._replace(mask=self._mask(rows), course=course._replace(picked=picked))
+
+        return picked_from(window, course), show
 
     def _distances_back(self, rows: np.ndarray) -> np.ndarray:
         """`[..., frame]`: how many rows earlier each of a stack's frames is, oldest first."""
@@ -209,21 +260,27 @@ class Replay:
         rows = serials % self.capacity
         for name, leaf in zip(self._leaves, view.observation, strict=True):
             self._columns[name][rows] = (leaf[:, :, -1 - age] if self._frames > 1 else leaf)[chosen]
+        if view.memory is not None:
+            self._columns["memory"][rows] = view.memory[chosen]
         if view.mask is not None:
             self._masked = True
             self._columns["illegal"][rows] = ~view.mask[chosen]
         elif self._masked:
             self._columns["illegal"][rows] = False
 
-    def _steps(self, rows: np.ndarray) -> Examples:
-        return Examples(self._view(rows), self._columns["action"].take(rows, axis=0))
+    def _steps(self, rows: np.ndarray, show: _Show, later: Any = 0) -> Examples:
+        return Examples(show(rows, later), self._columns["action"].take(rows, axis=0))
 
     def _view(self, rows: np.ndarray) -> View:
         held_in = rows
         if self._frames > 1:
             held_in = (rows[..., None] - self._distances_back(rows)) % self.capacity
         observation = tuple(self._columns[name].take(held_in, axis=0) for name in self._leaves)
-        return View(observation, ~self._columns["illegal"][rows] if self._masked else None)
+        memory = self._columns["memory"].take(rows, axis=0) if "memory" in self._columns else None
+        return View(observation, self._mask(rows), (), memory)
+
+    def _mask(self, rows: np.ndarray) -> np.ndarray | None:
+        return ~self._columns["illegal"][rows] if self._masked else None
 
 
 def _require_stacks(trajectory: Trajectory) -> None:
@@ -263,7 +320,11 @@ class PrioritizedReplay(Replay):
         )
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
-        priorities = np.maximum(errors.astype(float), _SMALLEST_ERROR) ** exponent
+        """Of errors `[..., time, row]`, the largest counts most (Kapturowski et al., 2019)."""
+        usual = errors.mean(axis=-2, dtype=float)
+        priorities = (
+            np.maximum(usual + 0.9 * (errors.max(axis=-2) - usual), _SMALLEST_ERROR) ** exponent
+        )
         self._tree.set(rows.ravel(), priorities.ravel())
         self._highest = max(self._highest, float(priorities.max()))
 

@@ -5,10 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.spaces.observations import Observation
+from tenon.spaces.leaves import Observation
 
 Array = Any
 """A NumPy array on the host, or a JAX array in an update."""
+
+
+class Course(NamedTuple):
+    """Says that a view's rows are sequences, `[time, sequence]` with the two axes merged."""
+
+    follows: Array
+    """`[time, sequence]`: whether a row's memory comes from the row before it."""
+    picked: Array = None
+    """The rows that outputs are wanted for, and that the mask is of. None stands for all."""
 
 
 class View(NamedTuple):
@@ -20,11 +29,16 @@ class View(NamedTuple):
     """A flat row of booleans for each observation, or None where there are no masks."""
     context: Observation = ()
     """What only a centralized critic is shown."""
+    memory: Array = None
+    """A recurrent policy's, as it was before each observation."""
+    course: Course | None = None
+    """Without one, each row stands alone."""
 
     def rows(self, chosen: np.ndarray | slice) -> "View":
         """The chosen rows of what a policy sees, without the context."""
         mask = None if self.mask is None else self.mask[chosen]
-        return View(tuple(leaf[chosen] for leaf in self.observation), mask)
+        memory = None if self.memory is None else self.memory[chosen]
+        return View(tuple(leaf[chosen] for leaf in self.observation), mask, (), memory)
 
 
 class Trajectory(NamedTuple):
@@ -78,7 +92,7 @@ def stacked(views: Sequence[View], *shape: int) -> View:
     def join(batches: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate(batches).reshape(*shape, *batches[0].shape[1:])
 
-    observations, masks, contexts = zip(*views, strict=True)
+    observations, masks, contexts, memories, _ = zip(*views, strict=True)
     # Of agents that share a policy, some may have masks and others none.
     example = next((mask for mask in masks if mask is not None), None)
     if example is not None:
@@ -87,4 +101,5 @@ def stacked(views: Sequence[View], *shape: int) -> View:
         tuple(map(join, zip(*observations, strict=True))),
         None if example is None else join(masks),
         tuple(map(join, zip(*contexts, strict=True))),
+        None if memories[0] is None else join(memories),
     )

@@ -10,12 +10,12 @@ T = TypeVar("T")
 
 
 def to_arrays(tree: Any) -> dict[str, np.ndarray]:
-    return {name: np.asarray(leaf) for name, leaf in _named(tree).items()}
+    return {name: np.asarray(leaf) for name, leaf in named(tree).items()}
 
 
 def from_arrays(like: T, arrays: Mapping[str, np.ndarray]) -> T:
     """The tree `like` with the values of `arrays`. Raises ValueError if they don't fit it."""
-    expected = _named(like)
+    expected = named(like)
     for name in expected.keys() ^ arrays.keys():
         raise ValueError(f"{name} is {'missing' if name in expected else 'unexpected'}")
     for name, leaf in expected.items():
@@ -28,7 +28,7 @@ def from_arrays(like: T, arrays: Mapping[str, np.ndarray]) -> T:
     )
 
 
-def _named(tree: Any) -> dict[str, Any]:
+def named(tree: Any) -> dict[str, Any]:
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)

@@ -6,16 +6,16 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from tenon.policy.encoders import Encoder
+from tenon.experience.trajectory import View
 from tenon.policy.layers import MLP
-from tenon.spaces.observations import Observation
+from tenon.policy.trunk import Trunk
 
 
 class Critic(eqx.Module):
-    encoder: Encoder
+    encoder: Trunk
     torsos: Sequence[MLP]
 
-    def __call__(self, observation: Observation, *inputs: Array) -> Array:
-        """`[torso, batch, output]`, from a normalized observation and any further inputs."""
-        features = self.encoder(observation, *inputs)
+    def __call__(self, view: View, *inputs: Array) -> Array:
+        """`[torso, batch, output]`, from a normalized view and any further inputs."""
+        features = self.encoder(view, *inputs)
         return jnp.stack([torso(features) for torso in self.torsos])

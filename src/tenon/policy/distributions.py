@@ -12,6 +12,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate, zip_longest
 from typing import Any, Self
 
 import equinox as eqx
@@ -20,6 +21,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import log_ndtr
+
+from tenon.spaces.alternatives import Condition, in_use
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -251,6 +254,8 @@ class Product(Distribution):
     """Independent distributions side by side."""
 
     factors: tuple[Distribution, ...]
+    conditions: tuple[Condition, ...] = eqx.field(static=True, default=())
+    """A factor inside an alternative of a OneOf counts only as far as that one is chosen."""
 
     @property
     def count(self) -> int:
@@ -274,16 +279,33 @@ class Product(Distribution):
         )
 
     def log_prob(self, draw: Array) -> Array:
-        return _total(factor.log_prob(share) for factor, share in self._by_factor(draw))
+        return self._of_those_used((x.log_prob(share) for x, share in self._by_factor(draw)), draw)
 
     def log_likelihood(self, action: Array) -> Array:
-        return _total(factor.log_likelihood(share) for factor, share in self._by_factor(action))
+        terms = (factor.log_likelihood(share) for factor, share in self._by_factor(action))
+        return self._of_those_used(terms, action)
 
     def entropy(self) -> Array:
-        return _total(factor.entropy() for factor in self.factors)
+        return self._expected(factor.entropy() for factor in self.factors)
 
     def kl(self, other: Self) -> Array:
-        return _total(p.kl(q) for p, q in zip(self.factors, other.factors, strict=True))
+        return self._expected(p.kl(q) for p, q in zip(self.factors, other.factors, strict=True))
+
+    def _of_those_used(self, terms: Iterator[Array], rows: Array) -> Array:
+        pairs = zip_longest(terms, self.conditions)
+        return _total(jnp.where(in_use(when, rows), x, 0) if when else x for x, when in pairs)
+
+    def _expected(self, terms: Iterator[Array]) -> Array:
+        columns = accumulate((factor.count for factor in self.factors), initial=0)
+        at: dict[int, Any] = dict(zip(columns, self.factors, strict=False))
+
+        def chance(condition: Condition) -> Array:
+            return jnp.exp(
+                sum(at[column].log_probs[..., 0, option] for column, option in condition)
+            )
+
+        pairs = zip_longest(terms, self.conditions)
+        return _total(chance(when) * x if when else x for x, when in pairs)
 
     def _by_factor(self, draw: Array) -> Iterator[tuple[Distribution, Array]]:
         shares = stretches(draw, [factor.count for factor in self.factors])

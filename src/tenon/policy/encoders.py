@@ -1,8 +1,9 @@
-"""An encoder for each kind of observation leaf. Each turns a batch into rows of features."""
+"""An encoder for each kind of leaf whose size is fixed. Each turns a batch into features."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,10 +13,7 @@ from jax import Array
 
 from tenon.policy.convolution import Convolution
 from tenon.policy.layers import Dense, on_device
-from tenon.spaces.observations import Choices, Leaf, Observation, Picture
-
-MAX_ONE_HOT = 512
-"""A choice with more options than this is embedded."""
+from tenon.spaces.leaves import Choices, Observation, Picture
 
 
 class LeafEncoder(eqx.Module):
@@ -27,7 +25,7 @@ class LeafEncoder(eqx.Module):
         return 0
 
     @abstractmethod
-    def __call__(self, batch: Array) -> Array: ...
+    def __call__(self, batch: Any) -> Array: ...
 
 
 class Flatten(LeafEncoder):
@@ -127,25 +125,19 @@ class ConvolutionalEncoder(LeafEncoder):
 
 
 class Encoder(eqx.Module):
-    """The features of all leaves, side by side."""
+    """The features of leaves, side by side."""
 
-    leaves: tuple[LeafEncoder, ...]
-
-    def __init__(self, leaves: Sequence[Leaf], rng: np.random.Generator) -> None:
-        self.leaves = tuple(_leaf_encoder(leaf, rng) for leaf in leaves)
+    leaves: tuple[LeafEncoder | None, ...]
+    """None for one that it leaves out."""
 
     @property
     def size(self) -> int:
-        return sum(leaf.size for leaf in self.leaves)
+        return sum(leaf.size for leaf in self.leaves if leaf is not None)
 
     def __call__(self, observation: Observation, *further_features: Array) -> Array:
-        pairs = zip(self.leaves, observation, strict=True)
-        return jnp.concatenate([*(encode(batch) for encode, batch in pairs), *further_features], -1)
+        return jnp.concatenate([*encoded(self.leaves, observation), *further_features], -1)
 
 
-def _leaf_encoder(leaf: Leaf, rng: np.random.Generator) -> LeafEncoder:
-    if isinstance(leaf, Picture):
-        return ConvolutionalEncoder(leaf, rng)
-    if isinstance(leaf, Choices):
-        return Embedding(leaf, rng) if max(leaf.sizes) > MAX_ONE_HOT else OneHot(leaf)
-    return Flatten(leaf.size)
+def encoded(encoders: Sequence[LeafEncoder | None], observation: Observation) -> list[Array]:
+    pairs = zip(encoders, observation, strict=True)
+    return [encode(batch) for encode, batch in pairs if encode is not None]

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from tenon.errors import TenonError
+from tenon.policy import own_distributions
 from tenon.policy.beta import Beta
 from tenon.policy.distributions import (
     Categorical,
@@ -24,8 +25,10 @@ from tenon.policy.distributions import (
 )
 from tenon.policy.layers import on_device
 from tenon.settings.algorithm import Family
+from tenon.settings.code import Code
 from tenon.settings.declaring import Auto
 from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch
+from tenon.spaces.alternatives import Condition
 
 _FIRST_LOG_SPREAD = -0.5
 _LOG_SPREADS = (-5.0, 2.0)
@@ -156,10 +159,27 @@ class ContinuousHead(Head):
         return [self.family]
 
 
+class OwnHead(Head):
+    count: int = eqx.field(static=True)
+    kind: type[own_distributions.Distribution] = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.count * self.kind.outputs_per_element
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        return own_distributions.Adapted(outputs.reshape(len(outputs), self.count, -1), self.kind)
+
+    def describe(self) -> list[str]:
+        return [f"your own {self.kind.__name__}"]
+
+
 class ProductHead(Head):
     parts: tuple[Head, ...]
+    conditions: tuple[Condition, ...] = eqx.field(static=True)
 
-    def __init__(self, actions: ActionSpace, family: str | None, spread_by_state: bool) -> None:
+    def __init__(self, actions: ActionSpace, family: Family | None, spread_by_state: bool) -> None:
+        self.conditions = actions.conditions
         self.parts = tuple(_head(part, family, spread_by_state) for part in actions.parts)
 
     @property
@@ -168,16 +188,21 @@ class ProductHead(Head):
 
     def __call__(self, outputs: Array, mask: Array | None) -> Product:
         shares = stretches(outputs, [head.size for head in self.parts])
-        return Product(tuple(head(x, mask) for head, x in zip(self.parts, shares, strict=True)))
+        factors = tuple(head(x, mask) for head, x in zip(self.parts, shares, strict=True))
+        return Product(factors, self.conditions)
 
     def describe(self) -> list[str]:
         return [text for head in self.parts for text in head.describe()]
 
 
-def _head(part: Part, family: str | None, spread_by_state: bool) -> Head:
+def _head(part: Part, family: Family | None, spread_by_state: bool) -> Head:
     if isinstance(part, Choice):
         return SwitchHead(part) if isinstance(part, Switch) else ChoiceHead(part)
-    return ContinuousHead(part, family, spread_by_state)
+    if not isinstance(family, Code):
+        return ContinuousHead(part, family, spread_by_state)
+    if isinstance(part, Bounded):
+        return OwnHead(part.count, own_distributions.checked(family, part.count))
+    return ContinuousHead(part, None, spread_by_state)
 
 
 def resolve_distribution(

@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,7 +14,8 @@ from jax import Array
 from tenon.policy.layers import on_device
 from tenon.policy.moments import Moments
 from tenon.settings.algorithm import Algorithm
-from tenon.spaces.observations import Leaf, Numbers, Observation, Picture
+from tenon.spaces.leaves import Leaf, Numbers, Observation, Picture
+from tenon.spaces.varying import Layout, Padded, Tables, tables_in
 
 _LINEAR_DEVIATIONS = 5.0
 _SMALLEST_SPREAD = 1e-8
@@ -22,7 +24,7 @@ _LARGEST_SCALED_REWARD = 10.0
 
 class Scaler(eqx.Module):
     @abstractmethod
-    def __call__(self, batch: Array) -> Array: ...
+    def __call__(self, batch: Array) -> Any: ...
 
     def fold(self, batch: Array, valid: Array) -> Self:
         return self
@@ -98,7 +100,45 @@ class ObservationNormalizer(eqx.Module):
         return type(self)(tuple(scaler.frozen() for scaler in self.leaves))
 
 
+class ByTable(Scaler):
+    """Takes a leaf of tables apart. A table's rows share statistics, which padding isn't in."""
+
+    tables: tuple[ObservationNormalizer, ...]
+    layouts: tuple[Layout, ...] = eqx.field(static=True)
+
+    def __call__(self, batch: Array) -> tuple[Padded, ...]:
+        def scaled(normalizer: ObservationNormalizer, table: Padded) -> Padded:
+            def in_rows(x: Array) -> Array:
+                x = jnp.where(
+                    table.present.reshape(-1, *(1,) * (x.ndim - 1)), x, jnp.zeros((), x.dtype)
+                )
+                return x.reshape(*table.present.shape, *x.shape[1:])
+
+            return Padded(jax.tree.map(in_rows, normalizer(_flat(table))), table.present)
+
+        return tuple(map(scaled, self.tables, tables_in(batch, self.layouts)))
+
+    def fold(self, batch: Array, valid: Array) -> Self:
+        def folded(normalizer: ObservationNormalizer, table: Padded) -> ObservationNormalizer:
+            counts = table.present.reshape(len(valid), -1) & valid[:, None]
+            return normalizer.fold(_flat(table), counts.ravel())
+
+        return replace(self, tables=tuple(map(folded, self.tables, tables_in(batch, self.layouts))))
+
+    def frozen(self) -> Self:
+        return replace(self, tables=tuple(table.frozen() for table in self.tables))
+
+
+def _flat(table: Padded) -> Observation:
+    return tuple(
+        x.reshape(table.present.size, *x.shape[table.present.ndim :]) for x in table.values
+    )
+
+
 def _scaler(leaf: Leaf, settings: Algorithm) -> Scaler:
+    if isinstance(leaf, Tables):
+        tables = tuple(ObservationNormalizer.of(each.leaves, settings) for each in leaf.tables)
+        return ByTable(tables, leaf.layouts)
     if not isinstance(leaf, Numbers):
         return Unscaled()
     if not settings.normalize_observations:

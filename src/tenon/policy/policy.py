@@ -13,10 +13,10 @@ from jax import Array
 from tenon.experience.trajectory import View
 from tenon.policy.devices import default_device, device_for
 from tenon.policy.distributions import Distribution
-from tenon.policy.encoders import Encoder
 from tenon.policy.heads import Head
 from tenon.policy.layers import MLP
 from tenon.policy.normalization import ObservationNormalizer, RewardNormalizer
+from tenon.policy.trunk import Purpose, Trunk
 from tenon.settings.algorithm import Algorithm, Reinforcement
 from tenon.spaces.interface import Interface
 
@@ -24,7 +24,7 @@ from tenon.spaces.interface import Interface
 class Actor(eqx.Module):
     """The trained part of a policy. It sees normalized observations."""
 
-    encoder: Encoder
+    encoder: Trunk
     torso: MLP
     head: Head
 
@@ -32,14 +32,14 @@ class Actor(eqx.Module):
     def products(self) -> int:
         """About how many multiplications one observation takes."""
         layers = (*self.torso.hidden, self.torso.output)
-        return sum(x.weight.size for x in layers) + sum(x.products for x in self.encoder.leaves)
+        return sum(x.weight.size for x in layers) + self.encoder.products
 
     def from_features(self, features: Array, mask: Array | None) -> Distribution:
         return self.head(self.torso(features), mask)
 
     def __call__(self, view: View) -> Any:
         """The distribution, of whichever kind the head makes."""
-        return self.from_features(self.encoder(view.observation), view.mask)
+        return self.from_features(self.encoder(view), view.mask)
 
 
 class Policy(eqx.Module):
@@ -61,12 +61,12 @@ class Policy(eqx.Module):
 
         Its first steps can therefore warm the statistics up and still be learnt from.
         """
-        encoder = Encoder(interface.observations.leaves, rng)
+        encoder = Trunk(Purpose.POLICY, interface, settings, rng)
         torso = MLP(
             encoder.size, settings.hidden, head.size, settings.activation, rng, 0.0, layer_norm
         )
         return cls(
-            ObservationNormalizer.of(interface.observations.leaves, settings),
+            ObservationNormalizer.of(interface.leaves, settings),
             ObservationNormalizer.of(interface.context_leaves, settings),
             RewardNormalizer.empty(),
             Actor(encoder, torso, head),
@@ -81,21 +81,23 @@ class Policy(eqx.Module):
 
     def normalized(self, view: View) -> View:
         context = view.context and self.context(view.context)
-        return View(self.observations(view.observation), view.mask, context)
+        return view._replace(observation=self.observations(view.observation), context=context)
 
     def __call__(self, view: View) -> Distribution:
         return self.actor(self.normalized(view))
 
 
 def decide(policy: Policy, view: View, noise: Array | None) -> Array:
-    """A row `[action, draw, log-probability]` for each observation. No noise gives the mode.
+    """A row `[action, draw, log-probability]` for each observation, and then any new memory.
 
-    It is one array because each array that leaves JAX costs as much as a small network does.
+    No noise gives the mode. It is one array because each array that leaves JAX costs as much as a
+    small network does.
     """
-    distribution = policy(view)
+    features, memory = policy.actor.encoder.remembering(policy.normalized(view))
+    distribution = policy.actor.from_features(features, view.mask)
     draw = distribution.mode() if noise is None else distribution.sample(noise)
-    log_prob = distribution.log_prob(draw)
-    return jnp.concatenate([distribution.action(draw), draw, log_prob[:, None]], axis=-1)
+    columns = [distribution.action(draw), draw, distribution.log_prob(draw)[:, None]]
+    return jnp.concatenate(columns if memory is None else [*columns, memory], axis=-1)
 
 
 class CompiledPolicy:

@@ -16,6 +16,7 @@ from jax import Array
 
 from tenon.policy.distributions import ILLEGAL, Product, stretches
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
+from tenon.spaces.alternatives import Condition, in_use
 
 MAX_COMBINATIONS = 128
 
@@ -128,6 +129,7 @@ class ActionCoding:
     parts: tuple[_Part, ...]
     input_size: int
     output_size: int
+    conditions: tuple[Condition, ...]
 
     @classmethod
     def of(cls, actions: ActionSpace) -> Self:
@@ -146,11 +148,17 @@ class ActionCoding:
             else:
                 parts.append(_Sampled(part.count, part.options))
                 inputs += part.count * part.options
-        return cls(tuple(parts), inputs, outputs)
+        return cls(tuple(parts), inputs, outputs, actions.conditions)
 
     @property
     def choices(self) -> int:
         return sum(part.count for part in self.parts if isinstance(part, _Sampled))
+
+    def effective(self, action: Array) -> Array:
+        """With zeros for the alternatives of a OneOf that weren't chosen."""
+        shares = stretches(action, [part.count for part in self.parts])
+        used = [jnp.reshape(in_use(condition, action), (-1, 1)) for condition in self.conditions]
+        return jnp.hstack([jnp.where(*pair, 0) for pair in zip(used, shares, strict=True)])
 
     def taken(self, action: Array) -> tuple[Array, Array]:
         """The inputs and the one-hot output of actions that were taken."""

@@ -11,9 +11,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from tenon.policy.arrays import named
 from tenon.policy.greedy import VALUE_PER_NAT, Element, GreedyHead
-from tenon.policy.heads import ChoiceHead, ContinuousHead, Head, ProductHead, SwitchHead
+from tenon.policy.heads import ChoiceHead, ContinuousHead, Head, OwnHead, ProductHead, SwitchHead
 from tenon.policy.layers import on_device
+from tenon.policy.normalization import ByTable
+from tenon.policy.own_networks import Own
 from tenon.policy.policy import Policy
 
 # A clone can be all but deterministic, which would leave nothing to explore with.
@@ -36,10 +39,16 @@ def transferred(source: Policy, target: Policy) -> Policy | None:
     head, layer = converted
     actor = eqx.tree_at(
         lambda actor: (actor.torso.output.weight, actor.torso.output.bias, actor.head),
-        old,
+        replace(old, encoder=_refilled(new.encoder, old.encoder)),
         (on_device(layer[:-1]), on_device(layer[-1]), head),
     )
-    return replace(target, observations=source.observations.frozen(), actor=actor)
+    observations = _refilled(target.observations, source.observations).frozen()
+    return replace(target, observations=observations, actor=actor)
+
+
+def _refilled(tree: Any, source: Any) -> Any:
+    """The target keeps its own limits of size, and its own copy of the user's code."""
+    return jax.tree.unflatten(jax.tree.structure(tree), jax.tree.leaves(source))
 
 
 def _build(policy: Policy) -> Any:
@@ -49,7 +58,9 @@ def _build(policy: Policy) -> Any:
 
 
 def _form(tree: Any) -> Any:
-    return jax.tree.structure(tree), [leaf.shape for leaf in jax.tree.leaves(tree)]
+    stages, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Own | ByTable))
+    names = [stage.name for stage in stages if isinstance(stage, Own)]
+    return structure, names, {name: leaf.shape for name, leaf in named(tree).items()}
 
 
 def _converted(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer] | None:
@@ -58,7 +69,8 @@ def _converted(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer] | None:
     ends = np.cumsum([part.size for part in old.parts])
     parts = list(zip(old.parts, np.split(layer, ends[:-1], axis=1), strict=True))
     if isinstance(new, GreedyHead):
-        return new, _as_values(parts, new)
+        is_own = any(isinstance(part, OwnHead) for part in old.parts)
+        return None if is_own else (new, _as_values(parts, new))
     assert isinstance(new, ProductHead)
     if old.describe() != new.describe():
         return None

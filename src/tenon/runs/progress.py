@@ -55,8 +55,11 @@ def _devices(run: Run) -> str:
 
 def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
     interface, actor = seat.interface, seat.policy.actor
-    for leaf, encoder in zip(interface.observations.leaves, actor.encoder.leaves, strict=True):
-        yield f"{leaf.name}: {leaf}, {encoder}"
+    for leaf, encoder, sees in zip(
+        interface.leaves, actor.encoder.leaves, actor.encoder.sees, strict=True
+    ):
+        manner = encoder or ("to your own encoder" if sees else "for the critic alone")
+        yield f"{leaf.name}: {leaf}, {manner}"
     heads = iter(actor.head.describe())
     for action in interface.actions.leaves:
         parts = [f"{part}, {next(heads)}" for part in action.parts]

@@ -13,6 +13,7 @@ from tenon.experience.trajectory import stacked
 from tenon.runs.evaluation import Plan
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface
+from tenon.spaces.varying import loose
 
 
 def require_one_agent(names: Iterable[Name]) -> None:
@@ -39,9 +40,10 @@ def record(player: Player, source: Stage, plan: Plan) -> Iterator[Episode]:
 def _episode(moves: Sequence[Move], slot: int, interface: Interface) -> Episode:
     views = [*(move.view for move in moves), moves[-1].outcome.view]
     view = stacked([each.rows(slice(slot, slot + 1)) for each in views], len(views))
+    actions, rows = interface.actions, np.array([move.action[slot] for move in moves])
     return Episode(
         interface.observations.raw(view.observation),
-        interface.actions.batch(np.array([move.action[slot] for move in moves])),
+        loose(actions.members(rows)) if actions.has_alternatives else actions.batch(rows),
         np.array([move.outcome.reward[slot] for move in moves]),
         bool(moves[-1].outcome.terminated[slot]),
         None if interface.mask_in_observation else view.mask,

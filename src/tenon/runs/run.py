@@ -12,6 +12,7 @@ from tenon.runs import checkpoint
 from tenon.runs.provenance import Provenance
 from tenon.runs.training import Training
 from tenon.seats.arranging import Saved, arrange
+from tenon.seats.parts import Parts
 from tenon.seats.seating import Seating
 from tenon.settings.values import NUM_ENVS, SEED
 
@@ -54,7 +55,7 @@ class Run:
         snapshot = checkpoint.read(path)
         with checkpoint.blaming_damage(path):
             seed, copies = SEED.parse(snapshot["seed"]), NUM_ENVS.parse(snapshot["num_envs"])
-            seating = Seating.restore(snapshot, changes).with_parts(parts)
+            seating = Seating.restore(snapshot, changes, Parts(parts))
             training = Training(seating, seed)
             training.restore(snapshot)
             provenance = Provenance(**snapshot["environment"])

@@ -148,7 +148,7 @@ class Training:
         collector, lineup = self.collector, self._seating.lineup()
         if stage.compiles and (lesson := self._seats[0].lesson(stage.size, step, rng)):
             assert isinstance(collector, SoloCollector)
-            _, trajectory, results = collector.roll(lineup, rng, lesson.update)
+            _, trajectory, _, results = collector.roll(lineup, rng, lesson.update)
             self.steps, self.collections = step + trajectory.valid.size, self.collections + 1
             lesson.adopt(trajectory, results)
             return

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from tenon.algorithms.own import PolicyGradient
 from tenon.collection.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.seats.learning import LearningSeat, algorithm_of
@@ -82,8 +83,14 @@ def with_opponents(seating: Seating, opponents: Mapping[Any, Any]) -> Seating:
 
 
 def _learns(entry: Any) -> bool:
-    return (
-        isinstance(entry, SelfPlay | Settings) and type(algorithm_of(entry)) in ALGORITHMS.values()
+    if not isinstance(entry, SelfPlay | Settings):
+        return False
+    settings = algorithm_of(entry)
+    if type(settings) in ALGORITHMS.values() or isinstance(settings, PolicyGradient):
+        return True
+    raise TenonError(
+        f"The algorithm must be settings such as tenon.PPO(), not {type(settings).__name__}. For "
+        "one of your own, subclass tenon.extend.PolicyGradient."
     )
 
 

@@ -7,22 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from tenon.algorithms import LEARNERS
+from tenon.algorithms import learner_for
 from tenon.algorithms.learner import Learner, Lesson, Metrics, OfflineLearner, OnlineLearner
 from tenon.collection.collector import Order
 from tenon.collection.players import Player
 from tenon.errors import TenonError
 from tenon.experience.trajectory import Trajectory
-from tenon.policy.arrays import from_arrays, to_arrays
 from tenon.policy.policy import Policy
+from tenon.seats.parts import saved_policy
 from tenon.seats.pool import Pool
 from tenon.seats.seat import (
     FrozenSeat,
     Place,
     Seat,
     policy_player,
-    saved_settings,
-    settings_snapshot,
+    policy_snapshot,
 )
 from tenon.settings import SelfPlay, Settings, core
 from tenon.settings.declaring import (
@@ -64,7 +63,7 @@ class LearningSeat(Seat):
         copies: int,
         rng: np.random.Generator,
     ) -> Self:
-        interface, kind = Interface(*spaces, core(given), context), LEARNERS[type(given)]
+        interface, kind = Interface(*spaces, core(given), context), learner_for(given)
         settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
         learner = kind(settings, interface, rng)
         automatic = [name for name, value in by_name(given).items() if value == "auto"]
@@ -141,11 +140,10 @@ class LearningSeat(Seat):
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
         snapshot = {
             **super().snapshot(policy_only),
-            **settings_snapshot(self.settings),
+            **policy_snapshot(self.settings, self.policy, self.interface),
             "self_play": self._pool_settings() or None,
             "automatic": self.automatic,
             "schedule_origins": dict(self.schedule_origins),
-            "policy": to_arrays(self.learner.policy),
         }
         if not policy_only:
             snapshot["learner"] = self.learner.snapshot()
@@ -154,11 +152,16 @@ class LearningSeat(Seat):
 
     @classmethod
     def restore(
-        cls, snapshot: dict[str, Any], changes: Mapping[str, Any], copies: int, step: int
+        cls,
+        snapshot: dict[str, Any],
+        saved: Settings,
+        changes: Mapping[str, Any],
+        copies: int,
+        step: int,
     ) -> Self:
         """The saved seat, with `changes` to its settings from `step` on."""
-        place, saved = Place(**snapshot["place"]), saved_settings(snapshot)
-        interface, kind = Interface.restore(snapshot["spaces"], core(saved)), LEARNERS[type(saved)]
+        place = Place(**snapshot["place"])
+        interface, kind = Interface.restore(snapshot["spaces"], core(saved)), learner_for(saved)
         changes, automatic = dict(changes), list(snapshot["automatic"])
         self_play = snapshot["self_play"] and _changed(
             SelfPlay(saved, **snapshot["self_play"]), changes
@@ -175,7 +178,7 @@ class LearningSeat(Seat):
                 origins[name] = step
 
         learner = kind(settings, interface, np.random.default_rng(0))
-        learner.adopt(from_arrays(learner.policy, snapshot["policy"]))
+        learner.adopt(saved_policy(learner.policy, interface, snapshot))
         pool = Pool(self_play, interface, learner.policy) if self_play else None
         if "learner" in snapshot:
             learner.restore(snapshot["learner"])

@@ -8,13 +8,15 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from tenon.algorithms import LEARNERS
+from tenon.algorithms import learner_for
 from tenon.collection.kinds import name_of
 from tenon.collection.players import BehaviourPlayer, FunctionPlayer, Player, at_random
 from tenon.errors import TenonError
-from tenon.policy.arrays import from_arrays, to_arrays
+from tenon.experience.recollection import Recollection
+from tenon.policy.arrays import to_arrays
 from tenon.policy.policy import CompiledPolicy, Policy
-from tenon.settings import Algorithm, RandomPlayer, Settings, algorithm_named, core
+from tenon.seats.parts import Parts, probe, saved_policy
+from tenon.settings import Algorithm, RandomPlayer, Settings, core
 from tenon.settings.declaring import to_plain
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface, Spaces
@@ -74,6 +76,8 @@ def about(place: Place) -> Iterator[None]:
 class PolicySeat(Protocol):
     """A seat that a network plays."""
 
+    interface: Interface
+
     @property
     def settings(self) -> Settings: ...
 
@@ -86,19 +90,25 @@ class PolicySeat(Protocol):
 def policy_player(
     policy: Policy, interface: Interface, deterministic: bool, learns: bool = False
 ) -> Player:
-    return BehaviourPlayer(CompiledPolicy(policy), interface.actions, deterministic, learns)
+    blank = Recollection.blank(interface)
+    return BehaviourPlayer(CompiledPolicy(policy), interface.actions, deterministic, learns, blank)
 
 
 def plain_interface(spaces: Spaces) -> Interface:
-    return Interface(*spaces, _NO_NETWORK)
+    return Interface(*spaces, _NO_NETWORK, pads=False)
 
 
-def settings_snapshot(settings: Settings) -> dict[str, Any]:
-    return {"algorithm": settings.name, "settings": to_plain(settings)}
+def policy_snapshot(settings: Settings, policy: Policy, interface: Interface) -> dict[str, Any]:
+    return {
+        "algorithm": settings.name,
+        "settings": to_plain(settings),
+        "policy": to_arrays(policy),
+        "probe": probe(policy, interface),
+    }
 
 
-def saved_settings(snapshot: dict[str, Any]) -> Settings:
-    return algorithm_named(snapshot["algorithm"])(**snapshot["settings"])
+def _saved_plain_interface(snapshot: dict[str, Any]) -> Interface:
+    return Interface.restore(snapshot["spaces"], _NO_NETWORK, pads=False)
 
 
 @dataclass(eq=False)
@@ -116,8 +126,8 @@ class RandomSeat(Seat):
         return self._player
 
     @classmethod
-    def restore(cls, snapshot: dict[str, Any]) -> Self:
-        return cls(Place(**snapshot["place"]), Interface.restore(snapshot["spaces"], _NO_NETWORK))
+    def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
+        return cls(Place(**snapshot["place"]), _saved_plain_interface(snapshot))
 
 
 @dataclass(eq=False)
@@ -152,9 +162,11 @@ class FunctionSeat(Seat):
         return super().snapshot(policy_only) | {"name": self.name}
 
     @classmethod
-    def restore(cls, snapshot: dict[str, Any]) -> Self:
-        interface = Interface.restore(snapshot["spaces"], _NO_NETWORK)
-        return cls(Place(**snapshot["place"]), interface, snapshot["name"])
+    def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
+        place, interface = Place(**snapshot["place"]), _saved_plain_interface(snapshot)
+        if callable(function := parts.function(place.key)):
+            return cls.of(place, interface, function)
+        return cls(place, interface, snapshot["name"])
 
     def __str__(self) -> str:
         return self.name
@@ -181,15 +193,15 @@ class FrozenSeat(Seat):
         return self._players[bool(deterministic)]
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
-        ours = {"policy": to_arrays(self.policy), "origin": self.origin}
-        return super().snapshot(policy_only) | settings_snapshot(self.settings) | ours
+        ours = policy_snapshot(self.settings, self.policy, self.interface)
+        return super().snapshot(policy_only) | ours | {"origin": self.origin}
 
     @classmethod
-    def restore(cls, snapshot: dict[str, Any]) -> Self:
-        settings = saved_settings(snapshot)
+    def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
+        settings = parts.settings(snapshot)
         interface = Interface.restore(snapshot["spaces"], core(settings))
-        blank = LEARNERS[type(settings)](settings, interface, np.random.default_rng(0)).policy
-        policy = from_arrays(blank, snapshot["policy"])
+        blank = learner_for(settings)(settings, interface, np.random.default_rng(0)).policy
+        policy = saved_policy(blank, interface, snapshot)
         return cls(Place(**snapshot["place"]), interface, settings, policy, snapshot["origin"])
 
     def __str__(self) -> str:

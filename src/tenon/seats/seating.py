@@ -7,10 +7,11 @@ from tenon.collection.players import Lineup, Player
 from tenon.collection.stage import Role
 from tenon.errors import TenonError, brief, nearest
 from tenon.seats.learning import LearningSeat
-from tenon.seats.seat import FrozenSeat, FunctionSeat, RandomSeat, Seat, saved_settings
+from tenon.seats.parts import Parts
+from tenon.seats.seat import FrozenSeat, FunctionSeat, RandomSeat, Seat
 from tenon.seeding import Stream, generator
 from tenon.settings.declaring import by_name
-from tenon.settings.players import Name, key_text, listed, share_out
+from tenon.settings.players import Name, listed, share_out
 from tenon.spaces.masks import MaskOrigin
 
 _FIXED: dict[str, Any] = {kind.kind: kind for kind in (RandomSeat, FunctionSeat, FrozenSeat)}
@@ -73,24 +74,6 @@ class Seating:
 
         return with_earlier_copies if pools else lambda _: players
 
-    def with_parts(self, parts: Mapping[Any, Any]) -> "Seating":
-        """With the user's functions back in their seats."""
-        functions = {key_text(key): function for key, function in parts.items()}
-        wanted = [seat.place.key for seat in self.seats if isinstance(seat, FunctionSeat)]
-        for key, function in functions.items():
-            if key not in wanted or not callable(function):
-                raise TenonError(
-                    f"parts can't take {brief(function)} for {brief(key)}. It takes a function for "
-                    f"each key that one played: {listed(wanted) or 'none'}."
-                )
-        seats = [
-            FunctionSeat.of(seat.place, seat.interface, functions[seat.place.key])
-            if isinstance(seat, FunctionSeat) and seat.place.key in functions
-            else seat
-            for seat in self.seats
-        ]
-        return Seating(seats, self.mask_origins)
-
     def entries(self) -> Any:
         """The one algorithm, or in a game the players by key."""
         entries = {seat.place.key: seat.entry for seat in self.seats}
@@ -109,21 +92,22 @@ class Seating:
         }
 
     @classmethod
-    def restore(cls, snapshot: dict[str, Any], changes: Mapping[Any, Any]) -> Self:
-        known = {
-            saved["place"]["key"]: [*by_name(saved_settings(saved)), *(saved["self_play"] or ())]
-            for saved in snapshot["seats"]
-            if saved["kind"] == LearningSeat.kind
+    def restore(cls, snapshot: dict[str, Any], changes: Mapping[Any, Any], parts: Parts) -> Self:
+        learning = {
+            x["place"]["key"]: x for x in snapshot["seats"] if x["kind"] == LearningSeat.kind
         }
-        by_key = share_out(changes, known)
+        settings = {key: parts.settings(saved) for key, saved in learning.items()}
+        known = {
+            key: [*by_name(settings[key]), *(x["self_play"] or ())] for key, x in learning.items()
+        }
+        by_key, copies, step = share_out(changes, known), snapshot["num_envs"], snapshot["steps"]
         seats = [
-            _FIXED[saved["kind"]].restore(saved)
-            if saved["kind"] != LearningSeat.kind
-            else LearningSeat.restore(
-                saved, by_key[saved["place"]["key"]], snapshot["num_envs"], snapshot["steps"]
-            )
+            LearningSeat.restore(saved, settings[key], by_key[key], copies, step)
+            if (key := saved["place"]["key"]) in learning
+            else _FIXED[saved["kind"]].restore(saved, parts)
             for saved in snapshot["seats"]
         ]
+        parts.require_all_used()
         return cls(seats, {name: each and MaskOrigin(each) for name, each in snapshot["agents"]})
 
 

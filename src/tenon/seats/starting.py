@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from tenon.algorithms import bc
@@ -18,12 +19,17 @@ from tenon.policy.transfer import transferred
 from tenon.seats.learning import LearningSeat
 from tenon.seats.seat import PolicySeat
 from tenon.settings import DQN, Settings, core
+from tenon.settings.algorithm import Span
 from tenon.settings.declaring import by_name, left_out, with_other_defaults
 from tenon.spaces.interface import Interface, Spaces
 
 _BUILD = (
     *("network", "picture_layout", "hidden", "activation"),
     *("normalize_observations", "subtract_background"),
+)
+_SENSES = (
+    *("frame_stack", "encoder", "torso", "memory", "memory_size"),
+    *("max_elements", "max_edges", "max_text_bytes", "pooling", "ordered", "message_rounds"),
 )
 _BUILD_OF_VALUES = ("bins", "unbounded_range", "dueling", "layer_norm")
 
@@ -35,11 +41,31 @@ def settings_to_start(
     given: Settings, source: PolicySeat | None, spaces: Spaces, stacks_frames: bool
 ) -> Settings:
     """With the defaults that suit the environment, and before those the policy to start from."""
-    suited: dict[str, Any] = {"stacked_frames": stacks_frames}
-    if Interface(*spaces, algorithm := core(given)).has_screen:
+    if source is not None:
+        given = with_other_defaults(given, _senses_of(source, given))
+    algorithm = core(given)
+    suited: dict[str, Any] = {"stacked_frames": stacks_frames or bool(algorithm.frame_stack)}
+    if Interface(*spaces, algorithm).has_screen:
         suited |= algorithm.defaults_for_screens
         suited["subtract_background"] = algorithm.normalize_observations
+        # Tenon's own encoder ends in a wide layer, which the user's may not.
+        if algorithm.encoder:
+            del suited["hidden"]
+    if algorithm.torso:
+        suited |= algorithm.defaults_with_a_torso
     return with_other_defaults(given, left_out(given, suited) | _defaults_after(source, given))
+
+
+def _senses_of(source: PolicySeat, given: Settings) -> dict[str, Any]:
+    """What the source's choices depend on, whichever algorithm is to go on from them."""
+    theirs = core(source.settings)
+    senses = {name: getattr(theirs, name) for name in _SENSES} | {"critic_only": theirs.hidden_keys}
+    senses = left_out(given, senses)
+    if not senses.get("memory", core(given).memory):
+        senses.pop("memory_size", None)
+    if "max_elements" not in senses:
+        senses.pop("max_edges", None)
+    return senses
 
 
 def _defaults_after(source: PolicySeat | None, given: Settings) -> dict[str, Any]:
@@ -72,13 +98,18 @@ def start(
     policy = transferred(source.policy, seat.policy)
     if policy is None:
         unfit = f"The weights of start_from don't fit this {seat}'s network"
-        if seat.place.agents != [None]:
+        if seat.place.agents != [None] or _padding(source.interface) != _padding(seat.interface):
             raise TenonError(
                 f"{unfit}. Use the same algorithm, and leave its network's settings out."
             )
         warn(f"{unfit}, so it is played for {_RECORDED_STEPS:,} steps and cloned.")
-        policy = _cloned(seat.policy, _recorded(seat, source, environment, copies, rng), rng)
+        examples, span = _recorded(seat, source, environment, copies, rng), core(seat.settings).span
+        policy = _cloned(seat.policy, examples, span, rng)
     seat.learner.begin_with(policy)
+
+
+def _padding(interface: Interface) -> list[Any]:
+    return [leaf.shape for leaf in interface.observations.leaves]
 
 
 def _recorded(
@@ -93,15 +124,18 @@ def _recorded(
     )
     stage: Any = environment.open({None: Role(seat.interface)}, copies)
     collector.enter(stage, restore=False)
-    _, (trajectory,) = collector.collect(lambda _: {None: source.player(deterministic=False)}, rng)
-    return Examples(trajectory.view, trajectory.action).rows(trajectory.valid)
+    played = collector.roll(lambda _: {None: source.player(deterministic=False)}, rng).played
+    by_slot = jax.tree.map(lambda array: array.swapaxes(0, 1)[played.valid.T], played)
+    return Examples.of_episodes(by_slot.view, by_slot.action, by_slot.start, seat.interface)
 
 
-def _cloned(blank: Policy, examples: Examples, rng: np.random.Generator) -> Policy:
+def _cloned(blank: Policy, examples: Examples, span: Span, rng: np.random.Generator) -> Policy:
+    # No memory is stored with examples, so each sequence has to fill one.
+    span = Span(span.length, max(span.burn_in, span.length - 1))
     policy = bc.with_statistics_of(examples, blank)
     state = bc.State(policy.actor, new_optimizer(policy.actor))
     for rate in np.geomspace(3e-3, 1e-4, _CLONING_ROUNDS, dtype=np.float32):
-        state, *_ = bc.fit(policy, state, examples.draw((64, 64), rng), rate, 10.0)
+        state, *_ = bc.fit(policy, state, examples.draw((64, 64), span, rng), rate, 10.0)
     cloned = transferred(replace(policy, actor=state.actor), blank)
     assert cloned is not None
     return cloned

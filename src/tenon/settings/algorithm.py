@@ -2,17 +2,51 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
+from tenon.errors import TenonError
+from tenon.settings.code import Code, code
 from tenon.settings.declaring import Auto, Settings, setting
 from tenon.settings.schedules import Linear, scheduled
-from tenon.settings.values import AUTO, FRACTION, OFF, POSITIVE, SWITCH, count, one_of, several
+from tenon.settings.values import (
+    AUTO,
+    FRACTION,
+    OFF,
+    POSITIVE,
+    SWITCH,
+    TEXT,
+    count,
+    one_of,
+    several,
+)
 
 Activation = Literal["tanh", "relu"]
-Family = Literal["gaussian", "squashed", "beta"]
+Family = Literal["gaussian", "squashed", "beta"] | Code
 PictureLayout = Literal["channels_first", "channels_last"]
 
 _LAYOUT = one_of("channels_first", "channels_last")
+_NETWORK = OFF | code("an Equinox module, or a class or function that makes one")
+
+
+class Span(NamedTuple):
+    """The steps that are learnt from in one piece. Without memory, that is one."""
+
+    length: int = 1
+    burn_in: int = 0
+    """The steps before them that only bring the memory up to date."""
+
+    def count_for(self, steps: int) -> int:
+        return -(-steps // self.length)
+
+
+def burn_in_setting(default: int) -> Any:
+    meaning = "steps before a sequence that only bring the memory up to date"
+    return setting(default, count(0, 4096), meaning)
+
+
+def critic_only_setting() -> Any:
+    meaning = "keys of the observation that the critic sees and the policy doesn't"
+    return setting((), several(TEXT, "a list of keys", 1024), meaning, structural=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +58,9 @@ class Algorithm(Settings):
 
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {"hidden": (), "activation": "relu"}
     """Those that differ for large pictures, whose encoder ends in a wide layer of its own."""
+
+    defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": ()}
+    """Those that differ after the user's own layers."""
 
     learning_rate: float | Linear = setting(
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
@@ -60,10 +97,72 @@ class Algorithm(Settings):
         False, SWITCH, "centre each pixel of a picture on its own mean", structural=True
     )
 
+    memory: Literal["gru", "lstm"] | None = setting(
+        None, one_of("gru", "lstm") | OFF, "a recurrent layer: gru or lstm", structural=True
+    )
+    memory_size: int = setting(64, count(1, 4096), "that layer's width", structural=True)
+    sequence_length: int = setting(
+        16, count(1, 4096), "consecutive steps that a memory learns from in one piece"
+    )
+    frame_stack: int | None = setting(
+        None, count(2, 1024) | OFF, "how many of the last observations to show", structural=True
+    )
+
+    max_elements: int | Auto | None = setting(
+        "auto",
+        AUTO | count(1, 2**20) | OFF,
+        "the most elements of a Sequence, or nodes of a Graph",
+        structural=True,
+    )
+    max_edges: int | Auto | None = setting(
+        "auto", AUTO | count(1, 2**22) | OFF, "the most edges of a Graph", structural=True
+    )
+    max_text_bytes: int | Auto | None = setting(
+        "auto", AUTO | count(1, 2**20) | OFF, "the longest text, as UTF-8", structural=True
+    )
+    pooling: Literal["plain", "attention"] | Auto | None = setting(
+        "auto",
+        AUTO | one_of("plain", "attention") | OFF,
+        "attention lets a Sequence's elements see each other before they are pooled",
+        structural=True,
+    )
+    ordered: bool = setting(
+        False, SWITCH, "the order of a Sequence's elements matters", structural=True
+    )
+    message_rounds: int | Auto | None = setting(
+        "auto", AUTO | count(1, 64) | OFF, "how many edges far a node sees", structural=True
+    )
+
+    encoder: Any = setting(
+        None, _NETWORK, "your own module from an observation to features", structural=True
+    )
+    torso: Any = setting(
+        None, _NETWORK, "your own module between the features and the head", structural=True
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         switch = "normalize_observations"
         self._require_default("subtract_background", self.normalize_observations, switch)
+        for name in ("memory_size", "sequence_length", "burn_in"):
+            if hasattr(self, name):
+                self._require_default(name, unless=self.memory, switch="memory")
+
+    @property
+    def span(self) -> Span:
+        return Span(self.sequence_length, getattr(self, "burn_in", 0)) if self.memory else Span()
+
+    @property
+    def hidden_keys(self) -> tuple[str, ...]:
+        """The keys of the observation that the policy doesn't see."""
+        return getattr(self, "critic_only", ())
+
+    def require_a_sequence_in(self, name: str, size: int, length: int) -> None:
+        if size < length:
+            raise TenonError(
+                f"{name}={size} is less than one sequence of {length} steps. Raise it, or lower "
+                "sequence_length."
+            )
 
     @property
     def needs_context(self) -> bool:
@@ -102,9 +201,9 @@ class Reinforcement(Algorithm):
 class StochasticAlgorithm(Algorithm):
     """An algorithm whose policy is a probability distribution over actions."""
 
-    distribution: Family | Auto | None = setting(
+    distribution: Any = setting(
         "auto",
-        AUTO | one_of("gaussian", "squashed", "beta") | OFF,
+        AUTO | one_of("gaussian", "squashed", "beta") | OFF | code("a class of your own"),
         "the distribution of bounded continuous actions",
         structural=True,
     )

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from tenon.errors import TenonError, nearest
 from tenon.settings.schedules import Linear
-from tenon.settings.values import Kind
+from tenon.settings.values import PLAIN, Kind
 
 T = TypeVar("T")
 Auto = Literal["auto"]
@@ -20,6 +20,8 @@ FOREIGN_NAMES = {
     "clip_range": "clip",
     "cliprange": "clip",
     "ent_coef": "entropy_bonus",
+    "lstm_hidden_size": "memory_size",
+    "n_stack": "frame_stack",
     "lam": "gae_lambda",
     "lr": "learning_rate",
     "n_epochs": "epochs",
@@ -49,6 +51,11 @@ def inherited(parent: Any, name: str, default: Any) -> Any:
     return field(default=default, metadata=parent.__dataclass_fields__[name].metadata)
 
 
+def _kind(declared: Field[Any]) -> Kind:
+    """A user's own algorithm declares its settings as ordinary fields."""
+    return declared.metadata.get("kind", PLAIN)
+
+
 def decided(value: T | Auto) -> T:
     """A setting's value where it is known to have been resolved."""
     assert value != "auto"
@@ -72,7 +79,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for declared in fields(self):
-            value = declared.metadata["kind"].read(declared.name, getattr(self, declared.name))
+            value = _kind(declared).read(declared.name, getattr(self, declared.name))
             object.__setattr__(self, declared.name, value)
 
     @classmethod
@@ -136,7 +143,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Settings):
         return value.name
     if isinstance(value, tuple):
-        return list(value)
+        return list(map(plain, value))
     if isinstance(value, bool | int | float | str):
         return value
     return "none" if value is None else str(value)
@@ -152,7 +159,7 @@ def schedulable(settings: Settings) -> dict[str, float | Linear]:
     return {
         declared.name: value
         for declared, value in _declarations(settings)
-        if declared.metadata["kind"].schedulable and value is not None
+        if _kind(declared).schedulable and value is not None
     }
 
 
@@ -187,13 +194,13 @@ def overridden(saved: A, changes: dict[str, Any]) -> A:
     for declared, old in _declarations(saved):
         if (name := declared.name) not in changes:
             continue
-        new = declared.metadata["kind"].read(name, changes[name])
+        new = _kind(declared).read(name, changes[name])
         if isinstance(new, Settings) and isinstance(changes[name], str):
             new = new.name
         # The command that began a run, given again, says "auto" and leaves out schedules' lengths.
         if new in ("auto", old, _without_length(old)):
             del changes[name]
-        elif declared.metadata["structural"]:
+        elif declared.metadata.get("structural"):
             raise TenonError(
                 f"{name} can't change from {old!r} to {new!r}, because the saved state "
                 "was built for the first. Leave it out, or start a new run."
@@ -203,6 +210,6 @@ def overridden(saved: A, changes: dict[str, Any]) -> A:
 
 def undecided(settings: A, names: list[str]) -> A:
     """Sets the named settings back to "auto", but for those that shape the saved state."""
-    free = [each.name for each, _ in _declarations(settings) if not each.metadata["structural"]]
+    free = [each.name for each, _ in _declarations(settings) if not each.metadata.get("structural")]
     changes: dict[str, Any] = {name: "auto" for name in free if name in names}
     return replace(settings, **changes)

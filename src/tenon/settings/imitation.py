@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Algorithm, Reinforcement, StochasticAlgorithm
+from tenon.settings.algorithm import Algorithm, Reinforcement, StochasticAlgorithm, burn_in_setting
+from tenon.settings.code import OWN
 from tenon.settings.declaring import Auto, Settings, inherited, names_of, setting
 from tenon.settings.off_policy import DQN, SAC
 from tenon.settings.on_policy import PPO, TRPO
@@ -37,7 +38,9 @@ def _source(value: Any) -> InMemory | str:
 
 
 def _learner(value: Any) -> Reinforcement:
-    return value if type(value) in LEARNER_KINDS.values() else _LEARNER_NAME.parse(value)()
+    is_own = isinstance(value, Reinforcement) and getattr(value, "name", "").startswith(OWN)
+    is_settings = is_own or type(value) in LEARNER_KINDS.values()
+    return value if is_settings else _LEARNER_NAME.parse(value)()
 
 
 _SOURCE = Kind("a path or tenon.Demonstrations(episodes)", _source)
@@ -71,6 +74,7 @@ class BC(StochasticAlgorithm, Imitation):
     learning_rate: float | Linear = inherited(Algorithm, "learning_rate", 1e-3)
     max_grad_norm: float | None = inherited(Algorithm, "max_grad_norm", 10.0)
     batch_size: int = setting(64, count(1, 2**20), "steps in each gradient step")
+    burn_in: int = burn_in_setting(32)
     held_out: float | None = setting(
         0.1,
         number("a number above 0 and at most 0.5", lambda value: 0 < value <= 0.5) | OFF,
@@ -83,6 +87,7 @@ class BC(StochasticAlgorithm, Imitation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)
         if self.patience is not None:
             self._require_default("patience", unless=self.held_out, switch="held_out")
 

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tenon.settings.algorithm import Activation, Algorithm, Reinforcement, StochasticAlgorithm
+from tenon.settings.algorithm import (
+    Activation,
+    Algorithm,
+    Reinforcement,
+    StochasticAlgorithm,
+    burn_in_setting,
+    critic_only_setting,
+)
 from tenon.settings.declaring import Auto, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import (
@@ -38,6 +45,7 @@ class OffPolicy(Reinforcement):
         True, SWITCH, "normalize the hidden layers of Q-networks", structural=True
     )
     batch_size: int = setting(128, count(1, 2**20), "steps in each gradient step")
+    burn_in: int = burn_in_setting(16)
     buffer_size: int | Auto = setting(
         "auto", AUTO | count(), "observations that replay keeps", structural=True
     )
@@ -70,6 +78,7 @@ class OffPolicy(Reinforcement):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)
         self._require_default("target_interval", unless=self.tau, switch="tau")
         for name in ("priority_exponent", "importance_exponent"):
             self._require_default(name, unless=self.prioritized, switch="prioritized")
@@ -86,7 +95,10 @@ class SAC(OffPolicy, StochasticAlgorithm):
         "hidden": (256,),
     }
 
+    defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": (256,)}
+
     hidden: tuple[int, ...] = inherited(OffPolicy, "hidden", (256, 256))
+    critic_only: tuple[str, ...] = critic_only_setting()
     temperature: float = setting(0.01, POSITIVE, "the first weight of entropy")
     tune_temperature: bool = setting(True, SWITCH, "steer entropy toward its targets")
     continuous_entropy: float | Auto | None = setting(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Reinforcement, StochasticAlgorithm
+from tenon.settings.algorithm import Reinforcement, StochasticAlgorithm, critic_only_setting
 from tenon.settings.declaring import Auto, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, SWITCH, count
@@ -28,6 +28,8 @@ class OnPolicy(StochasticAlgorithm, Reinforcement):
     centralized_critic: bool = setting(
         False, SWITCH, "in a game, show the critic its whole state", structural=True
     )
+    critic_only: tuple[str, ...] = critic_only_setting()
+    sequence_length: int = inherited(Reinforcement, "sequence_length", 32)
 
     @property
     def needs_context(self) -> bool:
@@ -54,6 +56,9 @@ class PPO(OnPolicy):
     kl_target: float = setting(0.01, POSITIVE, "the KL for each update that the penalty aims at")
     max_kl: float | None = setting(None, POSITIVE | OFF, "the KL at which an update stops")
     value_weight: float = setting(0.5, POSITIVE, "the weight of the critic's squared error")
+    shared_features: bool = setting(
+        True, SWITCH, "the critic uses and trains the policy's encoder and memory", structural=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

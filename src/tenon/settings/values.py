@@ -108,6 +108,17 @@ OFF = words(none=None)
 SWITCH = words(true=True, false=False) | Kind("none", lambda value: bool(OFF.parse(value)))
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    if not isinstance(value, bool | int | float | str | None):
+        raise TypeError(value)
+    return None if value == "none" else value
+
+
+PLAIN = Kind("a number, a switch, text, none or a tuple of them", _plain)
+
+
 def several(item: Kind, expected: str, most: int = 64) -> Kind:
     """A list, which a flag writes with commas."""
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tenon.errors import TenonError
-from tenon.spaces import tree
+from tenon.errors import TenonError, brief
+from tenon.spaces import alternatives, tree
 
 MAX_INTEGER_CHOICES = 64
 """An integer Box element with more values than this is treated as continuous, and rounded."""
@@ -177,10 +177,19 @@ class ActionLeaf:
 class ActionSpace:
     def __init__(self, space: tree.Space) -> None:
         self.declared = space
+        self.has_alternatives = any(tree.varies(leaf) for _, leaf in tree.leaves(space, "action"))
+        self.layout = alternatives.spread(space) if self.has_alternatives else space
+        """The space that the leaves are of."""
         self.leaves: list[ActionLeaf] = []
         self._stretches: list[tuple[ActionLeaf, slice]] = []
         self.width = self.mask_size = 0
-        for name, declared in tree.leaves(space, "action"):
+        for name, declared in tree.leaves(self.layout, "action"):
+            if tree.varies(declared):
+                raise TenonError(
+                    f"{name} is declared as {brief(declared)}, whose size varies. A policy chooses "
+                    "a fixed number of values at once, and can't say how many there are to be. "
+                    "Declare a MultiDiscrete or Box of the largest size, or add one element a step."
+                )
             leaf = ActionLeaf(name, declared, self.mask_size)
             self.leaves.append(leaf)
             self._stretches.append((leaf, slice(self.width, self.width + leaf.width)))
@@ -191,7 +200,16 @@ class ActionSpace:
             raise TenonError(
                 f"The action space {space} leaves nothing to choose. Give an element a range."
             )
-        self.is_nested = tree.children(space) is not None
+        columns = {leaf.name: stretch.start for leaf, stretch in self._stretches}
+        self.conditions: tuple[alternatives.Condition, ...] = tuple(
+            tuple((columns[index], option) for index, option in above)
+            for leaf, above in zip(
+                self.leaves, alternatives.choices_above(space, "action"), strict=True
+            )
+            for _ in leaf.parts
+        )
+        """For each part, what must be chosen for it to reach the environment."""
+        self.is_nested = tree.children(self.layout) is not None
         self.has_discrete, self.has_bounded, self.has_unbounded = (
             any(isinstance(part, kind) for part in self.parts)
             for kind in (Choice, Bounded, Unbounded)
@@ -203,9 +221,22 @@ class ActionSpace:
         if not self.is_nested:
             return self.leaves[0].members(rows)
         columns = [leaf.members(rows[:, stretch]) for leaf, stretch in self._stretches]
-        return [tree.join(self.declared, iter(values)) for values in zip(*columns, strict=True)]
+        return [self.joined(iter(values)) for values in zip(*columns, strict=True)]
+
+    def joined(self, values: Iterator[Any]) -> Any:
+        """The member that a value for each leaf makes."""
+        member = tree.join(self.layout, values)
+        return alternatives.chosen(self.declared, member) if self.has_alternatives else member
+
+    def split(self, member: Any) -> list[Any]:
+        """The inverse of `joined`."""
+        if self.has_alternatives:
+            member = alternatives.spread_member(self.declared, member, "action")
+        return tree.split(self.layout, member, "action")
 
     def batch(self, rows: np.ndarray) -> Any:
         """The rows as a vector environment takes them: one array for each leaf."""
+        if self.has_alternatives:
+            return alternatives.batched(self.declared, list(self.members(rows)))
         batches = (leaf.batch(rows[:, stretch]) for leaf, stretch in self._stretches)
         return tree.join(self.declared, batches)

@@ -10,14 +10,16 @@ from gymnasium import spaces
 from tenon.settings.algorithm import Algorithm
 from tenon.settings.players import Name
 from tenon.spaces import description, tree
-from tenon.spaces.observations import Observation, ObservationSpace
+from tenon.spaces.leaves import Observation
+from tenon.spaces.observations import ObservationSpace
 from tenon.spaces.pictures import find_pictures
+from tenon.spaces.varying import Limits
 
 
 class Context:
-    def __init__(self, space: tree.Space, is_state: bool) -> None:
+    def __init__(self, space: tree.Space, is_state: bool, limits: Limits | None = None) -> None:
         name = "state()" if is_state else "team"
-        self.space = ObservationSpace(space, find_pictures(space, Algorithm(), name), name)
+        self.space = ObservationSpace(space, find_pictures(space, Algorithm(), name), name, limits)
         self.is_state = is_state
 
     @classmethod
@@ -32,6 +34,9 @@ class Context:
         ]
         return cls(spaces.Dict(members), is_state=False)
 
+    def within(self, limits: Limits | None) -> Self:
+        return type(self)(self.space.declared, self.is_state, limits)
+
     def read_team(self, observations: Mapping[Name, Any]) -> Observation:
         """`observations` has those of the agents that are present."""
         present = {
@@ -42,7 +47,7 @@ class Context:
 
     @cached_property
     def _all_absent(self) -> Any:
-        blanks = (np.clip(0, *tree.bounds(leaf.space)) for leaf in self.space.leaves)
+        blanks = (leaf.blank() for leaf in self.space.leaves)
         return tree.join(self.space.declared, blanks)
 
     def snapshot(self) -> dict[str, Any]:

@@ -20,6 +20,12 @@ def describe(space: tree.Space) -> dict[str, Any]:
         return {"kind": "Discrete", "n": np.asarray(space.n), "start": np.asarray(space.start)}
     if isinstance(space, spaces.MultiDiscrete):
         return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+    if isinstance(space, spaces.Text):
+        lengths = [space.min_length, space.max_length]
+        return {"kind": "Text", "lengths": lengths, "characters": space.characters}
+    if tree.varies(space):
+        members = [describe(each) for each in tree.members(space).values()]
+        return {"kind": _varying_kind(space), "members": members}
     assert isinstance(space, spaces.Box)
     return {"kind": "Box", "low": space.low, "high": space.high}
 
@@ -38,7 +44,25 @@ def rebuild(description: dict[str, Any]) -> tree.Space:
             return spaces.MultiDiscrete(nvec, start=start, dtype=nvec.dtype)
         case {"kind": "Box", "low": low, "high": high}:
             return spaces.Box(low, high, low.shape, low.dtype)
+        case {"kind": "Text", "lengths": [least, most], "characters": characters}:
+            return spaces.Text(most, min_length=least, charset=characters)
+        case {"kind": "Strings"}:
+            return tree.Strings()
+        case {"kind": "Sequence" | "stacked Sequence" as kind, "members": [member]}:
+            return spaces.Sequence(rebuild(member), stack=kind != "Sequence")
+        case {"kind": "Graph", "members": [nodes, *edges]}:
+            return spaces.Graph(rebuild(nodes), rebuild(edges[0]) if edges else None)
+        case {"kind": "OneOf", "members": members}:
+            return spaces.OneOf(rebuild(each) for each in members)
     raise ValueError("a space of an unknown kind")
+
+
+def _varying_kind(space: tree.Space) -> str:
+    if isinstance(space, spaces.Sequence):
+        return "stacked Sequence" if space.stack else "Sequence"
+    if isinstance(space, spaces.Graph):
+        return "Graph"
+    return "OneOf" if isinstance(space, spaces.OneOf) else "Strings"
 
 
 def is_same(ours: tree.Space, theirs: tree.Space) -> bool:
@@ -51,7 +75,7 @@ def is_same(ours: tree.Space, theirs: tree.Space) -> bool:
 
 def require_same(name: str, known: tree.Space, other: tree.Space) -> None:
     """Refuses a space in which the agent's numbers would mean something else."""
-    ours, theirs = dict(tree.leaves(known, name)), dict(tree.leaves(other, name))
+    ours, theirs = dict(tree.all_leaves(known, name)), dict(tree.all_leaves(other, name))
     for leaf in ours | theirs:
         if leaf not in ours or leaf not in theirs or not _same_leaf(ours[leaf], theirs[leaf]):
             raise TenonError(
@@ -61,6 +85,9 @@ def require_same(name: str, known: tree.Space, other: tree.Space) -> None:
 
 
 def _same_leaf(ours: tree.Space, theirs: tree.Space) -> bool:
+    if tree.varies(ours) or tree.varies(theirs):
+        both = tree.varies(ours) and tree.varies(theirs)
+        return both and _varying_kind(ours) == _varying_kind(theirs)
     return (
         tree.is_discrete(ours) == tree.is_discrete(theirs)
         and ours.dtype == theirs.dtype

@@ -11,7 +11,8 @@ from gymnasium import spaces
 
 from tenon.spaces import tree
 from tenon.spaces.actions import ActionSpace, Choice
-from tenon.spaces.observations import Leaf, MisfitError
+from tenon.spaces.alternatives import in_use
+from tenon.spaces.leaves import Leaf, MisfitError
 
 
 class _Given(Leaf):
@@ -45,7 +46,7 @@ class ActionReader:
 
     def read(self, action: Any) -> np.ndarray:
         """One action, checked, as a batch of one flat row."""
-        pairs = zip(self.leaves, self._split(action), strict=True)
+        pairs = zip(self.leaves, self._actions.split(action), strict=True)
         return np.hstack([leaf.convert(leaf.copy(value)[None]) for leaf, value in pairs])
 
     def flatten(self, member: Any) -> list[float]:
@@ -53,12 +54,13 @@ class ActionReader:
         if isinstance(member, np.generic):
             # A tenth of the time, for the commonest kind.
             return [float(member)]
-        return [number for value in self._split(member) for number in value.ravel().tolist()]
+        return [
+            number for value in self._actions.split(member) for number in value.ravel().tolist()
+        ]
 
     def member(self, flat: np.ndarray) -> Any:
         pairs = zip(self.leaves, self._stretches, strict=True)
-        values = (leaf.member(flat[stretch]) for leaf, stretch in pairs)
-        return tree.join(self._actions.declared, values)
+        return self._actions.joined(leaf.member(flat[stretch]) for leaf, stretch in pairs)
 
     def rows(self, flat: np.ndarray) -> np.ndarray:
         """A batch of flat rows, as a policy would have given them."""
@@ -70,15 +72,15 @@ class ActionReader:
         return np.hstack(columns).astype(np.float32)
 
     def require_legal(self, flat: np.ndarray, masks: np.ndarray) -> None:
+        rows = self.rows(flat) if self._actions.has_alternatives else None
+        conditions = dict(zip(self._actions.parts, self._actions.conditions, strict=True))
         for leaf, stretch in zip(self._actions.leaves, self._stretches, strict=True):
             for part in (each for each in leaf.parts if isinstance(each, Choice)):
+                used = np.reshape(in_use(conditions[part], rows), (-1, 1))
                 values = flat[:, stretch][:, part.elements]
                 columns = part.mask_columns[:, 0] + part.inner(values).astype(int)
-                for row, element in np.argwhere(~np.take_along_axis(masks, columns, axis=1)):
+                for row, element in np.argwhere(used & ~np.take_along_axis(masks, columns, axis=1)):
                     raise MisfitError(
                         int(row),
                         f"{leaf.name} is {values[row, element]:.0f}, which the mask forbids.",
                     )
-
-    def _split(self, action: Any) -> list[Any]:
-        return tree.split(self._actions.declared, action, "action")

@@ -11,9 +11,16 @@ from tenon.spaces import description, tree
 from tenon.spaces.actions import ActionSpace
 from tenon.spaces.context import Context
 from tenon.spaces.given import ActionReader
+from tenon.spaces.leaves import Picture
 from tenon.spaces.masks import MASK_KEY, MaskReader
-from tenon.spaces.observations import ObservationSpace, Picture
+from tenon.spaces.observations import ObservationSpace
 from tenon.spaces.pictures import find_pictures
+from tenon.spaces.sight import Sight
+from tenon.spaces.sizing import decisions_for
+from tenon.spaces.varying import Limits
+
+_LIMITS = ("max_elements", "max_edges", "max_text_bytes")
+_STATES = {None: 0, "gru": 1, "lstm": 2}
 
 
 class Spaces(NamedTuple):
@@ -31,9 +38,23 @@ class Interface:
         action: tree.Space,
         settings: Algorithm,
         context: Context | None = None,
+        *,
+        pads: bool = True,
     ) -> None:
+        """Unless it `pads`, leaves whose size varies are left unread."""
         self.spaces = Spaces(observation, action)
-        self.observations = ObservationSpace(observation, find_pictures(observation, settings))
+        seen = [observation, context.space.declared] if context else [observation]
+        self._sizes = sizes = decisions_for(seen, settings)
+        limits = Limits(*(sizes[name] for name in _LIMITS)) if pads else None
+        pictures = find_pictures(observation, settings)
+        self.observations = ObservationSpace(observation, pictures, limits=limits)
+        self.sight = Sight(self.observations, settings.hidden_keys)
+        self.frames = frames = settings.frame_stack or 1
+        self.leaves = tuple(
+            x.stacked(frames) if frames > 1 else x for x in self.observations.leaves
+        )
+        """As networks and buffers get them."""
+        self.memory_width = settings.memory_size * _STATES[settings.memory]
         self._pictures = [leaf for leaf in self.observations.leaves if isinstance(leaf, Picture)]
         self.has_screen = any(picture.is_screen for picture in self._pictures)
         if settings.subtract_background and not self._pictures:
@@ -41,8 +62,8 @@ class Interface:
         self.actions = ActionSpace(action)
         self.masks = MaskReader(self.actions)
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())
-        self.context = context
-        self.context_leaves = context.space.leaves if context else ()
+        self.context = context and context.within(limits)
+        self.context_leaves = self.context.space.leaves if self.context else ()
 
     @cached_property
     def given_actions(self) -> ActionReader:
@@ -54,13 +75,13 @@ class Interface:
         return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) + self.actions.mask_size
 
     def resolve(self, settings: A) -> A:
-        """Writes down what was decided about pictures, so that it is shown and saved."""
+        """Writes down what was decided about the leaves, so that it is shown and saved."""
         layouts = [leaf.layout for leaf in self._pictures]
         decisions: dict[str, Any] = {"network": "mlp", "picture_layout": None}
         if layouts:
             layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts)
             decisions = {"network": "cnn", "picture_layout": layout}
-        return replace(settings, **decisions)
+        return replace(settings, **decisions, **self._sizes)
 
     def require_same(self, spaces: Spaces, whose: str = "") -> None:
         for name, ours, theirs in zip(Spaces._fields, self.spaces, spaces, strict=True):
@@ -71,7 +92,9 @@ class Interface:
         return spaces | {"context": self.context and self.context.snapshot()}
 
     @classmethod
-    def restore(cls, snapshot: dict[str, Any], settings: Algorithm) -> "Interface":
+    def restore(
+        cls, snapshot: dict[str, Any], settings: Algorithm, pads: bool = True
+    ) -> "Interface":
         observation, action = (description.rebuild(snapshot[name]) for name in Spaces._fields)
         context = snapshot["context"] and Context.restore(snapshot["context"])
-        return cls(observation, action, settings, context)
+        return cls(observation, action, settings, context, pads=pads)

@@ -13,7 +13,8 @@ from gymnasium import spaces
 from tenon.errors import TenonError, brief
 from tenon.spaces import tree
 from tenon.spaces.actions import ActionSpace
-from tenon.spaces.observations import MisfitError, each_row
+from tenon.spaces.alternatives import spread_mask
+from tenon.spaces.leaves import MisfitError, each_row
 
 MASK_KEY = "action_mask"
 MASK_METHOD = "action_masks"
@@ -27,7 +28,7 @@ class MaskOrigin(Enum):
 
 class MaskReader:
     def __init__(self, actions: ActionSpace) -> None:
-        self._space = actions.declared
+        self._actions = actions
         self.size = actions.mask_size
         self._sizes = {leaf.name: int(leaf.options.sum()) for leaf in actions.leaves}
         self._options = {leaf.name: tuple(leaf.options.tolist()) for leaf in actions.leaves}
@@ -46,7 +47,9 @@ class MaskReader:
             raise TenonError(
                 "An action mask came, but the action has no discrete element. Remove the mask."
             )
-        return self._read(self._space, mask, "action")
+        if self._actions.has_alternatives:
+            mask = spread_mask(self._actions.declared, mask)
+        return self._read(self._actions.layout, mask, "action")
 
     def read_batch(self, masks: Any, size: int) -> np.ndarray:
         """Reads masks that are listed one by one, or batched in a dictionary or tuple of arrays."""

@@ -1,204 +1,48 @@
 """Observations: from what an environment returns to one checked array for each leaf."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
+from gymnasium import spaces
 
-from tenon.errors import TenonError, brief
+from tenon.errors import TenonError
 from tenon.settings.algorithm import PictureLayout
-from tenon.spaces import tree
-
-T = TypeVar("T")
-
-Observation = tuple[Any, ...]
-"""One array for each leaf, with any leading axes."""
-
-# Beyond this, a sum of squares could overflow float32.
-_LARGEST = np.float32(1e15)
-
-MASK_LEAF = "observation['action_mask']"
-
-
-class MisfitError(TenonError):
-    """One row of a batch holds a bad value. Whoever made the batch knows where the row is from."""
-
-    def __init__(self, row: int, message: str) -> None:
-        super().__init__(message)
-        self.row = row
-
-
-def each_row(read: Callable[[Any], T], rows: Iterable[Any]) -> list[T]:
-    """Reads each row, and says which one was at fault."""
-    results: list[T] = []
-    try:
-        for row in rows:
-            results.append(read(row))
-    except TenonError as error:
-        raise MisfitError(len(results), str(error)) from None
-    return results
-
-
-class Leaf:
-    """One array of an observation."""
-
-    dtype: np.dtype[Any]
-    """What it is stored as."""
-
-    def __init__(self, name: str, space: tree.Space) -> None:
-        self.name = name
-        self.space = space
-        self.shape: tuple[int, ...] = space.shape or ()
-        self.size = math.prod(self.shape)
-
-    def as_array(self, value: Any) -> np.ndarray:
-        try:
-            array = np.array(value)
-        except (ValueError, TypeError):
-            array = np.array(None)
-        if array.dtype.kind not in "biuf":
-            raise TenonError(self.complaint(brief(value)))
-        return array
-
-    def copy(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """The value as an array of its own, which the environment can't change afterwards."""
-        array, shape = self.as_array(value), batch + self.shape
-        if array.shape == shape:
-            return array
-        if self.size == 1 and array.size == math.prod(batch):
-            return array.reshape(shape)
-        raise TenonError(self.complaint(f"an array of shape {array.shape}"))
-
-    def convert(self, batch: np.ndarray) -> np.ndarray:
-        """Checks a batch's values, and gives them their stored form."""
-        raise NotImplementedError
-
-    def raw(self, batch: np.ndarray) -> np.ndarray:
-        """The inverse of `convert`."""
-        return batch.astype(self.space.dtype)
-
-    def __str__(self) -> str:
-        return f"{type(self).__name__.lower()} of shape {self.shape}"
-
-    def _require(self, fits: np.ndarray, batch: np.ndarray, remedy: str = "") -> None:
-        if np.count_nonzero(fits) < fits.size:
-            row, *element = (int(index) for index in np.argwhere(~fits)[0])
-            place = f" at {element}" if element else ""
-            raise MisfitError(row, self.complaint(f"{batch[row, *element]}{place}") + remedy)
-
-    def _require_whole(self, batch: np.ndarray, low: Any, high: Any) -> None:
-        fits = (batch >= low) & (batch <= high)
-        if batch.dtype.kind == "f":
-            fits &= batch == np.rint(batch)
-        self._require(fits, batch)
-
-    def complaint(self, came: str) -> str:
-        return f"{self.name} is declared as {brief(self.space)}, but {came} came."
-
-
-class Numbers(Leaf):
-    """Quantities. Finite ones beyond the declared bounds pass, as many environments emit them."""
-
-    def __init__(self, name: str, space: tree.Space) -> None:
-        super().__init__(name, space)
-        declared = np.dtype(space.dtype)
-        compact = declared.kind in "iub" and declared.itemsize <= 2
-        self.dtype = np.dtype(np.uint8 if declared.kind == "b" else declared if compact else "f4")
-
-    def convert(self, batch: np.ndarray) -> np.ndarray:
-        if self.dtype.kind == "f":
-            self._require(np.abs(batch) < _LARGEST, batch, " Values must be finite and below 1e15.")
-            return batch.astype(self.dtype, copy=False)
-        if batch.dtype != self.dtype:
-            limits = np.iinfo(self.dtype)
-            self._require_whole(batch, limits.min, limits.max)
-        return batch.astype(self.dtype, copy=False)
-
-    def raw(self, batch: np.ndarray) -> np.ndarray:
-        declared: np.dtype[Any] = np.dtype(self.space.dtype)
-        if declared.kind in "iu":
-            # As a float32, the largest integer has been rounded up and out of its dtype.
-            limits = np.iinfo(declared)
-            batch = np.clip(batch.astype(float), limits.min, limits.max)
-        return super().raw(batch)
-
-    def declared_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and half-width that take bounded elements to [-1, 1] and leave the others."""
-        low, high = tree.bounds(self.space)
-        bounded = tree.is_limit(low) & tree.is_limit(high)
-        low, high = (
-            np.where(bounded, low, -1).astype(float),
-            np.where(bounded, high, 1).astype(float),
-        )
-        return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
-
-
-class Picture(Numbers):
-    """Quantities on a grid. Every axis but the grid's two counts as channels."""
-
-    def __init__(self, name: str, space: tree.Space, layout: PictureLayout) -> None:
-        super().__init__(name, space)
-        self.layout = layout
-        rank = len(self.shape)
-        first = rank - 3 if layout == "channels_last" and rank > 2 else rank - 2
-        self.grid_axes = (first, first + 1)
-        self.height, self.width = self.shape[first : first + 2]
-        self.channels = self.size // (self.height * self.width)
-        self.is_screen = min(self.height, self.width) >= 64
-        """Whether it is as large as a game's or a camera's, and not a board or a map."""
-
-    def __str__(self) -> str:
-        return f"picture of {self.height} x {self.width} in {self.channels} channels, {self.layout}"
-
-
-class Choices(Leaf):
-    """Categories, stored counting from 0."""
-
-    dtype = np.dtype(np.int32)
-
-    def __init__(self, name: str, space: tree.Space) -> None:
-        super().__init__(name, space)
-        self._low, self._high = (bound.astype(np.int64) for bound in tree.bounds(space))
-        self.sizes = tuple(int(size) for size in np.ravel(self._high - self._low + 1))
-        tree.check_size(f"The table of {name}'s choices", (sum(self.sizes),))
-
-    def convert(self, batch: np.ndarray) -> np.ndarray:
-        self._require_whole(batch, self._low, self._high)
-        return (batch - self._low).astype(self.dtype)
-
-    def raw(self, batch: np.ndarray) -> np.ndarray:
-        return super().raw(batch + self._low)
-
-
-class Flags(Leaf):
-    """Values that are 0 or 1. They are never standardized."""
-
-    dtype = np.dtype(np.uint8)
-
-    def convert(self, batch: np.ndarray) -> np.ndarray:
-        if batch.dtype.kind != "b":
-            self._require_whole(batch, 0, 1)
-        return batch.astype(self.dtype)
-
-
-class MaskEntries(Flags):
-    """An action mask inside the observation. Gymnasium's mask of a MultiBinary also holds 2."""
-
-    def convert(self, batch: np.ndarray) -> np.ndarray:
-        self._require_whole(batch, 0, 2)
-        return batch.astype(self.dtype)
+from tenon.spaces import tree, varying
+from tenon.spaces.leaves import (
+    MASK_LEAF,
+    Choices,
+    Flags,
+    Leaf,
+    MaskEntries,
+    Numbers,
+    Observation,
+    Picture,
+)
 
 
 class ObservationSpace:
     def __init__(
-        self, space: tree.Space, pictures: dict[str, PictureLayout], name: str = "observation"
+        self,
+        space: tree.Space,
+        pictures: dict[str, PictureLayout],
+        name: str = "observation",
+        limits: varying.Limits | None = None,
     ) -> None:
+        """Without `limits`, leaves whose size varies are left unread."""
         self.declared, self.name = space, name
-        self.leaves = tuple(_leaf(*named, pictures) for named in tree.leaves(space, name))
+        self.leaves = tuple(_leaf(*named, pictures, limits) for named in tree.leaves(space, name))
         if not any(leaf.size for leaf in self.leaves):
             raise TenonError("The observation space is empty. If nothing is seen, use Discrete(1).")
         self._nested = tree.children(space) is not None
+
+    def only(self, part: tree.Space) -> Self:
+        """A Dict with fewer keys, whose leaves are the same objects."""
+        names, fewer = dict(tree.leaves(part, self.name)), copy.copy(self)
+        fewer.declared = part
+        fewer.leaves = tuple(leaf for leaf in self.leaves if leaf.name in names)
+        return fewer
 
     def copy(self, raw: Any, batch: tuple[int, ...] = ()) -> list[np.ndarray]:
         """Each leaf's array, checked for shape. Values wait for `stack`, which checks many."""
@@ -225,14 +69,27 @@ class ObservationSpace:
 
     def batch_size(self, raw: Any) -> int | None:
         """How many observations `raw` holds, or None if it is a single one."""
-        shape = self.leaves[0].as_array(tree.split(self.declared, raw, self.name)[0]).shape
-        return shape[0] if len(shape) > len(self.leaves[0].shape) else None
+        pairs = list(zip(self.leaves, tree.split(self.declared, raw, self.name), strict=True))
+        for leaf, value in pairs:
+            if not isinstance(leaf, varying.Varying):
+                shape = leaf.as_array(value).shape
+                return shape[0] if len(shape) > len(leaf.shape) else None
+        return leaf.batch_size(value)  # type: ignore[attr-defined]
+
+    def presented(self, observation: Observation) -> Any:
+        """Normalized leaves in the space's own nesting."""
+        pairs = zip(self.leaves, observation, strict=True)
+        return tree.join(self.declared, (leaf.presented(values) for leaf, values in pairs))
 
     def convert(self, batches: Iterable[np.ndarray]) -> Observation:
         return tuple([leaf.convert(rows) for leaf, rows in zip(self.leaves, batches, strict=True)])
 
 
-def _leaf(name: str, space: tree.Space, pictures: dict[str, PictureLayout]) -> Leaf:
+def _leaf(
+    name: str, space: tree.Space, pictures: dict[str, PictureLayout], limits: varying.Limits | None
+) -> Leaf:
+    if tree.varies(space):
+        return varying.Unread(name, space) if limits is None else _varying(name, space, limits)
     if name in pictures:
         return Picture(name, space, pictures[name])
     if name.startswith(MASK_LEAF):
@@ -240,3 +97,19 @@ def _leaf(name: str, space: tree.Space, pictures: dict[str, PictureLayout]) -> L
     if tree.is_binary(space):
         return Flags(name, space)
     return Choices(name, space) if tree.is_discrete(space) else Numbers(name, space)
+
+
+def _varying(name: str, space: tree.Space, limits: varying.Limits) -> Leaf:
+    members = [
+        ObservationSpace(inner, {}, name + suffix, limits)
+        for suffix, inner in tree.members(space).items()
+    ]
+    if isinstance(space, spaces.Sequence):
+        return varying.Elements(name, space, members[0], limits)
+    if isinstance(space, spaces.Graph):
+        ends = spaces.MultiDiscrete([limits.elements] * 2)
+        links = ObservationSpace(ends, {}, f"{name}.edge_links")
+        return varying.Graph(name, space, [members[0], links, *members[1:]], limits)
+    if isinstance(space, spaces.OneOf):
+        return varying.Alternatives(name, space, members)
+    return varying.Text(name, space, limits)

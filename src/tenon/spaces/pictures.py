@@ -5,7 +5,7 @@ import numpy as np
 from tenon.errors import TenonError
 from tenon.settings.algorithm import Algorithm, PictureLayout
 from tenon.spaces import tree
-from tenon.spaces.observations import MASK_LEAF
+from tenon.spaces.leaves import MASK_LEAF
 
 
 def find_pictures(

@@ -1,5 +1,6 @@
 """The nesting of Dict and Tuple spaces: finding leaves, and taking values apart and together."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,6 +16,17 @@ MAX_DEPTH = 64
 MAX_ELEMENTS = 2**25
 
 _LEAF_KINDS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_COMPOUND_KINDS = (spaces.Sequence, spaces.Graph, spaces.OneOf)
+
+
+class Strings(spaces.Space[str]):
+    """Stands for any custom space of strings, whose class a checkpoint can't hold."""
+
+    def __init__(self) -> None:
+        super().__init__(dtype=str)
+
+    def __repr__(self) -> str:
+        return "a space of strings"
 
 
 def children(space: Space) -> Mapping[Any, Space] | None:
@@ -38,11 +50,67 @@ def leaves(space: Space, name: str, depth: int = 0) -> Iterator[tuple[str, Space
         yield name, space
     elif type(space).__module__.startswith("gym."):
         raise TenonError(f"{name} is a space of the old Gym. Import spaces from gymnasium instead.")
+    elif varies(space):
+        for suffix, member in members(space).items():
+            list(leaves(member, name + suffix, depth + 1))
+        yield name, space
     else:
         raise TenonError(
             f"{name} is declared as {brief(space)}, which Tenon can't use. Declare it with "
-            "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
+            "Gymnasium's own spaces, or as a space whose members are strings."
         )
+
+
+def varies(space: Space) -> bool:
+    """Whether a leaf's members differ in size."""
+    return isinstance(space, _COMPOUND_KINDS) or is_text(space)
+
+
+def is_text(space: Space) -> bool:
+    if isinstance(space, (*_LEAF_KINDS, *_COMPOUND_KINDS)) or not isinstance(space, spaces.Space):
+        return False
+    try:
+        return np.dtype(space.dtype).kind == "U" or isinstance(copy.deepcopy(space).sample(), str)
+    except NotImplementedError:
+        return False
+
+
+def members(space: Space) -> dict[str, Space]:
+    """The spaces inside a leaf, by what their names add to its name."""
+    if isinstance(space, spaces.Sequence):
+        return {"[...]": space.feature_space}
+    if isinstance(space, spaces.Graph):
+        edges = {} if space.edge_space is None else {".edges": space.edge_space}
+        return {".nodes": space.node_space, **edges}
+    if isinstance(space, spaces.OneOf):
+        return {f" as alternative {index}": each for index, each in enumerate(space.spaces)}
+    return {}
+
+
+def all_leaves(space: Space, name: str) -> Iterator[tuple[str, Space]]:
+    """The leaves, and those inside them."""
+    for own_name, leaf in leaves(space, name):
+        yield own_name, leaf
+        for suffix, member in members(leaf).items():
+            yield from all_leaves(member, own_name + suffix)
+
+
+def alternative(space: Space, value: Any, name: str) -> tuple[int, Any]:
+    """The index and the member that a OneOf's value consists of."""
+    count = len(members(space))
+    index: Any = value[0] if length_of(value) == 2 else None
+    if not (isinstance(index, int | float | np.number) and index in range(count)):
+        raise TenonError(
+            f"{name} is declared as a OneOf of {count}, but {brief(value)} came. Give it as "
+            "(index, value)."
+        )
+    return int(index), value[1]
+
+
+def length_of(value: Any) -> int | None:
+    """None unless it lists values, as a tuple, a list or an array does."""
+    is_listed = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
+    return len(value) if is_listed else None
 
 
 def check_size(name: str, shape: tuple[int, ...]) -> None:
@@ -68,8 +136,7 @@ def split(space: Space, value: Any, name: str) -> list[Any]:
 
 def check_container(space: Space, value: Any, name: str) -> None:
     if isinstance(space, spaces.Tuple):
-        listed = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
-        if not listed or len(value) != len(space):
+        if length_of(value) != len(space):
             raise TenonError(
                 f"{name} is declared as a Tuple of {len(space)}, but {brief(value)} came."
             )
@@ -104,6 +171,11 @@ def bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return np.asarray(space.start), np.asarray(space.start + (sizes - 1))
+
+
+def blank(space: Space) -> np.ndarray:
+    """A leaf's member that is nearest to zero."""
+    return np.asarray(np.clip(0, *bounds(space)))
 
 
 def is_limit(bound: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from tenon.collection.games.ledger import Ledger
 from tenon.collection.games.score_sheet import ScoreSheet
 from tenon.collection.games.table import Ending
 from tenon.collection.players import Lineup, Player
+from tenon.experience.recollection import Recollection
 from tenon.experience.trajectory import Trajectory
 from tenon.settings.players import Name
 
@@ -72,13 +73,14 @@ class GameCollector(Collector[Game]):
         self._sheets[copy].record(moves)
         for turn, move in zip(game.tables[copy].turns, moves, strict=True):
             if players[turn.name].learns:
-                self._ledger_of[turn.name].open(copy, turn, move.decision)
+                self._ledger_of[turn.name].open(copy, turn, move.view, move.decision)
 
     def _close(
         self, game: Game, copy: int, endings: list[Ending], players: Mapping[Name, Player]
     ) -> None:
         def settle(name: Name, view: Any, reward: float, terminated: bool, truncated: bool) -> None:
             if name in self._ledger_of:
+                view = game.reached(copy, name, view)
                 self._ledger_of[name].close(copy, name, view, reward, terminated, truncated)
             if counts(name):
                 self._earned[name] += reward
@@ -131,9 +133,13 @@ class GameCollector(Collector[Game]):
             ledger.drop_open_episodes(stage.size)
 
     def _describe_place(self, stage: Game) -> dict[str, Any]:
-        return {"sheets": [sheet.snapshot() for sheet in self._sheets]}
+        carried = [[*key, *each] for key, each in stage.carried.items()]
+        return {"sheets": [sheet.snapshot() for sheet in self._sheets], "carried": carried}
 
     def _return_to(self, place: dict[str, Any], stage: Game) -> None:
         self._sheets = [ScoreSheet(stage, copy) for copy in range(stage.size)]
         for sheet, seed, saved in zip(self._sheets, place["seeds"], place["sheets"], strict=True):
             sheet.replay(seed, *saved)
+        stage.carried = {
+            (copy, name): Recollection(*x) for copy, name, *x in place.get("carried", ())
+        }

@@ -8,9 +8,10 @@ import numpy as np
 
 from tenon.collection.games.table import Ending
 from tenon.collection.games.tables import Reply, Standing
-from tenon.collection.players import Player
+from tenon.collection.players import Player, Turn, recalling
 from tenon.collection.stage import CrewedStage, Played, Role, generator_states
 from tenon.collection.workers.crew import Crew
+from tenon.experience.recollection import Recollection
 from tenon.settings.players import Name
 
 
@@ -18,6 +19,8 @@ class Move(NamedTuple):
     action: Any
     decision: Any
     """The behaviour's row, if the player has one."""
+    view: Any = None
+    """What the player was shown."""
 
 
 class Game(CrewedStage[Reply]):
@@ -25,6 +28,8 @@ class Game(CrewedStage[Reply]):
         super().__init__(size, roles)
         self._crew = crew
         self.tables: dict[int, Standing] = {}
+        self.carried: dict[tuple[int, Name], Recollection] = {}
+        """By copy and agent, since its last move. Players that carry nothing have no entry."""
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.begin(dict(enumerate(seeds)))
@@ -45,10 +50,31 @@ class Game(CrewedStage[Reply]):
             for index, turn in enumerate(turns):
                 places[by_name[turn.name]].append((copy, index))
         for player, own in places.items():
-            chosen = player([self.tables[copy].turns[index] for copy, index in own], rng)
-            for (copy, index), action, decision in zip(own, *chosen, strict=True):
-                moves[copy][index] = Move(action, decision)
+            turns = [self.tables[copy].turns[index] for copy, index in own]
+            if player.blank.is_empty:
+                made = list(map(Move, *player(turns, rng), (turn.view for turn in turns)))
+            else:
+                made = self._recalling(player, [copy for copy, _ in own], turns, rng)
+            for (copy, index), move in zip(own, made, strict=True):
+                moves[copy][index] = move
         return moves
+
+    def reached(self, copy: int, name: Name, view: Any) -> Any:
+        """Where an agent's last move has led, as its player would be shown it."""
+        if (carried := self.carried.get((copy, name))) is None:
+            return view
+        return carried.seeing(view, np.zeros(1, bool)).shown(view)
+
+    def _recalling(
+        self, player: Player, copies: list[int], turns: list[Turn], rng: np.random.Generator
+    ) -> list[Move]:
+        keys = [(copy, turn.name) for copy, turn in zip(copies, turns, strict=True)]
+        earlier = [
+            None if x.is_first else self.carried[key] for key, x in zip(keys, turns, strict=True)
+        ]
+        actions, rows, views, later = recalling(player, turns, earlier, rng)
+        self.carried.update(zip(keys, later, strict=True))
+        return list(map(Move, actions, rows, views))
 
     def step(self, moves: Mapping[int, Sequence[Move]]) -> dict[int, list[Ending]]:
         actions = {copy: [move.action for move in own] for copy, own in moves.items()}

@@ -36,8 +36,8 @@ class Ledger:
         self.is_full = False
         """Whether some slot has a whole rollout."""
 
-    def open(self, copy: int, turn: Turn, decision: np.ndarray) -> None:
-        self._pending[self._slot(copy, turn.name)] = _opened(turn.view, decision, turn.is_first)
+    def open(self, copy: int, turn: Turn, view: View, decision: np.ndarray) -> None:
+        self._pending[self._slot(copy, turn.name)] = _opened(view, decision, turn.is_first)
 
     def close(
         self, copy: int, name: Name, view: Any, reward: float, terminated: bool, truncated: bool
@@ -125,11 +125,13 @@ def _unpacked(packed: dict[str, Any] | None) -> list[tuple[int, Entry]]:
     def entry(column: Any, index: int) -> Any:
         if not isinstance(column, dict):
             return column[index]
-        observation, mask, context = (column[name] for name in View._fields)
+        observation, mask, context, memory, _ = View(**column)
         return (
             tuple(leaf[index, None] for leaf in observation),
             None if mask is None else mask[index, None],
             tuple(leaf[index, None] for leaf in context),
+            None if memory is None else memory[index, None],
+            None,
         )
 
     return (

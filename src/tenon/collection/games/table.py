@@ -16,8 +16,8 @@ from tenon.errors import TenonError, brief
 from tenon.experience.trajectory import View
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
+from tenon.spaces.leaves import Observation
 from tenon.spaces.masks import MASK_METHOD
-from tenon.spaces.observations import Observation
 
 
 @dataclass

@@ -14,8 +14,8 @@ from tenon.experience.trajectory import View
 from tenon.spaces import tree
 from tenon.spaces.actions import ActionLeaf, Bounded, Choice, Part
 from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import Choices, Leaf, Picture
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD
-from tenon.spaces.observations import Choices, Leaf, Picture
 
 
 class Place(NamedTuple):

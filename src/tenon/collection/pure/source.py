@@ -18,10 +18,12 @@ from tenon.collection.pure.rules import Ends, Place, Rules, where
 from tenon.collection.source import Batched, Outcome, Rollout, Source
 from tenon.collection.stage import LARGEST_REWARD, Role, read_reward
 from tenon.errors import TenonError
+from tenon.experience.recollection import Recollection, recalled
 from tenon.experience.trajectory import Trajectory, Update, View, assembled
 from tenon.policy.policy import CompiledPolicy, Policy, decide
+from tenon.spaces import tree
+from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_METHOD
-from tenon.spaces.observations import MisfitError, each_row
 
 
 class Pure(Batched):
@@ -33,6 +35,12 @@ class Pure(Batched):
             if not hasattr(env, space):
                 raise TenonError(f"{type(env).__name__} has no {space}. Give it a Gymnasium space.")
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        for name, whole in (("observation", env.observation_space), ("action", env.action_space)):
+            for leaf, _ in (each for each in tree.leaves(whole, name) if tree.varies(each[1])):
+                raise TenonError(
+                    f"The size of {leaf} varies, and a JAX environment's arrays can't. Declare a "
+                    "Box of the largest size, beside a MultiBinary of the rows that are in use."
+                )
         self.max_episode_steps = getattr(env, "max_episode_steps", None)
 
     def open(self, role: Role, copies: int) -> "PureSource":
@@ -44,28 +52,38 @@ def _rollout(
     policy: Policy,
     place: Place,
     starting: Array,
+    carried: Recollection,
     noise: Array,
     keys: Array,
     update: Update | None,
-) -> tuple[Place, Trajectory, Any]:
+) -> tuple[Place, Trajectory, tuple[Recollection, Recollection], Any]:
     """The trajectory comes back as the environment showed it, for the host to check."""
 
-    def step(place: Place, drawn: tuple[Array, Array]) -> tuple[Place, Any]:
-        noise, (step_keys, reset_keys) = drawn
-        decided = decide(policy, rules.view(place.shown), noise)
+    def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
+        (place, starting, carried), (noise, (step_keys, reset_keys)) = carry, drawn
+        seen = carried.seeing(view := rules.view(place.shown), starting)
+        carried, decided = seen.after(decide(policy, seen.shown(view), noise))
         reached, ends = rules.step(step_keys, place, decided[:, : rules.action_width])
         ended = ends.terminated | ends.truncated
         renewed = jax.lax.cond(
             ended.any(), lambda: where(ended, rules.reset(reset_keys), reached), lambda: reached
         )
-        return renewed, (place.shown, decided, reached.shown, ends)
+        return (renewed, ended, carried), (
+            place.shown,
+            decided,
+            reached.shown,
+            ends,
+            (seen, carried),
+        )
 
-    place, (shown, decided, reached, ends) = jax.lax.scan(step, place, (noise, keys))
+    first: Any = place, starting, carried
+    (place, *_), steps = jax.lax.scan(step, first, (noise, keys))
+    shown, decided, reached, ends, recollections = steps
     valid = jnp.ones_like(ends.terminated)
     trajectory = assembled(starting, shown, decided, rules.action_width, reached, (*ends, valid))
-    seen = jax.vmap(rules.view)
-    results = update and update(trajectory._replace(view=seen(shown), next_view=seen(reached)))
-    return place, trajectory, results
+    stored = jax.vmap(rules.view)
+    played = trajectory._replace(view=stored(shown), next_view=stored(reached))
+    return place, trajectory, recollections, update and update(recalled(played, *recollections))
 
 
 def _renewed(rules: Rules, keys: Array, chosen: Array, place: Place | None) -> Place:
@@ -130,6 +148,7 @@ class PureSource(Source):
         player: Player,
         length: int,
         starting: np.ndarray,
+        carried: Recollection,
         rng: np.random.Generator,
         next_seed: Callable[[int], int],
         update: Update | None,
@@ -137,17 +156,19 @@ class PureSource(Source):
         if not (
             isinstance(player, BehaviourPlayer) and isinstance(player.behaviour, CompiledPolicy)
         ):
-            return super().roll(player, length, starting, rng, next_seed, update)
+            return super().roll(player, length, starting, carried, rng, next_seed, update)
         policy = player.behaviour.policy
         noise = rng.random((length, self.size, policy.actor.head.noise_size), np.float32)
         keys = rng.integers(2**32, size=(length, 2, self.size, 2), dtype=np.uint32)
-        arguments = policy, self._place, starting, noise, keys, update
-        place, shown, results = launch(_rollout, self._rules, *arguments)
+        arguments = policy, self._place, starting, carried, noise, keys, update
+        place, shown, recollections, results = launch(_rollout, self._rules, *arguments)
         trajectory = self._checked(jax.tree.map(np.asarray, shown))
         self._steps += length
         with self._blaming(resetting=True):
             self._stand_at(place)
-        return Rollout(trajectory, trajectory, results)
+        seen, later = jax.tree.map(np.asarray, recollections)
+        carried = jax.tree.map(itemgetter(-1), later)
+        return Rollout(trajectory, recalled(trajectory, seen, later), carried, results)
 
     def bookmark(self) -> "State":
         return State(self)
