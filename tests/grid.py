@@ -9,12 +9,20 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
 import tenon
+from examples.own_algorithm import Logistic
 from tests.support import NAMES, compile_quickly, small
 from tests.tasks import ACTIONS, Cue, expert_episodes, grade_of
 
 OBSERVATION_KINDS = ["Box", "Discrete", "MultiDiscrete", "MultiBinary", "picture", "Dict and Tuple"]
 ACTION_KINDS = ["Discrete", "masked", "MultiDiscrete", "MultiBinary", "Box", "Dict and Tuple"]
+
+VARYING_KINDS = ["Sequence", "Graph", "Text", "OneOf"]
+ALL_OBSERVATIONS, ALL_ACTIONS = OBSERVATION_KINDS + VARYING_KINDS, [*ACTION_KINDS, "OneOf"]
 
 ALGORITHMS = [*NAMES, "GAIL", "BC"]
 
@@ -29,9 +37,39 @@ class Cell(NamedTuple):
     action: str
     distribution: str | None
     normalized: bool
+    extra: str | None = None
 
     def __str__(self):
-        return ", ".join(map(str, self))
+        return ", ".join(map(str, self if self.extra else self[:-1]))
+
+
+class Flat(eqx.Module):
+    """An encoder for any space, from nothing but what it is given."""
+
+    def __init__(self, space, key):
+        pass
+
+    def __call__(self, observation):
+        def features(x):
+            if x.dtype.kind in "iu":
+                return jnp.stack([jnp.sin(x * pace) for pace in (0.3, 1.0, 2.0)])
+            return x.astype(float)
+
+        return jnp.concatenate([features(x).ravel() for x in jax.tree.leaves(observation)])
+
+
+def two_layers(inputs, key):
+    return eqx.nn.MLP(inputs, 32, 32, 1, jnp.tanh, jnp.tanh, key=key)
+
+
+SHORT = {"memory_size": 16, "sequence_length": 4}
+EXTRAS = {
+    "gru": {"memory": "gru", **SHORT},
+    "lstm": {"memory": "lstm", **SHORT},
+    "frame_stack": {"frame_stack": 2},
+    "own parts": {"encoder": Flat, "torso": two_layers},
+}
+LIMITS = {"Sequence": {"max_elements": 4}, "Graph": {"max_elements": 7, "max_edges": 2}}
 
 
 def distributions(algorithm, action):
@@ -47,31 +85,62 @@ CELLS = [
 ]
 
 
-def pairwise():
-    """A few cells in which every two values that meet anywhere in the grid also meet."""
-    pairs = {cell: set(itertools.combinations(enumerate(cell), 2)) for cell in CELLS}
+VARYING_CELLS = [
+    Cell(algorithm, observation, action, None, True)
+    for algorithm, observation, action in itertools.product(
+        ALGORITHMS, ALL_OBSERVATIONS, ALL_ACTIONS
+    )
+    if observation in VARYING_KINDS or action == "OneOf"
+]
+
+# The actions take turns, so that each meets every algorithm with every extra.
+EXTRA_CELLS = [
+    Cell(algorithm, observation, ALL_ACTIONS[turn % len(ALL_ACTIONS)], None, True, extra)
+    for turn, (algorithm, extra, observation) in enumerate(
+        itertools.product(ALGORITHMS, EXTRAS, ALL_OBSERVATIONS)
+    )
+]
+
+
+def pairwise(cells, fields=Cell._fields):
+    """A few cells, in which every two values of these fields that meet anywhere also meet."""
+    values = {cell: [(field, getattr(cell, field)) for field in fields] for cell in cells}
+    pairs = {cell: set(itertools.combinations(values[cell], 2)) for cell in cells}
     unmet, chosen = set().union(*pairs.values()), []
     while unmet:
-        chosen.append(max(CELLS, key=lambda cell: len(pairs[cell] & unmet)))
+        chosen.append(max(cells, key=lambda cell: len(pairs[cell] & unmet)))
         unmet -= pairs[chosen[-1]]
     return chosen
 
 
-def settings_of(cell):
-    settings = {"normalize_observations": cell.normalized}
-    if cell.distribution:
-        settings["distribution"] = cell.distribution
-    if cell.algorithm in NAMES:
-        return small(cell.algorithm, normalize_rewards=cell.normalized, **settings)
-    expert = tenon.Demonstrations(expert_episodes(cell.observation, cell.action))
-    if cell.algorithm == "BC":
-        return tenon.BC(expert, **settings)
+def task_of(cell):
+    delayed = cell.extra in ("gru", "lstm", "frame_stack")
+    return {"observation": cell.observation, "action": cell.action, "delayed": delayed}
+
+
+def learner_of(cell):
+    if cell.algorithm != "GAIL":
+        return cell.algorithm
     # The learners take turns, so that each meets every kind of observation and of action.
-    turn = CELLS.index(cell) if cell in CELLS else len(cell.action)
+    cells = CELLS + VARYING_CELLS + EXTRA_CELLS
+    turn = cells.index(cell) if cell in cells else len(cell.action)
     learners = NAMES[:-1] if cell.distribution in ("squashed", "beta") else NAMES
-    name = learners[(turn + turn // 2 + turn // 12) % len(learners)]
-    if name == "DQN":
-        settings.pop("distribution", None)
+    return learners[(turn + turn // 2 + turn // 12) % len(learners)]
+
+
+def settings_of(cell):
+    name, settings = learner_of(cell), {"normalize_observations": cell.normalized}
+    settings |= EXTRAS.get(cell.extra, {}) | LIMITS.get(cell.observation, {})
+    is_own = cell.extra == "own parts" and ACTIONS[cell.action].continuous
+    if name != "DQN" and (is_own or cell.distribution):
+        settings["distribution"] = cell.distribution or Logistic
+    if "memory" in settings and name in ("SAC", "DQN", "BC"):
+        settings["burn_in"] = 2
+    if cell.algorithm in NAMES:
+        return small(name, normalize_rewards=cell.normalized, **settings)
+    expert = tenon.Demonstrations(expert_episodes(**task_of(cell)))
+    if name == "BC":
+        return tenon.BC(expert, **settings)
     learner = small(name, normalize_rewards=cell.normalized, **settings)
     # The discriminator keeps pace with the small learners: it has their learning rate and, as with
     # the defaults, 32 gradient steps between an on-policy learner's updates.
@@ -84,7 +153,7 @@ def grade(cell):
 
     The environment asserts at each step that the action is legal and a member of its space.
     """
-    task = {"observation": cell.observation, "action": cell.action}
+    task = task_of(cell)
     agent, grades = tenon.Agent(Cue, settings_of(cell), env_kwargs=task), [0]
 
     def still_learning(_):
@@ -119,33 +188,72 @@ cells, PPO, TRPO, SAC and DQN take turns as the learner. DQN has bins in place o
 it has no turn in the rows of the squashed Gaussian and the Beta.
 """
 
+VARYING = """## Sizes that vary
+
+Each entry has a mark for {algorithms}, with normalization and the default distribution.
+"""
+
+EXTRA = """## Memory, stacks of frames and users' own parts
+
+The marks are in the same order, and the kinds of action take turns. With memory or a stack, the
+answer is due a step after the cue has gone. The own parts are an encoder, a torso and, where it
+applies, a distribution.
+"""
+
+
+def table(corner, columns, rows):
+    lines = [f"| {corner} | {' | '.join(columns)} |", "| --- " * (1 + len(columns)) + "|"]
+    return [*lines, *(f"| {name} | {' | '.join(marks)} |" for name, marks in rows.items()), ""]
+
 
 def page(results):
     counts = {"passed": sum(results.values()), "total": len(results)}
     lines = [INTRODUCTION.format(**counts, steps=MOST_STEPS, samples=MOST_SAMPLES, mark=PASS_MARK)]
+
+    def marks(cells, **wanted):
+        fitting = [x for x in cells if all(getattr(x, key) == wanted[key] for key in wanted)]
+        return " ".join("✗✓"[results[cell]] for cell in fitting)
+
+    corner = "Action \\ observation"
     for algorithm in ALGORITHMS:
-        lines += [
-            f"## {algorithm}\n",
-            f"| Action \\ observation | {' | '.join(OBSERVATION_KINDS)} |",
+        rows = {
+            action + (f", {family}" if family else ""): [
+                marks(
+                    CELLS, algorithm=algorithm, observation=seen, action=action, distribution=family
+                )
+                for seen in OBSERVATION_KINDS
+            ]
+            for action in ACTION_KINDS
+            for family in distributions(algorithm, action)
+        }
+        lines += [f"## {algorithm}\n", *table(corner, OBSERVATION_KINDS, rows)]
+
+    lines.append(VARYING.format(algorithms=", ".join(ALGORITHMS)))
+    rows = {
+        x: [marks(VARYING_CELLS, observation=y, action=x) for y in VARYING_KINDS]
+        for x in ALL_ACTIONS
+    }
+    lines += table(corner, VARYING_KINDS, rows)
+    rows = {
+        "OneOf": [
+            marks(VARYING_CELLS, observation=seen, action="OneOf") for seen in OBSERVATION_KINDS
         ]
-        lines.append("| --- " * (1 + len(OBSERVATION_KINDS)) + "|")
-        for action in ACTION_KINDS:
-            for family in distributions(algorithm, action):
-                marks = [
-                    " ".join(
-                        "✗✓"[results[algorithm, seen, action, family, on]] for on in (True, False)
-                    )
-                    for seen in OBSERVATION_KINDS
-                ]
-                lines.append(f"| {action}{f', {family}' if family else ''} | {' | '.join(marks)} |")
-        lines.append("")
+    }
+    lines += table(corner, OBSERVATION_KINDS, rows)
+
+    rows = {
+        x: [marks(EXTRA_CELLS, observation=x, extra=extra) for extra in EXTRAS]
+        for x in ALL_OBSERVATIONS
+    }
+    lines += [EXTRA, *table("Observation", list(EXTRAS), rows)]
     return "\n".join(lines)
 
 
 def main(path):
     compile_quickly()
+    cells = EXTRA_CELLS + VARYING_CELLS + CELLS
     with multiprocessing.get_context("spawn").Pool(maxtasksperchild=10) as pool:
-        results = dict(zip(CELLS, pool.map(passes, CELLS, chunksize=4), strict=True))
+        results = dict(zip(cells, pool.map(passes, cells, chunksize=4), strict=True))
     Path(path).write_text(page(results), encoding="utf-8")
     return not all(results.values())
 

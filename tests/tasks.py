@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, GraphInstance, MultiBinary, MultiDiscrete, Tuple
 
 STATES = 5
 """Two cues, and three grades of the answer, which the second step shows and pays."""
+WAITING = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class Asking:
     """From 0 to 1, for an action and the cue."""
     continuous: bool = False
     mask: Callable | None = None
+
+
+def one_edge(state):
+    """Six nodes and one edge, which leads to the node whose number is the state."""
+    nodes = np.arange(6)
+    return GraphInstance(nodes, np.ones((1, 1), np.float32), np.array([[5, state]]))
 
 
 def lit(shape, dtype=np.float32, bright=1, dim=0):
@@ -50,6 +57,19 @@ OBSERVATIONS = {
     "Dict and Tuple": Showing(
         Dict(a=Dict(b=Box(0, 1, ())), c=Tuple([Discrete(3), MultiBinary(1)])),
         lambda state: {"c": (state % 3, [0]), "a": {"b": state // 3}},
+    ),
+    "Sequence": Showing(
+        spaces.Sequence(Tuple([Discrete(5), Box(-9, 9, (2,))])),
+        lambda state: tuple((state, np.float32([n, -state])) for n in range((state + 1) % 4)),
+    ),
+    "Graph": Showing(spaces.Graph(Discrete(6), Box(0, 1, (1,))), one_edge),
+    "Text": Showing(
+        spaces.Text(16, charset="abcdefghijklmnopqrstuvwxyzé "),
+        ["key then door", "door then key", "raté", "fair", "good"].__getitem__,
+    ),
+    "OneOf": Showing(
+        spaces.OneOf([Discrete(2), Box(0, 9, (2,)), spaces.Text(1)]),
+        [(0, 1), (1, np.float32([1, 1])), (0, 0), (1, np.float32([8, 1])), (2, "a")].__getitem__,
     ),
 }
 
@@ -93,28 +113,40 @@ ACTIONS = {
         lambda a, cue: (same(a["move"][0], cue) + near(a["move"][1], 1.8 - 3.6 * cue, 2.4)) / 2,
         continuous=True,
     ),
+    "OneOf": Asking(
+        spaces.OneOf([Discrete(2, start=1), Box(-3, 3, (1,))]),
+        lambda a, cue: (a[0] == cue) * (near(a[1], 1.5, 3) if a[0] else same(a[1], 2)),
+        continuous=True,
+    ),
 }
 
 
 class Cue(gym.Env):
     """The first step's answer decides the second state, at random in proportion to its grade.
 
-    So nothing is learnt unless value flows back a step. The best return is 1.
+    So nothing is learnt unless value flows back a step. The best return is 1. If `delayed`, the
+    answer is due one step after the cue, at an observation that doesn't tell which it was.
     """
 
-    def __init__(self, observation="Box", action="Discrete"):
+    def __init__(self, observation="Box", action="Discrete", delayed=False):
+        self.delayed = delayed
         self.showing, self.asking = OBSERVATIONS[observation], ACTIONS[action]
         self.observation_space, self.action_space = self.showing.space, self.asking.space
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self._show(int(self.np_random.integers(2)))
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return self._show(self.cue)
 
     def step(self, action):
         assert self.action_space.contains(action), action
         assert self.mask is None or self.mask[action]
-        if self.state < 2:
-            grade = int(2 * self.asking.grade(action, self.state) + self.np_random.random())
+        self.time += 1
+        if self.time <= self.delayed:
+            observation, info = self._show(WAITING)
+            return observation, 0.0, False, False, info
+        if self.time == 1 + self.delayed:
+            grade = int(2 * self.asking.grade(action, self.cue) + self.np_random.random())
             observation, info = self._show(2 + grade)
             return observation, 0.0, False, False, info
         reward = (self.state - 2) / 2
@@ -135,23 +167,25 @@ def best_answers(action):
     return [max(samples, key=lambda sample: asking.grade(sample, cue)) for cue in (0, 1)]
 
 
-def expert_episodes(observation="Box", action="Discrete", count=40):
-    env, answers, episodes = Cue(observation, action), best_answers(action), []
+def expert_episodes(observation="Box", action="Discrete", delayed=False, count=40):
+    env, answers, episodes = Cue(observation, action, delayed), best_answers(action), []
     for seed in range(count):
-        first, info = env.reset(seed=seed)
-        answer = answers[env.state]
-        second, _, _, _, next_info = env.step(answer)
-        env.step(answers[0])
-        episode = {"observations": [first, second], "actions": [answer, answers[0]]}
-        masks = {"masks": [info["action_mask"], next_info["action_mask"]]} if info else {}
-        episodes.append(episode | masks | {"terminated": True})
+        shown = [env.reset(seed=seed)]
+        actions = [answers[0]] * delayed + [answers[env.cue], answers[0]]
+        shown += [env.step(each)[::4] for each in actions][:-1]
+        seen, infos = zip(*shown, strict=True)
+        masks = {"masks": [info["action_mask"] for info in infos]} if infos[0] else {}
+        episodes.append({"observations": seen, "actions": actions, "terminated": True} | masks)
     return episodes
 
 
-def grade_of(agent, observation, action):
+def grade_of(agent, observation, action, delayed=False):
     """The worse of the agent's answers to the two cues."""
     showing, asking = OBSERVATIONS[observation], ACTIONS[action]
-    mask = asking.mask and asking.mask(np.random.default_rng(0))
-    answers = [agent.act(showing.show(cue), mask=mask) for cue in (0, 1)]
-    assert all(asking.space.contains(answer) for answer in answers)
-    return min(asking.grade(answer, cue) for cue, answer in enumerate(answers))
+    mask, grades = asking.mask and asking.mask(np.random.default_rng(0)), []
+    for cue in (0, 1):
+        agent.reset()
+        *_, answer = (agent.act(showing.show(x), mask=mask) for x in (cue, WAITING)[: 1 + delayed])
+        assert asking.space.contains(answer)
+        grades.append(asking.grade(answer, cue))
+    return min(grades)

@@ -139,7 +139,7 @@ def claims_terabytes():
         (lambda: Path("bad.npz").write_bytes(Path("good.npz").read_bytes()[:99]), "cut off"),
         (lambda: Path("bad.npz").mkdir(), "no data/main_data.hdf5"),
         (lambda: np.savez("bad", states=[1]), r"\['states'\], are in no layout"),
-        (lambda: np.savez("bad", tenon_format=2), "newer Tenon"),
+        (lambda: np.savez("bad", tenon_format=3), "newer Tenon"),
         (lambda: np.savez("bad", tenon_format=1), "damaged"),
         (lambda: np.savez("bad", obs=[1], actions=[1, 1], episode_starts=[1, 0]), "1 observations"),
         (lambda: np.savez("bad", obs=["a.png"], actions=[1], episode_starts=[1]), "picture files"),

@@ -96,8 +96,8 @@ def test_the_reward_is_the_log_ratio_of_chances_and_the_penalty_smooths_it(penal
     )
     (gail,) = learners(tenon.Agent(Corridor, settings).learn(4000))
     left, right, elsewhere = gail.rewards(
-        Examples(View((np.int32([0, 0, 4]),), None), np.float32([[0], [1], [1]]))
-    )
+        Examples(View((np.int32([[0, 0, 4]]),), None), np.float32([[[0], [1], [1]]]))
+    )[0]
     if gap:
         assert right - left == pytest.approx(gap, abs=0.4)
     assert (right - elsewhere > 4) == (penalty is None)

@@ -226,7 +226,7 @@ class OffPolicyLearner(OnlineLearner[S]):
         self.tally.latest = {"learning_rate": rate, "replay_size": len(self.replay)}
 
     def _keep(
-        self, rows: np.ndarray, actor: Actor, state: Any, errors: Array, results: dict[str, Array]
+        self, rows: np.ndarray, actor: Actor, state: Any, errors: Any, results: dict[str, Array]
     ) -> None:
         count = len(rows)
         self._owed -= count
@@ -235,7 +235,10 @@ class OffPolicyLearner(OnlineLearner[S]):
             return
         self.policy, self.state = replace(self.policy, actor=actor), state
         by_time = np.asarray(errors)[:count].reshape(count, -1, rows.shape[1])
-        self.replay.reprioritize(rows, by_time, self.settings.priority_exponent)
+        # A sequence's largest error counts most (Kapturowski et al., 2019).
+        usual = by_time.mean(axis=1)
+        errors = usual + 0.9 * (by_time.max(axis=1) - usual)
+        self.replay.reprioritize(rows, errors, self.settings.priority_exponent)
         self.health.watch_values(bool(totals.pop("diverged")))
         self.tally.totals.update(totals)
         self.tally.updates += count

@@ -320,11 +320,7 @@ class PrioritizedReplay(Replay):
         )
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
-        """Of errors `[..., time, row]`, the largest counts most (Kapturowski et al., 2019)."""
-        usual = errors.mean(axis=-2, dtype=float)
-        priorities = (
-            np.maximum(usual + 0.9 * (errors.max(axis=-2) - usual), _SMALLEST_ERROR) ** exponent
-        )
+        priorities = np.maximum(errors.astype(float), _SMALLEST_ERROR) ** exponent
         self._tree.set(rows.ravel(), priorities.ravel())
         self._highest = max(self._highest, float(priorities.max()))
 

@@ -72,8 +72,8 @@ class Parts:
             if path not in self._wanted or not callable(part):
                 raise TenonError(
                     f"parts can't take {brief(part)} for {brief('.'.join(path))}."
-                    f"{nearest(path[-1], set(names) - {path[-1]})} It takes your code for each key "
-                    f"that had some: {listed(names) or 'none'}."
+                    f"{nearest(path[-1], set(names) - {path[-1]})} It takes each part of your own, "
+                    f"and a function for each key that one played: {listed(names) or 'none'}."
                 )
 
 
