@@ -139,10 +139,13 @@ def test_replay_gives_consecutive_steps_after_a_burn_in(extra):
     assert (steps[follows[1:]] == 1).all()
     assert set(steps[~follows[1:]]) == {0, 95}
     assert picked.min() >= 3 * 200
-    assert_array_equal(later - now, np.minimum(2, 5 - now % 100))
-    assert_array_equal(batch.reward, np.where(now % 100 == 4, 4, 2 * (now % 100) + 1))
+    # A window stops at the episode's end, and at the newest observation.
+    assert_array_equal(later, np.minimum(now + 2, np.minimum(now // 100 * 100 + 5, clock.max())))
+    assert_array_equal(batch.reward, np.where(later - now == 1, now % 100, 2 * (now % 100) + 1))
     assert_array_equal(batch.discount, later % 100 < 5)
-    assert np.bincount(now.astype(int) % 100) == pytest.approx([160] * 5, rel=0.3)
+    # Where a sequence crosses an episode's end, its last step stands in for the final row.
+    expected = [200, 200, 160, 120, 120]
+    assert np.bincount(now.astype(int) % 100) == pytest.approx(expected, rel=0.25)
     assert not batch.view.memory[clock % 100 == 0].any()
 
 

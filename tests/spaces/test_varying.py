@@ -166,7 +166,7 @@ def test_sizes_that_change_compile_nothing(caplog):
 
 
 @pytest.mark.parametrize(
-    ("observation", "mode"), zip(["Text", "Graph", "OneOf"], AutoresetMode, strict=True)
+    ("observation", "mode"), [*zip(["Text", "Graph", "OneOf"], AutoresetMode, strict=True)]
 )
 def test_a_run_in_a_vector_environment_resumes(observation, mode):
     def make():

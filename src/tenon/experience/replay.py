@@ -91,7 +91,7 @@ class Replay:
         self._layout = _columns(interface, frames)
         self._leaves = [name for name in self._layout if name.startswith("observation")]
         self._columns: dict[str, np.ndarray] = {}
-        """Made by the first `add`, so that an agent loaded only to act reserves nothing."""
+        """Made at their first use, so that an agent loaded only to act reserves nothing."""
         self._written = 0
         self._newest = np.zeros(0, np.int64)
         """The serial number of each slot's last row."""
@@ -207,6 +207,7 @@ class Replay:
 
     def _usable(self, shape: tuple[int, ...], propose: Callable[[int], np.ndarray]) -> np.ndarray:
         """Rows that were acted on, and whose frames are all still there."""
+        self._reserve()
         rows = propose(math.prod(shape))
         while True:
             unusable = self._columns["link"][rows] == 0

@@ -118,7 +118,9 @@ class _Round(eqx.Module):
             messages += self.edge(edges).reshape(messages.shape)
         messages = jax.nn.relu(messages) * weights[..., None]
         heard = jnp.zeros_like(halves).at[2 * ends[:, ::-1] + np.arange(2)[None]].add(messages)
-        return nodes + jax.nn.relu(self.update(jnp.hstack([nodes, heard.reshape(nodes.shape)])))
+        nodes += jax.nn.relu(self.update(jnp.hstack([nodes, heard.reshape(nodes.shape)])))
+        # Without this limit on their size, rounds compound the weights' growth.
+        return nodes * jax.lax.rsqrt(1 + 4 * jnp.square(nodes).mean(-1, keepdims=True))
 
 
 class GraphEncoder(_Pooling):

@@ -289,7 +289,7 @@ class Graph(Tables):
         nodes, links, *edges = (table.raw(leaves) for table, leaves in pairs)
         if not len(links):
             return GraphInstance(nodes, None, None)
-        return GraphInstance(nodes, edges[0] if edges else None, links)
+        return GraphInstance(nodes, edges[0] if edges else None, links.astype(np.int32))
 
     def presented(self, values: Any) -> Any:
         return dict(zip(("nodes", "edge_links", "edges"), super().presented(values), strict=False))
