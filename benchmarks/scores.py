@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import tenon
 from benchmarks import rivals
 from benchmarks.speed import row, table
+from examples.memory import Recall, blind_cartpole, expert
+from examples.sets_and_graphs import Offers, Roads
 
 
 def mean_return(agent):
@@ -33,7 +35,22 @@ class Task(NamedTuple):
 def plain(name, env, steps, seeds=3, **settings):
     described = [f"{setting}={value}" for setting, value in settings.items()]
     algorithm = getattr(tenon, name)(**settings)
-    return Task(", ".join([name, env, *described]), env, algorithm, steps, seeds)
+    title = ", ".join([name, getattr(env, "__name__", env), *described])
+    return Task(title, env, algorithm, steps, seeds)
+
+
+def share(task):
+    """For a task that pays up to 1."""
+    return task._replace(measure=lambda agent: agent.evaluate(500).mean, digits=2)
+
+
+def recall(name, memory):
+    steps = {"SAC": 10_000, "DQN": 20_000}.get(name, 50_000)
+    if name == "GAIL":
+        algorithm = tenon.GAIL(expert(), learner=tenon.PPO(memory=memory))
+    else:
+        algorithm = getattr(tenon, name)(*[expert()] * (name == "BC"), memory=memory)
+    return share(Task(f"{name}, Recall, memory={memory}", Recall, algorithm, steps, seeds=1))
 
 
 def market(name, rival):
@@ -88,6 +105,17 @@ TASKS = [
     plain("DQN", "CartPole-v1", 100_000),
     plain("DQN", "Pendulum-v1", 100_000),
     plain("DQN", "LunarLander-v3", 300_000),
+    *(
+        recall(name, memory)
+        for name in ("PPO", "TRPO", "SAC", "DQN", "BC", "GAIL")
+        for memory in ("gru", "lstm", None)
+    ),
+    plain("PPO", blind_cartpole, 300_000, memory="gru"),
+    plain("PPO", blind_cartpole, 300_000, frame_stack=4),
+    plain("DQN", blind_cartpole, 150_000, memory="gru"),
+    share(plain("PPO", "MiniGrid-DoorKey-5x5-v0", 100_000)),
+    share(plain("PPO", Offers, 50_000, max_elements=12)),
+    share(plain("PPO", Roads, 50_000, max_elements=10, max_edges=8)),
     *(market(name, rivals.undercutter) for name in ("PPO", "TRPO", "SAC", "DQN")),
     Task(
         "PPO in self-play, tic-tac-toe, entropy_bonus=0.1, learning_rate=linear(1e-3, 1e-4): "

@@ -77,7 +77,7 @@ def speed(names, rounds):
         results = in_turn(workload.steps, name, "speed", rounds)
         for library in workload.steps:
             row(
-                f"{workload.algorithm}, {workload.env}" if library == "tenon" else "",
+                workload.title if library == "tenon" else "",
                 NAMES[library],
                 f"{middle(results, library, 'rate'):,.0f}",
                 "" if library == "tenon" else ratios(results, "rate", "tenon", library),

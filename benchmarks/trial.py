@@ -75,9 +75,12 @@ class Peer:
     def __init__(self, library, workload, seed):
         from stable_baselines3.common import env_util, vec_env
 
+        name, policy = workload.algorithm, "MlpPolicy"
+        if "memory" in workload.tenon:
+            name, policy = "RecurrentPPO", "MlpLstmPolicy"
         if library == "sbx":
             import sbx as package
-        elif workload.algorithm == "TRPO":
+        elif name in ("TRPO", "RecurrentPPO"):
             import sb3_contrib as package
         else:
             import stable_baselines3 as package
@@ -90,8 +93,8 @@ class Peer:
             env, policy = vec_env.VecFrameStack(env, 4), "CnnPolicy"
         else:
             env_id = workload.gymnasium_id or workload.env
-            env, policy = env_util.make_vec_env(env_id, copies, seed, vec_env_cls=kind), "MlpPolicy"
-        self.model = getattr(package, workload.algorithm)(policy, env, seed=seed, **workload.peers)
+            env = env_util.make_vec_env(env_id, copies, seed, vec_env_cls=kind)
+        self.model = getattr(package, name)(policy, env, seed=seed, **workload.peers)
 
     def learn(self, steps):
         before = self.model.num_timesteps

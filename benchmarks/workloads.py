@@ -17,6 +17,11 @@ class Workload:
     gymnasium_id: str | None = None
     """For the peers that can't take `env`."""
 
+    @property
+    def title(self):
+        size = self.tenon.get("memory_size")
+        return f"{self.algorithm}{f' with an LSTM of {size}' if size else ''}, {self.env}"
+
 
 def ppo(env, steps):
     shared = {"learning_rate": 3e-4, "gamma": 0.99, "gae_lambda": 0.95, "max_grad_norm": 0.5}
@@ -42,6 +47,15 @@ def ppo(env, steps):
             "policy_kwargs": {"net_arch": [64, 64]},
         },
     )
+
+
+def recurrent_ppo(size, steps):
+    """Actor and critic share one LSTM, which is the faster of the peer's arrangements."""
+    usual = ppo("CartPole-v1", steps)
+    ours = {"memory": "lstm", "memory_size": size, "minibatch_size": 256}
+    theirs = {"lstm_hidden_size": size, "shared_lstm": True, "enable_critic_lstm": False}
+    theirs = {"batch_size": 256, "policy_kwargs": usual.peers["policy_kwargs"] | theirs}
+    return replace(usual, tenon=usual.tenon | ours, peers=usual.peers | theirs)
 
 
 def sac(env, steps):
@@ -127,6 +141,8 @@ def ppo_in_jax(steps):
 WORKLOADS = {
     "ppo-cartpole": ppo("CartPole-v1", {"tenon": 102_400, "sb3": 8192, "sbx": 16_384}),
     "ppo-halfcheetah": ppo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 8192, "sbx": 12_288}),
+    "ppo-lstm": recurrent_ppo(64, {"tenon": 51_200, "sb3": 4096}),
+    "ppo-wide-lstm": recurrent_ppo(256, {"tenon": 12_288, "sb3": 2048}),
     "trpo-halfcheetah": trpo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 20_480}),
     "sac-halfcheetah": sac("HalfCheetah-v5", {"tenon": 1024, "sb3": 384, "sbx": 512}),
     "dqn-cartpole": dqn("CartPole-v1", {"tenon": 40_960, "sb3": 6144, "sbx": 6144}),

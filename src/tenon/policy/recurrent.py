@@ -13,6 +13,8 @@ from jax import Array
 from tenon.experience.trajectory import View
 from tenon.policy.layers import Dense, on_device
 
+_LONGEST_INPUT = 6.0
+
 Cell = Callable[[Array, Array, Array], Array]
 """(the gates' share from the input, their share from the last output, the state) -> the state"""
 
@@ -71,6 +73,11 @@ def _unrolled_tangent(cell: Cell, primals: Any, tangents: Any) -> tuple[Array, A
     scan = partial(_scanned, cell, weight, stored, follows)
     states, tangent_of, outputs = jax.linearize(scan, given, jnp.zeros_like(given), has_aux=True)
     return states, tangent_of(tangents[1], outputs @ tangents[0])
+
+
+def shortened(features: Array) -> Array:
+    """Wide features that grow would jam the gates, and drown the memory's output beside them."""
+    return features * jax.lax.rsqrt(1 + jnp.square(features / _LONGEST_INPUT).sum(-1)[:, None])
 
 
 class Recurrent(eqx.Module):

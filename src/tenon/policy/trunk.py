@@ -21,7 +21,7 @@ from tenon.policy import encoders, pooling
 from tenon.policy.encoders import Encoder, LeafEncoder, encoded
 from tenon.policy.normalization import ObservationNormalizer
 from tenon.policy.own_networks import Own
-from tenon.policy.recurrent import Recurrent
+from tenon.policy.recurrent import Recurrent, shortened
 from tenon.settings.algorithm import Algorithm
 from tenon.settings.declaring import decided
 from tenon.spaces import varying
@@ -106,12 +106,13 @@ class Trunk(eqx.Module):
             x = self.own_encoder(self._part(leaves))
         state = None
         if self.memory is not None:
+            x = shortened(x)
             state = self.memory(
                 x, view if self.purpose is Purpose.POLICY else view._replace(memory=None)
             )
             x = jnp.concatenate([x, state[:, : self.memory.size]], axis=-1)
         elif self.borrowed:
-            x = jnp.concatenate([x, view.memory[:, : self.borrowed]], axis=-1)
+            x = jnp.concatenate([shortened(x), view.memory[:, : self.borrowed]], axis=-1)
         x = picked(x) if self.own_torso is None else self.own_torso(picked(x))
         unseen = encoded(self._part(self.leaves, seen=False), self._part(leaves, seen=False))
         return jnp.concatenate([x, *map(picked, unseen)], axis=-1), state

@@ -22,6 +22,7 @@ from tenon.settings import DQN, Settings, core
 from tenon.settings.algorithm import Span
 from tenon.settings.declaring import by_name, left_out, with_other_defaults
 from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.varying import Varying
 
 _BUILD = (
     *("network", "picture_layout", "hidden", "activation"),
@@ -45,7 +46,10 @@ def settings_to_start(
         given = with_other_defaults(given, _senses_of(source, given))
     algorithm = core(given)
     suited: dict[str, Any] = {"stacked_frames": stacks_frames or bool(algorithm.frame_stack)}
-    if Interface(*spaces, algorithm).has_screen:
+    interface = Interface(*spaces, algorithm)
+    if algorithm.memory or any(isinstance(leaf, Varying) for leaf in interface.leaves):
+        suited |= algorithm.defaults_for_deep_networks
+    if interface.has_screen:
         suited |= algorithm.defaults_for_screens
         suited["subtract_background"] = algorithm.normalize_observations
         # Tenon's own encoder ends in a wide layer, which the user's may not.

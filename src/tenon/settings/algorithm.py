@@ -62,6 +62,9 @@ class Algorithm(Settings):
     defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": ()}
     """Those that differ after the user's own layers."""
 
+    defaults_for_deep_networks: ClassVar[Mapping[str, Any]] = {}
+    """Those that differ with a memory, or with an observation whose size varies."""
+
     learning_rate: float | Linear = setting(
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
     )
