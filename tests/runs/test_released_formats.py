@@ -9,13 +9,16 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tenon
+from examples.own_algorithm import GentlePPO, Logistic
 from tenon.cli.main import main
 from tests.environments import film
 from tests.support import command, history, learners
+from tests.grid import Flat, two_layers
 from tests.tasks import OBSERVATIONS, Cue
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 FORMAT_2 = FORMAT_1.with_name("format-2")
+FORMAT_3 = FORMAT_1.with_name("format-3")
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
 
 
@@ -76,3 +79,24 @@ def test_a_study_in_a_jax_environment_keeps_its_scores_and_its_place():
     assert command("train --out study --resume") == 0
     assert Path("study/results.json").read_text() == (FORMAT_2 / "study/results.json").read_text()
     assert tenon.load("study/gamma=0.9/seed-0").learn(1).steps == 256
+
+
+PARTS = {"encoder": Flat, "torso": two_layers, "distribution": Logistic, "algorithm": GentlePPO}
+REMEMBERED = json.loads((FORMAT_3 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", REMEMBERED)
+def test_memory_varying_sizes_and_own_parts_act_as_they_did_and_resume(name):
+    parts, expected = PARTS if name == "own-parts" else None, REMEMBERED[name]
+    agent = tenon.load(FORMAT_3 / f"{name}.tenon", env=Cue, parts=parts)
+    actions = [agent.act(OBSERVATIONS[expected["observation"]].show(cue)) for cue in range(5)]
+    assert np.ravel(actions) == pytest.approx(expected["actions"], abs=1e-3)
+    assert agent.steps == expected["steps"] < agent.learn(1).steps
+
+
+def test_demonstrations_of_varying_size_open_whole():
+    first, _ = tenon.Demonstrations.load(FORMAT_3 / "demonstrations.npz")
+    assert [seen["words"] for seen in first["observations"]] == ["raté", ""]
+    assert [seen["map"].edge_links.tolist() for seen in first["observations"]] == [[[5, 1]]] * 2
+    assert [len(seen["set"]) for seen in first["observations"]] == [3, 0]
+    assert [index for index, _ in first["actions"]] == [1]

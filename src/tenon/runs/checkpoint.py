@@ -18,7 +18,7 @@ from tenon.errors import TenonError, nearest
 from tenon.storage.files import replacing
 from tenon.storage.packing import pack, unpack
 
-FORMAT = 2
+FORMAT = 3
 
 _MAX_HEADER_BYTES = 100_000_000
 _OTHER_FORMATS = {
