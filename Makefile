@@ -30,5 +30,5 @@ scores: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[atari,box2d,minari,minigrid,mujoco,pettingzoo,ray,window,dev]"
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[atari,box2d,export,minari,minigrid,mujoco,pettingzoo,plot,ray,video,window,dev]"
 	$(BIN)/python -c "open('$@', 'w').close()"

@@ -14,7 +14,7 @@ from tenon.demonstrations.demonstrations import Demonstrations, gathered
 from tenon.errors import TenonError, brief, warn
 from tenon.runs import checkpoint, layout, loop
 from tenon.runs.acting import Acting
-from tenon.runs.evaluation import Evaluation, Plan, evaluate
+from tenon.runs.evaluation import Evaluation, Match, Plan, evaluate
 from tenon.runs.folder import RunFolder
 from tenon.runs.progress import Progress
 from tenon.runs.provenance import Provenance
@@ -37,7 +37,8 @@ class Agent:
             environment, or a vector environment; Gymnasium's or PettingZoo's.
         algorithm: The settings, such as `PPO()`. In a game, agents with equal spaces then share a
             policy. Or a mapping from agents' names or glob patterns to players: algorithms,
-            `SelfPlay`, `RandomPlayer`, functions, and other agents or their files.
+            `SelfPlay`, `RandomPlayer`, functions, and other agents or their files. A function or
+            `RandomPlayer` alone makes an agent to evaluate and record, for comparison.
         seed: The source of all the run's randomness.
         env_kwargs: Arguments to make the environment with.
         num_envs: How many copies to train on; 8 if the environment can be copied.
@@ -182,15 +183,8 @@ class Agent:
                 unless the environment's spec has a longer time limit.
             opponents: In a game, other players for some of the agents, by name or glob pattern.
         """
-        run = self._run
-        plan, seating = Plan(episodes, run.seed if seed is None else seed, max_steps), run.seating
-        if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
-            seating = with_opponents(seating, _with_saved_agents(opponents))
-        players = seating.players(deterministic)
-        with self._evaluation_environment(env) as environment:
-            return evaluate(
-                players, plan.open(environment, seating.roles(False), run.num_envs), plan
-            )
+        with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as match:
+            return evaluate(match)
 
     def record(
         self,
@@ -202,13 +196,10 @@ class Agent:
         max_steps: int | None = None,
     ) -> Demonstrations:
         """The episodes that `evaluate` plays with the same arguments."""
-        run = self._run
-        plan, seating = Plan(episodes, run.seed if seed is None else seed, max_steps), run.seating
-        require_one_agent(seating.names)
-        with self._evaluation_environment(env) as environment:
-            stage = plan.open(environment, seating.roles(False), run.num_envs)
-            played = record(seating.players(deterministic)[None], stage, plan)
-            return gathered(played, seating.seat_of[None].interface.spaces)
+        require_one_agent(self._run.seating.names)
+        with self._playing(episodes, env, deterministic, seed, max_steps) as match:
+            played = record(match.players[None], match.stage, match.plan)
+            return gathered(played, match.stage.roles[None].interface.spaces)
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
         """Writes one file, atomically. A policy alone can act, but not resume exactly."""
@@ -254,6 +245,26 @@ class Agent:
             # The same dictionary, because the stage goes on finding origins as agents join.
             run.seating.mask_origins, self._stage = stage.mask_origins, stage
         return self._stage
+
+    @contextmanager
+    def _playing(
+        self,
+        episodes: int,
+        env: Any = None,
+        deterministic: bool = True,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        opponents: Mapping[Any, Any] | None = None,
+        most_copies: int | None = None,
+    ) -> Iterator[Match]:
+        run = self._run
+        plan, seating = Plan(episodes, run.seed if seed is None else seed, max_steps), run.seating
+        if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
+            seating = with_opponents(seating, _with_saved_agents(opponents))
+        players = seating.players(deterministic)
+        with self._evaluation_environment(env) as environment:
+            stage = plan.open(environment, seating.roles(False), most_copies or run.num_envs)
+            yield Match(players, environment, stage, plan)
 
     @contextmanager
     def _evaluation_environment(self, given: Any) -> Iterator[Environment]:

@@ -3,7 +3,8 @@
 import difflib
 import reprlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TenonError(Exception):
@@ -22,6 +23,15 @@ def missing_extra(what: str, extra: str) -> TenonError:
     return TenonError(
         f"{what} needs Tenon's {extra} extra. In Tenon's folder, run: pip install \".[{extra}]\""
     )
+
+
+@contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    """For the imports that an extra makes possible."""
+    try:
+        yield
+    except ImportError as error:
+        raise missing_extra(what, extra) from error
 
 
 def nearest(name: object, known: Iterable[str]) -> str:

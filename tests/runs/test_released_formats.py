@@ -12,8 +12,8 @@ import tenon
 from examples.own_algorithm import GentlePPO, Logistic
 from tenon.cli.main import main
 from tests.environments import film
-from tests.support import command, history, learners
 from tests.grid import Flat, two_layers
+from tests.support import command, history, learners
 from tests.tasks import OBSERVATIONS, Cue
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"

@@ -6,11 +6,19 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tenon.cli import evaluate, record, train
+from tenon.cli import check, evaluate, export, play, plot, record, train
 from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, nearest
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "record": record}
+_COMMANDS = {
+    "check": check,
+    "train": train,
+    "plot": plot,
+    "evaluate": evaluate,
+    "play": play,
+    "record": record,
+    "export": export,
+}
 
 
 class _Terminated(BaseException):

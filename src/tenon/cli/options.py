@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tenon.cli.parser import UsageError
+from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import Request
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings import ALGORITHMS
@@ -69,14 +69,22 @@ def folder_for(options: Options) -> Path:
     return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
 
 
-def require_an_environment(options: Options) -> None:
+def require_an_environment(options: Options, command: str = "train") -> None:
     if "env" not in options:
-        raise UsageError("Name an environment, as in: tenon train --env CartPole-v1")
+        raise UsageError(f"Name an environment, as in: tenon {command} --env CartPole-v1")
 
 
 def say(options: Options, text: str) -> None:
     if not options.get("quiet"):
         print(text, flush=True)
+
+
+def settings_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("settings", 'Write "none" to turn one off.')
+    for name, (declared, defaults) in all_settings().items():
+        options = {"nargs": "?", "const": "true"} if declared.metadata["kind"] is SWITCH else {}
+        text = f"{declared.metadata['meaning']} ({defaults})"
+        parser.flag(name, group=group, metavar="X", help=text, **options)
 
 
 @cache

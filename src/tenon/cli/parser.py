@@ -2,10 +2,14 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from tenon.errors import TenonError, nearest
 from tenon.settings.declaring import FOREIGN_NAMES
+from tenon.settings.values import PATH
+
+PLAYER = "a checkpoint, a run's folder, random, or a rule as FILE.py:function"
 
 
 class UsageError(TenonError):
@@ -34,6 +38,18 @@ class Parser(argparse.ArgumentParser):
             help="arguments to make the environment with",
         )
 
+    def episode_flags(self, episodes: int) -> None:
+        """For the commands that have an agent play."""
+        self.environment_flags()
+        self.parts_flag()
+        self.flag("episodes", metavar="N", help=f"how many to play (default: {episodes})")
+        self.flag("seed", metavar="N", help="chooses the episodes (default: the run's, or 0)")
+        self.flag("max_steps", metavar="N", help="where to cut an episode")
+        self.flag("stochastic", action="store_true", help="sample actions instead of the mode")
+
+    def opponents_flag(self) -> None:
+        self.players_flag("seat", "in a game, another player: random, FILE.py:name or a checkpoint")
+
     def parts_flag(self) -> None:
         text = "your own encoder, torso, distribution or algorithm, which a checkpoint doesn't hold"
         self.flag("part", nargs="+", action="extend", metavar="NAME=FILE.py:name", help=text)
@@ -54,6 +70,18 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+def episode_options(given: dict[str, Any]) -> dict[str, Any]:
+    """`episode_flags`, as arguments of an agent's methods."""
+    options = {name: given[name] for name in ("episodes", "seed", "max_steps") if name in given}
+    return options | {"deterministic": "stochastic" not in given}
+
+
+def file_ending_in(given: str, *suffixes: str) -> Path:
+    if (path := PATH.read("out", given)).suffix.lower() not in suffixes or path.is_dir():
+        raise UsageError(f"--out takes a file that ends in {' or '.join(suffixes)}, not {path}.")
+    return path
 
 
 def as_flag(name: str) -> str:

@@ -34,6 +34,13 @@ def named_code(text: str) -> Any:
     return getattr(module, name)
 
 
+def rule_named(text: str) -> Any:
+    """The player that `random` or `FILE.py:name` stands for; None for any other text."""
+    if text.lower() == "random":
+        return RandomPlayer()
+    return named_code(text) if _names_code(text) else None
+
+
 def code_in(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that name code, each with that code."""
     return {x: named_code(settings[x]) for x in CODE_SETTINGS if _names_code(settings.get(x))}
@@ -98,9 +105,7 @@ class Wish:
     def fixed_player(self) -> Any:
         for name in self.settings:
             raise TenonError(f"{name} can't apply to {self.player}, which doesn't learn.")
-        if self.kind != "function":
-            return RandomPlayer() if self.kind == "random" else self.player
-        return named_code(str(self.player))
+        return self.player if self.kind == "saved" else rule_named(str(self.player))
 
 
 @dataclass

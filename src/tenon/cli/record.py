@@ -4,16 +4,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tenon.cli.parser import Parser, UsageError
-from tenon.errors import TenonError
+from tenon.cli.parser import PLAYER, Parser, UsageError, episode_options
+from tenon.errors import TenonError, needing
 from tenon.settings.config import read_kwargs
-from tenon.settings.values import PATH, number
+from tenon.settings.values import FPS, PATH
 from tenon.storage.files import writing
 
 DEFAULT_EPISODES = 10
 DEFAULT_FPS = 10
-
-_FPS = number("a number from 0.1 to 1,000", lambda value: 0.1 <= value <= 1000)
 
 
 def parser() -> Parser:
@@ -22,15 +20,10 @@ def parser() -> Parser:
         usage="tenon record [PATH] [--env ENV] [--episodes N] --out FILE [options]",
         description="Save episodes as demonstrations, played by an agent or at the keyboard.",
     )
-    parser.add_argument("path", nargs="?", help="a checkpoint or a run's folder; without, you play")
-    parser.environment_flags()
-    parser.parts_flag()
+    parser.add_argument("path", nargs="?", help=f"{PLAYER}; without one, you play")
+    parser.episode_flags(DEFAULT_EPISODES)
     parser.flag("out", metavar="FILE", required=True, help="a .npz file, or a Minari name: NAME-v0")
     parser.flag("overwrite", action="store_true", help="replace the .npz file")
-    parser.flag("episodes", metavar="N", help=f"how many to play (default: {DEFAULT_EPISODES})")
-    parser.flag("seed", metavar="N", help="chooses the episodes (default: the run's, or 0)")
-    parser.flag("max_steps", metavar="N", help="where to cut an episode")
-    parser.flag("stochastic", action="store_true", help="sample the agent's actions")
     parser.flag(
         "keys",
         nargs="+",
@@ -77,22 +70,20 @@ def _from_agent(given: dict[str, Any], out: Path) -> Any:
     from tenon.cli.saved import load_to_play
 
     with load_to_play(given) as agent:
-        recorded = agent.record(
-            **{name: given[name] for name in ("episodes", "seed", "max_steps") if name in given},
-            deterministic="stochastic" not in given,
-        )
+        recorded = agent.record(**episode_options(given))
     recorded.save(out)
     return recorded
 
 
 def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
-    from tenon.cli.keyboard import played_episodes
+    with needing("window", "Playing at the keyboard"):
+        from tenon.cli.keyboard import played_episodes
     from tenon.collection.environment import Environment
     from tenon.demonstrations.datasets import is_named_as_one, require_plain_keys
     from tenon.demonstrations.demonstrations import gathered
     from tenon.runs.evaluation import Plan
 
-    fps = _FPS.read("fps", given.get("fps", DEFAULT_FPS))
+    fps = FPS.read("fps", given.get("fps", DEFAULT_FPS))
     plan = Plan(
         given.get("episodes", DEFAULT_EPISODES), given.get("seed", 0), given.get("max_steps")
     )

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tenon.agent import Agent, load
-from tenon.cli.players import FIXED_KINDS, Request, code_in, named_code
+from tenon.cli.parser import UsageError
+from tenon.cli.players import FIXED_KINDS, Request, code_in, named_code, rule_named
 from tenon.collection.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.runs import checkpoint
@@ -29,9 +30,13 @@ def environment_for(file: Path, name: str | None, kwargs: dict[str, Any]) -> Env
 
 
 def load_to_play(given: dict[str, Any]) -> Agent:
-    """The agent at `path`, in the environment that the flags name or else in its own."""
-    file = checkpoint_at(PATH.read("path", given["path"]))
-    kwargs = read_kwargs(given.get("env_kwargs", {}))
+    """The agent or rule at `path`, in the environment that the flags name or else in its own."""
+    path, kwargs = PATH.read("path", given["path"]), read_kwargs(given.get("env_kwargs", {}))
+    if not path.exists() and (rule := rule_named(given["path"])) is not None:
+        if "env" not in given or "part" in given:
+            raise UsageError(f"{given['path']} is no checkpoint, so it needs --env, and no --part.")
+        return Agent(given["env"], rule, env_kwargs=kwargs, progress=False)
+    file = checkpoint_at(path)
     env = environment_for(file, given.get("env"), kwargs)
     return load(file, env=env, parts=parts_named(given.get("part", [])))
 

@@ -3,12 +3,11 @@
 from typing import Any
 
 from tenon.cli import single
-from tenon.cli.options import all_settings, config_named_by, merge
+from tenon.cli.options import config_named_by, merge, settings_flags
 from tenon.cli.parser import Parser
 from tenon.runs import layout
 from tenon.settings import ALGORITHMS
 from tenon.settings.players import POOL_SETTINGS
-from tenon.settings.values import SWITCH
 
 
 def parser() -> Parser:
@@ -56,11 +55,7 @@ def parser() -> Parser:
         text = f"{declared.metadata['meaning']} (default: {declared.default})"
         parser.flag(name, group=group, metavar="X", help=text)
 
-    group = parser.add_argument_group("settings", 'Write "none" to turn one off.')
-    for name, (declared, defaults) in all_settings().items():
-        options = {"nargs": "?", "const": "true"} if declared.metadata["kind"] is SWITCH else {}
-        text = f"{declared.metadata['meaning']} ({defaults})"
-        parser.flag(name, group=group, metavar="X", help=text, **options)
+    settings_flags(parser)
     return parser
 
 

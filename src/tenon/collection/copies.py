@@ -116,6 +116,9 @@ class Singles(Share[Reply]):
         self._observations[row] = self._interface.observations.copy(observation)
         if self._mask_origin is not None:
             self._masks[row] = self._mask(row, observation, info)
+            if self._role.is_strict and self._live[row]:
+                method = _mask_method(self.envs[self._first + row])
+                self._role.require_masks_to_agree(observation, info, method and method())
         elif info and MASK_KEY in info:
             raise inconsistent_mask(present=True)
 

@@ -125,6 +125,7 @@ class FunctionPlayer(Player):
 
     def __init__(self, function: Callable[..., Any], interface: Interface) -> None:
         self._function, self._reader = function, interface.given_actions
+        self._observations = interface.observations
         try:
             signature = inspect.signature(function)
         except ValueError:
@@ -146,7 +147,15 @@ class FunctionPlayer(Player):
         return [self._move(turn, rng) for turn in turns], [None] * len(turns)
 
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        raise TenonError("A function plays this agent, and it takes one observation at a time.")
+        rows = []
+        for row in range(len(view.observation[0])):
+            own = view.rows(slice(row, row + 1))
+            seen = self._observations.member(view.observation, row)
+            action = self._move(
+                Turn(None, own, seen, None if own.mask is None else own.mask[0]), rng
+            )
+            rows.append(self._reader.rows(self._reader.read(action)))
+        return np.concatenate(rows)
 
     def _move(self, turn: Turn, rng: np.random.Generator) -> Any:
         offered = {"mask": turn.mask, "name": turn.name, "rng": rng}
@@ -156,5 +165,6 @@ class FunctionPlayer(Player):
             if turn.view.mask is not None:
                 self._reader.require_legal(flat, turn.view.mask)
         except Exception as error:
-            raise blame(f"The function that plays {turn.name}", error) from error
+            who = "the agent" if turn.name is None else turn.name
+            raise blame(f"The function that plays {who}", error) from error
         return self._reader.member(flat[0])

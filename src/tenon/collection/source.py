@@ -116,6 +116,9 @@ class Source(Stage):
         learnt = self._as_learnt(recalled(played, all_seen, later), outcomes)
         return Rollout(played, learnt, carried)
 
+    def seen(self) -> dict[Name, View]:
+        return {None: self.view.rows(slice(1))}
+
     def bookmark(self) -> Bookmark:
         """Just after a reset."""
         return Journal(self)
@@ -158,9 +161,11 @@ class Source(Stage):
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
     ) -> Played:
         total, length = np.zeros(self.size), np.zeros(self.size, int)
+        self.watcher()
         for active, _, _, outcome in self.moves(count, players[None], rng, most_steps):
             total += np.where(active, outcome.reward, 0)
             length += active
+            self.watcher()
         unfinished = int((active & ~np.logical_or(outcome.terminated, outcome.truncated)).sum())
         return Played({None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished)
 

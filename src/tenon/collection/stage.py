@@ -1,7 +1,8 @@
 """What copies of an environment look like to the rest of Tenon, with one agent or with several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from tenon.collection.players import Player
 from tenon.collection.workers.crew import Crew
 from tenon.collection.workers.share import CopyError, R
 from tenon.errors import TenonError, brief
+from tenon.experience.trajectory import View
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
@@ -23,6 +25,8 @@ class Role(NamedTuple):
     interface: Interface
     trained_with: MaskOrigin | None = None
     needs_context: bool = False
+    is_strict: bool = False
+    """Whether to take the time for checks that training leaves out."""
 
     def mask_origin(self, info: Any, has_method: bool) -> MaskOrigin | None:
         """Where masks come from, going by the agent's first observation."""
@@ -38,6 +42,23 @@ class Role(NamedTuple):
                 "environment gives none. Pass one that does."
             )
         return None
+
+    def require_masks_to_agree(self, observation: Any, info: Any, from_method: Any) -> None:
+        given = {
+            MaskOrigin.OBSERVATION: observation[MASK_KEY]
+            if self.interface.mask_in_observation
+            else None,
+            MaskOrigin.INFO: (info or {}).get(MASK_KEY),
+            MaskOrigin.METHOD: from_method,
+        }
+        masks = {key: self.interface.masks.read(x) for key, x in given.items() if x is not None}
+        for (first, ours), (second, theirs) in pairwise(masks.items()):
+            if (ours != theirs).any():
+                raise TenonError(
+                    f"The masks disagree: {first.value} is {brief(given[first])}, and "
+                    f"{second.value} is {brief(given[second])}. Compute both in one place, or "
+                    "give only one."
+                )
 
 
 class Played(NamedTuple):
@@ -59,6 +80,8 @@ class Stage(ABC):
         self.roles = roles
         self.mask_origins = {name: role.trained_with for name, role in roles.items()}
         """An agent's entry is brought up to date when it first has to move."""
+        self.watcher: Callable[[], None] = lambda: None
+        """`play_out` calls it before the first step, and after each."""
         self._steps = 0
         self._mark: object = None
 
@@ -71,6 +94,10 @@ class Stage(ABC):
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
     ) -> Played:
         """Plays the episodes that have just begun in the first `count` copies."""
+
+    @abstractmethod
+    def seen(self) -> dict[Name, View]:
+        """What the first copy shows each agent that is to move."""
 
     @property
     def workers(self) -> int:

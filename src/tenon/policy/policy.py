@@ -86,6 +86,11 @@ class Policy(eqx.Module):
     def __call__(self, view: View) -> Distribution:
         return self.actor(self.normalized(view))
 
+    def remembering(self, view: View) -> tuple[Distribution, Array | None]:
+        """Also gives the memory after each row."""
+        features, memory = self.actor.encoder.remembering(self.normalized(view))
+        return self.actor.from_features(features, view.mask), memory
+
 
 def decide(policy: Policy, view: View, noise: Array | None) -> Array:
     """A row `[action, draw, log-probability]` for each observation, and then any new memory.
@@ -93,8 +98,7 @@ def decide(policy: Policy, view: View, noise: Array | None) -> Array:
     No noise gives the mode. It is one array because each array that leaves JAX costs as much as a
     small network does.
     """
-    features, memory = policy.actor.encoder.remembering(policy.normalized(view))
-    distribution = policy.actor.from_features(features, view.mask)
+    distribution, memory = policy.remembering(view)
     draw = distribution.mode() if noise is None else distribution.sample(noise)
     columns = [distribution.action(draw), draw, distribution.log_prob(draw)[:, None]]
     return jnp.concatenate(columns if memory is None else [*columns, memory], axis=-1)

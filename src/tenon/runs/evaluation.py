@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,17 @@ class Plan:
             )
 
 
-def evaluate(players: Mapping[Name, Player], stage: Stage, plan: Plan) -> Evaluation:
+class Match(NamedTuple):
+    """All that it takes to play a plan's episodes."""
+
+    players: Mapping[Name, Player]
+    environment: Environment
+    stage: Stage
+    plan: Plan
+
+
+def evaluate(match: Match) -> Evaluation:
+    players, _, stage, plan = match
     by_agent = {name: Evaluation([], []) for name in stage.roles}
     unfinished = 0
     for episodes in plan.rounds(stage):

@@ -38,12 +38,17 @@ def summary(run: Run) -> str:
         f"{'Playing' if seating.is_game else f'{seating.seats[0]} on'} {run.provenance.name}: "
         f"{run.num_envs} environments, seed {run.seed}, {_devices(run)}"
     ]
+    return "\n".join([*lines, *described(seating, with_settings=True)])
+
+
+def described(seating: Seating, with_settings: bool) -> Iterator[str]:
+    """How each learner reads its observations, and chooses its actions."""
     for seat in seating.seats:
         if seating.is_game:
-            lines.append(f"{textwrap.shorten(listed(seat.place.agents), 200)}: {seat}")
+            yield f"{textwrap.shorten(listed(seat.place.agents), 200)}: {seat}"
         if isinstance(seat, LearningSeat):
-            lines += (f"  {line}" for line in _details(seat, seating))
-    return "\n".join(lines)
+            yield from (f"  {line}" for line in _details(seat, seating))
+            yield from (f"  {line}" for line in _settings(seat) if with_settings)
 
 
 def _devices(run: Run) -> str:
@@ -69,8 +74,11 @@ def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
             yield f"masks: from {origin.value}"
     if interface.context is not None:
         yield f"the critic also sees {interface.context}"
+
+
+def _settings(seat: LearningSeat) -> list[str]:
     values = (f"{name}={x}".replace(" ", "") for name, x in seat.config().items() if name != "alg")
-    yield from textwrap.wrap(" ".join(values), 98)
+    return textwrap.wrap(" ".join(values), 98)
 
 
 class _Status:

@@ -43,7 +43,9 @@ class Run:
                 f"num_envs={copies} can't apply: env is already made, with {fixed}. To have it "
                 "copied, pass an id, class or function that makes a single environment."
             )
-        copies = fixed or copies or DEFAULT_COPIES
+        # A rule may keep state of its own, which the steps of several copies would mix up.
+        is_a_lone_rule = callable(asked) and None in environment.spaces()
+        copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
         seating = arrange(asked, environment, copies, seed, start_from)
         origin = start_from and start_from.origin
         return cls(

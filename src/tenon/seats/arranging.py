@@ -94,6 +94,10 @@ def _learns(entry: Any) -> bool:
     )
 
 
+def _is_a_rule(entry: Any) -> bool:
+    return isinstance(entry, RandomPlayer) or (callable(entry) and not isinstance(entry, type))
+
+
 def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[Place, Any]]:
     names = list(spaces)
     if names == [None]:
@@ -101,7 +105,7 @@ def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[P
             raise TenonError(
                 f"Seats and self-play are for games, and {env} has one agent. Pass an algorithm."
             )
-        if not _learns(asked):
+        if not (_learns(asked) or _is_a_rule(asked)):
             raise TenonError(f"algorithm must be settings such as tenon.PPO(), not {brief(asked)}.")
         return [(Place("", names), asked)]
     if not isinstance(asked, Mapping):
@@ -142,7 +146,7 @@ def _fixed_seats(
         for seat, agents in theirs.items():
             yield seat.frozen(Place(place.key, agents), entry.origin)
         return
-    if isinstance(entry, type) or not (isinstance(entry, RandomPlayer) or callable(entry)):
+    if not _is_a_rule(entry):
         raise TenonError(
             "A player is an algorithm such as tenon.PPO(), tenon.SelfPlay(...), "
             f"tenon.RandomPlayer(), a function, or an agent or its file, not {brief(entry)}."

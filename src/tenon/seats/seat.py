@@ -20,6 +20,7 @@ from tenon.settings import Algorithm, RandomPlayer, Settings, core
 from tenon.settings.declaring import to_plain
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.sizing import roomy
 
 # Without a network, nothing needs to be read as a picture.
 _NO_NETWORK = Algorithm(network="mlp")
@@ -98,6 +99,11 @@ def plain_interface(spaces: Spaces) -> Interface:
     return Interface(*spaces, _NO_NETWORK, pads=False)
 
 
+def reading_interface(spaces: Spaces) -> Interface:
+    """For a player without a network that gets its observations back from their stored form."""
+    return Interface(*spaces, roomy(spaces.observation, _NO_NETWORK))
+
+
 def policy_snapshot(settings: Settings, policy: Policy, interface: Interface) -> dict[str, Any]:
     return {
         "algorithm": settings.name,
@@ -139,6 +145,8 @@ class FunctionSeat(Seat):
     """None after loading, until the user supplies it again."""
 
     def __post_init__(self) -> None:
+        if list(self.place.agents) == [None]:
+            self.interface = reading_interface(self.interface.spaces)
         self._player = self.function and FunctionPlayer(self.function, self.interface)
 
     @classmethod
@@ -153,8 +161,9 @@ class FunctionSeat(Seat):
         if not isinstance(self._player, Player):
             key = self.place.key
             raise TenonError(
-                f"{key} was played by the function {self.name}, and a checkpoint holds no code. "
-                f"Load it with parts={{{key!r}: function}}, or pass --seat {key}=FILE.py:name."
+                f"{key or 'The agent'} was played by the function {self.name}, and a checkpoint "
+                f"holds no code. Load it with parts={{{key!r}: function}}"
+                + (f", or pass --seat {key}=FILE.py:name." if key else ".")
             )
         return self._player
 

@@ -34,7 +34,7 @@ class Seating:
             if len(candidates) == 1:
                 return candidates[0].place.agents[0]
             raise TenonError(
-                f"Say which agent is to act. Pass name=, one of: {listed(self.names)}."
+                f"Say which agent is meant. Pass name=, or --name, one of: {listed(self.names)}."
             )
         if not self.is_game:
             raise TenonError(

@@ -132,3 +132,6 @@ def several(item: Kind, expected: str, most: int = 64) -> Kind:
         return tuple(item.parse(element) for element in value)
 
     return Kind(expected, parse, item.words)
+
+
+FPS = number("a number from 0.1 to 1,000", lambda value: 0.1 <= value <= 1000)

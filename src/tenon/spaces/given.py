@@ -31,8 +31,8 @@ class _Given(Leaf):
             self._require_whole(batch, self._low, self._high)
         return batch.reshape(len(batch), self.size).astype(float)
 
-    def member(self, flat: np.ndarray) -> Any:
-        array = flat.astype(self.dtype).reshape(self.shape)
+    def member(self, stored: np.ndarray) -> Any:
+        array = stored.astype(self.dtype).reshape(self.shape)
         return array[()] if isinstance(self.space, spaces.Discrete) else array
 
 

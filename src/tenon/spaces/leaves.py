@@ -80,6 +80,10 @@ class Leaf:
         """The inverse of `convert`."""
         return batch.astype(self.space.dtype)
 
+    def member(self, stored: np.ndarray) -> Any:
+        """`raw`, for one value."""
+        return self.raw(stored[None])[0]
+
     def blank(self) -> Any:
         """A value that stands in where the environment has none."""
         return tree.blank(self.space)
@@ -219,3 +223,6 @@ class MaskEntries(Flags):
     def convert(self, batch: np.ndarray) -> np.ndarray:
         self._require_whole(batch, 0, 2)
         return batch.astype(self.dtype)
+
+    def __str__(self) -> str:
+        return f"mask of shape {self.shape}"

@@ -3,6 +3,7 @@
 The row has an entry for each option of each discrete element, in the action's declared order.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any
@@ -60,6 +61,27 @@ class MaskReader:
                 f"{size} observations need a mask each, but {brief(masks)} came."
             ) from None
         return np.array(each_row(self.read, rows))
+
+    def wiring(self, space: tree.Space) -> tuple[np.ndarray, np.ndarray]:
+        """For masks from `space`: the entry that each option goes by, and the value that bars it.
+
+        It is found by reading masks that spell out each entry's number in binary, so that it
+        holds for every form. An option that no entry bars has the value -1.
+        """
+        leaves = [leaf for _, leaf in tree.leaves(space, MASK_KEY)]
+        ends = np.cumsum([math.prod(leaf.shape or ()) for leaf in leaves])
+
+        def read(entries: np.ndarray) -> np.ndarray:
+            parts = zip(np.split(entries, ends[:-1]), leaves, strict=True)
+            return self.read(
+                tree.join(space, (x.reshape(y.shape).astype(y.dtype) for x, y in parts))
+            )
+
+        numbers = np.arange(ends[-1])
+        at_zero, at_one = read(0 * numbers), read(0 * numbers + 1)
+        bits = range(len(numbers).bit_length())
+        entries = np.sum([(read(numbers >> bit & 1) != at_zero) << bit for bit in bits], axis=0)
+        return entries, np.select([~at_zero, ~at_one], [0, 1], -1)
 
     def require_a_legal_action(self, masks: np.ndarray, live: Any = True) -> None:
         """Checks a batch. A final state, where `live` is false, needs no legal action."""

@@ -67,6 +67,11 @@ class ObservationSpace:
         pairs = zip(self.leaves, observation, strict=True)
         return tree.join(self.declared, (leaf.raw(batch) for leaf, batch in pairs))
 
+    def member(self, observation: Observation, row: int) -> Any:
+        """One row of a batch, as an environment would give it."""
+        pairs = zip(self.leaves, observation, strict=True)
+        return tree.join(self.declared, (leaf.member(batch[row]) for leaf, batch in pairs))
+
     def batch_size(self, raw: Any) -> int | None:
         """How many observations `raw` holds, or None if it is a single one."""
         pairs = list(zip(self.leaves, tree.split(self.declared, raw, self.name), strict=True))

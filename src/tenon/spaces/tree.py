@@ -61,6 +61,14 @@ def leaves(space: Space, name: str, depth: int = 0) -> Iterator[tuple[str, Space
         )
 
 
+def paths(space: Space, root: str) -> Iterator[str]:
+    """For each leaf, its keys joined as in a file's path: `observation/arm/0`."""
+    if (inner := children(space)) is None:
+        yield root
+    for key, child in (inner or {}).items():
+        yield from paths(child, f"{root}/{key}")
+
+
 def varies(space: Space) -> bool:
     """Whether a leaf's members differ in size."""
     return isinstance(space, _COMPOUND_KINDS) or is_text(space)

@@ -1,6 +1,10 @@
-"""The bundled environments. Importing this registers the games, as naming one of their ids does."""
+"""The bundled environments. Importing this registers them, as naming one of their ids does."""
 
 from importlib.util import find_spec
+
+import gymnasium
+
+gymnasium.register("tenon/Building-v0", "tenon.tasks.building:Building")
 
 if find_spec("pettingzoo"):
     import pettingzoo

@@ -12,6 +12,7 @@ from tenon.collection.players import Player, Turn, recalling
 from tenon.collection.stage import CrewedStage, Played, Role, generator_states
 from tenon.collection.workers.crew import Crew
 from tenon.experience.recollection import Recollection
+from tenon.experience.trajectory import View
 from tenon.settings.players import Name
 
 
@@ -59,6 +60,9 @@ class Game(CrewedStage[Reply]):
                 moves[copy][index] = move
         return moves
 
+    def seen(self) -> dict[Name, View]:
+        return {turn.name: turn.view for turn in self.tables[0].turns}
+
     def reached(self, copy: int, name: Name, view: Any) -> Any:
         """Where an agent's last move has led, as its player would be shown it."""
         if (carried := self.carried.get((copy, name))) is None:
@@ -86,10 +90,12 @@ class Game(CrewedStage[Reply]):
     ) -> Played:
         lives: list[list[Any]] = [[] for _ in range(count)]
         active = list(range(count))
+        self.watcher()
         for _ in range(most_steps):
             moves = self.choose(dict.fromkeys(active, players), rng)
             for copy, endings in self.step(moves).items():
                 lives[copy] += [ending.life for ending in endings]
+            self.watcher()
             if not (active := [copy for copy in active if self.tables[copy].turns]):
                 break
         returns = {name: [0.0] * count for name in self.roles}

@@ -73,16 +73,19 @@ class TurnBased(Table):
 
     def _audit(self, agent: Any) -> None:
         """`last()` should give what was counted since the last turn, if only on top of the past."""
-        total, told = self.lives[agent].total, self._told(agent)
-        if told and agent in self._audited:
-            earlier_total, earlier_told = self._audited[agent]
+        life, told = self.lives[agent], self._told(agent)
+        total, is_strict = life.total, self._viewer.roles[life.name].is_strict
+        if is_strict or (told and agent in self._audited):
+            earlier_total, earlier_told = self._audited.get(agent, (0.0, 0.0))
             counted = total - earlier_total
-            if not (_agree(told, counted) or _agree(told, earlier_told + counted)):
+            is_unzeroed = not is_strict and _agree(told, earlier_told + counted)
+            if not (_agree(told, counted) or is_unzeroed):
                 self._viewer.warn_once(
                     "last",
                     f"Since {agent}'s last turn, the game's rewards add up to {counted:g} for it, "
-                    f"but last() gives {told:g}. Tenon counts the first. In each step, clear "
-                    "rewards, set that step's, and then call _accumulate_rewards().",
+                    f"but last() gives {told:g}. Tenon counts the first. In each step, zero the "
+                    "mover's _cumulative_rewards, clear rewards, set that step's, and then call "
+                    "_accumulate_rewards().",
                 )
         self._audited[agent] = total, told
 

@@ -41,6 +41,8 @@ class Viewer:
             )
             mask = role.interface.masks.read(given)[None]
             role.interface.masks.require_a_legal_action(mask)
+            if role.is_strict:
+                role.require_masks_to_agree(observation, info, ask_for_mask())
         except TenonError as error:
             raise TenonError(f"For {name}: {error}") from None
         return View(seen, mask), given

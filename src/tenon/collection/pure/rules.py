@@ -5,16 +5,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
+from tenon.collection.pure.conversion import action_leaves, stored
 from tenon.collection.pure.protocol import JaxEnvironment
 from tenon.errors import TenonError
 from tenon.experience.trajectory import View
 from tenon.spaces import tree
-from tenon.spaces.actions import ActionLeaf, Bounded, Choice, Part
 from tenon.spaces.interface import Interface
-from tenon.spaces.leaves import Choices, Leaf, Picture
+from tenon.spaces.leaves import Leaf, Picture
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD
 
 
@@ -73,13 +72,12 @@ class Rules:
         """What `spaces` makes of the same values on the host."""
         leaves = zip(self._interface.observations.leaves, shown.observation, strict=True)
         mask = None if shown.mask is None else shown.mask != 0
-        return View(tuple(_stored(leaf, values) for leaf, values in leaves), mask)
+        return View(tuple(stored(leaf, values) for leaf, values in leaves), mask)
 
     def member(self, row: Array) -> Any:
         """What `ActionSpace.members` makes of the row on the host, in JAX's dtypes."""
         actions = self._interface.actions
-        stretches = _split(row, [leaf.width for leaf in actions.leaves])
-        return tree.join(actions.declared, map(_action, actions.leaves, stretches))
+        return tree.join(actions.declared, iter(action_leaves(actions, row)))
 
     def _place(self, state: Any, observation: Any) -> Place:
         space, mask = self._interface.observations, None
@@ -157,12 +155,6 @@ def _shown(leaf: Leaf, value: Any) -> Array:
     return array.reshape(leaf.shape).astype(leaf.dtype if is_compact else jnp.float32)
 
 
-def _stored(leaf: Leaf, values: Array) -> Array:
-    if isinstance(leaf, Choices):
-        values = values - jnp.asarray(tree.bounds(leaf.space)[0], jnp.float32)[None]
-    return values.astype(leaf.dtype)
-
-
 def _in_declared_order(space: tree.Space, mask: Any) -> list[Array]:
     if isinstance(mask, Mapping):
         inner = tree.children(space) or {}
@@ -175,32 +167,6 @@ def _in_declared_order(space: tree.Space, mask: Any) -> list[Array]:
             x for i, own in enumerate(mask) for x in _in_declared_order(inner.get(i, space), own)
         ]
     return [] if mask is None else [jnp.ravel(mask)]
-
-
-def _split(row: Array, widths: list[int]) -> list[Array]:
-    return jnp.split(row, np.cumsum(widths, dtype=int)[:-1].tolist()) if widths else []
-
-
-def _action(leaf: ActionLeaf, stretch: Array) -> Array:
-    dtype = jax.dtypes.canonicalize_dtype(leaf.space.dtype)
-    low = tree.bounds(leaf.space)[0]
-    # An element that no part covers has low == high.
-    flat = jnp.asarray(np.ravel(low).astype(dtype))
-    for part, inner in zip(leaf.parts, _split(stretch, [x.count for x in leaf.parts]), strict=True):
-        values = _values(part, inner)
-        whole = dtype.kind != "f" and not isinstance(part, Choice)
-        flat = flat.at[part.elements].set((jnp.rint(values) if whole else values).astype(dtype))
-    return flat.reshape(low.shape)
-
-
-def _values(part: Part, inner: Array) -> Array:
-    if isinstance(part, Choice):
-        return inner.astype(jnp.int32) + part.low.astype(np.int32)
-    low, high = part.low.astype(np.float32), part.high.astype(np.float32)
-    if isinstance(part, Bounded):
-        return jnp.clip((low + high) / 2 + (high - low) / 2 * inner, low, high)
-    values = jnp.where(np.isfinite(low), low + jax.nn.softplus(inner), inner)
-    return jnp.where(np.isfinite(high), high - jax.nn.softplus(-inner), values)
 
 
 def _is_a_value(env: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Finding what in an environment would spoil training, before any is done."""

@@ -1,0 +1,54 @@
+"""Gymnasium's and PettingZoo's own checkers."""
+
+import io
+import re
+import warnings
+from contextlib import redirect_stdout
+from typing import Any
+
+import gymnasium
+from gymnasium.utils.env_checker import check_env
+from rich.text import Text
+
+from tenon.checking.report import Report
+from tenon.collection.games.rules import is_game
+
+_CYCLES = 25
+
+# Advice that serves other libraries' limits, or is about style.
+_NO_MATTER = re.compile(
+    "unwrapped version|infinity|symmetric and normalized|not having a spec|are equal"
+    "|unconventional shape|is an image but|should be gymnasium.spaces|not a NumPy array|be named"
+    "|different observation space|Observations are different|all zeros|render|more than 3 dim"
+    "|Observation is a single number|Action mask|probably should be",
+    re.IGNORECASE,
+)
+
+
+def consult(env: Any, report: Report) -> None:
+    """Their findings are notes, since they refuse much that Tenon takes."""
+    if not (is_game(env) or isinstance(env, gymnasium.Env)):
+        return
+    whose = "PettingZoo's" if is_game(env) else "Gymnasium's"
+    with warnings.catch_warnings(record=True) as caught, redirect_stdout(io.StringIO()):
+        warnings.simplefilter("always")
+        try:
+            _check(env)
+        except Exception as error:
+            report.note(f"{whose} checker stops with {type(error).__name__}: {_plain(error)}")
+    for warning in caught:
+        if warning.category is UserWarning and not _NO_MATTER.search(str(warning.message)):
+            report.note(f"{whose} checker says: {_plain(warning.message)}")
+
+
+def _check(env: Any) -> None:
+    if is_game(env):
+        from pettingzoo.test import api_test, parallel_api_test
+
+        (api_test if hasattr(env, "observe") else parallel_api_test)(env, num_cycles=_CYCLES)
+    else:
+        check_env(env, skip_render_check=True, skip_close_check=True)
+
+
+def _plain(message: object) -> str:
+    return " ".join(Text.from_ansi(str(message)).plain.removeprefix("WARN: ").split())[:400]

@@ -1,0 +1,183 @@
+"""Playing an environment at random, through the same checks as in training and some more."""
+
+import time
+import warnings
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tenon.checking import bounds, checkers
+from tenon.checking.report import Report
+from tenon.checking.stopwatch import Stopwatch
+from tenon.collection.environment import Environment
+from tenon.collection.journal import fingerprint
+from tenon.collection.players import at_random
+from tenon.collection.stage import Played
+from tenon.errors import TenonError, TenonWarning
+from tenon.experience.trajectory import View, stacked
+from tenon.runs.evaluation import DEFAULT_MAX_STEPS
+from tenon.seats.seating import Seating
+from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
+from tenon.settings.players import Name
+
+_MOST_EPISODES = 1000
+_REPEATED_EPISODES, _REPEATED_STEPS = 8, 50
+_BYTES_AT_ONCE = 2**24
+
+
+class _TimeIsUp(BaseException):
+    pass
+
+
+@dataclass
+class _Episode:
+    prints: list[object] = field(default_factory=list)
+    """A fingerprint of what was seen at the start, and after each step."""
+    played: Played | None = None
+    """None if a fault or the clock has stopped it."""
+
+    @property
+    def steps(self) -> int:
+        return max(len(self.prints) - 1, 0)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.played is not None and not self.played.unfinished
+
+
+def examine(environment: Environment, seating: Seating, seed: int, seconds: float) -> Report:
+    """Also notes in `seating` where masks come from."""
+    report = Report()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", TenonWarning)
+        examiner = _Examiner(environment, seating, seed, report)
+        with closing(examiner.stage):
+            episodes = examiner.play_for(seconds)
+            examiner.repeat(episodes, seconds / 2)
+    for warning in caught:
+        (report.problem if warning.category is TenonWarning else report.note)(str(warning.message))
+    seating.mask_origins = examiner.stage.mask_origins
+    report.facts += examiner.stopwatch.facts()
+    _judge_endings(episodes, environment.time_limit(), report)
+    _judge_signal(episodes, report)
+    with closing(environment.twin() if environment.can_be_copied else environment) as fresh:
+        checkers.consult(fresh.first(), report)
+    return report
+
+
+class _Examiner:
+    def __init__(self, environment: Environment, seating: Seating, seed: int, report: Report):
+        roles = {name: x._replace(is_strict=True) for name, x in seating.roles(True).items()}
+        self.stage = environment.open(roles, 1)
+        self._players = {name: at_random(role.interface.actions) for name, role in roles.items()}
+        self._seed, self._report = seed, report
+        self._longest = max((environment.time_limit() or 0) + 1, DEFAULT_MAX_STEPS)
+        self._unread: dict[Name, list[View]] = {name: [] for name in roles}
+        self._deadline = 0.0
+        self.stopwatch = Stopwatch(environment, self.stage)
+
+    def play_for(self, seconds: float) -> list[_Episode]:
+        # The first steps may compile, or start a simulator.
+        self._deadline = np.inf
+        self._play(0, 1)
+        self.stopwatch.start()
+        self._deadline, episodes = time.monotonic() + seconds, list[_Episode]()
+        while len(episodes) < _MOST_EPISODES and time.monotonic() < self._deadline:
+            episodes.append(self._play(len(episodes), self._longest))
+        return episodes
+
+    def repeat(self, episodes: list[_Episode], seconds: float) -> None:
+        """The same seeds and actions should give the same observations and rewards."""
+        self._deadline = time.monotonic() + seconds
+        for number, first in enumerate(episodes[:_REPEATED_EPISODES]):
+            second = self._play(number, _REPEATED_STEPS)
+            agree = [a == b for a, b in zip(first.prints, second.prints, strict=False)]
+            if first.has_ended and second.has_ended:
+                agree.append(first.played == second.played)
+            if not all(agree):
+                self._report.problem(_UNSEEDED_STEP if agree[0] else _UNSEEDED_RESET)
+            if not all(agree) or time.monotonic() > self._deadline:
+                break
+
+    def _play(self, number: int, most_steps: int) -> _Episode:
+        stage, episode = self.stage, _Episode()
+
+        def watch() -> None:
+            seen = stage.seen()
+            episode.prints.append({name: int(fingerprint(x, 1)[0]) for name, x in seen.items()})
+            for name, view in seen.items():
+                self._unread[name].append(view)
+                self._read(name, _BYTES_AT_ONCE // stage.roles[name].interface.bytes_per_view)
+            if time.monotonic() > self._deadline and episode.steps:
+                raise _TimeIsUp
+
+        first, stage.watcher = first_episode_seed(self._seed, Stream.EVALUATION_EPISODES), watch
+        rng = generator(self._seed, Stream.EVALUATION, number)
+        try:
+            stage.reset([episode_seed(first, number * stage.size + n) for n in range(stage.size)])
+            episode.played = stage.play_out(1, self._players, rng, most_steps)
+        except TenonError as error:
+            self._report.problem(str(error))
+        except _TimeIsUp:
+            pass
+        for name in self._unread:
+            self._read(name, 0)
+        return episode
+
+    def _read(self, name: Name, beyond: int) -> None:
+        """Checks the agent's unread observations, if there are more than `beyond`."""
+        if len(views := self._unread[name]) > beyond:
+            leaves = self.stage.roles[name].interface.observations.leaves
+            batches = stacked([View(x.observation, None) for x in views], len(views)).observation
+            for complaint in filter(None, map(bounds.outside, leaves, batches)):
+                self._report.problem(complaint)
+            views.clear()
+
+
+_SEEDING = (
+    " Runs can then be neither repeated nor resumed in place. Call super().reset(seed=seed), or in "
+    "a game make a generator from the seed, and draw all randomness from that generator."
+)
+_UNSEEDED_RESET = "reset ignores its seed: the same seed gave two first observations." + _SEEDING
+_UNSEEDED_STEP = (
+    "The same seed and actions gave two different episodes, so step has randomness that the seed "
+    "doesn't reach, or state outlives a reset." + _SEEDING
+)
+
+
+def _judge_endings(episodes: list[_Episode], time_limit: int | None, report: Report) -> None:
+    ended = [x for x in episodes if x.has_ended]
+    if ended:
+        lengths = [x.steps for x in ended]
+        mean = np.mean([np.mean([*x.played.returns.values()]) for x in ended if x.played])
+        report.facts.append(
+            f"Random play: {len(ended):,} episodes of {min(lengths):,} to {max(lengths):,} steps, "
+            f"with a mean return of {mean:.5g}."
+        )
+    remedy = (
+        "Unless episodes end, there is no return to report or to choose best.tenon by. Return "
+        "truncated=True at a time limit, or add gymnasium.wrappers.TimeLimit."
+    )
+    longest = max((x.steps for x in episodes), default=0)
+    if any(x.played and x.played.unfinished for x in episodes):
+        (report.note if ended else report.problem)(
+            f"An episode had not ended after {longest:,} steps. {remedy}"
+        )
+    elif not (ended or report.problems):
+        known = f"Its time limit is {time_limit:,}." if time_limit else remedy
+        report.note(
+            f"No episode had ended after {longest:,} steps, when time was up; --seconds allows "
+            f"more. {known}"
+        )
+
+
+def _judge_signal(episodes: list[_Episode], report: Report) -> None:
+    returns = {str(x.played.returns) for x in episodes if x.played}
+    if len(returns) == 1 and sum(x.played is not None for x in episodes) > 1:
+        report.note(
+            "Every episode of random play had the same return, so learning has nothing to go by "
+            "at first. Reward progress, or start from demonstrations."
+        )
+    if len({str(each) for x in episodes for each in x.prints}) == 1 and episodes[0].steps:
+        report.note("The observation never changed. Put into it what the best action depends on.")

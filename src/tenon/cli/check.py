@@ -1,0 +1,50 @@
+"""`tenon check`"""
+
+import textwrap
+from contextlib import closing
+from typing import Any
+
+from tenon.cli.options import merge, require_an_environment, settings_flags
+from tenon.cli.parser import Parser
+from tenon.errors import TenonError
+from tenon.settings.values import POSITIVE
+
+DEFAULT_SECONDS = 3
+
+
+def parser() -> Parser:
+    parser = Parser(
+        prog="tenon check",
+        usage="tenon check --env ENV [--alg ALG] [--seconds X] [options]",
+        description="Find what in an environment would spoil training.",
+    )
+    parser.environment_flags()
+    parser.flag("alg", metavar="ALG", help="whose encoders and heads to show (default: ppo)")
+    parser.flag("seconds", metavar="X", help=f"how long to play (default: {DEFAULT_SECONDS})")
+    parser.flag("seed", metavar="N", help="chooses the episodes and actions (default: 0)")
+    settings_flags(parser)
+    return parser
+
+
+def run(flags: dict[str, Any]) -> None:
+    seconds = POSITIVE.read("seconds", flags.pop("seconds", DEFAULT_SECONDS))
+    options, request = merge({}, flags)
+    require_an_environment(options, "check")
+
+    from tenon.checking.examination import examine
+    from tenon.collection.environment import Environment
+    from tenon.runs.progress import described
+    from tenon.runs.run import Run
+
+    with closing(Environment(options["env"], options["env_kwargs"])) as environment:
+        run = Run.new(environment, request.players(), options.get("seed", 0), None, None)
+        report = examine(environment, run.seating, run.seed, seconds)
+    print(environment.name, *described(run.seating, with_settings=False), sep="\n")
+    print("", *report.facts, sep="\n")
+    for kind, findings in (("note", report.notes), ("problem", report.problems)):
+        for finding in findings.values():
+            print("\n" + textwrap.fill(f"{kind}: {finding}", 100, subsequent_indent="  "))
+    print(flush=True)
+    if count := len(report.problems):
+        raise TenonError(f"{count} problem{'s' * (count > 1)} would spoil training. See above.")
+    print("Nothing was found that would spoil training.")

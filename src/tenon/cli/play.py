@@ -1,0 +1,60 @@
+"""`tenon play`"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tenon.cli import players
+from tenon.cli.parser import PLAYER, Parser, episode_options, file_ending_in
+from tenon.errors import needing
+from tenon.settings.values import FPS
+
+
+def parser() -> Parser:
+    parser = Parser(prog="tenon play", description="Watch an agent in a window, or film it.")
+    parser.add_argument("path", help=PLAYER)
+    parser.episode_flags(episodes=1)
+    parser.opponents_flag()
+    parser.flag("out", metavar="FILE", help="a .gif or .mp4 to write, instead of opening a window")
+    parser.flag("fps", metavar="X", help="steps a second (default: the environment's render_fps)")
+    return parser
+
+
+def run(given: dict[str, Any]) -> None:
+    out = file_ending_in(given["out"], ".gif", ".mp4") if "out" in given else None
+    fps = FPS.read("fps", given["fps"]) if "fps" in given else None
+    with needing("video" if out else "window", "Filming" if out else "Playing in a window"):
+        from tenon.cli.frames import Camera
+
+        if out:
+            from tenon.cli.video import filming
+        else:
+            from tenon.cli.window import Window
+    from tenon.cli.saved import load_to_play
+    from tenon.runs.evaluation import evaluate
+
+    @contextmanager
+    def in_a_window(fps: float) -> Iterator[Callable[[Any], None]]:
+        with Window("Pass --out FILE.gif or FILE.mp4 to write a video instead.") as window:
+            due = 0.0
+
+            def show(picture: Any) -> None:
+                nonlocal due
+                window.wait(due)
+                due = time.monotonic() + 1 / fps
+                window.show(picture)
+
+            yield show
+
+    options = {"episodes": 1, "opponents": players.opponents(given.get("seat", []))}
+    with (
+        load_to_play(given) as agent,
+        agent._playing(**options | episode_options(given), most_copies=1) as match,
+    ):
+        camera = Camera(match.environment, match.stage)
+        with filming(out, fps or camera.fps) if out else in_a_window(fps or camera.fps) as show:
+            match.stage.watcher = lambda: show(camera())
+            print(evaluate(match))
+    if out:
+        print(f"Wrote {out}")

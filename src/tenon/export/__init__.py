@@ -1,0 +1,1 @@
+"""A policy as an ONNX file, which runs without Tenon."""

@@ -1,0 +1,93 @@
+"""All that `act` does, as the inputs, nodes and outputs of an ONNX graph."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+from jax import Array
+
+from tenon.collection.pure.conversion import action_leaves, stored
+from tenon.errors import TenonError, brief
+from tenon.experience.recollection import Recollection
+from tenon.experience.trajectory import View
+from tenon.export.graph import Graph
+from tenon.export.translation import Translator
+from tenon.policy.policy import Policy
+from tenon.spaces import tree
+from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import MASK_LEAF, Leaf
+from tenon.spaces.masks import MASK_KEY, MaskOrigin
+
+MASK, STATE, NEXT_STATE = "mask", "state", "next_state"
+
+
+class Controller:
+    def __init__(self, policy: Policy, interface: Interface, origin: MaskOrigin | None) -> None:
+        self.policy, self.interface = policy, interface
+        self.takes_a_mask = origin in (MaskOrigin.INFO, MaskOrigin.METHOD)
+        whole, self._blank = interface.observations, Recollection.blank(interface)
+        paths = tree.paths(whole.declared, "observation")
+        self._masks = [leaf for leaf in whole.leaves if leaf.name.startswith(MASK_LEAF)]
+        self.inputs: dict[Leaf, str] = {
+            leaf: path
+            for leaf, path, sees in zip(whole.leaves, paths, interface.sight.sees, strict=True)
+            if sees or leaf in self._masks
+        }
+        self.outputs = list(tree.paths(interface.actions.layout, "action"))
+        for leaf in (leaf for leaf in self.inputs if tree.varies(leaf.space)):
+            raise TenonError(
+                f"{leaf.name} is {brief(leaf.space)}, whose size varies, and an exported policy's "
+                "inputs have fixed sizes. Declare it as a Box, or deploy with tenon.load."
+            )
+        if len({*self.inputs.values(), *self.outputs}) < len(self.inputs) + len(self.outputs):
+            raise TenonError("Two leaves' keys make the same path. Rename one, without a slash.")
+        sizes = [array.size for array in jax.tree.leaves(self._blank)]
+        self.state_size = sum(sizes) + bool(self._blank.frames)
+        """A stack of frames also needs a flag, for whether the episode has begun."""
+
+    def model(self) -> onnx.ModelProto:
+        graph, actions = Graph(), self.interface.actions
+        translate = Translator(graph)
+        raw = [graph.input(name, x.shape, x.space.dtype) for x, name in self.inputs.items()]
+        mask = graph.input(MASK, [actions.mask_size], bool) if self.takes_a_mask else None
+        state = graph.input(STATE, [self.state_size], np.float32) if self.state_size else None
+        # The networks have 32 bits, and a space's own values may have 64.
+        with jax.enable_x64():
+            view = translate(self._view, raw, mask)
+        row, state = translate(self._decide, view, state)
+        with jax.enable_x64():
+            leaves = translate(partial(action_leaves, actions), row)
+        outputs = dict(zip(self.outputs, leaves, strict=True))
+        return graph.model(outputs if state is None else outputs | {NEXT_STATE: state})
+
+    def _view(self, raw: list[Array], mask: Array | None) -> View:
+        whole = self.interface.observations
+        given = {leaf: stored(leaf, x[None]) for leaf, x in zip(self.inputs, raw, strict=True)}
+        if self._masks:
+            entries, bars = self.interface.masks.wiring(whole.declared[MASK_KEY])  # type: ignore[index]
+            flat = jnp.concatenate([given[leaf].ravel().astype(int) for leaf in self._masks])
+            mask = flat[entries] != bars
+        observation = tuple(given.get(x, np.zeros((1, *x.shape), x.dtype)) for x in whole.leaves)
+        return View(observation, None if mask is None else mask[None])
+
+    def _decide(self, view: View, state: Array | None) -> tuple[Array, Array | None]:
+        seen = self._blank
+        if state is not None:
+            starting = state[-1:] == 0 if seen.frames else jnp.zeros(1, bool)
+            seen = self._unpacked(state).seeing(view, starting)
+        distribution, memory = self.policy.remembering(seen.shown(view))
+        parts = [x.ravel().astype(jnp.float32) for x in jax.tree.leaves((seen.frames, memory))]
+        parts += [jnp.ones(1)] if seen.frames else []
+        return distribution.action(distribution.mode())[0], jnp.concatenate(
+            parts
+        ) if parts else None
+
+    def _unpacked(self, state: Array) -> Any:
+        blanks, structure = jax.tree.flatten(self._blank)
+        parts = jnp.split(state, np.cumsum([math.prod(x.shape) for x in blanks]))
+        pairs = zip(blanks, parts, strict=False)
+        return jax.tree.unflatten(structure, [y.reshape(x.shape).astype(x.dtype) for x, y in pairs])

@@ -1,0 +1,140 @@
+"""Runs' metrics, read back from their folders and summed up over seeds."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenon.errors import TenonError, brief, nearest, warn
+from tenon.runs import layout
+from tenon.settings.config import read_config
+from tenon.studies.design import shown
+from tenon.studies.table import bootstrap_interval, interquartile_mean
+
+_POINTS = 200
+_COUNTERS = ("steps", "iteration", "seconds", "episodes")
+_HEADLINES = ("episode_return", "reward_per_move", "held_out_loss", "loss")
+
+History = dict[str, np.ndarray]
+"""Each metric for each iteration, with NaN where it was absent."""
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    middle: np.ndarray
+    interval: np.ndarray | None
+    """`[2, point]`, if there are several seeds."""
+
+
+class Group(NamedTuple):
+    """Runs that differ only in their seed."""
+
+    label: str
+    runs: list[History]
+
+    def curve(self, metric: str, axis: str) -> Curve | None:
+        """Over the stretch that all its runs cover, so that none drops out part-way."""
+        own = [_thinned(run[axis], run[metric]) for run in self.runs if metric in run]
+        if not (own := [(x, y) for x, y in own if len(x)]):
+            return None
+        if len(own) == 1:
+            return Curve(*own[0], None)
+        first, last = max(x[0] for x, _ in own), min(x[-1] for x, _ in own)
+        grid = np.linspace(first, last, _POINTS if first < last else 1)
+        values = np.stack([np.interp(grid, x, y) for x, y in own], axis=-1)
+        return Curve(
+            grid, interquartile_mean(values), np.array([*map(bootstrap_interval, values)]).T
+        )
+
+
+def grouped(paths: Sequence[Path]) -> list[Group]:
+    folders = {folder.resolve(): folder for path in paths for folder in _runs_at(path)}
+    alike: dict[frozenset[Any], dict[Any, Path]] = {}
+    for folder in folders.values():
+        settings = _settings(folder)
+        seed = settings.pop("seed", None)
+        if seed in alike.get(frozenset(settings.items()), ()):
+            # A repeat of a seed is no further sample.
+            settings["folder"] = str(folder)
+        alike.setdefault(frozenset(settings.items()), {})[seed] = folder
+    everyones = [dict(settings) for settings in alike]
+    return [
+        Group(_label(own, everyones, [*runs.values()]), [*map(_history, runs.values())])
+        for own, runs in zip(everyones, alike.values(), strict=True)
+    ]
+
+
+def chosen(groups: Sequence[Group], asked: Sequence[str], with_the_rest: bool) -> list[str]:
+    runs = [run for group in groups for run in group.runs]
+    known = [*dict.fromkeys(name for run in runs for name in run)]
+    for name in (name for name in asked if name not in known):
+        raise TenonError(
+            f"No run has the metric {brief(name)}.{nearest(name, known)} "
+            f"They have: {', '.join(known)}."
+        )
+    by_kind = ([x for x in known if x.rpartition("/")[2] == kind] for kind in _HEADLINES)
+    first = list(asked) or next(filter(None, by_kind), [])
+    if not first:
+        warn("No episode has ended yet, so the other metrics are drawn.")
+    rest = [name for name in known if name.rpartition("/")[2] not in _COUNTERS]
+    return [*dict.fromkeys(first + rest if with_the_rest or not first else first)]
+
+
+def _runs_at(path: Path) -> list[Path]:
+    is_study = (path / layout.STUDY).exists()
+    folders = sorted([*path.glob("seed-*"), *path.glob("*/seed-*")]) if is_study else [path]
+    files = [folder / layout.METRICS for folder in folders]
+    if not (runs := [file.parent for file in files if file.is_file() and file.stat().st_size]):
+        raise TenonError(
+            f"{path} has no metrics. Pass the folder of a run or a study that has finished an "
+            "iteration, as named by tenon train --out."
+        )
+    return runs
+
+
+def _settings(folder: Path) -> dict[str, str]:
+    def flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+        for key, value in table.items():
+            if isinstance(value, dict):
+                yield from flat(value, "" if key in ("seats", "env_kwargs") else f"{prefix}{key}.")
+            else:
+                yield prefix + key, shown(value)
+
+    file = folder / layout.SETTINGS
+    return dict(flat(read_config(file), "")) if file.exists() else {"folder": str(folder)}
+
+
+def _label(own: dict[str, str], everyones: list[dict[str, str]], folders: list[Path]) -> str:
+    """The algorithm, and what sets it apart from other runs of that algorithm."""
+    peers = [other for other in everyones if other.get("alg") == own.get("alg")]
+    apart = [
+        f"{key}={value}"
+        for key, value in own.items()
+        if any(other.get(key) != value for other in (everyones if key == "env" else peers))
+    ]
+    if len(apart) > 3 or not (apart or "alg" in own):
+        apart = [str(folders[0].parent if len(folders) > 1 else folders[0])]
+    name = ", ".join([own["alg"].upper(), *apart] if "alg" in own else apart)
+    return f"{name} ({len(folders)} seeds)" if len(folders) > 1 else name
+
+
+def _history(folder: Path) -> History:
+    file = folder / layout.METRICS
+    try:
+        lines = file.read_bytes().splitlines(keepends=True)
+        # A run that is going on, or was killed, may end in part of a line.
+        rows = [json.loads(x) for x in lines if x.strip() and x.endswith((b"\n", b"}"))]
+        names = dict.fromkeys(["steps", "seconds", *(name for row in rows for name in row)])
+        return {name: np.array([row.get(name) for row in rows], float) for name in names}
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise TenonError(f"{file} is damaged ({error}). Mend it, or leave that run out.") from None
+
+
+def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A long run's points, as means of consecutive ones."""
+    points = np.stack([x, y], axis=-1)[np.isfinite(x) & np.isfinite(y)]
+    if len(points) > _POINTS:
+        points = np.array([part.mean(0) for part in np.array_split(points, _POINTS)])
+    return points[:, 0], points[:, 1]

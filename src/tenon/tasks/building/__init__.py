@@ -1,0 +1,6 @@
+"""`tenon/Building-v0`, a teaching model of a small office, and the schedule that it runs on."""
+
+from tenon.tasks.building.environment import Building
+from tenon.tasks.building.timetable import schedule
+
+__all__ = ["Building", "schedule"]

@@ -1,0 +1,106 @@
+"""The boiler and the air handler: what a step at two setpoints does, and what it costs.
+
+Arrays may have any leading axes, for many buildings at once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tenon.tasks.building import thermal
+from tenon.tasks.building.conditions import Conditions
+from tenon.tasks.building.thermal import AIR, MASS, STEP_SECONDS, ZONES
+
+LOWEST, HIGHEST = (310, 285), (355, 300)
+"""Of the boiler's water and of the supply air, in kelvin."""
+COMFORT = 293.15, 298.15
+_HEAT_BELOW, _COOL_ABOVE = 294.15, 297.15
+"""The zones' own thermostats, which the controller can't change."""
+
+_RADIATOR = 1500.0
+"""Watts with its valve open, and water 55 K warmer than the air: a zone's loss at -12 °C."""
+_PIPES = 15.0
+"""W/K from the water to outdoors."""
+_LEAST_FLOW, _MOST_FLOW = 50.0, 250.0
+"""To a zone, in W/K: kg/s times air's heat capacity. The least is all fresh air."""
+_FAN = 1200.0
+"""Watts at full flow."""
+
+_GAS_PRICE, _GAS_CARBON, _GRID_CARBON = 0.08, 0.2, 0.35
+"""For a kWh: money, and kilograms."""
+_CARBON_PRICE, _DISCOMFORT_PRICE = 0.1, 0.25
+_HOURS = STEP_SECONDS / 3600
+
+
+class Meters(NamedTuple):
+    """For one step."""
+
+    gas: np.ndarray
+    electricity: np.ndarray
+    """Both in kWh."""
+    cost: np.ndarray
+    carbon: np.ndarray
+    discomfort: np.ndarray
+    """Hours times kelvin outside `COMFORT`, summed over the people present."""
+
+    @property
+    def reward(self) -> np.ndarray:
+        return -(self.cost + _CARBON_PRICE * self.carbon + _DISCOMFORT_PRICE * self.discomfort)
+
+
+def felt(temperatures: np.ndarray) -> np.ndarray:
+    """People feel the walls as much as the air."""
+    return (temperatures[AIR] + temperatures[MASS]) / 2
+
+
+def stepped(
+    temperatures: np.ndarray, setpoints: np.ndarray, now: Conditions
+) -> tuple[np.ndarray, np.ndarray, Meters]:
+    """The temperatures a step later, the watts that each zone was given, and the meters."""
+    water, supply, air = setpoints[..., :1], setpoints[..., 1:], temperatures[AIR]
+    flow, chill = _LEAST_FLOW * now.ventilated, air - supply
+    coasted = thermal.coasted(temperatures, now.outdoors, now.gains)
+    ventilated = thermal.heated(coasted, -flow * chill)
+
+    most = _RADIATOR * (np.maximum(water - air, 0) / 55) ** 1.3
+    radiators = np.minimum(np.maximum(thermal.watts_to_reach(_HEAT_BELOW, ventilated), 0), most)
+    excess = np.maximum(-thermal.watts_to_reach(_COOL_ABOVE, ventilated), 0)
+    # A damper opens only to air that is cooler than its zone's.
+    opening = np.minimum(excess / np.maximum(chill, 0.1), _MOST_FLOW - _LEAST_FLOW) * (chill > 0)
+    flow = flow + opening * now.ventilated
+    given = radiators - flow * chill
+    temperatures = thermal.heated(coasted, given)
+
+    coil, fan = _air_handler(flow, air, supply, now)
+    burnt = _total(radiators) + np.maximum(coil, 0) + _PIPES * (water - now.outdoors)
+    # Cool water condenses the flue gas, and a chiller does better on a cool day.
+    efficiency = 0.97 - 0.17 * (water - LOWEST[0]) / (HIGHEST[0] - LOWEST[0])
+    chiller = np.maximum(-coil, 0) / np.maximum(4 - 0.08 * (now.outdoors - 295), 1)
+    gas, electricity = (_HOURS / 1000 * x for x in (burnt / efficiency, chiller + fan))
+
+    warmth = felt(temperatures)
+    outside = np.maximum(np.maximum(COMFORT[0] - warmth, warmth - COMFORT[1]), 0)
+    cost = _GAS_PRICE * gas + now.electricity_price * electricity
+    carbon = _GAS_CARBON * gas + _GRID_CARBON * electricity
+    discomfort = _HOURS * _total(now.occupants * outside)
+    return temperatures, given, Meters(gas, electricity, cost, carbon, discomfort)
+
+
+def _air_handler(
+    flow: np.ndarray, air: np.ndarray, supply: np.ndarray, now: Conditions
+) -> tuple[np.ndarray, np.ndarray]:
+    """The watts that its coils add to the air, and those that its fan takes.
+
+    Beyond the fresh air that is needed, it mixes in as much as brings it nearest to the setpoint.
+    """
+    total, needed = _total(flow), len(ZONES) * _LEAST_FLOW * now.ventilated
+    returned = _total(flow * air) / np.maximum(total, 1)
+    all_fresh = total * (supply - now.outdoors)
+    least_fresh = all_fresh - (total - needed) * (returned - now.outdoors)
+    low, high = np.minimum(all_fresh, least_fresh), np.maximum(all_fresh, least_fresh)
+    share = total / (len(ZONES) * _MOST_FLOW)
+    return np.minimum(np.maximum(low, 0), high), _FAN * (0.2 * share + 0.8 * share**3)
+
+
+def _total(by_zone: np.ndarray) -> np.ndarray:
+    return by_zone.sum(-1, keepdims=True)

@@ -1,0 +1,124 @@
+import random
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from tenon.tasks.market import Market
+from tests.support import command
+
+
+class Tank(gym.Env):
+    """It is sound, but for the fault that it is asked to have."""
+
+    observation_space = spaces.Dict(
+        level=spaces.Box(0, 9, (2,)), label=spaces.Text(2, charset="ab")
+    )
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, fault=None):
+        self.fault = fault
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=None if self.fault == "reset" else seed)
+        self.level, self.time = self.np_random.uniform(0, 1, 2).astype(np.float32), 0
+        return self._shown()
+
+    def step(self, action):
+        self.time += 1
+        rng = random if self.fault == "step" else self.np_random
+        self.level = np.float32([rng.random(), action])
+        if self.time == 7:
+            self.level[1] = {"high": 12, "void": np.nan}.get(self.fault, action)
+        reward = {"huge": np.inf, "flat": 0.0}.get(self.fault, float(action))
+        observation, info = self._shown()
+        return observation, reward, False, self.time == 9 and self.fault != "endless", info
+
+    def action_masks(self):
+        return self.mask | np.int8(self.fault == "two masks" and self.time == 5)
+
+    def _shown(self):
+        self.mask = mask = np.int8(
+            [0, 0, 0] if self.fault == "stuck" and self.time == 4 else [1, 1, 0]
+        )
+        info = {} if self.fault == "no mask" and self.time == 3 else {"action_mask": mask}
+        label = "c" if self.fault == "letter" and self.time == 6 else "ab"
+        return {"level": self.level.copy(), "label": label}, info
+
+
+class Forgetful(Market):
+    def step(self, action):
+        mover, owed = self.agent_selection, self._cumulative_rewards[self.agent_selection]
+        super().step(action)
+        if mover in self._cumulative_rewards:
+            self._cumulative_rewards[mover] += owed
+
+
+def checked(capsys, line):
+    code = command(f"check {line}")
+    return code, " ".join(capsys.readouterr().out.split())
+
+
+def test_a_sound_environment_is_described(capsys):
+    code, text = checked(capsys, f"--env {__file__}:Tank --seconds 0.2 --alg dqn")
+    assert code == 0
+    assert "observation['level']: numbers of shape (2,), flattened" in text
+    assert "action: 1 x 3 options, enumerated masks: from info['action_mask']" in text
+    assert "steps a second" in text
+    assert "episodes of 9 to 9 steps" in text
+    assert "note:" not in text
+
+
+@pytest.mark.parametrize(
+    ("fault", "symptom", "remedy"),
+    [
+        ("high", "but 12 at [1] came", "Widen the space"),
+        ("letter", "but 'c' came", "Widen the space"),
+        ("void", "but nan at [1] came", "must be finite"),
+        ("huge", "The reward is inf", "Return a finite number"),
+        ("reset", "reset ignores its seed", "super().reset(seed=seed)"),
+        ("step", "two different episodes", "from that generator"),
+        ("endless", "had not ended after 10,000 steps", "TimeLimit"),
+        ("two masks", "The masks disagree", "give only one"),
+        ("no mask", "is missing, but came before", "from every step"),
+        ("stuck", "no legal option", "Allow at least one"),
+    ],
+)
+def test_a_fault_is_told_once_with_its_remedy(capsys, monkeypatch, fault, symptom, remedy):
+    monkeypatch.setattr("tenon.checking.examination._MOST_EPISODES", 1 if fault == "endless" else 9)
+    code, text = checked(capsys, f"--env {__file__}:Tank --env-kwargs 'fault={fault}' --seconds 99")
+    _, problem = text.split("problem:")
+    assert code == 1
+    assert symptom in problem
+    assert remedy in problem
+
+
+def test_rewards_that_give_nothing_to_go_by_are_a_note(capsys):
+    code, text = checked(capsys, f"--env {__file__}:Tank --env-kwargs fault=flat --seconds 0.3")
+    assert code == 0
+    assert "note: Every episode of random play had the same return" in text
+
+
+def test_rewards_of_turns_must_add_up(capsys):
+    code, text = checked(capsys, f"--env {__file__}:Forgetful --seconds 0.2")
+    assert code == 1
+    assert "but last() gives" in text
+    assert "PettingZoo's checker stops" in text
+
+
+def vector():
+    return gym.make_vec("CartPole-v1", 2)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        *("tenon/Building-v0", "tenon/Market-v0", "tenon/JaxPendulum-v0", f"{__file__}:vector"),
+        *("classic/tictactoe-v3", "mpe/simple_spread-v4", "MiniGrid-Empty-5x5-v0", "ALE/Pong-v5"),
+    ],
+    ids=lambda env: env[-20:],
+)
+def test_every_kind_of_environment_passes(capsys, env):
+    code, text = checked(capsys, f"--env {env} --seconds 0.2")
+    assert (code, "Speed:" in text) == (0, True), text
