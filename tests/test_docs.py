@@ -1,34 +1,79 @@
 import re
+import shlex
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import tenon.extend
+from tenon import cli
+from tenon.cli.main import main
 from tenon.settings import ALGORITHMS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
 
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.S)
+
+
+def commands(text):
+    """Each line that runs Tenon, as its arguments."""
+    lines = text.splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tenon ")]
+
+
+def pages_with(language):
+    pages = [page for page in sorted(PAGES) if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
 def test_every_public_name_and_setting_is_documented():
-    text = "".join(PAGES.values())
+    def missing(names, text):
+        return [name for name in names if not re.search(f"`{name}[`(=]|{name}\\(", text)]
+
+    methods = [f"agent.{name}" for name in vars(tenon.Agent) if not name.startswith("_")]
+    names = [*tenon.__all__, *methods, *(f"extend.{x}" for x in tenon.extend.__all__)]
     settings = {each.name for kind in ALGORITHMS.values() for each in fields(kind)}
-    assert [
-        name
-        for name in [*tenon.__all__, *(f"extend.{x}" for x in tenon.extend.__all__), *settings]
-        if not re.search(f"`{name}[`(]|{name}\\(", text)
-    ] == []
+    assert missing(names, PAGES[ROOT / "docs/reference.md"]) == []
+    assert missing(settings, "".join(PAGES.values())) == []
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", PAGES[page])
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def anchors(target):
+        headings = re.findall(r"^#+ (.*)", PAGES[target.resolve()], re.M)
+        return [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        assert (target := page.parent / (name or page.name)).exists()
+        assert not anchor or anchor in anchors(target)
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[ROOT / "README.md"]
+
+
+@pages_with("sh")
+def test_commands_are_well_formed(page):
+    for name, *arguments in commands("".join(blocks(page, "sh"))):
+        assert getattr(cli, name).parser().read(arguments)
+
+
+@pytest.mark.filterwarnings("default::tenon.TenonWarning")
+@pages_with("python")
+def test_examples_run(page, monkeypatch):
+    """With one iteration for each training. The README's and the tutorial's commands run too."""
+    learn, evaluate = tenon.Agent.learn, tenon.Agent.evaluate
+    monkeypatch.setattr(tenon.Agent, "learn", lambda agent, _, **more: learn(agent, 1, **more))
+    monkeypatch.setattr(tenon.Agent, "evaluate", lambda x, episodes=2, **more: evaluate(x, 2, **more))
+    if page.name in ("README.md", "building.md"):
+        for arguments in commands("".join(blocks(page, "sh"))):
+            assert main(arguments) == 0
+    for code in blocks(page, "python"):
+        exec(code, {"__name__": "__main__"})
 
 
 def test_the_example_of_a_jax_environment_learns():
-    (code,) = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/jax-environments.md"], re.S)
+    (code,) = blocks(ROOT / "docs/jax-environments.md", "python")
     exec(code, names := {"__name__": "__main__"})
     # Standing still gets -10.
     assert names["agent"].evaluate(50).mean > -2

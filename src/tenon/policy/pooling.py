@@ -118,7 +118,9 @@ class _Round(eqx.Module):
             messages += self.edge(edges).reshape(messages.shape)
         messages = jax.nn.relu(messages) * weights[..., None]
         heard = jnp.zeros_like(halves).at[2 * ends[:, ::-1] + np.arange(2)[None]].add(messages)
-        nodes += jax.nn.relu(self.update(jnp.hstack([nodes, heard.reshape(nodes.shape)])))
+        heard = heard.reshape(nodes.shape)
+        # Messages also go in directly, or the update could drown what few edges have to say.
+        nodes += heard + 0.25 * jax.nn.relu(self.update(jnp.hstack([nodes, heard])))
         # Without this limit on their size, rounds compound the weights' growth.
         return nodes * jax.lax.rsqrt(1 + 4 * jnp.square(nodes).mean(-1, keepdims=True))
 

@@ -17,6 +17,12 @@ FOREIGN_NAMES = {
     "learning_starts": "warmup_steps",
     "target_update_interval": "target_interval",
     "train_freq": "rollout_steps",
+    "gradient_steps": "updates_per_step",
+    "activation_fn": "activation",
+    "features_extractor_class": "encoder",
+    **dict.fromkeys(
+        ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"), "epsilon"
+    ),
     "clip_range": "clip",
     "cliprange": "clip",
     "ent_coef": "entropy_bonus",

@@ -25,7 +25,12 @@ class Timetable(NamedTuple):
 
 
 # `python -m benchmarks.building tune` searches for the best return, and prints these.
-SEASONS = (Timetable(330, 310, 292, 292, 5, 3, 17),) * 4
+SEASONS = (
+    Timetable(336.8, 310.0, 300.0, 286.0, start=7.75, monday_start=0.25, stop=13.75),
+    Timetable(343.0, 310.0, 290.3, 290.5, start=7.75, monday_start=8.0, stop=11.5),
+    Timetable(310.0, 310.0, 288.9, 289.4, start=5.0, monday_start=7.25, stop=16.0),
+    Timetable(345.3, 310.0, 289.9, 290.7, start=8.25, monday_start=7.75, stop=11.75),
+)
 
 
 def season_of(month: Any) -> Any:
