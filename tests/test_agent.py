@@ -193,3 +193,27 @@ def test_predict_lists_nested_actions_by_environment():
     assert [Cue(action="Dict and Tuple").action_space.contains(each) for each in actions] == [
         True
     ] * 3
+
+
+def test_a_rule_and_its_environment_get_each_others_own_values():
+    seen, mask = [], (np.int8([0, 1]), None)
+    action = spaces.Tuple([spaces.Discrete(2), spaces.Box(-100, 1000, (1,))])
+    clock = spaces.Box(0, 2e9, (), np.float64)
+    env = Scripted(
+        clock, action, observe=lambda _: 1700000063.0, info=lambda _: {"action_mask": mask}
+    )
+
+    def rule(observation, mask):
+        seen.append((observation, mask))
+        return 1, [0.0]
+
+    tenon.Agent(env, rule).evaluate(1)
+    assert seen[0] == (1700000063.0, mask)
+    assert env.actions[0] == (1, 0)
+
+
+def test_a_rule_plays_a_batch_of_copies_one_by_one():
+    def rule(observation):
+        return int(observation[2] + observation[3] > 0)
+
+    assert tenon.Agent("tenon/JaxCartPole-v0", rule).evaluate(1).mean > 100

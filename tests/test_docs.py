@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -64,8 +65,11 @@ def test_examples_run(page, monkeypatch):
     """With one iteration for each training. The README's and the tutorial's commands run too."""
     learn, evaluate = tenon.Agent.learn, tenon.Agent.evaluate
     monkeypatch.setattr(tenon.Agent, "learn", lambda agent, _, **more: learn(agent, 1, **more))
-    monkeypatch.setattr(tenon.Agent, "evaluate", lambda x, episodes=2, **more: evaluate(x, 2, **more))
+    monkeypatch.setattr(
+        tenon.Agent, "evaluate", lambda x, episodes=2, **more: evaluate(x, 2, **more)
+    )
     if page.name in ("README.md", "building.md"):
+        shutil.copytree(ROOT / "examples", "examples")
         for arguments in commands("".join(blocks(page, "sh"))):
             assert main(arguments) == 0
     for code in blocks(page, "python"):

@@ -240,3 +240,13 @@ def test_the_command_line_names_code_and_a_run_never_does(capsys):
     again = f"--config run/settings.toml --resume --steps 384 --part encoder={file}:Waves"
     assert command(f"{train} {again}") == 0
     assert tenon.load("run", parts={"encoder": Waves}).steps == 384
+
+
+def test_the_command_line_starts_from_an_agent_with_its_own_parts():
+    source = tenon.Agent("CartPole-v1", tenon.PPO(torso=two_layers), seed=3)
+    source.save("source.tenon")
+    line = "train --env CartPole-v1 --start-from source.tenon --steps 0 --save-path new.tenon"
+    assert command(f"{line} --part torso=tests.grid:two_layers") == 0
+    assert_array_equal(
+        weights(tenon.load("new.tenon", parts={"torso": two_layers})), weights(source)
+    )

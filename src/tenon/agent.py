@@ -67,7 +67,7 @@ class Agent:
         asked = _with_saved_agents(algorithm) if isinstance(algorithm, Mapping) else algorithm
         seed = SEED.read("seed", seed)
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
-        source = None if start_from is None else _saved("start_from", start_from)
+        source = None if start_from is None else saved_agent("start_from", start_from)
         staffing, environment = _staffing(workers, ray), Environment(env, env_kwargs)
         try:
             run = Run.new(environment, asked, seed, copies, source)
@@ -335,11 +335,13 @@ def _mapping(name: str, given: Any, example: str) -> Mapping[Any, Any]:
     return given or {}
 
 
-def _saved(name: str, given: Any) -> Saved:
+def saved_agent(name: str, given: Any, parts: Mapping[Any, Any] | None = None) -> Saved:
+    if isinstance(given, Saved):
+        return given
     if isinstance(given, Agent):
         return Saved(given._run.seating, repr(given))
     path = PATH.read(name, given)
-    return Saved(load(path, progress=False)._run.seating, os.fspath(given))
+    return Saved(load(path, parts=parts, progress=False)._run.seating, os.fspath(given))
 
 
 def _with_saved_agents(players: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -351,6 +353,6 @@ def _with_saved_agents(players: Mapping[Any, Any]) -> dict[Any, Any]:
                 f"Text names a player's file, and there is no file {player!r}. Pass an object, "
                 "such as tenon.PPO() or tenon.RandomPlayer()."
             )
-        return _saved("A player", player)
+        return saved_agent("A player", player)
 
     return {key: opened(player) for key, player in players.items()}

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from tenon.tasks.market import Market
+from tests.environments import Scripted
 from tests.support import command
 
 
@@ -21,7 +22,7 @@ class Tank(gym.Env):
         self.fault = fault
 
     def reset(self, *, seed=None, options=None):
-        super().reset(seed=None if self.fault == "reset" else seed)
+        super().reset(seed={"reset": None, "one seed": 0}.get(self.fault, seed))
         self.level, self.time = self.np_random.uniform(0, 1, 2).astype(np.float32), 0
         return self._shown()
 
@@ -31,7 +32,9 @@ class Tank(gym.Env):
         self.level = np.float32([rng.random(), action])
         if self.time == 7:
             self.level[1] = {"high": 12, "void": np.nan}.get(self.fault, action)
-        reward = {"huge": np.inf, "flat": 0.0}.get(self.fault, float(action))
+        reward = {"huge": np.inf, "flat": 0.0, "luck": random.random()}.get(
+            self.fault, float(action)
+        )
         observation, info = self._shown()
         return observation, reward, False, self.time == 9 and self.fault != "endless", info
 
@@ -79,6 +82,8 @@ def test_a_sound_environment_is_described(capsys):
         ("huge", "The reward is inf", "Return a finite number"),
         ("reset", "reset ignores its seed", "super().reset(seed=seed)"),
         ("step", "two different episodes", "from that generator"),
+        ("luck", "two different episodes", "from that generator"),
+        ("one seed", "alike for every seed", "the seed that it is given"),
         ("endless", "had not ended after 10,000 steps", "TimeLimit"),
         ("two masks", "The masks disagree", "give only one"),
         ("no mask", "is missing, but came before", "from every step"),
@@ -92,6 +97,17 @@ def test_a_fault_is_told_once_with_its_remedy(capsys, monkeypatch, fault, sympto
     assert code == 1
     assert symptom in problem
     assert remedy in problem
+
+
+def two_sensors():
+    inner = spaces.Sequence(spaces.Box(0, 0.1, (), np.float64))
+    space = spaces.Dict(t1=inner, t2=inner, t3=inner)
+    return Scripted(space, observe=lambda _: {"t1": (0.1, 0.2), "t2": (-1,), "t3": (0.1,)})
+
+
+def test_each_leaf_outside_its_space_is_named(capsys):
+    _, text = checked(capsys, f"--env {__file__}:two_sensors --seconds 0.1")
+    assert [each.split("'")[1] for each in text.split("outside its space")[1:]] == ["t1", "t2"]
 
 
 def test_rewards_that_give_nothing_to_go_by_are_a_note(capsys):

@@ -7,6 +7,7 @@ from PIL import Image
 import tenon
 from tenon.cli.window import Window
 from tests.support import command
+from tests.tasks import Cue
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +49,31 @@ def test_every_kind_of_environment_is_shown(env):
     assert (first != last).any()
     with Image.open("a.gif") as picture:
         assert picture.info["duration"] == 200
+
+
+class Painted(Cue):
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, shape):
+        super().__init__()
+        self.shape = shape
+
+    def render(self):
+        return np.full(self.shape, 0.5)
+
+
+def test_a_strip_of_floats_is_shown_and_what_is_no_picture_is_refused(capsys):
+    line = f"play random --env {__file__}:Painted --out a.mp4 --env-kwargs"
+    assert command(f"{line} shape=1,50") == 0
+    assert frames_of("a.mp4")[0] == pytest.approx(np.full((24, 1200, 3), 127), abs=3)
+    assert command(f"{line} shape=3,8,8") == 1
+    assert "[height, width, 3]" in capsys.readouterr().err
+
+
+def test_chance_is_shown_and_recorded_where_sizes_vary():
+    line = "random --env tests.tasks:Cue --env-kwargs observation=Text"
+    assert command(f"play {line} --out a.gif") == command(f"record {line} --out a.npz") == 0
+    assert "door" in tenon.Demonstrations.load("a.npz")[0]["observations"][0]
 
 
 def test_a_window_shows_each_step_until_it_is_closed(monkeypatch):

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image
 
+from tenon import TenonWarning
 from tenon.studies import curves
 from tests.support import command
 
@@ -28,7 +29,8 @@ def texts(path):
 def test_seeds_share_a_curve_over_the_steps_that_all_have():
     ends = [1, 2, 3, 100]
     folders = [run(f"s{n}", [0, end, 50][: 2 + n % 2], seed=n) for n, end in enumerate(ends)]
-    (group,) = curves.grouped(folders)
+    with pytest.warns(TenonWarning, match="s0 has 20 steps"):
+        (group,) = curves.grouped(folders)
     x, middle, (low, high) = group.curve("episode_return", "steps")
     assert group.label == "PPO (4 seeds)"
     assert (x[0], x[-1], middle[0], middle[-1]) == (10, 20, 0, 2.5)
@@ -37,8 +39,8 @@ def test_seeds_share_a_curve_over_the_steps_that_all_have():
 
 def test_runs_are_told_apart_by_what_differs():
     folders = [
-        run("a", [1], settings='alg = "ppo"\ngamma = 0.9\nclip = 0.2'),
-        run("b", [1], settings='alg = "ppo"\ngamma = 0.5\nclip = 0.2'),
+        run("a", [1], settings='alg = "ppo"\ngamma = 0.9\n[env_kwargs]\ngamma = 3'),
+        run("b", [1], seed=1, settings='alg = "ppo"\ngamma = 0.5\n[env_kwargs]\ngamma = 3'),
         run("c", [1], settings='alg = "sac"\ngamma = 0.9'),
         run("d", [1], settings='alg = "sac"\ngamma = 0.9'),
     ]

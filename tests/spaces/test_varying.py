@@ -226,3 +226,10 @@ def test_nested_alternatives_are_members_and_obey_masks():
     recorded = agent.record(3, env=Scripted(action_space=space, info=env.info), deterministic=False)
     recorded.save("expert.npz")
     assert tenon.Agent(env, tenon.BC("expert.npz")).learn(1).steps
+
+
+@pytest.mark.parametrize(("elements", "edges"), [(64, 500), (200, 800)])
+def test_more_room_for_nodes_leaves_no_less_for_edges(elements, edges):
+    source = tenon.Agent(Roads, tenon.PPO(max_edges=500))
+    agent = tenon.Agent(Roads, tenon.PPO(max_elements=elements), start_from=source)
+    assert agent.algorithm.max_edges == edges

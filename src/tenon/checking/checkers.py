@@ -35,6 +35,11 @@ def consult(env: Any, report: Report) -> None:
         try:
             _check(env)
         except Exception as error:
+            if "not different when different seeds" in str(error):
+                report.problem(
+                    "reset seeds its generator alike for every seed, so episodes repeat. Call "
+                    "super().reset(seed=seed) with the seed that it is given."
+                )
             report.note(f"{whose} checker stops with {type(error).__name__}: {_plain(error)}")
     for warning in caught:
         if warning.category is UserWarning and not _NO_MATTER.search(str(warning.message)):
@@ -45,7 +50,7 @@ def _check(env: Any) -> None:
     if is_game(env):
         from pettingzoo.test import api_test, parallel_api_test
 
-        (api_test if hasattr(env, "observe") else parallel_api_test)(env, num_cycles=_CYCLES)
+        (api_test if hasattr(env, "agent_iter") else parallel_api_test)(env, num_cycles=_CYCLES)
     else:
         check_env(env, skip_render_check=True, skip_close_check=True)
 

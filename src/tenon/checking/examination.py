@@ -22,7 +22,7 @@ from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
 
 _MOST_EPISODES = 1000
-_REPEATED_EPISODES, _REPEATED_STEPS = 8, 50
+_REPEATED_EPISODES = 8
 _BYTES_AT_ONCE = 2**24
 
 
@@ -54,15 +54,16 @@ def examine(environment: Environment, seating: Seating, seed: int, seconds: floa
         examiner = _Examiner(environment, seating, seed, report)
         with closing(examiner.stage):
             episodes = examiner.play_for(seconds)
-            examiner.repeat(episodes, seconds / 2)
+            examiner.repeat(episodes, seconds)
     for warning in caught:
         (report.problem if warning.category is TenonWarning else report.note)(str(warning.message))
     seating.mask_origins = examiner.stage.mask_origins
     report.facts += examiner.stopwatch.facts()
     _judge_endings(episodes, environment.time_limit(), report)
     _judge_signal(episodes, report)
-    with closing(environment.twin() if environment.can_be_copied else environment) as fresh:
-        checkers.consult(fresh.first(), report)
+    # The checkers get a new copy, and some simulators allow only one at a time.
+    environment.close()
+    checkers.consult(environment.first(), report)
     return report
 
 
@@ -91,9 +92,9 @@ class _Examiner:
         """The same seeds and actions should give the same observations and rewards."""
         self._deadline = time.monotonic() + seconds
         for number, first in enumerate(episodes[:_REPEATED_EPISODES]):
-            second = self._play(number, _REPEATED_STEPS)
+            second = self._play(number, self._longest)
             agree = [a == b for a, b in zip(first.prints, second.prints, strict=False)]
-            if first.has_ended and second.has_ended:
+            if first.played and second.played:
                 agree.append(first.played == second.played)
             if not all(agree):
                 self._report.problem(_UNSEEDED_STEP if agree[0] else _UNSEEDED_RESET)
@@ -130,8 +131,8 @@ class _Examiner:
         if len(views := self._unread[name]) > beyond:
             leaves = self.stage.roles[name].interface.observations.leaves
             batches = stacked([View(x.observation, None) for x in views], len(views)).observation
-            for complaint in filter(None, map(bounds.outside, leaves, batches)):
-                self._report.problem(complaint)
+            for leaf, batch in zip(leaves, batches, strict=True):
+                self._report.problems |= bounds.complaints(leaf, batch) | self._report.problems
             views.clear()
 
 
@@ -157,7 +158,8 @@ def _judge_endings(episodes: list[_Episode], time_limit: int | None, report: Rep
         )
     remedy = (
         "Unless episodes end, there is no return to report or to choose best.tenon by. Return "
-        "truncated=True at a time limit, or add gymnasium.wrappers.TimeLimit."
+        "truncated=True at a time limit, or add gymnasium.wrappers.TimeLimit, which also declares "
+        "a longer one."
     )
     longest = max((x.steps for x in episodes), default=0)
     if any(x.played and x.played.unfinished for x in episodes):

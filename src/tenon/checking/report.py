@@ -21,4 +21,5 @@ class Report:
 
 
 def _wording(text: str) -> str:
-    return re.sub(r"^.*? step \d+|[-\d.,e ]*\d[\d., ]*|True|False", "", text)
+    """Without the step, an element's place and any values, but with the digits in names."""
+    return re.sub(r"^.*? step \d+| at \[.*?\]|array\(.*?\)|(?<![\w\[])-?\d[\d.,e+-]*", "", text)

@@ -9,12 +9,13 @@ from rich.text import Text
 
 from tenon.collection.atari import Atari
 from tenon.collection.environment import Environment
-from tenon.collection.faults import blaming
+from tenon.collection.faults import blame
 from tenon.collection.kinds import core_of
 from tenon.collection.stage import Stage
 from tenon.errors import TenonError
 
-_LEAST_SIDE = 400
+_RENDER = "The environment's render"
+_LEAST_SIDE, _LONGEST_ZOOMED = 400, 1200
 _COLUMNS, _LINES = 52, 18
 _DEFAULT_FPS, _ATARI_FPS = 10, 60
 
@@ -37,16 +38,21 @@ class Camera:
 
     def __call__(self) -> np.ndarray:
         """`[height, width, 3]` bytes."""
-        with blaming("The environment's render"):
+        try:
             frame = self._env.render() if getattr(self._env, "render_mode", None) else None
+        except Exception as error:
+            raise TenonError(
+                f"{blame(_RENDER, error)}. If it must be made to render, add render_mode="
+                f"{self._env.render_mode} to --env-kwargs."
+            ) from error
         if isinstance(self._env, Atari):
             # Its consoles can't render, so this is the agent's newest frame.
             frame = self._stage.seen()[None].observation[0][0, -1]
         if not isinstance(frame, np.ndarray):
             frame = _typeset(frame if isinstance(frame, str) else self._observations())
-        colours = np.broadcast_to(np.atleast_3d(frame)[..., :3], (*frame.shape[:2], 3))
-        zoom = max(round(_LEAST_SIDE / min(frame.shape[:2])), 1)
-        return colours.astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
+        shorter, longer = sorted((colours := _colours(frame)).shape[:2])
+        zoom = max(min(round(_LEAST_SIDE / shorter), _LONGEST_ZOOMED // longer), 1)
+        return colours.repeat(zoom, 0).repeat(zoom, 1)
 
     def _observations(self) -> str:
         lines = []
@@ -57,6 +63,17 @@ class Camera:
                 pairs = zip(leaves, view.observation, strict=True)
                 lines += [f"{leaf.name}: {leaf.member(stored[0])}" for leaf, stored in pairs]
         return "\n".join(textwrap.fill(line, _COLUMNS) for line in lines)
+
+
+def _colours(frame: np.ndarray) -> np.ndarray:
+    if frame.ndim < 2 or frame.shape[2:] not in ((), (1,), (3,), (4,)) or not frame.size:
+        raise TenonError(
+            f"{_RENDER} gave an array of shape {frame.shape}. Return [height, width, 3] bytes."
+        )
+    if frame.dtype.kind in "fb" and frame.max() <= 1:
+        frame = 255 * frame
+    colours = np.atleast_3d(frame)[..., :3].clip(0, 255).astype(np.uint8)
+    return np.broadcast_to(colours, (*frame.shape[:2], 3))
 
 
 def _typeset(text: str) -> np.ndarray:

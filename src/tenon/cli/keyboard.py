@@ -16,7 +16,7 @@ from tenon.errors import TenonError
 from tenon.experience.trajectory import View
 from tenon.runs.evaluation import Plan
 from tenon.runs.recording import record, require_one_agent
-from tenon.seats.seat import reading_interface
+from tenon.seats.seat import plain_interface
 from tenon.spaces.interface import Interface
 
 _FRAMES_BETWEEN_EPISODES = 5
@@ -29,7 +29,7 @@ def played_episodes(
     """Ends early, without the open episode, if the window is closed."""
     spaces = environment.spaces()
     require_one_agent(spaces)
-    interface = reading_interface(spaces[None])
+    interface = plain_interface(spaces[None], [None])
     key_map = keys.key_map(assignments, interface)
     stage = plan.open(environment, {None: Role(interface)}, 1)
     camera = Camera(environment, stage)

@@ -45,7 +45,9 @@ def parts_named(assignments: list[str]) -> dict[str, Any]:
     """From `NAME=FILE.py:name`, or for one seat of a game `AGENT.NAME=FILE.py:name`."""
     parts: dict[str, Any] = {}
     for assignment in assignments:
-        target, _, text = assignment.partition("=")
+        target, equals, text = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"--part takes NAME=FILE.py:name, such as torso={assignment}.")
         key, _, name = target.rpartition(".")
         (parts.setdefault(key, {}) if key else parts)[name] = named_code(text)
     return parts

@@ -60,12 +60,16 @@ def _prepare(out: Path, options: Options, request: Request) -> tuple["Agent", in
 
 
 def _new_agent(run_dir: os.PathLike[str], options: Options, request: Request) -> "Agent":
-    if "part" in options and not options.get("resume"):
+    if "part" in options and "start_from" not in options:
         raise UsageError("--part is for a saved run. Use --encoder, --torso or --distribution.")
     algorithm = request.players()
     require_an_environment(options)
-    from tenon.agent import Agent
+    from tenon.agent import Agent, saved_agent
+    from tenon.cli.saved import parts_named
 
+    if "part" in options:
+        source = saved_agent("start_from", options["start_from"], parts_named(options["part"]))
+        options = options | {"start_from": source}
     return Agent(
         options["env"],
         algorithm,

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from tenon.collection.journal import fingerprint
+from tenon.collection.players import Player, Turn
 from tenon.collection.source import Outcome, Source, reset_result, wrong_step_result
 from tenon.collection.stage import CrewedStage, Role, inconsistent_mask, read_reward
 from tenon.collection.workers.crew import Crew
@@ -24,6 +25,8 @@ class Reply(NamedTuple):
     terminated: list[bool]
     truncated: list[bool]
     mask_origin: MaskOrigin | None
+    raw: list[tuple[Any, Any]]
+    """Each observation and mask as it came, for a role that takes them."""
 
 
 class Copies(CrewedStage[Reply], Source):
@@ -33,6 +36,7 @@ class Copies(CrewedStage[Reply], Source):
         super().__init__(size, role)
         self._crew = crew
         self._ended: list[int] = []
+        self._raw: list[tuple[Any, Any]] = []
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._begin(dict(enumerate(seeds)))
@@ -42,11 +46,27 @@ class Copies(CrewedStage[Reply], Source):
             self._begin({slot: next_seed(slot) for slot in self._ended})
 
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
-        self._steps += 1
         members = dict(enumerate(self.interface.actions.members(actions)))
         if active is not None:
             members = {slot: action for slot, action in members.items() if active[slot]}
-        self.view, reward, terminated, truncated, _ = self._call("step", members)
+        return self._step(members, active)
+
+    def _moved(
+        self, player: Player, shown: View, active: list[bool], rng: np.random.Generator
+    ) -> tuple[np.ndarray, Outcome]:
+        if not self._raw:
+            return super()._moved(player, shown, active, rng)
+        # Not by way of rows, whose rounding could turn a rule's "off" into a small value.
+        slots, reader = np.flatnonzero(active).tolist(), self.interface.given_actions
+        turns = [Turn(None, shown.rows(slice(x, x + 1)), *self._raw[x]) for x in slots]
+        members, _ = player(turns, rng)
+        rows = np.zeros((self.size, self.interface.actions.width), np.float32)
+        rows[slots] = reader.rows(np.array([reader.flatten(each) for each in members]))
+        return rows, self._step(dict(zip(slots, members, strict=True)), active)
+
+    def _step(self, members: Mapping[int, Any], active: Sequence[bool] | None) -> Outcome:
+        self._steps += 1
+        self.view, reward, terminated, truncated, _, self._raw = self._call("step", members)
         self._ended = [slot for slot in members if terminated[slot] or truncated[slot]]
         valid = [True] * self.size if active is None else list(active)
         return Outcome(self.view, reward, terminated, truncated, valid)
@@ -54,6 +74,7 @@ class Copies(CrewedStage[Reply], Source):
     def _begin(self, seeds: Mapping[int, int]) -> None:
         reply = self._call("reset", seeds)
         self.view, self.mask_origins[None], self._ended = reply.view, reply.mask_origin, []
+        self._raw = reply.raw
 
 
 class Singles(Share[Reply]):
@@ -63,6 +84,7 @@ class Singles(Share[Reply]):
         self._first, self._size = copies.start, len(copies)
         self._observations: list[Any] = [None] * self._size
         self._masks: list[Any] = [None] * self._size
+        self._raw: list[Any] = [None] * self._size * self._role.takes_raw_values
         self._live = [False] * self._size
         self._mask_origin: MaskOrigin | None = None
 
@@ -78,7 +100,7 @@ class Singles(Share[Reply]):
                 self._see(copy - self._first, observation, info)
             except Exception as error:
                 raise fault_of(copy, error) from error
-        return Reply(self._view(), [], [], [], self._mask_origin)
+        return Reply(self._view(), [], [], [], self._mask_origin, self._raw)
 
     def step(self, actions: Mapping[int, Any]) -> Reply:
         rewards = [0.0] * self._size
@@ -97,16 +119,18 @@ class Singles(Share[Reply]):
                 self._see(row, observation, info)
             except Exception as error:
                 raise fault_of(copy, error) from error
-        return Reply(self._view(), rewards, terminated, truncated, self._mask_origin)
+        return Reply(self._view(), rewards, terminated, truncated, self._mask_origin, self._raw)
 
     @staticmethod
     def merged(replies: Sequence[Reply]) -> Reply:
-        views, *columns, origins = zip(*replies, strict=True)
+        views, *columns, origins, raws = zip(*replies, strict=True)
         if len(set(origins)) > 1:
             raise TenonError("The copies differ in their masks. Have all give them the same way.")
         reward, terminated, truncated = ([x for own in column for x in own] for column in columns)
         view = stacked(views, sum(len(view.observation[0]) for view in views))
-        return Reply(view, reward, terminated, truncated, origins[0])
+        return Reply(
+            view, reward, terminated, truncated, origins[0], [x for own in raws for x in own]
+        )
 
     @staticmethod
     def digest(reply: Reply) -> object:
@@ -114,25 +138,28 @@ class Singles(Share[Reply]):
 
     def _see(self, row: int, observation: Any, info: Any) -> None:
         self._observations[row] = self._interface.observations.copy(observation)
+        mask = None
         if self._mask_origin is not None:
-            self._masks[row] = self._mask(row, observation, info)
+            mask = self._given_mask(row, observation, info)
+            self._masks[row] = self._interface.masks.read(mask)
             if self._role.is_strict and self._live[row]:
                 method = _mask_method(self.envs[self._first + row])
                 self._role.require_masks_to_agree(observation, info, method and method())
         elif info and MASK_KEY in info:
             raise inconsistent_mask(present=True)
+        if self._raw:
+            self._raw[row] = observation, mask
 
-    def _mask(self, row: int, observation: Any, info: Any) -> np.ndarray:
-        masks = self._interface.masks
+    def _given_mask(self, row: int, observation: Any, info: Any) -> Any:
         if self._mask_origin is MaskOrigin.OBSERVATION:
-            return masks.read(observation[MASK_KEY])
+            return observation[MASK_KEY]
         if self._mask_origin is MaskOrigin.METHOD:
-            return masks.read(_mask_method(self.envs[self._first + row])())
+            return _mask_method(self.envs[self._first + row])()
         if info and MASK_KEY in info:
-            return masks.read(info[MASK_KEY])
+            return info[MASK_KEY]
         if self._live[row]:
             raise inconsistent_mask(present=False)
-        return np.ones(masks.size, bool)
+        return np.ones(self._interface.masks.size, bool)
 
     def _view(self) -> View:
         try:

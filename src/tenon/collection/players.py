@@ -147,6 +147,7 @@ class FunctionPlayer(Player):
         return [self._move(turn, rng) for turn in turns], [None] * len(turns)
 
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
+        """For environments that come as a batch. The function gets its values one by one."""
         rows = []
         for row in range(len(view.observation[0])):
             own = view.rows(slice(row, row + 1))

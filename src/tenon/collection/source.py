@@ -149,13 +149,18 @@ class Source(Stage):
         carried = player.blank.repeated(self.size)
         for time in range(most_steps):
             seen = carried.seeing(view := self.view, np.full(self.size, time == 0))
-            carried, decided = seen.after(player.decide(seen.shown(view), rng))
-            action = decided[:, : self.interface.actions.width]
-            outcome = self.step(action, active.tolist())
-            yield Move(active, view, action, outcome)
+            decided, outcome = self._moved(player, seen.shown(view), active.tolist(), rng)
+            carried, decided = seen.after(decided)
+            yield Move(active, view, decided[:, : self.interface.actions.width], outcome)
             active = active & ~np.logical_or(outcome.terminated, outcome.truncated)
             if not active.any():
                 break
+
+    def _moved(
+        self, player: Player, shown: View, active: list[bool], rng: np.random.Generator
+    ) -> tuple[np.ndarray, Outcome]:
+        decided = player.decide(shown, rng)
+        return decided, self.step(decided[:, : self.interface.actions.width], active)
 
     def play_out(
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int

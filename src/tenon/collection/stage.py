@@ -25,6 +25,8 @@ class Role(NamedTuple):
     interface: Interface
     trained_with: MaskOrigin | None = None
     needs_context: bool = False
+    takes_raw_values: bool = False
+    """Whether its player is to get observations and masks just as the environment gave them."""
     is_strict: bool = False
     """Whether to take the time for checks that training leaves out."""
 

@@ -16,7 +16,7 @@ from tenon.demonstrations import columns
 from tenon.demonstrations.columns import Columns
 from tenon.demonstrations.episode import Episode, in_episode
 from tenon.demonstrations.limits import require_room
-from tenon.errors import TenonError, brief, missing_extra, warn
+from tenon.errors import TenonError, brief, needing, warn
 from tenon.spaces import tree
 from tenon.spaces.interface import Spaces
 from tenon.spaces.varying import loose
@@ -118,12 +118,10 @@ def require_plain_keys(spaces: Iterable[tree.Space]) -> None:
 
 
 def _minari() -> Any:
-    try:
+    with needing("minari", "A Minari dataset"):
         import h5py  # noqa: F401
         import minari
         import PIL  # noqa: F401
-    except ImportError:
-        raise missing_extra("A Minari dataset", "minari") from None
     return minari
 
 

@@ -19,7 +19,10 @@ from tenon.errors import TenonError
 from tenon.export.graph import Graph, Tensor, Value
 from tenon.export.rewrites import REWRITES
 
-_ALIKE = "add sub mul div neg abs sign max min pow sqrt exp log tanh sin cos erf floor ceil"
+_ALIKE = (
+    "add sub mul div neg abs sign max min pow sqrt exp log erf floor ceil "
+    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+)
 _ELEMENTWISE = {name: name.title() for name in _ALIKE.split()} | {
     "logistic": "Sigmoid",
     "eq": "Equal",
@@ -228,5 +231,5 @@ def _require(is_known: bool, what: str) -> None:
     if not is_known:
         raise TenonError(
             f"The policy uses {what}, which Tenon can't write as ONNX. Build your own network from "
-            "dense layers, convolutions, pooling, attention, norms and elementwise functions."
+            "dense layers, convolutions, pooling, attention, norms and the usual activations."
         )

@@ -110,8 +110,13 @@ class _Round(eqx.Module):
         self.edge = Dense(edge_features, _WIDTH, rng) if edge_features else None
         self.update = Dense(2 * _WIDTH, _WIDTH, rng, gain=1.0)
 
-    def __call__(self, nodes: Array, edges: Any, ends: Array, weights: Array) -> Array:
-        """A node has a half for each way. `ends`, `[edge, way]`, has the node that sends."""
+    def __call__(
+        self, nodes: Array, edges: Any, ends: Array, weights: Array
+    ) -> tuple[Array, Array]:
+        """The new nodes, and the messages.
+
+        A node has a half for each way. `ends`, `[edge, way]`, has the node that sends.
+        """
         halves = self.sender(nodes).reshape(2 * len(nodes), -1)
         messages = halves[2 * ends + np.arange(2)[None]]
         if self.edge is not None:
@@ -122,11 +127,11 @@ class _Round(eqx.Module):
         # Messages also go in directly, or the update could drown what few edges have to say.
         nodes += heard + 0.25 * jax.nn.relu(self.update(jnp.hstack([nodes, heard])))
         # Without this limit on their size, rounds compound the weights' growth.
-        return nodes * jax.lax.rsqrt(1 + 4 * jnp.square(nodes).mean(-1, keepdims=True))
+        return nodes * jax.lax.rsqrt(1 + 4 * jnp.square(nodes).mean(-1, keepdims=True)), messages
 
 
 class GraphEncoder(_Pooling):
-    """Message passing (Gilmer et al., 2017), and then pooling over the nodes."""
+    """Message passing (Gilmer et al., 2017), and then pooling over the nodes and the edges."""
 
     node: Encoder
     edge: Encoder | None
@@ -142,7 +147,7 @@ class GraphEncoder(_Pooling):
         rounds: int,
         rng: np.random.Generator,
     ) -> None:
-        self.node, self.edge, self.size = node, edge, frames * _POOLED
+        self.node, self.edge, self.size = node, edge, frames * 2 * _POOLED
         self.first = Dense(node.size, _WIDTH, rng, math.sqrt(max(2, _WIDTH / node.size)), bias=0.01)
         self.rounds = tuple(_Round(edge.size if edge else 0, rng) for _ in range(rounds))
 
@@ -162,8 +167,10 @@ class GraphEncoder(_Pooling):
         edges = self.edge and _features(self.edge, tables[2])[0].reshape(len(ends), -1)
         nodes = jax.nn.relu(self.first(x.reshape(present.size, -1)))
         for one_round in self.rounds:
-            nodes = one_round(nodes, edges, ends, weights)
-        return _pooled(nodes.reshape(graphs, rows, -1), present, len(linked))
+            nodes, messages = one_round(nodes, edges, ends, weights)
+        of_nodes = _pooled(nodes.reshape(graphs, rows, -1), present, len(linked))
+        messages = messages.reshape(graphs, -1, _WIDTH)
+        return jnp.hstack([of_nodes, _pooled(messages, linked.reshape(graphs, -1), len(linked))])
 
     def __str__(self) -> str:
         return f"{len(self.rounds)} rounds of messages, then pooled"

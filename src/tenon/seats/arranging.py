@@ -152,7 +152,7 @@ def _fixed_seats(
             f"tenon.RandomPlayer(), a function, or an agent or its file, not {brief(entry)}."
         )
     for agents in _by_spaces(place.agents, spaces):
-        part, interface = Place(place.key, agents), plain_interface(spaces[agents[0]])
+        part, interface = Place(place.key, agents), plain_interface(spaces[agents[0]], agents)
         yield (
             FunctionSeat.of(part, interface, entry)
             if callable(entry)

@@ -95,12 +95,10 @@ def policy_player(
     return BehaviourPlayer(CompiledPolicy(policy), interface.actions, deterministic, learns, blank)
 
 
-def plain_interface(spaces: Spaces) -> Interface:
-    return Interface(*spaces, _NO_NETWORK, pads=False)
-
-
-def reading_interface(spaces: Spaces) -> Interface:
-    """For a player without a network that gets its observations back from their stored form."""
+def plain_interface(spaces: Spaces, agents: Sequence[Name]) -> Interface:
+    """For a player without a network. Only a lone agent's observations may have to be recorded."""
+    if None not in agents:
+        return Interface(*spaces, _NO_NETWORK, pads=False)
     return Interface(*spaces, roomy(spaces.observation, _NO_NETWORK))
 
 
@@ -114,7 +112,7 @@ def policy_snapshot(settings: Settings, policy: Policy, interface: Interface) ->
 
 
 def _saved_plain_interface(snapshot: dict[str, Any]) -> Interface:
-    return Interface.restore(snapshot["spaces"], _NO_NETWORK, pads=False)
+    return plain_interface(Spaces.restore(snapshot["spaces"]), snapshot["place"]["agents"])
 
 
 @dataclass(eq=False)
@@ -145,8 +143,6 @@ class FunctionSeat(Seat):
     """None after loading, until the user supplies it again."""
 
     def __post_init__(self) -> None:
-        if list(self.place.agents) == [None]:
-            self.interface = reading_interface(self.interface.spaces)
         self._player = self.function and FunctionPlayer(self.function, self.interface)
 
     @classmethod

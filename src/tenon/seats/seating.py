@@ -50,7 +50,12 @@ class Seating:
 
     def roles(self, training: bool) -> dict[Name, Role]:
         return {
-            name: Role(seat.interface, self.mask_origins[name], training and seat in self.learning)
+            name: Role(
+                seat.interface,
+                self.mask_origins[name],
+                training and seat in self.learning,
+                isinstance(seat, FunctionSeat),
+            )
             for name in self.names
             for seat in [self.seat_of[name]]
         }

@@ -21,7 +21,9 @@ from tenon.seats.seat import PolicySeat
 from tenon.settings import DQN, Settings, core
 from tenon.settings.algorithm import Span
 from tenon.settings.declaring import by_name, left_out, with_other_defaults
+from tenon.settings.players import listed
 from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.sizing import EDGES_FOR_A_NODE
 from tenon.spaces.varying import Varying
 
 _BUILD = (
@@ -67,8 +69,9 @@ def _senses_of(source: PolicySeat, given: Settings) -> dict[str, Any]:
     senses = left_out(given, senses)
     if not senses.get("memory", core(given).memory):
         senses.pop("memory_size", None)
-    if "max_elements" not in senses:
-        senses.pop("max_edges", None)
+    elements = core(given).max_elements
+    if senses.get("max_edges") and isinstance(elements, int):
+        senses["max_edges"] = max(senses["max_edges"], EDGES_FOR_A_NODE * elements)
     return senses
 
 
@@ -99,6 +102,11 @@ def start(
     copies: int,
     rng: np.random.Generator,
 ) -> None:
+    if seen := {*core(source.settings).hidden_keys} - {*core(seat.settings).hidden_keys}:
+        warn(
+            f"start_from showed {listed(sorted(seen))} only to its critic, and this {seat}'s "
+            "policy will need that to act. To keep it hidden, use PPO, TRPO or SAC."
+        )
     policy = transferred(source.policy, seat.policy)
     if policy is None:
         unfit = f"The weights of start_from don't fit this {seat}'s network"

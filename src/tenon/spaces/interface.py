@@ -30,6 +30,10 @@ class Spaces(NamedTuple):
     def is_same(self, other: "Spaces") -> bool:
         return all(map(description.is_same, self, other))
 
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> "Spaces":
+        return cls(*(description.rebuild(snapshot[name]) for name in cls._fields))
+
 
 class Interface:
     def __init__(
@@ -92,9 +96,6 @@ class Interface:
         return spaces | {"context": self.context and self.context.snapshot()}
 
     @classmethod
-    def restore(
-        cls, snapshot: dict[str, Any], settings: Algorithm, pads: bool = True
-    ) -> "Interface":
-        observation, action = (description.rebuild(snapshot[name]) for name in Spaces._fields)
+    def restore(cls, snapshot: dict[str, Any], settings: Algorithm) -> "Interface":
         context = snapshot["context"] and Context.restore(snapshot["context"])
-        return cls(observation, action, settings, context, pads=pads)
+        return cls(*Spaces.restore(snapshot), settings, context)

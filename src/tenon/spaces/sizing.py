@@ -12,7 +12,7 @@ from tenon.settings.declaring import where_it_applies
 from tenon.spaces import tree
 
 _ELEMENTS = 32
-_EDGES_FOR_A_NODE = 4
+EDGES_FOR_A_NODE = 4
 _UNDECLARED_TEXT = 256
 _LONGEST_TEXT = 4096
 
@@ -29,7 +29,7 @@ def decisions_for(seen: Iterable[tree.Space], settings: Algorithm) -> dict[str, 
         settings, "max_elements", _ELEMENTS, has_sequence or has_graph, "a Sequence or a Graph"
     )
     others: dict[str, tuple[Any, bool, str]] = {
-        "max_edges": (_EDGES_FOR_A_NODE * (elements or 0), has_graph, "a Graph"),
+        "max_edges": (EDGES_FOR_A_NODE * (elements or 0), has_graph, "a Graph"),
         "max_text_bytes": (text, text > 0, "text"),
         "pooling": ("plain", has_sequence, "a Sequence"),
         "message_rounds": (3, has_graph, "a Graph"),

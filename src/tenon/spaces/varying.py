@@ -135,6 +135,9 @@ class Unread(Varying):
     def write(self, value: Any, into: np.ndarray) -> None:
         pass
 
+    def value(self, array: np.ndarray) -> str:
+        return "(not read)"
+
 
 class Text(Varying):
     """Its UTF-8 bytes, each plus 1, so that 0 is padding. UTF-8 has no byte 255."""
@@ -211,7 +214,7 @@ class Tables(Varying):
             raise TenonError(self.complaint(brief(members)))
         return count
 
-    def _contents(self, array: np.ndarray) -> list[Observation]:
+    def contents(self, array: np.ndarray) -> list[Observation]:
         tables = tables_in(array, self.layouts)
         return [tuple(leaf[present] for leaf in values) for values, present in tables]
 
@@ -240,7 +243,7 @@ class Elements(Tables):
         self._fill(0, into, value, count, stacked)
 
     def value(self, array: np.ndarray) -> Any:
-        (leaves,) = self._contents(array)
+        (leaves,) = self.contents(array)
         return self.tables[0].raw(leaves) if self._is_stacked else tuple(self._listed(0, leaves))
 
     def presented(self, values: Any) -> Any:
@@ -285,7 +288,7 @@ class Graph(Tables):
             self._fill(2, into, value.edges, links, stacked=True)
 
     def value(self, array: np.ndarray) -> GraphInstance:
-        pairs = zip(self.tables, self._contents(array), strict=True)
+        pairs = zip(self.tables, self.contents(array), strict=True)
         nodes, links, *edges = (table.raw(leaves) for table, leaves in pairs)
         if not len(links):
             return GraphInstance(nodes, None, None)
@@ -309,7 +312,7 @@ class Alternatives(Tables):
         self._fill(index, into, [member], 1, stacked=False)
 
     def value(self, array: np.ndarray) -> Any:
-        for index, leaves in enumerate(self._contents(array)):
+        for index, leaves in enumerate(self.contents(array)):
             for member in self._listed(index, leaves):
                 return np.int64(index), member
         raise AssertionError("one alternative is always present")

@@ -42,6 +42,8 @@ class Group(NamedTuple):
         if len(own) == 1:
             return Curve(*own[0], None)
         first, last = max(x[0] for x, _ in own), min(x[-1] for x, _ in own)
+        if first > last:
+            return None
         grid = np.linspace(first, last, _POINTS if first < last else 1)
         values = np.stack([np.interp(grid, x, y) for x, y in own], axis=-1)
         return Curve(
@@ -61,7 +63,7 @@ def grouped(paths: Sequence[Path]) -> list[Group]:
         alike.setdefault(frozenset(settings.items()), {})[seed] = folder
     everyones = [dict(settings) for settings in alike]
     return [
-        Group(_label(own, everyones, [*runs.values()]), [*map(_history, runs.values())])
+        _group(_label(own, everyones, [*runs.values()]), [*runs.values()])
         for own, runs in zip(everyones, alike.values(), strict=True)
     ]
 
@@ -82,6 +84,17 @@ def chosen(groups: Sequence[Group], asked: Sequence[str], with_the_rest: bool) -
     return [*dict.fromkeys(first + rest if with_the_rest or not first else first)]
 
 
+def _group(label: str, folders: list[Path]) -> Group:
+    runs = [*map(_history, folders)]
+    ends = [np.nanmax(run["steps"], initial=0) for run in runs]
+    if min(ends) < 0.9 * max(ends):
+        warn(
+            f"{folders[np.argmin(ends)]} has {min(ends):,.0f} steps and another seed has "
+            f"{max(ends):,.0f}, so their curve ends early. Finish that run, or leave it out."
+        )
+    return Group(label, runs)
+
+
 def _runs_at(path: Path) -> list[Path]:
     is_study = (path / layout.STUDY).exists()
     folders = sorted([*path.glob("seed-*"), *path.glob("*/seed-*")]) if is_study else [path]
@@ -98,7 +111,7 @@ def _settings(folder: Path) -> dict[str, str]:
     def flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
         for key, value in table.items():
             if isinstance(value, dict):
-                yield from flat(value, "" if key in ("seats", "env_kwargs") else f"{prefix}{key}.")
+                yield from flat(value, f"{prefix}{key}.")
             else:
                 yield prefix + key, shown(value)
 
@@ -110,7 +123,7 @@ def _label(own: dict[str, str], everyones: list[dict[str, str]], folders: list[P
     """The algorithm, and what sets it apart from other runs of that algorithm."""
     peers = [other for other in everyones if other.get("alg") == own.get("alg")]
     apart = [
-        f"{key}={value}"
+        f"{key.removeprefix('seats.')}={value}"
         for key, value in own.items()
         if any(other.get(key) != value for other in (everyones if key == "env" else peers))
     ]

@@ -5,15 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from tenon.collection.workers.hands import Remote, Report, Service
-from tenon.errors import TenonError, brief, missing_extra
+from tenon.errors import TenonError, brief, needing
 
 
 def connected(address: str) -> Any:
     """The `ray` module. A connection that the user has made stands."""
-    try:
+    with needing("ray", "A cluster"):
         import ray
-    except ImportError as error:
-        raise missing_extra("A cluster", "ray") from error
     if not ray.is_initialized():
         try:
             ray.init(address, logging_level=logging.ERROR)
