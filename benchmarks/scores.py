@@ -48,8 +48,10 @@ def recall(name, memory):
     steps = {"SAC": 10_000, "DQN": 20_000}.get(name, 50_000)
     if name == "GAIL":
         algorithm = tenon.GAIL(expert(), learner=tenon.PPO(memory=memory))
+    elif name == "BC":
+        algorithm = tenon.BC(expert(), memory=memory)
     else:
-        algorithm = getattr(tenon, name)(*[expert()] * (name == "BC"), memory=memory)
+        algorithm = getattr(tenon, name)(memory=memory)
     return share(Task(f"{name}, Recall, memory={memory}", Recall, algorithm, steps, seeds=1))
 
 

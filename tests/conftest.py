@@ -1,3 +1,4 @@
+import os
 import signal
 
 import jax
@@ -8,6 +9,8 @@ from tests.support import compile_quickly
 
 compile_quickly()
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Or filming would choose EGL for all later tests, and not every machine has it.
+os.environ.setdefault("MUJOCO_GL", "disable")
 # A shell starts background jobs with Ctrl-C ignored, and their children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -181,7 +181,8 @@ INTRODUCTION = """# Support table
 A cell trains on a two-step task. The first observation is one of two cues, the best action differs
 between them, and it is paid a step later. The cell passes if every action is a legal member of its
 space and, within {steps:,} steps, the greedy action earns {mark} of the best reward for both cues
-at three checks running. Each entry has two marks: with normalization, and without.
+at three checks running. To be quick, cells have small networks and a learning rate of 0.003. Each
+entry has two marks: with normalization, and without.
 
 GAIL and BC learn from 40 of an expert's episodes, and BC within {samples:,} samples. In GAIL's
 cells, PPO, TRPO, SAC and DQN take turns as the learner. DQN has bins in place of a distribution, so

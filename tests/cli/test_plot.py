@@ -31,10 +31,16 @@ def test_seeds_share_a_curve_over_the_steps_that_all_have():
     folders = [run(f"s{n}", [0, end, 50][: 2 + n % 2], seed=n) for n, end in enumerate(ends)]
     with pytest.warns(TenonWarning, match="s0 has 20 steps"):
         (group,) = curves.grouped(folders)
-    x, middle, (low, high) = group.curve("episode_return", "steps")
+    x, middle, (low, high) = group.curve("episode_return", "steps", 9)
     assert group.label == "PPO (4 seeds)"
     assert (x[0], x[-1], middle[0], middle[-1]) == (10, 20, 0, 2.5)
     assert 1 <= low[-1] < 2.5 < high[-1] <= 100
+
+
+def test_a_long_run_is_averaged_down():
+    (group,) = curves.grouped([run("a", range(6))])
+    x, middle, interval = group.curve("episode_return", "seconds", 2)
+    assert (x.tolist(), middle.tolist(), interval) == ([2, 5], [1, 4], None)
 
 
 def test_runs_are_told_apart_by_what_differs():

@@ -1,5 +1,7 @@
 """`tenon play`"""
 
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,6 +26,9 @@ def parser() -> Parser:
 def run(given: dict[str, Any]) -> None:
     out = file_ending_in(given["out"], ".gif", ".mp4") if "out" in given else None
     fps = FPS.read("fps", given["fps"]) if "fps" in given else None
+    if out and sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        # MuJoCo's default needs a screen even to render into an array.
+        os.environ.setdefault("MUJOCO_GL", "egl")
     with needing("video" if out else "window", "Filming" if out else "Playing in a window"):
         from tenon.cli.frames import Camera
 

@@ -13,7 +13,6 @@ from tenon.settings.config import read_config
 from tenon.studies.design import shown
 from tenon.studies.table import bootstrap_interval, interquartile_mean
 
-_POINTS = 200
 _COUNTERS = ("steps", "iteration", "seconds", "episodes")
 _HEADLINES = ("episode_return", "reward_per_move", "held_out_loss", "loss")
 
@@ -34,9 +33,9 @@ class Group(NamedTuple):
     label: str
     runs: list[History]
 
-    def curve(self, metric: str, axis: str) -> Curve | None:
+    def curve(self, metric: str, axis: str, points: int) -> Curve | None:
         """Over the stretch that all its runs cover, so that none drops out part-way."""
-        own = [_thinned(run[axis], run[metric]) for run in self.runs if metric in run]
+        own = [_thinned(run[axis], run[metric], points) for run in self.runs if metric in run]
         if not (own := [(x, y) for x, y in own if len(x)]):
             return None
         if len(own) == 1:
@@ -44,7 +43,7 @@ class Group(NamedTuple):
         first, last = max(x[0] for x, _ in own), min(x[-1] for x, _ in own)
         if first > last:
             return None
-        grid = np.linspace(first, last, _POINTS if first < last else 1)
+        grid = np.linspace(first, last, points if first < last else 1)
         values = np.stack([np.interp(grid, x, y) for x, y in own], axis=-1)
         return Curve(
             grid, interquartile_mean(values), np.array([*map(bootstrap_interval, values)]).T
@@ -145,9 +144,10 @@ def _history(folder: Path) -> History:
         raise TenonError(f"{file} is damaged ({error}). Mend it, or leave that run out.") from None
 
 
-def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _thinned(x: np.ndarray, y: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """A long run's points, as means of consecutive ones."""
     points = np.stack([x, y], axis=-1)[np.isfinite(x) & np.isfinite(y)]
-    if len(points) > _POINTS:
-        points = np.array([part.mean(0) for part in np.array_split(points, _POINTS)])
+    if len(points) > most:
+        parts = np.split(points, np.arange(1, most) * len(points) // most)
+        points = np.array([part.mean(0) for part in parts])
     return points[:, 0], points[:, 1]

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter
 
 from tenon.errors import TenonError
 from tenon.storage.files import replacing
-from tenon.studies.curves import Group
+from tenon.studies.curves import Curve, Group
 
 MAX_PANELS = 64
 
@@ -36,6 +36,7 @@ def draw(
     groups: Sequence[Group],
     metrics: Sequence[str],
     by_time: bool,
+    points: int,
     references: Mapping[str, float],
     out: Path,
 ) -> None:
@@ -56,7 +57,8 @@ def draw(
         size = width * columns, height * rows + 0.25 * math.ceil(len(labels) / abreast)
         figure = Figure(size, dpi=130, layout="constrained")
         for index, metric in enumerate(metrics, 1):
-            _panel(figure.add_subplot(rows, columns, index), groups, looks, metric, by_time)
+            curves = [x.curve(metric, "seconds" if by_time else "steps", points) for x in groups]
+            _panel(figure.add_subplot(rows, columns, index), curves, looks, metric, by_time)
         for level, look in zip(references.values(), looks[len(groups) :], strict=True):
             figure.axes[0].axhline(level, linewidth=1, **look)
         handles = [Line2D([], [], **look) for look in looks]
@@ -65,9 +67,9 @@ def draw(
             figure.savefig(partial, format=out.suffix[1:].lower())
 
 
-def _panel(axes: Axes, groups: Sequence[Group], looks: Any, metric: str, by_time: bool) -> None:
-    for group, look in zip(groups, looks, strict=False):
-        if (curve := group.curve(metric, "seconds" if by_time else "steps")) is None:
+def _panel(axes: Axes, curves: Sequence[Curve | None], looks: Any, metric: str, by_time: bool) -> None:
+    for curve, look in zip(curves, looks, strict=False):
+        if curve is None:
             continue
         x = curve.x / 60 if by_time else curve.x
         axes.plot(x, curve.middle, marker="o" if len(x) == 1 else None, **look)
