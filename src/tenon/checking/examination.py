@@ -23,6 +23,7 @@ from tenon.settings.players import Name
 
 _MOST_EPISODES = 1000
 _REPEATED_EPISODES = 8
+_PATIENCE = 3
 _BYTES_AT_ONCE = 2**24
 
 
@@ -83,7 +84,11 @@ class _Examiner:
         self._deadline = np.inf
         self._play(0, 1)
         self.stopwatch.start()
-        self._deadline, episodes = time.monotonic() + seconds, list[_Episode]()
+        began = time.monotonic()
+        # Whether episodes end at all is worth a longer wait.
+        self._deadline = began + _PATIENCE * seconds
+        episodes = [self._play(0, self._longest)]
+        self._deadline = began + seconds
         while len(episodes) < _MOST_EPISODES and time.monotonic() < self._deadline:
             episodes.append(self._play(len(episodes), self._longest))
         return episodes

@@ -2,9 +2,9 @@
 
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from tenon.cli import players
@@ -29,28 +29,19 @@ def run(given: dict[str, Any]) -> None:
     if out and sys.platform == "linux" and not os.environ.get("DISPLAY"):
         # MuJoCo's default needs a screen even to render into an array.
         os.environ.setdefault("MUJOCO_GL", "egl")
-    with needing("video" if out else "window", "Filming" if out else "Playing in a window"):
-        from tenon.cli.frames import Camera
-
-        if out:
+    screen: Callable[[float], AbstractContextManager[Callable[[Any], None]]]
+    if out:
+        with needing("video", "Filming"):
             from tenon.cli.video import filming
-        else:
-            from tenon.cli.window import Window
+        screen = partial(filming, out)
+    else:
+        with needing("window", "Playing in a window"):
+            from tenon.cli.window import showing
+        screen = showing
+    with needing("video" if out else "window", "Drawing"):
+        from tenon.cli.frames import Camera
     from tenon.cli.saved import load_to_play
     from tenon.runs.evaluation import evaluate
-
-    @contextmanager
-    def in_a_window(fps: float) -> Iterator[Callable[[Any], None]]:
-        with Window("Pass --out FILE.gif or FILE.mp4 to write a video instead.") as window:
-            due = 0.0
-
-            def show(picture: Any) -> None:
-                nonlocal due
-                window.wait(due)
-                due = time.monotonic() + 1 / fps
-                window.show(picture)
-
-            yield show
 
     options = {"episodes": 1, "opponents": players.opponents(given.get("seat", []))}
     with (
@@ -58,7 +49,7 @@ def run(given: dict[str, Any]) -> None:
         agent._playing(**options | episode_options(given), most_copies=1) as match,
     ):
         camera = Camera(match.environment, match.stage)
-        with filming(out, fps or camera.fps) if out else in_a_window(fps or camera.fps) as show:
+        with screen(fps or camera.fps) as show:
             match.stage.watcher = lambda: show(camera())
             print(evaluate(match))
     if out:

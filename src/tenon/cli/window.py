@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
@@ -80,3 +82,17 @@ class Window:
             elif event.type == pygame.WINDOWEXPOSED:
                 pygame.display.flip()
         return pressed
+
+
+@contextmanager
+def showing(fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+    with Window("Pass --out FILE.gif or FILE.mp4 to write a video instead.") as window:
+        due = 0.0
+
+        def show(picture: np.ndarray) -> None:
+            nonlocal due
+            window.wait(due)
+            due = time.monotonic() + 1 / fps
+            window.show(picture)
+
+        yield show

@@ -1,7 +1,7 @@
 """All that `act` does, as the inputs, nodes and outputs of an ONNX graph."""
 
 import math
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -31,11 +31,11 @@ class Controller:
         self.takes_a_mask = origin in (MaskOrigin.INFO, MaskOrigin.METHOD)
         whole, self._blank = interface.observations, Recollection.blank(interface)
         paths = tree.paths(whole.declared, "observation")
-        self._masks = [leaf for leaf in whole.leaves if leaf.name.startswith(MASK_LEAF)]
+        self.mask_leaves = [leaf for leaf in whole.leaves if leaf.name.startswith(MASK_LEAF)]
         self.inputs: dict[Leaf, str] = {
             leaf: path
             for leaf, path, sees in zip(whole.leaves, paths, interface.sight.sees, strict=True)
-            if sees or leaf in self._masks
+            if sees or leaf in self.mask_leaves
         }
         self.outputs = list(tree.paths(interface.actions.layout, "action"))
         for leaf in (leaf for leaf in self.inputs if tree.varies(leaf.space)):
@@ -48,6 +48,12 @@ class Controller:
         sizes = [array.size for array in jax.tree.leaves(self._blank)]
         self.state_size = sum(sizes) + bool(self._blank.frames)
         """A stack of frames also needs a flag, for whether the episode has begun."""
+
+    @cached_property
+    def wiring(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of a mask inside the observation."""
+        whole: Any = self.interface.observations.declared
+        return self.interface.masks.wiring(whole[MASK_KEY])
 
     def model(self) -> onnx.ModelProto:
         graph, actions = Graph(), self.interface.actions
@@ -67,9 +73,9 @@ class Controller:
     def _view(self, raw: list[Array], mask: Array | None) -> View:
         whole = self.interface.observations
         given = {leaf: stored(leaf, x[None]) for leaf, x in zip(self.inputs, raw, strict=True)}
-        if self._masks:
-            entries, bars = self.interface.masks.wiring(whole.declared[MASK_KEY])  # type: ignore[index]
-            flat = jnp.concatenate([given[leaf].ravel().astype(int) for leaf in self._masks])
+        if self.mask_leaves:
+            entries, bars = self.wiring
+            flat = jnp.concatenate([given[leaf].ravel().astype(int) for leaf in self.mask_leaves])
             mask = flat[entries] != bars
         observation = tuple(given.get(x, np.zeros((1, *x.shape), x.dtype)) for x in whole.leaves)
         return View(observation, None if mask is None else mask[None])

@@ -67,7 +67,9 @@ def draw(
             figure.savefig(partial, format=out.suffix[1:].lower())
 
 
-def _panel(axes: Axes, curves: Sequence[Curve | None], looks: Any, metric: str, by_time: bool) -> None:
+def _panel(
+    axes: Axes, curves: Sequence[Curve | None], looks: Any, metric: str, by_time: bool
+) -> None:
     for curve, look in zip(curves, looks, strict=False):
         if curve is None:
             continue

@@ -1,0 +1,54 @@
+"""Inputs for an exported policy, made without its environment."""
+
+from typing import Any
+
+import numpy as np
+
+from tenon.export.controller import MASK, Controller
+from tenon.policy.normalization import Standardized
+from tenon.spaces import tree
+from tenon.spaces.actions import ActionSpace, Choice
+from tenon.spaces.leaves import Leaf
+
+
+def sampled(controller: Controller, rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """All but the state."""
+    interface, names = controller.interface, controller.inputs
+    scalers = zip(interface.observations.leaves, controller.policy.observations.leaves, strict=True)
+    inputs = {names[x]: _likely(x, scaler, rows, rng) for x, scaler in scalers if x in names}
+    legal = _legal(interface.actions, rows, rng)
+    if controller.takes_a_mask:
+        inputs[MASK] = legal
+    if leaves := controller.mask_leaves:
+        (entries, bars), ends = controller.wiring, np.cumsum([leaf.size for leaf in leaves])
+        # Where both 0 and 1 bar an option, as in Gymnasium's form for a MultiBinary, 2 bars none.
+        flat = np.tile(1 + np.isin(np.arange(ends[-1]), entries[bars == 1]), (rows, 1))
+        row, option = np.nonzero(~legal & (bars >= 0))
+        flat[row, entries[option]] = bars[option]
+        for leaf, part in zip(leaves, np.split(flat, ends[:-1], axis=1), strict=True):
+            inputs[names[leaf]] = part.reshape(rows, *leaf.shape).astype(leaf.space.dtype)
+    return inputs
+
+
+def _likely(leaf: Leaf, scaler: Any, rows: int, rng: np.random.Generator) -> np.ndarray:
+    """Values like those that the policy was trained on, as far as its statistics tell."""
+    low, high = (bound.astype(float) for bound in tree.bounds(leaf.space))
+    shape, dtype = (rows, *leaf.shape), np.dtype(leaf.space.dtype)
+    if isinstance(scaler, Standardized) and (moments := scaler.moments).count[0]:
+        # A stack has statistics for each frame.
+        newest = (0, -1) if moments.mean.ndim > len(shape) else 0
+        mean, variance = np.asarray(moments.mean)[newest], np.asarray(moments.variance)[newest]
+        values = rng.normal(mean, 1.5 * np.sqrt(np.abs(variance)), shape)
+    else:
+        is_bounded = tree.is_limit(low) & tree.is_limit(high)
+        values = rng.uniform(np.where(is_bounded, low, -3), np.where(is_bounded, high, 3), shape)
+    return np.clip(values if dtype.kind == "f" else values.round(), low, high).astype(dtype)
+
+
+def _legal(actions: ActionSpace, rows: int, rng: np.random.Generator) -> np.ndarray:
+    """Flat masks, which leave each element an option."""
+    legal = np.zeros((rows, actions.mask_size), bool)
+    for part in (part for part in actions.parts if isinstance(part, Choice)):
+        draws = rng.random((rows, *part.mask_columns.shape))
+        legal[:, part.mask_columns] = (draws > 0.5) | (draws == draws.max(-1, keepdims=True))
+    return legal
