@@ -128,7 +128,8 @@ def test_a_trajectory_has_true_last_observations_and_both_kinds_of_end(truncates
         assert trajectory.terminated[:, 0].tolist() == [False, False, not truncates, False]
 
 
-@pytest.mark.parametrize("action", ACTIONS)
+# A JAX environment can't declare a OneOf.
+@pytest.mark.parametrize("action", [name for name in ACTIONS if name != "OneOf"])
 def test_actions_are_those_that_a_python_environment_would_get(action):
     interface = Interface(spaces.Discrete(2), ACTIONS[action].space, tenon.PPO())
     rules = Rules(None, interface, None)

@@ -44,7 +44,9 @@ def test_it_learns_to_finish(name):
 
 def test_it_falls_over_as_the_expert_does():
     expert = play(gym.make("CartPole-v1"), lambda _: 0, 10)
-    agent = tenon.Agent("CartPole-v1", GAIL(expert, learner=small("PPO"))).learn(10_000)
+    # Falling either way ends an episode, so the discriminator must keep pace with the learner.
+    pace = {"discriminator_learning_rate": 3e-3, "discriminator_interval": 4}
+    agent = tenon.Agent("CartPole-v1", GAIL(expert, learner=small("PPO"), **pace)).learn(10_000)
     sampled = np.concatenate([each["actions"] for each in agent.record(50, deterministic=False)])
     assert np.mean(sampled == 0) > 0.95
 

@@ -34,7 +34,8 @@ class Seating:
             if len(candidates) == 1:
                 return candidates[0].place.agents[0]
             raise TenonError(
-                f"Say which agent is meant. Pass name=, or --name, one of: {listed(self.names)}."
+                f"Say which agent is meant. Pass name=, one of: {listed(self.names)}. "
+                "A command takes it as --name."
             )
         if not self.is_game:
             raise TenonError(
