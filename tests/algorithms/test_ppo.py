@@ -43,6 +43,29 @@ def test_an_update_stops_early_at_max_kl():
     assert all(0 < each["gradient_steps"] < 50 and each["kl"] < 0.02 for each in metrics)
 
 
+def limbs(width):
+    class Limbs(Drifting):
+        action_space = spaces.Box(-2, 2, (width,))
+
+        def step(self, action):
+            return super().step(action.mean())
+
+    return Limbs
+
+
+def test_the_kl_is_limited_unasked_from_nine_continuous_elements():
+    limits = [tenon.Agent(limbs(width), tenon.PPO()).algorithm.max_kl for width in (8, 9)]
+    assert limits == [None, 0.05]
+
+
+def test_a_wide_action_moves_too_far_only_if_the_limit_is_turned_off():
+    def usual_kl(**settings):
+        agent = tenon.Agent(limbs(32), small_ppo(epochs=30, learning_rate=1e-3, **settings))
+        return np.median([each["kl"] for each in history(agent, 1000)])
+
+    assert usual_kl() < 0.07 < usual_kl(max_kl=None)
+
+
 @pytest.mark.parametrize(
     ("distribution", "highest"), [("squashed", 0.6836), ("beta", np.log(2))], ids=str
 )

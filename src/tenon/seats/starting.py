@@ -19,9 +19,10 @@ from tenon.policy.transfer import transferred
 from tenon.seats.learning import LearningSeat
 from tenon.seats.seat import PolicySeat
 from tenon.settings import DQN, Settings, core
-from tenon.settings.algorithm import Span
+from tenon.settings.algorithm import Algorithm, Span
 from tenon.settings.declaring import by_name, left_out, with_other_defaults
 from tenon.settings.players import listed
+from tenon.spaces.actions import Choice
 from tenon.spaces.interface import Interface, Spaces
 from tenon.spaces.sizing import EDGES_FOR_A_NODE
 from tenon.spaces.varying import Varying
@@ -36,6 +37,8 @@ _SENSES = (
 )
 _BUILD_OF_VALUES = ("bins", "unbounded_range", "dueling", "layer_norm")
 
+_MOST_STEADY_ELEMENTS = 8
+
 _RECORDED_STEPS = 16_384
 _CLONING_ROUNDS = 64
 
@@ -49,8 +52,8 @@ def settings_to_start(
     algorithm = core(given)
     suited: dict[str, Any] = {"stacked_frames": stacks_frames or bool(algorithm.frame_stack)}
     interface = Interface(*spaces, algorithm)
-    if algorithm.memory or any(isinstance(leaf, Varying) for leaf in interface.leaves):
-        suited |= algorithm.defaults_for_deep_networks
+    if _is_fragile(algorithm, interface):
+        suited |= algorithm.defaults_for_fragile_policies
     if interface.has_screen:
         suited |= algorithm.defaults_for_screens
         suited["subtract_background"] = algorithm.normalize_observations
@@ -60,6 +63,14 @@ def settings_to_start(
     if algorithm.torso:
         suited |= algorithm.defaults_with_a_torso
     return with_other_defaults(given, left_out(given, suited) | _defaults_after(source, given))
+
+
+def _is_fragile(algorithm: Algorithm, interface: Interface) -> bool:
+    # Once a deep policy is nearly certain, a few steps of Adam can undo all that it has learnt.
+    is_deep = algorithm.memory or any(isinstance(leaf, Varying) for leaf in interface.leaves)
+    # An update's KL is a sum over the elements, and each one's share grows as its spread narrows.
+    continuous = sum(part.count for part in interface.actions.parts if not isinstance(part, Choice))
+    return bool(is_deep) or continuous > _MOST_STEADY_ELEMENTS
 
 
 def _senses_of(source: PolicySeat, given: Settings) -> dict[str, Any]:

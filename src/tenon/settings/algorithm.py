@@ -62,8 +62,8 @@ class Algorithm(Settings):
     defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": ()}
     """Those that differ after the user's own layers."""
 
-    defaults_for_deep_networks: ClassVar[Mapping[str, Any]] = {}
-    """Those that differ with a memory, or with an observation whose size varies."""
+    defaults_for_fragile_policies: ClassVar[Mapping[str, Any]] = {}
+    """Those that differ where one update can move a policy too far."""
 
     learning_rate: float | Linear = setting(
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"

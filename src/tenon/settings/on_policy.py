@@ -46,8 +46,7 @@ class PPO(OnPolicy):
         "learning_rate": Linear(5e-4, 5e-5),
         "entropy_bonus": 0.01,
     }
-    # Once such a policy is nearly certain, a few steps of Adam can undo all that it has learnt.
-    defaults_for_deep_networks: ClassVar[Mapping[str, Any]] = {"max_kl": 0.05}
+    defaults_for_fragile_policies: ClassVar[Mapping[str, Any]] = {"max_kl": 0.05}
 
     clip: float | Linear | None = setting(
         0.2, scheduled(POSITIVE) | OFF, "how far from 1 a probability ratio still earns credit"
