@@ -90,7 +90,7 @@ TASKS = [
     plain("PPO", "Pendulum-v1", 300_000, distribution="beta"),
     plain("PPO", "Hopper-v5", 1_000_000),
     plain("PPO", "HalfCheetah-v5", 1_000_000),
-    plain("PPO", "Humanoid-v5", 1_000_000, seeds=1),
+    plain("PPO", "Humanoid-v5", 1_000_000, seeds=1, max_kl=None),
     Task(
         "PPO, PongNoFrameskip-v4: steps until the last 50 training games average above 0",
         "PongNoFrameskip-v4",
