@@ -45,6 +45,7 @@ class PolicyGradient(PPO, ABC):
     """A subclass is a frozen dataclass, whose fields are settings beside PPO's."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.name = OWN + cls.__name__
 
     def __post_init__(self) -> None:

@@ -65,7 +65,8 @@ class LearningSeat(Seat):
     ) -> Self:
         interface, kind = Interface(*spaces, core(given), context), learner_for(given)
         settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
-        learner = kind(settings, interface, rng)
+        # All are given from here on, so that `agent.algorithm` means the same in any other task.
+        learner = kind(replace(settings, **by_name(core(settings))), interface, rng)
         automatic = [name for name, value in by_name(given).items() if value == "auto"]
         return cls(place, interface, learner, automatic)
 

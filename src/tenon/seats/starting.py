@@ -20,7 +20,7 @@ from tenon.seats.learning import LearningSeat
 from tenon.seats.seat import PolicySeat
 from tenon.settings import DQN, Settings, core
 from tenon.settings.algorithm import Algorithm, Span
-from tenon.settings.declaring import by_name, left_out, with_other_defaults
+from tenon.settings.declaring import by_name, given_names, with_other_defaults
 from tenon.settings.players import listed
 from tenon.spaces.actions import Choice
 from tenon.spaces.interface import Interface, Spaces
@@ -62,7 +62,7 @@ def settings_to_start(
             del suited["hidden"]
     if algorithm.torso:
         suited |= algorithm.defaults_with_a_torso
-    return with_other_defaults(given, left_out(given, suited) | _defaults_after(source, given))
+    return with_other_defaults(given, suited | _defaults_after(source, given))
 
 
 def _is_fragile(algorithm: Algorithm, interface: Interface) -> bool:
@@ -77,7 +77,7 @@ def _senses_of(source: PolicySeat, given: Settings) -> dict[str, Any]:
     """What the source's choices depend on, whichever algorithm is to go on from them."""
     theirs = core(source.settings)
     senses = {name: getattr(theirs, name) for name in _SENSES} | {"critic_only": theirs.hidden_keys}
-    senses = left_out(given, senses)
+    senses = {name: x for name, x in senses.items() if name not in given_names(given)}
     if not senses.get("memory", core(given).memory):
         senses.pop("memory_size", None)
     elements = core(given).max_elements

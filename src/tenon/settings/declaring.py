@@ -1,8 +1,9 @@
 """The machinery that declares settings, checks them, and changes them by name."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import Field, dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from dataclasses import Field, InitVar, dataclass, field, fields, replace
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 from tenon.errors import TenonError, nearest
 from tenon.settings.schedules import Linear
@@ -74,16 +75,26 @@ class Settings:
 
     name: ClassVar[str]
 
-    _given: ClassVar[frozenset[str]]
-    """Of each instance: the names that it was made with. It is no setting, so it is no field."""
+    if TYPE_CHECKING:
+        _given: ClassVar[frozenset[str]]
+    else:
+        # The names that the user gave. As an InitVar it is no field, yet `replace` passes it on.
+        _given: InitVar[frozenset[str]] = frozenset()
 
-    def __new__(cls, *_: Any, **given: Any) -> Self:
-        require_known(cls.__name__, given, cls._names(given))
+    def __new__(cls, *_: Any, **arguments: Any) -> Self:
+        # `replace` passes its changes first, and then `_given` and the other fields in their order.
+        given = frozenset(takewhile(lambda name: name != "_given", arguments))
+        require_known(cls.__name__, given, cls._names(arguments))
         settings = super().__new__(cls)
-        object.__setattr__(settings, "_given", frozenset(given))
+        object.__setattr__(settings, "_given", given.union(arguments.get("_given", ())))
         return settings
 
-    def __post_init__(self) -> None:
+    def __init_subclass__(cls) -> None:
+        # A dataclass hands `_given` to `__post_init__`, which a subclass shouldn't have to expect.
+        if check := vars(cls).get("__post_init__"):
+            cls.__post_init__ = lambda self, *_: check(self)  # type: ignore[method-assign]
+
+    def __post_init__(self, *_: Any) -> None:
         for declared in fields(self):
             value = _kind(declared).read(declared.name, getattr(self, declared.name))
             object.__setattr__(self, declared.name, value)
@@ -179,19 +190,17 @@ def with_schedule_lengths(settings: A, steps: int) -> A:
     return replace(settings, **lengths)
 
 
-def left_out(settings: Settings, defaults: Mapping[str, T]) -> dict[str, T]:
-    """Those of `defaults` whose settings the user didn't name, not even to repeat a default."""
-    return {name: value for name, value in defaults.items() if name not in settings._given}
+def given_names(settings: Settings) -> frozenset[str]:
+    """The settings that the user chose, even if as their default. "auto" is no choice."""
+    held = [given_names(x) for x in vars(settings).values() if isinstance(x, Settings)]
+    values = by_name(settings)
+    return frozenset(x for x in settings._given if values.get(x) != "auto").union(*held)
 
 
-def with_other_defaults(settings: A, defaults: dict[str, Any]) -> A:
-    """Gives each setting that there is, and that stands at its default, the one in `defaults`."""
-    changes = {
-        declared.name: defaults[declared.name]
-        for declared, value in _declarations(settings)
-        if declared.name in defaults and value == declared.default
-    }
-    return replace(settings, **changes)
+def with_other_defaults(settings: A, defaults: Mapping[str, Any]) -> A:
+    """Gives each setting that there is, and that the user didn't choose, the one in `defaults`."""
+    free = by_name(settings).keys() - given_names(settings)
+    return replace(settings, **{name: x for name, x in defaults.items() if name in free})
 
 
 def overridden(saved: A, changes: dict[str, Any]) -> A:

@@ -124,11 +124,11 @@ class GAIL(Imitation):
     )
 
     def __init__(self, demonstrations: Any = None, **settings: Any) -> None:
-        settings["demonstrations"] = demonstrations
+        settings = {"demonstrations": demonstrations} | settings
+        settings.pop("_given", None)
         for declared in fields(self):
             object.__setattr__(self, declared.name, settings.pop(declared.name, declared.default))
         self.__post_init__()
-        object.__setattr__(self, "_given", self._given | self.learner._given)
         object.__setattr__(self, "learner", replace(self.learner, **settings))
 
     @classmethod
