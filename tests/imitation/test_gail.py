@@ -105,10 +105,16 @@ def test_the_reward_is_the_log_ratio_of_chances_and_the_penalty_smooths_it(penal
     assert (right - elsewhere > 4) == (penalty is None)
 
 
+@pytest.mark.parametrize("rate", [0, 1e-9, 1e-4, 1e-3, 0.3])
+def test_the_absorbing_state_pays_nothing_where_both_terminate_equally_often(rate):
+    assert absorbing_reward(rate, rate) == 0
+
+
 def test_the_absorbing_state_pays_by_who_reaches_it():
-    assert absorbing_reward(0, 0) == 0
-    assert absorbing_reward(0, 0.1) == -5
-    assert absorbing_reward(0.2, 0.099) == pytest.approx(math.log(2))
+    assert [absorbing_reward(0, 1e-5), absorbing_reward(1e-5, 0)] == [-5, 5]
+    assert [absorbing_reward(1e-6, 0.1), absorbing_reward(0.1, 1e-6)] == [-5, 5]
+    for rate in (1e-5, 0.1):
+        assert absorbing_reward(2 * rate, rate) == pytest.approx(math.log(2))
 
 
 def test_the_learners_settings_go_by_their_own_names():

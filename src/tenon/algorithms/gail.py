@@ -29,7 +29,6 @@ _LARGEST_LOGIT = 5.0
 _STEPS_AT_ONCE = 8
 _ELEMENTS_AT_ONCE = 2**20
 _RECENT_STEPS = 10_000
-_RAREST_ENDING = 1e-3
 
 _Latest = Callable[[np.ndarray, Span], Examples]
 """The sequences that end in the latest rollout's valid steps with these numbers."""
@@ -42,10 +41,9 @@ def absorbing_reward(expert_rate: float, own_rate: float) -> float:
     of how often each side terminates. Subtracting this from all other rewards gives the same values
     up to a constant, and leaves the value after termination at the 0 that learners assume.
     """
-    if expert_rate == own_rate == 0:
-        return 0.0
-    ratio = max(expert_rate / (own_rate + _RAREST_ENDING), math.exp(-_LARGEST_LOGIT))
-    return min(math.log(ratio), _LARGEST_LOGIT)
+    if not (expert_rate and own_rate):
+        return _LARGEST_LOGIT * float(np.sign(expert_rate - own_rate))
+    return min(max(math.log(expert_rate) - math.log(own_rate), -_LARGEST_LOGIT), _LARGEST_LOGIT)
 
 
 class GAILLearner(OnlineLearner[GAIL]):
