@@ -83,6 +83,15 @@ def test_a_study_in_a_jax_environment_keeps_its_scores_and_its_place():
     assert tenon.load("study/gamma=0.9/seed-0").learn(1).steps == 256
 
 
+def test_a_study_with_replay_trains_on():
+    shutil.copytree(FORMAT_3 / "study", "study")
+    assert command("train --out study --resume --steps 1024 --jobs 1") == 0
+    (row,) = json.loads(Path("study/results.json").read_text())
+    assert (row["settings"], list(row["returns"])) == ({"gamma": 0.9}, ["0", "1"])
+    lines = Path("study/gamma=0.9/seed-1/metrics.jsonl").read_text().splitlines()
+    assert [json.loads(line)["steps"] for line in lines] == [512, 1024]
+
+
 PARTS = {"encoder": Flat, "torso": two_layers, "distribution": Logistic, "algorithm": GentlePPO}
 REMEMBERED = json.loads((FORMAT_3 / "expected.json").read_text())
 
