@@ -4,7 +4,7 @@ import signal
 import jax
 import pytest
 
-import tenon.policy  # noqa: F401  It chooses how JAX dispatches, before any test computes.
+import tenon.networks  # noqa: F401  It chooses how JAX dispatches, before any test computes.
 from tests.support import compile_quickly
 
 compile_quickly()

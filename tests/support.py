@@ -9,11 +9,11 @@ import psutil
 
 import tenon
 from tenon.cli.main import main
-from tenon.collection.collector import Order
-from tenon.collection.environment import Environment
-from tenon.collection.players import BehaviourPlayer
-from tenon.collection.solo import SoloCollector
-from tenon.collection.stage import Role
+from tenon.envs.batch import Role
+from tenon.envs.environment import Environment
+from tenon.rollout.collector import Order
+from tenon.rollout.players import BehaviourPlayer
+from tenon.rollout.single_agent import SoloCollector
 from tenon.spaces.interface import Interface
 
 NAMES = ["PPO", "TRPO", "SAC", "DQN"]

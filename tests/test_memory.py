@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from examples.memory import ASK, WAIT, Recall, expert
 from tenon import TenonError, TenonWarning
-from tenon.experience.trajectory import Course, View
-from tenon.policy.policy import decide
-from tenon.policy.recurrent import Recurrent
+from tenon.data.trajectory import Course, View
+from tenon.networks.policy import decide
+from tenon.networks.recurrent import Recurrent
 from tests.environments import Drifting, Scripted
 from tests.home_made import Script
 from tests.support import NAMES, history, learners, small, timeless, weights

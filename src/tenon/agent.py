@@ -7,22 +7,23 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from tenon.collection.environment import Environment
-from tenon.collection.stage import Stage
-from tenon.collection.workers.crew import Staffing
-from tenon.demonstrations.demonstrations import Demonstrations, gathered
+from tenon import checkpoint
+from tenon.data.demonstrations.demonstrations import Demonstrations, gathered
+from tenon.envs.batch import Stage
+from tenon.envs.environment import Environment
+from tenon.envs.workers.pool import Staffing
 from tenon.errors import TenonError, brief, warn
-from tenon.runs import checkpoint, layout, loop
-from tenon.runs.acting import Acting
-from tenon.runs.evaluation import Evaluation, Match, Plan, evaluate
-from tenon.runs.folder import RunFolder
-from tenon.runs.progress import Progress
-from tenon.runs.provenance import Provenance
-from tenon.runs.recording import record, require_one_agent
-from tenon.runs.run import Run
-from tenon.seats.arranging import Saved, with_opponents
+from tenon.rollout.evaluation import Evaluation, Match, Plan, evaluate
+from tenon.rollout.predictor import Acting
+from tenon.rollout.recording import record, require_one_agent
+from tenon.rollout.seats.arranging import Saved, with_opponents
 from tenon.settings import ALGORITHMS, SelfPlay, Settings
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
+from tenon.training import layout, loop
+from tenon.training.env_record import Provenance
+from tenon.training.folder import RunFolder
+from tenon.training.progress import Progress
+from tenon.training.run import Run
 
 __all__ = ["Agent", "Demonstrations", "Evaluation", "load"]
 

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon import TenonError
-from tenon.algorithms.off_policy import follow
-from tenon.policy.greedy import Branches
+from tenon.learners.off_policy import follow
+from tenon.networks.greedy import Branches
 from tenon.spaces.actions import ActionSpace
 from tests.environments import Scripted
 from tests.support import history, learners, small

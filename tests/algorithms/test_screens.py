@@ -5,8 +5,8 @@ import pytest
 from gymnasium import spaces
 
 import tenon
-from tenon.algorithms.large_rows import completed
-from tenon.experience.trajectory import View
+from tenon.data.trajectory import View
+from tenon.networks.large_rows import completed
 from tests.support import NAMES
 
 

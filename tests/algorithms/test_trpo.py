@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import tenon
 from tenon.algorithms.trpo import conjugate_gradient, fisher_product
-from tenon.experience.trajectory import View
+from tenon.data.trajectory import View
 from tests.support import history, learners, small
 from tests.tasks import Cue
 

@@ -4,9 +4,9 @@ from gymnasium import spaces
 
 import tenon
 from tenon import RandomPlayer, SelfPlay, TenonError, TenonWarning
-from tenon.policy.arrays import to_arrays
-from tenon.runs import training
+from tenon.networks.arrays import to_arrays
 from tenon.settings.players import assign, key_for
+from tenon.training import trainer
 from tests.environments import Scripted
 from tests.home_made import Relay, Script, Unlike, sloppy
 from tests.support import history, learners, small, small_ppo
@@ -93,13 +93,13 @@ def test_replay_ratios_count_a_seats_own_decisions():
 
 
 def test_a_game_that_never_ends_is_evaluated_under_a_cap(monkeypatch):
-    monkeypatch.setattr("tenon.runs.evaluation.DEFAULT_MAX_STEPS", 50)
+    monkeypatch.setattr("tenon.rollout.evaluation.DEFAULT_MAX_STEPS", 50)
     with pytest.warns(TenonWarning, match="had not ended after 50 steps"):
         assert tenon.Agent(sloppy, RandomPlayer()).evaluate(2).lengths == [25, 25]
 
 
 def test_a_learner_that_never_moves_is_reported(monkeypatch):
-    monkeypatch.setattr(training, "_LONGEST_WAIT", 500)
+    monkeypatch.setattr(trainer, "_LONGEST_WAIT", 500)
     game = Script([("A", {}, {"A": "die"})], late="B")
     agent = tenon.Agent(game, {"A": RandomPlayer(), "B": small_ppo()})
     with pytest.warns(TenonWarning, match="B has not moved often enough") as caught:

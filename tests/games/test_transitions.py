@@ -9,7 +9,7 @@ from pettingzoo.utils import BaseWrapper, parallel_to_aec
 
 import tenon
 from tenon import TenonError, TenonWarning
-from tenon.collection.environment import Environment
+from tenon.envs.environment import Environment
 from tests.environments import Factory
 from tests.home_made import CLOCK, Relay, Script, sloppy
 from tests.support import small

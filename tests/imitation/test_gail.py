@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 import tenon
 from examples.cells import play
 from tenon import GAIL, Demonstrations, TenonError
-from tenon.algorithms.gail import absorbing_reward
-from tenon.experience.examples import Examples
-from tenon.experience.trajectory import View
+from tenon.data.dataset import Examples
+from tenon.data.trajectory import View
+from tenon.learners.gail import absorbing_reward
 from tests.environments import Drifting
 from tests.support import NAMES, history, learners, small, weights
 from tests.tasks import Cue, expert_episodes, grade_of

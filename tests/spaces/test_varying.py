@@ -14,10 +14,10 @@ from scipy.stats import norm
 import tenon
 from examples.sets_and_graphs import Offers, Roads
 from tenon import TenonError
-from tenon.experience.trajectory import View
-from tenon.policy.heads import ProductHead
-from tenon.policy.normalization import ObservationNormalizer
-from tenon.policy.policy import CompiledPolicy
+from tenon.data.trajectory import View
+from tenon.networks.heads import ProductHead
+from tenon.networks.normalization import ObservationNormalizer
+from tenon.networks.policy import CompiledPolicy
 from tenon.spaces import description
 from tenon.spaces.actions import ActionSpace
 from tenon.spaces.interface import Interface

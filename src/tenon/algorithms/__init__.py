@@ -3,9 +3,9 @@
 from typing import Any
 
 from tenon.algorithms.bc import BCLearner
-from tenon.algorithms.gail import GAILLearner
-from tenon.algorithms.learner import Learner
 from tenon.algorithms.reinforcement import reinforcement_learner
+from tenon.learners.gail import GAILLearner
+from tenon.learners.learner import Learner
 from tenon.settings import BC, GAIL, Settings
 
 

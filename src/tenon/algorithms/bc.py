@@ -11,14 +11,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from tenon.algorithms.learner import OfflineLearner
-from tenon.algorithms.optimization import all_finite, descend, new_optimizer
-from tenon.demonstrations.demonstrations import from_setting
-from tenon.demonstrations.fitting import examples_of
-from tenon.experience.examples import Examples
-from tenon.policy.heads import ProductHead, resolve_distribution
-from tenon.policy.normalization import ObservationNormalizer
-from tenon.policy.policy import Actor, Policy
+from tenon.data.dataset import Examples
+from tenon.data.demonstrations.demonstrations import from_setting
+from tenon.data.demonstrations.fitting import examples_of
+from tenon.learners.learner import OfflineLearner
+from tenon.networks.heads import ProductHead, resolve_distribution
+from tenon.networks.normalization import ObservationNormalizer
+from tenon.networks.optimizer import all_finite, descend, new_optimizer
+from tenon.networks.policy import Actor, Policy
 from tenon.settings import BC
 from tenon.spaces.interface import Interface
 

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.algorithms.off_policy import OffPolicyLearner, follow
-from tenon.algorithms.optimization import descend, new_optimizer
-from tenon.experience.replay import Batch
-from tenon.policy.greedy import VALUE_PER_NAT, GreedyHead
-from tenon.policy.layers import on_device
-from tenon.policy.policy import Actor, Policy
+from tenon.data.replay import Batch
+from tenon.learners.off_policy import OffPolicyLearner, follow
+from tenon.networks.greedy import VALUE_PER_NAT, GreedyHead
+from tenon.networks.layers import on_device
+from tenon.networks.optimizer import descend, new_optimizer
+from tenon.networks.policy import Actor, Policy
 from tenon.settings import DQN
 from tenon.settings.declaring import decided, where_it_applies
 from tenon.settings.schedules import value_at

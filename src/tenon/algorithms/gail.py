@@ -1,202 +1,128 @@
-"""Generative adversarial imitation (Ho and Ermon, 2016): any learner, on a learnt reward."""
+"""GAIL's discriminator. Its output is the logarithm of how much likelier the expert is than the
+policy to take a step, and it reads observations and actions as SAC's critic does.
+"""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from tenon.algorithms import discriminator
-from tenon.algorithms.discriminator import Discriminator, Network
-from tenon.algorithms.learner import Metrics, OnlineLearner, as_numbers
-from tenon.algorithms.optimization import new_optimizer
-from tenon.algorithms.reinforcement import reinforcement_learner
-from tenon.demonstrations.demonstrations import from_setting
-from tenon.demonstrations.fitting import examples_of, terminations
-from tenon.experience.examples import Examples
-from tenon.experience.replay import Replay
-from tenon.experience.trajectory import Trajectory
-from tenon.policy.normalization import ObservationNormalizer
-from tenon.policy.policy import Policy
-from tenon.policy.soft import ActionCoding
+from tenon.data.dataset import Examples
+from tenon.networks.action_coding import ActionCoding
+from tenon.networks.layers import MLP
+from tenon.networks.normalization import ObservationNormalizer
+from tenon.networks.optimizer import all_finite, descend
+from tenon.networks.trunk import Purpose, Trunk
 from tenon.settings import GAIL
-from tenon.settings.algorithm import Span
-from tenon.settings.declaring import by_name, decided
 from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import Numbers
 
-_LARGEST_LOGIT = 5.0
-_STEPS_AT_ONCE = 8
-_ELEMENTS_AT_ONCE = 2**20
-_RECENT_STEPS = 10_000
-
-_Latest = Callable[[np.ndarray, Span], Examples]
-"""The sequences that end in the latest rollout's valid steps with these numbers."""
+# Any two categories' features lie close together. Under the full penalty the reward would hardly
+# depend on the category, and a policy would take the expert's commonest action in all of them.
+_SMOOTHING_OF_CATEGORIES = 0.01
 
 
-def absorbing_reward(expert_rate: float, own_rate: float) -> float:
-    """The reward for each step after termination (Kostrikov et al., 2019).
+class Network(eqx.Module):
+    encoder: Trunk
+    torso: MLP
+    coding: ActionCoding = eqx.field(static=True)
+    smoothing: tuple[float, ...] = eqx.field(static=True)
+    """For each feature, the share of the gradient penalty that it bears."""
 
-    The absorbing state is a single one, so its best discriminator needs no network: it is the ratio
-    of how often each side terminates. Subtracting this from all other rewards gives the same values
-    up to a constant, and leaves the value after termination at the 0 that learners assume.
-    """
-    if not (expert_rate and own_rate):
-        return _LARGEST_LOGIT * float(np.sign(expert_rate - own_rate))
-    return min(max(math.log(expert_rate) - math.log(own_rate), -_LARGEST_LOGIT), _LARGEST_LOGIT)
-
-
-class GAILLearner(OnlineLearner[GAIL]):
-    state: Discriminator
-
-    def __init__(self, settings: GAIL, interface: Interface, rng: np.random.Generator) -> None:
-        super().__init__(settings, interface, rng)
-        self._learner = reinforcement_learner(settings.learner)(settings.learner, interface, rng)
-        if self._learner.replay is not None:
-            self._learner.replay.relabel = self.rewards
-        network = Network(interface, settings, rng)
-        normalizer = ObservationNormalizer.of(interface.leaves, settings.learner)
-        self.state = Discriminator(network, normalizer, new_optimizer(network))
-        self._interface = interface
-        self._examples: Examples | None = None
-        self._is_due = False
-        self._expert_rate = 0.0
-        """Terminations for each step."""
-        self._recent = np.zeros(2)
-        """The policy's terminations and steps, which fade."""
-        self._owed = float(_STEPS_AT_ONCE)
-        self._lately: Replay | None = None
-        """For a memory: the latest rollout, and what led up to it."""
-
-    @classmethod
-    def resolve(cls, settings: GAIL, interface: Interface, slots: int) -> GAIL:
-        kind = reinforcement_learner(settings.learner)
-        learner = kind.resolve(settings.learner, interface, slots)
-        if getattr(learner, "discrete_entropy", None):
-            # SAC's usual target would keep it from matching an expert that never wavers.
-            target = by_name(settings)["discrete_entropy"]
-            learner = replace(learner, discrete_entropy=0.1 if target == "auto" else target)
-        if (penalty := settings.gradient_penalty) == "auto":
-            # Independent choices can't mix two of the expert's actions, so they settle on its
-            # commonest unless the reward tells observations apart from early on.
-            penalty = 0.1 if ActionCoding.of(interface.actions).choices > 1 else 1.0
-        return replace(settings, learner=learner, gradient_penalty=penalty)
-
-    @property
-    def policy(self) -> Policy:  # type: ignore[override]
-        return self._learner.policy
-
-    def adopt(self, policy: Policy) -> None:
-        self._learner.adopt(policy)
-
-    def begin_with(self, policy: Policy) -> None:
-        self._learner.begin_with(policy)
-
-    def prepare(self, time_limit: int | None) -> None:
-        if self._examples is None or self._is_due:
-            demonstrations = from_setting(self.settings.demonstrations)
-            examples = examples_of(demonstrations, self._interface)
-            self._expert_rate = terminations(demonstrations, time_limit) / examples.size
-            self._examples, self._is_due = examples, False
-
-    def rewards(self, batches: Examples) -> np.ndarray:
-        """`[batch, step]`"""
-        logits = np.asarray(discriminator.logits(*self.state[:2], batches))
-        own_rate = self._recent[0] / max(self._recent[1], 1)
-        clipped = np.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT)
-        return clipped - absorbing_reward(self._expert_rate, own_rate)
-
-    def learn(
-        self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> None:
-        valid, latest = trajectory.valid, self._taken_in(trajectory)
-        counts = [int(flags.sum()) for flags in (trajectory.terminated & valid, valid)]
-        self._recent = self._recent * math.exp(-counts[1] / _RECENT_STEPS) + counts
-        self._owed += counts[1] / self.settings.discriminator_interval
-        while self._owed >= _STEPS_AT_ONCE:
-            self._owed -= _STEPS_AT_ONCE
-            self._train(latest, counts[1], scheduled["discriminator_learning_rate"], rng)
-
-        # Batches have one shape however many steps are valid, so that one program serves.
-        span = Span(1, self._span.burn_in)
-        elements = sum(span) * sum(leaf.size for leaf in self._interface.leaves)
-        size = min(max(_ELEMENTS_AT_ONCE // elements, 1), valid.size)
-        numbers = np.arange(-(-valid.size // size) * size).reshape(-1, 1, size) % counts[1]
-        reward = np.zeros(valid.shape, np.float32)
-        reward[valid] = np.ravel([self.rewards(latest(x, span)) for x in numbers])[: counts[1]]
-        self.tally.latest = {"imitation_reward": float(reward.sum() / counts[1])}
-        self._learner.settings = self.settings.learner
-        self._learner.learn(trajectory._replace(reward=reward), scheduled, rng)
-
-    @property
-    def _span(self) -> Span:
-        """The discriminator's memory is never stored, so it needs a burn-in with any learner."""
-        span = self.settings.learner.span
-        if self.settings.learner.memory and self._learner.replay is None:
-            return Span(-(-span.length // 2), span.length)
-        return span
-
-    def _taken_in(self, trajectory: Trajectory) -> _Latest:
-        valid = trajectory.valid
-        if not self.settings.learner.memory:
-            return Examples(trajectory.view, trajectory.action).rows(valid).ending_at
-        capacity = 2 * (len(valid) + sum(self._span) + 1) * valid.shape[1]
-        if self._lately is None or self._lately.capacity != capacity:
-            self._lately = Replay(self._interface, capacity)
-        lately, (_, rows) = self._lately, self._lately.add(trajectory)
-        return lambda numbers, span: lately.ending_at(rows[numbers], span)
-
-    def _train(self, latest: _Latest, steps: int, rate: float, rng: np.random.Generator) -> None:
-        """Against what the learner learns from: its replay, or else its latest rollout."""
-        assert self._examples is not None
-        span, replay = self._span, self._learner.replay
-        shape = _STEPS_AT_ONCE, self.settings.discriminator_batch_size
-        if replay:
-            own = replay.examples(shape, span, rng)
-        else:
-            own = latest(rng.integers(steps, size=(shape[0], span.count_for(shape[1]))), span)
-        trained, results = discriminator.train(
-            self.state,
-            (self._examples.draw(shape, span, rng), own),
-            rng.random(own.action.shape[:2], np.float32),
-            np.float32(rate),
-            decided(self.settings.gradient_penalty),
+    def __init__(self, interface: Interface, settings: GAIL, rng: np.random.Generator) -> None:
+        self.encoder = Trunk(Purpose.ACTION_VALUE, interface, settings.learner, rng)
+        self.coding = coding = ActionCoding.of(interface.actions)
+        inputs = self.encoder.size + coding.input_size
+        self.torso = MLP(
+            inputs, settings.discriminator_hidden, coding.output_size, "tanh", rng, output_gain=0.0
         )
-        metrics = as_numbers(results)
-        if self.health.accepts(bool(metrics.pop("finite"))):
-            self.state = trained
-            self.tally.totals.update(metrics)
-            self.tally.updates += 1
+        self.smoothing = tuple(_smoothing(self.encoder, interface) + [1.0] * coding.input_size)
 
-    @property
-    def has_a_report(self) -> bool:
-        return self._learner.has_a_report
+    def features(self, normalizer: ObservationNormalizer, steps: Examples) -> tuple[Array, Array]:
+        """The torso's inputs, and the one-hot output that belongs to each action."""
+        inputs, taken = self.coding.taken(self.coding.effective(steps.action))
+        view = steps.view._replace(observation=normalizer(steps.view.observation))
+        return self.encoder(view, inputs), taken
 
-    def report(self) -> Metrics:
-        return super().report() | self._learner.report()
+    def logits(self, features: Array, taken: Array) -> Array:
+        return (self.torso(features) * taken).sum(-1)
 
-    def reconsider(self, earlier: GAIL) -> None:
-        self._learner.reconsider(earlier.learner)
+    def squared_slope(self, features: Array, taken: Array) -> Array:
+        slope = jax.grad(lambda features: self.logits(features, taken).sum())(features)
+        return (slope**2 * np.array(self.smoothing)[None]).sum(-1)
 
-    def reread(self) -> None:
-        self._is_due = True
 
-    def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {
-            "learner": self._learner.snapshot(),
-            "examples": self._examples and self._examples.snapshot(),
-            "expert_rate": self._expert_rate,
-            "recent": self._recent,
-            "owed": self._owed,
-            "lately": self._lately and [self._lately.capacity, self._lately.snapshot()],
-        }
+def _smoothing(trunk: Trunk, interface: Interface) -> list[float]:
+    """Only quantities bear the whole penalty. Learnt features could outgrow it anyway."""
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
-        self._learner.restore(snapshot["learner"])
-        self._examples = snapshot["examples"] and Examples.restore(snapshot["examples"])
-        self._expert_rate, self._owed = float(snapshot["expert_rate"]), float(snapshot["owed"])
-        self._recent = snapshot["recent"]
-        if lately := snapshot.get("lately"):
-            self._lately = Replay(self._interface, lately[0])
-            self._lately.restore(lately[1])
+    def of_leaves(seen: bool) -> list[float]:
+        return [
+            1.0 if isinstance(leaf, Numbers) else _SMOOTHING_OF_CATEGORIES
+            for leaf, encoder, sees in zip(interface.leaves, trunk.leaves, trunk.sees, strict=True)
+            if encoder is not None and sees == seen
+            for _ in range(encoder.size)
+        ]
+
+    first, last = [] if trunk.own_torso else of_leaves(seen=True), of_leaves(seen=False)
+    return first + [_SMOOTHING_OF_CATEGORIES] * (trunk.size - len(first) - len(last)) + last
+
+
+class Discriminator(NamedTuple):
+    network: Network
+    normalizer: ObservationNormalizer
+    """Its own, over the expert's steps and the policy's alike."""
+    optimizer: Any
+
+
+@jax.jit
+def logits(network: Network, normalizer: ObservationNormalizer, steps: Examples) -> Array:
+    """For batches `[batch, step]`."""
+    return jax.lax.map(lambda batch: network.logits(*network.features(normalizer, batch)), steps)
+
+
+def _loss(
+    network: Network,
+    normalizer: ObservationNormalizer,
+    pair: tuple[Examples, Examples],
+    mix: Array,
+    penalty: float | None,
+) -> tuple[Array, dict[str, Array]]:
+    expert, own = (network.features(normalizer, steps) for steps in pair)
+    of_expert, of_own = network.logits(*expert), network.logits(*own)
+    loss = (jax.nn.softplus(-of_expert) + jax.nn.softplus(of_own)).mean() / 2
+    metrics = {
+        "discriminator_loss": loss,
+        "discriminator_accuracy": ((of_expert > 0).mean() + (of_own < 0).mean()) / 2,
+    }
+    if penalty:
+        # Centred on zero, between the two kinds of step (Thanh-Tung et al., 2019), so that the
+        # reward slopes toward the expert even where the two are easily told apart.
+        between, taken = jax.tree.map(lambda a, b: a + mix[:, None] * (b - a), expert, own)
+        loss += penalty * network.squared_slope(between, taken).mean()
+    return loss, metrics
+
+
+@partial(jax.jit, static_argnames="penalty")
+def train(
+    discriminator: Discriminator,
+    pairs: tuple[Examples, Examples],
+    mixes: Array,
+    rate: Array,
+    penalty: float | None,
+) -> tuple[Discriminator, dict[str, Array]]:
+    """A gradient step on each pair of batches `[step, row]`: the expert's, and the policy's."""
+    network, normalizer, optimizer = discriminator
+    seen = jax.tree.map(lambda a, b: jnp.concatenate([a[0], b[0]]), *(x.view[0] for x in pairs))
+    normalizer = normalizer.fold(seen, jnp.ones(len(seen[0]), bool))
+
+    def step(carry: tuple[Network, Any], batch: Any) -> tuple[tuple[Network, Any], Any]:
+        gradient, metrics = jax.grad(_loss, has_aux=True)(carry[0], normalizer, *batch, penalty)
+        return descend(carry[0], gradient, carry[1], rate, None), metrics
+
+    (network, optimizer), metrics = jax.lax.scan(step, (network, optimizer), (pairs, mixes))
+    trained = Discriminator(network, normalizer, optimizer)
+    return trained, jax.tree.map(jnp.mean, metrics) | {"finite": all_finite((trained, metrics))}

@@ -9,16 +9,16 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from tenon.algorithms.on_policy import OnPolicyLearner
-from tenon.algorithms.optimization import descend, new_optimizer, number_of
-from tenon.algorithms.own import Minibatch, Nesting, PolicyGradient, one_for_each_step
-from tenon.algorithms.samples import Material, Samples, mean
-from tenon.experience.trajectory import View
-from tenon.policy.distributions import Distribution
-from tenon.policy.encoders import Encoder
-from tenon.policy.layers import MLP, on_device
-from tenon.policy.policy import Actor
-from tenon.policy.trunk import Purpose, Trunk, encoder_for
+from tenon.algorithms.policy_gradient import Minibatch, Nesting, PolicyGradient, one_for_each_step
+from tenon.algorithms.rollout_buffer import Material, Samples, mean
+from tenon.data.trajectory import View
+from tenon.learners.on_policy import OnPolicyLearner
+from tenon.networks.distributions import Distribution
+from tenon.networks.encoders import Encoder
+from tenon.networks.layers import MLP, on_device
+from tenon.networks.optimizer import descend, new_optimizer, number_of
+from tenon.networks.policy import Actor
+from tenon.networks.trunk import Purpose, Trunk, encoder_for
 from tenon.settings import PPO
 from tenon.spaces.interface import Interface
 

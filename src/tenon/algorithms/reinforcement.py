@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenon.algorithms.dqn import DQNLearner
-from tenon.algorithms.learner import OnlineLearner
-from tenon.algorithms.own import PolicyGradient
+from tenon.algorithms.policy_gradient import PolicyGradient
 from tenon.algorithms.ppo import PPOLearner
 from tenon.algorithms.sac import SACLearner
 from tenon.algorithms.trpo import TRPOLearner
+from tenon.learners.learner import OnlineLearner
 from tenon.settings import DQN, PPO, SAC, TRPO, Settings
 
 _LEARNERS: Mapping[type[Settings], type[OnlineLearner[Any]]] = {

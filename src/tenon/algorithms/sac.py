@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.algorithms.off_policy import OffPolicyLearner, follow
-from tenon.algorithms.optimization import descend, new_optimizer
-from tenon.experience.replay import Batch
-from tenon.experience.trajectory import View
-from tenon.policy.critic import Critic
-from tenon.policy.greedy import VALUE_PER_NAT
-from tenon.policy.heads import ProductHead, resolve_distribution
-from tenon.policy.layers import MLP, on_device
-from tenon.policy.policy import Actor, Policy
-from tenon.policy.soft import ActionCoding, Targets
-from tenon.policy.trunk import Purpose, Trunk
+from tenon.data.replay import Batch
+from tenon.data.trajectory import View
+from tenon.learners.off_policy import OffPolicyLearner, follow
+from tenon.networks.action_coding import ActionCoding, Targets
+from tenon.networks.critic import Critic
+from tenon.networks.greedy import VALUE_PER_NAT
+from tenon.networks.heads import ProductHead, resolve_distribution
+from tenon.networks.layers import MLP, on_device
+from tenon.networks.optimizer import descend, new_optimizer
+from tenon.networks.policy import Actor, Policy
+from tenon.networks.trunk import Purpose, Trunk
 from tenon.settings import SAC
 from tenon.settings.declaring import decided, where_it_applies
 from tenon.spaces.interface import Interface

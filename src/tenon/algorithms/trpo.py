@@ -9,15 +9,15 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from tenon.algorithms.on_policy import OnPolicyLearner
-from tenon.algorithms.optimization import descend, new_optimizer, number_of
-from tenon.algorithms.samples import Material, Samples, mean
-from tenon.experience.trajectory import View
-from tenon.policy.critic import Critic
-from tenon.policy.distributions import Distribution
-from tenon.policy.layers import MLP
-from tenon.policy.policy import Actor
-from tenon.policy.trunk import Purpose, Trunk
+from tenon.algorithms.rollout_buffer import Material, Samples, mean
+from tenon.data.trajectory import View
+from tenon.learners.on_policy import OnPolicyLearner
+from tenon.networks.critic import Critic
+from tenon.networks.distributions import Distribution
+from tenon.networks.layers import MLP
+from tenon.networks.optimizer import descend, new_optimizer, number_of
+from tenon.networks.policy import Actor
+from tenon.networks.trunk import Purpose, Trunk
 from tenon.settings import TRPO
 from tenon.spaces.interface import Interface
 

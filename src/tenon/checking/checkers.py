@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from rich.text import Text
 
 from tenon.checking.report import Report
-from tenon.collection.games.rules import is_game
+from tenon.envs.games.declarations import is_game
 
 _CYCLES = 25
 

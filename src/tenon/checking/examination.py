@@ -10,14 +10,14 @@ import numpy as np
 from tenon.checking import bounds, checkers
 from tenon.checking.report import Report
 from tenon.checking.stopwatch import Stopwatch
-from tenon.collection.environment import Environment
-from tenon.collection.journal import fingerprint
-from tenon.collection.players import at_random
-from tenon.collection.stage import Played
+from tenon.data.trajectory import View, stacked
+from tenon.envs.batch import Played
+from tenon.envs.environment import Environment
 from tenon.errors import TenonError, TenonWarning
-from tenon.experience.trajectory import View, stacked
-from tenon.runs.evaluation import DEFAULT_MAX_STEPS
-from tenon.seats.seating import Seating
+from tenon.rollout.action_log import fingerprint
+from tenon.rollout.evaluation import DEFAULT_MAX_STEPS
+from tenon.rollout.players import at_random
+from tenon.rollout.seats.seating import Seating
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
 

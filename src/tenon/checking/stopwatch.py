@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from tenon.collection.environment import Environment
-from tenon.collection.source import Batched
-from tenon.collection.stage import Stage
+from tenon.envs.batch import Stage
+from tenon.envs.environment import Environment
+from tenon.envs.single_agent import Batched
 
 
 class Stopwatch:

@@ -32,9 +32,9 @@ def run(flags: dict[str, Any]) -> None:
     require_an_environment(options, "check")
 
     from tenon.checking.examination import examine
-    from tenon.collection.environment import Environment
-    from tenon.runs.progress import described
-    from tenon.runs.run import Run
+    from tenon.envs.environment import Environment
+    from tenon.training.progress import described
+    from tenon.training.run import Run
 
     with closing(Environment(options["env"], options["env_kwargs"])) as environment:
         run = Run.new(environment, request.players(), options.get("seed", 0), None, None)

@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from rich.text import Text
 
-from tenon.collection.atari import Atari
-from tenon.collection.environment import Environment
-from tenon.collection.faults import blame
-from tenon.collection.kinds import core_of
-from tenon.collection.stage import Stage
+from tenon.envs.atari import Atari
+from tenon.envs.batch import Stage
+from tenon.envs.environment import Environment
+from tenon.envs.faults import blame
+from tenon.envs.kinds import core_of
 from tenon.errors import TenonError
 
 _RENDER = "The environment's render"

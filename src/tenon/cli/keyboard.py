@@ -8,15 +8,15 @@ import numpy as np
 from tenon.cli import keys
 from tenon.cli.frames import Camera
 from tenon.cli.window import Window
-from tenon.collection.environment import Environment
-from tenon.collection.players import BehaviourPlayer
-from tenon.collection.stage import Role
-from tenon.demonstrations.episode import Episode
+from tenon.data.demonstrations.episode import Episode
+from tenon.data.trajectory import View
+from tenon.envs.batch import Role
+from tenon.envs.environment import Environment
 from tenon.errors import TenonError
-from tenon.experience.trajectory import View
-from tenon.runs.evaluation import Plan
-from tenon.runs.recording import record, require_one_agent
-from tenon.seats.seat import plain_interface
+from tenon.rollout.evaluation import Plan
+from tenon.rollout.players import BehaviourPlayer
+from tenon.rollout.recording import record, require_one_agent
+from tenon.rollout.seats.seat import plain_interface
 from tenon.spaces.interface import Interface
 
 _FRAMES_BETWEEN_EPISODES = 5

@@ -24,7 +24,7 @@ def _names_code(value: Any) -> bool:
 
 def named_code(text: str) -> Any:
     """What `FILE.py:name` or `module:name` stands for."""
-    from tenon.collection import code
+    from tenon.envs import code
 
     if not _names_code(text):
         raise UsageError(f"Name your code as FILE.py:name, not as {brief(text)}.")

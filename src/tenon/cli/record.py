@@ -55,7 +55,7 @@ def run(given: dict[str, Any]) -> None:
 
 def _require_writable(out: Path, overwrite: bool) -> None:
     """Before anyone plays in vain."""
-    from tenon.demonstrations import datasets
+    from tenon.data.demonstrations import datasets
 
     if datasets.is_named_as_one(out):
         datasets.require_writable(out)
@@ -78,10 +78,10 @@ def _from_agent(given: dict[str, Any], out: Path) -> Any:
 def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
     with needing("window", "Playing at the keyboard"):
         from tenon.cli.keyboard import played_episodes
-    from tenon.collection.environment import Environment
-    from tenon.demonstrations.datasets import is_named_as_one, require_plain_keys
-    from tenon.demonstrations.demonstrations import gathered
-    from tenon.runs.evaluation import Plan
+    from tenon.data.demonstrations.datasets import is_named_as_one, require_plain_keys
+    from tenon.data.demonstrations.demonstrations import gathered
+    from tenon.envs.environment import Environment
+    from tenon.rollout.evaluation import Plan
 
     fps = FPS.read("fps", given.get("fps", DEFAULT_FPS))
     plan = Plan(

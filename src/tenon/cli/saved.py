@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from tenon.agent import Agent, load
+from tenon import checkpoint
 from tenon.cli.parser import UsageError
 from tenon.cli.players import FIXED_KINDS, Request, code_in, named_code, rule_named
-from tenon.collection.environment import Environment
+from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
-from tenon.runs import checkpoint
-from tenon.runs.layout import checkpoint_at
-from tenon.runs.provenance import Provenance
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_kwargs
 from tenon.settings.values import PATH
+from tenon.training.env_record import Provenance
+from tenon.training.layout import checkpoint_at
 
 
 def provenance_of(file: Path) -> Provenance:

@@ -8,7 +8,7 @@ from tenon.cli.options import DEFAULT_STEPS, Options, folder_for, merge, require
 from tenon.cli.parser import UsageError
 from tenon.cli.players import Request
 from tenon.errors import TenonError
-from tenon.runs import layout
+from tenon.training import layout
 
 if TYPE_CHECKING:
     from tenon.agent import Agent
@@ -104,7 +104,7 @@ def _load(file: Path, run_dir: os.PathLike[str], options: Options, request: Requ
 
 def _total_steps(out: Path, options: Options) -> int:
     """Where a resumed run ends: as it was meant to, unless --steps says otherwise."""
-    from tenon.runs.folder import planned_steps
+    from tenon.training.folder import planned_steps
 
     first, last = planned_steps(out)
     return first + options["steps"] if "steps" in options else last

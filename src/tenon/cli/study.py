@@ -10,11 +10,11 @@ from tenon.cli.parser import UsageError
 from tenon.cli.players import Request
 from tenon.cli.single import prepare_from
 from tenon.errors import TenonError
-from tenon.runs import layout
 from tenon.settings.config import read_config
 from tenon.studies import design, table
 from tenon.studies.folder import StudyFolder
 from tenon.studies.study import Study, compiling_variants, machines_for
+from tenon.training import layout
 
 _OF_EACH_RUN = ("env", "env_kwargs", "num_envs", "start_from")
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")

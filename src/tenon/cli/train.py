@@ -5,9 +5,9 @@ from typing import Any
 from tenon.cli import single
 from tenon.cli.options import config_named_by, merge, settings_flags
 from tenon.cli.parser import Parser
-from tenon.runs import layout
 from tenon.settings import ALGORITHMS
 from tenon.settings.players import POOL_SETTINGS
+from tenon.training import layout
 
 
 def parser() -> Parser:

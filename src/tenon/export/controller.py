@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from jax import Array
 
-from tenon.collection.pure.conversion import action_leaves, stored
+from tenon.data.policy_state import Recollection
+from tenon.data.trajectory import View
+from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.errors import TenonError, brief
-from tenon.experience.recollection import Recollection
-from tenon.experience.trajectory import View
 from tenon.export.graph import Graph
 from tenon.export.translation import Translator
-from tenon.policy.policy import Policy
+from tenon.networks.policy import Policy
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MASK_LEAF, Leaf

@@ -10,9 +10,9 @@ from gymnasium import spaces
 from tenon.settings.algorithm import Algorithm
 from tenon.settings.players import Name
 from tenon.spaces import description, tree
+from tenon.spaces.images import find_pictures
 from tenon.spaces.leaves import Observation
 from tenon.spaces.observations import ObservationSpace
-from tenon.spaces.pictures import find_pictures
 from tenon.spaces.varying import Limits
 
 

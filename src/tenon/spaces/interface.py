@@ -11,10 +11,10 @@ from tenon.spaces import description, tree
 from tenon.spaces.actions import ActionSpace
 from tenon.spaces.context import Context
 from tenon.spaces.given import ActionReader
+from tenon.spaces.images import find_pictures
 from tenon.spaces.leaves import Picture
 from tenon.spaces.masks import MASK_KEY, MaskReader
 from tenon.spaces.observations import ObservationSpace
-from tenon.spaces.pictures import find_pictures
 from tenon.spaces.sight import Sight
 from tenon.spaces.sizing import decisions_for
 from tenon.spaces.varying import Limits

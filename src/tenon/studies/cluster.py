@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tenon.collection.workers.cluster import connected
-from tenon.runs import layout
+from tenon.envs.workers.cluster import connected
 from tenon.storage.files import replacing, writing
 from tenon.studies.runner import Batch, LocalRunner, News, Runner
+from tenon.training import layout
 
 _SECONDS_BETWEEN_VISITS = 0.25
 

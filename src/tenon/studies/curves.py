@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.errors import TenonError, brief, nearest, warn
-from tenon.runs import layout
 from tenon.settings.config import read_config
 from tenon.studies.design import shown
 from tenon.studies.table import bootstrap_interval, interquartile_mean
+from tenon.training import layout
 
 _COUNTERS = ("steps", "iteration", "seconds", "episodes")
 _HEADLINES = ("episode_return", "reward_per_move", "held_out_loss", "loss")

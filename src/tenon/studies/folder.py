@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from tenon.errors import TenonError, brief
-from tenon.runs import layout
 from tenon.settings.config import config_text, literal, read_config, read_kwargs
 from tenon.settings.values import count
 from tenon.storage.files import replacing, writing
 from tenon.studies.design import axes, shown
+from tenon.training import layout
 
 RESULTS = "results.json"
 SCORE = "score.json"

@@ -120,8 +120,8 @@ def _serve(connection: Any, threads: int, working_folder: Path) -> None:
         if len(batch.trials) == 1:
             _train(batch, batch.trials[0], nullcontext(), tell)
             continue
-        from tenon.collection.pure.mapping import Convoy
-        from tenon.policy.devices import default_device
+        from tenon.envs.jax_envs.mapping import Convoy
+        from tenon.networks.devices import default_device
 
         convoy = Convoy(len(batch.trials), side_by_side=default_device().platform != "cpu")
         members = [

@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tenon.collection.environment import Environment
-from tenon.collection.workers.cluster import cores_of
+from tenon.envs.environment import Environment
+from tenon.envs.workers.cluster import cores_of
 from tenon.errors import warn
 from tenon.processes import cores
 from tenon.studies import table

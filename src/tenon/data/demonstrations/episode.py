@@ -1,0 +1,146 @@
+"""One episode of demonstrations, and many of them as the flat arrays that files hold."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from tenon.data.demonstrations import columns
+from tenon.data.demonstrations.columns import Columns
+from tenon.errors import TenonError, brief, nearest
+from tenon.spaces.leaves import MisfitError
+
+MAX_EPISODES = 1_000_000
+
+_SERIES = {"observations": "observation", "actions": "action", "masks": "mask"}
+# Gymnasium's flags come in pairs. An episode that didn't terminate was truncated.
+_KEYS = (*_SERIES, "rewards", "terminated", "truncated")
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    observations: Columns
+    """One for each action, and perhaps the one that the last action led to."""
+    actions: Columns
+    rewards: np.ndarray | None = None
+    terminated: bool | None = None
+    """None where it isn't known."""
+    masks: Columns | None = None
+
+    def __post_init__(self) -> None:
+        if not (steps := len(self)):
+            raise TenonError("It has no actions. Leave it out.")
+        for key, most in (("observations", steps + 1), ("masks", steps + 1), ("rewards", steps)):
+            series = getattr(self, key)
+            if series is not None and not steps <= (found := columns.length(series, key)) <= most:
+                raise TenonError(
+                    f"It has {steps} actions and {found} {key}. Give it "
+                    f"{' or '.join(map(str, range(steps, most + 1)))} {key}. A tuple is read as "
+                    "steps; write a Tuple space's columns as {0: first, 1: second}."
+                )
+        if self.rewards is not None:
+            if np.size(self.rewards) != steps or not isinstance(self.rewards, np.ndarray):
+                raise TenonError(f"Its rewards are {brief(self.rewards)}. Give one number a step.")
+            object.__setattr__(self, "rewards", self.rewards.reshape(steps).astype(float))
+        if self.masks is not None:
+            object.__setattr__(self, "masks", columns.cut(self.masks, slice(steps)))
+
+    def __len__(self) -> int:
+        return columns.length(self.actions, "actions")
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        """From a user's mapping."""
+        if not isinstance(given, Mapping):
+            raise TenonError(f"It is {brief(given)}. Give a mapping of observations and actions.")
+        for key in (key for key in given if key not in _KEYS):
+            raise TenonError(
+                f"It has the key {brief(key)}.{nearest(key, _KEYS)} An episode's keys are: "
+                f"{', '.join(_KEYS)}."
+            )
+        for key in (key for key in ("observations", "actions") if given.get(key) is None):
+            raise TenonError(f"It has no {key}. Give it both observations and actions.")
+        series = {
+            key: columns.of(given[key], name)
+            for key, name in {**_SERIES, "rewards": "reward"}.items()
+            if given.get(key) is not None
+        }
+        steps = columns.length(series["actions"], "actions")
+        terminated = _last_flag(given, "terminated", steps)
+        if terminated is None and _last_flag(given, "truncated", steps):
+            terminated = False
+        return cls(**series, terminated=terminated)
+
+    def as_mapping(self) -> dict[str, Any]:
+        present = {key: value for key, value in vars(self).items() if value is not None}
+        return {key: columns.steps(x) if key in _SERIES else x for key, x in present.items()}
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """What all episodes of one set have in common."""
+        return {
+            leaf: shape
+            for key, name in {**_SERIES, "rewards": "reward"}.items()
+            if getattr(self, key) is not None
+            for leaf, shape in columns.shapes(getattr(self, key), name).items()
+        }
+
+
+def _last_flag(given: Mapping[str, Any], key: str, steps: int) -> bool | None:
+    if given.get(key) is None:
+        return None
+    flags = np.ravel(np.array(given[key], object))
+    if flags.size not in (1, steps or 1) or not np.isin(flags, (0, 1)).all():
+        raise TenonError(f"{key} is {brief(given[key])}. Give True or False, or one for each step.")
+    for row in np.flatnonzero(flags[:-1]):
+        raise MisfitError(int(row), f"{key} is true before the last step. Split the episode there.")
+    return bool(flags[-1])
+
+
+@contextmanager
+def in_episode(index: int) -> Iterator[None]:
+    """Says where a fault is. Episodes and rows count from 0."""
+    try:
+        yield
+    except TenonError as error:
+        row = f", row {error.row}" if isinstance(error, MisfitError) else ""
+        raise TenonError(f"Demonstrations, episode {index}{row}: {error}") from None
+
+
+def split(
+    lengths: np.ndarray,
+    observed: np.ndarray,
+    observations: Columns,
+    actions: Columns,
+    rewards: np.ndarray | None,
+    terminated: np.ndarray | None = None,
+    masks: Columns | None = None,
+) -> list[Episode]:
+    """Cuts series that run through all episodes. In `terminated`, -1 stands for unknown."""
+    if len(lengths) > MAX_EPISODES:
+        raise TenonError(f"It has more than {MAX_EPISODES:,} episodes. Keep fewer.")
+
+    def pieces(series: Columns | None, counts: np.ndarray, name: str) -> list[Any]:
+        if series is None:
+            return [None] * len(counts)
+        if (found := columns.length(series, name)) != counts.sum() or (counts < 0).any():
+            raise TenonError(
+                f"It has {found:,} {name}, where its episodes need {counts.sum():,}. Write it anew."
+            )
+        ends = np.cumsum(counts).tolist()
+        return [columns.cut(series, slice(*pair)) for pair in zip([0, *ends], ends, strict=False)]
+
+    flags = np.full(len(lengths), -1) if terminated is None else terminated
+    episodes: list[Episode] = []
+    for parts in zip(
+        pieces(observations, observed, "observations"),
+        pieces(actions, lengths, "actions"),
+        pieces(rewards, lengths, "rewards"),
+        [None if flag < 0 else bool(flag) for flag in flags.tolist()],
+        pieces(masks, lengths, "masks"),
+        strict=True,
+    ):
+        with in_episode(len(episodes)):
+            episodes.append(Episode(*parts))
+    return episodes

@@ -1,0 +1,335 @@
+"""The replay buffer: a ring of rows, each holding one raw observation.
+
+A row that was acted on also holds the action, the reward and a link to the row of the observation
+that followed. So each observation is stored once, an episode's last one has a row like any other,
+and a chain of links ends exactly where its episode does, or where it was left unfinished.
+
+Where observations are stacks of frames, a row holds only the newest frame and a link back to the
+one before. An episode's first stack takes a row for each of its frames.
+
+For a policy with memory, a row also holds the memory that it had there, and how far back the same
+slot's row before it is, whichever episode that belongs to.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenon.data.dataset import Examples
+from tenon.data.priorities import SumTree
+from tenon.data.sequences import course_over, merged, picked_from
+from tenon.data.trajectory import Array, Trajectory, View
+from tenon.errors import TenonError
+from tenon.settings.algorithm import Span
+from tenon.spaces.interface import Interface
+
+_SMALLEST_ERROR = 1e-4
+_SINGLE_STEPS = Span()
+
+_Show = Callable[[np.ndarray, Any], View]
+"""The view of rows that are so many steps after the ones that were laid out."""
+
+
+class Batch(NamedTuple):
+    """Windows of up to n steps."""
+
+    view: View
+    action: Array
+    reward: Array
+    """The discounted sum over the window."""
+    discount: Array
+    """For the value of `next_view`: gamma to the window's length, or 0 after termination."""
+    next_view: View
+    weight: Array
+
+
+def frames_in_a_stack(interface: Interface) -> int:
+    depths = {leaf.shape[0] if leaf.shape else 0 for leaf in interface.leaves}
+    if len(depths) > 1 or min(depths) < 2:
+        raise TenonError(
+            "stacked_frames needs each leaf of the observation to hold the same number of frames, "
+            "two or more, along its first axis. Leave stacked_frames out."
+        )
+    return depths.pop()
+
+
+def _columns(interface: Interface, frames: int) -> dict[str, tuple[tuple[int, ...], Any]]:
+    leaves, is_stack = interface.leaves, frames > 1
+    recurrent = {"memory": ((interface.memory_width,), np.float32), "before": ((), np.int32)}
+    return {
+        **(recurrent if interface.memory_width else {}),
+        **{f"observation.{i}": (x.shape[is_stack:], x.dtype) for i, x in enumerate(leaves)},
+        **({"back": ((), np.int32)} if is_stack else {}),
+        "illegal": ((interface.actions.mask_size,), bool),
+        "action": ((interface.actions.width,), np.float32),
+        "reward": ((), np.float32),
+        "terminated": ((), bool),
+        # How many rows on the next observation is; 0 in a row that wasn't acted on.
+        "link": ((), np.int32),
+    }
+
+
+def bytes_per_row(interface: Interface, frames: int = 1) -> int:
+    columns = _columns(interface, frames).values()
+    return sum(np.dtype((dtype, shape)).itemsize for shape, dtype in columns)
+
+
+def require_room(capacity: int, steps: int, slots: int, frames: int) -> None:
+    # A step can take a stack's rows and one more, and must leave each slot's last stack in place.
+    if capacity < (least := (frames + 1) * (steps + frames) * slots):
+        raise TenonError(
+            f"buffer_size={capacity} can't take a rollout of {steps} steps in each of {slots} "
+            f"environments. Raise it to {least} or more."
+        )
+
+
+class Replay:
+    def __init__(self, interface: Interface, capacity: int, frames: int = 1) -> None:
+        self.capacity, self._frames = capacity, frames
+        self._layout = _columns(interface, frames)
+        self._leaves = [name for name in self._layout if name.startswith("observation")]
+        self._columns: dict[str, np.ndarray] = {}
+        """Made at their first use, so that an agent loaded only to act reserves nothing."""
+        self._written = 0
+        self._newest = np.zeros(0, np.int64)
+        """The serial number of each slot's last row."""
+        self._masked = False
+        self.relabel: Callable[[Examples], np.ndarray] | None = None
+        """If set, it gives steps their rewards as they are sampled."""
+
+    def __len__(self) -> int:
+        return min(self._written, self.capacity)
+
+    def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rows that were written anew, and those that became transitions."""
+        self._reserve()
+        valid, frames = trajectory.valid, self._frames
+        require_room(self.capacity, len(valid), valid.shape[1], frames)
+        if frames > 1:
+            _require_stacks(trajectory)
+        if len(self._newest) != valid.shape[1]:
+            self._newest = np.full(valid.shape[1], -1)
+        oldest_kept = max(self._written + (frames + 1) * valid.size - self.capacity, 0)
+        is_first = valid & (valid.cumsum(axis=0) == 1)
+        needs_row = valid & (trajectory.start | (is_first & (self._newest < oldest_kept)))
+
+        counts = valid.astype(np.int64) + frames * needs_row
+        following = self._written - 1 + counts.cumsum().reshape(counts.shape)
+        newest = np.concatenate([self._newest[None], np.where(valid, following, -1)])
+        newest = np.maximum.accumulate(newest)
+        origin = np.where(needs_row, following - 1, newest[:-1])
+
+        written = np.arange(self._written, self._written + counts.sum()) % self.capacity
+        acted = origin[valid] % self.capacity
+        for age in range(frames):
+            self._write_views(origin[needs_row] - age, trajectory.view, needs_row, age)
+        self._write_views(following[valid], trajectory.next_view, valid, 0)
+        if frames > 1:
+            self._columns["back"][written] = 1
+            self._columns["back"][following[valid] % self.capacity] = (following - origin)[valid]
+        if "before" in self._columns:
+            earlier = np.where(newest[:-1] >= oldest_kept, origin - newest[:-1], 0)
+            self._columns["before"][origin[needs_row] % self.capacity] = earlier[needs_row]
+            self._columns["before"][following[valid] % self.capacity] = (following - origin)[valid]
+        self._columns["link"][written] = 0
+        self._columns["link"][acted] = (following - origin)[valid]
+        for name in ("action", "reward", "terminated"):
+            self._columns[name][acted] = getattr(trajectory, name)[valid]
+        self._written += len(written)
+        self._newest = newest[-1]
+        return written, acted
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return self._usable(shape, lambda count: rng.integers(len(self), size=count))
+
+    def examples(self, shape: tuple[int, int], span: Span, rng: np.random.Generator) -> Examples:
+        """`[batch, step]`, drawn uniformly whatever their priorities."""
+        return self.ending_at(Replay.draw(self, (shape[0], span.count_for(shape[1])), rng), span)
+
+    def ending_at(self, ends: np.ndarray, span: Span) -> Examples:
+        return self._steps(*self._laid_out(ends, span, 0))
+
+    def batch(
+        self, ends: np.ndarray, n_step: int, gamma: float, span: Span = _SINGLE_STEPS
+    ) -> Batch:
+        columns, (rows, show) = self._columns, self._laid_out(ends, span, n_step)
+        reward, discount = np.zeros(rows.shape, np.float32), np.ones(rows.shape, np.float32)
+        reached, taken = rows, np.zeros(rows.shape, np.int32)
+        for _ in range(n_step):
+            link = columns["link"][reached]
+            goes_on = link > 0
+            if self.relabel:
+                paid = self.relabel(self._steps(reached, show, taken))
+            else:
+                paid = columns["reward"][reached]
+            reward += discount * goes_on * paid
+            discount *= np.where(goes_on, gamma * ~columns["terminated"][reached], 1)
+            reached, taken = (reached + link) % self.capacity, taken + goes_on
+        view, action, _ = self._steps(rows, show)
+        return Batch(view, action, reward, discount, show(reached, taken), np.ones_like(reward))
+
+    def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
+        """Uniform replay has no use for errors."""
+
+    def weights(self, rows: np.ndarray, exponent: float) -> np.ndarray:
+        return np.ones(rows.shape, np.float32)
+
+    def snapshot(self) -> dict[str, Any]:
+        columns = {name: column[: len(self)] for name, column in self._columns.items()}
+        if not self._masked:
+            columns.pop("illegal", None)
+        return {
+            "written": self._written,
+            "newest": self._newest,
+            "masked": self._masked,
+            "columns": columns,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._written, self._newest = int(snapshot["written"]), snapshot["newest"]
+        self._masked = snapshot["masked"]
+        self._columns = dict(snapshot["columns"])
+        for name, column in self._columns.items():
+            shape, dtype = self._layout[name]
+            if (column.shape, column.dtype) != ((len(self), *shape), dtype):
+                raise ValueError(f"replay's {name} has the wrong shape or dtype")
+
+    def _reserve(self) -> None:
+        """Grows the columns to their full length. Memory is only taken as rows are written."""
+        for name, (shape, dtype) in self._layout.items():
+            saved = self._columns.get(name, ())
+            if len(saved) < self.capacity:
+                self._columns[name] = np.zeros((self.capacity, *shape), dtype)
+                if len(saved):
+                    self._columns[name][: len(saved)] = saved
+
+    def _usable(self, shape: tuple[int, ...], propose: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Rows that were acted on, and whose frames are all still there."""
+        self._reserve()
+        rows = propose(math.prod(shape))
+        while True:
+            unusable = self._columns["link"][rows] == 0
+            if self._frames > 1:
+                unusable |= self._is_gone(rows, 0)
+            if not unusable.any():
+                return rows.reshape(shape)
+            rows[unusable] = propose(int(unusable.sum()))
+
+    def _is_gone(self, rows: np.ndarray, distance: Any) -> np.ndarray:
+        """Whether what lay that far before each row has been written over, even in part."""
+        if self._frames > 1:
+            distance = distance + self._distances_back((rows - distance) % self.capacity)[..., 0]
+        return (self._written - 1 - rows) % self.capacity + distance >= len(self)
+
+    def _laid_out(self, ends: np.ndarray, span: Span, ahead: int) -> tuple[np.ndarray, _Show]:
+        """The steps of the sequences that end in these rows, and how to show them.
+
+        A sequence that runs out of rows, at either end, repeats the last one that it has.
+        """
+        if span == _SINGLE_STEPS:
+            return ends, lambda rows, _: self._view(rows)
+        columns, times = self._columns, [ends]
+        while len(times) < sum(span):
+            distance = columns["before"][times[0]]
+            distance = np.where(self._is_gone(times[0], distance), 0, distance)
+            times.insert(0, (times[0] - distance) % self.capacity)
+        for _ in range(ahead + 1):
+            times.append((times[-1] + columns["link"][times[-1]]) % self.capacity)
+        with_next = np.stack(times, axis=-2)
+        window = with_next[..., :-1, :]
+        leads_on = (columns["link"][window] > 0) & (window != with_next[..., 1:, :])
+        course = course_over(np.roll(leads_on, 1, axis=-2), leads_on, span)
+        whole = self._view(merged(window))
+
+        def show(rows: np.ndarray, later: Any) -> View:
+            picked = (course.picked + later * ends.shape[-1]).astype(np.int32)
+            return whole._replace(mask=self._mask(rows), course=course._replace(picked=picked))
+
+        return picked_from(window, course), show
+
+    def _distances_back(self, rows: np.ndarray) -> np.ndarray:
+        """`[..., frame]`: how many rows earlier each of a stack's frames is, oldest first."""
+        distances = [np.zeros_like(rows)]
+        while len(distances) < self._frames:
+            step = self._columns["back"][(rows - distances[0]) % self.capacity]
+            distances.insert(0, distances[0] + step)
+        return np.stack(distances, axis=-1)
+
+    def _write_views(self, serials: np.ndarray, view: View, chosen: np.ndarray, age: int) -> None:
+        rows = serials % self.capacity
+        for name, leaf in zip(self._leaves, view.observation, strict=True):
+            self._columns[name][rows] = (leaf[:, :, -1 - age] if self._frames > 1 else leaf)[chosen]
+        if view.memory is not None:
+            self._columns["memory"][rows] = view.memory[chosen]
+        if view.mask is not None:
+            self._masked = True
+            self._columns["illegal"][rows] = ~view.mask[chosen]
+        elif self._masked:
+            self._columns["illegal"][rows] = False
+
+    def _steps(self, rows: np.ndarray, show: _Show, later: Any = 0) -> Examples:
+        return Examples(show(rows, later), self._columns["action"].take(rows, axis=0))
+
+    def _view(self, rows: np.ndarray) -> View:
+        held_in = rows
+        if self._frames > 1:
+            held_in = (rows[..., None] - self._distances_back(rows)) % self.capacity
+        observation = tuple(self._columns[name].take(held_in, axis=0) for name in self._leaves)
+        memory = self._columns["memory"].take(rows, axis=0) if "memory" in self._columns else None
+        return View(observation, self._mask(rows), (), memory)
+
+    def _mask(self, rows: np.ndarray) -> np.ndarray | None:
+        return ~self._columns["illegal"][rows] if self._masked else None
+
+
+def _require_stacks(trajectory: Trajectory) -> None:
+    for now, then in zip(
+        trajectory.view.observation, trajectory.next_view.observation, strict=True
+    ):
+        differs = (now[:, :, 1:] != then[:, :, :-1]).reshape(*trajectory.valid.shape, -1).any(-1)
+        if (differs & trajectory.valid).any():
+            raise TenonError(
+                "stacked_frames is set, but an observation is not the one before it with its first "
+                "frame dropped and a new one added last. Leave stacked_frames out."
+            )
+
+
+class PrioritizedReplay(Replay):
+    """Proportional prioritization (Schaul et al., 2016)."""
+
+    def __init__(self, interface: Interface, capacity: int, frames: int = 1) -> None:
+        super().__init__(interface, capacity, frames)
+        self._tree = SumTree(capacity)
+        self._highest = 1.0
+
+    def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
+        written, acted = super().add(trajectory)
+        self._tree.set(written, 0.0)
+        self._tree.set(acted, self._highest)
+        return written, acted
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return self._usable(shape, lambda count: self._tree.draw(count, rng))
+
+    def weights(self, rows: np.ndarray, exponent: float) -> np.ndarray:
+        """Importance weights, of which the largest in each batch is 1."""
+        priorities = self._tree.priorities[rows]
+        return ((priorities.min(axis=-1, keepdims=True) / priorities) ** exponent).astype(
+            np.float32
+        )
+
+    def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
+        priorities = np.maximum(errors.astype(float), _SMALLEST_ERROR) ** exponent
+        self._tree.set(rows.ravel(), priorities.ravel())
+        self._highest = max(self._highest, float(priorities.max()))
+
+    def snapshot(self) -> dict[str, Any]:
+        priorities = self._tree.priorities[: len(self)]
+        return super().snapshot() | {"priorities": priorities, "highest": self._highest}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._tree.set(np.arange(len(self)), snapshot["priorities"])
+        self._highest = snapshot["highest"]

@@ -1,0 +1,171 @@
+"""What copies of an environment look like to the rest of Tenon, with one agent or with several."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+
+from tenon.data.trajectory import View
+from tenon.envs.workers.pool import Crew
+from tenon.envs.workers.shard import CopyError, R
+from tenon.errors import TenonError, brief
+from tenon.rollout.players import Player
+from tenon.settings.players import Name
+from tenon.spaces.interface import Interface
+from tenon.spaces.masks import MASK_KEY, MaskOrigin
+
+LARGEST_REWARD = 1e15
+
+
+class Role(NamedTuple):
+    """What an agent's player needs of the environment."""
+
+    interface: Interface
+    trained_with: MaskOrigin | None = None
+    needs_context: bool = False
+    takes_raw_values: bool = False
+    """Whether its player is to get observations and masks just as the environment gave them."""
+    is_strict: bool = False
+    """Whether to take the time for checks that training leaves out."""
+
+    def mask_origin(self, info: Any, has_method: bool) -> MaskOrigin | None:
+        """Where masks come from, going by the agent's first observation."""
+        if self.interface.mask_in_observation:
+            return MaskOrigin.OBSERVATION
+        if MASK_KEY in info:
+            return MaskOrigin.INFO
+        if has_method:
+            return MaskOrigin.METHOD
+        if self.trained_with is not None:
+            raise TenonError(
+                f"The agent was trained with masks from {self.trained_with.value}, and this "
+                "environment gives none. Pass one that does."
+            )
+        return None
+
+    def require_masks_to_agree(self, observation: Any, info: Any, from_method: Any) -> None:
+        given = {
+            MaskOrigin.OBSERVATION: observation[MASK_KEY]
+            if self.interface.mask_in_observation
+            else None,
+            MaskOrigin.INFO: (info or {}).get(MASK_KEY),
+            MaskOrigin.METHOD: from_method,
+        }
+        masks = {key: self.interface.masks.read(x) for key, x in given.items() if x is not None}
+        for (first, ours), (second, theirs) in pairwise(masks.items()):
+            if (ours != theirs).any():
+                raise TenonError(
+                    f"The masks disagree: {first.value} is {brief(given[first])}, and "
+                    f"{second.value} is {brief(given[second])}. Compute both in one place, or "
+                    "give only one."
+                )
+
+
+class Played(NamedTuple):
+    """One episode in each of several copies."""
+
+    returns: Mapping[Name, Sequence[float]]
+    lengths: Mapping[Name, Sequence[int]]
+    unfinished: int
+
+
+class Stage(ABC):
+    compiles = False
+    """Whether its steps can be part of a compiled program."""
+    _title = "The vector environment"
+    """For a fault that is no one copy's."""
+
+    def __init__(self, size: int, roles: Mapping[Name, Role]) -> None:
+        self.size = size
+        self.roles = roles
+        self.mask_origins = {name: role.trained_with for name, role in roles.items()}
+        """An agent's entry is brought up to date when it first has to move."""
+        self.watcher: Callable[[], None] = lambda: None
+        """`play_out` calls it before the first step, and after each."""
+        self._steps = 0
+        self._mark: object = None
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Begins an episode in a copy for each seed, or in all. The first call must seed all."""
+
+    @abstractmethod
+    def play_out(
+        self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
+    ) -> Played:
+        """Plays the episodes that have just begun in the first `count` copies."""
+
+    @abstractmethod
+    def seen(self) -> dict[Name, View]:
+        """What the first copy shows each agent that is to move."""
+
+    @property
+    def workers(self) -> int:
+        return 0
+
+    def close(self) -> None:  # noqa: B027
+        """Ends what the stage has started. Environments that it was given stay open."""
+
+    def set_aside(self) -> None:
+        """Notes how the environments stand, before code outside Tenon gets to run."""
+        self._mark = self._fingerprint()
+
+    def was_disturbed(self) -> bool:
+        """Whether something else has used the environments since `set_aside`, as far as shows."""
+        mark, self._mark = self._mark, None
+        return mark is not None and mark != self._fingerprint()
+
+    def _fingerprint(self) -> object:
+        return None
+
+    def _who(self, copy: int | None, resetting: bool = False) -> str:
+        subject = self._title if copy is None else f"Environment {copy}"
+        return f"{subject}, {'in its reset after' if resetting else 'at'} step {self._steps}"
+
+
+class CrewedStage(Stage, Generic[R]):
+    """One whose copies may be in several processes."""
+
+    _crew: Crew[R]
+
+    @property
+    def workers(self) -> int:
+        return self._crew.workers
+
+    def close(self) -> None:
+        self._crew.close()
+
+    def _call(self, method: str, arguments: Mapping[int, Any]) -> R:
+        try:
+            return self._crew.call(method, arguments)
+        except CopyError as fault:
+            who = self._who(fault.copy, resetting=method == "reset")
+            raise TenonError(who + fault.text) from fault.__cause__
+
+    def _fingerprint(self) -> object:
+        return generator_states(self._crew.exposed_envs)
+
+
+def generator_states(envs: Iterable[Any]) -> list[str]:
+    """A fingerprint of environments, since nearly every reset draws from their generator."""
+    generators = (getattr(env, "np_random", None) for env in envs)
+    return [str(g.bit_generator.state) for g in generators if isinstance(g, np.random.Generator)]
+
+
+def read_reward(reward: Any) -> float:
+    if not isinstance(reward, float | int):
+        array = np.asarray(reward)
+        if array.size != 1 or array.dtype.kind not in "biuf":
+            raise TenonError(f"The reward is {brief(reward)}. Return one number.")
+        reward = array.item()
+    # The limit keeps the square of a return within float32.
+    if not abs(reward) < LARGEST_REWARD:
+        raise TenonError(f"The reward is {reward}. Return a finite number of a size below 1e15.")
+    return float(reward)
+
+
+def inconsistent_mask(present: bool) -> TenonError:
+    fault = "came, but not from the first reset" if present else "is missing, but came before"
+    return TenonError(f"info['action_mask'] {fault}. Return it from reset and from every step.")

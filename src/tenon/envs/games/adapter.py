@@ -1,0 +1,170 @@
+"""One copy of a game, as turns and endings, whether its agents move in turn or together."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from tenon.data.trajectory import View
+from tenon.envs.batch import read_reward
+from tenon.envs.faults import blaming
+from tenon.envs.games.declarations import names_of
+from tenon.envs.games.reader import Viewer
+from tenon.errors import TenonError, brief
+from tenon.rollout.players import Turn
+from tenon.settings.players import Name, listed
+from tenon.spaces.context import Context
+from tenon.spaces.leaves import Observation
+from tenon.spaces.masks import MASK_METHOD
+
+
+@dataclass
+class Life:
+    """An agent's time in a game, from joining to leaving."""
+
+    name: Name
+    total: float = 0.0
+    moves: int = 0
+    unpaid: float = 0.0
+    """Rewards since its last turn. Those from before its first go with its first move."""
+    view: View | None = None
+    """Of its last turn."""
+
+
+class Ending(NamedTuple):
+    life: Life
+    view: View | None
+    terminated: bool
+
+
+class Table(ABC):
+    def __init__(self, env: Any, viewer: Viewer) -> None:
+        self.env = env
+        self.turns: list[Turn] = []
+        """Who must move now. It is empty once the episode is over."""
+        self.lives: dict[Any, Life] = {}
+        self._viewer = viewer
+        self._names = names_of(env)
+        self._agents = {name: agent for agent, name in self._names.items()}
+        self._endings: list[Ending] = []
+        self._context: Observation = ()
+
+    def reset(self, seed: int) -> None:
+        self.lives, self.turns, self._context = {}, [], ()
+        self._reset(seed)
+        if not self.turns:
+            raise TenonError("No agent can move. Have reset fill agents, and clear their flags.")
+
+    def move(self, actions: Sequence[Any]) -> None:
+        """Makes a move for each turn. `settle` must follow."""
+        pairs = zip(self.turns, actions, strict=True)
+        moves = {self._agents[turn.name]: action for turn, action in pairs}
+        for agent in moves:
+            self.lives[agent].moves += 1
+        self._step(moves)
+
+    def settle(self) -> list[Ending]:
+        """Reads what the moves led to."""
+        self.turns, self._endings, self._context = [], [], ()
+        self._read_outcome()
+        return self._endings
+
+    @abstractmethod
+    def _reset(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def _step(self, moves: dict[Any, Any]) -> None: ...
+
+    @abstractmethod
+    def _read_outcome(self) -> None: ...
+
+    @abstractmethod
+    def _observe(self, agent: Any) -> Any:
+        """The agent's observation, or None if the game has none for it."""
+
+    @abstractmethod
+    def _info(self, agent: Any) -> Mapping[str, Any]: ...
+
+    def _ask_for_mask(self, agent: Any) -> Any:
+        """What the game's own method gives for the agent, if there is one."""
+        if not callable(method := getattr(self.env, MASK_METHOD, None)):
+            return None
+        masks = method(agent) if self._mask_takes_agent else method()
+        by_agent = isinstance(masks, Mapping) and masks.keys() <= self._names.keys()
+        return masks.get(agent) if by_agent else masks
+
+    @cached_property
+    def _mask_takes_agent(self) -> bool:
+        return bool(inspect.signature(getattr(self.env, MASK_METHOD)).parameters)
+
+    def _admit(self, agents: Iterable[Any]) -> None:
+        for agent in agents:
+            if agent not in self.lives:
+                if agent not in self._names:
+                    raise TenonError(
+                        f"The agent {brief(agent)} takes part, but possible_agents has only "
+                        f"{listed(self._agents)}. Add it there."
+                    )
+                self.lives[agent] = Life(self._names[agent])
+
+    def _pay(self, rewards: Mapping[Any, Any]) -> None:
+        for agent, given in rewards.items():
+            try:
+                reward = read_reward(given)
+            except TenonError as error:
+                raise TenonError(f"For {agent}: {error}") from None
+            if life := self.lives.get(agent):
+                life.total += reward
+                life.unpaid += reward
+            elif reward:
+                self._viewer.warn_once(
+                    "stray",
+                    f"The game gave a reward to {brief(agent)}, which has left or not yet joined, "
+                    "so it is not counted. To have it counted, keep the agent in until then.",
+                )
+
+    def _give_turn(self, agent: Any) -> None:
+        life, observation = self.lives[agent], self._observe(agent)
+        if observation is None:
+            raise TenonError(f"{life.name} is to move, but has no observation. Return one.")
+        info, ask = self._info(agent), partial(self._ask_for_mask, agent)
+        view, mask = self._viewer.at_turn(life.name, observation, info, ask)
+        life.view = self._with_context(life, view)
+        is_first = not life.moves
+        reward = 0.0 if is_first else life.unpaid
+        life.unpaid -= reward
+        self.turns.append(Turn(life.name, life.view, observation, mask, reward, is_first))
+
+    def _end(self, agent: Any, terminated: bool, truncated: bool) -> None:
+        """An agent that has left with neither flag counts as terminated."""
+        life, terminated = self.lives[agent], terminated or not truncated
+        view = life.view
+        # Only a time limit needs the last observation, and games often have none for the dead.
+        if life.moves and not terminated:
+            with blaming(f"Reading what {life.name} sees last, as a time limit calls for,"):
+                if (observation := self._observe(agent)) is not None:
+                    last = self._viewer.at_end(life.name, observation, self._info(agent))
+                    view = self._with_context(life, last)
+        self._endings.append(Ending(life, view, terminated))
+
+    def _bury(self) -> None:
+        """Apart from `_end`, so that agents who leave together still see each other."""
+        for ending in self._endings:
+            if self.lives.get(agent := self._agents[ending.life.name]) is ending.life:
+                del self.lives[agent]
+                self._context = ()
+
+    def _with_context(self, life: Life, view: View) -> View:
+        role = self._viewer.roles[life.name]
+        if not (role.needs_context and role.interface.context):
+            return view
+        self._context = self._context or self._read_context(role.interface.context)
+        return View(view.observation, view.mask, self._context)
+
+    def _read_context(self, context: Context) -> Observation:
+        if context.is_state:
+            return context.space.read(self.env.state())
+        seen = {life.name: self._observe(agent) for agent, life in self.lives.items()}
+        return context.read_team({name: each for name, each in seen.items() if each is not None})

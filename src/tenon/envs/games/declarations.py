@@ -1,0 +1,67 @@
+"""What a game declares about itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tenon.envs.faults import blaming
+from tenon.errors import TenonError, brief
+from tenon.settings.players import Name
+from tenon.spaces.context import Context
+from tenon.spaces.interface import Spaces
+
+
+def is_game(env: Any) -> bool:
+    return hasattr(env, "possible_agents") or callable(getattr(env, "action_space", None))
+
+
+def names_of(env: Any) -> dict[Any, Name]:
+    """Each agent's name, by whatever the game calls it. A checkpoint holds text and integers."""
+    agents = getattr(env, "possible_agents", None)
+    if agents is None or not len(agents):
+        raise TenonError(
+            "The game has no possible_agents. List there, in its __init__, every agent that may "
+            "ever take part."
+        )
+    if len(set(map(str, agents))) < len(agents):
+        raise TenonError(f"possible_agents, {brief(agents)}, repeats a name. Give each its own.")
+    return {agent: int(agent) if _is_number(agent) else str(agent) for agent in agents}
+
+
+def _is_number(agent: Any) -> bool:
+    return type(agent) is int or isinstance(agent, np.integer)
+
+
+def spaces_of(env: Any) -> dict[Name, Spaces]:
+    for method in ("observation_space", "action_space"):
+        if not callable(getattr(env, method, None)):
+            raise TenonError(f"A game's {method} is a method. Define {method}(self, agent).")
+    with blaming("Asking for the agents' spaces"):
+        return {
+            name: Spaces(env.observation_space(agent), env.action_space(agent))
+            for agent, name in names_of(env).items()
+        }
+
+
+def context_of(env: Any, spaces: Mapping[Name, Spaces]) -> Context:
+    """PettingZoo gives every game a `state`, so only a call tells whether this one has any."""
+    with blaming("Asking for the game's state"):
+        env.reset(seed=0)
+        try:
+            state = env.state() if hasattr(env, "state") and callable(env.state) else None
+        except NotImplementedError:
+            state = None
+        except AttributeError as error:
+            # PettingZoo's own refusal reads the game's `metadata`, which many leave out.
+            if error.name != "metadata":
+                raise
+            state = None
+        except TypeError:
+            # A game that keeps its board in `self.state` fails so inside PettingZoo's wrappers.
+            if callable(env.unwrapped.state):
+                raise
+            state = None
+    if state is None:
+        return Context.of_team({name: each.observation for name, each in spaces.items()})
+    return Context.of_state(getattr(env, "state_space", None), state)

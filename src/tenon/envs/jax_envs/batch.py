@@ -1,0 +1,245 @@
+"""Copies of a JAX environment. A rollout, and the update that follows it, are one program."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.data.policy_state import Recollection, recalled
+from tenon.data.trajectory import Trajectory, Update, View, assembled
+from tenon.envs.batch import LARGEST_REWARD, Role, read_reward
+from tenon.envs.jax_envs.functions import Ends, Place, Rules, where
+from tenon.envs.jax_envs.gymnax import Gymnax
+from tenon.envs.jax_envs.mapping import launch
+from tenon.envs.jax_envs.protocol import is_gymnax
+from tenon.envs.single_agent import Batched, Outcome, Rollout, Source
+from tenon.errors import TenonError
+from tenon.networks.policy import CompiledPolicy, Policy, decide
+from tenon.rollout.players import BehaviourPlayer, Player
+from tenon.spaces import tree
+from tenon.spaces.leaves import MisfitError, each_row
+from tenon.spaces.masks import MASK_METHOD
+
+
+class Pure(Batched):
+    compiles = True
+
+    def __init__(self, given: Any) -> None:
+        self._env = env = Gymnax(given) if is_gymnax(given) else given
+        for space in ("observation_space", "action_space"):
+            if not hasattr(env, space):
+                raise TenonError(f"{type(env).__name__} has no {space}. Give it a Gymnasium space.")
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        for name, whole in (("observation", env.observation_space), ("action", env.action_space)):
+            for leaf, _ in (each for each in tree.leaves(whole, name) if tree.varies(each[1])):
+                raise TenonError(
+                    f"The size of {leaf} varies, and a JAX environment's arrays can't. Declare a "
+                    "Box of the largest size, beside a MultiBinary of the rows that are in use."
+                )
+        self.max_episode_steps = getattr(env, "max_episode_steps", None)
+
+    def open(self, role: Role, copies: int) -> "PureSource":
+        return PureSource(self._env, Rules(self._env, role.interface, self), role, copies)
+
+
+def _rollout(
+    rules: Rules,
+    policy: Policy,
+    place: Place,
+    starting: Array,
+    carried: Recollection,
+    noise: Array,
+    keys: Array,
+    update: Update | None,
+) -> tuple[Place, Trajectory, tuple[Recollection, Recollection], Any]:
+    """The trajectory comes back as the environment showed it, for the host to check."""
+
+    def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
+        (place, starting, carried), (noise, (step_keys, reset_keys)) = carry, drawn
+        seen = carried.seeing(view := rules.view(place.shown), starting)
+        carried, decided = seen.after(decide(policy, seen.shown(view), noise))
+        reached, ends = rules.step(step_keys, place, decided[:, : rules.action_width])
+        ended = ends.terminated | ends.truncated
+        renewed = jax.lax.cond(
+            ended.any(), lambda: where(ended, rules.reset(reset_keys), reached), lambda: reached
+        )
+        return (renewed, ended, carried), (
+            place.shown,
+            decided,
+            reached.shown,
+            ends,
+            (seen, carried),
+        )
+
+    first: Any = place, starting, carried
+    (place, *_), steps = jax.lax.scan(step, first, (noise, keys))
+    shown, decided, reached, ends, recollections = steps
+    valid = jnp.ones_like(ends.terminated)
+    trajectory = assembled(starting, shown, decided, rules.action_width, reached, (*ends, valid))
+    stored = jax.vmap(rules.view)
+    played = trajectory._replace(view=stored(shown), next_view=stored(reached))
+    return place, trajectory, recollections, update and update(recalled(played, *recollections))
+
+
+def _renewed(rules: Rules, keys: Array, chosen: Array, place: Place | None) -> Place:
+    return rules.reset(keys) if place is None else where(chosen, rules.reset(keys), place)
+
+
+def _stepped(
+    rules: Rules, keys: Array, active: Array, place: Place, actions: Array
+) -> tuple[Place, Ends]:
+    reached, ends = rules.step(keys, place, actions)
+    return where(active, reached, place), Ends(*(jnp.where(active, x, False) for x in ends))
+
+
+_renew, _step = (jax.jit(function, static_argnums=0) for function in (_renewed, _stepped))
+
+
+class PureSource(Source):
+    seeds_each_episode = True
+    compiles = True
+    _title = "The JAX environment"
+
+    def __init__(self, env: Any, rules: Rules, role: Role, copies: int) -> None:
+        super().__init__(copies, role)
+        self._rules = rules
+        self._has_mask_method = hasattr(env, MASK_METHOD)
+        self._keys = np.zeros((copies, 2), np.uint32)
+        """For stepping from the host: each copy's seed, and the steps since."""
+        self._ended = np.zeros(copies, bool)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._keys[:] = 0
+        self._keys[: len(seeds), 0], self._ended = seeds, np.zeros(self.size, bool)
+        with self._blaming(resetting=True):
+            self.mask_origins[None] = self.roles[None].mask_origin({}, self._has_mask_method)
+            self._stand_at(_renew(self._rules, self._keys.copy(), self._ended, None))
+            # A fault in step shows now, and not in the middle of a larger program.
+            actions = np.zeros((self.size, self.interface.actions.width), np.float32)
+            _step.eval_shape(self._rules, self._keys, self._ended, self._place, actions)
+
+    def renew(self, next_seed: Callable[[int], int]) -> None:
+        if self._ended.any():
+            for slot in np.flatnonzero(self._ended).tolist():
+                self._keys[slot] = next_seed(slot), 0
+            chosen, self._ended = self._ended, np.zeros(self.size, bool)
+            with self._blaming(resetting=True):
+                self._stand_at(_renew(self._rules, self._keys.copy(), chosen, self._place))
+
+    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
+        self._steps += 1
+        self._keys[:, 1] += 1
+        moving = np.ones(self.size, bool) if active is None else np.array(active)
+        with self._blaming(resetting=False):
+            place, ends = _step(self._rules, self._keys.copy(), moving, self._place, actions)
+            reward, terminated, truncated = (np.asarray(x).tolist() for x in ends)
+            self._ended = np.logical_or(terminated, truncated)
+            self._stand_at(place, live=moving & ~self._ended)
+            rewards = each_row(read_reward, reward)
+        return Outcome(self.view, rewards, terminated, truncated, moving.tolist())
+
+    def roll(
+        self,
+        player: Player,
+        length: int,
+        starting: np.ndarray,
+        carried: Recollection,
+        rng: np.random.Generator,
+        next_seed: Callable[[int], int],
+        update: Update | None,
+    ) -> Rollout:
+        if not (
+            isinstance(player, BehaviourPlayer) and isinstance(player.behaviour, CompiledPolicy)
+        ):
+            return super().roll(player, length, starting, carried, rng, next_seed, update)
+        policy = player.behaviour.policy
+        noise = rng.random((length, self.size, policy.actor.head.noise_size), np.float32)
+        keys = rng.integers(2**32, size=(length, 2, self.size, 2), dtype=np.uint32)
+        arguments = policy, self._place, starting, carried, noise, keys, update
+        place, shown, recollections, results = launch(_rollout, self._rules, *arguments)
+        trajectory = self._checked(jax.tree.map(np.asarray, shown))
+        self._steps += length
+        with self._blaming(resetting=True):
+            self._stand_at(place)
+        seen, later = jax.tree.map(np.asarray, recollections)
+        carried = jax.tree.map(itemgetter(-1), later)
+        return Rollout(trajectory, recalled(trajectory, seen, later), carried, results)
+
+    def bookmark(self) -> "State":
+        return State(self)
+
+    def return_to(self, place: dict[str, Any]) -> "State":
+        self.reset(place["seeds"])
+        ours, structure = jax.tree.flatten(self._place)
+        saved = place.get("state", ())
+        if [(x.shape, x.dtype) for x in saved] != [(x.shape, x.dtype) for x in map(_data, ours)]:
+            raise TenonError("the saved state is another environment's")
+        self._stand_at(jax.tree.unflatten(structure, map(_like, ours, saved)))
+        return State(self)
+
+    def _stand_at(self, place: Place, live: Any = True) -> None:
+        self.view, self._place = self._read(jax.tree.map(np.asarray, place.shown), live), place
+
+    def _read(self, shown: View, live: Any) -> View:
+        observation = self.interface.observations.convert(shown.observation)
+        if shown.mask is None:
+            return View(observation, None)
+        for row in np.flatnonzero(((shown.mask != 0) & (shown.mask != 1)).any(1)).tolist():
+            raise MisfitError(row, f"A mask's entries are 0 or 1, but {shown.mask[row]} came.")
+        self.interface.masks.require_a_legal_action(shown.mask != 0, live)
+        return View(observation, shown.mask != 0)
+
+    def _checked(self, shown: Trajectory) -> Trajectory:
+        """Raises for the first step that went wrong, since all after it may follow from it."""
+        live = ~(shown.terminated | shown.truncated)
+
+        def read(view: View, live: np.ndarray) -> View:
+            flat = jax.tree.map(lambda x: x.reshape(live.size, *x.shape[live.ndim :]), view)
+            checked = self._read(flat, live.ravel())
+            return jax.tree.map(lambda x: x.reshape(*live.shape, *x.shape[1:]), checked)
+
+        with suppress(MisfitError):
+            if (np.abs(shown.reward) < LARGEST_REWARD).all():
+                view = read(shown.view, shown.valid)
+                return shown._replace(view=view, next_view=read(shown.next_view, live))
+        for time in range(len(live)):
+            row = jax.tree.map(itemgetter(time), shown)
+            with self._blaming(resetting=True):
+                read(row.view, row.valid)
+            self._steps += 1
+            with self._blaming(resetting=False):
+                read(row.next_view, live[time])
+                each_row(read_reward, row.reward.tolist())
+        raise AssertionError("a rollout's fault is in one of its steps")
+
+
+class State:
+    """A JAX environment's bookmark. Its state is arrays, so no step has to be repeated."""
+
+    def __init__(self, source: PureSource) -> None:
+        self._source, self._place = source, source._place
+
+    def record(self, trajectory: Trajectory) -> None:
+        self._place = self._source._place
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"state": [np.asarray(_data(leaf)) for leaf in jax.tree.leaves(self._place)]}
+
+
+def _is_key(array: Array) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _data(array: Array) -> Array:
+    return jax.random.key_data(array) if _is_key(array) else array
+
+
+def _like(ours: Array, data: np.ndarray) -> Array:
+    if _is_key(ours):
+        return jax.random.wrap_key_data(jax.device_put(data), impl=jax.random.key_impl(ours))
+    return jax.device_put(data)

@@ -1,0 +1,178 @@
+"""A JAX environment inside a compiled program: from rows of actions to what a policy is shown."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tenon.data.trajectory import View
+from tenon.envs.jax_envs.conversion import action_leaves, stored
+from tenon.envs.jax_envs.protocol import JaxEnvironment
+from tenon.errors import TenonError
+from tenon.spaces import tree
+from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import Leaf, Picture
+from tenon.spaces.masks import MASK_KEY, MASK_METHOD
+
+
+class Place(NamedTuple):
+    state: Any
+    shown: View
+    """As the environment gave it. Only the host can check its values."""
+
+
+class Ends(NamedTuple):
+    reward: Array
+    terminated: Array
+    truncated: Array
+
+
+class Rules:
+    """Its methods take a batch of copies.
+
+    Equal environments share their compiled programs, and so do those with the same `token`.
+    """
+
+    def __init__(self, env: JaxEnvironment, interface: Interface, token: object) -> None:
+        self._env, self._interface = env, interface
+        self.action_width = interface.actions.width
+        kinds = tuple(map(type, interface.observations.leaves))
+        # Any other may have been changed since a program was compiled for it.
+        self._identity = type(env), env if _is_a_value(env) else token, kinds
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rules) and self._identity == other._identity
+
+    def reset(self, keys: Array) -> Place:
+        def one(key: Array) -> Place:
+            return self._place(*_parts(self._env.reset(_key(key)), "reset", "state", "observation"))
+
+        return jax.vmap(one)(keys)
+
+    def step(self, keys: Array, place: Place, actions: Array) -> tuple[Place, Ends]:
+        def one(key: Array, state: Any, row: Array) -> tuple[Place, Ends]:
+            result = self._env.step(_key(key), state, self.member(row))
+            after, observation, *ends = _parts(
+                result, "step", "state", "observation", *Ends._fields
+            )
+            reward, terminated, truncated = map(_one_number, Ends._fields, ends)
+            terminated, reached = terminated.astype(bool), self._place(after, observation)
+            _require_same_form(state, reached.state)
+            cut = truncated.astype(bool) & ~terminated
+            return reached, Ends(reward.astype(jnp.float32), terminated, cut)
+
+        return jax.vmap(one)(keys, place.state, actions)
+
+    def view(self, shown: View) -> View:
+        """What `spaces` makes of the same values on the host."""
+        leaves = zip(self._interface.observations.leaves, shown.observation, strict=True)
+        mask = None if shown.mask is None else shown.mask != 0
+        return View(tuple(stored(leaf, values) for leaf, values in leaves), mask)
+
+    def member(self, row: Array) -> Any:
+        """What `ActionSpace.members` makes of the row on the host, in JAX's dtypes."""
+        actions = self._interface.actions
+        return tree.join(actions.declared, iter(action_leaves(actions, row)))
+
+    def _place(self, state: Any, observation: Any) -> Place:
+        space, mask = self._interface.observations, None
+        values = tree.split(space.declared, observation, space.name)
+        if self._interface.mask_in_observation:
+            mask = self._mask(observation[MASK_KEY])
+        elif hasattr(self._env, MASK_METHOD):
+            mask = self._mask(getattr(self._env, MASK_METHOD)(state))
+        return Place(
+            jax.tree.map(_strongly_typed, state),
+            View(tuple(map(_shown, space.leaves, values)), mask),
+        )
+
+    def _mask(self, given: Any) -> Array:
+        actions = self._interface.actions
+        entries = jnp.concatenate([jnp.zeros(0), *_in_declared_order(actions.declared, given)])
+        if len(entries) != actions.mask_size:
+            raise TenonError(
+                f"The mask needs {actions.mask_size} entries of 0 or 1, one for each option, but "
+                f"{len(entries)} came."
+            )
+        return entries
+
+
+def where(chosen: Array, first: Place, second: Place) -> Place:
+    """Each copy's place from `first` if it is chosen, and else from `second`."""
+
+    def one(a: Array, b: Array) -> Array:
+        return jnp.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b)
+
+    return jax.tree.map(one, first, second)
+
+
+def _key(words: Array) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _parts(result: Any, method: str, *names: str) -> Any:
+    if not (isinstance(result, tuple | list) and len(result) == len(names)):
+        raise TenonError(f"A JAX environment's {method} must return ({', '.join(names)}).")
+    return result
+
+
+def _one_number(name: str, value: Any) -> Array:
+    if (array := jnp.asarray(value)).size != 1:
+        raise TenonError(f"The {name} has the shape {array.shape}. Return one value.")
+    return array.reshape(())
+
+
+def _strongly_typed(value: Any) -> Array:
+    array = jnp.asarray(value)
+    return array.astype(array.dtype) if array.weak_type else array
+
+
+def _require_same_form(before: Any, after: Any) -> None:
+    def form(state: Any) -> dict[str, str]:
+        leaves = jax.tree.leaves_with_path(state)
+        return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
+
+    was, now = form(before), form(after)
+    for path in was | now:
+        if was.get(path) != now.get(path):
+            raise TenonError(
+                f"state{path} is {was.get(path, 'absent')} from reset, and "
+                f"{now.get(path, 'absent')} from step. Give it one shape and dtype in both."
+            )
+
+
+def _shown(leaf: Leaf, value: Any) -> Array:
+    array = jnp.asarray(value)
+    if array.shape != leaf.shape and not array.size == leaf.size == 1:
+        raise TenonError(leaf.complaint(f"an array of shape {array.shape}"))
+    # Floats keep what a narrower dtype would hide from the check. Pictures are too large for that.
+    is_compact = isinstance(leaf, Picture) and leaf.dtype == array.dtype
+    return array.reshape(leaf.shape).astype(leaf.dtype if is_compact else jnp.float32)
+
+
+def _in_declared_order(space: tree.Space, mask: Any) -> list[Array]:
+    if isinstance(mask, Mapping):
+        inner = tree.children(space) or {}
+        return [
+            x for key in inner if key in mask for x in _in_declared_order(inner[key], mask[key])
+        ]
+    if isinstance(mask, tuple | list):
+        inner = tree.children(space) or {}
+        return [
+            x for i, own in enumerate(mask) for x in _in_declared_order(inner.get(i, space), own)
+        ]
+    return [] if mask is None else [jnp.ravel(mask)]
+
+
+def _is_a_value(env: Any) -> bool:
+    """As a frozen dataclass of numbers is."""
+    try:
+        hash(env)
+    except TypeError:
+        return False
+    return any("__eq__" in vars(kind) for kind in type(env).__mro__[:-1])

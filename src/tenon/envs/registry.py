@@ -1,0 +1,147 @@
+"""Finding an environment from text: a registered id, or `file.py:Name`."""
+
+import importlib
+import pkgutil
+import re
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from tenon.envs import atari, code
+from tenon.errors import TenonError, brief, missing_extra, nearest
+
+_EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+
+# The module that registers each family of ids, and its extra. An id alone can import only these.
+_FAMILIES = {
+    r"(atari|butterfly|classic|sisl)/.*": ("pettingzoo", "pettingzoo"),
+    r"mpe/.*": ("mpe2", "pettingzoo"),
+    r"tenon/Market.*": ("tenon.tasks.market", "pettingzoo"),
+    r"tenon/Building.*": ("tenon.tasks", None),
+    r"ALE/.*|\w+NoFrameskip-v\d+": ("ale_py", "atari"),
+    r"(MiniGrid|BabyAI)-.*": ("minigrid", "minigrid"),
+    r"gymnax/.*": ("gymnax", None),
+}
+
+
+@dataclass(frozen=True)
+class _PureSpec:
+    """An entry for a JAX environment, which neither library's registry can make."""
+
+    id: str
+    entry_point: str
+    arguments: tuple[str, ...] = ()
+    version = 0
+
+    def make(self, **kwargs: Any) -> Any:
+        return pkgutil.resolve_name(self.entry_point)(*self.arguments, **kwargs)
+
+
+_BUNDLED = [
+    _PureSpec("tenon/JaxCartPole-v0", "tenon.tasks.pure:CartPole"),
+    _PureSpec("tenon/JaxPendulum-v0", "tenon.tasks.pure:Pendulum"),
+]
+
+
+@dataclass(frozen=True)
+class Registered:
+    """An entry of Gymnasium's registry, PettingZoo's or gymnax's, or a bundled one."""
+
+    spec: Any
+
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    @property
+    def is_listed(self) -> bool:
+        return _usable().get(self.id) == self.spec
+
+    def as_saved(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that make the environment as it was when a checkpoint kept these."""
+        return atari.as_saved(self.spec, kwargs)
+
+    def make(self, **kwargs: Any) -> Any:
+        try:
+            if not isinstance(self.spec, EnvSpec):
+                return self.spec.make(**kwargs)
+            if preprocessing := atari.preprocessing(self.spec, kwargs):
+                return atari.Atari(self.spec.kwargs["game"], preprocessing)
+            # Tenon checks every step itself, and accepts things that Gymnasium's checker doesn't.
+            return gymnasium.make(self.spec, **{"disable_env_checker": True, **kwargs})
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            entry_point = str(self.spec.entry_point)
+            for package, extra in _EXTRAS.items():
+                if entry_point.startswith(package):
+                    raise missing_extra(self.id, extra) from error
+            if entry_point.startswith("pettingzoo."):
+                raise TenonError(
+                    f'{self.id} needs more ({error}). Run: pip install "pettingzoo'
+                    f'[{self.spec.namespace}]"'
+                ) from error
+            raise
+
+
+def find(given: Any) -> Any:
+    """What text names: a registry's entry, or whatever a file or module defines under a name."""
+    if not isinstance(given, str):
+        return Registered(given) if isinstance(given, EnvSpec) else given
+    # The last colon, since a Windows path has one of its own.
+    place, _, name = given.rpartition(":")
+    if given.lower().endswith(".py"):
+        raise TenonError(f"Name the environment's class or function too: {given}:Name.")
+    if not place:
+        return registered(name)
+    module = code.module_at(place)
+    if hasattr(module, name):
+        return getattr(module, name)
+    if name in gymnasium.registry or name in _usable():
+        return registered(name)
+    raise code.undefined(module, place, name, list(_usable()))
+
+
+def registered(env_id: str) -> Registered:
+    """Looks an id up without importing anything that the id names."""
+    for pattern, (module, extra) in _FAMILIES.items():
+        if re.fullmatch(pattern, env_id) and env_id not in _usable():
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                if extra is None:
+                    raise TenonError(f"{env_id} needs {module}: {error}. Install it.") from error
+                raise missing_extra(env_id, extra) from error
+    usable = _usable()
+    # PettingZoo's modules are spelt with an underscore, and it accepts its ids so too.
+    for spelling in (env_id, re.sub(r"_v(\d+)$", r"-v\1", env_id)):
+        if spelling in usable:
+            return Registered(usable[spelling])
+    versions = [spec for spec in usable.values() if _unversioned(spec.id) == _unversioned(env_id)]
+    if versions:
+        latest = max(versions, key=lambda spec: spec.version or 0).id
+        raise TenonError(f"There is no usable environment {brief(env_id)}. Use {latest}.")
+    raise TenonError(
+        f"No environment is registered as {brief(env_id)}.{nearest(env_id, usable)} "
+        "For one of your own, write file.py:Name, or module:ID if importing a module registers it."
+    )
+
+
+def _unversioned(env_id: str) -> str:
+    return re.sub(r"[-_]v\d+$", "", env_id)
+
+
+def _usable() -> dict[str, Any]:
+    """Of a game that is registered both ways, this has the Parallel form."""
+    zoo = sys.modules.get("pettingzoo")
+    games = getattr(zoo, "aec_registry", {}) | getattr(zoo, "parallel_registry", {})
+    names = getattr(sys.modules.get("gymnax"), "registered_envs", ())
+    pure = _BUNDLED + [_PureSpec(f"gymnax/{name}", "gymnax:make", (name,)) for name in names]
+    others = games | {spec.id: spec for spec in pure}
+    return others | {key: spec for key, spec in gymnasium.registry.items() if not _is_retired(spec)}
+
+
+def _is_retired(spec: EnvSpec) -> bool:
+    """Gymnasium keeps ids such as Humanoid-v2 registered, with an entry point that only raises."""
+    return getattr(spec.entry_point, "__module__", None) == "gymnasium.envs"

@@ -1,0 +1,146 @@
+"""Gymnasium's vector environments, in each of their three ways of beginning a new episode."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from tenon.data.trajectory import View
+from tenon.envs.batch import Role, inconsistent_mask, read_reward
+from tenon.envs.single_agent import Outcome, Source, reset_result, wrong_step_result
+from tenon.errors import TenonError
+from tenon.spaces.leaves import MisfitError, each_row
+from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
+
+
+class Vector(Source):
+    seeds_each_episode = False
+
+    def __init__(self, env: VectorEnv[Any, Any, Any], role: Role) -> None:
+        super().__init__(env.num_envs, role)
+        self._env = env
+        self.mask_origin: MaskOrigin | None = None
+        # The attribute is asked first because some environments share one metadata dictionary.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._everywhere = np.ones(self.size, bool)
+        self._resetting = ~self._everywhere
+        """Where the next step only resets, and is no transition."""
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        with self._blaming(resetting=True):
+            # Not every vector environment takes a list. Gymnasium's count up from one seed.
+            observations, info = reset_result(self._env.reset(seed=seeds[0]))
+            self.mask_origin = self.roles[None].mask_origin(info, self._has_mask_method())
+            self.mask_origins[None] = self.mask_origin
+            self.view = self._read(observations, info, self._everywhere, self._everywhere)
+        self._resetting = ~self._everywhere
+
+    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
+        self._steps += 1
+        with self._blaming(resetting=False):
+            result = self._env.step(self.interface.actions.batch(actions))
+            if len(result) != 5:
+                raise wrong_step_result(result)
+            observations, rewards, terminated, truncated, info = result
+            valid = ~self._resetting
+            rewards = each_row(read_reward, np.where(valid, np.ravel(rewards), 0.0).tolist())
+            terminated = np.array(terminated, bool) & valid
+            truncated = np.array(truncated, bool) & valid & ~terminated
+            ended = terminated | truncated
+
+            live = self._everywhere if self._mode is AutoresetMode.SAME_STEP else ~ended
+            reached = self.view = self._read(observations, info, live, self._everywhere)
+            if self._mode is AutoresetMode.NEXT_STEP:
+                self._resetting = ended
+            elif ended.any() and self._mode is AutoresetMode.SAME_STEP:
+                reached = self._with_final_states(info, ended)
+            elif ended.any():
+                observations, info = reset_result(self._env.reset(options={"reset_mask": ended}))
+                self.view = self._read(observations, info, self._everywhere, ended)
+        return Outcome(reached, rewards, terminated.tolist(), truncated.tolist(), valid.tolist())
+
+    def renew(self, next_seed: Callable[[int], int]) -> None:
+        """`step` has seen to it, since a vector environment can't leave a slot idle."""
+
+    def _read(self, observations: Any, info: Any, live: np.ndarray, told: np.ndarray) -> View:
+        """`told` marks the slots that `info` is about. The others keep their masks."""
+        self._info = info
+        observation = self.interface.observations.read_batch(observations, self.size)
+        if self.mask_origin is None:
+            if MASK_KEY in info:
+                raise inconsistent_mask(present=True)
+            return View(observation, None)
+        reader = self.interface.masks
+        if self.mask_origin is MaskOrigin.OBSERVATION:
+            masks = reader.read_batch(observations[MASK_KEY], self.size)
+        elif self.mask_origin is MaskOrigin.METHOD:
+            masks = np.array(each_row(reader.read, self._call_mask_method()))
+        else:
+            masks = self._masks_in(info, required=told & live)
+            if not told.all():
+                masks = np.where(told[:, None], masks, self.view.mask)
+        reader.require_a_legal_action(masks, live)
+        return View(observation, masks)
+
+    def _masks_in(self, info: Any, required: np.ndarray) -> np.ndarray:
+        """The masks in `info`, with everything legal in the slots that it has none for."""
+        present = np.asarray(info.get(f"_{MASK_KEY}", self._everywhere & (MASK_KEY in info)))
+        for slot in np.flatnonzero(required & ~present):
+            raise MisfitError(int(slot), str(inconsistent_mask(present=False)))
+        reader = self.interface.masks
+
+        def read(slot: int) -> np.ndarray:
+            if not present[slot]:
+                return np.ones(reader.size, bool)
+            return reader.read(_slot_of(info[MASK_KEY], slot))
+
+        return np.array(each_row(read, range(self.size)))
+
+    def _with_final_states(self, info: Any, ended: np.ndarray) -> View:
+        """The current view, with the last state of each episode that the step ended and reset."""
+        if "final_obs" not in info:
+            raise TenonError(
+                "An episode ended under same-step autoreset, but info has no 'final_obs'. "
+                "Return it, or declare the right metadata['autoreset_mode']."
+            )
+        space, reader = self.interface.observations, self.interface.masks
+        finals = {
+            slot: _slot_of(info["final_obs"], slot) for slot in np.flatnonzero(ended).tolist()
+        }
+        observation = tuple(batch.copy() for batch in self.view.observation)
+        masks = None
+        if self.mask_origin is not None:
+            # `action_masks()` already speaks of the new episode, so there all counts as legal.
+            final_masks = self._masks_in(info.get("final_info", {}), ~self._everywhere)
+            masks = np.where(ended[:, None], final_masks, self.view.mask)
+        for slot, final in finals.items():
+            try:
+                for batch, row in zip(observation, space.stack([space.copy(final)]), strict=True):
+                    batch[slot] = row[0]
+                if masks is not None and self.mask_origin is MaskOrigin.OBSERVATION:
+                    masks[slot] = reader.read(final[MASK_KEY])
+            except TenonError as error:
+                raise MisfitError(slot, str(error)) from None
+        return View(observation, masks)
+
+    def _has_mask_method(self) -> bool:
+        core = self._env.unwrapped
+        # Asking a worker process for a missing attribute would end it.
+        inside = hasattr(core, "call") and all(core.call("has_wrapper_attr", MASK_METHOD))
+        return inside or hasattr(core, MASK_METHOD)
+
+    def _call_mask_method(self) -> Any:
+        core: Any = self._env.unwrapped
+        return (
+            getattr(core, MASK_METHOD)() if hasattr(core, MASK_METHOD) else core.call(MASK_METHOD)
+        )
+
+
+def _slot_of(batched: Any, slot: int) -> Any:
+    """One slot's share of an entry of `info`, without the `_key` flags that batching adds."""
+    if not isinstance(batched, Mapping):
+        return batched[slot]
+    flags = {f"_{key}" for key in batched}
+    return {key: _slot_of(value, slot) for key, value in batched.items() if key not in flags}

@@ -1,0 +1,167 @@
+"""Dividing an environment's copies among processes. No result depends on the division."""
+
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any, Generic, NamedTuple
+
+from tenon.envs.workers import cluster
+from tenon.envs.workers.shard import Build, CopyError, R, Share
+from tenon.envs.workers.worker import Hand, Local, Remote, Worker
+from tenon.errors import TenonError
+from tenon.processes import cores
+
+# Messages to a worker and back take a part of this from each step.
+_LEAST_SECONDS_SAVED = 1e-3
+_STEPS_TO_TELL_FAST = 32
+_SECONDS_BEFORE_HIRING = 0.5
+
+
+class Staffing(NamedTuple):
+    workers: int | None = 0
+    """None leaves it to a measurement."""
+    ray: str | None = None
+    timeout: float | None = None
+
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self.workers or self.ray or self.timeout)
+
+    def checked(self, copies: int) -> "Staffing":
+        """With the number of workers decided, if there must be some."""
+        for name, value in (("ray", self.ray), ("step_timeout", self.timeout)):
+            if value and self.workers == 0:
+                raise TenonError(f"{name} needs workers, and workers is 0. Leave one of them out.")
+        if self.workers and self.workers > copies:
+            raise TenonError(
+                f"workers={self.workers} is more than the {copies} environments. Lower it, or "
+                "raise num_envs."
+            )
+        if self.workers or not self.is_asked_for:
+            return self
+        most = cluster.cores_of(self.ray) if self.ray else cores()
+        return self._replace(workers=min(most, copies))
+
+
+ALONE = Staffing()
+
+
+class Supply(NamedTuple, Generic[R]):
+    """Where a crew gets its shares."""
+
+    kind: type[Share[R]]
+    existing: Build[R]
+    """Of environments that someone else closes."""
+    new: Build[R]
+    release: Callable[[], None]
+    """Says that the existing ones are no longer needed."""
+    bytes_per_copy: int
+
+
+class Crew(Generic[R]):
+    """If the number of workers is left open, it begins alone and times its first steps.
+
+    Where those are slow it hires workers, and has them repeat every call so far. Only if they give
+    the very same replies do they take over.
+    """
+
+    def __init__(self, supply: Supply[R], size: int, staffing: Staffing) -> None:
+        self._supply, self._size, self._staffing = supply, size, staffing.checked(size)
+        self._hands: list[Hand] = []
+        self._alone = None if self._staffing.workers else supply.existing(range(size))
+        self._spare = min(cores(), size) - 1 if self._staffing.workers is None else 0
+        self._calls: list[tuple[str, Mapping[int, Any], object]] = []
+        self._step_times: list[float] = []
+
+    @property
+    def workers(self) -> int:
+        return sum(isinstance(hand, Remote) for hand in self._hands)
+
+    @property
+    def exposed_envs(self) -> list[Any]:
+        """Those that the user's own code may also hold."""
+        return [] if self._alone is None else list(self._alone.envs.values())
+
+    def call(self, method: str, arguments: Mapping[int, Any]) -> R:
+        if self._alone is None:
+            return self._together(method, arguments)
+        if self._spare:
+            return self._on_trial(method, arguments)
+        return getattr(self._alone, method)(arguments)
+
+    def close(self) -> None:
+        """The next call hires again, and must be a reset of all copies."""
+        hands, self._hands = self._hands, []
+        for hand in reversed(hands):
+            hand.dismiss()
+
+    def _together(self, method: str, arguments: Mapping[int, Any]) -> R:
+        try:
+            if not self._hands:
+                if self._alone is None:
+                    self._supply.release()
+                self._hire()
+            for hand in self._hands:
+                hand.ask(method, {x: arguments[x] for x in hand.copies if x in arguments})
+            return self._supply.kind.merged([hand.answer() for hand in self._hands])
+        except BaseException:
+            self.close()
+            raise
+
+    def _hire(self) -> None:
+        (workers, ray, timeout), supply, size = self._staffing, self._supply, self._size
+        assert workers
+        # This process can't end a step of its own, and a cluster is there to take the work from it.
+        parent_works = not (timeout or ray or workers == size)
+        hands = workers + parent_works
+        edges = [size * index // hands for index in range(hands + 1)]
+        shares = list(itertools.starmap(range, itertools.pairwise(edges)))
+        for number, copies in enumerate(shares[parent_works:]):
+            self._hands.append(
+                worker := cluster.ClusterWorker(number, copies, timeout, ray)
+                if ray
+                else Worker(number, copies, timeout, supply.bytes_per_copy)
+            )
+            worker.build(supply.new)
+        starting = list(self._hands)
+        if parent_works:
+            self._hands.insert(0, Local(supply.new(shares[0]), shares[0]))
+        for hand in starting:
+            hand.answer()
+
+    def _on_trial(self, method: str, arguments: Mapping[int, Any]) -> R:
+        # A call that fails ends the trial. An environment may change the action that it is given.
+        spare, self._spare, kept = self._spare, 0, deepcopy(arguments)
+        began = time.perf_counter()
+        reply = getattr(self._alone, method)(arguments)
+        if method == "step":
+            self._step_times.append(time.perf_counter() - began)
+        self._calls.append((method, kept, self._supply.kind.digest(reply)))
+
+        times, still_ours = self._step_times, math.ceil(self._size / (spare + 1)) / self._size
+        is_slow = (
+            len(times) > 2 and statistics.median(times) * (1 - still_ours) > _LEAST_SECONDS_SAVED
+        )
+        if is_slow and sum(times) > _SECONDS_BEFORE_HIRING:
+            self._hand_over(spare)
+        elif is_slow or len(times) < _STEPS_TO_TELL_FAST:
+            self._spare = spare
+        if not self._spare:
+            self._calls = []
+        return reply
+
+    def _hand_over(self, workers: int) -> None:
+        self._staffing, digest = Staffing(workers), self._supply.kind.digest
+        try:
+            agree = all(digest(self._together(a, b)) == was for a, b, was in self._calls)
+        except (TenonError, CopyError, OSError):
+            # No one asked for workers, and the run is sound without them.
+            agree = False
+        if agree:
+            self._alone = None
+            self._supply.release()
+        else:
+            self.close()

@@ -1,0 +1,214 @@
+"""Who steps a share: this process, or a worker that it has started."""
+
+import pickle
+import signal
+import time
+import traceback
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from tenon.envs.workers.shard import Build, CopyError, Share, close_all
+from tenon.errors import TenonError, TenonWarning, warn
+from tenon.processes import SPAWN, Child
+
+_SECONDS_TO_CLOSE = 5.0
+
+
+class Hand(ABC):
+    def __init__(self, copies: range) -> None:
+        self.copies = copies
+
+    @abstractmethod
+    def ask(self, method: str, arguments: Mapping[int, Any]) -> None: ...
+
+    @abstractmethod
+    def answer(self) -> Any: ...
+
+    @abstractmethod
+    def dismiss(self) -> None: ...
+
+
+class Local(Hand):
+    def __init__(self, share: Share[Any], copies: range) -> None:
+        super().__init__(copies)
+        self.share = share
+
+    def ask(self, method: str, arguments: Mapping[int, Any]) -> None:
+        self._method, self._arguments = getattr(self.share, method), arguments
+
+    def answer(self) -> Any:
+        return self._method(self._arguments)
+
+    def dismiss(self) -> None:
+        close_all(list(self.share.envs.values()))
+
+
+class Report(NamedTuple):
+    reply: Any
+    error: Exception | None
+    warnings: list[str]
+
+
+class Service:
+    """A worker's own side. It reports what goes wrong, since a traceback can't travel."""
+
+    def __init__(self) -> None:
+        self._share: Share[Any] | None = None
+        self._warnings: list[str] = []
+        show = warnings.showwarning
+
+        def pass_on(message: Any, category: type[Warning], *rest: Any, **more: Any) -> None:
+            if category is TenonWarning:
+                self._warnings.append(str(message))
+            else:
+                show(message, category, *rest, **more)
+
+        warnings.showwarning = pass_on
+
+    def serve(self, method: str, arguments: Any) -> Report:
+        reply, failure = None, None
+        try:
+            if method == "build":
+                build, copies = pickle.loads(arguments)
+                self._share = build(copies)
+            else:
+                reply = getattr(self._share, method)(arguments)
+        except Exception as error:
+            failure = _portable(error)
+        said, self._warnings = self._warnings, []
+        return Report(reply, failure, said)
+
+    def close(self) -> None:
+        close_all(list(self._share.envs.values()) if self._share else [])
+
+
+def _portable(error: Exception) -> Exception:
+    origin = error.__cause__ or error
+    trace = "" if isinstance(origin, TenonError) else "".join(traceback.format_exception(origin))
+    text = f"\n{trace.rstrip()}" if trace else ""
+    if isinstance(error, CopyError):
+        return CopyError(error.copy, error.text + text)
+    return TenonError(f"{error}{text}")
+
+
+class Remote(Hand):
+    """Its first answer says that its environments are made."""
+
+    def __init__(self, number: int, copies: range, timeout: float | None) -> None:
+        super().__init__(copies)
+        self._number, self._timeout = number, timeout
+        self._deadline: float | None = None
+        self._is_busy = False
+
+    def build(self, build: Build[Any]) -> None:
+        try:
+            recipe = cloudpickle.dumps((build, self.copies))
+        except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+            raise TenonError(
+                f"The environment can't be sent to a worker: {error}. Have it make such things in "
+                "its own __init__, name it as FILE.py:Name, or pass workers=0."
+            ) from error
+        self._is_busy = True
+        self._send("build", recipe)
+
+    def ask(self, method: str, arguments: Mapping[int, Any]) -> None:
+        self._is_busy, self._deadline = True, self._timeout and time.monotonic() + self._timeout
+        self._send(method, arguments)
+
+    def answer(self) -> Any:
+        while (report := self._receive(0.1)) is None:
+            if self._deadline is not None and time.monotonic() > self._deadline:
+                raise self._failure(
+                    f"gave no answer within step_timeout={self._timeout:g} seconds, and was ended",
+                    "Find what the environment waits for, or raise step_timeout.",
+                )
+        self._is_busy = False
+        for message in report.warnings:
+            warn(message)
+        if isinstance(error := report.error, CopyError):
+            raise CopyError(error.copy, f", in worker {self._number}{_comma(error.text)}")
+        if error is not None:
+            raise TenonError(f"Worker {self._number} failed: {error}")
+        return report.reply
+
+    @abstractmethod
+    def _send(self, method: str, arguments: Any) -> None: ...
+
+    @abstractmethod
+    def _receive(self, seconds: float) -> Report | None:
+        """Raises a TenonError if the worker is gone."""
+
+    def _failure(self, what: str, remedy: str) -> TenonError:
+        first, last = self.copies[0], self.copies[-1]
+        held = f"environment {first}" if first == last else f"environments {first} to {last}"
+        return TenonError(f"Worker {self._number}, which had {held}, {what}. {remedy}")
+
+
+def _comma(text: str) -> str:
+    return text if text.startswith(":") else f",{text}"
+
+
+class Worker(Remote):
+    """A process on this machine. The arrays in its replies come through shared memory."""
+
+    def __init__(self, number: int, copies: range, timeout: float | None, room: int) -> None:
+        super().__init__(number, copies, timeout)
+        block = SPAWN.RawArray("B", room * len(copies))
+        self._memory = memoryview(block).cast("B")
+        self._child = Child(_work, block)
+
+    def _send(self, method: str, arguments: Any) -> None:
+        try:
+            self._child.connection.send_bytes(pickle.dumps((method, arguments)))
+        except ConnectionError:
+            raise self._gone() from None
+
+    def _receive(self, seconds: float) -> Report | None:
+        try:
+            if not self._child.connection.poll(seconds):
+                if not self._child.is_alive:
+                    raise EOFError
+                return None
+            message, stretches = self._child.connection.recv()
+        except (EOFError, ConnectionError):
+            raise self._gone() from None
+        return pickle.loads(message, buffers=[bytearray(self._memory[a:b]) for a, b in stretches])
+
+    def _gone(self) -> TenonError:
+        return self._failure(
+            f"ended with {self._child.how_it_ended()}",
+            "Look for a crash or an exit in the environment, or for a lack of memory. With "
+            "workers=0 it can be debugged in this process.",
+        )
+
+    def dismiss(self) -> None:
+        self._child.stop(0.5 if self._is_busy else _SECONDS_TO_CLOSE)
+
+
+def _work(connection: Any, block: Any) -> None:
+    # A scheduler signals the whole group, and the parent needs its workers to reach a save.
+    # A simulator that the environment starts would inherit SIG_IGN, but not a handler.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    service, memory = Service(), memoryview(block).cast("B")
+    stretches: list[tuple[int, int]] = []
+
+    def stays_in_message(buffer: pickle.PickleBuffer) -> bool:
+        raw, start = buffer.raw(), stretches[-1][1] if stretches else 0
+        if start + raw.nbytes > len(memory):
+            return True
+        memory[start : start + raw.nbytes] = raw
+        stretches.append((start, start + raw.nbytes))
+        return False
+
+    try:
+        while True:
+            report = service.serve(*pickle.loads(connection.recv_bytes()))
+            stretches.clear()
+            message = pickle.dumps(report, 5, buffer_callback=stays_in_message)
+            connection.send((message, stretches))
+    finally:
+        service.close()

@@ -1,0 +1,1 @@
+"""When to update, and on what."""

@@ -1,0 +1,91 @@
+"""Noticing that a run has gone bad, and saying so once."""
+
+from dataclasses import dataclass, field
+
+import jax.numpy as jnp
+from jax import Array
+
+from tenon.errors import TenonError, warn
+from tenon.networks.policy import Policy
+from tenon.settings.algorithm import Reinforcement
+
+_MOST_FAILED_UPDATES = 5
+_MOST_POOR_CRITICS = 3
+_FEW_MOVES = 256
+
+
+def has_diverged(
+    value: Array, squared_error: Array, policy: Policy, settings: Reinforcement
+) -> Array:
+    """Whether a critic's mean value or error, in scaled units, is beyond any possible return."""
+    # The floors leave room for an entropy bonus and for an untrained critic's guesses.
+    horizon = 1 / min(max(1 - settings.gamma, 1e-4), 0.01)
+    largest = jnp.maximum(policy.rewards.largest_reward / policy.reward_scale(settings), 0.05)
+    return jnp.maximum(jnp.abs(value) / 10, jnp.sqrt(squared_error)) > largest * horizon
+
+
+@dataclass
+class Health:
+    failed_updates: int = 0
+    poor_critics: int = 0
+    warned: list[str] = field(default_factory=list)
+
+    def accepts(self, finite: bool) -> bool:
+        """Whether to keep an update. Ends the run if updates keep failing."""
+        remedy = "Lower learning_rate, and leave normalization and max_grad_norm on."
+        self.failed_updates = 0 if finite else self.failed_updates + 1
+        if self.failed_updates >= _MOST_FAILED_UPDATES:
+            raise TenonError(
+                f"{self.failed_updates} updates running gave NaN or inf. The agent keeps its "
+                f"weights from before them. {remedy}"
+            )
+        if not finite:
+            self.warn_once("non-finite", f"An update gave NaN or inf and was dropped. {remedy}")
+        return finite
+
+    def watch_values(self, diverged: bool) -> None:
+        if diverged:
+            self.warn_once(
+                "values",
+                "The value estimates have diverged: they or their errors are larger than any "
+                "return can be. Lower learning_rate, and leave normalization on.",
+            )
+
+    def watch_critic(self, explained_variance: float, squared_error: float) -> None:
+        # Where returns hardly vary, even a small error explains less than nothing.
+        poor = explained_variance < -1 and squared_error > 0.5
+        self.poor_critics = self.poor_critics + 1 if poor else 0
+        if self.poor_critics >= _MOST_POOR_CRITICS:
+            self.warn_once(
+                "critic",
+                f"For {self.poor_critics} updates the critic has predicted returns far worse than "
+                "a constant would. Lower learning_rate, and leave normalization on.",
+            )
+
+    def watch_policy(self, kl: float, entropy_before: float, entropy: float, width: int) -> None:
+        """`width` is the number of elements in an action, which entropy and KL both grow with."""
+        if kl > 0.5 + 0.1 * width:
+            self.warn_once(
+                "kl",
+                f"KL spike: one update moved the policy by a KL of {kl:.3g}, where 0.01 to 0.1 is "
+                "usual. Lower learning_rate, or limit the update with max_kl.",
+            )
+        if entropy_before - entropy > 0.5 * width:
+            self.warn_once(
+                "entropy",
+                f"Entropy collapsed from {entropy_before:.3g} to {entropy:.3g} in one update, so "
+                "the policy has stopped exploring. Lower learning_rate, or raise entropy_bonus.",
+            )
+
+    def watch_rollout(self, real: int, size: int) -> None:
+        if real < min(size / 10, _FEW_MOVES):
+            self.warn_once(
+                "padding",
+                f"An update had only {real} moves, in a rollout sized for {size:,}, since few of "
+                "the seat's possible agents are in play. Raise rollout_steps.",
+            )
+
+    def warn_once(self, symptom: str, message: str) -> None:
+        if symptom not in self.warned:
+            self.warned.append(symptom)
+            warn(message)

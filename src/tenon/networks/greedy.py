@@ -1,0 +1,209 @@
+"""Acting on action values: any action space as a few lists of options, and an ε-greedy choice.
+
+Each element of an action has a finite set of values; a continuous one gets bins. While there are
+few combinations they form one *branch*, with a value for each. Beyond that each element is a branch
+of its own, and an action's value is the mean of its branches' (Seyde et al., 2023).
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.networks.distributions import ILLEGAL, Categorical, Distribution
+from tenon.networks.heads import Head
+from tenon.networks.layers import on_device
+from tenon.spaces.actions import ActionSpace, Bounded, Choice
+
+MAX_COMBINATIONS = 128
+
+VALUE_PER_NAT = 0.1
+"""The gap between two actions' values that stands for a factor of e between their chances."""
+
+
+@dataclass(frozen=True)
+class Element:
+    """An element whose values are `first`, `first + step` and so on."""
+
+    options: int
+    first: float = 0.0
+    step: float = 1.0
+    mask_start: int | None = None
+
+
+@dataclass(frozen=True)
+class Branches:
+    elements: tuple[Element, ...]
+
+    @classmethod
+    def of(cls, actions: ActionSpace, bins: int, unbounded_range: float) -> Self:
+        elements: list[Element] = []
+        for part in actions.parts:
+            if isinstance(part, Choice):
+                starts = part.mask_columns[:, 0].tolist()
+                elements += [Element(part.options, mask_start=start) for start in starts]
+            else:
+                reach = 1.0 if isinstance(part, Bounded) else unbounded_range
+                elements += [Element(bins, -reach, 2 * reach / (bins - 1))] * part.count
+        return cls(tuple(elements))
+
+    @cached_property
+    def is_joint(self) -> bool:
+        return math.prod(each.options for each in self.elements) <= MAX_COMBINATIONS
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The number of options in each branch."""
+        return self._options.prod(keepdims=True) if self.is_joint else self._options
+
+    @cached_property
+    def exists(self) -> np.ndarray:
+        """`[branch, option]`, since branches are padded to one length."""
+        return np.arange(self.sizes.max()) < self.sizes[:, None]
+
+    @property
+    def digits(self) -> np.ndarray:
+        """`[element, option]`: the element's own option in each option of its branch."""
+        return np.arange(self.sizes.max()) // self._strides[:, None] % self._options[:, None]
+
+    def actions(self, options: Array) -> Array:
+        """Action rows from an option of each branch."""
+        digits = options.astype(jnp.int32) // self._strides[None] % self._options[None]
+        return self._firsts[None] + self._steps[None] * digits
+
+    def options(self, actions: Array) -> Array:
+        """The option of each branch that is nearest to each action row."""
+        digits = jnp.rint((actions - self._firsts[None]) / self._steps[None]).astype(jnp.int32)
+        weighted = jnp.clip(digits, 0, self._options[None] - 1) * self._strides[None]
+        return weighted.sum(-1, keepdims=True) if self.is_joint else weighted
+
+    def legal(self, mask: Array | None) -> Array:
+        """`[batch or 1, branch, option]`"""
+        if mask is None:
+            return jnp.asarray(self.exists[None])
+        unmasked = np.array([[each.mask_start is None] for each in self.elements])
+        starts = np.array([[each.mask_start or 0] for each in self.elements])
+        by_element = mask[:, np.where(unmasked, 0, starts + self.digits)] | unmasked[None]
+        return by_element.all(1, keepdims=True) if self.is_joint else by_element & self.exists[None]
+
+    @property
+    def _options(self) -> np.ndarray:
+        return np.array([each.options for each in self.elements])
+
+    @property
+    def _strides(self) -> np.ndarray:
+        options = self._options
+        return np.cumprod(options) // options if self.is_joint else np.ones_like(options)
+
+    @property
+    def _firsts(self) -> np.ndarray:
+        return np.array([each.first for each in self.elements], np.float32)
+
+    @property
+    def _steps(self) -> np.ndarray:
+        return np.array([each.step for each in self.elements], np.float32)
+
+
+class EpsilonGreedy(Distribution):
+    """The draw is an option of each branch."""
+
+    values: Array
+    """`[batch, branch, option]`"""
+    legal: Array
+    epsilon: Array
+    branches: Branches = eqx.field(static=True)
+
+    @property
+    def count(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def noise_size(self) -> int:
+        return self.count * (1 + self.values.shape[-1])
+
+    def value(self, draw: Array) -> Array:
+        chosen = jax.nn.one_hot(draw.astype(jnp.int32), self.values.shape[-1], dtype=bool)
+        return jnp.where(chosen, self.values, 0).sum(-1).mean(-1)
+
+    def sample(self, noise: Array) -> Array:
+        noise = noise.reshape(*self.values.shape[:2], -1)
+        preferences = jnp.where(noise[..., :1] < self.epsilon, noise[..., 1:], self.values)
+        return self._best(preferences)
+
+    def mode(self) -> Array:
+        return self._best(self.values)
+
+    def action(self, draw: Array) -> Array:
+        return self.branches.actions(draw)
+
+    def log_prob(self, draw: Array) -> Array:
+        return self._chances().log_prob(draw)
+
+    def log_likelihood(self, action: Array) -> Array:
+        # Under a softmax of the values, because the choice itself has no gradient.
+        softened = Categorical.from_logits(self.values / VALUE_PER_NAT, self.legal)
+        return softened.log_prob(self.branches.options(action))
+
+    def entropy(self) -> Array:
+        return self._chances().entropy()
+
+    def kl(self, other: Self) -> Array:
+        return self._chances().kl(other._chances())
+
+    def _best(self, preferences: Array) -> Array:
+        return jnp.argmax(jnp.where(self.legal, preferences, -jnp.inf), -1).astype(jnp.float32)
+
+    def _chances(self) -> Categorical:
+        best = jax.nn.one_hot(self.mode().astype(jnp.int32), self.values.shape[-1])
+        uniform = self.legal / jnp.maximum(self.legal.sum(-1, keepdims=True), 1)
+        chances = (1 - self.epsilon) * best + self.epsilon * uniform
+        return Categorical(jnp.maximum(jnp.log(chances), ILLEGAL))
+
+
+class GreedyHead(Head):
+    epsilon: Array
+    branches: Branches = eqx.field(static=True)
+    dueling: bool = eqx.field(static=True)
+    descriptions: tuple[str, ...] = eqx.field(static=True)
+
+    def __init__(
+        self, actions: ActionSpace, bins: int, unbounded_range: float, dueling: bool
+    ) -> None:
+        self.epsilon = on_device(np.ones(()))
+        self.branches = Branches.of(actions, bins, unbounded_range)
+        self.dueling = dueling
+        manner = "enumerated" if self.branches.is_joint else "a head for each"
+        bounded = f"cut into {bins} bins, "
+        unbounded = f"cut into {bins} bins within {unbounded_range:g} of 0 or its bound, "
+        self.descriptions = tuple(
+            manner
+            if isinstance(part, Choice)
+            else (bounded if isinstance(part, Bounded) else unbounded) + manner
+            for part in actions.parts
+        )
+
+    @property
+    def size(self) -> int:
+        return int(self.branches.sizes.sum()) + self.dueling
+
+    def __call__(self, outputs: Array, mask: Array | None) -> EpsilonGreedy:
+        sizes, exists = self.branches.sizes, self.branches.exists
+        if exists.all():
+            values = outputs[:, : exists.size].reshape(-1, *exists.shape)
+        else:
+            columns = np.cumsum(exists).reshape(exists.shape) - 1
+            values = jnp.where(exists[None], outputs[:, columns], 0)
+        if self.dueling:
+            # Wang et al., 2016: the last output is the state's value, and the others advantages.
+            mean = values.sum(-1, keepdims=True) / sizes[None, :, None]
+            values += outputs[:, -1:, None] - mean
+        return EpsilonGreedy(values, self.branches.legal(mask), self.epsilon, self.branches)
+
+    def describe(self) -> list[str]:
+        return list(self.descriptions)

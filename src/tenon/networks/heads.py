@@ -1,0 +1,222 @@
+"""A head for each kind of action part. Each turns a network's outputs into a distribution."""
+
+import functools
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.errors import TenonError
+from tenon.networks import own_distributions
+from tenon.networks.beta import Beta
+from tenon.networks.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    Product,
+    Squashed,
+    stretches,
+)
+from tenon.networks.layers import on_device
+from tenon.settings.algorithm import Family
+from tenon.settings.code import Code
+from tenon.settings.declaring import Auto
+from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch
+from tenon.spaces.alternatives import Condition
+
+_FIRST_LOG_SPREAD = -0.5
+_LOG_SPREADS = (-5.0, 2.0)
+
+
+class Head(eqx.Module):
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many of the network's outputs it takes."""
+
+    @abstractmethod
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        """`mask` is the flat mask of the whole action."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """How each part that it covers is chosen, for a run's opening summary."""
+
+    @property
+    def noise_size(self) -> int:
+        shapes = tuple(array.shape for array in jax.tree.leaves(self))
+        return _noise_size(jax.tree.structure(self), shapes, self.size)
+
+
+@functools.lru_cache(maxsize=64)
+def _noise_size(structure: Any, shapes: tuple[tuple[int, ...], ...], size: int) -> int:
+    head = structure.unflatten(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
+    outputs = jax.ShapeDtypeStruct((1, size), jnp.float32)
+    return jax.eval_shape(lambda head, outputs: head(outputs, None), head, outputs).noise_size
+
+
+class ChoiceHead(Head):
+    options: int = eqx.field(static=True)
+    mask_starts: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, part: Choice) -> None:
+        self.options = part.options
+        self.mask_starts = tuple(part.mask_columns[:, 0].tolist())
+
+    @property
+    def size(self) -> int:
+        return len(self.mask_starts) * self.options
+
+    def legal(self, mask: Array | None) -> Array | None:
+        if mask is None:
+            return None
+        return mask[:, np.add.outer(self.mask_starts, np.arange(self.options))]
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        logits = outputs.reshape(len(outputs), -1, self.options)
+        return Categorical.from_logits(logits, self.legal(mask))
+
+    def describe(self) -> list[str]:
+        return ["categorical"]
+
+
+class SwitchHead(ChoiceHead):
+    def __init__(self, part: Switch) -> None:
+        super().__init__(part)
+
+    @property
+    def size(self) -> int:
+        return len(self.mask_starts)
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        return Categorical.bernoulli(outputs, self.legal(mask))
+
+    def describe(self) -> list[str]:
+        return ["bernoulli"]
+
+
+def _beta(location: Array, log_spread: Array) -> Beta:
+    """Like a squashed Gaussian, it peaks at tanh(location) and narrows as the spread falls."""
+    concentration = jnp.exp(-2 * log_spread)
+    return Beta(*(1 + concentration * jax.nn.sigmoid(sign * 2 * location) for sign in (1, -1)))
+
+
+_FAMILIES: dict[str, Callable[[Array, Array], Distribution]] = {
+    "gaussian": functools.partial(Gaussian, limit=1.0),
+    "squashed": lambda location, log_spread: Squashed(Gaussian(location, log_spread)),
+    "beta": _beta,
+}
+
+
+class ContinuousHead(Head):
+    """The network places the distribution, and may spread it as well."""
+
+    log_spread: Array | None
+    """The same in every state, or None if it comes from the network."""
+    count: int = eqx.field(static=True)
+    family: str = eqx.field(static=True)
+    bounded: bool = eqx.field(static=True)
+
+    def __init__(self, part: Part, family: str | None, spread_by_state: bool) -> None:
+        self.count = count = part.count
+        self.log_spread = None if spread_by_state else on_device(np.full(count, _FIRST_LOG_SPREAD))
+        self.bounded = isinstance(part, Bounded)
+        self.family = family if family and self.bounded else "gaussian"
+
+    @staticmethod
+    def output_for(log_spread: np.ndarray) -> np.ndarray:
+        """What the network must give for this spread, where it is the network's to give."""
+        low, high = _LOG_SPREADS
+        share = np.minimum((log_spread - low) / (high - low), 0.99)
+        return np.log(share / (1 - share)) - math.log(-low / high)
+
+    @property
+    def size(self) -> int:
+        return self.count * (2 if self.log_spread is None else 1)
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        low, high = _LOG_SPREADS
+        if self.log_spread is None:
+            location, free = jnp.split(outputs, 2, axis=-1)
+            # A smooth limit, which keeps a gradient, shifted so that 0 stays 0.
+            log_spread = low + (high - low) * jax.nn.sigmoid(free + math.log(-low / high))
+        else:
+            location = outputs
+            # The limit leaks, or a spread that had once passed it would get no gradient again.
+            limited = jnp.clip(self.log_spread, low, high)
+            log_spread = jnp.broadcast_to(
+                limited + 1e-3 * (self.log_spread - limited), outputs.shape
+            )
+        return (_FAMILIES[self.family] if self.bounded else Gaussian)(location, log_spread)
+
+    def describe(self) -> list[str]:
+        return [self.family]
+
+
+class OwnHead(Head):
+    count: int = eqx.field(static=True)
+    kind: type[own_distributions.Distribution] = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.count * self.kind.outputs_per_element
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        return own_distributions.Adapted(outputs.reshape(len(outputs), self.count, -1), self.kind)
+
+    def describe(self) -> list[str]:
+        return [f"your own {self.kind.__name__}"]
+
+
+class ProductHead(Head):
+    parts: tuple[Head, ...]
+    conditions: tuple[Condition, ...] = eqx.field(static=True)
+
+    def __init__(self, actions: ActionSpace, family: Family | None, spread_by_state: bool) -> None:
+        self.conditions = actions.conditions
+        self.parts = tuple(_head(part, family, spread_by_state) for part in actions.parts)
+
+    @property
+    def size(self) -> int:
+        return sum(head.size for head in self.parts)
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Product:
+        shares = stretches(outputs, [head.size for head in self.parts])
+        factors = tuple(head(x, mask) for head, x in zip(self.parts, shares, strict=True))
+        return Product(factors, self.conditions)
+
+    def describe(self) -> list[str]:
+        return [text for head in self.parts for text in head.describe()]
+
+
+def _head(part: Part, family: Family | None, spread_by_state: bool) -> Head:
+    if isinstance(part, Choice):
+        return SwitchHead(part) if isinstance(part, Switch) else ChoiceHead(part)
+    if not isinstance(family, Code):
+        return ContinuousHead(part, family, spread_by_state)
+    if isinstance(part, Bounded):
+        return OwnHead(part.count, own_distributions.checked(family, part.count))
+    return ContinuousHead(part, None, spread_by_state)
+
+
+def resolve_distribution(
+    given: Family | Auto | None, actions: ActionSpace, default: Family
+) -> Family | None:
+    """The family of the bounded continuous elements, or None if nothing is continuous."""
+    if actions.has_bounded:
+        if given is None:
+            raise TenonError("A continuous action needs a distribution. Leave distribution out.")
+        return default if given == "auto" else given
+    only: Family | None = "gaussian" if actions.has_unbounded else None
+    if given not in ("auto", None, only):
+        raise TenonError(
+            f"distribution={given!r} is for bounded continuous actions, and "
+            f"{actions.declared} has none. Leave distribution out."
+        )
+    return only

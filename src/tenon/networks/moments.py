@@ -1,0 +1,63 @@
+"""Running mean and variance that don't drift, in float32 arithmetic.
+
+After 2**24 samples a float32 count stops growing, and long before that a mean stops moving. So
+each quantity is the sum of two floats, the second holding what the first has rounded away.
+"""
+
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.networks.layers import on_device
+
+
+def _add(pair: Array, term: Array) -> Array:
+    """Adds to a pair `[2, ...]`, keeping the rounding error (Knuth's two-sum)."""
+    rounded = pair[0] + term
+    absorbed = rounded - pair[0]
+    error = (pair[0] - (rounded - absorbed)) + (term - absorbed) + pair[1]
+    high = rounded + error
+    return jnp.stack([high, error - (high - rounded)])
+
+
+class Moments(eqx.Module):
+    count: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> Self:
+        return cls(*(on_device(np.zeros((2, *each))) for each in ((), shape, shape)))
+
+    def fold(self, batch: Array, valid: Array) -> Self:
+        """Adds the valid rows of `batch` (Chan et al., 1979).
+
+        Where the moments' shape has a 1, the batch's values along that axis are pooled.
+        """
+        shape = self.mean.shape[1:]
+        axes = (0, *(axis + 1 for axis, length in enumerate(shape) if length == 1))
+        keep = valid.reshape(-1, *(1,) * len(shape))
+        rows = valid.sum().astype(jnp.float32)
+
+        def average(values: Array) -> Array:
+            return jnp.where(keep, values, 0).mean(axes).reshape(shape) * (
+                len(batch) / jnp.maximum(rows, 1)
+            )
+
+        # Measured from a sample, values near 1e6 keep their digits, and a constant has no variance.
+        batch = batch.astype(jnp.float32)
+        origin = batch[jnp.argmax(valid)][tuple(slice(length) for length in shape)]
+        offset = average(batch - origin[None])
+        variance = average((batch - origin[None] - offset[None]) ** 2)
+
+        count = _add(self.count, rows)
+        weight = rows / jnp.maximum(count[0], 1)
+        earlier = self.count[0] / jnp.maximum(count[0], 1)
+        coarse, fine = origin - self.mean[0], offset - self.mean[1]
+        shift = coarse + fine
+        growth = weight * (variance - self.variance[0] + earlier * shift * shift)
+        mean = _add(_add(self.mean, weight * coarse), weight * fine)
+        return type(self)(count, mean, _add(self.variance, growth))

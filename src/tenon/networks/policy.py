@@ -1,0 +1,130 @@
+"""A policy: all that it takes to get from a raw observation to an action."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.data.trajectory import View
+from tenon.networks.devices import default_device, device_for
+from tenon.networks.distributions import Distribution
+from tenon.networks.heads import Head
+from tenon.networks.layers import MLP
+from tenon.networks.normalization import ObservationNormalizer, RewardNormalizer
+from tenon.networks.trunk import Purpose, Trunk
+from tenon.settings.algorithm import Algorithm, Reinforcement
+from tenon.spaces.interface import Interface
+
+
+class Actor(eqx.Module):
+    """The trained part of a policy. It sees normalized observations."""
+
+    encoder: Trunk
+    torso: MLP
+    head: Head
+
+    @property
+    def products(self) -> int:
+        """About how many multiplications one observation takes."""
+        layers = (*self.torso.hidden, self.torso.output)
+        return sum(x.weight.size for x in layers) + self.encoder.products
+
+    def from_features(self, features: Array, mask: Array | None) -> Distribution:
+        return self.head(self.torso(features), mask)
+
+    def __call__(self, view: View) -> Any:
+        """The distribution, of whichever kind the head makes."""
+        return self.from_features(self.encoder(view), view.mask)
+
+
+class Policy(eqx.Module):
+    observations: ObservationNormalizer
+    context: ObservationNormalizer
+    rewards: RewardNormalizer
+    actor: Actor
+
+    @classmethod
+    def untrained(
+        cls,
+        interface: Interface,
+        head: Head,
+        settings: Algorithm,
+        rng: np.random.Generator,
+        layer_norm: bool = False,
+    ) -> Self:
+        """A policy whose last layer is zero, so that it acts alike whatever it sees.
+
+        Its first steps can therefore warm the statistics up and still be learnt from.
+        """
+        encoder = Trunk(Purpose.POLICY, interface, settings, rng)
+        torso = MLP(
+            encoder.size, settings.hidden, head.size, settings.activation, rng, 0.0, layer_norm
+        )
+        return cls(
+            ObservationNormalizer.of(interface.leaves, settings),
+            ObservationNormalizer.of(interface.context_leaves, settings),
+            RewardNormalizer.empty(),
+            Actor(encoder, torso, head),
+        )
+
+    @property
+    def has_seen_anything(self) -> Array:
+        return self.rewards.returns.count[0] > 0
+
+    def reward_scale(self, settings: Reinforcement) -> Array:
+        return self.rewards.scale() if settings.normalize_rewards else jnp.ones(())
+
+    def normalized(self, view: View) -> View:
+        context = view.context and self.context(view.context)
+        return view._replace(observation=self.observations(view.observation), context=context)
+
+    def __call__(self, view: View) -> Distribution:
+        return self.actor(self.normalized(view))
+
+    def remembering(self, view: View) -> tuple[Distribution, Array | None]:
+        """Also gives the memory after each row."""
+        features, memory = self.actor.encoder.remembering(self.normalized(view))
+        return self.actor.from_features(features, view.mask), memory
+
+
+def decide(policy: Policy, view: View, noise: Array | None) -> Array:
+    """A row `[action, draw, log-probability]` for each observation, and then any new memory.
+
+    No noise gives the mode. It is one array because each array that leaves JAX costs as much as a
+    small network does.
+    """
+    distribution, memory = policy.remembering(view)
+    draw = distribution.mode() if noise is None else distribution.sample(noise)
+    columns = [distribution.action(draw), draw, distribution.log_prob(draw)[:, None]]
+    return jnp.concatenate(columns if memory is None else [*columns, memory], axis=-1)
+
+
+class CompiledPolicy:
+    """A policy made cheap to call from a Python loop, by taking its tree apart only once."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._arrays, structure = jax.tree.flatten(policy)
+        self._placed: dict[int, list[Array]] = {}
+        self._decide = _compiled(structure)
+        self._noise_size = policy.actor.head.noise_size
+
+    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+        rows = len(view.observation[0])
+        if rows not in self._placed:
+            # A computation runs where its arrays have been put.
+            device = device_for(rows * self.policy.actor.products)
+            is_alone = len({device, default_device(), *self._arrays[-1].devices()}) == 1
+            self._placed[rows] = self._arrays if is_alone else jax.device_put(self._arrays, device)
+        noise = rng and rng.random((rows, self._noise_size), np.float32)
+        return np.asarray(self._decide(self._placed[rows], view, noise))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(structure: Any) -> Callable[..., Array]:
+    return jax.jit(lambda arrays, view, noise: decide(structure.unflatten(arrays), view, noise))

@@ -1,0 +1,122 @@
+"""Carrying a trained policy over to another algorithm's, whose head may be of another kind.
+
+The layers below the last are copied. What the new head needs is an affine function of what the old
+one was given, so the last layer can be rewritten for the same choices in every state.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from tenon.networks.arrays import named
+from tenon.networks.greedy import VALUE_PER_NAT, Element, GreedyHead
+from tenon.networks.heads import ChoiceHead, ContinuousHead, Head, OwnHead, ProductHead, SwitchHead
+from tenon.networks.layers import on_device
+from tenon.networks.normalization import ByTable
+from tenon.networks.own_networks import Own
+from tenon.networks.policy import Policy
+
+# A clone can be all but deterministic, which would leave nothing to explore with.
+_LEAST_LOG_SPREAD = -2.0
+_USUAL_LOG_SPREAD = -1.0
+
+Layer = np.ndarray
+"""`[input, output]`: weights, with the bias as their last row."""
+
+
+def transferred(source: Policy, target: Policy) -> Policy | None:
+    """`target`, acting as `source` does. None if their networks are too different."""
+    old, new = source.actor, target.actor
+    if _build(source) != _build(target):
+        return None
+    layer = np.vstack([old.torso.output.weight, old.torso.output.bias])
+    converted = _converted(old.head, layer, new.head)
+    if converted is None:
+        return None
+    head, layer = converted
+    actor = eqx.tree_at(
+        lambda actor: (actor.torso.output.weight, actor.torso.output.bias, actor.head),
+        replace(old, encoder=_refilled(new.encoder, old.encoder)),
+        (on_device(layer[:-1]), on_device(layer[-1]), head),
+    )
+    observations = _refilled(target.observations, source.observations).frozen()
+    return replace(target, observations=observations, actor=actor)
+
+
+def _refilled(tree: Any, source: Any) -> Any:
+    """The target keeps its own limits of size, and its own copy of the user's code."""
+    return jax.tree.unflatten(jax.tree.structure(tree), jax.tree.leaves(source))
+
+
+def _build(policy: Policy) -> Any:
+    torso = policy.actor.torso
+    below = policy.observations, policy.actor.encoder, torso.hidden
+    return _form(below), torso.activation, torso.layer_norm
+
+
+def _form(tree: Any) -> Any:
+    stages, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Own | ByTable))
+    names = [stage.name for stage in stages if isinstance(stage, Own)]
+    return structure, names, {name: leaf.shape for name, leaf in named(tree).items()}
+
+
+def _converted(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer] | None:
+    if not isinstance(old, ProductHead):
+        return (new, layer) if _form(old) == _form(new) else None
+    ends = np.cumsum([part.size for part in old.parts])
+    parts = list(zip(old.parts, np.split(layer, ends[:-1], axis=1), strict=True))
+    if isinstance(new, GreedyHead):
+        is_own = any(isinstance(part, OwnHead) for part in old.parts)
+        return None if is_own else (new, _as_values(parts, new))
+    assert isinstance(new, ProductHead)
+    if old.describe() != new.describe():
+        return None
+    pairs = [_part(*part, wanted) for part, wanted in zip(parts, new.parts, strict=True)]
+    heads, layers = zip(*pairs, strict=True)
+    return eqx.tree_at(lambda head: head.parts, new, heads), np.hstack(layers)
+
+
+def _part(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer]:
+    if not (isinstance(old, ContinuousHead) and isinstance(new, ContinuousHead)):
+        return new, layer
+    if old.log_spread is None and new.log_spread is None:
+        return new, layer
+    location = layer[:, : old.count]
+    spread = np.full(old.count, _USUAL_LOG_SPREAD) if old.log_spread is None else old.log_spread
+    spread = np.maximum(spread, _LEAST_LOG_SPREAD)
+    if new.log_spread is not None:
+        return eqx.tree_at(lambda head: head.log_spread, new, on_device(spread)), location
+    constant = np.zeros_like(location)
+    constant[-1] = ContinuousHead.output_for(spread)
+    return new, np.hstack([location, constant])
+
+
+def _as_values(parts: list[tuple[Head, Layer]], head: GreedyHead) -> Layer:
+    """Action values that rank each element's options as the old head does."""
+    scores: list[Layer] = []
+    for old, layer in parts:
+        if isinstance(old, SwitchHead):
+            scores += [np.stack([np.zeros_like(logit), logit], axis=1) for logit in layer.T]
+        elif isinstance(old, ChoiceHead):
+            scores += np.split(layer, len(old.mask_starts), axis=1)
+        else:
+            assert isinstance(old, ContinuousHead)
+            for location in layer.T[: old.count]:
+                scores.append(
+                    _bin_scores(location, head.branches.elements[len(scores)], old.family)
+                )
+    if head.branches.is_joint:
+        pairs = zip(scores, head.branches.digits, strict=True)
+        scores = [np.sum([score[:, digits] for score, digits in pairs], axis=0)]
+    return VALUE_PER_NAT * np.hstack([*scores, np.zeros((len(scores[0]), int(head.dueling)))])
+
+
+def _bin_scores(location: np.ndarray, element: Element, family: str) -> Layer:
+    """Each bin outscores the one below it by how far the location is past the edge between them."""
+    edges = element.first + element.step * (np.arange(1, element.options) - 0.5)
+    gains = np.tile(location[:, None], len(edges))
+    gains[-1] -= edges if family == "gaussian" else np.arctanh(edges)
+    return np.hstack([np.zeros((len(location), 1)), gains.cumsum(axis=1)])

@@ -1,0 +1,1 @@
+"""Playing policies in environments: to collect, to evaluate and to record."""

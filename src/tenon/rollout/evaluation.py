@@ -1,0 +1,102 @@
+"""Scoring players over whole episodes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenon.envs.batch import Role, Stage
+from tenon.envs.environment import Environment
+from tenon.errors import warn
+from tenon.rollout.players import Player
+from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
+from tenon.settings.players import Name
+from tenon.settings.values import SEED, count
+
+DEFAULT_MAX_STEPS = 10_000
+"""Where an episode is cut unless the user gives a limit, or the environment a longer one."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Each episode's raw, undiscounted return, and its length in the agent's own moves.
+
+    In a game these are means over the agents, and `by_agent` has each one's.
+    """
+
+    returns: list[float]
+    lengths: list[float]
+    by_agent: Mapping[Any, "Evaluation"] = field(default_factory=dict)
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std(self) -> float:
+        return float(np.std(self.returns))
+
+    def __str__(self) -> str:
+        return (
+            f"mean return {self.mean:.6g}, std {self.std:.4g}, over {len(self.returns)} episodes "
+            f"of mean length {np.mean(self.lengths):.6g}"
+        ) + "".join(f"\n  {name}: {own}" for name, own in self.by_agent.items())
+
+
+class Plan:
+    """Which episodes to play, and where to cut them."""
+
+    def __init__(self, episodes: Any, seed: Any, max_steps: Any) -> None:
+        self._episodes, seed = count().read("episodes", episodes), SEED.read("seed", seed)
+        self._limit = None if max_steps is None else count().read("max_steps", max_steps)
+        self._first_seed = first_episode_seed(seed, Stream.EVALUATION_EPISODES)
+        self.rng = generator(seed, Stream.EVALUATION)
+        self.cap: int = self._limit or DEFAULT_MAX_STEPS
+
+    def open(self, environment: Environment, roles: Mapping[Name, Role], most_copies: int) -> Stage:
+        self.cap = self._limit or max(environment.time_limit() or 0, DEFAULT_MAX_STEPS)
+        return environment.open(roles, min(self._episodes, most_copies))
+
+    def rounds(self, stage: Stage) -> Iterator[int]:
+        """Begins an episode in each copy, round after round, and yields how many.
+
+        Taking episodes as they finish would count more of the short ones.
+        """
+        for first in range(0, self._episodes, stage.size):
+            numbers = range(first, min(first + stage.size, self._episodes))
+            stage.reset([episode_seed(self._first_seed, number) for number in numbers])
+            yield len(numbers)
+
+    def warn_of(self, unfinished: int) -> None:
+        if unfinished and self._limit is None:
+            warn(
+                f"{unfinished} of {self._episodes} episodes had not ended after {self.cap:,} "
+                "steps, and were cut there. Set max_steps to choose the limit."
+            )
+
+
+class Match(NamedTuple):
+    """All that it takes to play a plan's episodes."""
+
+    players: Mapping[Name, Player]
+    environment: Environment
+    stage: Stage
+    plan: Plan
+
+
+def evaluate(match: Match) -> Evaluation:
+    players, _, stage, plan = match
+    by_agent = {name: Evaluation([], []) for name in stage.roles}
+    unfinished = 0
+    for episodes in plan.rounds(stage):
+        played = stage.play_out(episodes, players, plan.rng, plan.cap)
+        unfinished += played.unfinished
+        for name, own in by_agent.items():
+            own.returns.extend(played.returns[name])
+            own.lengths.extend(played.lengths[name])
+    plan.warn_of(unfinished)
+    if None in by_agent:
+        return by_agent[None]
+    returns, lengths = np.mean([(own.returns, own.lengths) for own in by_agent.values()], axis=0)
+    return Evaluation(returns.tolist(), lengths.tolist(), by_agent)

@@ -1,0 +1,116 @@
+"""Acting on observations that a user hands in."""
+
+from typing import Any
+
+import numpy as np
+
+from tenon.data.policy_state import Recollection
+from tenon.data.trajectory import View
+from tenon.errors import TenonError, brief
+from tenon.rollout.players import Turn, recalling
+from tenon.rollout.seats.seating import Seating
+from tenon.seeding import Stream, generator
+from tenon.settings.players import Name
+from tenon.spaces.masks import MASK_KEY
+
+
+class Acting:
+    def __init__(self, seating: Seating, seed: int) -> None:
+        self._seating = seating
+        self._rng = generator(seed, Stream.ACTING)
+        self.carried: dict[Name, Recollection] = {}
+        """Each agent's, from one `act` to the next."""
+
+    def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
+        player, turn = (
+            self._seating.seat_of[name].player(deterministic),
+            self._turn(name, observation, mask),
+        )
+        if player.blank.is_empty:
+            return player([turn], self._rng)[0][0]
+        actions, _, _, later = recalling(player, [turn], [self.carried.get(name)], self._rng)
+        self.carried[name] = later[0]
+        return actions[0]
+
+    def predict(
+        self,
+        name: Name,
+        observations: Any,
+        masks: Any,
+        state: Any,
+        starts: Any,
+        deterministic: bool,
+    ) -> tuple[Any, Any]:
+        seat = self._seating.seat_of[name]
+        interface, actions, player = (
+            seat.interface,
+            seat.interface.actions,
+            seat.player(deterministic),
+        )
+        if (size := interface.sight.batch_size(observations)) is None:
+            if player.blank.is_empty:
+                return self.act(name, observations, masks, deterministic), state
+            view = self._turn(name, observations, masks).view
+        else:
+            view = View(interface.sight.read_batch(observations, size), None)
+            if (masks := self._mask_for(name, observations, masks)) is not None:
+                view = view._replace(mask=interface.masks.read_batch(masks, size))
+                interface.masks.require_a_legal_action(view.mask)
+        seen = blank = player.blank.repeated(size or 1)
+        if not blank.is_empty:
+            seen = _carried(state, blank).seeing(
+                view, _starting(starts, size or 1) | (state is None)
+            )
+        carried, rows = seen.after(player.decide(seen.shown(view), self._rng))
+        rows, state = rows[:, : actions.width], state if blank.is_empty else _arrays(carried)
+        if size is None:
+            return actions.members(rows)[0], state
+        # Stable-Baselines3 takes environment i's action as actions[i].
+        return actions.members(rows) if actions.is_nested else actions.batch(rows), state
+
+    def _turn(self, name: Name, observation: Any, mask: Any) -> Turn:
+        interface = self._seating.seat_of[name].interface
+        view = View(interface.sight.read(observation), None)
+        if (mask := self._mask_for(name, observation, mask)) is not None:
+            view = view._replace(mask=interface.masks.read(mask)[None])
+            interface.masks.require_a_legal_action(view.mask)
+        return Turn(name, view, observation, mask)
+
+    def _mask_for(self, name: Name, observation: Any, given: Any) -> Any:
+        origin = self._seating.mask_origins[name]
+        if given is None and self._seating.seat_of[name].interface.mask_in_observation:
+            if MASK_KEY not in observation:
+                raise TenonError(f"The observation has no {MASK_KEY!r}. Add it, or pass the mask.")
+            return observation[MASK_KEY]
+        if given is not None or origin is None:
+            return given
+        raise TenonError(
+            f"The agent was trained with masks from {origin.value}, and could choose an illegal "
+            "action without one. Pass it as mask= to act, or as action_masks= to predict."
+        )
+
+
+def _arrays(carried: Recollection) -> tuple[np.ndarray, ...]:
+    """As `predict` hands it out: arrays whose first axis has a row for each environment."""
+    return tuple(np.array(x) for x in (*carried.frames, carried.memory) if x is not None)
+
+
+def _carried(state: Any, blank: Recollection) -> Recollection:
+    if state is None:
+        return blank
+    shapes = [array.shape for array in _arrays(blank)]
+    if not isinstance(state, tuple | list) or list(map(np.shape, state)) != shapes:
+        raise TenonError(
+            f"state is {brief(state)}, and needs arrays of the shapes {shapes}. Pass what predict "
+            "last returned for these environments, or None to begin."
+        )
+    arrays = [np.asarray(x, like.dtype) for x, like in zip(state, _arrays(blank), strict=True)]
+    return Recollection(
+        tuple(arrays[: len(blank.frames)]), None if blank.memory is None else arrays[-1]
+    )
+
+
+def _starting(starts: Any, size: int) -> np.ndarray:
+    if starts is not None and np.size(starts) not in (1, size):
+        raise TenonError(f"episode_start is {brief(starts)}. Pass a flag for each of {size} rows.")
+    return np.broadcast_to(np.ravel(starts).astype(bool), size)

@@ -1,0 +1,196 @@
+"""From what a user asks for, an algorithm or a mapping of agents to players, to seats."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from tenon.algorithms.policy_gradient import PolicyGradient
+from tenon.envs.environment import Environment
+from tenon.errors import TenonError, brief
+from tenon.rollout.seats.learning import LearningSeat, algorithm_of
+from tenon.rollout.seats.pool import Pool
+from tenon.rollout.seats.seat import FunctionSeat, Place, RandomSeat, Seat, about, plain_interface
+from tenon.rollout.seats.seating import Seating
+from tenon.rollout.seats.starting import settings_to_start, start
+from tenon.seeding import Stream, generator
+from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings, core
+from tenon.settings.players import Name, assign, key_for, key_text, listed
+from tenon.spaces.interface import Spaces
+from tenon.spaces.masks import MaskOrigin
+
+
+class Saved(NamedTuple):
+    """Another agent, offered as a player."""
+
+    seating: Seating
+    origin: str
+
+
+def arrange(
+    asked: Any, environment: Environment, copies: int, seed: int, start_from: Saved | None
+) -> Seating:
+    spaces, context = environment.spaces(), cache(environment.context)
+    seats: list[Seat] = []
+    origins: dict[Name, MaskOrigin | None] = dict.fromkeys(spaces)
+    for index, (place, entry) in enumerate(_places(asked, spaces, environment.name)):
+        with about(place):
+            if not _learns(entry):
+                seats += _fixed_seats(place, entry, spaces, origins)
+                continue
+            first, *others = _by_spaces(place.agents, spaces)
+            if others:
+                raise TenonError(
+                    f"Its agents would share a policy, but the spaces of {listed(first)} differ "
+                    f"from those of {listed(others[0])}. Give each group a key of its own."
+                )
+            own = spaces[first[0]]
+            source = start_from and _source(start_from, place, own)
+            settings = settings_to_start(
+                algorithm_of(entry), source, own, environment.stacks_frames
+            )
+            shown = context() if core(settings).needs_context else None
+            rng = generator(seed, Stream.WEIGHTS, index)
+            seats.append(seat := LearningSeat.new(place, settings, own, shown, copies, rng))
+            if source is not None:
+                start(seat, source, environment, copies, rng)
+            if isinstance(entry, SelfPlay):
+                seat.pool = Pool(entry, seat.interface, seat.policy)
+    seating = Seating(seats, origins)
+    if start_from is not None and not seating.learning:
+        raise TenonError("start_from can't apply, since no seat learns. Leave it out.")
+    if sum(len(seat.place.agents) for seat in seating.learning if seat.pool) == 1:
+        raise TenonError(
+            "SelfPlay covers one agent, so an earlier copy would have no place to play in. Cover "
+            "its opponents too, under the same key or with a SelfPlay of their own."
+        )
+    return seating
+
+
+def with_opponents(seating: Seating, opponents: Mapping[Any, Any]) -> Seating:
+    """The seating for an evaluation in which other players stand in for some agents."""
+    if not seating.is_game:
+        raise TenonError("opponents is for games, and this is one agent. Leave it out.")
+    spaces = {name: seating.seat_of[name].interface.spaces for name in seating.names}
+    origins, seats = dict(seating.mask_origins), list(seating.seats)
+    for place, entry in _assigned(opponents, seating.names):
+        with about(place):
+            if _learns(entry):
+                raise TenonError("An opponent doesn't learn. Pass an agent that has learnt.")
+            seats += _fixed_seats(place, entry, spaces, origins)
+    # Of two seats that list an agent, the later one plays it.
+    return Seating(seats, origins)
+
+
+def _learns(entry: Any) -> bool:
+    if not isinstance(entry, SelfPlay | Settings):
+        return False
+    settings = algorithm_of(entry)
+    if type(settings) in ALGORITHMS.values() or isinstance(settings, PolicyGradient):
+        return True
+    raise TenonError(
+        f"The algorithm must be settings such as tenon.PPO(), not {type(settings).__name__}. For "
+        "one of your own, subclass tenon.extend.PolicyGradient."
+    )
+
+
+def _is_a_rule(entry: Any) -> bool:
+    return isinstance(entry, RandomPlayer) or (callable(entry) and not isinstance(entry, type))
+
+
+def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[Place, Any]]:
+    names = list(spaces)
+    if names == [None]:
+        if isinstance(asked, Mapping | SelfPlay):
+            raise TenonError(
+                f"Seats and self-play are for games, and {env} has one agent. Pass an algorithm."
+            )
+        if not (_learns(asked) or _is_a_rule(asked)):
+            raise TenonError(f"algorithm must be settings such as tenon.PPO(), not {brief(asked)}.")
+        return [(Place("", names), asked)]
+    if not isinstance(asked, Mapping):
+        groups = _by_spaces(names, spaces)
+        return [(Place(key_for(agents, names), agents), asked) for agents in groups]
+    places = _assigned(asked, names)
+    if unseated := [name for name in names if all(name not in p.agents for p, _ in places)]:
+        raise TenonError(
+            f"No key covers {listed(unseated)}. The agents are: {listed(names)}. Give each a "
+            "player; the key '*' covers all that are left."
+        )
+    return places
+
+
+def _assigned(mapping: Mapping[Any, Any], names: Sequence[Name]) -> list[tuple[Place, Any]]:
+    # A tuple lists several names, unless it is one.
+    entries = {str(k) if str(k) in names else key_text(k): entry for k, entry in mapping.items()}
+    return [(Place(key, agents), entries[key]) for key, agents in assign([*entries], names).items()]
+
+
+def _by_spaces(agents: Sequence[Name], spaces: Mapping[Name, Spaces]) -> list[list[Name]]:
+    groups: dict[Name, list[Name]] = defaultdict(list)
+    for name in agents:
+        groups[next((x for x in groups if spaces[x].is_same(spaces[name])), name)].append(name)
+    return list(groups.values())
+
+
+def _fixed_seats(
+    place: Place, entry: Any, spaces: Mapping[Name, Spaces], origins: dict[Name, MaskOrigin | None]
+) -> Iterator[Seat]:
+    """Also notes in `origins` which masks the players rely on."""
+    if isinstance(entry, Saved):
+        theirs: dict[Seat, list[Name]] = defaultdict(list)
+        for name in place.agents:
+            stand_in = _stand_in(entry, name, spaces[name])
+            origins[name] = entry.seating.mask_origins[stand_in]
+            theirs[entry.seating.seat_of[stand_in]].append(name)
+        for seat, agents in theirs.items():
+            yield seat.frozen(Place(place.key, agents), entry.origin)
+        return
+    if not _is_a_rule(entry):
+        raise TenonError(
+            "A player is an algorithm such as tenon.PPO(), tenon.SelfPlay(...), "
+            f"tenon.RandomPlayer(), a function, or an agent or its file, not {brief(entry)}."
+        )
+    for agents in _by_spaces(place.agents, spaces):
+        part, interface = Place(place.key, agents), plain_interface(spaces[agents[0]], agents)
+        yield (
+            FunctionSeat.of(part, interface, entry)
+            if callable(entry)
+            else RandomSeat(part, interface)
+        )
+
+
+def _stand_in(saved: Saved, name: Name, spaces: Spaces) -> Name:
+    """Whose policy plays `name`: its namesake's, or else the only one that fits."""
+    seating = saved.seating
+    fitting = [
+        seat
+        for seat in seating.seats
+        if not isinstance(seat, RandomSeat | FunctionSeat) and seat.interface.spaces.is_same(spaces)
+    ]
+    if seating.seat_of.get(name) in fitting:
+        return name
+    fitting = [seat for seat in fitting if seat in seating.learning] or fitting
+    if len(fitting) == 1:
+        return fitting[0].place.agents[0]
+    if fitting:
+        raise TenonError(
+            f"{saved.origin} has no agent {name}, and several policies that could play it. Pass a "
+            "function that calls its act with the name that you mean."
+        )
+    whose = "these spaces" if name is None else f"the spaces of {name}"
+    raise TenonError(
+        f"{saved.origin} has no policy for {whose}: {brief(spaces.observation)} and "
+        f"{brief(spaces.action)}. Pass an agent that was trained on them."
+    )
+
+
+def _source(saved: Saved, place: Place, spaces: Spaces) -> Any:
+    """The seat whose policy a learner starts from."""
+    seats = {saved.seating.seat_of[_stand_in(saved, name, spaces)] for name in place.agents}
+    if len(seats) > 1:
+        raise TenonError(
+            f"Its agents would share a policy, but in {saved.origin} they have {len(seats)}. Give "
+            "them the keys that they have there."
+        )
+    return seats.pop()

@@ -1,0 +1,226 @@
+"""A seat whose agents share a learner."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from tenon.algorithms import learner_for
+from tenon.data.trajectory import Trajectory
+from tenon.errors import TenonError
+from tenon.learners.learner import Learner, Lesson, Metrics, OfflineLearner, OnlineLearner
+from tenon.networks.policy import Policy
+from tenon.rollout.collector import Order
+from tenon.rollout.players import Player
+from tenon.rollout.seats.parts import saved_policy
+from tenon.rollout.seats.pool import Pool
+from tenon.rollout.seats.seat import (
+    FrozenSeat,
+    Place,
+    Seat,
+    policy_player,
+    policy_snapshot,
+)
+from tenon.settings import SelfPlay, Settings, core
+from tenon.settings.declaring import (
+    by_name,
+    overridden,
+    schedulable,
+    to_plain,
+    undecided,
+    with_schedule_lengths,
+)
+from tenon.settings.players import POOL_SETTINGS
+from tenon.settings.schedules import value_at
+from tenon.spaces.context import Context
+from tenon.spaces.interface import Interface, Spaces
+
+
+@dataclass(eq=False)
+class LearningSeat(Seat):
+    kind = "learning"
+
+    learner: Learner[Any]
+    automatic: list[str]
+    """The settings that were left to Tenon, which may decide again when others change."""
+    pool: Pool | None = None
+    schedule_origins: dict[str, int] = field(default_factory=dict)
+    """The step at which a schedule began, if it replaced another setting on the way."""
+
+    def __post_init__(self) -> None:
+        self._players: dict[bool, Player] = {}
+        self._players_policy: Policy | None = None
+
+    @classmethod
+    def new(
+        cls,
+        place: Place,
+        given: Settings,
+        spaces: Spaces,
+        context: Context | None,
+        copies: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        interface, kind = Interface(*spaces, core(given), context), learner_for(given)
+        settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
+        # All are given from here on, so that `agent.algorithm` means the same in any other task.
+        learner = kind(replace(settings, **by_name(core(settings))), interface, rng)
+        automatic = [name for name, value in by_name(given).items() if value == "auto"]
+        return cls(place, interface, learner, automatic)
+
+    @property
+    def settings(self) -> Settings:
+        return self.learner.settings
+
+    @property
+    def policy(self) -> Policy:
+        return self.learner.policy
+
+    @property
+    def entry(self) -> Settings | SelfPlay:
+        if self.pool is None:
+            return self.settings
+        return replace(self.pool.settings, algorithm=self.settings)
+
+    @property
+    def order(self) -> Order:
+        return Order(self.place.agents, by_name(self.settings)["rollout_steps"])
+
+    def player(self, deterministic: bool) -> Player:
+        if (policy := self.learner.policy) is not self._players_policy:
+            self._players_policy, self._players = policy, {}
+        if deterministic not in self._players:
+            player = policy_player(policy, self.interface, deterministic, learns=True)
+            self._players[deterministic] = player
+        return self._players[deterministic]
+
+    def frozen(self, place: Place, origin: str) -> Seat:
+        return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
+
+    def planned(self, first_step: int, steps: int) -> Settings:
+        """The settings, with schedules that have no length fitted to the `steps` ahead."""
+        settings = with_schedule_lengths(self.settings, steps)
+        if self._scheduled(settings, first_step + steps - 1)["learning_rate"] == 0:
+            raise TenonError(
+                f"learning_rate={core(settings).learning_rate} reaches zero before step "
+                f"{first_step + steps:,}, and nothing is learnt from there on. End the schedule "
+                "above zero, give it a length, or load the agent with another learning_rate."
+            )
+        return settings
+
+    def learn(self, trajectory: Trajectory, step: int, rng: np.random.Generator) -> None:
+        assert isinstance(self.learner, OnlineLearner)
+        self.learner.learn(trajectory, self._scheduled(self.settings, step), rng)
+        if self.pool is not None:
+            self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
+
+    def lesson(self, slots: int, step: int, rng: np.random.Generator) -> Lesson | None:
+        assert isinstance(self.learner, OnlineLearner)
+        valid = np.ones((self.order.length, slots), bool)
+        return self.learner.lesson(valid, self._scheduled(self.settings, step), rng)
+
+    @property
+    def products_per_update(self) -> int:
+        """About how many multiplications a gradient step's forward pass takes."""
+        named = by_name(self.settings)
+        return self.policy.actor.products * (named.get("minibatch_size") or named["batch_size"])
+
+    def study(self, step: int, rng: np.random.Generator) -> int:
+        assert isinstance(self.learner, OfflineLearner)
+        return self.learner.study(self._scheduled(self.settings, step), rng)
+
+    def report(self) -> Metrics:
+        return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})
+
+    def config(self) -> dict[str, Any]:
+        self_play = {} if self.pool is None else {"self_play": True, **self._pool_settings()}
+        return {"alg": self.settings.name, **self_play, **to_plain(self.settings)}
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        snapshot = {
+            **super().snapshot(policy_only),
+            **policy_snapshot(self.settings, self.policy, self.interface),
+            "self_play": self._pool_settings() or None,
+            "automatic": self.automatic,
+            "schedule_origins": dict(self.schedule_origins),
+        }
+        if not policy_only:
+            snapshot["learner"] = self.learner.snapshot()
+            snapshot["pool"] = None if self.pool is None else self.pool.snapshot()
+        return snapshot
+
+    @classmethod
+    def restore(
+        cls,
+        snapshot: dict[str, Any],
+        saved: Settings,
+        changes: Mapping[str, Any],
+        copies: int,
+        step: int,
+    ) -> Self:
+        """The saved seat, with `changes` to its settings from `step` on."""
+        place = Place(**snapshot["place"])
+        interface, kind = Interface.restore(snapshot["spaces"], core(saved)), learner_for(saved)
+        changes, automatic = dict(changes), list(snapshot["automatic"])
+        self_play = snapshot["self_play"] and _changed(
+            SelfPlay(saved, **snapshot["self_play"]), changes
+        )
+
+        settings = overridden(saved, changes)
+        if settings != saved:
+            automatic = [name for name in automatic if changes.get(name, "auto") == "auto"]
+            slots = copies * len(place.agents)
+            settings = kind.resolve(undecided(settings, automatic), interface, slots)
+        origins = dict(snapshot["schedule_origins"])
+        for name, value in schedulable(settings).items():
+            if value != by_name(saved)[name]:
+                origins[name] = step
+
+        learner = kind(settings, interface, np.random.default_rng(0))
+        learner.adopt(saved_policy(learner.policy, interface, snapshot))
+        pool = Pool(self_play, interface, learner.policy) if self_play else None
+        if "learner" in snapshot:
+            learner.restore(snapshot["learner"])
+            learner.reconsider(saved)
+            # The command that began a run may be given again when its file has gone.
+            new, old = (by_name(each).get("demonstrations", "") for each in (settings, saved))
+            if "demonstrations" in changes and (new != old or Path(new).exists()):
+                learner.reread()
+            if pool is not None:
+                pool.restore(snapshot["pool"])
+        return cls(place, interface, learner, automatic, pool, origins)
+
+    def __str__(self) -> str:
+        return type(self.settings).__name__ + ("" if self.pool is None else " in self-play")
+
+    def _pool_settings(self) -> dict[str, Any]:
+        if self.pool is None:
+            return {}
+        return {name: getattr(self.pool.settings, name) for name in POOL_SETTINGS}
+
+    def _scheduled(self, settings: Settings, step: int) -> dict[str, float]:
+        now = {
+            name: value_at(value, step - self.schedule_origins.get(name, 0))
+            for name, value in schedulable(settings).items()
+        }
+        if length := by_name(settings).get("handover_steps"):
+            # In the first half, only the critic learns.
+            now["handover"] = min(max(2 * step / length - 1, 0.0), 1.0)
+        return now
+
+
+def algorithm_of(entry: Settings | SelfPlay) -> Settings:
+    return entry.algorithm if isinstance(entry, SelfPlay) else entry
+
+
+def _changed(saved: SelfPlay, changes: dict[str, Any]) -> SelfPlay:
+    """Takes the pool's settings out of `changes`."""
+    wanted = replace(saved, **{name: changes.pop(name) for name in POOL_SETTINGS & changes.keys()})
+    if wanted.pool_share != saved.pool_share:
+        raise TenonError(
+            f"pool_share can't change from {saved.pool_share}, which decided who plays in the open "
+            "episodes. Leave it out, or start a new run."
+        )
+    return wanted

@@ -1,0 +1,56 @@
+"""Earlier copies of a policy, for self-play."""
+
+from typing import Any
+
+import numpy as np
+
+from tenon.networks.arrays import from_arrays, to_arrays
+from tenon.networks.policy import Policy
+from tenon.rollout.players import Player
+from tenon.rollout.seats.seat import policy_player
+from tenon.settings import SelfPlay
+from tenon.spaces.interface import Interface
+
+
+class Pool:
+    """It keeps the newest copy, and spreads the others evenly over the run.
+
+    A policy that met only its recent selves would forget how to answer what they no longer try.
+    """
+
+    def __init__(self, settings: SelfPlay, interface: Interface, first: Policy) -> None:
+        self.settings, self._interface = settings, interface
+        self._decisions = 0
+        self._copies: dict[int, tuple[Policy, Player]] = {}
+        """By the number of decisions that each had learnt from."""
+        self._keep(first, 0)
+
+    def __len__(self) -> int:
+        return len(self._copies)
+
+    def opponent(self, chance: float, choice: float) -> Player | None:
+        """A copy or none, as two uniform numbers decide."""
+        if chance >= self.settings.pool_share:
+            return None
+        return list(self._copies.values())[int(choice * len(self))][1]
+
+    def follow(self, policy: Policy, decisions: int) -> None:
+        self._decisions += decisions
+        if self._decisions - max(self._copies) >= self.settings.pool_interval:
+            self._keep(policy, self._decisions)
+        while len(self) > self.settings.pool_size:
+            ages = np.array(list(self._copies))
+            del self._copies[ages[1 + np.argmin(ages[2:] - ages[:-2]) if len(ages) > 2 else 0]]
+
+    def snapshot(self) -> dict[str, Any]:
+        copies = [[age, to_arrays(policy)] for age, (policy, _) in self._copies.items()]
+        return {"decisions": self._decisions, "copies": copies}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        like, _ = self._copies.pop(0)
+        self._decisions = snapshot["decisions"]
+        for age, arrays in snapshot["copies"]:
+            self._keep(from_arrays(like, arrays), age)
+
+    def _keep(self, policy: Policy, age: int) -> None:
+        self._copies[age] = policy, policy_player(policy, self._interface, deterministic=False)

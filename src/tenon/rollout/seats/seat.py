@@ -1,0 +1,213 @@
+"""The seats that don't learn, and what all seats share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from tenon.algorithms import learner_for
+from tenon.data.policy_state import Recollection
+from tenon.envs.kinds import name_of
+from tenon.errors import TenonError
+from tenon.networks.arrays import to_arrays
+from tenon.networks.policy import CompiledPolicy, Policy
+from tenon.rollout.players import BehaviourPlayer, FunctionPlayer, Player, at_random
+from tenon.rollout.seats.parts import Parts, probe, saved_policy
+from tenon.settings import Algorithm, RandomPlayer, Settings, core
+from tenon.settings.declaring import to_plain
+from tenon.settings.players import Name
+from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.sizing import roomy
+
+# Without a network, nothing needs to be read as a picture.
+_NO_NETWORK = Algorithm(network="mlp")
+
+
+class Place(NamedTuple):
+    key: str
+    """In the user's mapping. Seats that don't learn share one if their agents' spaces differ."""
+    agents: Sequence[Name]
+
+
+@dataclass(eq=False)
+class Seat(ABC):
+    kind: ClassVar[str]
+
+    place: Place
+    interface: Interface
+
+    @property
+    @abstractmethod
+    def entry(self) -> Any:
+        """What `agent.algorithm` shows."""
+
+    @abstractmethod
+    def player(self, deterministic: bool) -> Player: ...
+
+    def config(self) -> dict[str, Any]:
+        """Its table in a config file."""
+        return {"player": str(self)}
+
+    def frozen(self, place: Place, origin: str) -> "Seat":
+        """A seat elsewhere that plays as this one does now."""
+        return replace(self, place=place)
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        place = {"key": self.place.key, "agents": list(self.place.agents)}
+        return {"kind": self.kind, "place": place, "spaces": self.interface.snapshot()}
+
+    def __str__(self) -> str:
+        return self.kind
+
+
+@contextmanager
+def about(place: Place) -> Iterator[None]:
+    """Says whose fault it is, in a game."""
+    try:
+        yield
+    except TenonError as error:
+        if not place.key:
+            raise
+        raise TenonError(f"For {place.key}: {error}") from error.__cause__
+
+
+class PolicySeat(Protocol):
+    """A seat that a network plays."""
+
+    interface: Interface
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def policy(self) -> Policy: ...
+
+    def player(self, deterministic: bool) -> Player: ...
+
+
+def policy_player(
+    policy: Policy, interface: Interface, deterministic: bool, learns: bool = False
+) -> Player:
+    blank = Recollection.blank(interface)
+    return BehaviourPlayer(CompiledPolicy(policy), interface.actions, deterministic, learns, blank)
+
+
+def plain_interface(spaces: Spaces, agents: Sequence[Name]) -> Interface:
+    """For a player without a network. Only a lone agent's observations may have to be recorded."""
+    if None not in agents:
+        return Interface(*spaces, _NO_NETWORK, pads=False)
+    return Interface(*spaces, roomy(spaces.observation, _NO_NETWORK))
+
+
+def policy_snapshot(settings: Settings, policy: Policy, interface: Interface) -> dict[str, Any]:
+    return {
+        "algorithm": settings.name,
+        "settings": to_plain(settings),
+        "policy": to_arrays(policy),
+        "probe": probe(policy, interface),
+    }
+
+
+def _saved_plain_interface(snapshot: dict[str, Any]) -> Interface:
+    return plain_interface(Spaces.restore(snapshot["spaces"]), snapshot["place"]["agents"])
+
+
+@dataclass(eq=False)
+class RandomSeat(Seat):
+    kind = "random"
+
+    def __post_init__(self) -> None:
+        self._player = at_random(self.interface.actions)
+
+    @property
+    def entry(self) -> RandomPlayer:
+        return RandomPlayer()
+
+    def player(self, deterministic: bool) -> Player:
+        return self._player
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
+        return cls(Place(**snapshot["place"]), _saved_plain_interface(snapshot))
+
+
+@dataclass(eq=False)
+class FunctionSeat(Seat):
+    kind = "function"
+
+    name: str
+    function: Callable[..., Any] | None = None
+    """None after loading, until the user supplies it again."""
+
+    def __post_init__(self) -> None:
+        self._player = self.function and FunctionPlayer(self.function, self.interface)
+
+    @classmethod
+    def of(cls, place: Place, interface: Interface, function: Callable[..., Any]) -> Self:
+        return cls(place, interface, name_of(function), function)
+
+    @property
+    def entry(self) -> Any:
+        return self.function or self.name
+
+    def player(self, deterministic: bool) -> Player:
+        if not isinstance(self._player, Player):
+            key = self.place.key
+            raise TenonError(
+                f"{key or 'The agent'} was played by the function {self.name}, and a checkpoint "
+                f"holds no code. Load it with parts={{{key!r}: function}}"
+                + (f", or pass --seat {key}=FILE.py:name." if key else ".")
+            )
+        return self._player
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        return super().snapshot(policy_only) | {"name": self.name}
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
+        place, interface = Place(**snapshot["place"]), _saved_plain_interface(snapshot)
+        if callable(function := parts.function(place.key)):
+            return cls.of(place, interface, function)
+        return cls(place, interface, snapshot["name"])
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False)
+class FrozenSeat(Seat):
+    """Another agent's policy. It is saved whole, so its own file isn't needed again."""
+
+    kind = "saved"
+
+    settings: Settings
+    policy: Policy
+    origin: str
+
+    def __post_init__(self) -> None:
+        self._players = [policy_player(self.policy, self.interface, x) for x in (False, True)]
+
+    @property
+    def entry(self) -> str:
+        return self.origin
+
+    def player(self, deterministic: bool) -> Player:
+        return self._players[bool(deterministic)]
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        ours = policy_snapshot(self.settings, self.policy, self.interface)
+        return super().snapshot(policy_only) | ours | {"origin": self.origin}
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
+        settings = parts.settings(snapshot)
+        interface = Interface.restore(snapshot["spaces"], core(settings))
+        blank = learner_for(settings)(settings, interface, np.random.default_rng(0)).policy
+        policy = saved_policy(blank, interface, snapshot)
+        return cls(Place(**snapshot["place"]), interface, settings, policy, snapshot["origin"])
+
+    def __str__(self) -> str:
+        return self.origin

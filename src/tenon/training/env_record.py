@@ -1,0 +1,62 @@
+"""What a checkpoint remembers of its environment, and getting the environment back from that."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tenon.envs import registry
+from tenon.envs.environment import Environment
+from tenon.errors import TenonError, brief
+from tenon.storage.packing import can_be_packed
+
+
+@dataclass(frozen=True)
+class Provenance:
+    name: str
+    registered_id: str | None
+    kwargs: dict[str, Any]
+    lost_kwargs: list[str]
+    """The names of arguments that weren't plain data."""
+
+    @classmethod
+    def of(cls, environment: Environment) -> Self:
+        arguments = environment.arguments
+        kept = {key: each for key, each in arguments.items() if can_be_packed(each)}
+        lost = [key for key in arguments if key not in kept]
+        return cls(environment.name, environment.registered_id, kept, lost)
+
+    def is_named(self, name: str) -> bool:
+        """Whether `name` is this environment's, though its file may have moved."""
+        return name.rpartition(":")[2] == self.name.rpartition(":")[2]
+
+    def remake(self, kwargs: dict[str, Any] | None = None) -> Environment:
+        """Makes the environment from its id. Nothing that the checkpoint names is imported."""
+        reason = "it had no registered id"
+        if self.registered_id is not None:
+            try:
+                spec = registry.registered(self.registered_id)
+            except TenonError:
+                reason = "its id is not registered here"
+            else:
+                environment = Environment(spec, kwargs)
+                environment.name = self.name
+                return self.complete(environment)
+        flag = (
+            self.name if re.fullmatch(r"[^<>()\x00-\x1f]+:[\w./-]+", self.name) else "FILE.py:Name"
+        )
+        raise TenonError(
+            f"This agent needs its environment, {brief(self.name)}, because {reason}. Pass "
+            f"--env {flag} or, in Python, env=."
+        )
+
+    def complete(self, given: Any) -> Environment:
+        """The given environment, with the saved arguments if it is the one that they were for."""
+        environment = given if isinstance(given, Environment) else Environment(given)
+        if environment.can_be_copied and self.is_named(environment.name):
+            if missing := [key for key in self.lost_kwargs if key not in environment.kwargs]:
+                raise TenonError(
+                    f"{brief(self.name)} was made with arguments that a checkpoint can't hold: "
+                    f"{brief(missing)}. Pass, as env, a function that makes it with them."
+                )
+            environment.default_to(self.kwargs)
+        return environment

@@ -1,0 +1,59 @@
+"""Writing metrics, as lines of JSON and as TensorBoard events."""
+
+import json
+import time
+from pathlib import Path
+from typing import Self
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
+from tenon.learners.learner import Metrics
+from tenon.storage.files import writing
+from tenon.training import layout
+
+
+class MetricsLog:
+    """Goes on from `steps`. What a killed run logged past its last checkpoint is dropped."""
+
+    def __init__(self, folder: Path, steps: int) -> None:
+        self._path = folder / layout.METRICS
+        with writing(self._path):
+            self._lines = self._path.open("a+b", buffering=0)
+            self._lines.truncate(_length_up_to(self._path, steps))
+            # TensorBoard reads files in the order of their names, and two may share a second.
+            self._events = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
+            restart = SessionLog(status=SessionLog.START)
+            self._events.write_event(
+                Event(wall_time=time.time(), step=steps + 1, session_log=restart)
+            )
+
+    def write(self, metrics: Metrics) -> None:
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
+        event = Event(wall_time=time.time(), step=metrics["steps"], summary=Summary(value=values))
+        with writing(self._path):
+            self._lines.write(json.dumps(metrics).encode() + b"\n")
+            self._events.write_event(event)
+            self._events.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lines.close()
+        with writing(self._path):
+            self._events.close()
+
+
+def _length_up_to(path: Path, steps: int) -> int:
+    """The bytes in the whole lines up to `steps`."""
+    lines = path.read_bytes().splitlines(keepends=True)
+    while lines:
+        try:
+            if lines[-1].endswith(b"\n") and json.loads(lines[-1])["steps"] <= steps:
+                break
+        except (ValueError, LookupError, TypeError):
+            pass
+        lines.pop()
+    return sum(map(len, lines))

@@ -1,0 +1,146 @@
+"""What a run shows as it goes: an opening summary, then a bar on a terminal or lines elsewhere."""
+
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+
+from tenon.learners.learner import Metrics
+from tenon.networks.devices import default_device
+from tenon.rollout.seats.learning import LearningSeat
+from tenon.rollout.seats.seating import Seating
+from tenon.settings.players import Name, listed
+from tenon.training.run import Run
+from tenon.training.trainer import Training
+
+_SECONDS_BETWEEN_LINES = 10.0
+_MOST_AGENTS_SHOWN = 3
+
+
+class Progress:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._introduced = False
+
+    def observing(self, target: int) -> AbstractContextManager[Callable[[Metrics], None]]:
+        if not self._introduced:
+            print(summary(self._run), flush=True)
+            self._introduced = True
+        status = _Status(self._run.training, target, self._run.seating.names)
+        return _bar(status) if sys.stdout.isatty() else _lines(status)
+
+
+def summary(run: Run) -> str:
+    seating = run.seating
+    lines = [
+        f"{'Playing' if seating.is_game else f'{seating.seats[0]} on'} {run.provenance.name}: "
+        f"{run.num_envs} environments, seed {run.seed}, {_devices(run)}"
+    ]
+    return "\n".join([*lines, *described(seating, with_settings=True)])
+
+
+def described(seating: Seating, with_settings: bool) -> Iterator[str]:
+    """How each learner reads its observations, and chooses its actions."""
+    for seat in seating.seats:
+        if seating.is_game:
+            yield f"{textwrap.shorten(listed(seat.place.agents), 200)}: {seat}"
+        if isinstance(seat, LearningSeat):
+            yield from (f"  {line}" for line in _details(seat, seating))
+            yield from (f"  {line}" for line in _settings(seat) if with_settings)
+
+
+def _devices(run: Run) -> str:
+    used, offered = run.training.device, default_device()
+    if used in (None, offered):
+        return offered.device_kind
+    return f"{used.device_kind}, since the networks are too small to gain on {offered.device_kind}"
+
+
+def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
+    interface, actor = seat.interface, seat.policy.actor
+    for leaf, encoder, sees in zip(
+        interface.leaves, actor.encoder.leaves, actor.encoder.sees, strict=True
+    ):
+        manner = encoder or ("to your own encoder" if sees else "for the critic alone")
+        yield f"{leaf.name}: {leaf}, {manner}"
+    heads = iter(actor.head.describe())
+    for action in interface.actions.leaves:
+        parts = [f"{part}, {next(heads)}" for part in action.parts]
+        yield f"{action.name}: {'; '.join(parts) or 'fixed'}"
+    for origin in dict.fromkeys(seating.mask_origins[name] for name in seat.place.agents):
+        if origin is not None:
+            yield f"masks: from {origin.value}"
+    if interface.context is not None:
+        yield f"the critic also sees {interface.context}"
+
+
+def _settings(seat: LearningSeat) -> list[str]:
+    values = (f"{name}={x}".replace(" ", "") for name, x in seat.config().items() if name != "alg")
+    return textwrap.wrap(" ".join(values), 98)
+
+
+class _Status:
+    def __init__(self, training: Training, target: int, agents: list[Name]) -> None:
+        self._training, self.steps, self.target = training, training.steps, target
+        self._rate: float | None = None
+        self._standing = "return none yet"
+        self._agents = agents if len(agents) <= _MOST_AGENTS_SHOWN else []
+
+    def update(self, metrics: Metrics) -> None:
+        self.steps, rate = int(metrics["steps"]), metrics["steps_per_second"]
+        # The first iteration is mostly compiling, so a faster one replaces it outright.
+        stale = self._rate is None or rate > 3 * self._rate
+        self._rate = rate if stale or self._rate is None else 0.8 * self._rate + 0.2 * rate
+        returns = {name: metrics.get(f"{name}/episode_return") for name in self._agents}
+        if shown := [f"{name} {each:.4g}" for name, each in returns.items() if each is not None]:
+            self._standing = f"return {', '.join(shown)}"
+        elif "episode_return" in metrics:
+            self._standing = f"return {metrics['episode_return']:.5g}"
+        elif "reward_per_move" in metrics:
+            self._standing = f"return {metrics['reward_per_move']:.4g} a move"
+        elif losses := [name for name in metrics if name.endswith(("held_out_loss", "/loss"))]:
+            self._standing = ", ".join(f"{name} {metrics[name]:.4g}" for name in losses)
+        elif "loss" in metrics:
+            self._standing = f"loss {metrics['loss']:.4g}"
+
+    def __str__(self) -> str:
+        steps = f"{self.steps:,}/{self.target:,} steps"
+        if self._rate is None:
+            return steps
+        left = timedelta(seconds=round(max(self.target - self.steps, 0) / max(self._rate, 1e-3)))
+        workers = self._training.workers
+        helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
+        return f"{steps}  {self._rate:,.0f}/s{helped}  {left} left  {self._standing}"
+
+
+@contextmanager
+def _lines(status: _Status) -> Iterator[Callable[[Metrics], None]]:
+    due, shown = 0.0, status.steps
+
+    def report(metrics: Metrics) -> None:
+        nonlocal due, shown
+        status.update(metrics)
+        if time.monotonic() >= due:
+            print(status, flush=True)
+            due, shown = time.monotonic() + _SECONDS_BETWEEN_LINES, status.steps
+
+    yield report
+    if shown != status.steps:
+        print(status, flush=True)
+
+
+@contextmanager
+def _bar(status: _Status) -> Iterator[Callable[[Metrics], None]]:
+    from rich import progress
+
+    columns = progress.BarColumn(20), progress.TextColumn("{task.description}", markup=False)
+    with progress.Progress(*columns, refresh_per_second=2) as bar:
+        task = bar.add_task(str(status), total=status.target, completed=status.steps)
+
+        def report(metrics: Metrics) -> None:
+            status.update(metrics)
+            bar.update(task, description=str(status), completed=status.steps)
+
+        yield report

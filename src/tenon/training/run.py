@@ -1,0 +1,78 @@
+"""Everything about an agent that a checkpoint holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from tenon import checkpoint
+from tenon.envs.environment import DEFAULT_COPIES, Environment
+from tenon.errors import TenonError
+from tenon.rollout.seats.arranging import Saved, arrange
+from tenon.rollout.seats.parts import Parts
+from tenon.rollout.seats.seating import Seating
+from tenon.settings.values import NUM_ENVS, SEED
+from tenon.training.env_record import Provenance
+from tenon.training.trainer import Training
+
+
+@dataclass
+class Run:
+    seed: int
+    num_envs: int
+    provenance: Provenance
+    seating: Seating
+    training: Training
+    started_from: str | None
+    is_whole: bool = True
+    """False after loading policies alone."""
+
+    @classmethod
+    def new(
+        cls,
+        environment: Environment,
+        asked: Any,
+        seed: int,
+        copies: int | None,
+        start_from: Saved | None,
+    ) -> Self:
+        fixed = environment.fixed_size()
+        if copies is not None and fixed not in (None, copies):
+            raise TenonError(
+                f"num_envs={copies} can't apply: env is already made, with {fixed}. To have it "
+                "copied, pass an id, class or function that makes a single environment."
+            )
+        # A rule may keep state of its own, which the steps of several copies would mix up.
+        is_a_lone_rule = callable(asked) and None in environment.spaces()
+        copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
+        seating = arrange(asked, environment, copies, seed, start_from)
+        origin = start_from and start_from.origin
+        return cls(
+            seed, copies, Provenance.of(environment), seating, Training(seating, seed), origin
+        )
+
+    @classmethod
+    def read(cls, path: Path, changes: Mapping[Any, Any], parts: Mapping[Any, Any]) -> Self:
+        snapshot = checkpoint.read(path)
+        with checkpoint.blaming_damage(path):
+            seed, copies = SEED.parse(snapshot["seed"]), NUM_ENVS.parse(snapshot["num_envs"])
+            seating = Seating.restore(snapshot, changes, Parts(parts))
+            training = Training(seating, seed)
+            training.restore(snapshot)
+            provenance = Provenance(**snapshot["environment"])
+            origin = snapshot["started_from"]
+        return cls(seed, copies, provenance, seating, training, origin, "collector" in snapshot)
+
+    def snapshot(self, policy_only: bool = False) -> dict[str, Any]:
+        policy_only = policy_only or not self.is_whole
+        return {
+            "tenon": version("tenon-rl"),
+            "seed": self.seed,
+            "num_envs": self.num_envs,
+            "environment": vars(self.provenance),
+            "started_from": self.started_from,
+            "folder": None,
+            **self.seating.snapshot(policy_only),
+            **self.training.snapshot(policy_only),
+        }

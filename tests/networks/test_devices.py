@@ -1,0 +1,48 @@
+"""A second CPU device stands in for an accelerator, in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import tenon
+
+SCRIPT = """
+import jax, tenon
+from tenon.training.progress import summary
+
+host, accelerator = jax.devices()
+jax.config.update("jax_default_device", accelerator)
+
+def places(agent):
+    (seat,) = agent._run.seating.learning
+    acting = seat.player(deterministic=True).behaviour
+    acting(agent._stage.view, None)
+    arrays = seat.policy.actor.torso.output.weight, *acting._placed[8][-1:]
+    return [device for array in arrays for device in array.devices()]
+
+small = tenon.PPO(rollout_steps=16, epochs=1)
+agent = tenon.Agent("CartPole-v1", small).learn(256)
+assert places(agent) == [host, host]
+assert "too small to gain" in summary(agent._run)
+assert places(tenon.Agent("tenon/JaxCartPole-v0", small).learn(256))[0] == accelerator
+
+agent = tenon.Agent("CartPole-v1", tenon.DQN(hidden=(300, 300), warmup_steps=384)).learn(1)
+assert places(agent) == [accelerator, host]
+agent.save("agent.tenon")
+print(agent.evaluate(2).mean)
+"""
+
+
+def test_small_work_stays_on_the_host_and_a_checkpoint_moves_between_devices():
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    agent = tenon.load("agent.tenon")
+    assert agent.evaluate(2).mean == pytest.approx(float(done.stdout))
+    assert agent.learn(1).steps == 1024
