@@ -9,11 +9,11 @@ import psutil
 
 import tenon
 from tenon.cli.main import main
-from tenon.envs.batch import Role
+from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
-from tenon.rollout.collector import Order
+from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import BehaviourPlayer
-from tenon.rollout.single_agent import SoloCollector
+from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.spaces.interface import Interface
 
 NAMES = ["PPO", "TRPO", "SAC", "DQN"]
@@ -60,13 +60,13 @@ def collecting(env, length, copies=2, behaviour=first_option):
     """A collector, and a function that gives its next trajectory."""
     environment = Environment(env)
     interface = Interface(*environment.spaces()[None], tenon.PPO())
-    orders = [Order([None], length)]
-    collector = SoloCollector(0, orders)
-    collector.enter(environment.open({None: Role(interface)}, copies), restore=True)
+    orders = [RolloutSpec([None], length)]
+    collector = SingleAgentCollector(0, orders)
+    collector.enter(environment.open({None: AgentSpec(interface)}, copies), restore=True)
     players = {None: BehaviourPlayer(behaviour, interface.actions, deterministic=True)}
 
     def next_trajectory(steps=length):
-        orders[0] = Order([None], steps)
+        orders[0] = RolloutSpec([None], steps)
         return collector.collect(lambda _: players, None)[1][0]
 
     return collector, next_trajectory

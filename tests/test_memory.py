@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from examples.memory import ASK, WAIT, Recall, expert
 from tenon import TenonError, TenonWarning
-from tenon.data.trajectory import Course, View
+from tenon.data.trajectory import SequenceLayout, View
 from tenon.networks.policy import decide
 from tenon.networks.recurrent import Recurrent
 from tests.environments import Drifting, Scripted
@@ -49,7 +49,7 @@ def test_a_sequence_has_the_values_and_the_gradients_of_its_steps(kind, width):
     follows = np.array([[0, 0], [1, 1], [0, 1], [1, 1], [1, 0]], bool)
 
     def at_once(layer, features):
-        view = View((), None, (), stored.reshape(10, -1), Course(follows))
+        view = View((), None, (), stored.reshape(10, -1), SequenceLayout(follows))
         return jnp.sin(layer(features.reshape(10, -1), view)).sum()
 
     def step_by_step(layer, features):
@@ -69,7 +69,10 @@ def test_a_sequence_has_the_values_and_the_gradients_of_its_steps(kind, width):
 def first_rollouts(env, settings, count=2, **options):
     agent, seen = tenon.Agent(env, settings, **options), []
     (learner,) = learners(agent)
-    learner.learn, learner.lesson = lambda trajectory, *_: seen.append(trajectory), lambda *_: None
+    learner.learn, learner.fused_update = (
+        lambda trajectory, *_: seen.append(trajectory),
+        lambda *_: None,
+    )
     learner.iteration_steps = 0
     while len(seen) < count:
         agent.learn(1)
@@ -161,9 +164,9 @@ def test_act_carries_an_episode_until_reset(clone):
     for cue in (1, 0, 1):
         agent.reset()
         assert [agent.act(each) for each in (cue, WAIT, ASK)] == [0, 0, cue]
-    assert agent._acting.carried
+    assert agent._predictor.carried
     agent.reset()
-    assert not agent._acting.carried
+    assert not agent._predictor.carried
 
 
 def test_predict_hands_its_state_out_and_keeps_none(clone):

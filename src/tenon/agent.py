@@ -9,18 +9,18 @@ from typing import Any, Self
 
 from tenon import checkpoint
 from tenon.data.demonstrations.demonstrations import Demonstrations, gathered
-from tenon.envs.batch import Stage
+from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
-from tenon.envs.workers.pool import Staffing
+from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, brief, warn
-from tenon.rollout.evaluation import Evaluation, Match, Plan, evaluate
-from tenon.rollout.predictor import Acting
+from tenon.rollout.evaluation import EpisodePlan, Evaluation, EvaluationSetup, evaluate
+from tenon.rollout.predictor import Predictor
 from tenon.rollout.recording import record, require_one_agent
 from tenon.rollout.seats.arranging import Saved, with_opponents
 from tenon.settings import ALGORITHMS, SelfPlay, Settings
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
 from tenon.training import layout, loop
-from tenon.training.env_record import Provenance
+from tenon.training.env_record import EnvRecord
 from tenon.training.folder import RunFolder
 from tenon.training.progress import Progress
 from tenon.training.run import Run
@@ -69,12 +69,12 @@ class Agent:
         seed = SEED.read("seed", seed)
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
         source = None if start_from is None else saved_agent("start_from", start_from)
-        staffing, environment = _staffing(workers, ray), Environment(env, env_kwargs)
+        worker_options, environment = _worker_options(workers, ray), Environment(env, env_kwargs)
         try:
             run = Run.new(environment, asked, seed, copies, source)
-            self._assemble(run, environment, staffing, run_dir, progress)
+            self._assemble(run, environment, worker_options, run_dir, progress)
             # Faults in the environment show now, and so does whether it has masks.
-            self._training_stage()
+            self._training_envs()
         except BaseException:
             environment.close()
             raise
@@ -83,16 +83,16 @@ class Agent:
         self,
         run: Run,
         environment: Environment | None,
-        staffing: Staffing,
+        worker_options: WorkerOptions,
         run_dir: PathLike | None,
         progress: bool | None,
         loaded_from: Path | None = None,
     ) -> None:
         self._run = run
-        self._acting = Acting(run.seating, run.seed)
-        self._environment, self._staffing = environment, staffing
+        self._predictor = Predictor(run.seating, run.seed)
+        self._environment, self._worker_options = environment, worker_options
         self._twin: Environment | None = None
-        self._stage: Stage | None = None
+        self._env_batch: EnvBatch | None = None
         self._has_borrowed = False
         self._observers: list[loop.Observer] = []
         if run_dir is not None:
@@ -113,7 +113,7 @@ class Agent:
     @property
     def workers(self) -> int:
         """How many other processes are stepping environments now."""
-        return 0 if self._stage is None else self._stage.workers
+        return 0 if self._env_batch is None else self._env_batch.workers
 
     def learn(self, steps: float, *, callback: loop.Callback | None = None) -> Self:
         """Trains for at least `steps` more steps, ending on a whole iteration.
@@ -122,11 +122,11 @@ class Agent:
         returning False. BC counts samples as steps, and stops early once it no longer improves.
         """
         if steps := count(0).read("steps", steps):
-            stage = self._training_stage()
+            env_batch = self._training_envs()
             if not self._run.is_whole:
                 warn("Only a policy was loaded, so the critic and the optimizer start afresh.")
                 self._run.is_whole = True
-            loop.learn(self._run.training, stage, steps, self._observers, callback)
+            loop.learn(self._run.training, env_batch, steps, self._observers, callback)
         return self
 
     def act(
@@ -137,14 +137,16 @@ class Agent:
         `name` picks one of a game's agents. A policy with memory or a stack of frames takes the
         calls as one episode's steps, until `reset`.
         """
-        return self._acting.act(self._run.seating.name_for(name), observation, mask, deterministic)
+        return self._predictor.act(
+            self._run.seating.name_for(name), observation, mask, deterministic
+        )
 
     def reset(self, *, name: Any = None) -> None:
         """Has the next `act` begin an episode: for every agent, or only for the one named."""
         if name is None:
-            self._acting.carried.clear()
+            self._predictor.carried.clear()
         else:
-            self._acting.carried.pop(self._run.seating.name_for(name), None)
+            self._predictor.carried.pop(self._run.seating.name_for(name), None)
 
     def predict(
         self,
@@ -161,7 +163,7 @@ class Agent:
         Any memory is in `state`, to be passed back in. `episode_start` clears it, row by row.
         """
         name = self._run.seating.name_for(name)
-        return self._acting.predict(
+        return self._predictor.predict(
             name, observation, action_masks, state, episode_start, deterministic
         )
 
@@ -199,8 +201,8 @@ class Agent:
         """The episodes that `evaluate` plays with the same arguments."""
         require_one_agent(self._run.seating.names)
         with self._playing(episodes, env, deterministic, seed, max_steps) as match:
-            played = record(match.players[None], match.stage, match.plan)
-            return gathered(played, match.stage.roles[None].interface.spaces)
+            played = record(match.players[None], match.env_batch, match.plan)
+            return gathered(played, match.env_batch.specs[None].interface.spaces)
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
         """Writes one file, atomically. A policy alone can act, but not resume exactly."""
@@ -210,9 +212,9 @@ class Agent:
         """Ends the environments and workers that Tenon made. They come back if they are needed."""
         if self._environment is not None and self._environment.can_be_copied:
             self._run.training.collector.leave()
-            stage, self._stage = self._stage, None
-            if stage is not None:
-                stage.close()
+            env_batch, self._env_batch = self._env_batch, None
+            if env_batch is not None:
+                env_batch.close()
             self._environment.close()
         if self._twin is not None:
             self._twin.close()
@@ -225,27 +227,29 @@ class Agent:
 
     def __repr__(self) -> str:
         players = ", ".join(map(str, self._run.seating.seats))
-        return f"<tenon.Agent: {players} on {self._run.provenance.name}, {self.steps:,} steps>"
+        return f"<tenon.Agent: {players} on {self._run.env_record.name}, {self.steps:,} steps>"
 
     def _own_environment(self) -> Environment:
         if self._environment is None:
-            self._environment = self._run.provenance.remake()
+            self._environment = self._run.env_record.remake()
         return self._environment
 
-    def _training_stage(self) -> Stage:
-        if self._stage is None:
+    def _training_envs(self) -> EnvBatch:
+        if self._env_batch is None:
             run, environment = self._run, self._own_environment()
-            staffing = run.training.staffing(self._staffing)
-            stage = environment.open(run.seating.roles(training=True), run.num_envs, staffing)
+            worker_options = run.training.worker_options(self._worker_options)
+            env_batch = environment.open(
+                run.seating.specs(training=True), run.num_envs, worker_options
+            )
             try:
-                run.provenance = Provenance.of(environment)
-                run.training.begin(stage, environment.time_limit())
+                run.env_record = EnvRecord.of(environment)
+                run.training.begin(env_batch, environment.time_limit())
             except BaseException:
-                stage.close()
+                env_batch.close()
                 raise
-            # The same dictionary, because the stage goes on finding origins as agents join.
-            run.seating.mask_origins, self._stage = stage.mask_origins, stage
-        return self._stage
+            # The same dictionary, because the environments go on finding origins as agents join.
+            run.seating.mask_origins, self._env_batch = env_batch.mask_origins, env_batch
+        return self._env_batch
 
     @contextmanager
     def _playing(
@@ -257,15 +261,18 @@ class Agent:
         max_steps: int | None = None,
         opponents: Mapping[Any, Any] | None = None,
         most_copies: int | None = None,
-    ) -> Iterator[Match]:
+    ) -> Iterator[EvaluationSetup]:
         run = self._run
-        plan, seating = Plan(episodes, run.seed if seed is None else seed, max_steps), run.seating
+        plan, seating = (
+            EpisodePlan(episodes, run.seed if seed is None else seed, max_steps),
+            run.seating,
+        )
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
             seating = with_opponents(seating, _with_saved_agents(opponents))
         players = seating.players(deterministic)
         with self._evaluation_environment(env) as environment:
-            stage = plan.open(environment, seating.roles(False), most_copies or run.num_envs)
-            yield Match(players, environment, stage, plan)
+            env_batch = plan.open(environment, seating.specs(False), most_copies or run.num_envs)
+            yield EvaluationSetup(players, environment, env_batch, plan)
 
     @contextmanager
     def _evaluation_environment(self, given: Any) -> Iterator[Environment]:
@@ -273,9 +280,9 @@ class Agent:
             self._twin = self._twin or self._own_environment().twin()
             yield self._twin
             return
-        other = self._own_environment() if given is None else self._run.provenance.complete(given)
+        other = self._own_environment() if given is None else self._run.env_record.complete(given)
         with closing(other):
-            if self._stage and other.shares_a_copy_with(self._own_environment()):
+            if self._env_batch and other.shares_a_copy_with(self._own_environment()):
                 self._lend_training_environment()
             yield other
 
@@ -315,16 +322,18 @@ def load(
     changes = _mapping("settings", settings, "{'gamma': 0.9}")
     file = layout.checkpoint_at(PATH.read("path", path))
     run = Run.read(file, changes, _mapping("parts", parts, "{'B': rival}"))
-    environment = None if env is None else run.provenance.complete(env)
+    environment = None if env is None else run.env_record.complete(env)
     agent = Agent.__new__(Agent)
-    agent._assemble(run, environment, _staffing(workers, ray), run_dir, progress, loaded_from=file)
+    agent._assemble(
+        run, environment, _worker_options(workers, ray), run_dir, progress, loaded_from=file
+    )
     if environment is not None:
-        environment.require_fit(run.seating.roles(training=False))
+        environment.require_fit(run.seating.specs(training=False))
     return agent
 
 
-def _staffing(workers: Any, ray: Any) -> Staffing:
-    return Staffing(
+def _worker_options(workers: Any, ray: Any) -> WorkerOptions:
+    return WorkerOptions(
         None if workers is None else WORKERS.read("workers", workers),
         None if ray is None else TEXT.read("ray", ray),
     )

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon.data.priorities import SumTree
-from tenon.data.replay import PrioritizedReplay, Replay
+from tenon.data.replay import PrioritizedReplayBuffer, ReplayBuffer
 from tenon.spaces.interface import Interface
 from tests.environments import Factory, Scripted
 from tests.support import collect, collecting
@@ -42,7 +42,7 @@ WHOLE = {
 }
 
 
-@pytest.mark.parametrize("kind", [Replay, PrioritizedReplay])
+@pytest.mark.parametrize("kind", [ReplayBuffer, PrioritizedReplayBuffer])
 @pytest.mark.parametrize("capacity", [23, 1000])
 @pytest.mark.parametrize(("mode", "steps"), [(None, 60), (AutoresetMode.NEXT_STEP, 59)])
 def test_windows_stop_at_an_episodes_true_last_observation(kind, capacity, mode, steps):
@@ -55,14 +55,14 @@ def test_windows_stop_at_an_episodes_true_last_observation(kind, capacity, mode,
 
 
 def test_each_observation_is_stored_once():
-    (_, next_rows), replay = collecting(Factory(counter), 1), Replay(INTERFACE, 1000)
+    (_, next_rows), replay = collecting(Factory(counter), 1), ReplayBuffer(INTERFACE, 1000)
     for _ in range(12):
         replay.add(next_rows())
     assert len(replay) == 4 * (3 + 1) + 3 * (4 + 1)
 
 
 def test_an_unfinished_episode_is_not_joined_to_the_next():
-    replay = Replay(INTERFACE, 100)
+    replay = ReplayBuffer(INTERFACE, 100)
     for _ in range(2):
         replay.add(collect(Factory(counter), 2, copies=1))
     assert windows(replay, n_step=5) == {(0, 0, 2, 0.25, 2), (0, 1, 2, 0.5, 2)}
@@ -78,7 +78,7 @@ def test_rows_are_drawn_in_proportion_to_priority():
 
 
 def test_importance_weights_undo_the_priorities():
-    replay = PrioritizedReplay(INTERFACE, 100)
+    replay = PrioritizedReplayBuffer(INTERFACE, 100)
     _, rows = replay.add(collect(Factory(counter), 3, copies=1))
     replay.reprioritize(rows, np.array([1.0, 4, 64]), exponent=0.5)
     drawn = replay.draw((30_000,), np.random.default_rng(0))
@@ -93,10 +93,10 @@ def stacked_counter(copy):
 STACKS = Interface(stacked_counter(0).observation_space, spaces.Discrete(2), tenon.DQN())
 
 
-@pytest.mark.parametrize("kind", [Replay, PrioritizedReplay])
+@pytest.mark.parametrize("kind", [ReplayBuffer, PrioritizedReplayBuffer])
 @pytest.mark.parametrize("capacity", [41, 1000])
 def test_stacks_come_back_whole_from_single_frames_also_once_the_ring_has_wrapped(kind, capacity):
-    whole, framed = Replay(STACKS, 1000), kind(STACKS, capacity, frames=3)
+    whole, framed = ReplayBuffer(STACKS, 1000), kind(STACKS, capacity, frames=3)
     _, next_trajectory = collecting(Factory(stacked_counter), 2)
 
     def drawn(replay):

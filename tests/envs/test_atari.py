@@ -8,7 +8,7 @@ import tenon
 from tenon import TenonError, TenonWarning
 from tenon.data.replay import bytes_per_row
 from tenon.envs.environment import Environment
-from tenon.training.env_record import Provenance
+from tenon.training.env_record import EnvRecord
 from tests.support import collecting, learners, weights
 
 PONG = "PongNoFrameskip-v4"
@@ -20,9 +20,9 @@ PONG = "PongNoFrameskip-v4"
 )
 def test_each_family_skips_four_frames_with_its_own_stickiness(env_id, stickiness, random_starts):
     collector, next_trajectory = collecting(env_id, 5, copies=1)
-    before = collector._stage._info["frame_number"].item()
+    before = collector._env_batch._info["frame_number"].item()
     assert next_trajectory().view.observation[0].shape == (5, 1, 4, 84, 84)
-    assert collector._stage._info["frame_number"].item() - before == 20
+    assert collector._env_batch._info["frame_number"].item() - before == 20
     arguments = Environment(env_id).arguments
     assert arguments["repeat_action_probability"] == stickiness
     assert arguments["noop_max"] == random_starts
@@ -67,7 +67,7 @@ def test_the_preprocessing_is_saved_and_a_run_resumes_exactly():
     agent = tenon.Agent("ALE/Pong-v5", settings, env_kwargs=kwargs, num_envs=2).learn(1)
     agent.save("pong.tenon")
     loaded = tenon.load("pong.tenon")
-    assert loaded._run.provenance.kwargs.items() >= (kwargs | {"frameskip": 4}).items()
+    assert loaded._run.env_record.kwargs.items() >= (kwargs | {"frameskip": 4}).items()
     assert_array_equal(weights(loaded.learn(1)), weights(agent.learn(1)))
     result = loaded.evaluate(2)
     assert result.returns == agent.evaluate(2).returns
@@ -81,7 +81,7 @@ def test_whole_screens_stay_available():
 
     assert shape(Environment(PONG, {"obs_type": "ram"})) == (128,)
     assert shape(Environment(gym.make(PONG))) == (210, 160, 3)
-    assert shape(Provenance("Pong", "ALE/Pong-v5", {}, []).remake()) == (210, 160, 3)
+    assert shape(EnvRecord("Pong", "ALE/Pong-v5", {}, []).remake()) == (210, 160, 3)
     with pytest.warns(TenonWarning, match="random frame skip"):
         assert shape(Environment(f"{ale_py.__name__}:Pong-v4")) == (210, 160, 3)
 

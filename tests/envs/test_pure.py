@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from tenon import TenonError, TenonWarning
 from tenon.envs.jax_envs import mapping
-from tenon.envs.jax_envs.batch import PureSource
-from tenon.envs.jax_envs.functions import Rules
+from tenon.envs.jax_envs.batch import JaxBatch
+from tenon.envs.jax_envs.functions import JaxFunctions
 from tenon.spaces.interface import Interface
 from tenon.tasks.pure import CartPole, Pendulum, State
 from tests.support import NAMES, collect, history, small, small_ppo, weights
@@ -81,8 +81,8 @@ class Doors:
 @pytest.mark.parametrize("name", NAMES)
 def test_every_algorithm_learns_in_one_program_and_resumes_exactly(name, monkeypatch):
     settings = small(name, prioritized=True) if name == "DQN" else small(name)
-    agent, updates, roll = tenon.Agent(Doors(), settings), [], PureSource.roll
-    monkeypatch.setattr(PureSource, "roll", lambda *x: updates.append(x[-1]) or roll(*x))
+    agent, updates, roll = tenon.Agent(Doors(), settings), [], JaxBatch.roll
+    monkeypatch.setattr(JaxBatch, "roll", lambda *x: updates.append(x[-1]) or roll(*x))
     assert agent.learn(4000).evaluate(20).mean > 1.8
     assert all(update is not None for update in updates[10:])
     agent.save("agent.tenon")
@@ -118,7 +118,7 @@ class Counter:
 def test_a_trajectory_has_true_last_observations_and_both_kinds_of_end(truncates):
     agent = tenon.Agent(Counter(truncates), small_ppo(rollout_steps=4))
     compiled = agent._run.training.collector.collect(
-        agent._run.seating.lineup(), np.random.default_rng()
+        agent._run.seating.players_by_seed(), np.random.default_rng()
     )
     for trajectory in (compiled[1][0], collect(Counter(truncates), 4)):
         assert trajectory.view.observation[0][:, 0, 0].tolist() == [0, 1, 2, 0]
@@ -132,12 +132,14 @@ def test_a_trajectory_has_true_last_observations_and_both_kinds_of_end(truncates
 @pytest.mark.parametrize("action", [name for name in ACTIONS if name != "OneOf"])
 def test_actions_are_those_that_a_python_environment_would_get(action):
     interface = Interface(spaces.Discrete(2), ACTIONS[action].space, tenon.PPO())
-    rules = Rules(None, interface, None)
+    functions = JaxFunctions(None, interface, None)
     for _ in range(5):
         flat = interface.given_actions.read(interface.spaces.action.sample())
         (row,) = interface.given_actions.rows(flat).astype(np.float32)
         (expected,) = interface.actions.members(row[None])
-        for ours, theirs in zip(*map(jax.tree.leaves, (rules.member(row), expected)), strict=True):
+        for ours, theirs in zip(
+            *map(jax.tree.leaves, (functions.member(row), expected)), strict=True
+        ):
             assert (ours.shape, ours.dtype.kind) == (theirs.shape, theirs.dtype.kind)
             assert_allclose(ours, theirs, atol=1e-5)
 

@@ -21,7 +21,7 @@ def received(env, players, steps, copies=1):
 
     def spy_on(seat):
         def learn(t, *_):
-            seat.learner.tally.steps += 10**6
+            seat.learner.totals.steps += 10**6
             for time, slot in np.argwhere(t.valid):
                 copy, place = divmod(slot, len(seat.place.agents))
                 seen = [view.observation[-1][time, slot].tolist() for view in (t.view, t.next_view)]

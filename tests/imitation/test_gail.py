@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import tenon
 from examples.cells import play
 from tenon import GAIL, Demonstrations, TenonError
-from tenon.data.dataset import Examples
+from tenon.data.dataset import Dataset
 from tenon.data.trajectory import View
 from tenon.learners.gail import absorbing_reward
 from tests.environments import Drifting
@@ -82,7 +82,7 @@ def test_replay_pays_what_the_present_discriminator_says():
     replay = gail._learner.replay
     batch = replay.batch(replay.draw((2, 32), np.random.default_rng(0)), 1, 0.9)
     assert batch.reward.std() > 0
-    assert_array_equal(batch.reward, gail.rewards(Examples(batch.view, batch.action)))
+    assert_array_equal(batch.reward, gail.rewards(Dataset(batch.view, batch.action)))
 
 
 @pytest.mark.parametrize(("penalty", "gap"), [(None, math.log(9)), (1, None)])
@@ -98,7 +98,7 @@ def test_the_reward_is_the_log_ratio_of_chances_and_the_penalty_smooths_it(penal
     )
     (gail,) = learners(tenon.Agent(Corridor, settings).learn(4000))
     left, right, elsewhere = gail.rewards(
-        Examples(View((np.int32([[0, 0, 4]]),), None), np.float32([[[0], [1], [1]]]))
+        Dataset(View((np.int32([[0, 0, 4]]),), None), np.float32([[[0], [1], [1]]]))
     )[0]
     if gap:
         assert right - left == pytest.approx(gap, abs=0.4)

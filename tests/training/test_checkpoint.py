@@ -13,8 +13,7 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
 import tenon
-from tenon import TenonError, TenonWarning
-from tenon import checkpoint
+from tenon import TenonError, TenonWarning, checkpoint
 from tests.environments import Drifting, Scripted
 from tests.support import small_ppo, weights
 

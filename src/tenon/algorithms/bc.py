@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from tenon.data.dataset import Examples
+from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import examples_of
 from tenon.learners.learner import OfflineLearner
@@ -34,17 +34,17 @@ class State(NamedTuple):
 
 
 @jax.jit
-def _losses(actor: Actor, policy: Policy, batch: Examples) -> Array:
+def _losses(actor: Actor, policy: Policy, batch: Dataset) -> Array:
     return -actor(policy.normalized(batch.view)).log_likelihood(batch.action)
 
 
 @partial(jax.jit, static_argnames="max_norm")
 def fit(
-    policy: Policy, state: State, batches: Examples, rate: Array, max_norm: float | None
+    policy: Policy, state: State, batches: Dataset, rate: Array, max_norm: float | None
 ) -> tuple[State, Array, Array]:
     """A gradient step on each batch. Also gives their mean loss, and whether all is finite."""
 
-    def step(state: State, batch: Examples) -> tuple[State, Array]:
+    def step(state: State, batch: Dataset) -> tuple[State, Array]:
         loss, gradient = jax.value_and_grad(lambda x: _losses(x, policy, batch).mean())(state.actor)
         return State(*descend(state.actor, gradient, state.optimizer, rate, max_norm)), loss
 
@@ -63,7 +63,7 @@ def _chunks(rows: np.ndarray, most: int) -> Iterator[tuple[np.ndarray, np.ndarra
         yield rows[np.minimum(places, len(rows) - 1)], places < len(rows)
 
 
-def with_statistics_of(examples: Examples, policy: Policy) -> Policy:
+def with_statistics_of(examples: Dataset, policy: Policy) -> Policy:
     normalizer = policy.observations
     for rows, valid in _chunks(np.arange(examples.size), _ROWS_AT_ONCE):
         normalizer = _fold(normalizer, examples.rows(rows).view.observation, valid)
@@ -87,7 +87,7 @@ class BCLearner(OfflineLearner[BC]):
         super().__init__(settings, interface, rng)
         head = ProductHead(interface.actions, settings.distribution, spread_by_state=False)
         self._interface = interface
-        self._examples: Examples | None = None
+        self._examples: Dataset | None = None
         self._is_due = False
         self._best_loss, self._iterations_since_best = math.inf, 0
         self.adopt(Policy.untrained(interface, head, settings, rng))
@@ -134,22 +134,22 @@ class BCLearner(OfflineLearner[BC]):
         state, loss, finite = fit(self.policy, self.state, batches, rate, settings.max_grad_norm)
         if self.health.accepts(bool(finite)):
             self.state = state
-            self.tally.gradient_steps += shape[0]
-            self.tally.latest = {"loss": float(loss), **scheduled}
+            self.totals.gradient_steps += shape[0]
+            self.totals.latest = {"loss": float(loss), **scheduled}
             if held_out.any():
                 self._judge(examples, held_out)
             if not self._iterations_since_best:
                 self.policy = replace(self.policy, actor=state.actor)
         return batches.action[..., 0].size
 
-    def _judge(self, examples: Examples, held_out: np.ndarray) -> None:
+    def _judge(self, examples: Dataset, held_out: np.ndarray) -> None:
         span, losses = self.settings.span, []
         ends = np.flatnonzero(held_out)[:: -span.length][::-1]
         for chunk, valid in _chunks(ends, span.count_for(_ROWS_AT_ONCE)):
             batch = examples.ending_at(chunk, span, held_out)
             each = np.asarray(_losses(self.state.actor, self.policy, batch))
             losses.append(each[np.tile(valid, span.length)])
-        loss = self.tally.latest["held_out_loss"] = float(np.concatenate(losses).mean())
+        loss = self.totals.latest["held_out_loss"] = float(np.concatenate(losses).mean())
         self._iterations_since_best = (
             0 if loss < self._best_loss else self._iterations_since_best + 1
         )
@@ -164,6 +164,6 @@ class BCLearner(OfflineLearner[BC]):
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
-        self._examples = snapshot["examples"] and Examples.restore(snapshot["examples"])
+        self._examples = snapshot["examples"] and Dataset.restore(snapshot["examples"])
         self._best_loss = float(snapshot["best_loss"])
         self._iterations_since_best = int(snapshot["iterations_since_best"])

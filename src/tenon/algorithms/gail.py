@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.dataset import Examples
+from tenon.data.dataset import Dataset
 from tenon.networks.action_coding import ActionCoding
 from tenon.networks.layers import MLP
 from tenon.networks.normalization import ObservationNormalizer
@@ -42,7 +42,7 @@ class Network(eqx.Module):
         )
         self.smoothing = tuple(_smoothing(self.encoder, interface) + [1.0] * coding.input_size)
 
-    def features(self, normalizer: ObservationNormalizer, steps: Examples) -> tuple[Array, Array]:
+    def features(self, normalizer: ObservationNormalizer, steps: Dataset) -> tuple[Array, Array]:
         """The torso's inputs, and the one-hot output that belongs to each action."""
         inputs, taken = self.coding.taken(self.coding.effective(steps.action))
         view = steps.view._replace(observation=normalizer(steps.view.observation))
@@ -79,7 +79,7 @@ class Discriminator(NamedTuple):
 
 
 @jax.jit
-def logits(network: Network, normalizer: ObservationNormalizer, steps: Examples) -> Array:
+def logits(network: Network, normalizer: ObservationNormalizer, steps: Dataset) -> Array:
     """For batches `[batch, step]`."""
     return jax.lax.map(lambda batch: network.logits(*network.features(normalizer, batch)), steps)
 
@@ -87,7 +87,7 @@ def logits(network: Network, normalizer: ObservationNormalizer, steps: Examples)
 def _loss(
     network: Network,
     normalizer: ObservationNormalizer,
-    pair: tuple[Examples, Examples],
+    pair: tuple[Dataset, Dataset],
     mix: Array,
     penalty: float | None,
 ) -> tuple[Array, dict[str, Array]]:
@@ -109,7 +109,7 @@ def _loss(
 @partial(jax.jit, static_argnames="penalty")
 def train(
     discriminator: Discriminator,
-    pairs: tuple[Examples, Examples],
+    pairs: tuple[Dataset, Dataset],
     mixes: Array,
     rate: Array,
     penalty: float | None,

@@ -10,7 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from tenon.algorithms.policy_gradient import Minibatch, Nesting, PolicyGradient, one_for_each_step
-from tenon.algorithms.rollout_buffer import Material, Samples, mean
+from tenon.algorithms.rollout_buffer import RolloutBuffer, Samples, mean
 from tenon.data.trajectory import View
 from tenon.learners.on_policy import OnPolicyLearner
 from tenon.networks.distributions import Distribution
@@ -127,7 +127,7 @@ class PPOLearner(OnPolicyLearner[PPO]):
 
         critic: Critic
         if settings.shared_features:
-            context, sees = interface.context_leaves, interface.sight.sees
+            context, sees = interface.context_leaves, interface.actor_inputs.sees
             unseen = [True] * len(context) + [not each for each in sees]
             rest = encoder_for(context + interface.leaves, settings, rng, unseen)
             critic = SharingCritic(rest, torso(self.policy.actor.encoder.size + rest.size))
@@ -148,7 +148,7 @@ class PPOLearner(OnPolicyLearner[PPO]):
 
     @staticmethod
     def improve(
-        material: Material, state: State, now: Mapping[str, Array], settings: PPO
+        rollout: RolloutBuffer, state: State, now: Mapping[str, Array], settings: PPO
     ) -> tuple[Actor, State, dict[str, Array]]:
         metrics = {}
         if settings.kl_penalty is not None:
@@ -156,12 +156,12 @@ class PPOLearner(OnPolicyLearner[PPO]):
         now = {**now, **metrics}
 
         # As one vector, the weights take one kernel to update instead of one for each array.
-        first_weights, unravel = ravel_pytree(ActorCritic(material.policy.actor, state.critic))
+        first_weights, unravel = ravel_pytree(ActorCritic(rollout.policy.actor, state.critic))
 
         def step(carry: Any) -> Any:
             taken, stop, weights, optimizer = carry
             gradient, kl = jax.grad(_loss, has_aux=True)(
-                unravel(weights), material.minibatch(taken), now, settings, state
+                unravel(weights), rollout.minibatch(taken), now, settings, state
             )
             if settings.max_kl is not None:
                 stop = kl > settings.max_kl
@@ -171,7 +171,7 @@ class PPOLearner(OnPolicyLearner[PPO]):
             )
             return taken + ~stop, stop, weights, optimizer
 
-        most = number_of(material.minibatches)
+        most = number_of(rollout.minibatches)
         taken, _, weights, optimizer = jax.lax.while_loop(
             lambda carry: (carry[0] < most) & ~carry[1],
             step,
@@ -179,12 +179,12 @@ class PPOLearner(OnPolicyLearner[PPO]):
         )
         actor, critic = networks = unravel(weights)
         if isinstance(settings, PolicyGradient):
-            terms = _terms(networks, batch := material.minibatch(0), now, settings, state)
+            terms = _terms(networks, batch := rollout.minibatch(0), now, settings, state)
             for name, values in settings.metrics(terms).items():
                 values = one_for_each_step(f"The metric {name}", values, terms)
                 metrics[f"own/{name}"] = mean(values, batch.valid)
 
-        samples, after = material.under(actor)
+        samples, after = rollout.under(actor)
         clipped = jnp.abs(samples.ratio(after) - 1) > now.get("clip", jnp.inf)
         kl = mean(samples.distribution.kl(after), samples.valid)
         factor = adapted(state.penalty_factor, kl, settings.kl_target)

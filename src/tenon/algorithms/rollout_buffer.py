@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.trajectory import Course, View
+from tenon.data.trajectory import SequenceLayout, View
 from tenon.networks.distributions import Distribution
 from tenon.networks.large_rows import in_chunks, rows_for_an_estimate, thinned
 from tenon.networks.policy import Actor, Policy
@@ -37,7 +37,7 @@ class Samples(NamedTuple):
         return jnp.exp(jnp.minimum(distribution.log_prob(self.draw) - self.log_prob, 20))
 
 
-class Material(NamedTuple):
+class RolloutBuffer(NamedTuple):
     """Row numbers are `[row]`, or for a policy with memory `[time, sequence]`. -1 is padding."""
 
     samples: Samples
@@ -66,7 +66,7 @@ class Material(NamedTuple):
 
     def _chosen(self, rows: Array | np.ndarray) -> Samples:
         batch = jax.tree.map(lambda array: array[rows.ravel()], self.samples)
-        course = Course(batch.follows.reshape(rows.shape)) if rows.ndim == 2 else None
+        course = SequenceLayout(batch.follows.reshape(rows.shape)) if rows.ndim == 2 else None
         view, valid = batch.view._replace(course=course), batch.valid & (rows.ravel() >= 0)
         return self._normalized(batch._replace(view=view, valid=valid))
 

@@ -53,11 +53,11 @@ def step(
     def soft_value(actor: Actor, critic: Critic, view: View, noise: Array) -> tuple[Array, Any]:
         """V(s) = E[min Q(s, a)] + α H(π(·|s))"""
         policy = actor(view)
-        prospect = coding.prospect(policy, noise)
-        values = critic(view, prospect.inputs).min(axis=0)
-        bonus = (prospect.entropies * temperatures[None]).sum(-1)
-        details = policy, values, prospect.entropies.mean(0)
-        return (prospect.chances * values).sum(-1) + bonus, details
+        critic_inputs = coding.critic_inputs(policy, noise)
+        values = critic(view, critic_inputs.inputs).min(axis=0)
+        bonus = (critic_inputs.entropies * temperatures[None]).sum(-1)
+        details = policy, values, critic_inputs.entropies.mean(0)
+        return (critic_inputs.chances * values).sum(-1) + bonus, details
 
     later, _ = soft_value(actor, state.target, batch.next_view, next_noise)
     target = batch.reward + batch.discount * later

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from tenon.algorithms.rollout_buffer import Material, Samples, mean
+from tenon.algorithms.rollout_buffer import RolloutBuffer, Samples, mean
 from tenon.data.trajectory import View
 from tenon.learners.on_policy import OnPolicyLearner
 from tenon.networks.critic import Critic
@@ -132,12 +132,12 @@ class TRPOLearner(OnPolicyLearner[TRPO]):
 
     @staticmethod
     def improve(
-        material: Material, state: State, now: Mapping[str, Array], settings: TRPO
+        rollout: RolloutBuffer, state: State, now: Mapping[str, Array], settings: TRPO
     ) -> tuple[Actor, State, dict[str, Array]]:
-        actor, share = _natural_step(material.policy.actor, material.whole(), now, settings)
+        actor, share = _natural_step(rollout.policy.actor, rollout.whole(), now, settings)
 
         def fit(index: Array, state: State) -> State:
-            batch = material.minibatch(index)
+            batch = rollout.minibatch(index)
 
             def loss(critic: Critic) -> Array:
                 return mean((_values(critic, batch.view) - batch.target) ** 2, batch.valid)
@@ -146,6 +146,6 @@ class TRPOLearner(OnPolicyLearner[TRPO]):
             rate, max_norm = now["learning_rate"], settings.max_grad_norm
             return State(*descend(state.critic, gradient, state.optimizer, rate, max_norm))
 
-        count = number_of(material.minibatches)
+        count = number_of(rollout.minibatches)
         state = jax.lax.fori_loop(0, count, fit, state)
         return actor, state, {"step_share": share, "gradient_steps": count}

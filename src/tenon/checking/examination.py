@@ -11,7 +11,7 @@ from tenon.checking import bounds, checkers
 from tenon.checking.report import Report
 from tenon.checking.stopwatch import Stopwatch
 from tenon.data.trajectory import View, stacked
-from tenon.envs.batch import Played
+from tenon.envs.batch import EpisodeResults
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, TenonWarning
 from tenon.rollout.action_log import fingerprint
@@ -35,7 +35,7 @@ class _TimeIsUp(BaseException):
 class _Episode:
     prints: list[object] = field(default_factory=list)
     """A fingerprint of what was seen at the start, and after each step."""
-    played: Played | None = None
+    played: EpisodeResults | None = None
     """None if a fault or the clock has stopped it."""
 
     @property
@@ -53,12 +53,12 @@ def examine(environment: Environment, seating: Seating, seed: int, seconds: floa
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TenonWarning)
         examiner = _Examiner(environment, seating, seed, report)
-        with closing(examiner.stage):
+        with closing(examiner.env_batch):
             episodes = examiner.play_for(seconds)
             examiner.repeat(episodes, seconds)
     for warning in caught:
         (report.problem if warning.category is TenonWarning else report.note)(str(warning.message))
-    seating.mask_origins = examiner.stage.mask_origins
+    seating.mask_origins = examiner.env_batch.mask_origins
     report.facts += examiner.stopwatch.facts()
     _judge_endings(episodes, environment.time_limit(), report)
     _judge_signal(episodes, report)
@@ -70,14 +70,14 @@ def examine(environment: Environment, seating: Seating, seed: int, seconds: floa
 
 class _Examiner:
     def __init__(self, environment: Environment, seating: Seating, seed: int, report: Report):
-        roles = {name: x._replace(is_strict=True) for name, x in seating.roles(True).items()}
-        self.stage = environment.open(roles, 1)
-        self._players = {name: at_random(role.interface.actions) for name, role in roles.items()}
+        specs = {name: x._replace(is_strict=True) for name, x in seating.specs(True).items()}
+        self.env_batch = environment.open(specs, 1)
+        self._players = {name: at_random(spec.interface.actions) for name, spec in specs.items()}
         self._seed, self._report = seed, report
         self._longest = max((environment.time_limit() or 0) + 1, DEFAULT_MAX_STEPS)
-        self._unread: dict[Name, list[View]] = {name: [] for name in roles}
+        self._unread: dict[Name, list[View]] = {name: [] for name in specs}
         self._deadline = 0.0
-        self.stopwatch = Stopwatch(environment, self.stage)
+        self.stopwatch = Stopwatch(environment, self.env_batch)
 
     def play_for(self, seconds: float) -> list[_Episode]:
         # The first steps may compile, or start a simulator.
@@ -107,22 +107,24 @@ class _Examiner:
                 break
 
     def _play(self, number: int, most_steps: int) -> _Episode:
-        stage, episode = self.stage, _Episode()
+        env_batch, episode = self.env_batch, _Episode()
 
         def watch() -> None:
-            seen = stage.seen()
+            seen = env_batch.seen()
             episode.prints.append({name: int(fingerprint(x, 1)[0]) for name, x in seen.items()})
             for name, view in seen.items():
                 self._unread[name].append(view)
-                self._read(name, _BYTES_AT_ONCE // stage.roles[name].interface.bytes_per_view)
+                self._read(name, _BYTES_AT_ONCE // env_batch.specs[name].interface.bytes_per_view)
             if time.monotonic() > self._deadline and episode.steps:
                 raise _TimeIsUp
 
-        first, stage.watcher = first_episode_seed(self._seed, Stream.EVALUATION_EPISODES), watch
+        first, env_batch.watcher = first_episode_seed(self._seed, Stream.EVALUATION_EPISODES), watch
         rng = generator(self._seed, Stream.EVALUATION, number)
         try:
-            stage.reset([episode_seed(first, number * stage.size + n) for n in range(stage.size)])
-            episode.played = stage.play_out(1, self._players, rng, most_steps)
+            env_batch.reset(
+                [episode_seed(first, number * env_batch.size + n) for n in range(env_batch.size)]
+            )
+            episode.played = env_batch.play_out(1, self._players, rng, most_steps)
         except TenonError as error:
             self._report.problem(str(error))
         except _TimeIsUp:
@@ -134,7 +136,7 @@ class _Examiner:
     def _read(self, name: Name, beyond: int) -> None:
         """Checks the agent's unread observations, if there are more than `beyond`."""
         if len(views := self._unread[name]) > beyond:
-            leaves = self.stage.roles[name].interface.observations.leaves
+            leaves = self.env_batch.specs[name].interface.observations.leaves
             batches = stacked([View(x.observation, None) for x in views], len(views)).observation
             for leaf, batch in zip(leaves, batches, strict=True):
                 self._report.problems |= bounds.complaints(leaf, batch) | self._report.problems

@@ -3,18 +3,18 @@
 import time
 from typing import Any
 
-from tenon.envs.batch import Stage
+from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
-from tenon.envs.single_agent import Batched
+from tenon.envs.single_agent import BatchedEnv
 
 
 class Stopwatch:
     """It takes the place of `step`, so that what Tenon does around a step isn't counted."""
 
-    def __init__(self, environment: Environment, stage: Stage) -> None:
-        self._is_batched = isinstance(environment.first(), Batched)
-        self._stepper: Any = stage if self._is_batched else environment.first()
-        self._copies, self._steps, self._seconds = stage.size, 0, 0.0
+    def __init__(self, environment: Environment, env_batch: EnvBatch) -> None:
+        self._is_batched = isinstance(environment.first(), BatchedEnv)
+        self._stepper: Any = env_batch if self._is_batched else environment.first()
+        self._copies, self._steps, self._seconds = env_batch.size, 0, 0.0
 
     def start(self) -> None:
         step = self._stepper.step

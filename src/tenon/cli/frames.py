@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 from rich.text import Text
 
 from tenon.envs.atari import Atari
-from tenon.envs.batch import Stage
+from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
 from tenon.envs.faults import blame
 from tenon.envs.kinds import core_of
@@ -23,10 +23,10 @@ _DEFAULT_FPS, _ATARI_FPS = 10, 60
 class Camera:
     """It shows the environment's own picture or text, or else the observation."""
 
-    def __init__(self, environment: Environment, stage: Stage) -> None:
-        if stage.size > 1:
+    def __init__(self, environment: Environment, env_batch: EnvBatch) -> None:
+        if env_batch.size > 1:
             raise TenonError("One environment can be shown, and not a vector. Pass a single one.")
-        self._env, self._stage = environment.first(), stage
+        self._env, self._env_batch = environment.first(), env_batch
         metadata = getattr(self._env, "metadata", {})
         self.fps: float = metadata.get("render_fps") or _DEFAULT_FPS
         if isinstance(self._env, Atari):
@@ -47,7 +47,7 @@ class Camera:
             ) from error
         if isinstance(self._env, Atari):
             # Its consoles can't render, so this is the agent's newest frame.
-            frame = self._stage.seen()[None].observation[0][0, -1]
+            frame = self._env_batch.seen()[None].observation[0][0, -1]
         if not isinstance(frame, np.ndarray):
             frame = _typeset(frame if isinstance(frame, str) else self._observations())
         shorter, longer = sorted((colours := _colours(frame)).shape[:2])
@@ -56,8 +56,8 @@ class Camera:
 
     def _observations(self) -> str:
         lines = []
-        for name, view in self._stage.seen().items():
-            leaves = self._stage.roles[name].interface.observations.leaves
+        for name, view in self._env_batch.seen().items():
+            leaves = self._env_batch.specs[name].interface.observations.leaves
             lines += [] if name is None else [str(name)]
             with np.printoptions(precision=3, suppress=True, threshold=40):
                 pairs = zip(leaves, view.observation, strict=True)

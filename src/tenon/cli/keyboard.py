@@ -10,10 +10,10 @@ from tenon.cli.frames import Camera
 from tenon.cli.window import Window
 from tenon.data.demonstrations.episode import Episode
 from tenon.data.trajectory import View
-from tenon.envs.batch import Role
+from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError
-from tenon.rollout.evaluation import Plan
+from tenon.rollout.evaluation import EpisodePlan
 from tenon.rollout.players import BehaviourPlayer
 from tenon.rollout.recording import record, require_one_agent
 from tenon.rollout.seats.seat import plain_interface
@@ -24,21 +24,21 @@ _SECONDS_BETWEEN_LOOKS = 0.005
 
 
 def played_episodes(
-    environment: Environment, plan: Plan, assignments: Sequence[str], fps: float
+    environment: Environment, plan: EpisodePlan, assignments: Sequence[str], fps: float
 ) -> Iterator[Episode]:
     """Ends early, without the open episode, if the window is closed."""
     spaces = environment.spaces()
     require_one_agent(spaces)
     interface = plain_interface(spaces[None], [None])
     key_map = keys.key_map(assignments, interface)
-    stage = plan.open(environment, {None: Role(interface)}, 1)
-    camera = Camera(environment, stage)
+    env_batch = plan.open(environment, {None: AgentSpec(interface)}, 1)
+    camera = Camera(environment, env_batch)
     with Window("Record on a machine with a screen, or record an agent.") as window:
         person = _Person(window, camera, interface, key_map, fps)
         print(
             f"Keys: {keys.describe(key_map, interface)}. Escape or closing the window ends early."
         )
-        for episode in record(BehaviourPlayer(person, interface.actions, True), stage, plan):
+        for episode in record(BehaviourPlayer(person, interface.actions, True), env_batch, plan):
             yield episode
             person.wait_for_a_key()
 

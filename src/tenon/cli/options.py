@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tenon.cli.parser import Parser, UsageError
-from tenon.cli.players import Request
+from tenon.cli.players import PlayerOptions
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings import ALGORITHMS
 from tenon.settings.config import read_config, read_kwargs
@@ -39,7 +39,7 @@ _BASELINES_NAMES = {"num_timesteps": "steps", "num_env": "num_envs", "log_path":
 Options = dict[str, Any]
 
 
-def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Request]:
+def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, PlayerOptions]:
     """The run's options and its players, from the config and then the flags."""
     config = {_BASELINES_NAMES.get(key, key): value for key, value in config.items()}
     known = [*_OPTIONS, "env_kwargs", "alg", "seats", "self_play", *POOL_SETTINGS, *all_settings()]
@@ -54,7 +54,7 @@ def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Reque
     if options.get("resume") and ("out" not in options or options.get("overwrite")):
         raise UsageError("--resume needs --out, the run's folder, and can't go with --overwrite.")
     rest = [{key: x[key] for key in x if key not in _OPTIONS} for x in (config, flags)]
-    return options | {"env_kwargs": kwargs}, Request.of(*rest)
+    return options | {"env_kwargs": kwargs}, PlayerOptions.of(*rest)
 
 
 def config_named_by(flags: dict[str, Any]) -> dict[str, Any]:

@@ -48,9 +48,9 @@ def run(given: dict[str, Any]) -> None:
         load_to_play(given) as agent,
         agent._playing(**options | episode_options(given), most_copies=1) as match,
     ):
-        camera = Camera(match.environment, match.stage)
+        camera = Camera(match.environment, match.env_batch)
         with screen(fps or camera.fps) as show:
-            match.stage.watcher = lambda: show(camera())
+            match.env_batch.watcher = lambda: show(camera())
             print(evaluate(match))
     if out:
         print(f"Wrote {out}")

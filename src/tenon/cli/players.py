@@ -47,7 +47,7 @@ def code_in(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass
-class Wish:
+class SeatOptions:
     """What was said of one seat, or of all."""
 
     player: str | None = None
@@ -109,9 +109,9 @@ class Wish:
 
 
 @dataclass
-class Request:
-    common: Wish = field(default_factory=Wish)
-    seats: dict[str, Wish] = field(default_factory=dict)
+class PlayerOptions:
+    common: SeatOptions = field(default_factory=SeatOptions)
+    seats: dict[str, SeatOptions] = field(default_factory=dict)
 
     @classmethod
     def of(cls, config: dict[str, Any], flags: dict[str, Any]) -> Self:
@@ -151,11 +151,11 @@ class Request:
         wishes = self.common, *self.seats.values()
         return any(str(x.settings.get("step_timeout")).lower() != "none" for x in wishes)
 
-    def seat(self, key: str) -> Wish:
+    def seat(self, key: str) -> SeatOptions:
         """With the algorithm and self-play of all, unless it has its own."""
         own = self.seats[key]
         self_play = self.common.self_play if own.self_play is None else own.self_play
-        return Wish(own.player or self.common.player, self_play, own.settings)
+        return SeatOptions(own.player or self.common.player, self_play, own.settings)
 
     def players(self) -> Any:
         """What `Agent` takes as its algorithm."""
@@ -175,12 +175,12 @@ class Request:
             for key, wish in wishes.items()
         }
 
-    def _wish(self, key: str) -> Wish:
-        return self.seats.setdefault(key, Wish())
+    def _wish(self, key: str) -> SeatOptions:
+        return self.seats.setdefault(key, SeatOptions())
 
 
 def opponents(assignments: list[str]) -> Any:
-    return Request.of({}, {"seat": assignments}).players() if assignments else None
+    return PlayerOptions.of({}, {"seat": assignments}).players() if assignments else None
 
 
 _SETTING_NAMES = {

@@ -81,10 +81,10 @@ def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
     from tenon.data.demonstrations.datasets import is_named_as_one, require_plain_keys
     from tenon.data.demonstrations.demonstrations import gathered
     from tenon.envs.environment import Environment
-    from tenon.rollout.evaluation import Plan
+    from tenon.rollout.evaluation import EpisodePlan
 
     fps = FPS.read("fps", given.get("fps", DEFAULT_FPS))
-    plan = Plan(
+    plan = EpisodePlan(
         given.get("episodes", DEFAULT_EPISODES), given.get("seed", 0), given.get("max_steps")
     )
     environment = Environment(given["env"], read_kwargs(given.get("env_kwargs", {})))

@@ -5,28 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from tenon.agent import Agent, load
 from tenon import checkpoint
+from tenon.agent import Agent, load
 from tenon.cli.parser import UsageError
-from tenon.cli.players import FIXED_KINDS, Request, code_in, named_code, rule_named
+from tenon.cli.players import FIXED_KINDS, PlayerOptions, code_in, named_code, rule_named
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_kwargs
 from tenon.settings.values import PATH
-from tenon.training.env_record import Provenance
+from tenon.training.env_record import EnvRecord
 from tenon.training.layout import checkpoint_at
 
 
-def provenance_of(file: Path) -> Provenance:
+def env_record_of(file: Path) -> EnvRecord:
     (saved,) = checkpoint.peek(file, "environment")
     with checkpoint.blaming_damage(file):
-        return Provenance(**saved)
+        return EnvRecord(**saved)
 
 
 def environment_for(file: Path, name: str | None, kwargs: dict[str, Any]) -> Environment:
     """The environment that the flags name or, if they name none, the checkpoint's."""
-    return provenance_of(file).remake(kwargs) if name is None else Environment(name, kwargs)
+    return env_record_of(file).remake(kwargs) if name is None else Environment(name, kwargs)
 
 
 def load_to_play(given: dict[str, Any]) -> Agent:
@@ -64,16 +64,16 @@ def require_agreement(file: Path, given: dict[str, Any], same_environment: bool)
     saved = {"seed": seed, "num_envs": num_envs, "start_from": origin}
     given = {name: str(x) if isinstance(x, Path) else x for name, x in given.items()}
     if same_environment:
-        provenance = provenance_of(file)
-        if "env" in given and not provenance.is_named(given["env"]):
-            saved["env"] = provenance.name
-        saved |= {"env_kwargs": provenance.kwargs} if given["env_kwargs"] else {}
+        env_record = env_record_of(file)
+        if "env" in given and not env_record.is_named(given["env"]):
+            saved["env"] = env_record.name
+        saved |= {"env_kwargs": env_record.kwargs} if given["env_kwargs"] else {}
     for name in saved.keys() & given.keys():
         if not _same(saved[name], given[name]):
             raise _disagreement(file, name, saved[name], given[name])
 
 
-def changes_and_parts(file: Path, request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
+def changes_and_parts(file: Path, request: PlayerOptions) -> tuple[dict[str, Any], dict[str, Any]]:
     """What a command that goes on with a saved run changes in it, and the code that it supplies."""
     (listed_players,) = checkpoint.peek(file, "players")
     with checkpoint.blaming_damage(file):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tenon.cli.options import DEFAULT_STEPS, Options, folder_for, merge, require_an_environment, say
 from tenon.cli.parser import UsageError
-from tenon.cli.players import Request
+from tenon.cli.players import PlayerOptions
 from tenon.errors import TenonError
 from tenon.training import layout
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tenon.agent import Agent
 
 
-def run(options: Options, request: Request) -> None:
+def run(options: Options, request: PlayerOptions) -> None:
     if "jobs" in options:
         raise UsageError("--jobs is for a study. Add --seeds or a grid, or use --workers.")
     out = folder_for(options)
@@ -38,7 +38,7 @@ def prepare_from(config: dict[str, Any]) -> tuple["Agent", int]:
     return _prepare(options["out"], options, request)
 
 
-def _prepare(out: Path, options: Options, request: Request) -> tuple["Agent", int]:
+def _prepare(out: Path, options: Options, request: PlayerOptions) -> tuple["Agent", int]:
     """The agent, and the steps that it has left."""
     resume, overwrite, save_path = map(options.get, ("resume", "overwrite", "save_path"))
     if "start_from" in options and "load_path" in options:
@@ -59,7 +59,7 @@ def _prepare(out: Path, options: Options, request: Request) -> tuple["Agent", in
     return agent, options.get("steps", DEFAULT_STEPS)
 
 
-def _new_agent(run_dir: os.PathLike[str], options: Options, request: Request) -> "Agent":
+def _new_agent(run_dir: os.PathLike[str], options: Options, request: PlayerOptions) -> "Agent":
     if "part" in options and "start_from" not in options:
         raise UsageError("--part is for a saved run. Use --encoder, --torso or --distribution.")
     algorithm = request.players()
@@ -83,7 +83,9 @@ def _new_agent(run_dir: os.PathLike[str], options: Options, request: Request) ->
     )
 
 
-def _load(file: Path, run_dir: os.PathLike[str], options: Options, request: Request) -> "Agent":
+def _load(
+    file: Path, run_dir: os.PathLike[str], options: Options, request: PlayerOptions
+) -> "Agent":
     from tenon.agent import load
     from tenon.cli import saved
 

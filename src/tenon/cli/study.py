@@ -7,7 +7,7 @@ from typing import Any
 from tenon.cli import options as reading
 from tenon.cli.options import DEFAULT_STEPS, Options, say
 from tenon.cli.parser import UsageError
-from tenon.cli.players import Request
+from tenon.cli.players import PlayerOptions
 from tenon.cli.single import prepare_from
 from tenon.errors import TenonError
 from tenon.settings.config import read_config
@@ -38,7 +38,7 @@ def _names_code(value: Any) -> bool:
     return isinstance(value, str) and ":" in value
 
 
-def run(options: Options, request: Request) -> None:
+def run(options: Options, request: PlayerOptions) -> None:
     for name in options.keys() & {"save_path", "load_path"}:
         raise UsageError(f"{name} is for one run, and a study has many. Leave it out.")
     if "seed" in options and "seeds" in options:
@@ -56,7 +56,7 @@ def run(options: Options, request: Request) -> None:
     for trial in trials[:: len(seeds)]:
         its_options, its_request = reading.merge(trial.variant.config, {})
         its_request.players()
-        # The runs fill the cores already, so none hires more workers than a timeout needs.
+        # The runs fill the cores already, so none starts more workers than a timeout needs.
         trial.variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))
         reading.require_an_environment(its_options)
     mapped = compiling_variants(trials)

@@ -1,4 +1,4 @@
-"""A window that shows pictures, and takes key presses."""
+"""A window that shows images, and takes key presses."""
 
 import os
 import time
@@ -42,11 +42,11 @@ class Window:
         return kind is _Closed
 
     def show(self, frame: np.ndarray, caption: str = "Tenon") -> None:
-        picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+        image = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
         window = pygame.display.get_surface()
-        if window is None or window.get_size() != picture.get_size():
-            window = pygame.display.set_mode(picture.get_size())
-        window.blit(picture, (0, 0))
+        if window is None or window.get_size() != image.get_size():
+            window = pygame.display.set_mode(image.get_size())
+        window.blit(image, (0, 0))
         pygame.display.set_caption(caption)
         pygame.display.flip()
 
@@ -89,10 +89,10 @@ def showing(fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     with Window("Pass --out FILE.gif or FILE.mp4 to write a video instead.") as window:
         due = 0.0
 
-        def show(picture: np.ndarray) -> None:
+        def show(image: np.ndarray) -> None:
             nonlocal due
             window.wait(due)
             due = time.monotonic() + 1 / fps
-            window.show(picture)
+            window.show(image)
 
         yield show

@@ -6,11 +6,11 @@ import numpy as np
 
 from tenon.data.sequences import course_over, merged, picked_from
 from tenon.data.trajectory import Array, View
-from tenon.settings.algorithm import Span
+from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 
 
-class Examples(NamedTuple):
+class Dataset(NamedTuple):
     view: View
     action: Array
     start: Array = None
@@ -33,9 +33,11 @@ class Examples(NamedTuple):
     def rows(self, chosen: np.ndarray | slice) -> Self:
         return type(self)(self.view.rows(chosen), self.action[chosen])
 
-    def ending_at(self, ends: np.ndarray, span: Span, usable: np.ndarray | None = None) -> Self:
+    def ending_at(
+        self, ends: np.ndarray, span: SequenceSpec, usable: np.ndarray | None = None
+    ) -> Self:
         """Sequences of the rows that are `usable`. A memory begins each of them empty."""
-        if span == Span():
+        if span == SequenceSpec():
             return self.rows(ends)
         rows = ends[..., None, :] + np.arange(1 - sum(span), 1)[:, None]
         exists, rows = rows >= 0, np.maximum(rows, 0)
@@ -46,7 +48,7 @@ class Examples(NamedTuple):
         observation = tuple(leaf[merged(rows)] for leaf in self.view.observation)
         return picked._replace(view=View(observation, picked.view.mask, course=course))
 
-    def draw(self, shape: tuple[int, int], span: Span, rng: np.random.Generator) -> Self:
+    def draw(self, shape: tuple[int, int], span: SequenceSpec, rng: np.random.Generator) -> Self:
         """`[batch, step]`"""
         ends = rng.integers(self.size, size=(shape[0], span.count_for(shape[1])))
         return self.ending_at(ends, span)

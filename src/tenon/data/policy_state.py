@@ -12,7 +12,7 @@ from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Observation
 
 
-class Recollection(NamedTuple):
+class PolicyState(NamedTuple):
     """For a batch of episodes. It is empty for a policy that goes by one observation alone."""
 
     frames: Observation = ()
@@ -69,7 +69,7 @@ class Recollection(NamedTuple):
         return type(self)(self.frames, decided[..., -width:]), decided[..., :-width]
 
 
-def recalled(played: Trajectory, seen: Recollection, carried: Recollection) -> Trajectory:
+def recalled(played: Trajectory, seen: PolicyState, carried: PolicyState) -> Trajectory:
     """As the policy met it, from what it had `seen` at each step and `carried` on from there.
 
     So the view that a time limit bootstraps from has the memory that led there.

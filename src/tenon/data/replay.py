@@ -17,16 +17,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.data.dataset import Examples
+from tenon.data.dataset import Dataset
 from tenon.data.priorities import SumTree
 from tenon.data.sequences import course_over, merged, picked_from
 from tenon.data.trajectory import Array, Trajectory, View
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Span
+from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 
 _SMALLEST_ERROR = 1e-4
-_SINGLE_STEPS = Span()
+_SINGLE_STEPS = SequenceSpec()
 
 _Show = Callable[[np.ndarray, Any], View]
 """The view of rows that are so many steps after the ones that were laid out."""
@@ -85,7 +85,7 @@ def require_room(capacity: int, steps: int, slots: int, frames: int) -> None:
         )
 
 
-class Replay:
+class ReplayBuffer:
     def __init__(self, interface: Interface, capacity: int, frames: int = 1) -> None:
         self.capacity, self._frames = capacity, frames
         self._layout = _columns(interface, frames)
@@ -96,7 +96,7 @@ class Replay:
         self._newest = np.zeros(0, np.int64)
         """The serial number of each slot's last row."""
         self._masked = False
-        self.relabel: Callable[[Examples], np.ndarray] | None = None
+        self.relabel: Callable[[Dataset], np.ndarray] | None = None
         """If set, it gives steps their rewards as they are sampled."""
 
     def __len__(self) -> int:
@@ -144,15 +144,19 @@ class Replay:
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return self._usable(shape, lambda count: rng.integers(len(self), size=count))
 
-    def examples(self, shape: tuple[int, int], span: Span, rng: np.random.Generator) -> Examples:
+    def examples(
+        self, shape: tuple[int, int], span: SequenceSpec, rng: np.random.Generator
+    ) -> Dataset:
         """`[batch, step]`, drawn uniformly whatever their priorities."""
-        return self.ending_at(Replay.draw(self, (shape[0], span.count_for(shape[1])), rng), span)
+        return self.ending_at(
+            ReplayBuffer.draw(self, (shape[0], span.count_for(shape[1])), rng), span
+        )
 
-    def ending_at(self, ends: np.ndarray, span: Span) -> Examples:
+    def ending_at(self, ends: np.ndarray, span: SequenceSpec) -> Dataset:
         return self._steps(*self._laid_out(ends, span, 0))
 
     def batch(
-        self, ends: np.ndarray, n_step: int, gamma: float, span: Span = _SINGLE_STEPS
+        self, ends: np.ndarray, n_step: int, gamma: float, span: SequenceSpec = _SINGLE_STEPS
     ) -> Batch:
         columns, (rows, show) = self._columns, self._laid_out(ends, span, n_step)
         reward, discount = np.zeros(rows.shape, np.float32), np.ones(rows.shape, np.float32)
@@ -223,7 +227,9 @@ class Replay:
             distance = distance + self._distances_back((rows - distance) % self.capacity)[..., 0]
         return (self._written - 1 - rows) % self.capacity + distance >= len(self)
 
-    def _laid_out(self, ends: np.ndarray, span: Span, ahead: int) -> tuple[np.ndarray, _Show]:
+    def _laid_out(
+        self, ends: np.ndarray, span: SequenceSpec, ahead: int
+    ) -> tuple[np.ndarray, _Show]:
         """The steps of the sequences that end in these rows, and how to show them.
 
         A sequence that runs out of rows, at either end, repeats the last one that it has.
@@ -269,8 +275,8 @@ class Replay:
         elif self._masked:
             self._columns["illegal"][rows] = False
 
-    def _steps(self, rows: np.ndarray, show: _Show, later: Any = 0) -> Examples:
-        return Examples(show(rows, later), self._columns["action"].take(rows, axis=0))
+    def _steps(self, rows: np.ndarray, show: _Show, later: Any = 0) -> Dataset:
+        return Dataset(show(rows, later), self._columns["action"].take(rows, axis=0))
 
     def _view(self, rows: np.ndarray) -> View:
         held_in = rows
@@ -296,7 +302,7 @@ def _require_stacks(trajectory: Trajectory) -> None:
             )
 
 
-class PrioritizedReplay(Replay):
+class PrioritizedReplayBuffer(ReplayBuffer):
     """Proportional prioritization (Schaul et al., 2016)."""
 
     def __init__(self, interface: Interface, capacity: int, frames: int = 1) -> None:

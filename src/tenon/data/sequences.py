@@ -6,8 +6,8 @@ short episodes waste nothing on padding and every step is about as likely to be 
 
 import numpy as np
 
-from tenon.data.trajectory import Course
-from tenon.settings.algorithm import Span
+from tenon.data.trajectory import SequenceLayout
+from tenon.settings.algorithm import SequenceSpec
 
 
 def merged(array: np.ndarray) -> np.ndarray:
@@ -15,7 +15,7 @@ def merged(array: np.ndarray) -> np.ndarray:
     return array.reshape(*array.shape[:-2], -1)
 
 
-def course_over(follows: np.ndarray, usable: np.ndarray, span: Span) -> Course:
+def course_over(follows: np.ndarray, usable: np.ndarray, span: SequenceSpec) -> SequenceLayout:
     """Picks the rows after the burn-in. A sequence's last step stands in for any that isn't usable.
 
     Both arrays are `[..., time, sequence]`, and may run on past the last step.
@@ -23,10 +23,10 @@ def course_over(follows: np.ndarray, usable: np.ndarray, span: Span) -> Course:
     count = follows.shape[-1]
     times = np.arange(span.burn_in, span.burn_in + span.length)
     picked = np.where(usable[..., times, :], times[:, None], times[-1]) * count + np.arange(count)
-    return Course(follows, merged(picked).astype(np.int32))
+    return SequenceLayout(follows, merged(picked).astype(np.int32))
 
 
-def picked_from(rows: np.ndarray, course: Course) -> np.ndarray:
+def picked_from(rows: np.ndarray, course: SequenceLayout) -> np.ndarray:
     return np.take_along_axis(merged(rows), course.picked, axis=-1)
 
 

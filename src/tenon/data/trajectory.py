@@ -11,7 +11,7 @@ Array = Any
 """A NumPy array on the host, or a JAX array in an update."""
 
 
-class Course(NamedTuple):
+class SequenceLayout(NamedTuple):
     """Says that a view's rows are sequences, `[time, sequence]` with the two axes merged."""
 
     follows: Array
@@ -31,7 +31,7 @@ class View(NamedTuple):
     """What only a centralized critic is shown."""
     memory: Array = None
     """A recurrent policy's, as it was before each observation."""
-    course: Course | None = None
+    course: SequenceLayout | None = None
     """Without one, each row stands alone."""
 
     def rows(self, chosen: np.ndarray | slice) -> "View":

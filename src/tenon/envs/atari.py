@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tenon.data.trajectory import Trajectory
-from tenon.envs.batch import Role
-from tenon.envs.single_agent import Batched, Outcome
-from tenon.envs.vector import Vector
+from tenon.envs.batch import AgentSpec
+from tenon.envs.single_agent import BatchedEnv, StepResult
+from tenon.envs.vector import VectorBatch
 from tenon.errors import TenonError, nearest, warn
 from tenon.settings.values import FRACTION, SWITCH, Kind, count
 
@@ -77,7 +77,7 @@ def as_saved(spec: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {"obs_type": "rgb", **kwargs} if unprocessed else dict(kwargs)
 
 
-class Atari(Batched):
+class Atari(BatchedEnv):
     def __init__(self, game: str, arguments: Mapping[str, Any]) -> None:
         self._game, self.arguments = game, dict(arguments)
         self._consoles: Any = None
@@ -88,9 +88,9 @@ class Atari(Batched):
         self.max_episode_steps = math.ceil(frames / arguments["frameskip"])
         self.stacks_frames = arguments["stack_num"] > 1
 
-    def open(self, role: Role, copies: int) -> "Consoles":
+    def open(self, spec: AgentSpec, copies: int) -> "AtariBatch":
         clips, counts_lives = self.arguments["reward_clipping"], self.arguments["episodic_life"]
-        return Consoles(self._consoles_for(copies), role, clips, counts_lives)
+        return AtariBatch(self._consoles_for(copies), spec, clips, counts_lives)
 
     def _consoles_for(self, copies: int) -> Any:
         from ale_py.vector_env import AtariVectorEnv
@@ -102,19 +102,19 @@ class Atari(Batched):
         return self._consoles
 
 
-class Consoles(Vector):
+class AtariBatch(VectorBatch):
     """Episodes are whole games with raw scores. Only the learner sees signs and single lives."""
 
-    def __init__(self, env: Any, role: Role, clips: bool, counts_lives: bool) -> None:
-        super().__init__(env, role)
+    def __init__(self, env: Any, spec: AgentSpec, clips: bool, counts_lives: bool) -> None:
+        super().__init__(env, spec)
         self._clips, self._counts_lives = clips, counts_lives
 
-    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
         lives = self._info["lives"]
         outcome = super().step(actions, active)
         return outcome._replace(lost_life=(self._info["lives"] < lives) & self._counts_lives)
 
-    def _as_learnt(self, trajectory: Trajectory, outcomes: Sequence[Outcome]) -> Trajectory:
+    def _as_learnt(self, trajectory: Trajectory, outcomes: Sequence[StepResult]) -> Trajectory:
         lost_life = np.array([outcome.lost_life for outcome in outcomes]) & trajectory.valid
         return trajectory._replace(
             reward=np.sign(trajectory.reward) if self._clips else trajectory.reward,

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 
 from tenon.data.trajectory import View
-from tenon.envs.workers.pool import Crew
+from tenon.envs.workers.pool import WorkerPool
 from tenon.envs.workers.shard import CopyError, R
 from tenon.errors import TenonError, brief
 from tenon.rollout.players import Player
@@ -19,7 +19,7 @@ from tenon.spaces.masks import MASK_KEY, MaskOrigin
 LARGEST_REWARD = 1e15
 
 
-class Role(NamedTuple):
+class AgentSpec(NamedTuple):
     """What an agent's player needs of the environment."""
 
     interface: Interface
@@ -63,7 +63,7 @@ class Role(NamedTuple):
                 )
 
 
-class Played(NamedTuple):
+class EpisodeResults(NamedTuple):
     """One episode in each of several copies."""
 
     returns: Mapping[Name, Sequence[float]]
@@ -71,16 +71,16 @@ class Played(NamedTuple):
     unfinished: int
 
 
-class Stage(ABC):
+class EnvBatch(ABC):
     compiles = False
     """Whether its steps can be part of a compiled program."""
     _title = "The vector environment"
     """For a fault that is no one copy's."""
 
-    def __init__(self, size: int, roles: Mapping[Name, Role]) -> None:
+    def __init__(self, size: int, specs: Mapping[Name, AgentSpec]) -> None:
         self.size = size
-        self.roles = roles
-        self.mask_origins = {name: role.trained_with for name, role in roles.items()}
+        self.specs = specs
+        self.mask_origins = {name: spec.trained_with for name, spec in specs.items()}
         """An agent's entry is brought up to date when it first has to move."""
         self.watcher: Callable[[], None] = lambda: None
         """`play_out` calls it before the first step, and after each."""
@@ -94,7 +94,7 @@ class Stage(ABC):
     @abstractmethod
     def play_out(
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
-    ) -> Played:
+    ) -> EpisodeResults:
         """Plays the episodes that have just begun in the first `count` copies."""
 
     @abstractmethod
@@ -106,7 +106,7 @@ class Stage(ABC):
         return 0
 
     def close(self) -> None:  # noqa: B027
-        """Ends what the stage has started. Environments that it was given stay open."""
+        """Ends what the batch has started. Environments that it was given stay open."""
 
     def set_aside(self) -> None:
         """Notes how the environments stand, before code outside Tenon gets to run."""
@@ -125,27 +125,27 @@ class Stage(ABC):
         return f"{subject}, {'in its reset after' if resetting else 'at'} step {self._steps}"
 
 
-class CrewedStage(Stage, Generic[R]):
+class PooledBatch(EnvBatch, Generic[R]):
     """One whose copies may be in several processes."""
 
-    _crew: Crew[R]
+    _pool: WorkerPool[R]
 
     @property
     def workers(self) -> int:
-        return self._crew.workers
+        return self._pool.workers
 
     def close(self) -> None:
-        self._crew.close()
+        self._pool.close()
 
     def _call(self, method: str, arguments: Mapping[int, Any]) -> R:
         try:
-            return self._crew.call(method, arguments)
+            return self._pool.call(method, arguments)
         except CopyError as fault:
             who = self._who(fault.copy, resetting=method == "reset")
             raise TenonError(who + fault.text) from fault.__cause__
 
     def _fingerprint(self) -> object:
-        return generator_states(self._crew.exposed_envs)
+        return generator_states(self._pool.exposed_envs)
 
 
 def generator_states(envs: Iterable[Any]) -> list[str]:

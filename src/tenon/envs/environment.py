@@ -8,18 +8,18 @@ from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tenon.envs import code, registry
-from tenon.envs.batch import Role, Stage
+from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.faults import blaming
 from tenon.envs.games import declarations
-from tenon.envs.games.batch import Game
-from tenon.envs.games.shard import Tables
-from tenon.envs.gymnasium_envs import Copies, Singles
+from tenon.envs.games.batch import MultiAgentBatch
+from tenon.envs.games.shard import GameShard
+from tenon.envs.gymnasium_envs import GymnasiumBatch, GymnasiumShard
 from tenon.envs.jax_envs.protocol import is_pure
 from tenon.envs.kinds import checked, core_of, is_environment, name_of, spaces_of
-from tenon.envs.single_agent import Batched
-from tenon.envs.vector import Vector
-from tenon.envs.workers.pool import ALONE, Crew, Staffing, Supply
-from tenon.envs.workers.shard import Share, close_all
+from tenon.envs.single_agent import BatchedEnv
+from tenon.envs.vector import VectorBatch
+from tenon.envs.workers.pool import NO_WORKERS, ShardFactory, WorkerOptions, WorkerPool
+from tenon.envs.workers.shard import Shard, close_all
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
@@ -70,16 +70,16 @@ class Environment:
     @property
     def arguments(self) -> dict[str, Any]:
         """The user's, and any that Tenon chose."""
-        chosen = env.arguments if isinstance(env := self.first(), Batched) else {}
+        chosen = env.arguments if isinstance(env := self.first(), BatchedEnv) else {}
         return {**self.kwargs, **chosen}
 
     @property
     def stacks_frames(self) -> bool:
-        return isinstance(env := self.first(), Batched) and env.stacks_frames
+        return isinstance(env := self.first(), BatchedEnv) and env.stacks_frames
 
     @property
     def compiles(self) -> bool:
-        return isinstance(env := self.first(), Batched) and env.compiles
+        return isinstance(env := self.first(), BatchedEnv) and env.compiles
 
     def default_to(self, saved: dict[str, Any]) -> None:
         """Takes a checkpoint's arguments where the user gave none."""
@@ -113,22 +113,22 @@ class Environment:
             )
         return declarations.context_of(env, self.spaces())
 
-    def require_fit(self, roles: Mapping[Name, Role]) -> None:
+    def require_fit(self, specs: Mapping[Name, AgentSpec]) -> None:
         for env in self._first(max(len(self._envs), 1)):
             spaces = spaces_of(env)
-            if spaces.keys() != roles.keys():
-                ours, theirs = ("one agent" if None in x else listed(x) for x in (roles, spaces))
+            if spaces.keys() != specs.keys():
+                ours, theirs = ("one agent" if None in x else listed(x) for x in (specs, spaces))
                 raise TenonError(
                     f"The agent was made for {ours}, but {self.name} has {theirs}. Pass an "
                     "environment with the same agents."
                 )
-            for name, role in roles.items():
-                role.interface.require_same(spaces[name], "" if name is None else f"{name}'s ")
+            for name, spec in specs.items():
+                spec.interface.require_same(spaces[name], "" if name is None else f"{name}'s ")
 
     def time_limit(self) -> int | None:
         # TimeLimit's own attribute comes first, since a spec may be absent or out of date.
         env, name = self.first(), "_max_episode_steps"
-        if isinstance(env, Batched):
+        if isinstance(env, BatchedEnv):
             return env.max_episode_steps
         core = core_of(env)
         if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
@@ -143,29 +143,42 @@ class Environment:
             return env.num_envs
         return None if self.can_be_copied else 1
 
-    def open(self, roles: Mapping[Name, Role], copies: int, staffing: Staffing = ALONE) -> Stage:
-        """A stage of `copies` copies, or of as many as there are if their number is fixed."""
-        self.require_fit(roles)
+    def open(
+        self,
+        specs: Mapping[Name, AgentSpec],
+        copies: int,
+        worker_options: WorkerOptions = NO_WORKERS,
+    ) -> EnvBatch:
+        """A batch of `copies` copies, or of as many as there are if their number is fixed."""
+        self.require_fit(specs)
         first, copies = self.first(), self.fixed_size() or copies
-        if isinstance(first, Batched | VectorEnv) or not self.can_be_copied:
-            if staffing.is_asked_for:
+        if isinstance(first, BatchedEnv | VectorEnv) or not self.can_be_copied:
+            if worker_options.is_asked_for:
                 raise TenonError(
                     f"workers, ray and step_timeout can't apply to {self.name}. They need a Python "
                     "environment that steps one copy, given as an id, class or function."
                 )
-            staffing = ALONE
-        if isinstance(first, Batched):
-            return first.open(roles[None], copies)
+            worker_options = NO_WORKERS
+        if isinstance(first, BatchedEnv):
+            return first.open(specs[None], copies)
         if isinstance(first, VectorEnv):
-            return Vector(first, roles[None])
-        if staffing.workers is None and not (staffing.is_asked_for or self._stands_alone):
-            staffing = ALONE
-        room = sum(role.interface.bytes_per_view for role in roles.values())
-        kind: Any = Tables if declarations.is_game(first) else Singles
-        existing = partial(self._share, kind, roles)
-        new = partial(_new_share, self._recipe, self.kwargs, kind, roles)
-        crew = Crew(Supply(kind, existing, new, self.close, 2 * room), copies, staffing)
-        return Game(crew, copies, roles) if kind is Tables else Copies(crew, copies, roles[None])
+            return VectorBatch(first, specs[None])
+        if worker_options.workers is None and not (
+            worker_options.is_asked_for or self._stands_alone
+        ):
+            worker_options = NO_WORKERS
+        room = sum(spec.interface.bytes_per_view for spec in specs.values())
+        kind: Any = GameShard if declarations.is_game(first) else GymnasiumShard
+        existing = partial(self._shard, kind, specs)
+        new = partial(_new_shard, self._recipe, self.kwargs, kind, specs)
+        pool = WorkerPool(
+            ShardFactory(kind, existing, new, self.close, 2 * room), copies, worker_options
+        )
+        return (
+            MultiAgentBatch(pool, copies, specs)
+            if kind is GameShard
+            else GymnasiumBatch(pool, copies, specs[None])
+        )
 
     def close(self) -> None:
         if self.can_be_copied:
@@ -187,10 +200,10 @@ class Environment:
         is_importable = isinstance(maker, str) and not maker.startswith("__main__")
         return is_importable and can_be_packed(self.kwargs)
 
-    def _share(self, kind: Any, roles: Mapping[Name, Role], copies: range) -> Share[Any]:
+    def _shard(self, kind: Any, specs: Mapping[Name, AgentSpec], copies: range) -> Shard[Any]:
         envs = self._first(len(copies))
-        self.require_fit(roles)
-        return kind(envs, copies, roles)
+        self.require_fit(specs)
+        return kind(envs, copies, specs)
 
     def _first(self, count: int) -> list[Any]:
         while len(self._envs) < count:
@@ -201,7 +214,9 @@ class Environment:
         assert self._factory is not None
         with blaming(f"Making {self.name}"):
             env = checked(self._factory(**self.kwargs), f"{self.name} returned")
-        if not isinstance(env, Batched) and any(core_of(env) is core_of(other) for other in others):
+        if not isinstance(env, BatchedEnv) and any(
+            core_of(env) is core_of(other) for other in others
+        ):
             raise TenonError(
                 f"{self.name} returned the same environment twice. Make a new one in each call, "
                 "or pass that one environment instead of a function."
@@ -216,7 +231,7 @@ def _recipe(given: Any, found: Any) -> Any:
     return f"{code.anchored(place)}:{name}" if place else found
 
 
-def _new_share(
-    recipe: Any, kwargs: dict[str, Any], kind: Any, roles: Mapping[Name, Role], copies: range
-) -> Share[Any]:
-    return Environment(recipe, kwargs)._share(kind, roles, copies)
+def _new_shard(
+    recipe: Any, kwargs: dict[str, Any], kind: Any, specs: Mapping[Name, AgentSpec], copies: range
+) -> Shard[Any]:
+    return Environment(recipe, kwargs)._shard(kind, specs, copies)

@@ -7,10 +7,10 @@ import gymnasium
 import numpy as np
 
 from tenon.data.trajectory import View, stacked
-from tenon.envs.batch import CrewedStage, Role, inconsistent_mask, read_reward
-from tenon.envs.single_agent import Outcome, Source, reset_result, wrong_step_result
-from tenon.envs.workers.pool import Crew
-from tenon.envs.workers.shard import Share, fault_of
+from tenon.envs.batch import AgentSpec, PooledBatch, inconsistent_mask, read_reward
+from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, wrong_step_result
+from tenon.envs.workers.pool import WorkerPool
+from tenon.envs.workers.shard import Shard, fault_of
 from tenon.errors import TenonError
 from tenon.rollout.action_log import fingerprint
 from tenon.rollout.players import Player, Turn
@@ -29,12 +29,12 @@ class Reply(NamedTuple):
     """Each observation and mask as it came, for a role that takes them."""
 
 
-class Copies(CrewedStage[Reply], Source):
+class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
     seeds_each_episode = True
 
-    def __init__(self, crew: Crew[Reply], size: int, role: Role) -> None:
-        super().__init__(size, role)
-        self._crew = crew
+    def __init__(self, pool: WorkerPool[Reply], size: int, spec: AgentSpec) -> None:
+        super().__init__(size, spec)
+        self._pool = pool
         self._ended: list[int] = []
         self._raw: list[tuple[Any, Any]] = []
 
@@ -45,7 +45,7 @@ class Copies(CrewedStage[Reply], Source):
         if self._ended:
             self._begin({slot: next_seed(slot) for slot in self._ended})
 
-    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
         members = dict(enumerate(self.interface.actions.members(actions)))
         if active is not None:
             members = {slot: action for slot, action in members.items() if active[slot]}
@@ -53,7 +53,7 @@ class Copies(CrewedStage[Reply], Source):
 
     def _moved(
         self, player: Player, shown: View, active: list[bool], rng: np.random.Generator
-    ) -> tuple[np.ndarray, Outcome]:
+    ) -> tuple[np.ndarray, StepResult]:
         if not self._raw:
             return super()._moved(player, shown, active, rng)
         # Not by way of rows, whose rounding could turn a rule's "off" into a small value.
@@ -64,12 +64,12 @@ class Copies(CrewedStage[Reply], Source):
         rows[slots] = reader.rows(np.array([reader.flatten(each) for each in members]))
         return rows, self._step(dict(zip(slots, members, strict=True)), active)
 
-    def _step(self, members: Mapping[int, Any], active: Sequence[bool] | None) -> Outcome:
+    def _step(self, members: Mapping[int, Any], active: Sequence[bool] | None) -> StepResult:
         self._steps += 1
         self.view, reward, terminated, truncated, _, self._raw = self._call("step", members)
         self._ended = [slot for slot in members if terminated[slot] or truncated[slot]]
         valid = [True] * self.size if active is None else list(active)
-        return Outcome(self.view, reward, terminated, truncated, valid)
+        return StepResult(self.view, reward, terminated, truncated, valid)
 
     def _begin(self, seeds: Mapping[int, int]) -> None:
         reply = self._call("reset", seeds)
@@ -77,14 +77,14 @@ class Copies(CrewedStage[Reply], Source):
         self._raw = reply.raw
 
 
-class Singles(Share[Reply]):
-    def __init__(self, envs: Sequence[Any], copies: range, roles: Mapping[Name, Role]) -> None:
+class GymnasiumShard(Shard[Reply]):
+    def __init__(self, envs: Sequence[Any], copies: range, specs: Mapping[Name, AgentSpec]) -> None:
         super().__init__(envs, copies)
-        self._role, self._interface = roles[None], roles[None].interface
+        self._spec, self._interface = specs[None], specs[None].interface
         self._first, self._size = copies.start, len(copies)
         self._observations: list[Any] = [None] * self._size
         self._masks: list[Any] = [None] * self._size
-        self._raw: list[Any] = [None] * self._size * self._role.takes_raw_values
+        self._raw: list[Any] = [None] * self._size * self._spec.takes_raw_values
         self._live = [False] * self._size
         self._mask_origin: MaskOrigin | None = None
 
@@ -95,7 +95,7 @@ class Singles(Share[Reply]):
                 observation, info = reset_result(env.reset(seed=seed))
                 if self._observations[0] is None:
                     has_method = _mask_method(env) is not None
-                    self._mask_origin = self._role.mask_origin(info, has_method)
+                    self._mask_origin = self._spec.mask_origin(info, has_method)
                 self._live[copy - self._first] = True
                 self._see(copy - self._first, observation, info)
             except Exception as error:
@@ -142,9 +142,9 @@ class Singles(Share[Reply]):
         if self._mask_origin is not None:
             mask = self._given_mask(row, observation, info)
             self._masks[row] = self._interface.masks.read(mask)
-            if self._role.is_strict and self._live[row]:
+            if self._spec.is_strict and self._live[row]:
                 method = _mask_method(self.envs[self._first + row])
-                self._role.require_masks_to_agree(observation, info, method and method())
+                self._spec.require_masks_to_agree(observation, info, method and method())
         elif info and MASK_KEY in info:
             raise inconsistent_mask(present=True)
         if self._raw:

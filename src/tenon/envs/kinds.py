@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 from tenon.envs import registry
 from tenon.envs.games import declarations
 from tenon.envs.jax_envs.protocol import is_pure
-from tenon.envs.single_agent import Batched
+from tenon.envs.single_agent import BatchedEnv
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name
 from tenon.spaces.interface import Spaces
@@ -51,15 +51,15 @@ def name_of(found: Any) -> str:
 
 def is_environment(candidate: Any) -> bool:
     has_step = not isinstance(candidate, type) and hasattr(candidate, "step")
-    return has_step or isinstance(candidate, Batched) or is_pure(candidate)
+    return has_step or isinstance(candidate, BatchedEnv) or is_pure(candidate)
 
 
 def checked(env: Any, subject: str) -> Any:
     if is_pure(env):
         # Only now, so that workers never load JAX for Python environments.
-        from tenon.envs.jax_envs.batch import Pure
+        from tenon.envs.jax_envs.batch import JaxEnv
 
-        return Pure(env)
+        return JaxEnv(env)
     if hasattr(env, "step_wait") and not isinstance(env, VectorEnv):
         raise TenonError(
             f"{subject} a Stable-Baselines3 VecEnv. Pass the function that makes one environment, "

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tenon.data.policy_state import Recollection, recalled
+from tenon.data.policy_state import PolicyState, recalled
 from tenon.data.trajectory import Trajectory, Update, View, assembled, stacked
-from tenon.envs.batch import Played, Role, Stage
+from tenon.envs.batch import AgentSpec, EnvBatch, EpisodeResults
 from tenon.envs.faults import OLD_GYM, blame
 from tenon.errors import TenonError, brief
 from tenon.rollout.action_log import Journal
@@ -19,7 +19,7 @@ from tenon.spaces.leaves import MisfitError
 from tenon.spaces.tree import Space
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """One step's result in each slot."""
 
     view: View
@@ -42,14 +42,14 @@ class Move(NamedTuple):
     active: np.ndarray
     view: View
     action: np.ndarray
-    outcome: Outcome
+    outcome: StepResult
 
 
 class Rollout(NamedTuple):
     played: Trajectory
     learnt: Trajectory
     """The same steps, as a learner is to get them."""
-    carried: Recollection
+    carried: PolicyState
     """What the player goes on with."""
     results: Any = None
     """Of the update that was made along with it."""
@@ -63,7 +63,7 @@ class Bookmark(Protocol):
     def snapshot(self) -> dict[str, Any]: ...
 
 
-class Source(Stage):
+class SingleAgentBatch(EnvBatch):
     """A slot for each copy, in which episodes follow one another."""
 
     seeds_each_episode: bool
@@ -72,12 +72,12 @@ class Source(Stage):
     view: View
     """What each slot's next action is chosen on. Its arrays are never written to again."""
 
-    def __init__(self, size: int, role: Role) -> None:
-        super().__init__(size, {None: role})
-        self.interface = role.interface
+    def __init__(self, size: int, spec: AgentSpec) -> None:
+        super().__init__(size, {None: spec})
+        self.interface = spec.interface
 
     @abstractmethod
-    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
         """Steps each slot, or at least the active ones."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Source(Stage):
         player: Player,
         length: int,
         starting: np.ndarray,
-        carried: Recollection,
+        carried: PolicyState,
         rng: np.random.Generator,
         next_seed: Callable[[int], int],
         update: Update | None,
@@ -97,7 +97,7 @@ class Source(Stage):
         """Steps all slots `length` times. Only a source that `compiles` takes an update."""
         assert update is None
         width = self.interface.actions.width
-        views, seen, decisions, outcomes = [], [], [], list[Outcome]()
+        views, seen, decisions, outcomes = [], [], [], list[StepResult]()
         for _ in range(length):
             views.append(view := self.view)
             if not carried.is_empty:
@@ -110,7 +110,7 @@ class Source(Stage):
             self.renew(next_seed)
         next_views, *columns, _ = zip(*outcomes, strict=True)
         view, next_view = (stacked(each, length, self.size) for each in (views, next_views))
-        all_seen = Recollection.joined(seen or [carried], np.stack)
+        all_seen = PolicyState.joined(seen or [carried], np.stack)
         later, decided = all_seen.after(np.array(decisions))
         played = assembled(starting, view, decided, width, next_view, map(np.array, columns))
         learnt = self._as_learnt(recalled(played, all_seen, later), outcomes)
@@ -129,7 +129,7 @@ class Source(Stage):
             raise TenonError("the saved state is a JAX environment's")
         return Journal.replay(place["journal"], self, place["seeds"])
 
-    def _as_learnt(self, trajectory: Trajectory, outcomes: Sequence[Outcome]) -> Trajectory:
+    def _as_learnt(self, trajectory: Trajectory, outcomes: Sequence[StepResult]) -> Trajectory:
         return trajectory
 
     @contextmanager
@@ -158,13 +158,13 @@ class Source(Stage):
 
     def _moved(
         self, player: Player, shown: View, active: list[bool], rng: np.random.Generator
-    ) -> tuple[np.ndarray, Outcome]:
+    ) -> tuple[np.ndarray, StepResult]:
         decided = player.decide(shown, rng)
         return decided, self.step(decided[:, : self.interface.actions.width], active)
 
     def play_out(
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
-    ) -> Played:
+    ) -> EpisodeResults:
         total, length = np.zeros(self.size), np.zeros(self.size, int)
         self.watcher()
         for active, _, _, outcome in self.moves(count, players[None], rng, most_steps):
@@ -172,10 +172,12 @@ class Source(Stage):
             length += active
             self.watcher()
         unfinished = int((active & ~np.logical_or(outcome.terminated, outcome.truncated)).sum())
-        return Played({None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished)
+        return EpisodeResults(
+            {None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished
+        )
 
 
-class Batched(ABC):
+class BatchedEnv(ABC):
     """An environment that makes all its copies itself, and steps them at once."""
 
     observation_space: Space
@@ -186,7 +188,7 @@ class Batched(ABC):
     """Those that it was made with though the user left them out, for a checkpoint to keep."""
 
     @abstractmethod
-    def open(self, role: Role, copies: int) -> Source: ...
+    def open(self, spec: AgentSpec, copies: int) -> SingleAgentBatch: ...
 
 
 def reset_result(result: Any) -> tuple[Any, Any]:

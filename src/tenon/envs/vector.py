@@ -7,18 +7,18 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tenon.data.trajectory import View
-from tenon.envs.batch import Role, inconsistent_mask, read_reward
-from tenon.envs.single_agent import Outcome, Source, reset_result, wrong_step_result
+from tenon.envs.batch import AgentSpec, inconsistent_mask, read_reward
+from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, wrong_step_result
 from tenon.errors import TenonError
 from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
 
 
-class Vector(Source):
+class VectorBatch(SingleAgentBatch):
     seeds_each_episode = False
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], role: Role) -> None:
-        super().__init__(env.num_envs, role)
+    def __init__(self, env: VectorEnv[Any, Any, Any], spec: AgentSpec) -> None:
+        super().__init__(env.num_envs, spec)
         self._env = env
         self.mask_origin: MaskOrigin | None = None
         # The attribute is asked first because some environments share one metadata dictionary.
@@ -32,12 +32,12 @@ class Vector(Source):
         with self._blaming(resetting=True):
             # Not every vector environment takes a list. Gymnasium's count up from one seed.
             observations, info = reset_result(self._env.reset(seed=seeds[0]))
-            self.mask_origin = self.roles[None].mask_origin(info, self._has_mask_method())
+            self.mask_origin = self.specs[None].mask_origin(info, self._has_mask_method())
             self.mask_origins[None] = self.mask_origin
             self.view = self._read(observations, info, self._everywhere, self._everywhere)
         self._resetting = ~self._everywhere
 
-    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
         self._steps += 1
         with self._blaming(resetting=False):
             result = self._env.step(self.interface.actions.batch(actions))
@@ -59,7 +59,7 @@ class Vector(Source):
             elif ended.any():
                 observations, info = reset_result(self._env.reset(options={"reset_mask": ended}))
                 self.view = self._read(observations, info, self._everywhere, ended)
-        return Outcome(reached, rewards, terminated.tolist(), truncated.tolist(), valid.tolist())
+        return StepResult(reached, rewards, terminated.tolist(), truncated.tolist(), valid.tolist())
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """`step` has seen to it, since a vector environment can't leave a slot idle."""

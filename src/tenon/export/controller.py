@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from jax import Array
 
-from tenon.data.policy_state import Recollection
+from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View
 from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.errors import TenonError, brief
@@ -29,12 +29,14 @@ class Controller:
     def __init__(self, policy: Policy, interface: Interface, origin: MaskOrigin | None) -> None:
         self.policy, self.interface = policy, interface
         self.takes_a_mask = origin in (MaskOrigin.INFO, MaskOrigin.METHOD)
-        whole, self._blank = interface.observations, Recollection.blank(interface)
+        whole, self._blank = interface.observations, PolicyState.blank(interface)
         paths = tree.paths(whole.declared, "observation")
         self.mask_leaves = [leaf for leaf in whole.leaves if leaf.name.startswith(MASK_LEAF)]
         self.inputs: dict[Leaf, str] = {
             leaf: path
-            for leaf, path, sees in zip(whole.leaves, paths, interface.sight.sees, strict=True)
+            for leaf, path, sees in zip(
+                whole.leaves, paths, interface.actor_inputs.sees, strict=True
+            )
             if sees or leaf in self.mask_leaves
         }
         self.outputs = list(tree.paths(interface.actions.layout, "action"))

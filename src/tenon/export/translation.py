@@ -200,7 +200,7 @@ class Translator:
         graph, (x_order, kernel_order, out_order) = self._graph, how["dimension_numbers"]
         x = self(partial(jnp.transpose, axes=x_order), x)
         ordered = jax.ShapeDtypeStruct([out.shape[axis] for axis in out_order], out.dtype)
-        # The function's own axis of pictures joins the batch's for as long as it takes.
+        # The function's own axis of images joins the batch's for as long as it takes.
         convolved = graph.node(
             "Conv",
             [graph.reshape(x, x.shape[1:]), kernel.transpose(kernel_order)],

@@ -10,10 +10,10 @@ import numpy as np
 from tenon.algorithms import gail as discriminator
 from tenon.algorithms.gail import Discriminator, Network
 from tenon.algorithms.reinforcement import reinforcement_learner
-from tenon.data.dataset import Examples
+from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import examples_of, terminations
-from tenon.data.replay import Replay
+from tenon.data.replay import ReplayBuffer
 from tenon.data.trajectory import Trajectory
 from tenon.learners.learner import Metrics, OnlineLearner, as_numbers
 from tenon.networks.action_coding import ActionCoding
@@ -21,7 +21,7 @@ from tenon.networks.normalization import ObservationNormalizer
 from tenon.networks.optimizer import new_optimizer
 from tenon.networks.policy import Policy
 from tenon.settings import GAIL
-from tenon.settings.algorithm import Span
+from tenon.settings.algorithm import SequenceSpec
 from tenon.settings.declaring import by_name, decided
 from tenon.spaces.interface import Interface
 
@@ -30,7 +30,7 @@ _STEPS_AT_ONCE = 8
 _ELEMENTS_AT_ONCE = 2**20
 _RECENT_STEPS = 10_000
 
-_Latest = Callable[[np.ndarray, Span], Examples]
+_Latest = Callable[[np.ndarray, SequenceSpec], Dataset]
 """The sequences that end in the latest rollout's valid steps with these numbers."""
 
 
@@ -58,14 +58,14 @@ class GAILLearner(OnlineLearner[GAIL]):
         normalizer = ObservationNormalizer.of(interface.leaves, settings.learner)
         self.state = Discriminator(network, normalizer, new_optimizer(network))
         self._interface = interface
-        self._examples: Examples | None = None
+        self._examples: Dataset | None = None
         self._is_due = False
         self._expert_rate = 0.0
         """Terminations for each step."""
         self._recent = np.zeros(2)
         """The policy's terminations and steps, which fade."""
         self._owed = float(_STEPS_AT_ONCE)
-        self._lately: Replay | None = None
+        self._lately: ReplayBuffer | None = None
         """For a memory: the latest rollout, and what led up to it."""
 
     @classmethod
@@ -99,7 +99,7 @@ class GAILLearner(OnlineLearner[GAIL]):
             self._expert_rate = terminations(demonstrations, time_limit) / examples.size
             self._examples, self._is_due = examples, False
 
-    def rewards(self, batches: Examples) -> np.ndarray:
+    def rewards(self, batches: Dataset) -> np.ndarray:
         """`[batch, step]`"""
         logits = np.asarray(discriminator.logits(*self.state[:2], batches))
         own_rate = self._recent[0] / max(self._recent[1], 1)
@@ -118,31 +118,31 @@ class GAILLearner(OnlineLearner[GAIL]):
             self._train(latest, counts[1], scheduled["discriminator_learning_rate"], rng)
 
         # Batches have one shape however many steps are valid, so that one program serves.
-        span = Span(1, self._span.burn_in)
+        span = SequenceSpec(1, self._span.burn_in)
         elements = sum(span) * sum(leaf.size for leaf in self._interface.leaves)
         size = min(max(_ELEMENTS_AT_ONCE // elements, 1), valid.size)
         numbers = np.arange(-(-valid.size // size) * size).reshape(-1, 1, size) % counts[1]
         reward = np.zeros(valid.shape, np.float32)
         reward[valid] = np.ravel([self.rewards(latest(x, span)) for x in numbers])[: counts[1]]
-        self.tally.latest = {"imitation_reward": float(reward.sum() / counts[1])}
+        self.totals.latest = {"imitation_reward": float(reward.sum() / counts[1])}
         self._learner.settings = self.settings.learner
         self._learner.learn(trajectory._replace(reward=reward), scheduled, rng)
 
     @property
-    def _span(self) -> Span:
+    def _span(self) -> SequenceSpec:
         """The discriminator's memory is never stored, so it needs a burn-in with any learner."""
         span = self.settings.learner.span
         if self.settings.learner.memory and self._learner.replay is None:
-            return Span(-(-span.length // 2), span.length)
+            return SequenceSpec(-(-span.length // 2), span.length)
         return span
 
     def _taken_in(self, trajectory: Trajectory) -> _Latest:
         valid = trajectory.valid
         if not self.settings.learner.memory:
-            return Examples(trajectory.view, trajectory.action).rows(valid).ending_at
+            return Dataset(trajectory.view, trajectory.action).rows(valid).ending_at
         capacity = 2 * (len(valid) + sum(self._span) + 1) * valid.shape[1]
         if self._lately is None or self._lately.capacity != capacity:
-            self._lately = Replay(self._interface, capacity)
+            self._lately = ReplayBuffer(self._interface, capacity)
         lately, (_, rows) = self._lately, self._lately.add(trajectory)
         return lambda numbers, span: lately.ending_at(rows[numbers], span)
 
@@ -165,8 +165,8 @@ class GAILLearner(OnlineLearner[GAIL]):
         metrics = as_numbers(results)
         if self.health.accepts(bool(metrics.pop("finite"))):
             self.state = trained
-            self.tally.totals.update(metrics)
-            self.tally.updates += 1
+            self.totals.sums.update(metrics)
+            self.totals.updates += 1
 
     @property
     def has_a_report(self) -> bool:
@@ -194,9 +194,9 @@ class GAILLearner(OnlineLearner[GAIL]):
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
         self._learner.restore(snapshot["learner"])
-        self._examples = snapshot["examples"] and Examples.restore(snapshot["examples"])
+        self._examples = snapshot["examples"] and Dataset.restore(snapshot["examples"])
         self._expert_rate, self._owed = float(snapshot["expert_rate"]), float(snapshot["owed"])
         self._recent = snapshot["recent"]
         if lately := snapshot.get("lately"):
-            self._lately = Replay(self._interface, lately[0])
+            self._lately = ReplayBuffer(self._interface, lately[0])
             self._lately.restore(lately[1])

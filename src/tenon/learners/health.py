@@ -7,16 +7,14 @@ from jax import Array
 
 from tenon.errors import TenonError, warn
 from tenon.networks.policy import Policy
-from tenon.settings.algorithm import Reinforcement
+from tenon.settings.algorithm import RLSettings
 
 _MOST_FAILED_UPDATES = 5
 _MOST_POOR_CRITICS = 3
 _FEW_MOVES = 256
 
 
-def has_diverged(
-    value: Array, squared_error: Array, policy: Policy, settings: Reinforcement
-) -> Array:
+def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: RLSettings) -> Array:
     """Whether a critic's mean value or error, in scaled units, is beyond any possible return."""
     # The floors leave room for an entropy bonus and for an untrained critic's guesses.
     horizon = 1 / min(max(1 - settings.gamma, 1e-4), 0.01)

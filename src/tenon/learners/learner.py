@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import equinox as eqx
 import numpy as np
 
-from tenon.data.replay import Replay
+from tenon.data.replay import ReplayBuffer
 from tenon.data.trajectory import Trajectory, Update
 from tenon.learners.health import Health
 from tenon.networks.arrays import from_arrays, to_arrays
@@ -30,7 +30,7 @@ def as_inputs(scheduled: Mapping[str, float]) -> dict[str, np.float32]:
     return {name: np.float32(value) for name, value in scheduled.items()}
 
 
-class Bound(eqx.Module):
+class PartialUpdate(eqx.Module):
     """An update: `function(trajectory, *arrays, *constants)`, with only the trajectory to come."""
 
     function: Callable[..., Any] = eqx.field(static=True)
@@ -41,7 +41,7 @@ class Bound(eqx.Module):
         return self.function(trajectory, *self.arrays, *self.constants)
 
 
-class Lesson(NamedTuple):
+class FusedUpdate(NamedTuple):
     """`learn` in two halves, so that the first can be compiled together with the collection."""
 
     update: Update
@@ -50,13 +50,13 @@ class Lesson(NamedTuple):
 
 
 @dataclass
-class Tally:
+class MetricTotals:
     """What a learner has done in this iteration."""
 
     steps: int = 0
     gradient_steps: int = 0
     updates: int = 0
-    totals: Counter[str] = field(default_factory=Counter)
+    sums: Counter[str] = field(default_factory=Counter)
     """Each metric, summed over the updates."""
     latest: Metrics = field(default_factory=dict)
     """The metrics that are reported as they last stood."""
@@ -76,7 +76,7 @@ class Learner(ABC, Generic[S]):
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         self.settings = settings
-        self.tally = Tally()
+        self.totals = MetricTotals()
         self.health = Health()
 
     @classmethod
@@ -92,9 +92,9 @@ class Learner(ABC, Generic[S]):
 
     def report(self) -> Metrics:
         """Ends an iteration."""
-        tally, self.tally = self.tally, Tally()
-        means = {name: total / tally.updates for name, total in tally.totals.items()}
-        return means | tally.latest | {"gradient_steps": tally.gradient_steps}
+        totals, self.totals = self.totals, MetricTotals()
+        means = {name: total / totals.updates for name, total in totals.sums.items()}
+        return means | totals.latest | {"gradient_steps": totals.gradient_steps}
 
     def adopt(self, policy: Policy) -> None:
         """Takes a trained policy in place of its own."""
@@ -122,7 +122,7 @@ class OnlineLearner(Learner[S]):
     iteration_steps = 1
     """How many steps it learns from before it has something to report."""
 
-    replay: Replay | None = None
+    replay: ReplayBuffer | None = None
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
@@ -135,15 +135,15 @@ class OnlineLearner(Learner[S]):
     ) -> None:
         """Takes a rollout's experience in, and adds to the tally."""
 
-    def lesson(
+    def fused_update(
         self, valid: np.ndarray, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> Lesson | None:
+    ) -> FusedUpdate | None:
         """For a rollout yet to be made, with these valid rows. None if it must be seen first."""
         return None
 
     @property
     def has_a_report(self) -> bool:
-        return self.tally.steps >= self.iteration_steps
+        return self.totals.steps >= self.iteration_steps
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"returns_so_far": self.returns_so_far}

@@ -14,8 +14,8 @@ from jax import Array
 
 from tenon.data.replay import (
     Batch,
-    PrioritizedReplay,
-    Replay,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
     bytes_per_row,
     frames_in_a_stack,
     require_room,
@@ -23,15 +23,15 @@ from tenon.data.replay import (
 from tenon.data.trajectory import Trajectory
 from tenon.errors import TenonError
 from tenon.learners.health import has_diverged
-from tenon.learners.learner import Bound, Lesson, OnlineLearner, as_inputs, as_numbers
+from tenon.learners.learner import FusedUpdate, OnlineLearner, PartialUpdate, as_inputs, as_numbers
 from tenon.losses.returns import fold_statistics
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
 from tenon.settings.declaring import decided
-from tenon.settings.off_policy import OffPolicy
+from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.interface import Interface
 
-S = TypeVar("S", bound=OffPolicy)
+S = TypeVar("S", bound=OffPolicySettings)
 T = TypeVar("T")
 
 Step = Callable[..., tuple[Actor, Any, Array, dict[str, Array]]]
@@ -45,7 +45,7 @@ _DEFAULT_BUFFER_BYTES = 2**32
 _BYTES_AT_ONCE = 2**25
 
 
-def follow(target: T, trained: T, steps_taken: Array, settings: OffPolicy) -> T:
+def follow(target: T, trained: T, steps_taken: Array, settings: OffPolicySettings) -> T:
     """The target network after a gradient step. With no tau it simply is the trained one."""
     if settings.tau is None:
         return trained
@@ -62,7 +62,7 @@ def rehearse(
     count: Array,
     now: dict[str, Array],
     step: Step,
-    settings: OffPolicy,
+    settings: OffPolicySettings,
 ) -> tuple[Actor, Any, Array, dict[str, Array]]:
     """Takes a step on each of the first `count` batches, and sums the steps' metrics."""
     scale = policy.reward_scale(settings)
@@ -101,19 +101,19 @@ def _fold_and_rehearse(
     returns_so_far: Array,
     drawn: tuple[Any, ...],
     step: Step,
-    settings: OffPolicy,
+    settings: OffPolicySettings,
 ) -> tuple[Any, Any]:
     policy, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, settings.gamma)
     statistics = replace(policy, actor=None)  # type: ignore[arg-type]
     return (statistics, returns_so_far), rehearse(policy, state, *drawn, step, settings)
 
 
-def _frames(settings: OffPolicy, interface: Interface) -> int:
+def _frames(settings: OffPolicySettings, interface: Interface) -> int:
     return frames_in_a_stack(interface) if settings.stacked_frames else 1
 
 
 class OffPolicyLearner(OnlineLearner[S]):
-    replay: Replay
+    replay: ReplayBuffer
     iteration_steps = 512
     step: Step
     noise_size = 0
@@ -123,7 +123,7 @@ class OffPolicyLearner(OnlineLearner[S]):
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
-        kind = PrioritizedReplay if settings.prioritized else Replay
+        kind = PrioritizedReplayBuffer if settings.prioritized else ReplayBuffer
         self.replay = kind(interface, decided(settings.buffer_size), _frames(settings, interface))
         span = settings.span
         batch_bytes = 2 * span.count_for(settings.batch_size) * sum(span) * bytes_per_row(interface)
@@ -170,9 +170,9 @@ class OffPolicyLearner(OnlineLearner[S]):
             self._keep(rows[:count], *rehearsed)
         self._note(scheduled)
 
-    def lesson(
+    def fused_update(
         self, valid: np.ndarray, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> Lesson | None:
+    ) -> FusedUpdate | None:
         """Its batches are drawn before the rollout is in replay, so that waits one round."""
         count, most = int(self._owed + self._earned(int(valid.sum()))), self._batches_at_once(valid)
         if not (len(self.replay) and 0 < count <= most):
@@ -189,7 +189,9 @@ class OffPolicyLearner(OnlineLearner[S]):
             self._note(scheduled)
 
         arrays = self.policy, self.state, self._returns_so_far(valid.shape[1]), drawn
-        return Lesson(Bound(_fold_and_rehearse, arrays, (self.step, self.settings)), adopt)
+        return FusedUpdate(
+            PartialUpdate(_fold_and_rehearse, arrays, (self.step, self.settings)), adopt
+        )
 
     def _take_in(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
         self.replay.add(trajectory)
@@ -198,7 +200,7 @@ class OffPolicyLearner(OnlineLearner[S]):
         steps = int(trajectory.valid.sum())
         self._owed += self._earned(steps)
         self._steps += steps
-        self.tally.steps += steps
+        self.totals.steps += steps
 
     def _earned(self, steps: int) -> float:
         """The gradient steps that so many more steps call for."""
@@ -223,7 +225,7 @@ class OffPolicyLearner(OnlineLearner[S]):
 
     def _note(self, scheduled: Mapping[str, float]) -> None:
         rate = scheduled["learning_rate"]
-        self.tally.latest = {"learning_rate": rate, "replay_size": len(self.replay)}
+        self.totals.latest = {"learning_rate": rate, "replay_size": len(self.replay)}
 
     def _keep(
         self, rows: np.ndarray, actor: Actor, state: Any, errors: Any, results: dict[str, Array]
@@ -240,9 +242,9 @@ class OffPolicyLearner(OnlineLearner[S]):
         errors = usual + 0.9 * (by_time.max(axis=1) - usual)
         self.replay.reprioritize(rows, errors, self.settings.priority_exponent)
         self.health.watch_values(bool(totals.pop("diverged")))
-        self.tally.totals.update(totals)
-        self.tally.updates += count
-        self.tally.gradient_steps += count
+        self.totals.sums.update(totals)
+        self.totals.updates += count
+        self.totals.gradient_steps += count
 
     def snapshot(self) -> dict[str, Any]:
         ours = {"replay": self.replay.snapshot(), "steps": self._steps, "owed": self._owed}

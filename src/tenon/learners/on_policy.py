@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.algorithms.rollout_buffer import Material, Samples, mean
+from tenon.algorithms.rollout_buffer import RolloutBuffer, Samples, mean
 from tenon.data.sequences import in_sequences
 from tenon.data.trajectory import Trajectory, View
 from tenon.errors import TenonError
 from tenon.learners.health import has_diverged
-from tenon.learners.learner import Bound, Lesson, OnlineLearner, as_inputs, as_numbers
+from tenon.learners.learner import FusedUpdate, OnlineLearner, PartialUpdate, as_inputs, as_numbers
 from tenon.losses.returns import fold_statistics, generalized_advantages, rows
 from tenon.networks.distributions import Distribution
 from tenon.networks.heads import ProductHead, resolve_distribution
@@ -25,10 +25,10 @@ from tenon.networks.large_rows import completed, in_chunks
 from tenon.networks.optimizer import all_finite, shuffled_minibatches, shuffled_sequences
 from tenon.networks.policy import Actor, Policy
 from tenon.settings.declaring import decided
-from tenon.settings.on_policy import OnPolicy
+from tenon.settings.on_policy import OnPolicySettings
 from tenon.spaces.interface import Interface
 
-S = TypeVar("S", bound=OnPolicy)
+S = TypeVar("S", bound=OnPolicySettings)
 
 _DEFAULT_ROLLOUT = 2048
 _SCREEN_ROLLOUT = 1024
@@ -40,7 +40,7 @@ def _assess(
     trajectory: Trajectory,
     policy: Policy,
     predict: Callable[[View], tuple[Distribution, Array]],
-    settings: OnPolicy,
+    settings: OnPolicySettings,
 ) -> tuple[Samples, dict[str, Array]]:
     """Works out advantages and the critic's targets."""
     scale = policy.reward_scale(settings)
@@ -84,7 +84,7 @@ def _assess(
     }
 
 
-def _sequences(shape: tuple[int, ...], settings: OnPolicy) -> np.ndarray | None:
+def _sequences(shape: tuple[int, ...], settings: OnPolicySettings) -> np.ndarray | None:
     return in_sequences(shape[0], shape[1], settings.sequence_length) if settings.memory else None
 
 
@@ -97,7 +97,7 @@ def update(
     minibatches: Array,
     now: dict[str, Array],
     algorithm: type["OnPolicyLearner[Any]"],
-    settings: OnPolicy,
+    settings: OnPolicySettings,
 ) -> tuple[Policy, Any, Array, dict[str, Array]]:
     folded, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, settings.gamma)
     # The update must see observations as the collection did, so their new statistics wait until it
@@ -111,12 +111,14 @@ def update(
         return algorithm.predict(policy.actor, state, policy.normalized(view))
 
     samples, metrics = _assess(trajectory, policy, predict, settings)
-    material = Material(samples, policy, minibatches, _sequences(trajectory.valid.shape, settings))
-    actor, state, reported = algorithm.improve(material, state, now, settings)
+    rollout = RolloutBuffer(
+        samples, policy, minibatches, _sequences(trajectory.valid.shape, settings)
+    )
+    actor, state, reported = algorithm.improve(rollout, state, now, settings)
     if "handover" in now:
         actor = jax.tree.map(lambda a, b: a + now["handover"] * (b - a), policy.actor, actor)
 
-    samples, after = material.under(actor)
+    samples, after = rollout.under(actor)
     metrics |= reported | {
         "kl": mean(samples.distribution.kl(after), samples.valid),
         "entropy": mean(after.entropy(), samples.valid),
@@ -144,7 +146,7 @@ class OnPolicyLearner(OnlineLearner[S]):
     @staticmethod
     @abstractmethod
     def improve(
-        material: Material, state: Any, now: Mapping[str, Array], settings: Any
+        rollout: RolloutBuffer, state: Any, now: Mapping[str, Array], settings: Any
     ) -> tuple[Actor, Any, dict[str, Array]]:
         """The new actor and state, and metrics of the algorithm's own."""
 
@@ -171,12 +173,12 @@ class OnPolicyLearner(OnlineLearner[S]):
     def learn(
         self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
     ) -> None:
-        bound, adopt = self.lesson(trajectory.valid, scheduled, rng)
+        bound, adopt = self.fused_update(trajectory.valid, scheduled, rng)
         adopt(trajectory, bound(trajectory))
 
-    def lesson(
+    def fused_update(
         self, valid: np.ndarray, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> Lesson:
+    ) -> FusedUpdate:
         settings, returns_so_far = self.settings, self._returns_so_far(valid.shape[1])
         size = decided(settings.minibatch_size)
         sequences = _sequences(valid.shape, settings) if self.minibatches_train_the_policy else None
@@ -185,13 +187,13 @@ class OnPolicyLearner(OnlineLearner[S]):
         )
         minibatches = shuffled(valid.ravel(), size, settings.epochs, rng)
         arrays = self.policy, self.state, returns_so_far, minibatches, as_inputs(scheduled)
-        return Lesson(
-            Bound(update, arrays, (type(self), settings)), partial(self._adopt, scheduled)
+        return FusedUpdate(
+            PartialUpdate(update, arrays, (type(self), settings)), partial(self._adopt, scheduled)
         )
 
     def _adopt(self, scheduled: Mapping[str, float], trajectory: Trajectory, updated: Any) -> None:
         (policy, state, returns_so_far, results), moves = updated, int(trajectory.valid.sum())
-        self.tally.steps += moves
+        self.totals.steps += moves
         self.health.watch_rollout(moves, trajectory.valid.size)
         metrics = as_numbers(results)
         if not self.health.accepts(bool(metrics.pop("finite"))):
@@ -203,7 +205,7 @@ class OnPolicyLearner(OnlineLearner[S]):
         self.health.watch_policy(
             metrics["kl"], metrics.pop("entropy_before"), metrics["entropy"], width
         )
-        self.tally.gradient_steps += int(metrics.pop("gradient_steps"))
-        self.tally.totals.update(metrics)
-        self.tally.updates += 1
-        self.tally.latest = dict(scheduled)
+        self.totals.gradient_steps += int(metrics.pop("gradient_steps"))
+        self.totals.sums.update(metrics)
+        self.totals.updates += 1
+        self.totals.latest = dict(scheduled)

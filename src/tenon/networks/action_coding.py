@@ -24,7 +24,7 @@ MAX_COMBINATIONS = 128
 _OVERSHOOT = 0.25
 
 
-class Prospect(NamedTuple):
+class CriticInputs(NamedTuple):
     """What a policy will do in a batch of states, in the terms of a Q-network."""
 
     inputs: Array
@@ -47,7 +47,7 @@ class _Part(ABC):
     def inputs(self, action: Array) -> Array: ...
 
     @abstractmethod
-    def prospect(self, distribution: Any, noise: Array) -> Prospect: ...
+    def critic_inputs(self, distribution: Any, noise: Array) -> CriticInputs: ...
 
     @abstractmethod
     def entropy_target(self, distribution: Any, targets: Targets) -> Array: ...
@@ -64,7 +64,7 @@ class _Continuous(_Part):
     def inputs(self, action: Array) -> Array:
         return jnp.clip(action, -1, 1) if self.bounded else action
 
-    def prospect(self, distribution: Any, noise: Array) -> Prospect:
+    def critic_inputs(self, distribution: Any, noise: Array) -> CriticInputs:
         draw = distribution.sample(noise)
         action = distribution.action(draw)
         inputs = self.inputs(action)
@@ -72,7 +72,7 @@ class _Continuous(_Part):
         # a bound would feel no gradient to bring it back.
         overshoot = 0.5 * (((action - inputs) / _OVERSHOOT) ** 2).sum(-1)
         entropy = -distribution.log_prob(draw) - overshoot - _as_a_push(distribution.saturation())
-        return Prospect(inputs, self.outputs(action), entropy)
+        return CriticInputs(inputs, self.outputs(action), entropy)
 
     def entropy_target(self, distribution: Any, targets: Targets) -> Array:
         return jnp.asarray(self.count * targets.continuous)
@@ -85,11 +85,11 @@ class _Sampled(_Part):
     def inputs(self, action: Array) -> Array:
         return jax.nn.one_hot(action.astype(jnp.int32), self.options).reshape(len(action), -1)
 
-    def prospect(self, distribution: Any, noise: Array) -> Prospect:
+    def critic_inputs(self, distribution: Any, noise: Array) -> CriticInputs:
         action = distribution.sample(noise)
         chances = jnp.exp(distribution.log_probs).reshape(len(action), -1)
         inputs = self.inputs(action) + _as_a_push(chances)
-        return Prospect(inputs, self.outputs(action), self.entropy(distribution))
+        return CriticInputs(inputs, self.outputs(action), self.entropy(distribution))
 
     def entropy(self, distribution: Any) -> Array:
         return distribution.entropy() - _as_a_push(distribution.saturation())
@@ -106,9 +106,9 @@ class _Enumerated(_Sampled):
     def outputs(self, action: Array) -> Array:
         return _joint(list(jax.nn.one_hot(action.astype(jnp.int32), self.options).swapaxes(0, 1)))
 
-    def prospect(self, distribution: Any, noise: Array) -> Prospect:
+    def critic_inputs(self, distribution: Any, noise: Array) -> CriticInputs:
         chances = _joint(list(jnp.exp(distribution.log_probs).swapaxes(0, 1)))
-        return Prospect(self.inputs(noise), chances, self.entropy(distribution))
+        return CriticInputs(self.inputs(noise), chances, self.entropy(distribution))
 
 
 def _as_a_push(value: Array) -> Array:
@@ -167,11 +167,13 @@ class ActionCoding:
         inputs = jnp.concatenate([part.inputs(share) for part, share in pairs], axis=-1)
         return inputs, _joint([part.outputs(share) for part, share in pairs])
 
-    def prospect(self, policy: Product, noise: Array) -> Prospect:
+    def critic_inputs(self, policy: Product, noise: Array) -> CriticInputs:
         shares = stretches(noise, [factor.noise_size for factor in policy.factors])
         triples = zip(self.parts, policy.factors, shares, strict=True)
-        inputs, chances, entropies = zip(*(p.prospect(d, n) for p, d, n in triples), strict=True)
-        return Prospect(
+        inputs, chances, entropies = zip(
+            *(p.critic_inputs(d, n) for p, d, n in triples), strict=True
+        )
+        return CriticInputs(
             jnp.concatenate(inputs, -1), _joint(list(chances)), jnp.stack(entropies, -1)
         )
 

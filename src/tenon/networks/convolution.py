@@ -21,7 +21,7 @@ from tenon.networks.layers import Dense
 class Convolution(eqx.Module):
     """The kernel is `reach` blocks of `stride` pixels on a side.
 
-    The picture is padded to whole blocks, so that no pixel at an edge goes unseen.
+    The image is padded to whole blocks, so that no pixel at an edge goes unseen.
     """
 
     dense: Dense

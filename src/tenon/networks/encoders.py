@@ -13,7 +13,7 @@ from jax import Array
 
 from tenon.networks.convolution import Convolution
 from tenon.networks.layers import Dense, on_device
-from tenon.spaces.leaves import Choices, Observation, Picture
+from tenon.spaces.leaves import Choices, Image, Observation
 
 
 class LeafEncoder(eqx.Module):
@@ -77,7 +77,7 @@ class Embedding(LeafEncoder):
 
 
 class ConvolutionalEncoder(LeafEncoder):
-    """Halves the picture until it is small. At 84 by 84 this is the network of Mnih et al."""
+    """Halves the image until it is small. At 84 by 84 this is the network of Mnih et al."""
 
     layers: tuple[Convolution, ...]
     output: Dense
@@ -86,7 +86,7 @@ class ConvolutionalEncoder(LeafEncoder):
     """How many each layer's kernel is applied at."""
     size: int = eqx.field(static=True)
 
-    def __init__(self, leaf: Picture, rng: np.random.Generator) -> None:
+    def __init__(self, leaf: Image, rng: np.random.Generator) -> None:
         height, width, channels = leaf.height, leaf.width, leaf.channels
         large = leaf.is_screen
         filters = 32 if large else 16

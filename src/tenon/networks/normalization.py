@@ -13,8 +13,8 @@ from jax import Array
 
 from tenon.networks.layers import on_device
 from tenon.networks.moments import Moments
-from tenon.settings.algorithm import Algorithm
-from tenon.spaces.leaves import Leaf, Numbers, Observation, Picture
+from tenon.settings.algorithm import PolicySettings
+from tenon.spaces.leaves import Image, Leaf, Numbers, Observation
 from tenon.spaces.varying import Layout, Padded, Tables, tables_in
 
 _LINEAR_DEVIATIONS = 5.0
@@ -70,7 +70,7 @@ class Standardized(Scaler):
 
 
 class Foreground(Standardized):
-    """A picture less its mean, which leaves what moves. All places share a channel's scale."""
+    """An image less its mean, which leaves what moves. All places share a channel's scale."""
 
     grid_axes: tuple[int, int] = eqx.field(static=True)
 
@@ -86,7 +86,7 @@ class ObservationNormalizer(eqx.Module):
     leaves: tuple[Scaler, ...]
 
     @classmethod
-    def of(cls, leaves: Sequence[Leaf], settings: Algorithm) -> Self:
+    def of(cls, leaves: Sequence[Leaf], settings: PolicySettings) -> Self:
         return cls(tuple(_scaler(leaf, settings) for leaf in leaves))
 
     def __call__(self, observation: Observation) -> Observation:
@@ -135,7 +135,7 @@ def _flat(table: Padded) -> Observation:
     )
 
 
-def _scaler(leaf: Leaf, settings: Algorithm) -> Scaler:
+def _scaler(leaf: Leaf, settings: PolicySettings) -> Scaler:
     if isinstance(leaf, Tables):
         tables = tuple(ObservationNormalizer.of(each.leaves, settings) for each in leaf.tables)
         return ByTable(tables, leaf.layouts)
@@ -143,10 +143,10 @@ def _scaler(leaf: Leaf, settings: Algorithm) -> Scaler:
         return Unscaled()
     if not settings.normalize_observations:
         return ByBounds(*map(on_device, leaf.declared_range()))
-    if isinstance(leaf, Picture) and settings.subtract_background:
+    if isinstance(leaf, Image) and settings.subtract_background:
         return Foreground(Moments.empty(leaf.shape), leaf.grid_axes)
-    # A convolution treats all places alike, so a picture's statistics are by channel.
-    pooled = leaf.grid_axes if isinstance(leaf, Picture) else ()
+    # A convolution treats all places alike, so an image's statistics are by channel.
+    pooled = leaf.grid_axes if isinstance(leaf, Image) else ()
     shape = tuple(1 if axis in pooled else length for axis, length in enumerate(leaf.shape))
     return Standardized(Moments.empty(shape))
 

@@ -26,7 +26,7 @@ class _Skeleton:
     arrange: Callable[[Any], Any]
 
 
-class Own(eqx.Module):
+class UserModule(eqx.Module):
     """Every floating-point JAX array of the module is a weight, which is trained and saved."""
 
     weights: dict[str, Array]

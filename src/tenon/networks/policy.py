@@ -17,7 +17,7 @@ from tenon.networks.heads import Head
 from tenon.networks.layers import MLP
 from tenon.networks.normalization import ObservationNormalizer, RewardNormalizer
 from tenon.networks.trunk import Purpose, Trunk
-from tenon.settings.algorithm import Algorithm, Reinforcement
+from tenon.settings.algorithm import PolicySettings, RLSettings
 from tenon.spaces.interface import Interface
 
 
@@ -53,7 +53,7 @@ class Policy(eqx.Module):
         cls,
         interface: Interface,
         head: Head,
-        settings: Algorithm,
+        settings: PolicySettings,
         rng: np.random.Generator,
         layer_norm: bool = False,
     ) -> Self:
@@ -76,7 +76,7 @@ class Policy(eqx.Module):
     def has_seen_anything(self) -> Array:
         return self.rewards.returns.count[0] > 0
 
-    def reward_scale(self, settings: Reinforcement) -> Array:
+    def reward_scale(self, settings: RLSettings) -> Array:
         return self.rewards.scale() if settings.normalize_rewards else jnp.ones(())
 
     def normalized(self, view: View) -> View:

@@ -16,7 +16,7 @@ from tenon.networks.greedy import VALUE_PER_NAT, Element, GreedyHead
 from tenon.networks.heads import ChoiceHead, ContinuousHead, Head, OwnHead, ProductHead, SwitchHead
 from tenon.networks.layers import on_device
 from tenon.networks.normalization import ByTable
-from tenon.networks.own_networks import Own
+from tenon.networks.own_networks import UserModule
 from tenon.networks.policy import Policy
 
 # A clone can be all but deterministic, which would leave nothing to explore with.
@@ -58,8 +58,8 @@ def _build(policy: Policy) -> Any:
 
 
 def _form(tree: Any) -> Any:
-    stages, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Own | ByTable))
-    names = [stage.name for stage in stages if isinstance(stage, Own)]
+    stages, structure = jax.tree.flatten(tree, lambda node: isinstance(node, UserModule | ByTable))
+    names = [env_batch.name for env_batch in stages if isinstance(env_batch, UserModule)]
     return structure, names, {name: leaf.shape for name, leaf in named(tree).items()}
 
 

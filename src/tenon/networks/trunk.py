@@ -20,13 +20,13 @@ from tenon.data.trajectory import View
 from tenon.networks import encoders, pooling
 from tenon.networks.encoders import Encoder, LeafEncoder, encoded
 from tenon.networks.normalization import ObservationNormalizer
-from tenon.networks.own_networks import Own
+from tenon.networks.own_networks import UserModule
 from tenon.networks.recurrent import Recurrent, shortened
-from tenon.settings.algorithm import Algorithm
+from tenon.settings.algorithm import PolicySettings
 from tenon.settings.declaring import decided
 from tenon.spaces import varying
 from tenon.spaces.interface import Interface
-from tenon.spaces.leaves import Choices, Leaf, Picture
+from tenon.spaces.leaves import Choices, Image, Leaf
 
 MAX_ONE_HOT = 512
 """A choice with more options than this is embedded."""
@@ -43,9 +43,9 @@ class Purpose(Enum):
 class Trunk(eqx.Module):
     leaves: tuple[LeafEncoder | None, ...]
     """For the observation and then the context. None for what isn't its to encode."""
-    own_encoder: Own | None
+    own_encoder: UserModule | None
     memory: Recurrent | None
-    own_torso: Own | None
+    own_torso: UserModule | None
     sees: tuple[bool, ...] = eqx.field(static=True)
     """Which leaves the policy sees."""
     borrowed: int = eqx.field(static=True)
@@ -54,12 +54,16 @@ class Trunk(eqx.Module):
     size: int = eqx.field(static=True)
 
     def __init__(
-        self, purpose: Purpose, interface: Interface, settings: Algorithm, rng: np.random.Generator
+        self,
+        purpose: Purpose,
+        interface: Interface,
+        settings: PolicySettings,
+        rng: np.random.Generator,
     ) -> None:
         context = interface.context_leaves if purpose is Purpose.STATE_VALUE else ()
         leaves, self.sees = (
             interface.leaves + context,
-            interface.sight.sees + (False,) * len(context),
+            interface.actor_inputs.sees + (False,) * len(context),
         )
         self.purpose = purpose
         wanted = [
@@ -77,7 +81,7 @@ class Trunk(eqx.Module):
         size += remembered
 
         example = jax.ShapeDtypeStruct((1, size), jnp.float32)
-        self.own_torso = settings.torso and Own("torso", settings.torso, size, example, rng)
+        self.own_torso = settings.torso and UserModule("torso", settings.torso, size, example, rng)
         size = self.own_torso.size if self.own_torso else size
         self.size = size + Encoder(self._part(self.leaves, seen=False)).size
 
@@ -123,7 +127,7 @@ class Trunk(eqx.Module):
 
 def encoder_for(
     leaves: Sequence[Leaf],
-    settings: Algorithm,
+    settings: PolicySettings,
     rng: np.random.Generator,
     wanted: Sequence[bool] | None = None,
 ) -> Encoder:
@@ -131,13 +135,13 @@ def encoder_for(
     return Encoder(tuple(_leaf_encoder(leaf, settings, rng) if it else None for leaf, it in pairs))
 
 
-def _leaf_encoder(leaf: Leaf, settings: Algorithm, rng: np.random.Generator) -> LeafEncoder:
+def _leaf_encoder(leaf: Leaf, settings: PolicySettings, rng: np.random.Generator) -> LeafEncoder:
     def inside(index: int) -> Encoder:
         assert isinstance(leaf, varying.Tables)
         return encoder_for(leaf.tables[index].leaves, settings, rng)
 
     match leaf:
-        case Picture():
+        case Image():
             return encoders.ConvolutionalEncoder(leaf, rng)
         case Choices():
             is_large = max(leaf.sizes) > MAX_ONE_HOT
@@ -158,11 +162,17 @@ def _leaf_encoder(leaf: Leaf, settings: Algorithm, rng: np.random.Generator) -> 
     return encoders.Flatten(leaf.size)
 
 
-def _own_encoder(interface: Interface, settings: Algorithm, rng: np.random.Generator) -> Own:
-    seen = [leaf for leaf, sees in zip(interface.leaves, interface.sight.sees, strict=True) if sees]
+def _own_encoder(
+    interface: Interface, settings: PolicySettings, rng: np.random.Generator
+) -> UserModule:
+    seen = [
+        leaf
+        for leaf, sees in zip(interface.leaves, interface.actor_inputs.sees, strict=True)
+        if sees
+    ]
     raw = tuple(jax.ShapeDtypeStruct((1, *leaf.shape), leaf.dtype) for leaf in seen)
     example = jax.eval_shape(
         ObservationNormalizer.__call__, ObservationNormalizer.of(seen, settings), raw
     )
-    space = interface.sight.space
-    return Own("encoder", settings.encoder, space.declared, example, rng, space.presented)
+    space = interface.actor_inputs.space
+    return UserModule("encoder", settings.encoder, space.declared, example, rng, space.presented)

@@ -14,14 +14,14 @@ from tenon.data.trajectory import Trajectory, View
 from tenon.errors import TenonError
 
 if TYPE_CHECKING:
-    from tenon.envs.single_agent import Source
+    from tenon.envs.single_agent import SingleAgentBatch
 
 MAX_STEPS = 20_000
 """How far back a slot's last seeded reset may lie. It bounds memory, and the time of a resume."""
 
 
 class Journal:
-    def __init__(self, source: "Source") -> None:
+    def __init__(self, source: "SingleAgentBatch") -> None:
         self._source, self._view, slots = source, source.view, source.size
         # For each slot, pieces of rows [action..., reward, fingerprint of the view acted on].
         self._pieces: list[list[np.ndarray]] = [[] for _ in range(slots)]
@@ -53,7 +53,9 @@ class Journal:
         return {"journal": journal}
 
     @classmethod
-    def replay(cls, snapshot: dict[str, Any], source: "Source", seeds: list[int]) -> "Journal":
+    def replay(
+        cls, snapshot: dict[str, Any], source: "SingleAgentBatch", seeds: list[int]
+    ) -> "Journal":
         """Repeats the recorded steps, or raises a TenonError that says why it can't be done."""
         lengths = snapshot["lengths"]
         require_recent(lengths.max())

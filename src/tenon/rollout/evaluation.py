@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.envs.batch import Role, Stage
+from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.environment import Environment
 from tenon.errors import warn
 from tenon.rollout.players import Player
@@ -44,7 +44,7 @@ class Evaluation:
         ) + "".join(f"\n  {name}: {own}" for name, own in self.by_agent.items())
 
 
-class Plan:
+class EpisodePlan:
     """Which episodes to play, and where to cut them."""
 
     def __init__(self, episodes: Any, seed: Any, max_steps: Any) -> None:
@@ -54,18 +54,20 @@ class Plan:
         self.rng = generator(seed, Stream.EVALUATION)
         self.cap: int = self._limit or DEFAULT_MAX_STEPS
 
-    def open(self, environment: Environment, roles: Mapping[Name, Role], most_copies: int) -> Stage:
+    def open(
+        self, environment: Environment, specs: Mapping[Name, AgentSpec], most_copies: int
+    ) -> EnvBatch:
         self.cap = self._limit or max(environment.time_limit() or 0, DEFAULT_MAX_STEPS)
-        return environment.open(roles, min(self._episodes, most_copies))
+        return environment.open(specs, min(self._episodes, most_copies))
 
-    def rounds(self, stage: Stage) -> Iterator[int]:
+    def rounds(self, env_batch: EnvBatch) -> Iterator[int]:
         """Begins an episode in each copy, round after round, and yields how many.
 
         Taking episodes as they finish would count more of the short ones.
         """
-        for first in range(0, self._episodes, stage.size):
-            numbers = range(first, min(first + stage.size, self._episodes))
-            stage.reset([episode_seed(self._first_seed, number) for number in numbers])
+        for first in range(0, self._episodes, env_batch.size):
+            numbers = range(first, min(first + env_batch.size, self._episodes))
+            env_batch.reset([episode_seed(self._first_seed, number) for number in numbers])
             yield len(numbers)
 
     def warn_of(self, unfinished: int) -> None:
@@ -76,21 +78,21 @@ class Plan:
             )
 
 
-class Match(NamedTuple):
+class EvaluationSetup(NamedTuple):
     """All that it takes to play a plan's episodes."""
 
     players: Mapping[Name, Player]
     environment: Environment
-    stage: Stage
-    plan: Plan
+    env_batch: EnvBatch
+    plan: EpisodePlan
 
 
-def evaluate(match: Match) -> Evaluation:
-    players, _, stage, plan = match
-    by_agent = {name: Evaluation([], []) for name in stage.roles}
+def evaluate(match: EvaluationSetup) -> Evaluation:
+    players, _, env_batch, plan = match
+    by_agent = {name: Evaluation([], []) for name in env_batch.specs}
     unfinished = 0
-    for episodes in plan.rounds(stage):
-        played = stage.play_out(episodes, players, plan.rng, plan.cap)
+    for episodes in plan.rounds(env_batch):
+        played = env_batch.play_out(episodes, players, plan.rng, plan.cap)
         unfinished += played.unfinished
         for name, own in by_agent.items():
             own.returns.extend(played.returns[name])

@@ -8,12 +8,12 @@ from array import array
 
 import numpy as np
 
-from tenon.envs.games.batch import Game, Move
+from tenon.envs.games.batch import Move, MultiAgentBatch
 from tenon.rollout.action_log import MAX_STEPS, require_match, require_recent
 
 
-class ScoreSheet:
-    def __init__(self, game: Game, copy: int) -> None:
+class GameLog:
+    def __init__(self, game: MultiAgentBatch, copy: int) -> None:
         self._game, self._copy = game, copy
         self._steps = 0
         self._numbers = array("d")
@@ -24,8 +24,8 @@ class ScoreSheet:
         self._steps += 1
         if self._steps <= MAX_STEPS:
             self._numbers.append(self._fingerprint())
-            for turn, move in zip(self._game.tables[self._copy].turns, moves, strict=True):
-                reader = self._game.roles[turn.name].interface.given_actions
+            for turn, move in zip(self._game.games[self._copy].turns, moves, strict=True):
+                reader = self._game.specs[turn.name].interface.given_actions
                 self._numbers.extend(reader.flatten(move.action))
 
     def snapshot(self) -> tuple[int, np.ndarray]:
@@ -40,8 +40,8 @@ class ScoreSheet:
             require_match(numbers[at] == self._fingerprint())
             at += 1
             moves = []
-            for turn in game.tables[self._copy].turns:
-                reader = game.roles[turn.name].interface.given_actions
+            for turn in game.games[self._copy].turns:
+                reader = game.specs[turn.name].interface.given_actions
                 moves.append(Move(reader.member(numbers[at : at + reader.size]), None))
                 at += reader.size
             game.step({self._copy: moves})
@@ -50,7 +50,7 @@ class ScoreSheet:
 
     def _fingerprint(self) -> int:
         crc = 0
-        for turn in self._game.tables[self._copy].turns:
+        for turn in self._game.games[self._copy].turns:
             crc = zlib.crc32(f"{turn.name}{turn.reward.hex()}".encode(), crc)
             for leaf in (*turn.view.observation, turn.view.mask):
                 crc = crc if leaf is None else zlib.crc32(leaf.tobytes(), crc)

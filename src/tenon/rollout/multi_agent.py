@@ -7,28 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.policy_state import Recollection
+from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import Trajectory
 from tenon.envs.games.adapter import Ending
-from tenon.envs.games.batch import Game, Move
-from tenon.rollout.collector import Collector, Order
+from tenon.envs.games.batch import Move, MultiAgentBatch
+from tenon.rollout.collector import Collector, RolloutSpec
 from tenon.rollout.episodes import Episodes
-from tenon.rollout.game_log import ScoreSheet
-from tenon.rollout.players import Lineup, Player
-from tenon.rollout.transitions import Ledger
+from tenon.rollout.game_log import GameLog
+from tenon.rollout.players import Player, PlayersBySeed
+from tenon.rollout.transitions import TransitionBuilder
 from tenon.settings.players import Name
 
 # A collection ends even if no learner ever moves: after this many times what an even game needs.
 _PATIENCE = 4
 
 
-class GameCollector(Collector[Game]):
-    def __init__(self, first_seed: int, orders: Sequence[Order], names: Sequence[Name]) -> None:
-        super().__init__(first_seed, orders)
-        self._ledgers = [Ledger(order) for order in orders]
-        self._ledger_of = {
-            name: ledger
-            for order, ledger in zip(orders, self._ledgers, strict=True)
+class MultiAgentCollector(Collector[MultiAgentBatch]):
+    def __init__(
+        self, first_seed: int, rollout_specs: Sequence[RolloutSpec], names: Sequence[Name]
+    ) -> None:
+        super().__init__(first_seed, rollout_specs)
+        self._builders = [TransitionBuilder(order) for order in rollout_specs]
+        self._builder_of = {
+            name: builder
+            for order, builder in zip(rollout_specs, self._builders, strict=True)
             for name in order.agents
         }
         self._episodes = {name: Episodes() for name in names}
@@ -37,65 +39,73 @@ class GameCollector(Collector[Game]):
         self._moves_settled: Counter[Name] = Counter()
 
     def collect(
-        self, lineup: Lineup, rng: np.random.Generator
+        self, players_by_seed: PlayersBySeed, rng: np.random.Generator
     ) -> tuple[int, list[Trajectory | None]]:
-        game, steps = self._stage, 0
+        game, steps = self._env_batch, 0
         assert game is not None
-        players = dict(enumerate(map(lineup, self._seeds)))
-        most_rounds = _PATIENCE * len(game.roles) * max(order.length for order in self._orders)
+        players = dict(enumerate(map(players_by_seed, self._seeds)))
+        most_rounds = (
+            _PATIENCE * len(game.specs) * max(order.length for order in self._rollout_specs)
+        )
         try:
-            while steps < most_rounds * game.size and not any(x.is_full for x in self._ledgers):
+            while steps < most_rounds * game.size and not any(x.is_full for x in self._builders):
                 steps += game.size
                 moves = game.choose(players, rng)
                 for copy, own in moves.items():
                     self._open(game, copy, own, players[copy])
                 for copy, endings in game.step(moves).items():
                     self._close(game, copy, endings, players[copy])
-                if seeds := {x: self._new_seed() for x in moves if not game.tables[x].turns}:
+                if seeds := {x: self._new_seed() for x in moves if not game.games[x].turns}:
                     game.begin(seeds)
                 for copy, seed in seeds.items():
                     self._games_played += 1
-                    self._seeds[copy], self._sheets[copy] = seed, ScoreSheet(game, copy)
-                    players[copy] = lineup(seed)
+                    self._seeds[copy], self._sheets[copy] = seed, GameLog(game, copy)
+                    players[copy] = players_by_seed(seed)
         except BaseException:
             # Some copies have made this step and some haven't.
             self.abandon()
             raise
-        widths = [game.roles[order.agents[0]].interface.actions.width for order in self._orders]
+        widths = [
+            game.specs[order.agents[0]].interface.actions.width for order in self._rollout_specs
+        ]
         return steps, [
-            ledger.take(game.size, width) if ledger.is_full else None
-            for ledger, width in zip(self._ledgers, widths, strict=True)
+            builder.take(game.size, width) if builder.is_full else None
+            for builder, width in zip(self._builders, widths, strict=True)
         ]
 
     def _open(
-        self, game: Game, copy: int, moves: list[Move], players: Mapping[Name, Player]
+        self, game: MultiAgentBatch, copy: int, moves: list[Move], players: Mapping[Name, Player]
     ) -> None:
         self._sheets[copy].record(moves)
-        for turn, move in zip(game.tables[copy].turns, moves, strict=True):
+        for turn, move in zip(game.games[copy].turns, moves, strict=True):
             if players[turn.name].learns:
-                self._ledger_of[turn.name].open(copy, turn, move.view, move.decision)
+                self._builder_of[turn.name].open(copy, turn, move.view, move.decision)
 
     def _close(
-        self, game: Game, copy: int, endings: list[Ending], players: Mapping[Name, Player]
+        self,
+        game: MultiAgentBatch,
+        copy: int,
+        endings: list[Ending],
+        players: Mapping[Name, Player],
     ) -> None:
         def settle(name: Name, view: Any, reward: float, terminated: bool, truncated: bool) -> None:
-            if name in self._ledger_of:
+            if name in self._builder_of:
                 view = game.reached(copy, name, view)
-                self._ledger_of[name].close(copy, name, view, reward, terminated, truncated)
+                self._builder_of[name].close(copy, name, view, reward, terminated, truncated)
             if counts(name):
                 self._earned[name] += reward
                 self._moves_settled[name] += 1
 
         def counts(name: Name) -> bool:
             """What an earlier copy earns in a learner's place says nothing of the learner."""
-            return players[name].learns or name not in self._ledger_of
+            return players[name].learns or name not in self._builder_of
 
         for life, view, terminated in endings:
             if life.moves:
                 settle(life.name, view, life.unpaid, terminated, not terminated)
             if counts(life.name):
                 self._episodes[life.name].add([[life.total, life.moves]])
-        for turn in game.tables[copy].turns:
+        for turn in game.games[copy].turns:
             if not turn.is_first:
                 settle(turn.name, turn.view, turn.reward, False, False)
 
@@ -106,7 +116,9 @@ class GameCollector(Collector[Game]):
         self._earned, self._moves_settled = dict.fromkeys(self._earned, 0.0), Counter()
         metrics: dict[str, float] = {"episodes": self._games_played}
         for key in ("episode_return", "episode_length", "reward_per_move"):
-            if values := [by_agent[name][key] for name in self._ledger_of if key in by_agent[name]]:
+            if values := [
+                by_agent[name][key] for name in self._builder_of if key in by_agent[name]
+            ]:
                 metrics[key] = fmean(values)
         return metrics | {
             f"{name}/{key}": value for name, own in by_agent.items() for key, value in own.items()
@@ -116,7 +128,7 @@ class GameCollector(Collector[Game]):
         return super().snapshot() | {
             "games_played": self._games_played,
             "episodes": [episodes.snapshot() for episodes in self._episodes.values()],
-            "ledgers": [ledger.snapshot() for ledger in self._ledgers],
+            "ledgers": [builder.snapshot() for builder in self._builders],
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -124,22 +136,22 @@ class GameCollector(Collector[Game]):
         self._games_played = snapshot["games_played"]
         for episodes, saved in zip(self._episodes.values(), snapshot["episodes"], strict=True):
             episodes.restore(saved)
-        for ledger, saved in zip(self._ledgers, snapshot["ledgers"], strict=True):
-            ledger.restore(saved)
+        for builder, saved in zip(self._builders, snapshot["ledgers"], strict=True):
+            builder.restore(saved)
 
-    def _begin(self, stage: Game) -> None:
-        self._sheets = [ScoreSheet(stage, copy) for copy in range(stage.size)]
-        for ledger in self._ledgers:
-            ledger.drop_open_episodes(stage.size)
+    def _begin(self, env_batch: MultiAgentBatch) -> None:
+        self._sheets = [GameLog(env_batch, copy) for copy in range(env_batch.size)]
+        for builder in self._builders:
+            builder.drop_open_episodes(env_batch.size)
 
-    def _describe_place(self, stage: Game) -> dict[str, Any]:
-        carried = [[*key, *each] for key, each in stage.carried.items()]
+    def _describe_place(self, env_batch: MultiAgentBatch) -> dict[str, Any]:
+        carried = [[*key, *each] for key, each in env_batch.carried.items()]
         return {"sheets": [sheet.snapshot() for sheet in self._sheets], "carried": carried}
 
-    def _return_to(self, place: dict[str, Any], stage: Game) -> None:
-        self._sheets = [ScoreSheet(stage, copy) for copy in range(stage.size)]
+    def _return_to(self, place: dict[str, Any], env_batch: MultiAgentBatch) -> None:
+        self._sheets = [GameLog(env_batch, copy) for copy in range(env_batch.size)]
         for sheet, seed, saved in zip(self._sheets, place["seeds"], place["sheets"], strict=True):
             sheet.replay(seed, *saved)
-        stage.carried = {
-            (copy, name): Recollection(*x) for copy, name, *x in place.get("carried", ())
+        env_batch.carried = {
+            (copy, name): PolicyState(*x) for copy, name, *x in place.get("carried", ())
         }

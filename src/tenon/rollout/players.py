@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tenon.data.policy_state import Recollection
+from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View, stacked
 from tenon.envs.faults import blame
 from tenon.errors import TenonError
@@ -38,7 +38,7 @@ class Turn(NamedTuple):
 class Player(ABC):
     learns = False
     """Whether its agents' transitions go to their learner."""
-    blank = Recollection()
+    blank = PolicyState()
     """What it begins an episode with. Whoever has it play carries that from step to step."""
 
     @abstractmethod
@@ -55,9 +55,9 @@ class Player(ABC):
 def recalling(
     player: Player,
     turns: Sequence[Turn],
-    earlier: Sequence[Recollection | None],
+    earlier: Sequence[PolicyState | None],
     rng: np.random.Generator,
-) -> tuple[Sequence[Any], Sequence[Any], Sequence[View], Sequence[Recollection]]:
+) -> tuple[Sequence[Any], Sequence[Any], Sequence[View], Sequence[PolicyState]]:
     """Has the player move, with what it carried from `earlier` turns; None begins an episode.
 
     Gives the actions, the rows without their memory, what it was shown, and what it carries on.
@@ -72,7 +72,7 @@ def recalling(
     return actions, [row[0] for row in rest], views, later
 
 
-Lineup = Callable[[int], Mapping[Name, Player]]
+PlayersBySeed = Callable[[int], Mapping[Name, Player]]
 """Each agent's player in the episode with a given seed."""
 
 
@@ -83,7 +83,7 @@ class BehaviourPlayer(Player):
         actions: ActionSpace,
         deterministic: bool,
         learns: bool = False,
-        blank: Recollection = Player.blank,
+        blank: PolicyState = Player.blank,
     ) -> None:
         self.behaviour, self._actions, self.blank = behaviour, actions, blank
         self._deterministic, self.learns = deterministic, learns

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.policy_state import Recollection
+from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View
 from tenon.errors import TenonError, brief
 from tenon.rollout.players import Turn, recalling
@@ -14,11 +14,11 @@ from tenon.settings.players import Name
 from tenon.spaces.masks import MASK_KEY
 
 
-class Acting:
+class Predictor:
     def __init__(self, seating: Seating, seed: int) -> None:
         self._seating = seating
         self._rng = generator(seed, Stream.ACTING)
-        self.carried: dict[Name, Recollection] = {}
+        self.carried: dict[Name, PolicyState] = {}
         """Each agent's, from one `act` to the next."""
 
     def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
@@ -47,12 +47,12 @@ class Acting:
             seat.interface.actions,
             seat.player(deterministic),
         )
-        if (size := interface.sight.batch_size(observations)) is None:
+        if (size := interface.actor_inputs.batch_size(observations)) is None:
             if player.blank.is_empty:
                 return self.act(name, observations, masks, deterministic), state
             view = self._turn(name, observations, masks).view
         else:
-            view = View(interface.sight.read_batch(observations, size), None)
+            view = View(interface.actor_inputs.read_batch(observations, size), None)
             if (masks := self._mask_for(name, observations, masks)) is not None:
                 view = view._replace(mask=interface.masks.read_batch(masks, size))
                 interface.masks.require_a_legal_action(view.mask)
@@ -70,7 +70,7 @@ class Acting:
 
     def _turn(self, name: Name, observation: Any, mask: Any) -> Turn:
         interface = self._seating.seat_of[name].interface
-        view = View(interface.sight.read(observation), None)
+        view = View(interface.actor_inputs.read(observation), None)
         if (mask := self._mask_for(name, observation, mask)) is not None:
             view = view._replace(mask=interface.masks.read(mask)[None])
             interface.masks.require_a_legal_action(view.mask)
@@ -90,12 +90,12 @@ class Acting:
         )
 
 
-def _arrays(carried: Recollection) -> tuple[np.ndarray, ...]:
+def _arrays(carried: PolicyState) -> tuple[np.ndarray, ...]:
     """As `predict` hands it out: arrays whose first axis has a row for each environment."""
     return tuple(np.array(x) for x in (*carried.frames, carried.memory) if x is not None)
 
 
-def _carried(state: Any, blank: Recollection) -> Recollection:
+def _carried(state: Any, blank: PolicyState) -> PolicyState:
     if state is None:
         return blank
     shapes = [array.shape for array in _arrays(blank)]
@@ -105,7 +105,7 @@ def _carried(state: Any, blank: Recollection) -> Recollection:
             "last returned for these environments, or None to begin."
         )
     arrays = [np.asarray(x, like.dtype) for x, like in zip(state, _arrays(blank), strict=True)]
-    return Recollection(
+    return PolicyState(
         tuple(arrays[: len(blank.frames)]), None if blank.memory is None else arrays[-1]
     )
 

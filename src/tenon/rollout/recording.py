@@ -6,10 +6,10 @@ import numpy as np
 
 from tenon.data.demonstrations.episode import Episode
 from tenon.data.trajectory import stacked
-from tenon.envs.batch import Stage
-from tenon.envs.single_agent import Move, Source
+from tenon.envs.batch import EnvBatch
+from tenon.envs.single_agent import Move, SingleAgentBatch
 from tenon.errors import TenonError
-from tenon.rollout.evaluation import Plan
+from tenon.rollout.evaluation import EpisodePlan
 from tenon.rollout.players import Player
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface
@@ -24,9 +24,9 @@ def require_one_agent(names: Iterable[Name]) -> None:
         )
 
 
-def record(player: Player, source: Stage, plan: Plan) -> Iterator[Episode]:
+def record(player: Player, source: EnvBatch, plan: EpisodePlan) -> Iterator[Episode]:
     """The episodes that an evaluation with this plan plays, each round's as soon as it is over."""
-    assert isinstance(source, Source)
+    assert isinstance(source, SingleAgentBatch)
     unfinished = 0
     for count in plan.rounds(source):
         moves = list(source.moves(count, player, plan.rng, plan.cap))

@@ -5,36 +5,38 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.policy_state import Recollection
+from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import Trajectory, Update
-from tenon.envs.single_agent import Rollout, Source
-from tenon.rollout.collector import Collector, Order
+from tenon.envs.single_agent import Rollout, SingleAgentBatch
+from tenon.rollout.collector import Collector, RolloutSpec
 from tenon.rollout.episodes import Episodes, running_totals
-from tenon.rollout.players import Lineup
+from tenon.rollout.players import PlayersBySeed
 
 
-class SoloCollector(Collector[Source]):
+class SingleAgentCollector(Collector[SingleAgentBatch]):
     _starting: np.ndarray
     """Where the next row begins an episode."""
     _totals: np.ndarray
     """The return and length so far in each slot."""
-    _carried: Recollection | None
+    _carried: PolicyState | None
     """None until the player has moved."""
 
-    def __init__(self, first_seed: int, orders: Sequence[Order]) -> None:
-        super().__init__(first_seed, orders)
+    def __init__(self, first_seed: int, rollout_specs: Sequence[RolloutSpec]) -> None:
+        super().__init__(first_seed, rollout_specs)
         self._episodes = Episodes()
 
-    def collect(self, lineup: Lineup, rng: np.random.Generator) -> tuple[int, list[Trajectory]]:
-        trajectory = self.roll(lineup, rng).learnt
+    def collect(
+        self, players_by_seed: PlayersBySeed, rng: np.random.Generator
+    ) -> tuple[int, list[Trajectory]]:
+        trajectory = self.roll(players_by_seed, rng).learnt
         return int(trajectory.valid.sum()), [trajectory]
 
     def roll(
-        self, lineup: Lineup, rng: np.random.Generator, update: Update | None = None
+        self, players_by_seed: PlayersBySeed, rng: np.random.Generator, update: Update | None = None
     ) -> Rollout:
-        source, player = self._stage, lineup(self._first_seed)[None]
+        source, player = self._env_batch, players_by_seed(self._first_seed)[None]
         assert source is not None
-        length, seeds = self._orders[0].length, list(self._seeds)
+        length, seeds = self._rollout_specs[0].length, list(self._seeds)
         episodes_seeded = self._episodes_seeded
 
         def next_seed(slot: int) -> int:
@@ -68,11 +70,11 @@ class SoloCollector(Collector[Source]):
         super().restore(snapshot)
         self._episodes.restore(snapshot["episodes"])
 
-    def _begin(self, stage: Source) -> None:
-        self._bookmark, self._carried = stage.bookmark(), None
-        self._starting, self._totals = np.ones(stage.size, bool), np.zeros((stage.size, 2))
+    def _begin(self, env_batch: SingleAgentBatch) -> None:
+        self._bookmark, self._carried = env_batch.bookmark(), None
+        self._starting, self._totals = np.ones(env_batch.size, bool), np.zeros((env_batch.size, 2))
 
-    def _describe_place(self, stage: Source) -> dict[str, Any]:
+    def _describe_place(self, env_batch: SingleAgentBatch) -> dict[str, Any]:
         ours = {"starting": self._starting, "totals": self._totals}
         return {
             **ours,
@@ -80,7 +82,7 @@ class SoloCollector(Collector[Source]):
             **self._bookmark.snapshot(),
         }
 
-    def _return_to(self, place: dict[str, Any], stage: Source) -> None:
-        self._bookmark = stage.return_to(place)
+    def _return_to(self, place: dict[str, Any], env_batch: SingleAgentBatch) -> None:
+        self._bookmark = env_batch.return_to(place)
         self._starting, self._totals = place["starting"], place["totals"]
-        self._carried = place.get("carried") and Recollection(*place["carried"])
+        self._carried = place.get("carried") and PolicyState(*place["carried"])

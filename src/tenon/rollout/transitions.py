@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.data.trajectory import Trajectory, View, stacked
-from tenon.rollout.collector import Order
+from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import Turn
 from tenon.settings.players import Name
 
@@ -26,8 +26,8 @@ class Row(NamedTuple):
     truncated: bool
 
 
-class Ledger:
-    def __init__(self, order: Order) -> None:
+class TransitionBuilder:
+    def __init__(self, order: RolloutSpec) -> None:
         self._length = order.length
         self._places = {name: place for place, name in enumerate(order.agents)}
         self._rows: dict[int, list[Entry]] = defaultdict(list)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenon.errors import TenonError, brief, nearest
-from tenon.settings.algorithm import Algorithm
+from tenon.settings.algorithm import PolicySettings
 from tenon.settings.declaring import Settings
 from tenon.settings.imitation import BC, GAIL, LEARNER_KINDS, core
 from tenon.settings.off_policy import DQN, SAC
@@ -20,8 +20,8 @@ __all__ = [
     "PPO",
     "SAC",
     "TRPO",
-    "Algorithm",
     "Linear",
+    "PolicySettings",
     "RandomPlayer",
     "SelfPlay",
     "Settings",

@@ -22,13 +22,13 @@ from tenon.settings.values import (
 
 Activation = Literal["tanh", "relu"]
 Family = Literal["gaussian", "squashed", "beta"] | Code
-PictureLayout = Literal["channels_first", "channels_last"]
+ImageLayout = Literal["channels_first", "channels_last"]
 
 _LAYOUT = one_of("channels_first", "channels_last")
 _NETWORK = OFF | code("an Equinox module, or a class or function that makes one")
 
 
-class Span(NamedTuple):
+class SequenceSpec(NamedTuple):
     """The steps that are learnt from in one piece. Without memory, that is one."""
 
     length: int = 1
@@ -50,14 +50,14 @@ def critic_only_setting() -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Algorithm(Settings):
+class PolicySettings(Settings):
     """An algorithm that trains a policy's network itself."""
 
     defaults_after_start: ClassVar[Mapping[str, Any]] = {}
     """The defaults that differ with `start_from`."""
 
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {"hidden": (), "activation": "relu"}
-    """Those that differ for large pictures, whose encoder ends in a wide layer of its own."""
+    """Those that differ for large images, whose encoder ends in a wide layer of its own."""
 
     defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": ()}
     """Those that differ after the user's own layers."""
@@ -74,13 +74,13 @@ class Algorithm(Settings):
     network: Literal["mlp", "cnn"] | Auto = setting(
         "auto",
         AUTO | one_of("mlp", "cnn"),
-        "cnn gives pictures a convolutional encoder; mlp flattens them",
+        "cnn gives images a convolutional encoder; mlp flattens them",
         structural=True,
     )
-    picture_layout: PictureLayout | tuple[PictureLayout, ...] | Auto | None = setting(
+    picture_layout: ImageLayout | tuple[ImageLayout, ...] | Auto | None = setting(
         "auto",
-        AUTO | OFF | _LAYOUT | several(_LAYOUT, "a list with one for each picture"),
-        "where a picture's channels are",
+        AUTO | OFF | _LAYOUT | several(_LAYOUT, "a list with one for each image"),
+        "where an image's channels are",
         structural=True,
     )
     hidden: tuple[int, ...] = setting(
@@ -97,7 +97,7 @@ class Algorithm(Settings):
     )
 
     subtract_background: bool = setting(
-        False, SWITCH, "centre each pixel of a picture on its own mean", structural=True
+        False, SWITCH, "centre each pixel of an image on its own mean", structural=True
     )
 
     memory: Literal["gru", "lstm"] | None = setting(
@@ -152,8 +152,12 @@ class Algorithm(Settings):
                 self._require_default(name, unless=self.memory, switch="memory")
 
     @property
-    def span(self) -> Span:
-        return Span(self.sequence_length, getattr(self, "burn_in", 0)) if self.memory else Span()
+    def span(self) -> SequenceSpec:
+        return (
+            SequenceSpec(self.sequence_length, getattr(self, "burn_in", 0))
+            if self.memory
+            else SequenceSpec()
+        )
 
     @property
     def hidden_keys(self) -> tuple[str, ...]:
@@ -174,7 +178,7 @@ class Algorithm(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reinforcement(Algorithm):
+class RLSettings(PolicySettings):
     """An algorithm that learns from the rewards of its own play."""
 
     gamma: float = setting(0.99, FRACTION, "the discount for each step")
@@ -201,7 +205,7 @@ class Reinforcement(Algorithm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StochasticAlgorithm(Algorithm):
+class StochasticSettings(PolicySettings):
     """An algorithm whose policy is a probability distribution over actions."""
 
     distribution: Any = setting(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Algorithm, Reinforcement, StochasticAlgorithm, burn_in_setting
+from tenon.settings.algorithm import PolicySettings, RLSettings, StochasticSettings, burn_in_setting
 from tenon.settings.code import OWN
 from tenon.settings.declaring import Auto, Settings, inherited, names_of, setting
 from tenon.settings.off_policy import DQN, SAC
@@ -23,9 +23,7 @@ from tenon.settings.values import (
     words,
 )
 
-LEARNER_KINDS: Mapping[str, type[Reinforcement]] = {
-    kind.name: kind for kind in (PPO, TRPO, SAC, DQN)
-}
+LEARNER_KINDS: Mapping[str, type[RLSettings]] = {kind.name: kind for kind in (PPO, TRPO, SAC, DQN)}
 _LEARNER_NAME = words(**LEARNER_KINDS)
 
 
@@ -37,8 +35,8 @@ def _source(value: Any) -> InMemory | str:
     return value if isinstance(value, InMemory) else str(PATH.parse(value))
 
 
-def _learner(value: Any) -> Reinforcement:
-    is_own = isinstance(value, Reinforcement) and getattr(value, "name", "").startswith(OWN)
+def _learner(value: Any) -> RLSettings:
+    is_own = isinstance(value, RLSettings) and getattr(value, "name", "").startswith(OWN)
     is_settings = is_own or type(value) in LEARNER_KINDS.values()
     return value if is_settings else _LEARNER_NAME.parse(value)()
 
@@ -66,13 +64,13 @@ class Imitation(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BC(StochasticAlgorithm, Imitation):
+class BC(StochasticSettings, Imitation):
     """Behavioural cloning (Pomerleau, 1991)."""
 
     name: ClassVar[str] = "bc"
 
-    learning_rate: float | Linear = inherited(Algorithm, "learning_rate", 1e-3)
-    max_grad_norm: float | None = inherited(Algorithm, "max_grad_norm", 10.0)
+    learning_rate: float | Linear = inherited(PolicySettings, "learning_rate", 1e-3)
+    max_grad_norm: float | None = inherited(PolicySettings, "max_grad_norm", 10.0)
     batch_size: int = setting(64, count(1, 2**20), "steps in each gradient step")
     burn_in: int = burn_in_setting(32)
     held_out: float | None = setting(
@@ -101,12 +99,12 @@ class GAIL(Imitation):
 
     name: ClassVar[str] = "gail"
 
-    learner: Reinforcement = setting(
+    learner: RLSettings = setting(
         PPO(), _LEARNER, "what learns from the discriminator's reward", structural=True
     )
     discriminator_hidden: tuple[int, ...] = setting(
         (64, 64),
-        Algorithm.__dataclass_fields__["hidden"].metadata["kind"],
+        PolicySettings.__dataclass_fields__["hidden"].metadata["kind"],
         "the widths of the discriminator's hidden layers",
         structural=True,
     )
@@ -137,8 +135,8 @@ class GAIL(Imitation):
         return super()._names(given) + names_of(type(learner), given)
 
 
-def core(settings: Settings) -> Algorithm:
+def core(settings: Settings) -> PolicySettings:
     """The settings that shape the policy."""
     inner = settings.learner if isinstance(settings, GAIL) else settings
-    assert isinstance(inner, Algorithm)
+    assert isinstance(inner, PolicySettings)
     return inner

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from tenon.settings.algorithm import (
     Activation,
-    Algorithm,
-    Reinforcement,
-    StochasticAlgorithm,
+    PolicySettings,
+    RLSettings,
+    StochasticSettings,
     burn_in_setting,
     critic_only_setting,
 )
@@ -28,19 +28,19 @@ from tenon.settings.values import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicy(Reinforcement):
+class OffPolicySettings(RLSettings):
     defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000, "epsilon": 0.05}
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **Reinforcement.defaults_for_screens,
+        **RLSettings.defaults_for_screens,
         "learning_rate": Linear(2.5e-4, 5e-5),
         "batch_size": 32,
         "warmup_steps": 5000,
         "epsilon": Linear(1.0, 0.02, 100_000),
     }
 
-    learning_rate: float | Linear = inherited(Algorithm, "learning_rate", Linear(1e-3, 1e-4))
-    max_grad_norm: float | None = inherited(Algorithm, "max_grad_norm", 10.0)
-    activation: Activation = inherited(Algorithm, "activation", "relu")
+    learning_rate: float | Linear = inherited(PolicySettings, "learning_rate", Linear(1e-3, 1e-4))
+    max_grad_norm: float | None = inherited(PolicySettings, "max_grad_norm", 10.0)
+    activation: Activation = inherited(PolicySettings, "activation", "relu")
     layer_norm: bool = setting(
         True, SWITCH, "normalize the hidden layers of Q-networks", structural=True
     )
@@ -85,19 +85,19 @@ class OffPolicy(Reinforcement):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SAC(OffPolicy, StochasticAlgorithm):
+class SAC(OffPolicySettings, StochasticSettings):
     """Soft actor-critic (Haarnoja et al., 2018)."""
 
     name: ClassVar[str] = "sac"
     # Its critics take the action beside the encoder's features, and need a layer to join them.
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **OffPolicy.defaults_for_screens,
+        **OffPolicySettings.defaults_for_screens,
         "hidden": (256,),
     }
 
     defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": (256,)}
 
-    hidden: tuple[int, ...] = inherited(OffPolicy, "hidden", (256, 256))
+    hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (256, 256))
     critic_only: tuple[str, ...] = critic_only_setting()
     temperature: float = setting(0.01, POSITIVE, "the first weight of entropy")
     tune_temperature: bool = setting(True, SWITCH, "steer entropy toward its targets")
@@ -112,12 +112,12 @@ class SAC(OffPolicy, StochasticAlgorithm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQN(OffPolicy):
+class DQN(OffPolicySettings):
     """Deep Q-learning (Mnih et al., 2015)."""
 
     name: ClassVar[str] = "dqn"
 
-    hidden: tuple[int, ...] = inherited(OffPolicy, "hidden", (128, 128))
+    hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (128, 128))
     epsilon: float | Linear = setting(
         Linear(1.0, 0.02, 20_000), scheduled(FRACTION, FRACTION), "the chance of a random choice"
     )

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Reinforcement, StochasticAlgorithm, critic_only_setting
+from tenon.settings.algorithm import RLSettings, StochasticSettings, critic_only_setting
 from tenon.settings.declaring import Auto, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, SWITCH, count
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicy(StochasticAlgorithm, Reinforcement):
+class OnPolicySettings(StochasticSettings, RLSettings):
     defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000}
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **Reinforcement.defaults_for_screens,
+        **RLSettings.defaults_for_screens,
         "epochs": 3,
     }
 
@@ -29,7 +29,7 @@ class OnPolicy(StochasticAlgorithm, Reinforcement):
         False, SWITCH, "in a game, show the critic its whole state", structural=True
     )
     critic_only: tuple[str, ...] = critic_only_setting()
-    sequence_length: int = inherited(Reinforcement, "sequence_length", 32)
+    sequence_length: int = inherited(RLSettings, "sequence_length", 32)
 
     @property
     def needs_context(self) -> bool:
@@ -37,12 +37,12 @@ class OnPolicy(StochasticAlgorithm, Reinforcement):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPO(OnPolicy):
+class PPO(OnPolicySettings):
     """Proximal policy optimization (Schulman et al., 2017)."""
 
     name: ClassVar[str] = "ppo"
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **OnPolicy.defaults_for_screens,
+        **OnPolicySettings.defaults_for_screens,
         "learning_rate": Linear(5e-4, 5e-5),
         "entropy_bonus": 0.01,
     }
@@ -72,7 +72,7 @@ class PPO(OnPolicy):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TRPO(OnPolicy):
+class TRPO(OnPolicySettings):
     """Trust region policy optimization (Schulman et al., 2015).
 
     `learning_rate`, `max_grad_norm`, `minibatch_size` and `epochs` are the critic's alone.
@@ -80,7 +80,7 @@ class TRPO(OnPolicy):
 
     name: ClassVar[str] = "trpo"
 
-    learning_rate: float | Linear = inherited(OnPolicy, "learning_rate", 1e-3)
+    learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", 1e-3)
     max_kl: float | Linear = setting(
         Linear(0.02, 0.002), scheduled(POSITIVE, POSITIVE), "the KL at which an update stops"
     )

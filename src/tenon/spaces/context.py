@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from tenon.settings.algorithm import Algorithm
+from tenon.settings.algorithm import PolicySettings
 from tenon.settings.players import Name
 from tenon.spaces import description, tree
-from tenon.spaces.images import find_pictures
+from tenon.spaces.images import find_images
 from tenon.spaces.leaves import Observation
 from tenon.spaces.observations import ObservationSpace
 from tenon.spaces.varying import Limits
@@ -19,7 +19,9 @@ from tenon.spaces.varying import Limits
 class Context:
     def __init__(self, space: tree.Space, is_state: bool, limits: Limits | None = None) -> None:
         name = "state()" if is_state else "team"
-        self.space = ObservationSpace(space, find_pictures(space, Algorithm(), name), name, limits)
+        self.space = ObservationSpace(
+            space, find_images(space, PolicySettings(), name), name, limits
+        )
         self.is_state = is_state
 
     @classmethod

@@ -1,17 +1,17 @@
-"""Which leaves of an observation are pictures, and where their channels are."""
+"""Which leaves of an observation are images, and where their channels are."""
 
 import numpy as np
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Algorithm, PictureLayout
+from tenon.settings.algorithm import ImageLayout, PolicySettings
 from tenon.spaces import tree
 from tenon.spaces.leaves import MASK_LEAF
 
 
-def find_pictures(
-    space: tree.Space, settings: Algorithm, root: str = "observation"
-) -> dict[str, PictureLayout]:
-    """The layout of each picture by its leaf's name, as the space and the settings decide it."""
+def find_images(
+    space: tree.Space, settings: PolicySettings, root: str = "observation"
+) -> dict[str, ImageLayout]:
+    """The layout of each image by its leaf's name, as the space and the settings decide it."""
     grids = {
         name: leaf
         for name, leaf in tree.leaves(space, root)
@@ -20,34 +20,34 @@ def find_pictures(
         and not tree.is_discrete(leaf)
         and not name.startswith(MASK_LEAF)
     }
-    pictures = {name: leaf for name, leaf in grids.items() if _looks_like_a_picture(leaf)}
+    images = {name: leaf for name, leaf in grids.items() if _looks_like_a_picture(leaf)}
     layout = settings.picture_layout
     if settings.network == "mlp":
-        pictures = {}
+        images = {}
     elif settings.network == "cnn" or layout not in ("auto", None):
-        pictures = pictures or grids
-    if not pictures:
+        images = images or grids
+    if not images:
         if settings.network == "cnn":
             raise TenonError(
-                "network='cnn' needs a picture, a Box of two to four dimensions, and the "
+                "network='cnn' needs an image, a Box of two to four dimensions, and the "
                 "observation has none. Leave network out."
             )
         if layout not in ("auto", None):
             raise TenonError(
-                "picture_layout is set, but no leaf is read as a picture. Leave it out."
+                "picture_layout is set, but no leaf is read as an image. Leave it out."
             )
         return {}
     if layout == "auto":
-        return {name: _likely_layout(leaf.shape or ()) for name, leaf in pictures.items()}
-    layouts = (layout,) * len(pictures) if isinstance(layout, str) else layout or ()
-    if len(layouts) != len(pictures):
+        return {name: _likely_layout(leaf.shape or ()) for name, leaf in images.items()}
+    layouts = (layout,) * len(images) if isinstance(layout, str) else layout or ()
+    if len(layouts) != len(images):
         raise TenonError(
-            f"picture_layout needs one layout, or one for each of: {', '.join(pictures)}."
+            f"picture_layout needs one layout, or one for each of: {', '.join(images)}."
         )
-    return dict(zip(pictures, layouts, strict=True))
+    return dict(zip(images, layouts, strict=True))
 
 
-def _likely_layout(shape: tuple[int, ...]) -> PictureLayout:
+def _likely_layout(shape: tuple[int, ...]) -> ImageLayout:
     if len(shape) == 2:
         return "channels_first"
     before, middle, last = shape[-3:]
@@ -61,5 +61,5 @@ def _looks_like_a_picture(leaf: tree.Space) -> bool:
     low, high = tree.bounds(leaf)
     in_pixel_range = leaf.dtype == np.uint8 or (low.min() >= -1 and high.max() <= 255)
     grid = shape[-3:-1] if _likely_layout(shape) == "channels_last" else shape[-2:]
-    # A small matrix is more often a table of readings than a grey picture.
+    # A small matrix is more often a table of readings than a grey image.
     return bool(in_pixel_range) and min(grid) >= (16 if len(shape) == 2 else 5)

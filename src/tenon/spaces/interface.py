@@ -5,17 +5,17 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Algorithm
+from tenon.settings.algorithm import PolicySettings
 from tenon.settings.declaring import A
 from tenon.spaces import description, tree
 from tenon.spaces.actions import ActionSpace
+from tenon.spaces.actor_inputs import ActorInputs
 from tenon.spaces.context import Context
 from tenon.spaces.given import ActionReader
-from tenon.spaces.images import find_pictures
-from tenon.spaces.leaves import Picture
+from tenon.spaces.images import find_images
+from tenon.spaces.leaves import Image
 from tenon.spaces.masks import MASK_KEY, MaskReader
 from tenon.spaces.observations import ObservationSpace
-from tenon.spaces.sight import Sight
 from tenon.spaces.sizing import decisions_for
 from tenon.spaces.varying import Limits
 
@@ -40,7 +40,7 @@ class Interface:
         self,
         observation: tree.Space,
         action: tree.Space,
-        settings: Algorithm,
+        settings: PolicySettings,
         context: Context | None = None,
         *,
         pads: bool = True,
@@ -50,19 +50,19 @@ class Interface:
         seen = [observation, context.space.declared] if context else [observation]
         self._sizes = sizes = decisions_for(seen, settings)
         limits = Limits(*(sizes[name] for name in _LIMITS)) if pads else None
-        pictures = find_pictures(observation, settings)
-        self.observations = ObservationSpace(observation, pictures, limits=limits)
-        self.sight = Sight(self.observations, settings.hidden_keys)
+        images = find_images(observation, settings)
+        self.observations = ObservationSpace(observation, images, limits=limits)
+        self.actor_inputs = ActorInputs(self.observations, settings.hidden_keys)
         self.frames = frames = settings.frame_stack or 1
         self.leaves = tuple(
             x.stacked(frames) if frames > 1 else x for x in self.observations.leaves
         )
         """As networks and buffers get them."""
         self.memory_width = settings.memory_size * _STATES[settings.memory]
-        self._pictures = [leaf for leaf in self.observations.leaves if isinstance(leaf, Picture)]
-        self.has_screen = any(picture.is_screen for picture in self._pictures)
-        if settings.subtract_background and not self._pictures:
-            raise TenonError("subtract_background can't apply without a picture. Leave it out.")
+        self._images = [leaf for leaf in self.observations.leaves if isinstance(leaf, Image)]
+        self.has_screen = any(image.is_screen for image in self._images)
+        if settings.subtract_background and not self._images:
+            raise TenonError("subtract_background can't apply without an image. Leave it out.")
         self.actions = ActionSpace(action)
         self.masks = MaskReader(self.actions)
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())
@@ -80,7 +80,7 @@ class Interface:
 
     def resolve(self, settings: A) -> A:
         """Writes down what was decided about the leaves, so that it is shown and saved."""
-        layouts = [leaf.layout for leaf in self._pictures]
+        layouts = [leaf.layout for leaf in self._images]
         decisions: dict[str, Any] = {"network": "mlp", "picture_layout": None}
         if layouts:
             layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts)
@@ -96,6 +96,6 @@ class Interface:
         return spaces | {"context": self.context and self.context.snapshot()}
 
     @classmethod
-    def restore(cls, snapshot: dict[str, Any], settings: Algorithm) -> "Interface":
+    def restore(cls, snapshot: dict[str, Any], settings: PolicySettings) -> "Interface":
         context = snapshot["context"] and Context.restore(snapshot["context"])
         return cls(*Spaces.restore(snapshot), settings, context)

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from tenon.errors import TenonError, brief
-from tenon.settings.algorithm import PictureLayout
+from tenon.settings.algorithm import ImageLayout
 from tenon.spaces import tree
 
 T = TypeVar("T")
@@ -155,10 +155,10 @@ class Numbers(Leaf):
         return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 
 
-class Picture(Numbers):
+class Image(Numbers):
     """Quantities on a grid. Every axis but the grid's two counts as channels."""
 
-    def __init__(self, name: str, space: tree.Space, layout: PictureLayout) -> None:
+    def __init__(self, name: str, space: tree.Space, layout: ImageLayout) -> None:
         super().__init__(name, space)
         self.layout = layout
         rank = len(self.shape)
@@ -176,7 +176,7 @@ class Picture(Numbers):
         return leaf
 
     def __str__(self) -> str:
-        return f"picture of {self.height} x {self.width} in {self.channels} channels, {self.layout}"
+        return f"image of {self.height} x {self.width} in {self.channels} channels, {self.layout}"
 
 
 class Choices(Leaf):

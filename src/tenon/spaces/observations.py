@@ -8,17 +8,17 @@ import numpy as np
 from gymnasium import spaces
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import PictureLayout
+from tenon.settings.algorithm import ImageLayout
 from tenon.spaces import tree, varying
 from tenon.spaces.leaves import (
     MASK_LEAF,
     Choices,
     Flags,
+    Image,
     Leaf,
     MaskEntries,
     Numbers,
     Observation,
-    Picture,
 )
 
 
@@ -26,13 +26,13 @@ class ObservationSpace:
     def __init__(
         self,
         space: tree.Space,
-        pictures: dict[str, PictureLayout],
+        images: dict[str, ImageLayout],
         name: str = "observation",
         limits: varying.Limits | None = None,
     ) -> None:
         """Without `limits`, leaves whose size varies are left unread."""
         self.declared, self.name = space, name
-        self.leaves = tuple(_leaf(*named, pictures, limits) for named in tree.leaves(space, name))
+        self.leaves = tuple(_leaf(*named, images, limits) for named in tree.leaves(space, name))
         if not any(leaf.size for leaf in self.leaves):
             raise TenonError("The observation space is empty. If nothing is seen, use Discrete(1).")
         self._nested = tree.children(space) is not None
@@ -91,12 +91,12 @@ class ObservationSpace:
 
 
 def _leaf(
-    name: str, space: tree.Space, pictures: dict[str, PictureLayout], limits: varying.Limits | None
+    name: str, space: tree.Space, images: dict[str, ImageLayout], limits: varying.Limits | None
 ) -> Leaf:
     if tree.varies(space):
         return varying.Unread(name, space) if limits is None else _varying(name, space, limits)
-    if name in pictures:
-        return Picture(name, space, pictures[name])
+    if name in images:
+        return Image(name, space, images[name])
     if name.startswith(MASK_LEAF):
         return MaskEntries(name, space)
     if tree.is_binary(space):

@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium import spaces
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import Algorithm
+from tenon.settings.algorithm import PolicySettings
 from tenon.settings.declaring import where_it_applies
 from tenon.spaces import tree
 
@@ -17,7 +17,7 @@ _UNDECLARED_TEXT = 256
 _LONGEST_TEXT = 4096
 
 
-def decisions_for(seen: Iterable[tree.Space], settings: Algorithm) -> dict[str, Any]:
+def decisions_for(seen: Iterable[tree.Space], settings: PolicySettings) -> dict[str, Any]:
     leaves = [leaf for space in seen for _, leaf in tree.all_leaves(space, "observation")]
     has_sequence, has_graph = (
         any(isinstance(leaf, kind) for leaf in leaves) for kind in (spaces.Sequence, spaces.Graph)
@@ -38,7 +38,7 @@ def decisions_for(seen: Iterable[tree.Space], settings: Algorithm) -> dict[str, 
     return {"max_elements": elements} | decided
 
 
-def roomy(space: tree.Space, settings: Algorithm) -> Algorithm:
+def roomy(space: tree.Space, settings: PolicySettings) -> PolicySettings:
     """With limits far past the usual ones, for where the user has no way to raise them."""
     usual = decisions_for([space], settings).items()
     return replace(settings, **{name: 32 * x for name, x in usual if x and name.startswith("max")})

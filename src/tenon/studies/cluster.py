@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 from tenon.envs.workers.cluster import connected
 from tenon.storage.files import replacing, writing
-from tenon.studies.runner import Batch, LocalRunner, News, Runner
+from tenon.studies.runner import Batch, Event, LocalRunner, Runner
 from tenon.training import layout
 
 _SECONDS_BETWEEN_VISITS = 0.25
 
 
-class Piece(NamedTuple):
+class FileChunk(NamedTuple):
     """A run's file, from `offset` to its end."""
 
     trial: str
@@ -39,15 +39,15 @@ class Piece(NamedTuple):
                 partial.write_bytes(self.data)
 
 
-class Courier:
+class FolderReader:
     """Reads what is new in a run's folder."""
 
     def __init__(self, study: Path, trial: str) -> None:
         self._folder, self._trial = study / trial, trial
         self._sent: dict[Path, tuple[int, int]] = {}
 
-    def pieces(self) -> list[Piece]:
-        pieces = []
+    def chunks(self) -> list[FileChunk]:
+        chunks = []
         # The latest checkpoint is read first and written last, so the logs always reach it.
         for file in reversed(layout.run_files(self._folder)):
             status, (changed, sent) = file.stat(), self._sent.get(file, (0, 0))
@@ -55,9 +55,9 @@ class Courier:
                 offset = sent if file.name == layout.METRICS or file.match(layout.EVENTS) else 0
                 with file.open("rb") as opened:
                     opened.seek(offset)
-                    pieces.append(Piece(self._trial, file.name, offset, opened.read()))
-                self._sent[file] = status.st_mtime_ns, offset + len(pieces[-1].data)
-        return pieces[::-1]
+                    chunks.append(FileChunk(self._trial, file.name, offset, opened.read()))
+                self._sent[file] = status.st_mtime_ns, offset + len(chunks[-1].data)
+        return chunks[::-1]
 
 
 class Node:
@@ -67,31 +67,31 @@ class Node:
         self._runner = LocalRunner(1, working_folder)
         self._scratch = tempfile.TemporaryDirectory(prefix="tenon-")
         self._folder = Path(self._scratch.name, "runs")
-        self._couriers: dict[str, Courier] = {}
+        self._readers: dict[str, FolderReader] = {}
 
-    def start(self, batch: Batch, pieces: list[Piece]) -> tuple[list[News], list[Piece]]:
+    def start(self, batch: Batch, chunks: list[FileChunk]) -> tuple[list[Event], list[FileChunk]]:
         shutil.rmtree(self._folder, ignore_errors=True)
-        for piece in pieces:
-            piece.write(self._folder)
-        self._couriers = {}
+        for chunk in chunks:
+            chunk.write(self._folder)
+        self._readers = {}
         self._runner.start(batch._replace(folder=self._folder))
         return [], []
 
-    def visit(self) -> tuple[list[News], list[Piece]]:
-        news = self._runner.news()
+    def visit(self) -> tuple[list[Event], list[FileChunk]]:
+        events = self._runner.events()
         # Not before a run has reported, since it first cuts its log back to its checkpoint.
-        for trial in {each.trial for each in news if each.kind != "warning"}:
-            self._couriers.setdefault(trial, Courier(self._folder, trial))
-        return news, self._pieces()
+        for trial in {each.trial for each in events if each.kind != "warning"}:
+            self._readers.setdefault(trial, FolderReader(self._folder, trial))
+        return events, self._chunks()
 
-    def close(self) -> tuple[list[News], list[Piece]]:
+    def close(self) -> tuple[list[Event], list[FileChunk]]:
         self._runner.close()
-        pieces = self._pieces()
+        chunks = self._chunks()
         self._scratch.cleanup()
-        return [], pieces
+        return [], chunks
 
-    def _pieces(self) -> list[Piece]:
-        return [piece for courier in self._couriers.values() for piece in courier.pieces()]
+    def _chunks(self) -> list[FileChunk]:
+        return [chunk for reader in self._readers.values() for chunk in reader.chunks()]
 
 
 class ClusterRunner(Runner):
@@ -106,25 +106,25 @@ class ClusterRunner(Runner):
             gpus = min(math.floor(100 * totals.get("GPU", 0) / totals.get("CPU", 1)) / 100, 1)
             self._actor = self._ray.remote(num_cpus=1, num_gpus=gpus)(Node).remote(Path.cwd())
         self._folder, self._open = batch.folder, {trial.name for trial in batch.trials}
-        saved = [x for name in self._open for x in Courier(batch.folder, name).pieces()]
+        saved = [x for name in self._open for x in FolderReader(batch.folder, name).chunks()]
         self._pending, self._due = self._actor.start.remote(batch, saved), 0.0
 
-    def news(self) -> list[News]:
+    def events(self) -> list[Event]:
         if self._pending is None:
             if time.monotonic() >= self._due:
                 self._pending = self._actor.visit.remote()
             return []
         try:
-            news = self._receive(self._pending, 0)
+            events = self._receive(self._pending, 0)
         except self._ray.exceptions.GetTimeoutError:
             return []
         except self._ray.exceptions.RayError as error:
             self._ray.kill(self._actor)
             self._actor = None
-            return [News(name, "lost", str(error)) for name in sorted(self._open)]
+            return [Event(name, "lost", str(error)) for name in sorted(self._open)]
         self._pending, self._due = None, time.monotonic() + _SECONDS_BETWEEN_VISITS
-        self._open -= {each.trial for each in news if each.kind in ("score", "error")}
-        return news
+        self._open -= {each.trial for each in events if each.kind in ("score", "error")}
+        return events
 
     def hang_up(self) -> None:
         if self._actor is not None and self._closing is None:
@@ -141,8 +141,8 @@ class ClusterRunner(Runner):
             self._ray.kill(self._actor)
             self._actor = self._closing = None
 
-    def _receive(self, reference: Any, seconds: float) -> list[News]:
-        news, pieces = self._ray.get(reference, timeout=seconds)
-        for piece in pieces:
-            piece.write(self._folder)
-        return news
+    def _receive(self, reference: Any, seconds: float) -> list[Event]:
+        events, chunks = self._ray.get(reference, timeout=seconds)
+        for chunk in chunks:
+            chunk.write(self._folder)
+        return events

@@ -1,4 +1,4 @@
-"""Curves as a picture, with a panel for each metric."""
+"""Curves as an image, with a panel for each metric."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ def draw(
 ) -> None:
     if not 0 < len(metrics) <= MAX_PANELS:
         raise TenonError(
-            f"There are {len(metrics)} metrics, and a picture takes 1 to {MAX_PANELS}. Choose some "
+            f"There are {len(metrics)} metrics, and an image takes 1 to {MAX_PANELS}. Choose some "
             "with --metrics."
         )
     columns = min(math.ceil(math.sqrt(len(metrics))), 4)

@@ -24,7 +24,7 @@ Prepare = Callable[[dict[str, Any]], tuple["Agent", int]]
 """From a config, to an agent and the steps that it has left. It must be importable."""
 
 _SECONDS_TO_SAVE = 120.0
-_SECONDS_BETWEEN_NEWS = 1.0
+_SECONDS_BETWEEN_EVENTS = 1.0
 
 
 class Batch(NamedTuple):
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     folder: Path
 
 
-class News(NamedTuple):
+class Event(NamedTuple):
     trial: str
     kind: Literal["steps", "warning", "score", "error", "lost"]
     """A run is lost when its machine is, through no fault of its own."""
@@ -47,7 +47,7 @@ class Runner(ABC):
     def start(self, batch: Batch) -> None: ...
 
     @abstractmethod
-    def news(self) -> list[News]:
+    def events(self) -> list[Event]:
         """What has happened since the last call. It doesn't wait."""
 
     @abstractmethod
@@ -72,21 +72,21 @@ class LocalRunner(Runner):
         with suppress(ConnectionError):
             self._child.connection.send(batch)
 
-    def news(self) -> list[News]:
-        child, news = self._child, []
+    def events(self) -> list[Event]:
+        child, events = self._child, []
         assert child is not None
         is_gone = not child.is_alive
         try:
             while child.connection.poll():
-                news.append(child.connection.recv())
+                events.append(child.connection.recv())
         except (EOFError, ConnectionError):
             is_gone = True
-        self._open -= {each.trial for each in news if each.kind in ("score", "error")}
+        self._open -= {each.trial for each in events if each.kind in ("score", "error")}
         if is_gone:
             fault = f"Its process ended with {child.how_it_ended()}."
-            news += [News(name, "error", fault) for name in sorted(self._open)]
+            events += [Event(name, "error", fault) for name in sorted(self._open)]
             self.close()
-        return news
+        return events
 
     def hang_up(self) -> None:
         if self._child is not None:
@@ -111,7 +111,7 @@ def _serve(connection: Any, threads: int, working_folder: Path) -> None:
 
     def tell(kind: Any, value: Any) -> None:
         with lock:
-            connection.send(News(_TRIAL.get(""), kind, value))
+            connection.send(Event(_TRIAL.get(""), kind, value))
 
     warnings.simplefilter("always", TenonWarning)
     warnings.showwarning = lambda message, *_, **__: tell("warning", str(message))
@@ -148,7 +148,7 @@ def _train(batch: Batch, trial: Trial, company: Any, tell: Callable[[str, Any], 
     def report(metrics: dict[str, float]) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            due = time.monotonic() + _SECONDS_BETWEEN_NEWS
+            due = time.monotonic() + _SECONDS_BETWEEN_EVENTS
             tell("steps", metrics["steps"])
 
     _TRIAL.set(trial.name)

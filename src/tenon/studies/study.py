@@ -17,7 +17,7 @@ from tenon.studies import table
 from tenon.studies.cluster import ClusterRunner
 from tenon.studies.design import Trial
 from tenon.studies.folder import StudyFolder
-from tenon.studies.runner import Batch, LocalRunner, News, Prepare, Runner
+from tenon.studies.runner import Batch, Event, LocalRunner, Prepare, Runner
 
 _MOST_MAPPED = 64
 _MOST_LOSSES = 3
@@ -108,7 +108,7 @@ class Study:
         while self._waiting or any(busy.values()):
             for runner, running in busy.items():
                 if running:
-                    running -= {each.trial for each in runner.news() if self._is_the_end(each)}
+                    running -= {each.trial for each in runner.events() if self._is_the_end(each)}
                 if not running and self._waiting:
                     trials = self._waiting.popleft()
                     running |= {trial.name for trial in trials}
@@ -123,9 +123,9 @@ class Study:
                 )
             time.sleep(0.05)
 
-    def _is_the_end(self, news: News) -> bool:
+    def _is_the_end(self, events: Event) -> bool:
         """Takes the news in, and says whether the run has left its runner."""
-        name, kind, value = news
+        name, kind, value = events
         if kind == "steps":
             self._reached[name] = min(value, self._steps)
         elif kind == "warning":

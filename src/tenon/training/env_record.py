@@ -11,7 +11,7 @@ from tenon.storage.packing import can_be_packed
 
 
 @dataclass(frozen=True)
-class Provenance:
+class EnvRecord:
     name: str
     registered_id: str | None
     kwargs: dict[str, Any]

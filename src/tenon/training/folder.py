@@ -109,11 +109,11 @@ class RunFolder:
     def _write_settings(self) -> None:
         run, origin, target = self._run, self._origin, self._target
         options: dict[str, Any] = {
-            "env": run.provenance.name,
+            "env": run.env_record.name,
             "seed": run.seed,
             "num_envs": run.num_envs,
         }
-        if lost := run.provenance.lost_kwargs:
+        if lost := run.env_record.lost_kwargs:
             # Better a file that must be completed than one that silently makes another run.
             options["env"] = f"<{options['env']} with its arguments {', '.join(lost)}>"
         if origin is None:
@@ -121,7 +121,7 @@ class RunFolder:
             options |= {"start_from": run.started_from} if run.started_from else {}
         else:
             options |= {"steps": target - origin["steps"], "load_path": origin["path"]}
-        text = config_text(options | run.seating.config(), run.provenance.kwargs)
+        text = config_text(options | run.seating.config(), run.env_record.kwargs)
         with replacing(self._path / layout.SETTINGS) as partial:
             partial.write_text(text, encoding="utf-8")
 

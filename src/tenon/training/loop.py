@@ -6,10 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from tenon.envs.batch import Stage
+from tenon.envs.batch import EnvBatch
 from tenon.learners.learner import Metrics
 from tenon.training.signals import deferred_signals
-from tenon.training.trainer import Training
+from tenon.training.trainer import Trainer
 
 Callback = Callable[[Metrics], object]
 
@@ -20,8 +20,8 @@ class Observer(Protocol):
 
 
 def learn(
-    training: Training,
-    stage: Stage,
+    training: Trainer,
+    env_batch: EnvBatch,
     steps: int,
     observers: list[Observer],
     callback: Callback | None,
@@ -31,7 +31,7 @@ def learn(
     with deferred_signals() as signalled, ExitStack() as stack:
         listeners = [stack.enter_context(observer.observing(target)) for observer in observers]
         while training.steps < target and not (signalled or training.is_finished):
-            metrics = training.iterate(stage)
+            metrics = training.iterate(env_batch)
             for listener in listeners:
                 listener(metrics)
             verdict = None if callback is None else callback(metrics)

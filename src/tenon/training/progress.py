@@ -13,7 +13,7 @@ from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seating import Seating
 from tenon.settings.players import Name, listed
 from tenon.training.run import Run
-from tenon.training.trainer import Training
+from tenon.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_AGENTS_SHOWN = 3
@@ -35,7 +35,7 @@ class Progress:
 def summary(run: Run) -> str:
     seating = run.seating
     lines = [
-        f"{'Playing' if seating.is_game else f'{seating.seats[0]} on'} {run.provenance.name}: "
+        f"{'Playing' if seating.is_game else f'{seating.seats[0]} on'} {run.env_record.name}: "
         f"{run.num_envs} environments, seed {run.seed}, {_devices(run)}"
     ]
     return "\n".join([*lines, *described(seating, with_settings=True)])
@@ -82,7 +82,7 @@ def _settings(seat: LearningSeat) -> list[str]:
 
 
 class _Status:
-    def __init__(self, training: Training, target: int, agents: list[Name]) -> None:
+    def __init__(self, training: Trainer, target: int, agents: list[Name]) -> None:
         self._training, self.steps, self.target = training, training.steps, target
         self._rate: float | None = None
         self._standing = "return none yet"

@@ -13,17 +13,17 @@ from tenon.rollout.seats.arranging import Saved, arrange
 from tenon.rollout.seats.parts import Parts
 from tenon.rollout.seats.seating import Seating
 from tenon.settings.values import NUM_ENVS, SEED
-from tenon.training.env_record import Provenance
-from tenon.training.trainer import Training
+from tenon.training.env_record import EnvRecord
+from tenon.training.trainer import Trainer
 
 
 @dataclass
 class Run:
     seed: int
     num_envs: int
-    provenance: Provenance
+    env_record: EnvRecord
     seating: Seating
-    training: Training
+    training: Trainer
     started_from: str | None
     is_whole: bool = True
     """False after loading policies alone."""
@@ -48,9 +48,7 @@ class Run:
         copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
         seating = arrange(asked, environment, copies, seed, start_from)
         origin = start_from and start_from.origin
-        return cls(
-            seed, copies, Provenance.of(environment), seating, Training(seating, seed), origin
-        )
+        return cls(seed, copies, EnvRecord.of(environment), seating, Trainer(seating, seed), origin)
 
     @classmethod
     def read(cls, path: Path, changes: Mapping[Any, Any], parts: Mapping[Any, Any]) -> Self:
@@ -58,11 +56,11 @@ class Run:
         with checkpoint.blaming_damage(path):
             seed, copies = SEED.parse(snapshot["seed"]), NUM_ENVS.parse(snapshot["num_envs"])
             seating = Seating.restore(snapshot, changes, Parts(parts))
-            training = Training(seating, seed)
+            training = Trainer(seating, seed)
             training.restore(snapshot)
-            provenance = Provenance(**snapshot["environment"])
+            env_record = EnvRecord(**snapshot["environment"])
             origin = snapshot["started_from"]
-        return cls(seed, copies, provenance, seating, training, origin, "collector" in snapshot)
+        return cls(seed, copies, env_record, seating, training, origin, "collector" in snapshot)
 
     def snapshot(self, policy_only: bool = False) -> dict[str, Any]:
         policy_only = policy_only or not self.is_whole
@@ -70,7 +68,7 @@ class Run:
             "tenon": version("tenon-rl"),
             "seed": self.seed,
             "num_envs": self.num_envs,
-            "environment": vars(self.provenance),
+            "environment": vars(self.env_record),
             "started_from": self.started_from,
             "folder": None,
             **self.seating.snapshot(policy_only),

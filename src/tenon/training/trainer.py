@@ -3,16 +3,16 @@
 import time
 from typing import Any
 
-from tenon.envs.batch import Stage
-from tenon.envs.workers.pool import ALONE, Staffing
+from tenon.envs.batch import EnvBatch
+from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.errors import TenonError, warn
 from tenon.learners.learner import Metrics, OfflineLearner, OnlineLearner
 from tenon.networks.devices import computing_on, default_device, device_for
 from tenon.rollout.collector import Collector
-from tenon.rollout.multi_agent import GameCollector
+from tenon.rollout.multi_agent import MultiAgentCollector
 from tenon.rollout.seats.seat import about
 from tenon.rollout.seats.seating import Seating
-from tenon.rollout.single_agent import SoloCollector
+from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.seeding import Stream, first_episode_seed, generator
 from tenon.settings.declaring import by_name
 from tenon.spaces.masks import MaskOrigin
@@ -23,7 +23,7 @@ _COUNTERS = ("steps", "collections", "iterations", "seconds")
 _LONGEST_WAIT = 32_768
 
 
-class Training:
+class Trainer:
     def __init__(self, seating: Seating, seed: int) -> None:
         first_seed = first_episode_seed(seed, Stream.TRAINING_EPISODES)
         learners = [seat.learner for seat in seating.learning]
@@ -35,11 +35,11 @@ class Training:
                 "with fixed players in the other seats, and then seat the clone or start_from it."
             )
         self.plays = not self._offline
-        orders = [seat.order for seat in seating.learning if self.plays]
+        rollout_specs = [seat.order for seat in seating.learning if self.plays]
         self.collector: Collector[Any] = (
-            GameCollector(first_seed, orders, seating.names)
+            MultiAgentCollector(first_seed, rollout_specs, seating.names)
             if seating.is_game
-            else SoloCollector(first_seed, orders)
+            else SingleAgentCollector(first_seed, rollout_specs)
         )
         self.steps = self.collections = self.iterations = 0
         self.seconds, self.workers = 0.0, 0
@@ -64,36 +64,36 @@ class Training:
         for seat, settings in zip(self._seats, planned, strict=True):
             seat.learner.settings = settings
 
-    def staffing(self, asked: Staffing) -> Staffing:
+    def worker_options(self, asked: WorkerOptions) -> WorkerOptions:
         """With what the learners' settings say of workers."""
         limits = [by_name(seat.settings).get("step_timeout") for seat in self._seats]
         asked = asked._replace(timeout=min(filter(None, limits), default=None))
         # Workers that come unasked repeat the steps so far, which a real device can't.
         stays = asked.workers is None and not (asked.is_asked_for or self._may_repeat_steps)
-        return ALONE if stays else asked
+        return NO_WORKERS if stays else asked
 
     @property
     def _may_repeat_steps(self) -> bool:
         return all(by_name(seat.settings).get("restore_environments") for seat in self._seats)
 
-    def begin(self, stage: Stage, time_limit: int | None) -> None:
+    def begin(self, env_batch: EnvBatch, time_limit: int | None) -> None:
         largest = max((seat.products_per_update for seat in self._seats), default=0)
-        self.device = default_device() if stage.compiles else device_for(largest)
+        self.device = default_device() if env_batch.compiles else device_for(largest)
         for seat in self._seats:
             with about(seat.place):
                 seat.learner.prepare(time_limit)
         if self.plays:
-            self._enter(stage)
+            self._enter(env_batch)
         else:
-            self._find_masks(stage)
+            self._find_masks(env_batch)
 
-    def iterate(self, stage: Stage) -> Metrics:
+    def iterate(self, env_batch: EnvBatch) -> Metrics:
         began, steps_before = time.perf_counter(), self.steps
         with computing_on(self.device):
-            of_episodes = self._play(stage) if self.plays else self._study()
+            of_episodes = self._play(env_batch) if self.plays else self._study()
         elapsed = time.perf_counter() - began
         self.iterations += 1
-        self.workers = stage.workers
+        self.workers = env_batch.workers
         self.seconds += elapsed
         return {
             "steps": self.steps,
@@ -108,51 +108,53 @@ class Training:
             },
         }
 
-    def _enter(self, stage: Stage) -> None:
-        self.collector.enter(stage, self._may_repeat_steps)
-        stage.set_aside()
+    def _enter(self, env_batch: EnvBatch) -> None:
+        self.collector.enter(env_batch, self._may_repeat_steps)
+        env_batch.set_aside()
 
-    def _find_masks(self, stage: Stage) -> None:
+    def _find_masks(self, env_batch: EnvBatch) -> None:
         """Without a step. A game's reset shows only the masks of those who move first."""
-        stage.reset(range(stage.size))
+        env_batch.reset(range(env_batch.size))
         for seat, learner in zip(self._seats, self._offline, strict=True):
             for name in seat.place.agents if learner.has_masks else ():
-                if name is None and stage.mask_origins[name] is None:
+                if name is None and env_batch.mask_origins[name] is None:
                     raise TenonError(
                         "The demonstrations have masks, and the environment gives none, so a clone "
                         "wouldn't learn to avoid what they forbid. Pass an environment with masks, "
                         "or demonstrations without."
                     )
-                stage.mask_origins[name] = stage.mask_origins[name] or MaskOrigin.INFO
+                env_batch.mask_origins[name] = env_batch.mask_origins[name] or MaskOrigin.INFO
 
-    def _play(self, stage: Stage) -> Metrics:
+    def _play(self, env_batch: EnvBatch) -> Metrics:
         """Collects and learns until every learner has something to report."""
         collector, steps_before = self.collector, self.steps
-        if stage.was_disturbed() and collector.is_in(stage):
+        if env_batch.was_disturbed() and collector.is_in(env_batch):
             collector.abandon()
             if self.steps:
                 warn("Starting new episodes: the training environment was used by something else.")
-        if not collector.is_in(stage):
-            self._enter(stage)
+        if not collector.is_in(env_batch):
+            self._enter(env_batch)
         while self.steps - steps_before < _LONGEST_WAIT:
-            self._collect_and_learn(stage)
+            self._collect_and_learn(env_batch)
             if all(learner.has_a_report for learner in self._online):
                 break
         else:
             self._warn_of_idle_seats()
-        stage.set_aside()
+        env_batch.set_aside()
         return collector.report()
 
-    def _collect_and_learn(self, stage: Stage) -> None:
+    def _collect_and_learn(self, env_batch: EnvBatch) -> None:
         step, rng = self.steps, generator(self._seed, Stream.TRAINING, self.collections)
-        collector, lineup = self.collector, self._seating.lineup()
-        if stage.compiles and (lesson := self._seats[0].lesson(stage.size, step, rng)):
-            assert isinstance(collector, SoloCollector)
-            _, trajectory, _, results = collector.roll(lineup, rng, lesson.update)
+        collector, players_by_seed = self.collector, self._seating.players_by_seed()
+        if env_batch.compiles and (
+            fused_update := self._seats[0].fused_update(env_batch.size, step, rng)
+        ):
+            assert isinstance(collector, SingleAgentCollector)
+            _, trajectory, _, results = collector.roll(players_by_seed, rng, fused_update.update)
             self.steps, self.collections = step + trajectory.valid.size, self.collections + 1
-            lesson.adopt(trajectory, results)
+            fused_update.adopt(trajectory, results)
             return
-        taken, trajectories = collector.collect(lineup, rng)
+        taken, trajectories = collector.collect(players_by_seed, rng)
         self.steps, self.collections = step + taken, self.collections + 1
         for seat, own in zip(self._seats, trajectories, strict=True):
             if own is not None:

@@ -142,7 +142,7 @@ def claims_terabytes():
         (lambda: np.savez("bad", tenon_format=3), "newer Tenon"),
         (lambda: np.savez("bad", tenon_format=1), "damaged"),
         (lambda: np.savez("bad", obs=[1], actions=[1, 1], episode_starts=[1, 0]), "1 observations"),
-        (lambda: np.savez("bad", obs=["a.png"], actions=[1], episode_starts=[1]), "picture files"),
+        (lambda: np.savez("bad", obs=["a.png"], actions=[1], episode_starts=[1]), "image files"),
         (claims_terabytes, "damaged"),
     ],
 )

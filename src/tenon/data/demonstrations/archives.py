@@ -119,8 +119,8 @@ def _stable_baselines(arrays: _Arrays) -> list[Episode]:
     observations, starts = arrays["obs"], arrays["episode_starts"].ravel()
     if observations.dtype.kind in "US":
         raise TenonError(
-            "Its obs are the names of picture files, and Tenon opens no file that another names. "
-            "Read the pictures, and build tenon.Demonstrations from the arrays."
+            "Its obs are the names of image files, and Tenon opens no file that another names. "
+            "Read the images, and build tenon.Demonstrations from the arrays."
         )
     lengths = np.diff([0, *(np.flatnonzero(starts[1:]) + 1), len(starts)])
     return split(lengths, lengths, observations, arrays["actions"], arrays.get("rewards"))

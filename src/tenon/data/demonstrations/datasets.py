@@ -141,7 +141,7 @@ def _count_episodes(file: Path, spaces: Spaces) -> int:
     """Also refuses a file that is too large, or that leads to other files."""
     import h5py
 
-    # Pictures may be stored as JPEG, so a dataset's own size says too little.
+    # Images may be stored as JPEG, so a dataset's own size says too little.
     step_bytes = sum(
         math.prod(leaf.shape or ()) * np.dtype(leaf.dtype).itemsize
         for name, space in spaces._asdict().items()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.dataset import Examples
+from tenon.data.dataset import Dataset
 from tenon.data.demonstrations import columns
 from tenon.data.demonstrations.columns import Columns
 from tenon.data.demonstrations.demonstrations import Demonstrations, contents
@@ -21,7 +21,7 @@ from tenon.spaces.varying import Varying
 _REMEDY = " Pass demonstrations of this environment, with the same wrappers."
 
 
-def examples_of(demonstrations: Demonstrations, interface: Interface) -> Examples:
+def examples_of(demonstrations: Demonstrations, interface: Interface) -> Dataset:
     episodes, spaces = contents(demonstrations)
     views, actions = [], []
     for index, episode in enumerate(episodes):
@@ -33,7 +33,7 @@ def examples_of(demonstrations: Demonstrations, interface: Interface) -> Example
     if spaces is None or not spaces.is_same(interface.spaces):
         _watch_bounds(view, interface, [len(episode) for episode in episodes])
     start = np.concatenate([np.arange(len(episode)) == 0 for episode in episodes])
-    return Examples.of_episodes(view, np.concatenate(actions), start, interface)
+    return Dataset.of_episodes(view, np.concatenate(actions), start, interface)
 
 
 def terminations(demonstrations: Demonstrations, time_limit: int | None) -> int:

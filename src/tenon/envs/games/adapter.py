@@ -11,7 +11,7 @@ from tenon.data.trajectory import View
 from tenon.envs.batch import read_reward
 from tenon.envs.faults import blaming
 from tenon.envs.games.declarations import names_of
-from tenon.envs.games.reader import Viewer
+from tenon.envs.games.reader import ObservationReader
 from tenon.errors import TenonError, brief
 from tenon.rollout.players import Turn
 from tenon.settings.players import Name, listed
@@ -21,7 +21,7 @@ from tenon.spaces.masks import MASK_METHOD
 
 
 @dataclass
-class Life:
+class AgentEpisode:
     """An agent's time in a game, from joining to leaving."""
 
     name: Name
@@ -34,18 +34,18 @@ class Life:
 
 
 class Ending(NamedTuple):
-    life: Life
+    life: AgentEpisode
     view: View | None
     terminated: bool
 
 
-class Table(ABC):
-    def __init__(self, env: Any, viewer: Viewer) -> None:
+class PettingZooAdapter(ABC):
+    def __init__(self, env: Any, reader: ObservationReader) -> None:
         self.env = env
         self.turns: list[Turn] = []
         """Who must move now. It is empty once the episode is over."""
-        self.lives: dict[Any, Life] = {}
-        self._viewer = viewer
+        self.lives: dict[Any, AgentEpisode] = {}
+        self._reader = reader
         self._names = names_of(env)
         self._agents = {name: agent for agent, name in self._names.items()}
         self._endings: list[Ending] = []
@@ -107,7 +107,7 @@ class Table(ABC):
                         f"The agent {brief(agent)} takes part, but possible_agents has only "
                         f"{listed(self._agents)}. Add it there."
                     )
-                self.lives[agent] = Life(self._names[agent])
+                self.lives[agent] = AgentEpisode(self._names[agent])
 
     def _pay(self, rewards: Mapping[Any, Any]) -> None:
         for agent, given in rewards.items():
@@ -119,7 +119,7 @@ class Table(ABC):
                 life.total += reward
                 life.unpaid += reward
             elif reward:
-                self._viewer.warn_once(
+                self._reader.warn_once(
                     "stray",
                     f"The game gave a reward to {brief(agent)}, which has left or not yet joined, "
                     "so it is not counted. To have it counted, keep the agent in until then.",
@@ -130,7 +130,7 @@ class Table(ABC):
         if observation is None:
             raise TenonError(f"{life.name} is to move, but has no observation. Return one.")
         info, ask = self._info(agent), partial(self._ask_for_mask, agent)
-        view, mask = self._viewer.at_turn(life.name, observation, info, ask)
+        view, mask = self._reader.at_turn(life.name, observation, info, ask)
         life.view = self._with_context(life, view)
         is_first = not life.moves
         reward = 0.0 if is_first else life.unpaid
@@ -145,7 +145,7 @@ class Table(ABC):
         if life.moves and not terminated:
             with blaming(f"Reading what {life.name} sees last, as a time limit calls for,"):
                 if (observation := self._observe(agent)) is not None:
-                    last = self._viewer.at_end(life.name, observation, self._info(agent))
+                    last = self._reader.at_end(life.name, observation, self._info(agent))
                     view = self._with_context(life, last)
         self._endings.append(Ending(life, view, terminated))
 
@@ -156,11 +156,11 @@ class Table(ABC):
                 del self.lives[agent]
                 self._context = ()
 
-    def _with_context(self, life: Life, view: View) -> View:
-        role = self._viewer.roles[life.name]
-        if not (role.needs_context and role.interface.context):
+    def _with_context(self, life: AgentEpisode, view: View) -> View:
+        spec = self._reader.specs[life.name]
+        if not (spec.needs_context and spec.interface.context):
             return view
-        self._context = self._context or self._read_context(role.interface.context)
+        self._context = self._context or self._read_context(spec.interface.context)
         return View(view.observation, view.mask, self._context)
 
     def _read_context(self, context: Context) -> Observation:

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenon.envs.batch import read_reward
-from tenon.envs.games.adapter import Table
+from tenon.envs.games.adapter import PettingZooAdapter
 from tenon.errors import TenonError, brief
 
 
-class TurnBased(Table):
+class AECAdapter(PettingZooAdapter):
     def _reset(self, seed: int) -> None:
         self.env.reset(seed=seed)
         self._audited: dict[Any, tuple[float, float]] = {}
@@ -74,13 +74,13 @@ class TurnBased(Table):
     def _audit(self, agent: Any) -> None:
         """`last()` should give what was counted since the last turn, if only on top of the past."""
         life, told = self.lives[agent], self._told(agent)
-        total, is_strict = life.total, self._viewer.roles[life.name].is_strict
+        total, is_strict = life.total, self._reader.specs[life.name].is_strict
         if is_strict or (told and agent in self._audited):
             earlier_total, earlier_told = self._audited.get(agent, (0.0, 0.0))
             counted = total - earlier_total
             is_unzeroed = not is_strict and _agree(told, earlier_told + counted)
             if not (_agree(told, counted) or is_unzeroed):
-                self._viewer.warn_once(
+                self._reader.warn_once(
                     "last",
                     f"Since {agent}'s last turn, the game's rewards add up to {counted:g} for it, "
                     f"but last() gives {told:g}. Tenon counts the first. In each step, zero the "

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.data.policy_state import Recollection
+from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View
-from tenon.envs.batch import CrewedStage, Played, Role, generator_states
+from tenon.envs.batch import AgentSpec, EpisodeResults, PooledBatch, generator_states
 from tenon.envs.games.adapter import Ending
-from tenon.envs.games.shard import Reply, Standing
-from tenon.envs.workers.pool import Crew
+from tenon.envs.games.shard import GameState, Reply
+from tenon.envs.workers.pool import WorkerPool
 from tenon.rollout.players import Player, Turn, recalling
 from tenon.settings.players import Name
 
@@ -24,12 +24,12 @@ class Move(NamedTuple):
     """What the player was shown."""
 
 
-class Game(CrewedStage[Reply]):
-    def __init__(self, crew: Crew[Reply], size: int, roles: Mapping[Name, Role]) -> None:
-        super().__init__(size, roles)
-        self._crew = crew
-        self.tables: dict[int, Standing] = {}
-        self.carried: dict[tuple[int, Name], Recollection] = {}
+class MultiAgentBatch(PooledBatch[Reply]):
+    def __init__(self, pool: WorkerPool[Reply], size: int, specs: Mapping[Name, AgentSpec]) -> None:
+        super().__init__(size, specs)
+        self._pool = pool
+        self.games: dict[int, GameState] = {}
+        self.carried: dict[tuple[int, Name], PolicyState] = {}
         """By copy and agent, since its last move. Players that carry nothing have no entry."""
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -46,12 +46,12 @@ class Game(CrewedStage[Reply]):
         places: dict[Player, list[tuple[int, int]]] = defaultdict(list)
         moves: dict[int, list[Any]] = {}
         for copy, by_name in players.items():
-            turns = self.tables[copy].turns
+            turns = self.games[copy].turns
             moves[copy] = [None] * len(turns)
             for index, turn in enumerate(turns):
                 places[by_name[turn.name]].append((copy, index))
         for player, own in places.items():
-            turns = [self.tables[copy].turns[index] for copy, index in own]
+            turns = [self.games[copy].turns[index] for copy, index in own]
             if player.blank.is_empty:
                 made = list(map(Move, *player(turns, rng), (turn.view for turn in turns)))
             else:
@@ -61,7 +61,7 @@ class Game(CrewedStage[Reply]):
         return moves
 
     def seen(self) -> dict[Name, View]:
-        return {turn.name: turn.view for turn in self.tables[0].turns}
+        return {turn.name: turn.view for turn in self.games[0].turns}
 
     def reached(self, copy: int, name: Name, view: Any) -> Any:
         """Where an agent's last move has led, as its player would be shown it."""
@@ -83,11 +83,11 @@ class Game(CrewedStage[Reply]):
     def step(self, moves: Mapping[int, Sequence[Move]]) -> dict[int, list[Ending]]:
         actions = {copy: [move.action for move in own] for copy, own in moves.items()}
         self._take(self._call("step", actions))
-        return {copy: self.tables[copy].endings for copy in moves}
+        return {copy: self.games[copy].endings for copy in moves}
 
     def play_out(
         self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
-    ) -> Played:
+    ) -> EpisodeResults:
         lives: list[list[Any]] = [[] for _ in range(count)]
         active = list(range(count))
         self.watcher()
@@ -96,22 +96,22 @@ class Game(CrewedStage[Reply]):
             for copy, endings in self.step(moves).items():
                 lives[copy] += [ending.life for ending in endings]
             self.watcher()
-            if not (active := [copy for copy in active if self.tables[copy].turns]):
+            if not (active := [copy for copy in active if self.games[copy].turns]):
                 break
-        returns = {name: [0.0] * count for name in self.roles}
-        lengths = {name: [0] * count for name in self.roles}
+        returns = {name: [0.0] * count for name in self.specs}
+        lengths = {name: [0] * count for name in self.specs}
         for copy, ended in enumerate(lives):
-            for life in (*ended, *self.tables[copy].lives):
+            for life in (*ended, *self.games[copy].lives):
                 returns[life.name][copy] += life.total
                 lengths[life.name][copy] += life.moves
-        return Played(returns, lengths, len(active))
+        return EpisodeResults(returns, lengths, len(active))
 
     def _take(self, reply: Reply) -> None:
-        self.tables |= reply.standings
+        self.games |= reply.games
         self.mask_origins |= reply.mask_origins
 
     def _fingerprint(self) -> object:
-        envs = self._crew.exposed_envs
+        envs = self._pool.exposed_envs
         shown = ("agents", "agent_selection", "terminations", "truncations")
         standing = [repr(getattr(env, name, None)) for env in envs for name in shown]
         return standing, generator_states(getattr(env, "unwrapped", env) for env in envs)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tenon.envs.games.adapter import Table
+from tenon.envs.games.adapter import PettingZooAdapter
 from tenon.errors import TenonError, brief
 
 
-class Simultaneous(Table):
+class ParallelAdapter(PettingZooAdapter):
     def _reset(self, seed: int) -> None:
         result = self.env.reset(seed=seed)
         self._observations, self._infos = _mappings(result, "reset", "observations", "infos")

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 
 from tenon.data.trajectory import View
-from tenon.envs.batch import Role, inconsistent_mask
+from tenon.envs.batch import AgentSpec, inconsistent_mask
 from tenon.errors import TenonError, warn
 from tenon.settings.players import Name
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 
 
-class Viewer:
+class ObservationReader:
     """One serves all copies of a game."""
 
-    def __init__(self, roles: Mapping[Name, Role], origins: dict[Name, MaskOrigin | None]) -> None:
-        self.roles = roles
+    def __init__(
+        self, specs: Mapping[Name, AgentSpec], origins: dict[Name, MaskOrigin | None]
+    ) -> None:
+        self.specs = specs
         self._origins = origins
         self._has_moved: set[Name] = set()
         self._warned_of: set[str] = set()
@@ -25,11 +27,11 @@ class Viewer:
         self, name: Name, observation: Any, info: Mapping[str, Any], ask_for_mask: Callable[[], Any]
     ) -> tuple[View, Any]:
         """The view, and the mask as the game gave it."""
-        role = self.roles[name]
+        spec = self.specs[name]
         try:
-            seen = role.interface.observations.read(observation)
+            seen = spec.interface.observations.read(observation)
             if name not in self._has_moved:
-                self._origins[name] = role.mask_origin(info, ask_for_mask() is not None)
+                self._origins[name] = spec.mask_origin(info, ask_for_mask() is not None)
                 self._has_moved.add(name)
             origin = self._origins[name]
             if origin in (None, MaskOrigin.INFO) and (MASK_KEY in info) == (origin is None):
@@ -37,24 +39,24 @@ class Viewer:
             if origin is None:
                 return View(seen, None), None
             given = (
-                ask_for_mask() if origin is MaskOrigin.METHOD else _given(observation, info, role)
+                ask_for_mask() if origin is MaskOrigin.METHOD else _given(observation, info, spec)
             )
-            mask = role.interface.masks.read(given)[None]
-            role.interface.masks.require_a_legal_action(mask)
-            if role.is_strict:
-                role.require_masks_to_agree(observation, info, ask_for_mask())
+            mask = spec.interface.masks.read(given)[None]
+            spec.interface.masks.require_a_legal_action(mask)
+            if spec.is_strict:
+                spec.require_masks_to_agree(observation, info, ask_for_mask())
         except TenonError as error:
             raise TenonError(f"For {name}: {error}") from None
         return View(seen, mask), given
 
     def at_end(self, name: Name, observation: Any, info: Mapping[str, Any]) -> View:
         """Many games mask everything when it isn't the agent's turn. Then all counts as legal."""
-        interface = self.roles[name].interface
+        interface = self.specs[name].interface
         try:
             seen = interface.observations.read(observation)
             if self._origins[name] is None:
                 return View(seen, None)
-            given = _given(observation, info, self.roles[name])
+            given = _given(observation, info, self.specs[name])
             mask = np.zeros(interface.masks.size, bool)
             mask = mask if given is None else interface.masks.read(given)
         except TenonError as error:
@@ -67,5 +69,5 @@ class Viewer:
             warn(message)
 
 
-def _given(observation: Any, info: Mapping[str, Any], role: Role) -> Any:
-    return (observation if role.interface.mask_in_observation else info).get(MASK_KEY)
+def _given(observation: Any, info: Mapping[str, Any], spec: AgentSpec) -> Any:
+    return (observation if spec.interface.mask_in_observation else info).get(MASK_KEY)

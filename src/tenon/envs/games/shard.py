@@ -3,47 +3,47 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tenon.envs.batch import Role
-from tenon.envs.games.adapter import Ending, Life, Table
-from tenon.envs.games.aec import TurnBased
-from tenon.envs.games.parallel import Simultaneous
-from tenon.envs.games.reader import Viewer
-from tenon.envs.workers.shard import Share, fault_of
+from tenon.envs.batch import AgentSpec
+from tenon.envs.games.adapter import AgentEpisode, Ending, PettingZooAdapter
+from tenon.envs.games.aec import AECAdapter
+from tenon.envs.games.parallel import ParallelAdapter
+from tenon.envs.games.reader import ObservationReader
+from tenon.envs.workers.shard import Shard, fault_of
 from tenon.rollout.action_log import fingerprint
 from tenon.rollout.players import Turn
 from tenon.settings.players import Name
 from tenon.spaces.masks import MaskOrigin
 
 
-class Standing(NamedTuple):
+class GameState(NamedTuple):
     """How one copy stands."""
 
     turns: list[Turn]
     """Who must move now. It is empty once the episode is over."""
-    lives: list[Life]
+    lives: list[AgentEpisode]
     endings: list[Ending]
     """Those that the last move led to."""
 
 
 class Reply(NamedTuple):
-    standings: dict[int, Standing]
+    games: dict[int, GameState]
     mask_origins: dict[Name, MaskOrigin | None]
 
 
-class Tables(Share[Reply]):
-    def __init__(self, envs: Sequence[Any], copies: range, roles: Mapping[Name, Role]) -> None:
+class GameShard(Shard[Reply]):
+    def __init__(self, envs: Sequence[Any], copies: range, specs: Mapping[Name, AgentSpec]) -> None:
         super().__init__(envs, copies)
-        self._origins = {name: role.trained_with for name, role in roles.items()}
-        viewer = Viewer(roles, self._origins)
-        self._tables: dict[int, Table] = {
-            copy: (TurnBased if hasattr(env, "agent_iter") else Simultaneous)(env, viewer)
+        self._origins = {name: spec.trained_with for name, spec in specs.items()}
+        reader = ObservationReader(specs, self._origins)
+        self._adapters: dict[int, PettingZooAdapter] = {
+            copy: (AECAdapter if hasattr(env, "agent_iter") else ParallelAdapter)(env, reader)
             for copy, env in self.envs.items()
         }
 
     def reset(self, seeds: Mapping[int, int]) -> Reply:
         try:
             for copy, seed in seeds.items():
-                self._tables[copy].reset(seed)
+                self._adapters[copy].reset(seed)
         except Exception as error:
             raise fault_of(copy, error) from error
         return self._reply((copy, []) for copy in seeds)
@@ -53,18 +53,18 @@ class Tables(Share[Reply]):
         endings = []
         try:
             for copy, own in actions.items():
-                self._tables[copy].move(own)
+                self._adapters[copy].move(own)
             for copy in actions:
-                endings.append((copy, self._tables[copy].settle()))
+                endings.append((copy, self._adapters[copy].settle()))
         except Exception as error:
             raise fault_of(copy, error) from error
         return self._reply(endings)
 
     @staticmethod
     def merged(replies: Sequence[Reply]) -> Reply:
-        standings = {copy: own for reply in replies for copy, own in reply.standings.items()}
+        games = {copy: own for reply in replies for copy, own in reply.games.items()}
         found = {name: x for reply in replies for name, x in reply.mask_origins.items() if x}
-        return Reply(standings, replies[0].mask_origins | found)
+        return Reply(games, replies[0].mask_origins | found)
 
     @staticmethod
     def digest(reply: Reply) -> object:
@@ -73,13 +73,13 @@ class Tables(Share[Reply]):
                 [(turn.name, turn.reward, fingerprint(turn.view, 1).item()) for turn in turns],
                 [(life.name, life.total, terminated) for life, _, terminated in endings],
             )
-            for copy, (turns, _, endings) in reply.standings.items()
+            for copy, (turns, _, endings) in reply.games.items()
         }
 
     def _reply(self, endings: Iterable[tuple[int, list[Ending]]]) -> Reply:
-        tables = self._tables
-        standings = {
-            copy: Standing(tables[copy].turns, list(tables[copy].lives.values()), own)
+        adapters = self._adapters
+        games = {
+            copy: GameState(adapters[copy].turns, list(adapters[copy].lives.values()), own)
             for copy, own in endings
         }
-        return Reply(standings, self._origins)
+        return Reply(games, self._origins)

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.policy_state import Recollection, recalled
+from tenon.data.policy_state import PolicyState, recalled
 from tenon.data.trajectory import Trajectory, Update, View, assembled
-from tenon.envs.batch import LARGEST_REWARD, Role, read_reward
-from tenon.envs.jax_envs.functions import Ends, Place, Rules, where
+from tenon.envs.batch import LARGEST_REWARD, AgentSpec, read_reward
+from tenon.envs.jax_envs.functions import Ends, EnvState, JaxFunctions, where
 from tenon.envs.jax_envs.gymnax import Gymnax
 from tenon.envs.jax_envs.mapping import launch
 from tenon.envs.jax_envs.protocol import is_gymnax
-from tenon.envs.single_agent import Batched, Outcome, Rollout, Source
+from tenon.envs.single_agent import BatchedEnv, Rollout, SingleAgentBatch, StepResult
 from tenon.errors import TenonError
 from tenon.networks.policy import CompiledPolicy, Policy, decide
 from tenon.rollout.players import BehaviourPlayer, Player
@@ -26,7 +26,7 @@ from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_METHOD
 
 
-class Pure(Batched):
+class JaxEnv(BatchedEnv):
     compiles = True
 
     def __init__(self, given: Any) -> None:
@@ -43,30 +43,30 @@ class Pure(Batched):
                 )
         self.max_episode_steps = getattr(env, "max_episode_steps", None)
 
-    def open(self, role: Role, copies: int) -> "PureSource":
-        return PureSource(self._env, Rules(self._env, role.interface, self), role, copies)
+    def open(self, spec: AgentSpec, copies: int) -> "JaxBatch":
+        return JaxBatch(self._env, JaxFunctions(self._env, spec.interface, self), spec, copies)
 
 
 def _rollout(
-    rules: Rules,
+    functions: JaxFunctions,
     policy: Policy,
-    place: Place,
+    place: EnvState,
     starting: Array,
-    carried: Recollection,
+    carried: PolicyState,
     noise: Array,
     keys: Array,
     update: Update | None,
-) -> tuple[Place, Trajectory, tuple[Recollection, Recollection], Any]:
+) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
     """The trajectory comes back as the environment showed it, for the host to check."""
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
         (place, starting, carried), (noise, (step_keys, reset_keys)) = carry, drawn
-        seen = carried.seeing(view := rules.view(place.shown), starting)
+        seen = carried.seeing(view := functions.view(place.shown), starting)
         carried, decided = seen.after(decide(policy, seen.shown(view), noise))
-        reached, ends = rules.step(step_keys, place, decided[:, : rules.action_width])
+        reached, ends = functions.step(step_keys, place, decided[:, : functions.action_width])
         ended = ends.terminated | ends.truncated
         renewed = jax.lax.cond(
-            ended.any(), lambda: where(ended, rules.reset(reset_keys), reached), lambda: reached
+            ended.any(), lambda: where(ended, functions.reset(reset_keys), reached), lambda: reached
         )
         return (renewed, ended, carried), (
             place.shown,
@@ -78,36 +78,40 @@ def _rollout(
 
     first: Any = place, starting, carried
     (place, *_), steps = jax.lax.scan(step, first, (noise, keys))
-    shown, decided, reached, ends, recollections = steps
+    shown, decided, reached, ends, policy_states = steps
     valid = jnp.ones_like(ends.terminated)
-    trajectory = assembled(starting, shown, decided, rules.action_width, reached, (*ends, valid))
-    stored = jax.vmap(rules.view)
+    trajectory = assembled(
+        starting, shown, decided, functions.action_width, reached, (*ends, valid)
+    )
+    stored = jax.vmap(functions.view)
     played = trajectory._replace(view=stored(shown), next_view=stored(reached))
-    return place, trajectory, recollections, update and update(recalled(played, *recollections))
+    return place, trajectory, policy_states, update and update(recalled(played, *policy_states))
 
 
-def _renewed(rules: Rules, keys: Array, chosen: Array, place: Place | None) -> Place:
-    return rules.reset(keys) if place is None else where(chosen, rules.reset(keys), place)
+def _renewed(
+    functions: JaxFunctions, keys: Array, chosen: Array, place: EnvState | None
+) -> EnvState:
+    return functions.reset(keys) if place is None else where(chosen, functions.reset(keys), place)
 
 
 def _stepped(
-    rules: Rules, keys: Array, active: Array, place: Place, actions: Array
-) -> tuple[Place, Ends]:
-    reached, ends = rules.step(keys, place, actions)
+    functions: JaxFunctions, keys: Array, active: Array, place: EnvState, actions: Array
+) -> tuple[EnvState, Ends]:
+    reached, ends = functions.step(keys, place, actions)
     return where(active, reached, place), Ends(*(jnp.where(active, x, False) for x in ends))
 
 
 _renew, _step = (jax.jit(function, static_argnums=0) for function in (_renewed, _stepped))
 
 
-class PureSource(Source):
+class JaxBatch(SingleAgentBatch):
     seeds_each_episode = True
     compiles = True
     _title = "The JAX environment"
 
-    def __init__(self, env: Any, rules: Rules, role: Role, copies: int) -> None:
-        super().__init__(copies, role)
-        self._rules = rules
+    def __init__(self, env: Any, functions: JaxFunctions, spec: AgentSpec, copies: int) -> None:
+        super().__init__(copies, spec)
+        self._functions = functions
         self._has_mask_method = hasattr(env, MASK_METHOD)
         self._keys = np.zeros((copies, 2), np.uint32)
         """For stepping from the host: each copy's seed, and the steps since."""
@@ -117,11 +121,11 @@ class PureSource(Source):
         self._keys[:] = 0
         self._keys[: len(seeds), 0], self._ended = seeds, np.zeros(self.size, bool)
         with self._blaming(resetting=True):
-            self.mask_origins[None] = self.roles[None].mask_origin({}, self._has_mask_method)
-            self._stand_at(_renew(self._rules, self._keys.copy(), self._ended, None))
+            self.mask_origins[None] = self.specs[None].mask_origin({}, self._has_mask_method)
+            self._stand_at(_renew(self._functions, self._keys.copy(), self._ended, None))
             # A fault in step shows now, and not in the middle of a larger program.
             actions = np.zeros((self.size, self.interface.actions.width), np.float32)
-            _step.eval_shape(self._rules, self._keys, self._ended, self._place, actions)
+            _step.eval_shape(self._functions, self._keys, self._ended, self._place, actions)
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         if self._ended.any():
@@ -129,26 +133,26 @@ class PureSource(Source):
                 self._keys[slot] = next_seed(slot), 0
             chosen, self._ended = self._ended, np.zeros(self.size, bool)
             with self._blaming(resetting=True):
-                self._stand_at(_renew(self._rules, self._keys.copy(), chosen, self._place))
+                self._stand_at(_renew(self._functions, self._keys.copy(), chosen, self._place))
 
-    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
         self._steps += 1
         self._keys[:, 1] += 1
         moving = np.ones(self.size, bool) if active is None else np.array(active)
         with self._blaming(resetting=False):
-            place, ends = _step(self._rules, self._keys.copy(), moving, self._place, actions)
+            place, ends = _step(self._functions, self._keys.copy(), moving, self._place, actions)
             reward, terminated, truncated = (np.asarray(x).tolist() for x in ends)
             self._ended = np.logical_or(terminated, truncated)
             self._stand_at(place, live=moving & ~self._ended)
             rewards = each_row(read_reward, reward)
-        return Outcome(self.view, rewards, terminated, truncated, moving.tolist())
+        return StepResult(self.view, rewards, terminated, truncated, moving.tolist())
 
     def roll(
         self,
         player: Player,
         length: int,
         starting: np.ndarray,
-        carried: Recollection,
+        carried: PolicyState,
         rng: np.random.Generator,
         next_seed: Callable[[int], int],
         update: Update | None,
@@ -161,12 +165,12 @@ class PureSource(Source):
         noise = rng.random((length, self.size, policy.actor.head.noise_size), np.float32)
         keys = rng.integers(2**32, size=(length, 2, self.size, 2), dtype=np.uint32)
         arguments = policy, self._place, starting, carried, noise, keys, update
-        place, shown, recollections, results = launch(_rollout, self._rules, *arguments)
+        place, shown, policy_states, results = launch(_rollout, self._functions, *arguments)
         trajectory = self._checked(jax.tree.map(np.asarray, shown))
         self._steps += length
         with self._blaming(resetting=True):
             self._stand_at(place)
-        seen, later = jax.tree.map(np.asarray, recollections)
+        seen, later = jax.tree.map(np.asarray, policy_states)
         carried = jax.tree.map(itemgetter(-1), later)
         return Rollout(trajectory, recalled(trajectory, seen, later), carried, results)
 
@@ -182,7 +186,7 @@ class PureSource(Source):
         self._stand_at(jax.tree.unflatten(structure, map(_like, ours, saved)))
         return State(self)
 
-    def _stand_at(self, place: Place, live: Any = True) -> None:
+    def _stand_at(self, place: EnvState, live: Any = True) -> None:
         self.view, self._place = self._read(jax.tree.map(np.asarray, place.shown), live), place
 
     def _read(self, shown: View, live: Any) -> View:
@@ -221,7 +225,7 @@ class PureSource(Source):
 class State:
     """A JAX environment's bookmark. Its state is arrays, so no step has to be repeated."""
 
-    def __init__(self, source: PureSource) -> None:
+    def __init__(self, source: JaxBatch) -> None:
         self._source, self._place = source, source._place
 
     def record(self, trajectory: Trajectory) -> None:

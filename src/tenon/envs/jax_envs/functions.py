@@ -13,11 +13,11 @@ from tenon.envs.jax_envs.protocol import JaxEnvironment
 from tenon.errors import TenonError
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface
-from tenon.spaces.leaves import Leaf, Picture
+from tenon.spaces.leaves import Image, Leaf
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD
 
 
-class Place(NamedTuple):
+class EnvState(NamedTuple):
     state: Any
     shown: View
     """As the environment gave it. Only the host can check its values."""
@@ -29,7 +29,7 @@ class Ends(NamedTuple):
     truncated: Array
 
 
-class Rules:
+class JaxFunctions:
     """Its methods take a batch of copies.
 
     Equal environments share their compiled programs, and so do those with the same `token`.
@@ -46,16 +46,16 @@ class Rules:
         return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rules) and self._identity == other._identity
+        return isinstance(other, JaxFunctions) and self._identity == other._identity
 
-    def reset(self, keys: Array) -> Place:
-        def one(key: Array) -> Place:
+    def reset(self, keys: Array) -> EnvState:
+        def one(key: Array) -> EnvState:
             return self._place(*_parts(self._env.reset(_key(key)), "reset", "state", "observation"))
 
         return jax.vmap(one)(keys)
 
-    def step(self, keys: Array, place: Place, actions: Array) -> tuple[Place, Ends]:
-        def one(key: Array, state: Any, row: Array) -> tuple[Place, Ends]:
+    def step(self, keys: Array, place: EnvState, actions: Array) -> tuple[EnvState, Ends]:
+        def one(key: Array, state: Any, row: Array) -> tuple[EnvState, Ends]:
             result = self._env.step(_key(key), state, self.member(row))
             after, observation, *ends = _parts(
                 result, "step", "state", "observation", *Ends._fields
@@ -79,14 +79,14 @@ class Rules:
         actions = self._interface.actions
         return tree.join(actions.declared, iter(action_leaves(actions, row)))
 
-    def _place(self, state: Any, observation: Any) -> Place:
+    def _place(self, state: Any, observation: Any) -> EnvState:
         space, mask = self._interface.observations, None
         values = tree.split(space.declared, observation, space.name)
         if self._interface.mask_in_observation:
             mask = self._mask(observation[MASK_KEY])
         elif hasattr(self._env, MASK_METHOD):
             mask = self._mask(getattr(self._env, MASK_METHOD)(state))
-        return Place(
+        return EnvState(
             jax.tree.map(_strongly_typed, state),
             View(tuple(map(_shown, space.leaves, values)), mask),
         )
@@ -102,7 +102,7 @@ class Rules:
         return entries
 
 
-def where(chosen: Array, first: Place, second: Place) -> Place:
+def where(chosen: Array, first: EnvState, second: EnvState) -> EnvState:
     """Each copy's place from `first` if it is chosen, and else from `second`."""
 
     def one(a: Array, b: Array) -> Array:
@@ -150,8 +150,8 @@ def _shown(leaf: Leaf, value: Any) -> Array:
     array = jnp.asarray(value)
     if array.shape != leaf.shape and not array.size == leaf.size == 1:
         raise TenonError(leaf.complaint(f"an array of shape {array.shape}"))
-    # Floats keep what a narrower dtype would hide from the check. Pictures are too large for that.
-    is_compact = isinstance(leaf, Picture) and leaf.dtype == array.dtype
+    # Floats keep what a narrower dtype would hide from the check. Images are too large for that.
+    is_compact = isinstance(leaf, Image) and leaf.dtype == array.dtype
     return array.reshape(leaf.shape).astype(leaf.dtype if is_compact else jnp.float32)
 
 

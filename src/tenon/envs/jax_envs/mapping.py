@@ -23,7 +23,7 @@ Program = Callable[..., Any]
 
 class _Call(NamedTuple):
     program: Program
-    rules: Hashable
+    functions: Hashable
     arguments: tuple[Any, ...]
     result: Future[Any]
 
@@ -39,7 +39,7 @@ class Convoy:
         self._size, self._side_by_side = size, side_by_side
         self._waiting: list[_Call] = []
         self._lock = threading.Lock()
-        self._rules: Hashable = None
+        self._functions: Hashable = None
 
     @contextmanager
     def joined(self) -> Iterator[None]:
@@ -55,7 +55,7 @@ class Convoy:
 
     def _submit(self, call: _Call) -> Any:
         with self._lock:
-            self._rules = self._rules or call.rules
+            self._functions = self._functions or call.functions
             self._waiting.append(call)
             self._go_if_all_are_here()
         return call.result.result()
@@ -72,7 +72,7 @@ class Convoy:
         for calls in alike.values():
             try:
                 by_run = [call.arguments for call in calls]
-                results = _mapped(calls[0].program, self._rules, self._side_by_side, by_run)
+                results = _mapped(calls[0].program, self._functions, self._side_by_side, by_run)
             except Exception as error:
                 for call in calls:
                     call.result.set_exception(error)
@@ -84,23 +84,23 @@ class Convoy:
 _CONVOY: ContextVar[Convoy | None] = ContextVar("convoy", default=None)
 
 
-def launch(program: Program, rules: Hashable, *arguments: Any) -> Any:
+def launch(program: Program, functions: Hashable, *arguments: Any) -> Any:
     if (convoy := _CONVOY.get()) is None:
-        return _alone(program, rules, arguments)
-    return convoy._submit(_Call(program, rules, arguments, Future()))
+        return _alone(program, functions, arguments)
+    return convoy._submit(_Call(program, functions, arguments, Future()))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _alone(program: Program, rules: Hashable, arguments: tuple[Any, ...]) -> Any:
-    return program(rules, *arguments)
+def _alone(program: Program, functions: Hashable, arguments: tuple[Any, ...]) -> Any:
+    return program(functions, *arguments)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _mapped(
-    program: Program, rules: Hashable, side_by_side: bool, by_run: list[tuple[Any, ...]]
+    program: Program, functions: Hashable, side_by_side: bool, by_run: list[tuple[Any, ...]]
 ) -> list[Any]:
     def one(arguments: tuple[Any, ...]) -> Any:
-        return program(rules, *arguments)
+        return program(functions, *arguments)
 
     stacked = jax.tree.map(lambda *x: jnp.stack(x), *by_run)
     results = jax.vmap(one)(stacked) if side_by_side else jax.lax.map(one, stacked)

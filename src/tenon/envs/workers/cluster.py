@@ -1,10 +1,10 @@
-"""Reaching a Ray cluster, and stepping a share on it."""
+"""Reaching a Ray cluster, and stepping a shard on it."""
 
 import logging
 from contextlib import suppress
 from typing import Any
 
-from tenon.envs.workers.worker import Remote, Report, Service
+from tenon.envs.workers.worker import RemoteWorker, Report, WorkerService
 from tenon.errors import TenonError, brief, needing
 
 
@@ -29,7 +29,7 @@ def cores_of(address: str) -> int:
     return cores
 
 
-class ClusterWorker(Remote):
+class ClusterWorker(RemoteWorker):
     def __init__(self, number: int, copies: range, timeout: float | None, address: str) -> None:
         super().__init__(number, copies, timeout)
         self._ray = connected(address)
@@ -49,12 +49,12 @@ class ClusterWorker(Remote):
                 f"was lost on the cluster: {error}", "Check its node, and resume the run."
             ) from None
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         if self._ray.is_initialized():
             with suppress(self._ray.exceptions.RayError):
                 self._ray.get(self._actor.close.remote(), timeout=0.5 if self._is_busy else 5)
             self._ray.kill(self._actor)
 
 
-class _Service(Service):
+class _Service(WorkerService):
     """Ray rewrites the methods of a class that it makes an actor of."""

@@ -9,18 +9,18 @@ from copy import deepcopy
 from typing import Any, Generic, NamedTuple
 
 from tenon.envs.workers import cluster
-from tenon.envs.workers.shard import Build, CopyError, R, Share
-from tenon.envs.workers.worker import Hand, Local, Remote, Worker
+from tenon.envs.workers.shard import Build, CopyError, R, Shard
+from tenon.envs.workers.worker import LocalWorker, ProcessWorker, RemoteWorker, Worker
 from tenon.errors import TenonError
 from tenon.processes import cores
 
 # Messages to a worker and back take a part of this from each step.
 _LEAST_SECONDS_SAVED = 1e-3
 _STEPS_TO_TELL_FAST = 32
-_SECONDS_BEFORE_HIRING = 0.5
+_SECONDS_BEFORE_WORKERS = 0.5
 
 
-class Staffing(NamedTuple):
+class WorkerOptions(NamedTuple):
     workers: int | None = 0
     """None leaves it to a measurement."""
     ray: str | None = None
@@ -30,7 +30,7 @@ class Staffing(NamedTuple):
     def is_asked_for(self) -> bool:
         return bool(self.workers or self.ray or self.timeout)
 
-    def checked(self, copies: int) -> "Staffing":
+    def checked(self, copies: int) -> "WorkerOptions":
         """With the number of workers decided, if there must be some."""
         for name, value in (("ray", self.ray), ("step_timeout", self.timeout)):
             if value and self.workers == 0:
@@ -46,13 +46,13 @@ class Staffing(NamedTuple):
         return self._replace(workers=min(most, copies))
 
 
-ALONE = Staffing()
+NO_WORKERS = WorkerOptions()
 
 
-class Supply(NamedTuple, Generic[R]):
-    """Where a crew gets its shares."""
+class ShardFactory(NamedTuple, Generic[R]):
+    """Where a pool gets its shards."""
 
-    kind: type[Share[R]]
+    kind: type[Shard[R]]
     existing: Build[R]
     """Of environments that someone else closes."""
     new: Build[R]
@@ -61,24 +61,28 @@ class Supply(NamedTuple, Generic[R]):
     bytes_per_copy: int
 
 
-class Crew(Generic[R]):
+class WorkerPool(Generic[R]):
     """If the number of workers is left open, it begins alone and times its first steps.
 
-    Where those are slow it hires workers, and has them repeat every call so far. Only if they give
+    Where those are slow it starts workers, and has them repeat every call so far. Only if they give
     the very same replies do they take over.
     """
 
-    def __init__(self, supply: Supply[R], size: int, staffing: Staffing) -> None:
-        self._supply, self._size, self._staffing = supply, size, staffing.checked(size)
-        self._hands: list[Hand] = []
-        self._alone = None if self._staffing.workers else supply.existing(range(size))
-        self._spare = min(cores(), size) - 1 if self._staffing.workers is None else 0
+    def __init__(self, factory: ShardFactory[R], size: int, worker_options: WorkerOptions) -> None:
+        self._factory, self._size, self._worker_options = (
+            factory,
+            size,
+            worker_options.checked(size),
+        )
+        self._workers: list[Worker] = []
+        self._alone = None if self._worker_options.workers else factory.existing(range(size))
+        self._spare = min(cores(), size) - 1 if self._worker_options.workers is None else 0
         self._calls: list[tuple[str, Mapping[int, Any], object]] = []
         self._step_times: list[float] = []
 
     @property
     def workers(self) -> int:
-        return sum(isinstance(hand, Remote) for hand in self._hands)
+        return sum(isinstance(worker, RemoteWorker) for worker in self._workers)
 
     @property
     def exposed_envs(self) -> list[Any]:
@@ -93,44 +97,44 @@ class Crew(Generic[R]):
         return getattr(self._alone, method)(arguments)
 
     def close(self) -> None:
-        """The next call hires again, and must be a reset of all copies."""
-        hands, self._hands = self._hands, []
-        for hand in reversed(hands):
-            hand.dismiss()
+        """The next call starts workers again, and must be a reset of all copies."""
+        workers, self._workers = self._workers, []
+        for worker in reversed(workers):
+            worker.close()
 
     def _together(self, method: str, arguments: Mapping[int, Any]) -> R:
         try:
-            if not self._hands:
+            if not self._workers:
                 if self._alone is None:
-                    self._supply.release()
-                self._hire()
-            for hand in self._hands:
-                hand.ask(method, {x: arguments[x] for x in hand.copies if x in arguments})
-            return self._supply.kind.merged([hand.answer() for hand in self._hands])
+                    self._factory.release()
+                self._start_workers()
+            for worker in self._workers:
+                worker.ask(method, {x: arguments[x] for x in worker.copies if x in arguments})
+            return self._factory.kind.merged([worker.answer() for worker in self._workers])
         except BaseException:
             self.close()
             raise
 
-    def _hire(self) -> None:
-        (workers, ray, timeout), supply, size = self._staffing, self._supply, self._size
+    def _start_workers(self) -> None:
+        (workers, ray, timeout), factory, size = self._worker_options, self._factory, self._size
         assert workers
         # This process can't end a step of its own, and a cluster is there to take the work from it.
         parent_works = not (timeout or ray or workers == size)
-        hands = workers + parent_works
-        edges = [size * index // hands for index in range(hands + 1)]
-        shares = list(itertools.starmap(range, itertools.pairwise(edges)))
-        for number, copies in enumerate(shares[parent_works:]):
-            self._hands.append(
+        count = workers + parent_works
+        edges = [size * index // count for index in range(count + 1)]
+        shards = list(itertools.starmap(range, itertools.pairwise(edges)))
+        for number, copies in enumerate(shards[parent_works:]):
+            self._workers.append(
                 worker := cluster.ClusterWorker(number, copies, timeout, ray)
                 if ray
-                else Worker(number, copies, timeout, supply.bytes_per_copy)
+                else ProcessWorker(number, copies, timeout, factory.bytes_per_copy)
             )
-            worker.build(supply.new)
-        starting = list(self._hands)
+            worker.build(factory.new)
+        starting = list(self._workers)
         if parent_works:
-            self._hands.insert(0, Local(supply.new(shares[0]), shares[0]))
-        for hand in starting:
-            hand.answer()
+            self._workers.insert(0, LocalWorker(factory.new(shards[0]), shards[0]))
+        for each in starting:
+            each.answer()
 
     def _on_trial(self, method: str, arguments: Mapping[int, Any]) -> R:
         # A call that fails ends the trial. An environment may change the action that it is given.
@@ -139,13 +143,13 @@ class Crew(Generic[R]):
         reply = getattr(self._alone, method)(arguments)
         if method == "step":
             self._step_times.append(time.perf_counter() - began)
-        self._calls.append((method, kept, self._supply.kind.digest(reply)))
+        self._calls.append((method, kept, self._factory.kind.digest(reply)))
 
         times, still_ours = self._step_times, math.ceil(self._size / (spare + 1)) / self._size
         is_slow = (
             len(times) > 2 and statistics.median(times) * (1 - still_ours) > _LEAST_SECONDS_SAVED
         )
-        if is_slow and sum(times) > _SECONDS_BEFORE_HIRING:
+        if is_slow and sum(times) > _SECONDS_BEFORE_WORKERS:
             self._hand_over(spare)
         elif is_slow or len(times) < _STEPS_TO_TELL_FAST:
             self._spare = spare
@@ -154,7 +158,7 @@ class Crew(Generic[R]):
         return reply
 
     def _hand_over(self, workers: int) -> None:
-        self._staffing, digest = Staffing(workers), self._supply.kind.digest
+        self._worker_options, digest = WorkerOptions(workers), self._factory.kind.digest
         try:
             agree = all(digest(self._together(a, b)) == was for a, b, was in self._calls)
         except (TenonError, CopyError, OSError):
@@ -162,6 +166,6 @@ class Crew(Generic[R]):
             agree = False
         if agree:
             self._alone = None
-            self._supply.release()
+            self._factory.release()
         else:
             self.close()

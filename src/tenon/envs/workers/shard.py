@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 class CopyError(Exception):
-    """A fault of one copy. Its text goes on from a subject, which only the stage can supply."""
+    """A fault of one copy. Its text goes on from a subject, which only the batch can supply."""
 
     def __init__(self, copy: int, text: str) -> None:
         super().__init__(copy, text)
@@ -21,8 +21,8 @@ def fault_of(copy: int, error: Exception) -> CopyError:
     return CopyError(copy, str(blame("", error)))
 
 
-class Share(ABC, Generic[R]):
-    """Its methods take and name copies by their number in the whole stage, and reply with an R."""
+class Shard(ABC, Generic[R]):
+    """Its methods take and name copies by their number in the whole batch, and reply with an R."""
 
     def __init__(self, envs: Sequence[Any], copies: range) -> None:
         self.envs = dict(zip(copies, envs, strict=True))
@@ -36,7 +36,7 @@ class Share(ABC, Generic[R]):
     @staticmethod
     @abstractmethod
     def merged(replies: Sequence[R]) -> R:
-        """The reply that one share would give in the place of several."""
+        """The reply that one shard would give in the place of several."""
 
     @staticmethod
     @abstractmethod
@@ -50,5 +50,5 @@ def close_all(envs: Sequence[Any]) -> None:
             env.close()
 
 
-Build = Callable[[range], Share[R]]
+Build = Callable[[range], Shard[R]]
 """Makes new environments for these copies."""

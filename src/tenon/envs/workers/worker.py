@@ -1,4 +1,4 @@
-"""Who steps a share: this process, or a worker that it has started."""
+"""Who steps a shard: this process, or a worker that it has started."""
 
 import pickle
 import signal
@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from tenon.envs.workers.shard import Build, CopyError, Share, close_all
+from tenon.envs.workers.shard import Build, CopyError, Shard, close_all
 from tenon.errors import TenonError, TenonWarning, warn
 from tenon.processes import SPAWN, Child
 
 _SECONDS_TO_CLOSE = 5.0
 
 
-class Hand(ABC):
+class Worker(ABC):
     def __init__(self, copies: range) -> None:
         self.copies = copies
 
@@ -29,22 +29,22 @@ class Hand(ABC):
     def answer(self) -> Any: ...
 
     @abstractmethod
-    def dismiss(self) -> None: ...
+    def close(self) -> None: ...
 
 
-class Local(Hand):
-    def __init__(self, share: Share[Any], copies: range) -> None:
+class LocalWorker(Worker):
+    def __init__(self, shard: Shard[Any], copies: range) -> None:
         super().__init__(copies)
-        self.share = share
+        self.shard = shard
 
     def ask(self, method: str, arguments: Mapping[int, Any]) -> None:
-        self._method, self._arguments = getattr(self.share, method), arguments
+        self._method, self._arguments = getattr(self.shard, method), arguments
 
     def answer(self) -> Any:
         return self._method(self._arguments)
 
-    def dismiss(self) -> None:
-        close_all(list(self.share.envs.values()))
+    def close(self) -> None:
+        close_all(list(self.shard.envs.values()))
 
 
 class Report(NamedTuple):
@@ -53,11 +53,11 @@ class Report(NamedTuple):
     warnings: list[str]
 
 
-class Service:
+class WorkerService:
     """A worker's own side. It reports what goes wrong, since a traceback can't travel."""
 
     def __init__(self) -> None:
-        self._share: Share[Any] | None = None
+        self._shard: Shard[Any] | None = None
         self._warnings: list[str] = []
         show = warnings.showwarning
 
@@ -74,16 +74,16 @@ class Service:
         try:
             if method == "build":
                 build, copies = pickle.loads(arguments)
-                self._share = build(copies)
+                self._shard = build(copies)
             else:
-                reply = getattr(self._share, method)(arguments)
+                reply = getattr(self._shard, method)(arguments)
         except Exception as error:
             failure = _portable(error)
         said, self._warnings = self._warnings, []
         return Report(reply, failure, said)
 
     def close(self) -> None:
-        close_all(list(self._share.envs.values()) if self._share else [])
+        close_all(list(self._shard.envs.values()) if self._shard else [])
 
 
 def _portable(error: Exception) -> Exception:
@@ -95,7 +95,7 @@ def _portable(error: Exception) -> Exception:
     return TenonError(f"{error}{text}")
 
 
-class Remote(Hand):
+class RemoteWorker(Worker):
     """Its first answer says that its environments are made."""
 
     def __init__(self, number: int, copies: range, timeout: float | None) -> None:
@@ -152,7 +152,7 @@ def _comma(text: str) -> str:
     return text if text.startswith(":") else f",{text}"
 
 
-class Worker(Remote):
+class ProcessWorker(RemoteWorker):
     """A process on this machine. The arrays in its replies come through shared memory."""
 
     def __init__(self, number: int, copies: range, timeout: float | None, room: int) -> None:
@@ -185,7 +185,7 @@ class Worker(Remote):
             "workers=0 it can be debugged in this process.",
         )
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         self._child.stop(0.5 if self._is_busy else _SECONDS_TO_CLOSE)
 
 
@@ -193,7 +193,7 @@ def _work(connection: Any, block: Any) -> None:
     # A scheduler signals the whole group, and the parent needs its workers to reach a save.
     # A simulator that the environment starts would inherit SIG_IGN, but not a handler.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    service, memory = Service(), memoryview(block).cast("B")
+    service, memory = WorkerService(), memoryview(block).cast("B")
     stretches: list[tuple[int, int]] = []
 
     def stays_in_message(buffer: pickle.PickleBuffer) -> bool:

@@ -9,8 +9,15 @@ from tenon.algorithms.policy_gradient import PolicyGradient
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.rollout.seats.learning import LearningSeat, algorithm_of
-from tenon.rollout.seats.pool import Pool
-from tenon.rollout.seats.seat import FunctionSeat, Place, RandomSeat, Seat, about, plain_interface
+from tenon.rollout.seats.pool import OpponentPool
+from tenon.rollout.seats.seat import (
+    Assignment,
+    FunctionSeat,
+    RandomSeat,
+    Seat,
+    about,
+    plain_interface,
+)
 from tenon.rollout.seats.seating import Seating
 from tenon.rollout.seats.starting import settings_to_start, start
 from tenon.seeding import Stream, generator
@@ -55,7 +62,7 @@ def arrange(
             if source is not None:
                 start(seat, source, environment, copies, rng)
             if isinstance(entry, SelfPlay):
-                seat.pool = Pool(entry, seat.interface, seat.policy)
+                seat.pool = OpponentPool(entry, seat.interface, seat.policy)
     seating = Seating(seats, origins)
     if start_from is not None and not seating.learning:
         raise TenonError("start_from can't apply, since no seat learns. Leave it out.")
@@ -98,7 +105,7 @@ def _is_a_rule(entry: Any) -> bool:
     return isinstance(entry, RandomPlayer) or (callable(entry) and not isinstance(entry, type))
 
 
-def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[Place, Any]]:
+def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[Assignment, Any]]:
     names = list(spaces)
     if names == [None]:
         if isinstance(asked, Mapping | SelfPlay):
@@ -107,10 +114,10 @@ def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[P
             )
         if not (_learns(asked) or _is_a_rule(asked)):
             raise TenonError(f"algorithm must be settings such as tenon.PPO(), not {brief(asked)}.")
-        return [(Place("", names), asked)]
+        return [(Assignment("", names), asked)]
     if not isinstance(asked, Mapping):
         groups = _by_spaces(names, spaces)
-        return [(Place(key_for(agents, names), agents), asked) for agents in groups]
+        return [(Assignment(key_for(agents, names), agents), asked) for agents in groups]
     places = _assigned(asked, names)
     if unseated := [name for name in names if all(name not in p.agents for p, _ in places)]:
         raise TenonError(
@@ -120,10 +127,12 @@ def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[P
     return places
 
 
-def _assigned(mapping: Mapping[Any, Any], names: Sequence[Name]) -> list[tuple[Place, Any]]:
+def _assigned(mapping: Mapping[Any, Any], names: Sequence[Name]) -> list[tuple[Assignment, Any]]:
     # A tuple lists several names, unless it is one.
     entries = {str(k) if str(k) in names else key_text(k): entry for k, entry in mapping.items()}
-    return [(Place(key, agents), entries[key]) for key, agents in assign([*entries], names).items()]
+    return [
+        (Assignment(key, agents), entries[key]) for key, agents in assign([*entries], names).items()
+    ]
 
 
 def _by_spaces(agents: Sequence[Name], spaces: Mapping[Name, Spaces]) -> list[list[Name]]:
@@ -134,7 +143,10 @@ def _by_spaces(agents: Sequence[Name], spaces: Mapping[Name, Spaces]) -> list[li
 
 
 def _fixed_seats(
-    place: Place, entry: Any, spaces: Mapping[Name, Spaces], origins: dict[Name, MaskOrigin | None]
+    place: Assignment,
+    entry: Any,
+    spaces: Mapping[Name, Spaces],
+    origins: dict[Name, MaskOrigin | None],
 ) -> Iterator[Seat]:
     """Also notes in `origins` which masks the players rely on."""
     if isinstance(entry, Saved):
@@ -144,7 +156,7 @@ def _fixed_seats(
             origins[name] = entry.seating.mask_origins[stand_in]
             theirs[entry.seating.seat_of[stand_in]].append(name)
         for seat, agents in theirs.items():
-            yield seat.frozen(Place(place.key, agents), entry.origin)
+            yield seat.frozen(Assignment(place.key, agents), entry.origin)
         return
     if not _is_a_rule(entry):
         raise TenonError(
@@ -152,7 +164,7 @@ def _fixed_seats(
             f"tenon.RandomPlayer(), a function, or an agent or its file, not {brief(entry)}."
         )
     for agents in _by_spaces(place.agents, spaces):
-        part, interface = Place(place.key, agents), plain_interface(spaces[agents[0]], agents)
+        part, interface = Assignment(place.key, agents), plain_interface(spaces[agents[0]], agents)
         yield (
             FunctionSeat.of(part, interface, entry)
             if callable(entry)
@@ -185,7 +197,7 @@ def _stand_in(saved: Saved, name: Name, spaces: Spaces) -> Name:
     )
 
 
-def _source(saved: Saved, place: Place, spaces: Spaces) -> Any:
+def _source(saved: Saved, place: Assignment, spaces: Spaces) -> Any:
     """The seat whose policy a learner starts from."""
     seats = {saved.seating.seat_of[_stand_in(saved, name, spaces)] for name in place.agents}
     if len(seats) > 1:

@@ -10,15 +10,15 @@ import numpy as np
 from tenon.algorithms import learner_for
 from tenon.data.trajectory import Trajectory
 from tenon.errors import TenonError
-from tenon.learners.learner import Learner, Lesson, Metrics, OfflineLearner, OnlineLearner
+from tenon.learners.learner import FusedUpdate, Learner, Metrics, OfflineLearner, OnlineLearner
 from tenon.networks.policy import Policy
-from tenon.rollout.collector import Order
+from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import Player
 from tenon.rollout.seats.parts import saved_policy
-from tenon.rollout.seats.pool import Pool
+from tenon.rollout.seats.pool import OpponentPool
 from tenon.rollout.seats.seat import (
+    Assignment,
     FrozenSeat,
-    Place,
     Seat,
     policy_player,
     policy_snapshot,
@@ -45,7 +45,7 @@ class LearningSeat(Seat):
     learner: Learner[Any]
     automatic: list[str]
     """The settings that were left to Tenon, which may decide again when others change."""
-    pool: Pool | None = None
+    pool: OpponentPool | None = None
     schedule_origins: dict[str, int] = field(default_factory=dict)
     """The step at which a schedule began, if it replaced another setting on the way."""
 
@@ -56,7 +56,7 @@ class LearningSeat(Seat):
     @classmethod
     def new(
         cls,
-        place: Place,
+        place: Assignment,
         given: Settings,
         spaces: Spaces,
         context: Context | None,
@@ -85,8 +85,8 @@ class LearningSeat(Seat):
         return replace(self.pool.settings, algorithm=self.settings)
 
     @property
-    def order(self) -> Order:
-        return Order(self.place.agents, by_name(self.settings)["rollout_steps"])
+    def order(self) -> RolloutSpec:
+        return RolloutSpec(self.place.agents, by_name(self.settings)["rollout_steps"])
 
     def player(self, deterministic: bool) -> Player:
         if (policy := self.learner.policy) is not self._players_policy:
@@ -96,7 +96,7 @@ class LearningSeat(Seat):
             self._players[deterministic] = player
         return self._players[deterministic]
 
-    def frozen(self, place: Place, origin: str) -> Seat:
+    def frozen(self, place: Assignment, origin: str) -> Seat:
         return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
 
     def planned(self, first_step: int, steps: int) -> Settings:
@@ -116,10 +116,10 @@ class LearningSeat(Seat):
         if self.pool is not None:
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
 
-    def lesson(self, slots: int, step: int, rng: np.random.Generator) -> Lesson | None:
+    def fused_update(self, slots: int, step: int, rng: np.random.Generator) -> FusedUpdate | None:
         assert isinstance(self.learner, OnlineLearner)
         valid = np.ones((self.order.length, slots), bool)
-        return self.learner.lesson(valid, self._scheduled(self.settings, step), rng)
+        return self.learner.fused_update(valid, self._scheduled(self.settings, step), rng)
 
     @property
     def products_per_update(self) -> int:
@@ -161,7 +161,7 @@ class LearningSeat(Seat):
         step: int,
     ) -> Self:
         """The saved seat, with `changes` to its settings from `step` on."""
-        place = Place(**snapshot["place"])
+        place = Assignment(**snapshot["place"])
         interface, kind = Interface.restore(snapshot["spaces"], core(saved)), learner_for(saved)
         changes, automatic = dict(changes), list(snapshot["automatic"])
         self_play = snapshot["self_play"] and _changed(
@@ -180,7 +180,7 @@ class LearningSeat(Seat):
 
         learner = kind(settings, interface, np.random.default_rng(0))
         learner.adopt(saved_policy(learner.policy, interface, snapshot))
-        pool = Pool(self_play, interface, learner.policy) if self_play else None
+        pool = OpponentPool(self_play, interface, learner.policy) if self_play else None
         if "learner" in snapshot:
             learner.restore(snapshot["learner"])
             learner.reconsider(saved)

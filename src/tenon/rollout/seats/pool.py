@@ -12,7 +12,7 @@ from tenon.settings import SelfPlay
 from tenon.spaces.interface import Interface
 
 
-class Pool:
+class OpponentPool:
     """It keeps the newest copy, and spreads the others evenly over the run.
 
     A policy that met only its recent selves would forget how to answer what they no longer try.

@@ -9,24 +9,24 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from tenon.algorithms import learner_for
-from tenon.data.policy_state import Recollection
+from tenon.data.policy_state import PolicyState
 from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.networks.arrays import to_arrays
 from tenon.networks.policy import CompiledPolicy, Policy
 from tenon.rollout.players import BehaviourPlayer, FunctionPlayer, Player, at_random
 from tenon.rollout.seats.parts import Parts, probe, saved_policy
-from tenon.settings import Algorithm, RandomPlayer, Settings, core
+from tenon.settings import PolicySettings, RandomPlayer, Settings, core
 from tenon.settings.declaring import to_plain
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface, Spaces
 from tenon.spaces.sizing import roomy
 
-# Without a network, nothing needs to be read as a picture.
-_NO_NETWORK = Algorithm(network="mlp")
+# Without a network, nothing needs to be read as an image.
+_NO_NETWORK = PolicySettings(network="mlp")
 
 
-class Place(NamedTuple):
+class Assignment(NamedTuple):
     key: str
     """In the user's mapping. Seats that don't learn share one if their agents' spaces differ."""
     agents: Sequence[Name]
@@ -36,7 +36,7 @@ class Place(NamedTuple):
 class Seat(ABC):
     kind: ClassVar[str]
 
-    place: Place
+    place: Assignment
     interface: Interface
 
     @property
@@ -51,7 +51,7 @@ class Seat(ABC):
         """Its table in a config file."""
         return {"player": str(self)}
 
-    def frozen(self, place: Place, origin: str) -> "Seat":
+    def frozen(self, place: Assignment, origin: str) -> "Seat":
         """A seat elsewhere that plays as this one does now."""
         return replace(self, place=place)
 
@@ -64,7 +64,7 @@ class Seat(ABC):
 
 
 @contextmanager
-def about(place: Place) -> Iterator[None]:
+def about(place: Assignment) -> Iterator[None]:
     """Says whose fault it is, in a game."""
     try:
         yield
@@ -91,7 +91,7 @@ class PolicySeat(Protocol):
 def policy_player(
     policy: Policy, interface: Interface, deterministic: bool, learns: bool = False
 ) -> Player:
-    blank = Recollection.blank(interface)
+    blank = PolicyState.blank(interface)
     return BehaviourPlayer(CompiledPolicy(policy), interface.actions, deterministic, learns, blank)
 
 
@@ -131,7 +131,7 @@ class RandomSeat(Seat):
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
-        return cls(Place(**snapshot["place"]), _saved_plain_interface(snapshot))
+        return cls(Assignment(**snapshot["place"]), _saved_plain_interface(snapshot))
 
 
 @dataclass(eq=False)
@@ -146,7 +146,7 @@ class FunctionSeat(Seat):
         self._player = self.function and FunctionPlayer(self.function, self.interface)
 
     @classmethod
-    def of(cls, place: Place, interface: Interface, function: Callable[..., Any]) -> Self:
+    def of(cls, place: Assignment, interface: Interface, function: Callable[..., Any]) -> Self:
         return cls(place, interface, name_of(function), function)
 
     @property
@@ -168,7 +168,7 @@ class FunctionSeat(Seat):
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
-        place, interface = Place(**snapshot["place"]), _saved_plain_interface(snapshot)
+        place, interface = Assignment(**snapshot["place"]), _saved_plain_interface(snapshot)
         if callable(function := parts.function(place.key)):
             return cls.of(place, interface, function)
         return cls(place, interface, snapshot["name"])
@@ -207,7 +207,7 @@ class FrozenSeat(Seat):
         interface = Interface.restore(snapshot["spaces"], core(settings))
         blank = learner_for(settings)(settings, interface, np.random.default_rng(0)).policy
         policy = saved_policy(blank, interface, snapshot)
-        return cls(Place(**snapshot["place"]), interface, settings, policy, snapshot["origin"])
+        return cls(Assignment(**snapshot["place"]), interface, settings, policy, snapshot["origin"])
 
     def __str__(self) -> str:
         return self.origin

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from tenon.envs.batch import Role
+from tenon.envs.batch import AgentSpec
 from tenon.errors import TenonError, brief, nearest
-from tenon.rollout.players import Lineup, Player
+from tenon.rollout.players import Player, PlayersBySeed
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.parts import Parts
 from tenon.rollout.seats.seat import FrozenSeat, FunctionSeat, RandomSeat, Seat
@@ -49,9 +49,9 @@ class Seating:
             )
         return by_text[str(given)]
 
-    def roles(self, training: bool) -> dict[Name, Role]:
+    def specs(self, training: bool) -> dict[Name, AgentSpec]:
         return {
-            name: Role(
+            name: AgentSpec(
                 seat.interface,
                 self.mask_origins[name],
                 training and seat in self.learning,
@@ -64,7 +64,7 @@ class Seating:
     def players(self, deterministic: bool) -> dict[Name, Player]:
         return {name: seat.player(deterministic) for name, seat in self.seat_of.items()}
 
-    def lineup(self) -> Lineup:
+    def players_by_seed(self) -> PlayersBySeed:
         """For training."""
         players = self.players(deterministic=False)
         pools = [(name, s.pool) for s in self.learning if s.pool for name in s.place.agents]

@@ -7,19 +7,19 @@ import jax
 import numpy as np
 
 from tenon.algorithms import bc
-from tenon.data.dataset import Examples
-from tenon.envs.batch import Role
+from tenon.data.dataset import Dataset
+from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, warn
 from tenon.networks.optimizer import new_optimizer
 from tenon.networks.policy import Policy
 from tenon.networks.transfer import transferred
-from tenon.rollout.collector import Order
+from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import PolicySeat
-from tenon.rollout.single_agent import SoloCollector
+from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.settings import DQN, Settings, core
-from tenon.settings.algorithm import Algorithm, Span
+from tenon.settings.algorithm import PolicySettings, SequenceSpec
 from tenon.settings.declaring import by_name, given_names, with_other_defaults
 from tenon.settings.players import listed
 from tenon.spaces.actions import Choice
@@ -65,7 +65,7 @@ def settings_to_start(
     return with_other_defaults(given, suited | _defaults_after(source, given))
 
 
-def _is_fragile(algorithm: Algorithm, interface: Interface) -> bool:
+def _is_fragile(algorithm: PolicySettings, interface: Interface) -> bool:
     # Once a deep policy is nearly certain, a few steps of Adam can undo all that it has learnt.
     is_deep = algorithm.memory or any(isinstance(leaf, Varying) for leaf in interface.leaves)
     # An update's KL is a sum over the elements, and each one's share grows as its spread narrows.
@@ -141,20 +141,22 @@ def _recorded(
     environment: Environment,
     copies: int,
     rng: np.random.Generator,
-) -> Examples:
-    collector = SoloCollector(
-        int(rng.integers(2**31)), [Order([None], -(-_RECORDED_STEPS // copies))]
+) -> Dataset:
+    collector = SingleAgentCollector(
+        int(rng.integers(2**31)), [RolloutSpec([None], -(-_RECORDED_STEPS // copies))]
     )
-    stage: Any = environment.open({None: Role(seat.interface)}, copies)
-    collector.enter(stage, restore=False)
+    env_batch: Any = environment.open({None: AgentSpec(seat.interface)}, copies)
+    collector.enter(env_batch, restore=False)
     played = collector.roll(lambda _: {None: source.player(deterministic=False)}, rng).played
     by_slot = jax.tree.map(lambda array: array.swapaxes(0, 1)[played.valid.T], played)
-    return Examples.of_episodes(by_slot.view, by_slot.action, by_slot.start, seat.interface)
+    return Dataset.of_episodes(by_slot.view, by_slot.action, by_slot.start, seat.interface)
 
 
-def _cloned(blank: Policy, examples: Examples, span: Span, rng: np.random.Generator) -> Policy:
+def _cloned(
+    blank: Policy, examples: Dataset, span: SequenceSpec, rng: np.random.Generator
+) -> Policy:
     # No memory is stored with examples, so each sequence has to fill one.
-    span = Span(span.length, max(span.burn_in, span.length - 1))
+    span = SequenceSpec(span.length, max(span.burn_in, span.length - 1))
     policy = bc.with_statistics_of(examples, blank)
     state = bc.State(policy.actor, new_optimizer(policy.actor))
     for rate in np.geomspace(3e-3, 1e-4, _CLONING_ROUNDS, dtype=np.float32):

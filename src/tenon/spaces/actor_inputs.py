@@ -12,7 +12,7 @@ from tenon.spaces.leaves import Observation
 from tenon.spaces.observations import ObservationSpace
 
 
-class Sight:
+class ActorInputs:
     """It reads observations with or without the hidden keys, which acting has no use for."""
 
     def __init__(self, whole: ObservationSpace, hidden_keys: Sequence[str]) -> None:
