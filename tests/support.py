@@ -9,11 +9,13 @@ import psutil
 
 import tenon
 from tenon.cli.main import main
+from tenon.data.transforms import n_step_returns
 from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import BehaviourPlayer
 from tenon.rollout.single_agent import SingleAgentCollector
+from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 
 NAMES = ["PPO", "TRPO", "SAC", "DQN"]
@@ -98,3 +100,8 @@ def compile_quickly():
         "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
         "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
     )
+
+
+def drawn(source, shape, n_step=1, gamma=1.0, span=SequenceSpec()):  # noqa: B008  It is a tuple.
+    rows = source.draw(shape, np.random.default_rng(0))
+    return n_step_returns(source.steps(rows, span, n_step), gamma)

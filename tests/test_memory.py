@@ -13,11 +13,10 @@ import tenon
 from examples.memory import ASK, WAIT, Recall, expert
 from tenon import TenonError, TenonWarning
 from tenon.data.trajectory import SequenceLayout, View
-from tenon.networks.policy import decide
 from tenon.networks.recurrent import Recurrent
 from tests.environments import Drifting, Scripted
 from tests.home_made import Script
-from tests.support import NAMES, history, learners, small, timeless, weights
+from tests.support import NAMES, drawn, history, learners, small, timeless, weights
 
 GRU = {"memory": "gru", "memory_size": 8, "sequence_length": 4}
 BOTH = {"memory": "lstm", "memory_size": 8, "sequence_length": 4, "frame_stack": 3}
@@ -114,7 +113,7 @@ def test_what_is_carried_begins_with_an_episode_and_reaches_its_last_view(make):
         assert_array_equal(rows.view.memory[1:][~start[1:]], rows.next_view.memory[:-1][~start[1:]])
         if slot == 0:
             assert_allclose(
-                rows.next_view.memory, decide(policy, rows.view, None)[:, -16:], atol=1e-5
+                rows.next_view.memory, policy.decide(rows.view, None)[:, -16:], atol=1e-5
             )
             assert rows.next_view.memory.any()
 
@@ -132,11 +131,10 @@ def test_replay_gives_consecutive_steps_after_a_burn_in(extra):
         **GRU, **extra, burn_in=3, buffer_size=400, warmup_steps=10**6, rollout_steps=8
     )
     (learner,) = learners(tenon.Agent(counter, settings, num_envs=2).learn(1500))
-    ends = learner.replay.draw((200,), np.random.default_rng(0))
-    batch = learner.replay.batch(ends, 2, 1.0, settings.span)
+    batch = drawn(learner.replay, (200,), 2, 1.0, settings.span)
     clock = batch.view.observation[0].reshape(len(batch.view.memory), -1)[:, -1]
-    follows, picked = batch.view.course
-    now, later = clock[picked], clock[batch.next_view.course.picked]
+    follows, picked = batch.view.layout
+    now, later = clock[picked], clock[batch.next_view.layout.picked]
 
     steps = np.diff(clock.reshape(follows.shape), axis=0)
     assert (steps[follows[1:]] == 1).all()
@@ -164,9 +162,9 @@ def test_act_carries_an_episode_until_reset(clone):
     for cue in (1, 0, 1):
         agent.reset()
         assert [agent.act(each) for each in (cue, WAIT, ASK)] == [0, 0, cue]
-    assert agent._predictor.carried
+    assert agent._predictor.states
     agent.reset()
-    assert not agent._predictor.carried
+    assert not agent._predictor.states
 
 
 def test_predict_hands_its_state_out_and_keeps_none(clone):

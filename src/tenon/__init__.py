@@ -7,7 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tenon.errors import TenonError, TenonWarning
-from tenon.settings import BC, DQN, GAIL, PPO, SAC, TRPO, Linear, RandomPlayer, SelfPlay
+from tenon.settings.imitation import BC, GAIL
+from tenon.settings.off_policy import DQN, SAC
+from tenon.settings.on_policy import PPO, TRPO
+from tenon.settings.players import RandomPlayer, SelfPlay
+from tenon.settings.schedules import Linear
 
 if TYPE_CHECKING:
     from tenon.agent import Agent, Demonstrations, Evaluation, load

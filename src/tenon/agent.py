@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
 from tenon.training import layout, loop
 from tenon.training.env_record import EnvRecord
 from tenon.training.folder import RunFolder
+from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
 from tenon.training.progress import Progress
 from tenon.training.run import Run
 
@@ -94,11 +96,11 @@ class Agent:
         self._twin: Environment | None = None
         self._env_batch: EnvBatch | None = None
         self._has_borrowed = False
-        self._observers: list[loop.Observer] = []
+        self._hooks: list[Hook] = [calling(partial(warn_of_idle_seats, run.trainer))]
         if run_dir is not None:
-            self._observers.append(RunFolder(run_dir, run, loaded_from))
+            self._hooks.append(RunFolder(run_dir, run, loaded_from))
         if progress or (progress is None and sys.stdout is not None and sys.stdout.isatty()):
-            self._observers.append(Progress(run))
+            self._hooks.append(Progress(run, lambda: self.workers))
 
     @property
     def algorithm(self) -> Any:
@@ -108,14 +110,14 @@ class Agent:
     @property
     def steps(self) -> int:
         """The environment steps learnt from so far, over all copies."""
-        return self._run.training.steps
+        return self._run.trainer.steps
 
     @property
     def workers(self) -> int:
         """How many other processes are stepping environments now."""
         return 0 if self._env_batch is None else self._env_batch.workers
 
-    def learn(self, steps: float, *, callback: loop.Callback | None = None) -> Self:
+    def learn(self, steps: float, *, callback: Callback | None = None) -> Self:
         """Trains for at least `steps` more steps, ending on a whole iteration.
 
         `callback` gets each iteration's metrics. It may evaluate and save, and it stops the run by
@@ -126,7 +128,8 @@ class Agent:
             if not self._run.is_whole:
                 warn("Only a policy was loaded, so the critic and the optimizer start afresh.")
                 self._run.is_whole = True
-            loop.learn(self._run.training, env_batch, steps, self._observers, callback)
+            hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
+            loop.learn(self._run, env_batch, steps, hooks)
         return self
 
     def act(
@@ -144,9 +147,9 @@ class Agent:
     def reset(self, *, name: Any = None) -> None:
         """Has the next `act` begin an episode: for every agent, or only for the one named."""
         if name is None:
-            self._predictor.carried.clear()
+            self._predictor.states.clear()
         else:
-            self._predictor.carried.pop(self._run.seating.name_for(name), None)
+            self._predictor.states.pop(self._run.seating.name_for(name), None)
 
     def predict(
         self,
@@ -186,8 +189,8 @@ class Agent:
                 unless the environment's spec has a longer time limit.
             opponents: In a game, other players for some of the agents, by name or glob pattern.
         """
-        with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as match:
-            return evaluate(match)
+        with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as setup:
+            return evaluate(setup)
 
     def record(
         self,
@@ -200,9 +203,9 @@ class Agent:
     ) -> Demonstrations:
         """The episodes that `evaluate` plays with the same arguments."""
         require_one_agent(self._run.seating.names)
-        with self._playing(episodes, env, deterministic, seed, max_steps) as match:
-            played = record(match.players[None], match.env_batch, match.plan)
-            return gathered(played, match.env_batch.specs[None].interface.spaces)
+        with self._playing(episodes, env, deterministic, seed, max_steps) as setup:
+            played = record(setup.players[None], setup.env_batch, setup.plan)
+            return gathered(played, setup.env_batch.specs[None].interface.spaces)
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
         """Writes one file, atomically. A policy alone can act, but not resume exactly."""
@@ -211,7 +214,7 @@ class Agent:
     def close(self) -> None:
         """Ends the environments and workers that Tenon made. They come back if they are needed."""
         if self._environment is not None and self._environment.can_be_copied:
-            self._run.training.collector.leave()
+            self._run.collector.leave()
             env_batch, self._env_batch = self._env_batch, None
             if env_batch is not None:
                 env_batch.close()
@@ -237,13 +240,13 @@ class Agent:
     def _training_envs(self) -> EnvBatch:
         if self._env_batch is None:
             run, environment = self._run, self._own_environment()
-            worker_options = run.training.worker_options(self._worker_options)
+            worker_options = loop.worker_options(run, self._worker_options)
             env_batch = environment.open(
                 run.seating.specs(training=True), run.num_envs, worker_options
             )
             try:
                 run.env_record = EnvRecord.of(environment)
-                run.training.begin(env_batch, environment.time_limit())
+                loop.begin(run, env_batch, environment.time_limit())
             except BaseException:
                 env_batch.close()
                 raise
@@ -287,9 +290,8 @@ class Agent:
             yield other
 
     def _lend_training_environment(self) -> None:
-        training = self._run.training
-        training.collector.abandon()
-        if self.steps and training.plays and not self._has_borrowed:
+        self._run.collector.abandon()
+        if self.steps and self._run.trainer.online and not self._has_borrowed:
             self._has_borrowed = True
             warn(
                 "Evaluating in the training environment, which can't be copied, so its open "

@@ -1,8 +1,9 @@
-"""The protocols for a user's own parts. Like those of `tenon` itself, these names are public."""
+"""For a user's own parts. Like those of `tenon` itself, these names are public."""
 
+from tenon.algorithms.own_off_policy import OffPolicy
 from tenon.algorithms.policy_gradient import Minibatch, PolicyGradient
 from tenon.envs.jax_envs.protocol import JaxEnvironment
 from tenon.networks.own_distributions import Distribution
 from tenon.spaces.varying import Padded
 
-__all__ = ["Distribution", "JaxEnvironment", "Minibatch", "Padded", "PolicyGradient"]
+__all__ = ["Distribution", "JaxEnvironment", "Minibatch", "OffPolicy", "Padded", "PolicyGradient"]

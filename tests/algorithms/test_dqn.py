@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -5,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon import TenonError
-from tenon.learners.off_policy import follow
+from tenon.algorithms.algorithm import algorithm_for
 from tenon.networks.greedy import Branches
 from tenon.spaces.actions import ActionSpace
 from tests.environments import Scripted
@@ -28,7 +30,8 @@ def test_each_variant_learns(settings):
 
 def test_the_target_network_follows_softly_or_by_copies():
     def targets(**settings):
-        return [float(follow(0.0, 1.0, step, tenon.DQN(**settings))) for step in (1, 2, 3)]
+        follow = algorithm_for(tenon.DQN(**settings)).follow
+        return [float(follow(0.0, 1.0, SimpleNamespace(count=step))) for step in (1, 2, 3)]
 
     assert targets(tau=0.25) == [0.25] * 3
     assert targets(tau=1, target_interval=3) == [0, 0, 1]

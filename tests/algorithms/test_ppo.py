@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import tenon
 from tenon import Linear, TenonError, TenonWarning
-from tenon.algorithms.ppo import adapted, clipped_objective
+from tenon.losses.policy_gradient import adapted_penalty, clipped_objective
 from tests.environments import Drifting, Scripted
 from tests.support import history, small_ppo
 from tests.tasks import Cue, grade_of
@@ -17,7 +17,9 @@ def test_the_clipped_objective_is_pessimistic():
 
 
 def test_the_penalty_doubles_and_halves():
-    assert adapted(np.float32(4), np.float32([0.016, 0.014, 0.007, 0.006]), 0.01).tolist() == [
+    assert adapted_penalty(
+        np.float32(4), np.float32([0.016, 0.014, 0.007, 0.006]), 0.01
+    ).tolist() == [
         8,
         4,
         4,

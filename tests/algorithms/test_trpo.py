@@ -6,8 +6,8 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import tenon
-from tenon.algorithms.trpo import conjugate_gradient, fisher_product
 from tenon.data.trajectory import View
+from tenon.losses.trust_region import conjugate_gradient, fisher_product
 from tests.support import history, learners, small
 from tests.tasks import Cue
 

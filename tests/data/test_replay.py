@@ -6,8 +6,10 @@ from gymnasium.wrappers import FrameStackObservation
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
-from tenon.data.priorities import SumTree
-from tenon.data.replay import PrioritizedReplayBuffer, ReplayBuffer
+from tenon.data.priorities import PrioritizedSampler, SumTree, UniformSampler
+from tenon.data.replay import ReplayBuffer
+from tenon.data.transforms import n_step_returns
+from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 from tests.environments import Factory, Scripted
 from tests.support import collect, collecting
@@ -27,9 +29,14 @@ def counter(copy):
     )
 
 
-def windows(replay, n_step):
+def drawn(sampler, n_step):
+    rows, _ = sampler.draw((500,), 1.0, np.random.default_rng(0))
+    return n_step_returns(sampler.replay.steps(rows, SequenceSpec(), n_step), 0.5)
+
+
+def windows(sampler, n_step):
     """Each distinct window as (copy, time, reward, discount, time reached), with gamma 0.5."""
-    batch = replay.batch(replay.draw((500,), np.random.default_rng(0)), n_step, 0.5)
+    batch = drawn(sampler, n_step)
     (here,), (there,) = batch.view.observation, batch.next_view.observation
     assert here.dtype == np.uint8
     assert_array_equal(here[:, 0], there[:, 0])
@@ -42,13 +49,13 @@ WHOLE = {
 }
 
 
-@pytest.mark.parametrize("kind", [ReplayBuffer, PrioritizedReplayBuffer])
+@pytest.mark.parametrize("kind", [UniformSampler, PrioritizedSampler])
 @pytest.mark.parametrize("capacity", [23, 1000])
 @pytest.mark.parametrize(("mode", "steps"), [(None, 60), (AutoresetMode.NEXT_STEP, 59)])
 def test_windows_stop_at_an_episodes_true_last_observation(kind, capacity, mode, steps):
     env = Factory(counter)
     _, next_rows = collecting(SyncVectorEnv([env] * 2, autoreset_mode=mode) if mode else env, 1)
-    replay = kind(INTERFACE, capacity)
+    replay = kind(ReplayBuffer(INTERFACE, capacity))
     for length in [1, 2, 4] * 8 + [steps - 56]:
         replay.add(next_rows(length))
     assert windows(replay, n_step=2) == WHOLE
@@ -62,7 +69,7 @@ def test_each_observation_is_stored_once():
 
 
 def test_an_unfinished_episode_is_not_joined_to_the_next():
-    replay = ReplayBuffer(INTERFACE, 100)
+    replay = UniformSampler(ReplayBuffer(INTERFACE, 100))
     for _ in range(2):
         replay.add(collect(Factory(counter), 2, copies=1))
     assert windows(replay, n_step=5) == {(0, 0, 2, 0.25, 2), (0, 1, 2, 0.5, 2)}
@@ -78,12 +85,12 @@ def test_rows_are_drawn_in_proportion_to_priority():
 
 
 def test_importance_weights_undo_the_priorities():
-    replay = PrioritizedReplayBuffer(INTERFACE, 100)
-    _, rows = replay.add(collect(Factory(counter), 3, copies=1))
-    replay.reprioritize(rows, np.array([1.0, 4, 64]), exponent=0.5)
-    drawn = replay.draw((30_000,), np.random.default_rng(0))
-    assert_allclose(np.bincount(drawn) / 30_000, np.array([1, 2, 8]) / 11, atol=0.01)
-    assert_allclose(replay.weights(rows, 1.0), [1, 1 / 2, 1 / 8])
+    sampler = PrioritizedSampler(ReplayBuffer(INTERFACE, 100))
+    sampler.add(collect(Factory(counter), 3, copies=1))
+    sampler.reprioritize(np.arange(3)[None], np.array([[[1.0, 4, 64]]]), exponent=0.5)
+    rows, weights = sampler.draw((30_000,), 1.0, np.random.default_rng(0))
+    assert_allclose(np.bincount(rows) / 30_000, np.array([1, 2, 8]) / 11, atol=0.01)
+    assert_allclose(weights, np.array([1, 1 / 2, 1 / 8])[rows])
 
 
 def stacked_counter(copy):
@@ -93,14 +100,15 @@ def stacked_counter(copy):
 STACKS = Interface(stacked_counter(0).observation_space, spaces.Discrete(2), tenon.DQN())
 
 
-@pytest.mark.parametrize("kind", [ReplayBuffer, PrioritizedReplayBuffer])
+@pytest.mark.parametrize("kind", [UniformSampler, PrioritizedSampler])
 @pytest.mark.parametrize("capacity", [41, 1000])
 def test_stacks_come_back_whole_from_single_frames_also_once_the_ring_has_wrapped(kind, capacity):
-    whole, framed = ReplayBuffer(STACKS, 1000), kind(STACKS, capacity, frames=3)
+    whole = UniformSampler(ReplayBuffer(STACKS, 1000))
+    framed = kind(ReplayBuffer(STACKS, capacity, frames=3))
     _, next_trajectory = collecting(Factory(stacked_counter), 2)
 
-    def drawn(replay):
-        batch = replay.batch(replay.draw((500,), np.random.default_rng(0)), 2, 0.5)
+    def stacks(sampler):
+        batch = drawn(sampler, 2)
         views = (view.observation[0].reshape(500, -1) for view in (batch.view, batch.next_view))
         return set(map(tuple, np.column_stack([*views, batch.reward, batch.discount]).tolist()))
 
@@ -109,9 +117,9 @@ def test_stacks_come_back_whole_from_single_frames_also_once_the_ring_has_wrappe
         trajectory = next_trajectory()
         whole.add(trajectory)
         framed.add(trajectory)
-        assert drawn(framed) <= drawn(whole)
-        seen |= drawn(framed)
-    assert drawn(whole) <= seen
+        assert stacks(framed) <= stacks(whole)
+        seen |= stacks(framed)
+    assert stacks(whole) <= seen
 
 
 def test_observations_that_are_no_stacks_are_refused():

@@ -1,4 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,12 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon import TenonError, TenonWarning
-from tenon.envs.jax_envs import mapping
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.jax_envs.functions import JaxFunctions
 from tenon.spaces.interface import Interface
 from tenon.tasks.pure import CartPole, Pendulum, State
-from tests.support import NAMES, collect, history, small, small_ppo, weights
+from tests.support import NAMES, collect, small, small_ppo, weights
 from tests.tasks import ACTIONS
 
 
@@ -117,7 +115,7 @@ class Counter:
 @pytest.mark.parametrize("truncates", [False, True])
 def test_a_trajectory_has_true_last_observations_and_both_kinds_of_end(truncates):
     agent = tenon.Agent(Counter(truncates), small_ppo(rollout_steps=4))
-    compiled = agent._run.training.collector.collect(
+    compiled = agent._run.collector.collect(
         agent._run.seating.players_by_seed(), np.random.default_rng()
     )
     for trajectory in (compiled[1][0], collect(Counter(truncates), 4)):
@@ -236,24 +234,3 @@ def test_gymnax_environments_keep_a_time_limit_apart_from_an_ending(kind):
     ending = collect((kind(), SimpleNamespace(max_steps_in_episode=3, last=2)), 4)
     assert ending.terminated[:, 0].tolist() == [False, True, False, True]
     assert not ending.truncated.any()
-
-
-@pytest.mark.parametrize("side_by_side", [False, True])
-def test_mapped_runs_are_the_runs_that_they_would_be_alone(side_by_side, monkeypatch):
-    convoy, sizes, mapped = mapping.Convoy(3, side_by_side), [], mapping._mapped
-    monkeypatch.setattr(mapping, "_mapped", lambda *x: sizes.append(len(x[-1])) or mapped(*x))
-
-    def train(seed):
-        agent = tenon.Agent("tenon/JaxCartPole-v0", small_ppo(), seed=seed)
-        return history(agent, 256)[-1]["episode_return"], weights(agent)
-
-    def train_along(seed):
-        with convoy.joined():
-            return train(seed) if seed >= 0 else None
-
-    with ThreadPoolExecutor(3) as pool:
-        together = list(pool.map(train_along, [0, 1, -1]))
-    assert sizes == [2, 2]
-    for seed in (0, 1):
-        for ours, alone in zip(together[seed], train(seed), strict=True):
-            assert_allclose(ours, alone, atol=1e-3, rtol=1e-3)

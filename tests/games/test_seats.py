@@ -6,7 +6,7 @@ import tenon
 from tenon import RandomPlayer, SelfPlay, TenonError, TenonWarning
 from tenon.networks.arrays import to_arrays
 from tenon.settings.players import assign, key_for
-from tenon.training import trainer
+from tenon.training import loop
 from tests.environments import Scripted
 from tests.home_made import Relay, Script, Unlike, sloppy
 from tests.support import history, learners, small, small_ppo
@@ -99,7 +99,7 @@ def test_a_game_that_never_ends_is_evaluated_under_a_cap(monkeypatch):
 
 
 def test_a_learner_that_never_moves_is_reported(monkeypatch):
-    monkeypatch.setattr(trainer, "_LONGEST_WAIT", 500)
+    monkeypatch.setattr(loop, "_LONGEST_WAIT", 500)
     game = Script([("A", {}, {"A": "die"})], late="B")
     agent = tenon.Agent(game, {"A": RandomPlayer(), "B": small_ppo()})
     with pytest.warns(TenonWarning, match="B has not moved often enough") as caught:

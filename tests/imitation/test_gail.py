@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 import tenon
 from examples.cells import play
 from tenon import GAIL, Demonstrations, TenonError
-from tenon.data.dataset import Dataset
+from tenon.data.batch import Batch
 from tenon.data.trajectory import View
-from tenon.learners.gail import absorbing_reward
+from tenon.losses.adversarial import absorbing_reward
 from tests.environments import Drifting
 from tests.support import NAMES, history, learners, small, weights
 from tests.tasks import Cue, expert_episodes, grade_of
@@ -79,10 +79,10 @@ def test_resuming_is_exact_and_needs_no_file(name):
 def test_replay_pays_what_the_present_discriminator_says():
     agent = tenon.Agent(Drifting, GAIL(drifting_expert(), learner=small("DQN"))).learn(1000)
     (gail,) = learners(agent)
-    replay = gail._learner.replay
-    batch = replay.batch(replay.draw((2, 32), np.random.default_rng(0)), 1, 0.9)
+    scheduled = agent._run.seating.learning[0].scheduled(agent.steps)
+    _, (_, batch, *_) = gail.inner._draw(2, 2, scheduled, np.random.default_rng(0))
     assert batch.reward.std() > 0
-    assert_array_equal(batch.reward, gail.rewards(Dataset(batch.view, batch.action)))
+    assert_array_equal(batch.reward, gail.with_imitation_rewards(batch).reward)
 
 
 @pytest.mark.parametrize(("penalty", "gap"), [(None, math.log(9)), (1, None)])
@@ -97,9 +97,9 @@ def test_the_reward_is_the_log_ratio_of_chances_and_the_penalty_smooths_it(penal
         discriminator_interval=8,
     )
     (gail,) = learners(tenon.Agent(Corridor, settings).learn(4000))
-    left, right, elsewhere = gail.rewards(
-        Dataset(View((np.int32([[0, 0, 4]]),), None), np.float32([[[0], [1], [1]]]))
-    )[0]
+    left, right, elsewhere = gail.with_imitation_rewards(
+        Batch(View((np.int32([[0, 0, 4]]),), None), np.float32([[[0], [1], [1]]]))
+    ).reward[0]
     if gap:
         assert right - left == pytest.approx(gap, abs=0.4)
     assert (right - elsewhere > 4) == (penalty is None)

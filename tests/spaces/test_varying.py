@@ -61,7 +61,7 @@ def test_values_survive_padding_and_a_file_of_demonstrations(space):
     ]
     tenon.Demonstrations(episodes).save("expert.npz")
     agent = tenon.Agent(Scripted(space, observe=lambda _: given[0]), tenon.BC("expert.npz"))
-    jax.tree.map(assert_array_equal, learners(agent)[0]._examples.view.observation, padded)
+    jax.tree.map(assert_array_equal, learners(agent)[0].dataset.view.observation, padded)
     (recorded,) = agent.record(
         1, env=Scripted(space, length=11, observe=lambda env: given[env.time])
     )

@@ -46,7 +46,7 @@ def further_update(path):
 def test_a_further_update_is_the_recorded_one(name, monkeypatch):
     if "self-play" in name:
         # A fingerprint holds a reward's last bit, and the market's depends on the processor's exp.
-        monkeypatch.setattr("tenon.rollout.game_log.require_match", lambda _: None)
+        monkeypatch.setattr("tenon.rollout.action_log.require_match", lambda _: None)
     recorded.assert_moves_alike(further_update(FIXTURES / name), recorded.read(FILE)[name])
 
 

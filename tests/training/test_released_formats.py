@@ -13,7 +13,7 @@ from examples.own_algorithm import GentlePPO, Logistic
 from tenon.cli.main import main
 from tests.environments import film
 from tests.grid import Flat, two_layers
-from tests.support import command, history, learners
+from tests.support import command, drawn, history, learners
 from tests.tasks import OBSERVATIONS, Cue
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -57,7 +57,7 @@ def test_a_run_folder_resumes():
 
 def test_a_game_plays_as_it_did_and_repeats_its_moves(monkeypatch):
     # A fingerprint holds a reward's last bit, and the market's depends on the processor's exp.
-    monkeypatch.setattr("tenon.rollout.game_log.require_match", lambda _: None)
+    monkeypatch.setattr("tenon.rollout.action_log.require_match", lambda _: None)
     agent = tenon.load(FORMAT_1 / "self-play.tenon")
     assert agent.evaluate(2).mean == pytest.approx(32.11614)
     assert history(agent, 1)[0]["steps"] > 320
@@ -69,7 +69,7 @@ def test_a_game_plays_as_it_did_and_repeats_its_moves(monkeypatch):
 def test_a_replay_of_frames_opens_whole():
     agent = tenon.load(FORMAT_2 / "frames.tenon", env=film)
     (learner,) = learners(agent)
-    batch = learner.replay.batch(learner.replay.draw((50,), np.random.default_rng(0)), 1, 1.0)
+    batch = drawn(learner.replay, (50,))
     now, then = batch.view.observation[0], batch.next_view.observation[0]
     assert_array_equal(now[:, 1], then[:, 0])
     assert_array_equal(np.roll(now[:, 1], 1, (1, 2)), then[:, 1])

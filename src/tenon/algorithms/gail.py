@@ -1,9 +1,9 @@
-"""GAIL's discriminator. Its output is the logarithm of how much likelier the expert is than the
-policy to take a step, and it reads observations and actions as SAC's critic does.
+"""Generative adversarial imitation (Ho and Ermon, 2016): the discriminator's half.
+
+The discriminator reads observations and actions as a Q-network does.
 """
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -11,118 +11,108 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.dataset import Dataset
+from tenon.algorithms.algorithm import Algorithm, Metrics
+from tenon.data.batch import Batch
+from tenon.losses.adversarial import discriminator_loss
 from tenon.networks.action_coding import ActionCoding
+from tenon.networks.builder import Networks
 from tenon.networks.layers import MLP
 from tenon.networks.normalization import ObservationNormalizer
-from tenon.networks.optimizer import all_finite, descend
+from tenon.networks.optimizer import Adam
 from tenon.networks.trunk import Purpose, Trunk
-from tenon.settings import GAIL
+from tenon.settings import imitation
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Numbers
 
-# Any two categories' features lie close together. Under the full penalty the reward would hardly
-# depend on the category, and a policy would take the expert's commonest action in all of them.
-_SMOOTHING_OF_CATEGORIES = 0.01
 
-
-class Network(eqx.Module):
+class Discriminator(eqx.Module):
     encoder: Trunk
     torso: MLP
     coding: ActionCoding = eqx.field(static=True)
-    smoothing: tuple[float, ...] = eqx.field(static=True)
-    """For each feature, the share of the gradient penalty that it bears."""
+    is_quantity: tuple[bool, ...] = eqx.field(static=True)
+    """For each of the torso's inputs. The others stand for categories, or are learnt."""
 
-    def __init__(self, interface: Interface, settings: GAIL, rng: np.random.Generator) -> None:
-        self.encoder = Trunk(Purpose.ACTION_VALUE, interface, settings.learner, rng)
-        self.coding = coding = ActionCoding.of(interface.actions)
-        inputs = self.encoder.size + coding.input_size
-        self.torso = MLP(
-            inputs, settings.discriminator_hidden, coding.output_size, "tanh", rng, output_gain=0.0
-        )
-        self.smoothing = tuple(_smoothing(self.encoder, interface) + [1.0] * coding.input_size)
-
-    def features(self, normalizer: ObservationNormalizer, steps: Dataset) -> tuple[Array, Array]:
+    def features(self, normalizer: ObservationNormalizer, batch: Batch) -> tuple[Array, Array]:
         """The torso's inputs, and the one-hot output that belongs to each action."""
-        inputs, taken = self.coding.taken(self.coding.effective(steps.action))
-        view = steps.view._replace(observation=normalizer(steps.view.observation))
+        inputs, taken = self.coding.taken(self.coding.effective(batch.action))
+        view = batch.view._replace(observation=normalizer(batch.view.observation))
         return self.encoder(view, inputs), taken
 
     def logits(self, features: Array, taken: Array) -> Array:
         return (self.torso(features) * taken).sum(-1)
 
-    def squared_slope(self, features: Array, taken: Array) -> Array:
-        slope = jax.grad(lambda features: self.logits(features, taken).sum())(features)
-        return (slope**2 * np.array(self.smoothing)[None]).sum(-1)
 
-
-def _smoothing(trunk: Trunk, interface: Interface) -> list[float]:
-    """Only quantities bear the whole penalty. Learnt features could outgrow it anyway."""
-
-    def of_leaves(seen: bool) -> list[float]:
-        return [
-            1.0 if isinstance(leaf, Numbers) else _SMOOTHING_OF_CATEGORIES
-            for leaf, encoder, sees in zip(interface.leaves, trunk.leaves, trunk.sees, strict=True)
-            if encoder is not None and sees == seen
-            for _ in range(encoder.size)
-        ]
-
-    first, last = [] if trunk.own_torso else of_leaves(seen=True), of_leaves(seen=False)
-    return first + [_SMOOTHING_OF_CATEGORIES] * (trunk.size - len(first) - len(last)) + last
-
-
-class Discriminator(NamedTuple):
-    network: Network
+class State(NamedTuple):
+    network: Discriminator
     normalizer: ObservationNormalizer
     """Its own, over the expert's steps and the policy's alike."""
     optimizer: Any
 
 
-@jax.jit
-def logits(network: Network, normalizer: ObservationNormalizer, steps: Dataset) -> Array:
-    """For batches `[batch, step]`."""
-    return jax.lax.map(lambda batch: network.logits(*network.features(normalizer, batch)), steps)
+class GAIL(imitation.GAIL, Algorithm):
+    gradient_penalty: Any
+
+    @classmethod
+    def of(cls, settings: Any) -> Self:
+        # The learner's settings are none of the discriminator's business.
+        return cls.made_of(vars(super().of(settings)) | {"learner": None})
+
+    @property
+    def optimizer(self) -> Adam:
+        return Adam(self.discriminator_learning_rate)
+
+    def init(self, networks: Networks) -> State:
+        interface, encoder = networks.interface, networks.trunk(Purpose.ACTION_VALUE)
+        coding, hidden = ActionCoding.of(interface.actions), self.discriminator_hidden
+        inputs = encoder.size + coding.input_size
+        torso = MLP(inputs, hidden, coding.output_size, "tanh", networks.rng, output_gain=0.0)
+        is_quantity = _quantities(encoder, interface) + (True,) * coding.input_size
+        network = Discriminator(encoder, torso, coding, is_quantity)
+        normalizer = ObservationNormalizer.of(interface.leaves, networks.settings)
+        return State(network, normalizer, self.optimizer.init(network))
+
+    def update(self, state: State, batch: tuple[Batch, Batch], key: Array) -> tuple[State, Metrics]:
+        """The batches are the expert's and the policy's, whose `noise` mixes the two."""
+
+        def loss(network: Discriminator) -> tuple[Array, Metrics]:
+            expert, own = (network.features(state.normalizer, each) for each in batch)
+            of_expert, of_own = network.logits(*expert), network.logits(*own)
+            loss = discriminator_loss(of_expert, of_own)
+            accuracy = ((of_expert > 0).mean() + (of_own < 0).mean()) / 2
+            metrics = {"discriminator_loss": loss, "discriminator_accuracy": accuracy}
+            if self.gradient_penalty is not None:
+                between = jax.tree.map(lambda a, b: a + batch[1].noise * (b - a), expert, own)
+                loss += self.gradient_penalty * self._squared_slope(network, *between).mean()
+            return loss, metrics
+
+        network, moments, metrics = self.optimizer.minimize(loss, state.network, state.optimizer)
+        return State(network, state.normalizer, moments), metrics
+
+    def _squared_slope(self, network: Discriminator, features: Array, taken: Array) -> Array:
+        """Centred on zero, between the two kinds of step (Thanh-Tung et al., 2019).
+
+        The reward then slopes toward the expert even where the two are easily told apart. Any two
+        categories' features lie close together, though. Under the full penalty the reward would
+        hardly depend on the category, and a policy would take the commonest action in all of them.
+        """
+        slope = jax.grad(lambda features: network.logits(features, taken).sum())(features)
+        return slope**2 @ jnp.where(np.array(network.is_quantity), 1, self.category_penalty_share)
+
+    def decide(self, interface: Interface) -> dict[str, Any]:
+        # Independent choices can't mix two of the expert's actions, so they settle on its
+        # commonest unless the reward tells observations apart from early on.
+        usual = 0.1 if ActionCoding.of(interface.actions).choices > 1 else 1.0
+        return {"gradient_penalty": usual} if self.gradient_penalty == "auto" else {}
 
 
-def _loss(
-    network: Network,
-    normalizer: ObservationNormalizer,
-    pair: tuple[Dataset, Dataset],
-    mix: Array,
-    penalty: float | None,
-) -> tuple[Array, dict[str, Array]]:
-    expert, own = (network.features(normalizer, steps) for steps in pair)
-    of_expert, of_own = network.logits(*expert), network.logits(*own)
-    loss = (jax.nn.softplus(-of_expert) + jax.nn.softplus(of_own)).mean() / 2
-    metrics = {
-        "discriminator_loss": loss,
-        "discriminator_accuracy": ((of_expert > 0).mean() + (of_own < 0).mean()) / 2,
-    }
-    if penalty:
-        # Centred on zero, between the two kinds of step (Thanh-Tung et al., 2019), so that the
-        # reward slopes toward the expert even where the two are easily told apart.
-        between, taken = jax.tree.map(lambda a, b: a + mix[:, None] * (b - a), expert, own)
-        loss += penalty * network.squared_slope(between, taken).mean()
-    return loss, metrics
+def _quantities(trunk: Trunk, interface: Interface) -> tuple[bool, ...]:
+    def of_leaves(seen: bool) -> tuple[bool, ...]:
+        return tuple(
+            isinstance(leaf, Numbers)
+            for leaf, encoder, sees in zip(interface.leaves, trunk.leaves, trunk.sees, strict=True)
+            if encoder is not None and sees == seen
+            for _ in range(encoder.size)
+        )
 
-
-@partial(jax.jit, static_argnames="penalty")
-def train(
-    discriminator: Discriminator,
-    pairs: tuple[Dataset, Dataset],
-    mixes: Array,
-    rate: Array,
-    penalty: float | None,
-) -> tuple[Discriminator, dict[str, Array]]:
-    """A gradient step on each pair of batches `[step, row]`: the expert's, and the policy's."""
-    network, normalizer, optimizer = discriminator
-    seen = jax.tree.map(lambda a, b: jnp.concatenate([a[0], b[0]]), *(x.view[0] for x in pairs))
-    normalizer = normalizer.fold(seen, jnp.ones(len(seen[0]), bool))
-
-    def step(carry: tuple[Network, Any], batch: Any) -> tuple[tuple[Network, Any], Any]:
-        gradient, metrics = jax.grad(_loss, has_aux=True)(carry[0], normalizer, *batch, penalty)
-        return descend(carry[0], gradient, carry[1], rate, None), metrics
-
-    (network, optimizer), metrics = jax.lax.scan(step, (network, optimizer), (pairs, mixes))
-    trained = Discriminator(network, normalizer, optimizer)
-    return trained, jax.tree.map(jnp.mean, metrics) | {"finite": all_finite((trained, metrics))}
+    first, last = () if trunk.own_torso else of_leaves(seen=True), of_leaves(seen=False)
+    return first + (False,) * (trunk.size - len(first) - len(last)) + last

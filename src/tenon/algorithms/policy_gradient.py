@@ -1,20 +1,29 @@
-"""A user's algorithm: PPO's collection, critic and minibatches, under a loss of its own."""
+"""A user's on-policy algorithm: PPO's collection, critic and minibatches, under another loss."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from tenon.algorithms.algorithm import Metrics
+from tenon.algorithms.ppo import PPO, State
+from tenon.algorithms.rollout_buffer import RolloutBuffer
+from tenon.data.batch import Batch
 from tenon.errors import TenonError
-from tenon.settings import PPO
-from tenon.settings.code import OWN
-from tenon.spaces import tree, varying
+from tenon.losses.policy_gradient import probability_ratio, weighted_mean
+from tenon.networks.builder import Networks
+from tenon.networks.critic import ActorCritic
+from tenon.networks.distributions import Distribution
+from tenon.settings import on_policy
+from tenon.settings.declaring import OwnAlgorithm
+from tenon.spaces import tree
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Observation
+from tenon.spaces.varying import Varying
 
 
 class Minibatch(NamedTuple):
@@ -40,22 +49,55 @@ class Minibatch(NamedTuple):
     """PPO's whole loss, as the settings make it."""
 
 
+class OwnLoss(PPO):
+    own: "PolicyGradient"
+    """As the user made it. Its numbers aren't traced, so the loss may branch on them."""
+
+    @classmethod
+    def of(cls, settings: Any) -> Self:
+        return cls.made_of(vars(super().of(settings)) | {"own": settings})
+
+    def init(self, networks: Networks) -> State:
+        return super().init(networks)._replace(nesting=_Nesting(networks.interface))
+
+    def update(self, state: State, batch: RolloutBuffer, key: Array) -> tuple[State, Metrics]:
+        updated, metrics = super().update(state, batch, key)
+        first = batch.with_standardized_advantages().minibatch(0)
+        terms = self._terms(*ActorCritic(updated.actor, updated.critic)(first.view), first, state)
+        for name, values in self.own.metrics(terms).items():
+            values = _one_for_each_step(f"The metric {name}", values, terms)
+            metrics[f"own/{name}"] = weighted_mean(values, first.weight)
+        return updated, metrics
+
+    def losses(self, policy: Distribution, value: Array, batch: Batch, state: State) -> Array:
+        terms = self._terms(policy, value, batch, state)
+        return _one_for_each_step(f"{type(self.own).__name__}.loss", self.own.loss(terms), terms)
+
+    def _terms(self, policy: Distribution, value: Array, batch: Batch, state: State) -> Minibatch:
+        """Compiling drops those that go unused."""
+        log_prob = policy.log_prob(batch.draw)
+        return Minibatch(
+            observation=state.nesting(batch.raw_observation),
+            advantage=batch.advantage,
+            target=batch.target,
+            value=value,
+            log_prob=log_prob,
+            ratio=probability_ratio(log_prob, batch.log_prob),
+            entropy=policy.entropy(),
+            kl=batch.old_policy.kl(policy),
+            mode=policy.action(policy.mode()),
+            ppo_loss=super().losses(policy, value, batch, state),
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
-class PolicyGradient(PPO, ABC):
-    """A subclass is a frozen dataclass, whose fields are settings beside PPO's."""
+class PolicyGradient(OwnAlgorithm, on_policy.PPO, ABC):
+    """The base of an on-policy algorithm of your own: PPO with another loss.
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls.name = OWN + cls.__name__
+    A subclass is a frozen dataclass, whose fields are settings beside PPO's.
+    """
 
-    def __post_init__(self) -> None:
-        kind = type(self)
-        if "__dataclass_fields__" not in vars(kind) and vars(kind).get("__annotations__"):
-            raise TenonError(
-                f"The fields of {kind.__name__} would be no settings. Put "
-                "@dataclass(frozen=True, kw_only=True) above it."
-            )
-        super().__post_init__()
+    _algorithm: ClassVar[type[OwnLoss]] = OwnLoss
 
     @abstractmethod
     def loss(self, batch: Minibatch) -> Array:
@@ -66,7 +108,7 @@ class PolicyGradient(PPO, ABC):
         return {}
 
 
-class Nesting(eqx.Module):
+class _Nesting(eqx.Module):
     """The observation's, for a compiled update."""
 
     interface: Interface = eqx.field(static=True)
@@ -74,12 +116,10 @@ class Nesting(eqx.Module):
     def __call__(self, raw: Observation) -> Any:
         space = self.interface.observations
         pairs = zip(space.leaves, raw, strict=True)
-        return tree.join(
-            space.declared, (None if isinstance(leaf, varying.Varying) else x for leaf, x in pairs)
-        )
+        return tree.join(space.declared, (None if isinstance(a, Varying) else x for a, x in pairs))
 
 
-def one_for_each_step(what: str, values: Any, batch: Minibatch) -> Array:
+def _one_for_each_step(what: str, values: Any, batch: Minibatch) -> Array:
     if jnp.shape(values) != batch.ratio.shape:
         raise TenonError(
             f"{what} has the shape {jnp.shape(values)}. Return one value for each step, here "

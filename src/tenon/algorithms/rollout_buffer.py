@@ -1,78 +1,93 @@
 """A rollout as an on-policy update takes it: whole, or in minibatches."""
 
-from typing import NamedTuple
+import math
+from typing import NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.trajectory import SequenceLayout, View
+from tenon.data.batch import Batch
+from tenon.data.trajectory import SequenceLayout
+from tenon.losses.policy_gradient import standardized
 from tenon.networks.distributions import Distribution
 from tenon.networks.large_rows import in_chunks, rows_for_an_estimate, thinned
 from tenon.networks.policy import Actor, Policy
-from tenon.spaces.leaves import Observation
-
-
-class Samples(NamedTuple):
-    """A rollout's rows, with time and slot merged."""
-
-    view: View
-    draw: Array
-    log_prob: Array
-    distribution: Distribution
-    """The policy's, before the update."""
-    advantage: Array
-    target: Array
-    """For the critic, in the units of scaled rewards."""
-    valid: Array
-    follows: Array
-    """Whether the slot's row before it is the episode's step before it."""
-    raw: Observation = ()
-    """The observation as it was, once the view has been normalized."""
-
-    def ratio(self, distribution: Distribution) -> Array:
-        """How much likelier each draw is under `distribution` than it was when it was made."""
-        # Past e**20 a ratio says only that the update has failed, and would overflow its gradient.
-        return jnp.exp(jnp.minimum(distribution.log_prob(self.draw) - self.log_prob, 20))
 
 
 class RolloutBuffer(NamedTuple):
     """Row numbers are `[row]`, or for a policy with memory `[time, sequence]`. -1 is padding."""
 
-    samples: Samples
+    rows: Batch
+    """With time and slot merged. Their views are normalized only as they are handed out."""
+    follows: Array
+    """Whether the slot's row before it is the episode's step before it."""
     policy: Policy
     minibatches: Array
-    sequences: np.ndarray | None
+    sequences: Array | None
     """All rows, for a policy with memory."""
 
-    def minibatch(self, index: Array | int) -> Samples:
+    @property
+    def minibatch_count(self) -> Array:
+        """How many are more than padding."""
+        return (self.minibatches.reshape(len(self.minibatches), -1)[:, 0] >= 0).sum()
+
+    def with_standardized_advantages(self) -> Self:
+        advantage = standardized(self.rows.advantage, self.rows.weight)
+        return self._replace(rows=self.rows._replace(advantage=advantage))
+
+    def minibatch(self, index: Array | int) -> Batch:
         return self._chosen(self.minibatches[index])
 
-    def whole(self) -> Samples:
+    def whole(self) -> Batch:
         if self.sequences is None:
-            return self._normalized(self.samples)
+            return self._normalized(self.rows)
         return self._chosen(self.sequences)
 
-    def under(self, actor: Actor) -> tuple[Samples, Distribution]:
+    def under(self, actor: Actor) -> tuple[Batch, Distribution]:
         """Rows to judge an update by, and what `actor` does in them."""
         if self.sequences is None:
-            judged = thinned(self.samples, self.samples.view)
+            judged = thinned(self.rows, self.rows.view)
             return judged, in_chunks(lambda x: actor(self.policy.normalized(x)), judged.view)
         length, count = self.sequences.shape
-        wanted = -(-rows_for_an_estimate(self.samples.view) // length)
+        wanted = -(-rows_for_an_estimate(self.rows.view) // length)
         judged = self._chosen(self.sequences[:, :: max(count // wanted, 1)])
         return judged, actor(judged.view)
 
-    def _chosen(self, rows: Array | np.ndarray) -> Samples:
-        batch = jax.tree.map(lambda array: array[rows.ravel()], self.samples)
-        course = SequenceLayout(batch.follows.reshape(rows.shape)) if rows.ndim == 2 else None
-        view, valid = batch.view._replace(course=course), batch.valid & (rows.ravel() >= 0)
-        return self._normalized(batch._replace(view=view, valid=valid))
+    def _chosen(self, rows: Array) -> Batch:
+        batch = jax.tree.map(lambda array: array[rows.ravel()], self.rows)
+        layout = SequenceLayout(self.follows[rows]) if rows.ndim == 2 else None
+        view, weight = batch.view._replace(layout=layout), batch.weight & (rows.ravel() >= 0)
+        return self._normalized(batch._replace(view=view, weight=weight))
 
-    def _normalized(self, batch: Samples) -> Samples:
-        return batch._replace(view=self.policy.normalized(batch.view), raw=batch.view.observation)
+    def _normalized(self, batch: Batch) -> Batch:
+        batch = batch._replace(raw_observation=batch.view.observation)
+        return batch.with_views(self.policy.normalized)
 
 
-def mean(values: Array, valid: Array) -> Array:
-    return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)
+def shuffled_minibatches(
+    valid: np.ndarray, size: int, epochs: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Row numbers `[minibatch, row]` in which each epoch holds each valid row once.
+
+    Where `size` doesn't divide the rows, the minibatches are made equal: 65 rows go as 33 and 32.
+    They are padded with -1 to a shape that doesn't depend on which rows are valid.
+    """
+    most = math.ceil(len(valid) / size)
+    size = math.ceil(len(valid) / most)
+    rows = np.flatnonzero(valid)
+    count = math.ceil(len(rows) / size)
+    order = np.full((epochs, size * count), -1, np.int32)
+    for epoch in order:
+        epoch[: len(rows)] = rng.permutation(rows)
+    order = order.reshape(epochs, size, count).swapaxes(1, 2).reshape(epochs * count, size)
+    return np.pad(order, [(0, epochs * (most - count)), (0, 0)], constant_values=-1)
+
+
+def shuffled_sequences(
+    sequences: np.ndarray, valid: np.ndarray, size: int, epochs: int, rng: np.random.Generator
+) -> np.ndarray:
+    """As `shuffled_minibatches`, but `[minibatch, time, sequence]` of whole `sequences`."""
+    is_used = (valid[sequences] & (sequences >= 0)).any(axis=0)
+    chosen = shuffled_minibatches(is_used, size // len(sequences), epochs, rng)
+    return np.where(chosen[:, None] >= 0, sequences[:, chosen].swapaxes(0, 1), -1)

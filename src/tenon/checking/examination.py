@@ -11,12 +11,12 @@ from tenon.checking import bounds, checkers
 from tenon.checking.report import Report
 from tenon.checking.stopwatch import Stopwatch
 from tenon.data.trajectory import View, stacked
-from tenon.envs.batch import EpisodeResults
 from tenon.envs.environment import Environment
+from tenon.envs.fingerprints import fingerprint
 from tenon.errors import TenonError, TenonWarning
-from tenon.rollout.action_log import fingerprint
 from tenon.rollout.evaluation import DEFAULT_MAX_STEPS
 from tenon.rollout.players import at_random
+from tenon.rollout.playing import EpisodeResults, play_episodes
 from tenon.rollout.seats.seating import Seating
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
@@ -118,13 +118,13 @@ class _Examiner:
             if time.monotonic() > self._deadline and episode.steps:
                 raise _TimeIsUp
 
-        first, env_batch.watcher = first_episode_seed(self._seed, Stream.EVALUATION_EPISODES), watch
+        first = first_episode_seed(self._seed, Stream.EVALUATION_EPISODES)
         rng = generator(self._seed, Stream.EVALUATION, number)
         try:
             env_batch.reset(
                 [episode_seed(first, number * env_batch.size + n) for n in range(env_batch.size)]
             )
-            episode.played = env_batch.play_out(1, self._players, rng, most_steps)
+            episode.played = play_episodes(env_batch, 1, self._players, rng, most_steps, watch)
         except TenonError as error:
             self._report.problem(str(error))
         except _TimeIsUp:

@@ -14,11 +14,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from tenon.checkpoint.migrations import FORMAT, migrated
 from tenon.errors import TenonError, nearest
 from tenon.storage.files import replacing
 from tenon.storage.packing import pack, unpack
-
-FORMAT = 3
 
 _MAX_HEADER_BYTES = 100_000_000
 _OTHER_FORMATS = {
@@ -44,11 +43,14 @@ def read(path: Path) -> dict[str, Any]:
         arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
         if _checksum(header["snapshot"], arrays) != header["crc32"]:
             raise ValueError("its checksum doesn't match")
-        return unpack(json.loads(header["snapshot"]), arrays)
+        return migrated(unpack(json.loads(header["snapshot"]), arrays), int(header["tenon_format"]))
 
 
 def peek(path: Path, *keys: str) -> list[Any]:
-    """Some top-level entries, without reading or checking the rest of what may be gigabytes."""
+    """Some top-level entries, without reading or checking the rest of what may be gigabytes.
+
+    They aren't migrated, so this is for what has been the same in every format.
+    """
     with _opened(path) as (file, header):
         packed = json.loads(header["snapshot"])
         return [unpack(packed[key], _Lazily(file)) for key in keys]

@@ -13,7 +13,7 @@ from tenon.errors import TenonError
 from tenon.settings.config import read_config
 from tenon.studies import design, table
 from tenon.studies.folder import StudyFolder
-from tenon.studies.study import Study, compiling_variants, machines_for
+from tenon.studies.study import Study, machines_for, require_environments
 from tenon.training import layout
 
 _OF_EACH_RUN = ("env", "env_kwargs", "num_envs", "start_from")
@@ -59,8 +59,8 @@ def run(options: Options, request: PlayerOptions) -> None:
         # The runs fill the cores already, so none starts more workers than a timeout needs.
         trial.variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))
         reading.require_an_environment(its_options)
-    mapped = compiling_variants(trials)
-    machines = machines_for(options.get("jobs"), options.get("ray"), mapped)
+    require_environments(trials)
+    machines = machines_for(options.get("jobs"), options.get("ray"))
 
     folder = StudyFolder(out := reading.folder_for(options))
     record = common | {"seeds": seeds} | ({"grid": grid} if grid else {})
@@ -72,7 +72,7 @@ def run(options: Options, request: PlayerOptions) -> None:
     )
     study = Study(trials, steps, folder, prepare_from, partial(say, options))
     try:
-        entries = study.run(machines, mapped)
+        entries = study.run(machines)
     except BaseException as stop:
         if not isinstance(stop, Exception):
             say(

@@ -1,10 +1,12 @@
-"""Actions with what they were chosen on, in the form that learners take."""
+"""A fixed set of actions, with what they were chosen on."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tenon.data.sequences import course_over, merged, picked_from
+from tenon.data.batch import Batch
+from tenon.data.sequences import ending_at, laid_out, merged
 from tenon.data.trajectory import Array, View
 from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
@@ -15,6 +17,8 @@ class Dataset(NamedTuple):
     action: Array
     start: Array = None
     """Which rows begin an episode, where rows are consecutive steps and that matters."""
+    usable: Array = None
+    """The rows that may be learnt from. The others still bring a memory up to date."""
 
     @classmethod
     def of_episodes(cls, view: View, action: Array, start: Array, interface: Interface) -> Self:
@@ -30,28 +34,22 @@ class Dataset(NamedTuple):
     def size(self) -> int:
         return len(self.action)
 
-    def rows(self, chosen: np.ndarray | slice) -> Self:
-        return type(self)(self.view.rows(chosen), self.action[chosen])
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.choice(self.size if self.usable is None else np.flatnonzero(self.usable), shape)
 
-    def ending_at(
-        self, ends: np.ndarray, span: SequenceSpec, usable: np.ndarray | None = None
-    ) -> Self:
-        """Sequences of the rows that are `usable`. A memory begins each of them empty."""
+    def steps(self, rows: np.ndarray, span: SequenceSpec, count: int = 0) -> Iterator[Batch]:
+        """A memory begins each sequence empty."""
+        assert not count, "without rewards, there are no returns to sum"
         if span == SequenceSpec():
-            return self.rows(ends)
-        rows = ends[..., None, :] + np.arange(1 - sum(span), 1)[:, None]
-        exists, rows = rows >= 0, np.maximum(rows, 0)
-        course = course_over(
-            ~self.start[rows], exists if usable is None else exists & usable[rows], span
-        )
-        picked = self.rows(picked_from(rows, course))
-        observation = tuple(leaf[merged(rows)] for leaf in self.view.observation)
-        return picked._replace(view=View(observation, picked.view.mask, course=course))
-
-    def draw(self, shape: tuple[int, int], span: SequenceSpec, rng: np.random.Generator) -> Self:
-        """`[batch, step]`"""
-        ends = rng.integers(self.size, size=(shape[0], span.count_for(shape[1])))
-        return self.ending_at(ends, span)
+            yield Batch(self.view.rows(rows), self.action[rows])
+            return
+        window = ending_at(rows, sum(span), lambda rows: rows - 1)
+        usable, window = window >= 0, np.maximum(window, 0)
+        usable &= True if self.usable is None else self.usable[window]
+        layout, rows = laid_out(window, ~self.start[window], usable, span)
+        mask = None if self.view.mask is None else self.view.mask[rows]
+        view = self.view.rows(merged(window))._replace(mask=mask, layout=layout)
+        yield Batch(view, self.action[rows])
 
     def snapshot(self) -> dict[str, Any]:
         seen = {"observation": self.view.observation, "mask": self.view.mask}
@@ -60,4 +58,4 @@ class Dataset(NamedTuple):
     @classmethod
     def restore(cls, snapshot: dict[str, Any]) -> Self:
         view = View(snapshot["observation"], snapshot["mask"])
-        return cls(view, snapshot["action"], snapshot.get("start"))
+        return cls(view, snapshot["action"], snapshot["start"])

@@ -3,6 +3,7 @@
 Nothing here changes an array, so NumPy's and JAX's serve alike.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ class PolicyState(NamedTuple):
     frames: Observation = ()
     """For each leaf, its last few values, oldest first."""
     memory: Array = None
+    """The recurrent layer's hidden state."""
 
     @classmethod
     def blank(cls, interface: Interface) -> Self:
@@ -27,7 +29,7 @@ class PolicyState(NamedTuple):
         return cls(frames if interface.frames > 1 else (), memory if memory.size else None)
 
     @classmethod
-    def joined(cls, several: list[Self], join: Any = np.concatenate) -> Self:
+    def joined(cls, several: Sequence[Self], join: Any = np.concatenate) -> Self:
         frames, memories = zip(*several, strict=True)
         memory = None if memories[0] is None else join(memories)
         return cls(tuple(map(join, zip(*frames, strict=True))), memory)
@@ -36,43 +38,52 @@ class PolicyState(NamedTuple):
     def is_empty(self) -> bool:
         return not self.frames and self.memory is None
 
-    def repeated(self, count: int) -> Self:
-        return self.joined([self] * count)
+    def row(self, index: int) -> Self:
+        memory = None if self.memory is None else self.memory[index, None]
+        return type(self)(tuple(stack[index, None] for stack in self.frames), memory)
 
-    def seeing(self, view: View, starting: Array) -> Self:
+    def step(
+        self, decide: Callable[[View], Array], view: View, starting: Array
+    ) -> tuple[Self, Array, Self]:
+        """Has a policy act, as everything that plays one does.
+
+        `decide` gives rows that end with the new hidden state. The result is the state that it was
+        shown, its rows without that end, and the state to go on with.
+        """
+        if self.is_empty:
+            return self, decide(view), self
+        seen = self._seeing(view, starting)
+        rows = decide(seen.shown(view))
+        if self.memory is None:
+            return seen, rows, seen
+        width = self.memory.shape[-1]
+        return seen, rows[..., :-width], type(self)(seen.frames, rows[..., -width:])
+
+    def shown(self, view: View) -> View:
+        return View(self.frames or view.observation, view.mask, view.context, self.memory)
+
+    def reaching(self, view: View, starting: Array) -> View:
+        """The next view of the same episodes, so that a time limit bootstraps with the memory."""
+        return self._seeing(view, starting & False).shown(view)
+
+    def _seeing(self, view: View, starting: Array) -> Self:
         """With one more observation. An episode's first clears the memory, and fills the stack."""
         arrays = starting.__array_namespace__()
         before = (slice(None),) * starting.ndim
 
         def anew(first: Any, later: Array) -> Array:
-            return arrays.where(
-                starting[..., *(None,) * (later.ndim - starting.ndim)], first, later
-            )
+            chosen = starting[..., *(None,) * (later.ndim - starting.ndim)]
+            return arrays.where(chosen, first, later)
 
         def pushed(stack: Array, leaf: Array) -> Array:
-            newest = leaf[*before, None]
-            older = stack[*before, 1:]
+            newest, older = leaf[*before, None], stack[*before, 1:]
             return anew(newest, arrays.concat([older, newest], axis=starting.ndim))
 
         frames = tuple(map(pushed, self.frames, view.observation))
         return type(self)(frames, None if self.memory is None else anew(0, self.memory))
 
-    def shown(self, view: View) -> View:
-        """What the policy is to get, once `seeing` has had the view."""
-        return View(self.frames or view.observation, view.mask, view.context, self.memory)
 
-    def after(self, decided: Array) -> tuple[Self, Array]:
-        """Takes the new memory off the end of a behaviour's rows, and gives the rest back."""
-        if self.memory is None:
-            return self, decided
-        width = self.memory.shape[-1]
-        return type(self)(self.frames, decided[..., -width:]), decided[..., :-width]
-
-
-def recalled(played: Trajectory, seen: PolicyState, carried: PolicyState) -> Trajectory:
-    """As the policy met it, from what it had `seen` at each step and `carried` on from there.
-
-    So the view that a time limit bootstraps from has the memory that led there.
-    """
-    later = carried.seeing(played.next_view, played.valid & False)
-    return played._replace(view=seen.shown(played.view), next_view=later.shown(played.next_view))
+def with_states(played: Trajectory, seen: PolicyState, after: PolicyState) -> Trajectory:
+    """As the policy met it, given the two states of each of its steps."""
+    next_view = after.reaching(played.next_view, played.valid)
+    return played._replace(view=seen.shown(played.view), next_view=next_view)

@@ -12,37 +12,20 @@ slot's row before it is, whichever episode that belongs to.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from tenon.data.dataset import Dataset
-from tenon.data.priorities import SumTree
-from tenon.data.sequences import course_over, merged, picked_from
-from tenon.data.trajectory import Array, Trajectory, View
+from tenon.data.batch import Batch
+from tenon.data.sequences import chained, ending_at, laid_out, merged
+from tenon.data.trajectory import Trajectory, View
 from tenon.errors import TenonError
 from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 
-_SMALLEST_ERROR = 1e-4
-_SINGLE_STEPS = SequenceSpec()
-
 _Show = Callable[[np.ndarray, Any], View]
 """The view of rows that are so many steps after the ones that were laid out."""
-
-
-class Batch(NamedTuple):
-    """Windows of up to n steps."""
-
-    view: View
-    action: Array
-    reward: Array
-    """The discounted sum over the window."""
-    discount: Array
-    """For the value of `next_view`: gamma to the window's length, or 0 after termination."""
-    next_view: View
-    weight: Array
 
 
 def frames_in_a_stack(interface: Interface) -> int:
@@ -65,6 +48,7 @@ def _columns(interface: Interface, frames: int) -> dict[str, tuple[tuple[int, ..
         "illegal": ((interface.actions.mask_size,), bool),
         "action": ((interface.actions.width,), np.float32),
         "reward": ((), np.float32),
+        **{f"extras.{i}": ((), np.float32) for i in range(len(interface.info_keys))},
         "terminated": ((), bool),
         # How many rows on the next observation is; 0 in a row that wasn't acted on.
         "link": ((), np.int32),
@@ -96,8 +80,7 @@ class ReplayBuffer:
         self._newest = np.zeros(0, np.int64)
         """The serial number of each slot's last row."""
         self._masked = False
-        self.relabel: Callable[[Dataset], np.ndarray] | None = None
-        """If set, it gives steps their rewards as they are sampled."""
+        self._info_keys = interface.info_keys
 
     def __len__(self) -> int:
         return min(self._written, self.capacity)
@@ -137,48 +120,46 @@ class ReplayBuffer:
         self._columns["link"][acted] = (following - origin)[valid]
         for name in ("action", "reward", "terminated"):
             self._columns[name][acted] = getattr(trajectory, name)[valid]
+        for index, key in enumerate(self._info_keys):
+            self._columns[f"extras.{index}"][acted] = trajectory.extras[key][valid]
         self._written += len(written)
         self._newest = newest[-1]
         return written, acted
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        return self._usable(shape, lambda count: rng.integers(len(self), size=count))
+        return self.usable(shape, lambda count: rng.integers(len(self), size=count))
 
-    def examples(
-        self, shape: tuple[int, int], span: SequenceSpec, rng: np.random.Generator
-    ) -> Dataset:
-        """`[batch, step]`, drawn uniformly whatever their priorities."""
-        return self.ending_at(
-            ReplayBuffer.draw(self, (shape[0], span.count_for(shape[1])), rng), span
-        )
+    def usable(self, shape: tuple[int, ...], propose: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Of the rows that are proposed, those that were acted on and have all their frames."""
+        self._reserve()
+        rows = propose(math.prod(shape))
+        while True:
+            unusable = self._columns["link"][rows] == 0
+            if self._frames > 1:
+                unusable |= self._is_gone(rows, 0)
+            if not unusable.any():
+                return rows.reshape(shape)
+            rows[unusable] = propose(int(unusable.sum()))
 
-    def ending_at(self, ends: np.ndarray, span: SequenceSpec) -> Dataset:
-        return self._steps(*self._laid_out(ends, span, 0))
-
-    def batch(
-        self, ends: np.ndarray, n_step: int, gamma: float, span: SequenceSpec = _SINGLE_STEPS
-    ) -> Batch:
-        columns, (rows, show) = self._columns, self._laid_out(ends, span, n_step)
-        reward, discount = np.zeros(rows.shape, np.float32), np.ones(rows.shape, np.float32)
-        reached, taken = rows, np.zeros(rows.shape, np.int32)
-        for _ in range(n_step):
-            link = columns["link"][reached]
-            goes_on = link > 0
-            if self.relabel:
-                paid = self.relabel(self._steps(reached, show, taken))
-            else:
-                paid = columns["reward"][reached]
-            reward += discount * goes_on * paid
-            discount *= np.where(goes_on, gamma * ~columns["terminated"][reached], 1)
-            reached, taken = (reached + link) % self.capacity, taken + goes_on
-        view, action, _ = self._steps(rows, show)
-        return Batch(view, action, reward, discount, show(reached, taken), np.ones_like(reward))
-
-    def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
-        """Uniform replay has no use for errors."""
-
-    def weights(self, rows: np.ndarray, exponent: float) -> np.ndarray:
-        return np.ones(rows.shape, np.float32)
+    def steps(self, rows: np.ndarray, span: SequenceSpec, count: int = 0) -> Iterator[Batch]:
+        columns, (rows, show) = self._columns, self._laid_out(rows, span, count)
+        taken, view = np.zeros(rows.shape, np.int32), show(rows, 0)
+        if not count:
+            yield Batch(view, columns["action"].take(rows, axis=0))
+        for _ in range(count):
+            exists, following = columns["link"][rows] > 0, self._later(rows)
+            taken = taken + exists
+            step = Batch(
+                view,
+                columns["action"].take(rows, axis=0),
+                columns["reward"][rows],
+                (~columns["terminated"][rows]).astype(np.float32),
+                show(following, taken),
+                exists.astype(np.float32),
+                {key: columns[f"extras.{i}"][rows] for i, key in enumerate(self._info_keys)},
+            )
+            yield step
+            rows, view = following, step.next_view
 
     def snapshot(self) -> dict[str, Any]:
         columns = {name: column[: len(self)] for name, column in self._columns.items()}
@@ -209,23 +190,18 @@ class ReplayBuffer:
                 if len(saved):
                     self._columns[name][: len(saved)] = saved
 
-    def _usable(self, shape: tuple[int, ...], propose: Callable[[int], np.ndarray]) -> np.ndarray:
-        """Rows that were acted on, and whose frames are all still there."""
-        self._reserve()
-        rows = propose(math.prod(shape))
-        while True:
-            unusable = self._columns["link"][rows] == 0
-            if self._frames > 1:
-                unusable |= self._is_gone(rows, 0)
-            if not unusable.any():
-                return rows.reshape(shape)
-            rows[unusable] = propose(int(unusable.sum()))
-
     def _is_gone(self, rows: np.ndarray, distance: Any) -> np.ndarray:
         """Whether what lay that far before each row has been written over, even in part."""
         if self._frames > 1:
             distance = distance + self._distances_back((rows - distance) % self.capacity)[..., 0]
         return (self._written - 1 - rows) % self.capacity + distance >= len(self)
+
+    def _earlier(self, rows: np.ndarray) -> np.ndarray:
+        distance = self._columns["before"][rows]
+        return (rows - np.where(self._is_gone(rows, distance), 0, distance)) % self.capacity
+
+    def _later(self, rows: np.ndarray) -> np.ndarray:
+        return (rows + self._columns["link"][rows]) % self.capacity
 
     def _laid_out(
         self, ends: np.ndarray, span: SequenceSpec, ahead: int
@@ -234,26 +210,20 @@ class ReplayBuffer:
 
         A sequence that runs out of rows, at either end, repeats the last one that it has.
         """
-        if span == _SINGLE_STEPS:
+        if span == SequenceSpec():
             return ends, lambda rows, _: self._view(rows)
-        columns, times = self._columns, [ends]
-        while len(times) < sum(span):
-            distance = columns["before"][times[0]]
-            distance = np.where(self._is_gone(times[0], distance), 0, distance)
-            times.insert(0, (times[0] - distance) % self.capacity)
-        for _ in range(ahead + 1):
-            times.append((times[-1] + columns["link"][times[-1]]) % self.capacity)
-        with_next = np.stack(times, axis=-2)
+        before = ending_at(ends, sum(span), self._earlier)[..., :-1, :]
+        with_next = np.concatenate([before, chained(ends, ahead + 2, self._later)], axis=-2)
         window = with_next[..., :-1, :]
-        leads_on = (columns["link"][window] > 0) & (window != with_next[..., 1:, :])
-        course = course_over(np.roll(leads_on, 1, axis=-2), leads_on, span)
+        leads_on = (self._columns["link"][window] > 0) & (window != with_next[..., 1:, :])
+        layout, rows = laid_out(window, np.roll(leads_on, 1, axis=-2), leads_on, span)
         whole = self._view(merged(window))
 
         def show(rows: np.ndarray, later: Any) -> View:
-            picked = (course.picked + later * ends.shape[-1]).astype(np.int32)
-            return whole._replace(mask=self._mask(rows), course=course._replace(picked=picked))
+            picked = (layout.picked + later * ends.shape[-1]).astype(np.int32)
+            return whole._replace(mask=self._mask(rows), layout=layout._replace(picked=picked))
 
-        return picked_from(window, course), show
+        return rows, show
 
     def _distances_back(self, rows: np.ndarray) -> np.ndarray:
         """`[..., frame]`: how many rows earlier each of a stack's frames is, oldest first."""
@@ -274,9 +244,6 @@ class ReplayBuffer:
             self._columns["illegal"][rows] = ~view.mask[chosen]
         elif self._masked:
             self._columns["illegal"][rows] = False
-
-    def _steps(self, rows: np.ndarray, show: _Show, later: Any = 0) -> Dataset:
-        return Dataset(show(rows, later), self._columns["action"].take(rows, axis=0))
 
     def _view(self, rows: np.ndarray) -> View:
         held_in = rows
@@ -300,42 +267,3 @@ def _require_stacks(trajectory: Trajectory) -> None:
                 "stacked_frames is set, but an observation is not the one before it with its first "
                 "frame dropped and a new one added last. Leave stacked_frames out."
             )
-
-
-class PrioritizedReplayBuffer(ReplayBuffer):
-    """Proportional prioritization (Schaul et al., 2016)."""
-
-    def __init__(self, interface: Interface, capacity: int, frames: int = 1) -> None:
-        super().__init__(interface, capacity, frames)
-        self._tree = SumTree(capacity)
-        self._highest = 1.0
-
-    def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
-        written, acted = super().add(trajectory)
-        self._tree.set(written, 0.0)
-        self._tree.set(acted, self._highest)
-        return written, acted
-
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        return self._usable(shape, lambda count: self._tree.draw(count, rng))
-
-    def weights(self, rows: np.ndarray, exponent: float) -> np.ndarray:
-        """Importance weights, of which the largest in each batch is 1."""
-        priorities = self._tree.priorities[rows]
-        return ((priorities.min(axis=-1, keepdims=True) / priorities) ** exponent).astype(
-            np.float32
-        )
-
-    def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
-        priorities = np.maximum(errors.astype(float), _SMALLEST_ERROR) ** exponent
-        self._tree.set(rows.ravel(), priorities.ravel())
-        self._highest = max(self._highest, float(priorities.max()))
-
-    def snapshot(self) -> dict[str, Any]:
-        priorities = self._tree.priorities[: len(self)]
-        return super().snapshot() | {"priorities": priorities, "highest": self._highest}
-
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
-        self._tree.set(np.arange(len(self)), snapshot["priorities"])
-        self._highest = snapshot["highest"]

@@ -1,8 +1,10 @@
-"""Batches of sequences, for networks with memory.
+"""Cutting steps into sequences, for networks with memory.
 
 A sequence is drawn by its last step. Its rows reach back from there, across episodes' ends, so that
 short episodes waste nothing on padding and every step is about as likely to be learnt from.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,25 +17,37 @@ def merged(array: np.ndarray) -> np.ndarray:
     return array.reshape(*array.shape[:-2], -1)
 
 
-def course_over(follows: np.ndarray, usable: np.ndarray, span: SequenceSpec) -> SequenceLayout:
+def chained(rows: np.ndarray, length: int, step: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """`[..., time, sequence]`: the rows, those that `step` leads to from them, and so on."""
+    times = [rows]
+    while len(times) < length:
+        times.append(step(times[-1]))
+    return np.stack(times, axis=-2)
+
+
+def ending_at(
+    ends: np.ndarray, length: int, earlier: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    return chained(ends, length, earlier)[..., ::-1, :]
+
+
+def laid_out(
+    rows: np.ndarray, follows: np.ndarray, usable: np.ndarray, span: SequenceSpec
+) -> tuple[SequenceLayout, np.ndarray]:
     """Picks the rows after the burn-in. A sequence's last step stands in for any that isn't usable.
 
-    Both arrays are `[..., time, sequence]`, and may run on past the last step.
+    The arrays are `[..., time, sequence]`, and may run on past the last step.
     """
-    count = follows.shape[-1]
+    count = rows.shape[-1]
     times = np.arange(span.burn_in, span.burn_in + span.length)
     picked = np.where(usable[..., times, :], times[:, None], times[-1]) * count + np.arange(count)
-    return SequenceLayout(follows, merged(picked).astype(np.int32))
-
-
-def picked_from(rows: np.ndarray, course: SequenceLayout) -> np.ndarray:
-    return np.take_along_axis(merged(rows), course.picked, axis=-1)
+    picked = merged(picked).astype(np.int32)
+    return SequenceLayout(follows, picked), np.take_along_axis(merged(rows), picked, axis=-1)
 
 
 def in_sequences(steps: int, slots: int, length: int) -> np.ndarray:
     """A rollout's row numbers as `[time, sequence]`, with -1 where the last ones fall short."""
-    count = -(-steps // length)
-    length = -(-steps // count)
-    rows = np.full(count * length * slots, -1, np.int32)
-    rows[: steps * slots] = np.arange(steps * slots)
-    return merged(rows.reshape(count, length, slots).swapaxes(0, 1))
+    length = -(-steps // -(-steps // length))
+    firsts = np.arange(steps * slots, dtype=np.int32).reshape(steps, slots)[::length].ravel()
+    rows = chained(firsts, length, lambda rows: rows + slots)
+    return np.where(rows < steps * slots, rows, -1)

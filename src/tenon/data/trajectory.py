@@ -1,6 +1,6 @@
 """The one type that comes out of every kind of environment."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ class View(NamedTuple):
     """What only a centralized critic is shown."""
     memory: Array = None
     """A recurrent policy's, as it was before each observation."""
-    course: SequenceLayout | None = None
+    layout: SequenceLayout | None = None
     """Without one, each row stands alone."""
 
     def rows(self, chosen: np.ndarray | slice) -> "View":
@@ -59,6 +59,13 @@ class Trajectory(NamedTuple):
     truncated: Array
     valid: Array
     """False where a row is padding, which must reach no loss and no statistic."""
+    extras: Mapping[str, Array] = {}
+    """The numbers from each step's `info` that the algorithm has asked for, by key."""
+
+    def with_extras(self, keys: Sequence[str], numbers: Any) -> "Trajectory":
+        """From `[time, slot, key]`, which is empty if the steps aren't to be learnt from."""
+        columns = np.moveaxis(np.array(numbers, np.float32), -1, 0) if keys else ()
+        return self._replace(extras=dict(zip(keys, columns, strict=False)))
 
 
 Update = Callable[[Trajectory], Any]

@@ -111,11 +111,11 @@ class AtariBatch(VectorBatch):
 
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
         lives = self._info["lives"]
-        outcome = super().step(actions, active)
-        return outcome._replace(lost_life=(self._info["lives"] < lives) & self._counts_lives)
+        result = super().step(actions, active)
+        return result._replace(lost_life=(self._info["lives"] < lives) & self._counts_lives)
 
-    def _as_learnt(self, trajectory: Trajectory, outcomes: Sequence[StepResult]) -> Trajectory:
-        lost_life = np.array([outcome.lost_life for outcome in outcomes]) & trajectory.valid
+    def as_learnt(self, trajectory: Trajectory, results: Sequence[StepResult]) -> Trajectory:
+        lost_life = np.array([result.lost_life for result in results]) & trajectory.valid
         return trajectory._replace(
             reward=np.sign(trajectory.reward) if self._clips else trajectory.reward,
             terminated=trajectory.terminated | lost_life,

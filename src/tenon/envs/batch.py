@@ -1,7 +1,7 @@
 """What copies of an environment look like to the rest of Tenon, with one agent or with several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Generic, NamedTuple
 
@@ -11,8 +11,7 @@ from tenon.data.trajectory import View
 from tenon.envs.workers.pool import WorkerPool
 from tenon.envs.workers.shard import CopyError, R
 from tenon.errors import TenonError, brief
-from tenon.rollout.players import Player
-from tenon.settings.players import Name
+from tenon.settings.players import Name, listed
 from tenon.spaces.interface import Interface
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 
@@ -24,7 +23,8 @@ class AgentSpec(NamedTuple):
 
     interface: Interface
     trained_with: MaskOrigin | None = None
-    needs_context: bool = False
+    learns: bool = False
+    """If so, it is also shown the critic's context, and the numbers in `info` that it asks for."""
     takes_raw_values: bool = False
     """Whether its player is to get observations and masks just as the environment gave them."""
     is_strict: bool = False
@@ -45,6 +45,17 @@ class AgentSpec(NamedTuple):
             )
         return None
 
+    def extras(self, info: Any) -> Sequence[float]:
+        """From the `info` of a step."""
+        keys = self.interface.info_keys if self.learns else ()
+        for key in keys:
+            if key not in (info or {}):
+                raise TenonError(
+                    f"info has no {key!r}, which the algorithm needs from every step. Its keys "
+                    f"are: {listed(info or ()) or 'none'}."
+                )
+        return [read_reward(info[key], f"info[{key!r}]") for key in keys]
+
     def require_masks_to_agree(self, observation: Any, info: Any, from_method: Any) -> None:
         given = {
             MaskOrigin.OBSERVATION: observation[MASK_KEY]
@@ -63,12 +74,19 @@ class AgentSpec(NamedTuple):
                 )
 
 
-class EpisodeResults(NamedTuple):
-    """One episode in each of several copies."""
+class Turn(NamedTuple):
+    """An agent is to move."""
 
-    returns: Mapping[Name, Sequence[float]]
-    lengths: Mapping[Name, Sequence[int]]
-    unfinished: int
+    name: Name
+    view: View
+    """A batch of one."""
+    observation: Any
+    mask: Any
+    """Like `observation`, as the environment gave it."""
+    reward: float = 0.0
+    """What the agent's last move has earned."""
+    is_first: bool = True
+    extras: Sequence[float] = ()
 
 
 class EnvBatch(ABC):
@@ -82,20 +100,12 @@ class EnvBatch(ABC):
         self.specs = specs
         self.mask_origins = {name: spec.trained_with for name, spec in specs.items()}
         """An agent's entry is brought up to date when it first has to move."""
-        self.watcher: Callable[[], None] = lambda: None
-        """`play_out` calls it before the first step, and after each."""
         self._steps = 0
         self._mark: object = None
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None:
         """Begins an episode in a copy for each seed, or in all. The first call must seed all."""
-
-    @abstractmethod
-    def play_out(
-        self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
-    ) -> EpisodeResults:
-        """Plays the episodes that have just begun in the first `count` copies."""
 
     @abstractmethod
     def seen(self) -> dict[Name, View]:
@@ -154,18 +164,13 @@ def generator_states(envs: Iterable[Any]) -> list[str]:
     return [str(g.bit_generator.state) for g in generators if isinstance(g, np.random.Generator)]
 
 
-def read_reward(reward: Any) -> float:
+def read_reward(reward: Any, name: str = "The reward") -> float:
     if not isinstance(reward, float | int):
         array = np.asarray(reward)
         if array.size != 1 or array.dtype.kind not in "biuf":
-            raise TenonError(f"The reward is {brief(reward)}. Return one number.")
+            raise TenonError(f"{name} is {brief(reward)}. Return one number.")
         reward = array.item()
     # The limit keeps the square of a return within float32.
     if not abs(reward) < LARGEST_REWARD:
-        raise TenonError(f"The reward is {reward}. Return a finite number of a size below 1e15.")
+        raise TenonError(f"{name} is {reward}. Return a finite number of a size below 1e15.")
     return float(reward)
-
-
-def inconsistent_mask(present: bool) -> TenonError:
-    fault = "came, but not from the first reset" if present else "is missing, but came before"
-    return TenonError(f"info['action_mask'] {fault}. Return it from reset and from every step.")

@@ -77,10 +77,6 @@ class Environment:
     def stacks_frames(self) -> bool:
         return isinstance(env := self.first(), BatchedEnv) and env.stacks_frames
 
-    @property
-    def compiles(self) -> bool:
-        return isinstance(env := self.first(), BatchedEnv) and env.compiles
-
     def default_to(self, saved: dict[str, Any]) -> None:
         """Takes a checkpoint's arguments where the user gave none."""
         if isinstance(self._found, registry.Registered):

@@ -7,16 +7,15 @@ import gymnasium
 import numpy as np
 
 from tenon.data.trajectory import View, stacked
-from tenon.envs.batch import AgentSpec, PooledBatch, inconsistent_mask, read_reward
+from tenon.envs.batch import AgentSpec, PooledBatch, read_reward
+from tenon.envs.fingerprints import fingerprint
 from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, wrong_step_result
 from tenon.envs.workers.pool import WorkerPool
 from tenon.envs.workers.shard import Shard, fault_of
 from tenon.errors import TenonError
-from tenon.rollout.action_log import fingerprint
-from tenon.rollout.players import Player, Turn
 from tenon.settings.players import Name
 from tenon.spaces.leaves import MisfitError
-from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
+from tenon.spaces.masks import MASK_METHOD, MaskOrigin, given_mask
 
 
 class Reply(NamedTuple):
@@ -24,9 +23,9 @@ class Reply(NamedTuple):
     reward: list[float]
     terminated: list[bool]
     truncated: list[bool]
-    mask_origin: MaskOrigin | None
+    extras: list[Sequence[float]]
     raw: list[tuple[Any, Any]]
-    """Each observation and mask as it came, for a role that takes them."""
+    mask_origin: MaskOrigin | None
 
 
 class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
@@ -36,7 +35,6 @@ class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
         super().__init__(size, spec)
         self._pool = pool
         self._ended: list[int] = []
-        self._raw: list[tuple[Any, Any]] = []
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._begin(dict(enumerate(seeds)))
@@ -49,32 +47,19 @@ class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
         members = dict(enumerate(self.interface.actions.members(actions)))
         if active is not None:
             members = {slot: action for slot, action in members.items() if active[slot]}
-        return self._step(members, active)
+        return self.step_members(members)
 
-    def _moved(
-        self, player: Player, shown: View, active: list[bool], rng: np.random.Generator
-    ) -> tuple[np.ndarray, StepResult]:
-        if not self._raw:
-            return super()._moved(player, shown, active, rng)
-        # Not by way of rows, whose rounding could turn a rule's "off" into a small value.
-        slots, reader = np.flatnonzero(active).tolist(), self.interface.given_actions
-        turns = [Turn(None, shown.rows(slice(x, x + 1)), *self._raw[x]) for x in slots]
-        members, _ = player(turns, rng)
-        rows = np.zeros((self.size, self.interface.actions.width), np.float32)
-        rows[slots] = reader.rows(np.array([reader.flatten(each) for each in members]))
-        return rows, self._step(dict(zip(slots, members, strict=True)), active)
-
-    def _step(self, members: Mapping[int, Any], active: Sequence[bool] | None) -> StepResult:
+    def step_members(self, members: Mapping[int, Any]) -> StepResult:
         self._steps += 1
-        self.view, reward, terminated, truncated, _, self._raw = self._call("step", members)
+        self.view, reward, terminated, truncated, extras, self.raw, _ = self._call("step", members)
         self._ended = [slot for slot in members if terminated[slot] or truncated[slot]]
-        valid = [True] * self.size if active is None else list(active)
-        return StepResult(self.view, reward, terminated, truncated, valid)
+        valid = [slot in members for slot in range(self.size)]
+        return StepResult(self.view, reward, terminated, truncated, valid, extras)
 
     def _begin(self, seeds: Mapping[int, int]) -> None:
         reply = self._call("reset", seeds)
-        self.view, self.mask_origins[None], self._ended = reply.view, reply.mask_origin, []
-        self._raw = reply.raw
+        self.view, self.raw, self._ended = reply.view, reply.raw, []
+        self.mask_origins[None] = reply.mask_origin
 
 
 class GymnasiumShard(Shard[Reply]):
@@ -100,10 +85,11 @@ class GymnasiumShard(Shard[Reply]):
                 self._see(copy - self._first, observation, info)
             except Exception as error:
                 raise fault_of(copy, error) from error
-        return Reply(self._view(), [], [], [], self._mask_origin, self._raw)
+        return Reply(self._view(), [], [], [], [], self._raw, self._mask_origin)
 
     def step(self, actions: Mapping[int, Any]) -> Reply:
-        rewards = [0.0] * self._size
+        rewards, keys = [0.0] * self._size, self._interface.info_keys
+        extras: list[Sequence[float]] = [[0.0] * len(keys)] * self._size if keys else []
         terminated, truncated = [False] * self._size, [False] * self._size
         for copy, action in actions.items():
             row = copy - self._first
@@ -113,23 +99,26 @@ class GymnasiumShard(Shard[Reply]):
                     raise wrong_step_result(result)
                 observation, reward, ended, cut, info = result
                 rewards[row] = read_reward(reward)
+                if keys:
+                    extras[row] = self._spec.extras(info)
                 if ended or cut:
                     terminated[row], truncated[row] = bool(ended), not ended
                     self._live[row] = False
                 self._see(row, observation, info)
             except Exception as error:
                 raise fault_of(copy, error) from error
-        return Reply(self._view(), rewards, terminated, truncated, self._mask_origin, self._raw)
+        return Reply(
+            self._view(), rewards, terminated, truncated, extras, self._raw, self._mask_origin
+        )
 
     @staticmethod
     def merged(replies: Sequence[Reply]) -> Reply:
-        views, *columns, origins, raws = zip(*replies, strict=True)
+        views, *columns, origins = zip(*replies, strict=True)
         if len(set(origins)) > 1:
             raise TenonError("The copies differ in their masks. Have all give them the same way.")
-        reward, terminated, truncated = ([x for own in column for x in own] for column in columns)
         view = stacked(views, sum(len(view.observation[0]) for view in views))
-        return Reply(
-            view, reward, terminated, truncated, origins[0], [x for own in raws for x in own]
+        return Reply._make(
+            [view, *([x for own in each for x in own] for each in columns), origins[0]]
         )
 
     @staticmethod
@@ -138,28 +127,17 @@ class GymnasiumShard(Shard[Reply]):
 
     def _see(self, row: int, observation: Any, info: Any) -> None:
         self._observations[row] = self._interface.observations.copy(observation)
-        mask = None
-        if self._mask_origin is not None:
-            mask = self._given_mask(row, observation, info)
-            self._masks[row] = self._interface.masks.read(mask)
-            if self._spec.is_strict and self._live[row]:
-                method = _mask_method(self.envs[self._first + row])
+        mask, origin, live = None, self._mask_origin, self._live[row]
+        if origin is not None or info:
+            env = self.envs[self._first + row]
+            mask = given_mask(origin, observation, info, lambda: _mask_method(env)(), live)
+        if origin is not None:
+            self._masks[row] = self._interface.masks.read_unless_over(mask, live)
+            if self._spec.is_strict and live:
+                method = _mask_method(env)
                 self._spec.require_masks_to_agree(observation, info, method and method())
-        elif info and MASK_KEY in info:
-            raise inconsistent_mask(present=True)
         if self._raw:
             self._raw[row] = observation, mask
-
-    def _given_mask(self, row: int, observation: Any, info: Any) -> Any:
-        if self._mask_origin is MaskOrigin.OBSERVATION:
-            return observation[MASK_KEY]
-        if self._mask_origin is MaskOrigin.METHOD:
-            return _mask_method(self.envs[self._first + row])()
-        if info and MASK_KEY in info:
-            return info[MASK_KEY]
-        if self._live[row]:
-            raise inconsistent_mask(present=False)
-        return np.ones(self._interface.masks.size, bool)
 
     def _view(self) -> View:
         try:

@@ -3,17 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.data.policy_state import PolicyState, recalled
-from tenon.data.trajectory import Trajectory, Update, View, assembled, stacked
-from tenon.envs.batch import AgentSpec, EnvBatch, EpisodeResults
+from tenon.data.trajectory import Trajectory, View
+from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.faults import OLD_GYM, blame
 from tenon.errors import TenonError, brief
-from tenon.rollout.action_log import Journal
-from tenon.rollout.players import Player
 from tenon.settings.players import Name
 from tenon.spaces.leaves import MisfitError
 from tenon.spaces.tree import Space
@@ -27,40 +24,14 @@ class StepResult(NamedTuple):
     terminated: Sequence[bool]
     truncated: Sequence[bool]
     valid: Sequence[bool]
+    extras: Any = ()
+    """`[slot, key]`, or nothing if no key was asked for."""
     lost_life: np.ndarray | None = None
     """Where something ended that is less than an episode."""
 
     @property
-    def renews(self) -> np.ndarray:
-        """Where the next step may be an episode's first."""
-        return np.logical_or(self.terminated, self.truncated) | np.logical_not(self.valid)
-
-
-class Move(NamedTuple):
-    """One step of the slots that are `active`."""
-
-    active: np.ndarray
-    view: View
-    action: np.ndarray
-    outcome: StepResult
-
-
-class Rollout(NamedTuple):
-    played: Trajectory
-    learnt: Trajectory
-    """The same steps, as a learner is to get them."""
-    carried: PolicyState
-    """What the player goes on with."""
-    results: Any = None
-    """Of the update that was made along with it."""
-
-
-class Bookmark(Protocol):
-    """What brings a source back to the end of its last whole rollout."""
-
-    def record(self, trajectory: Trajectory) -> None: ...
-
-    def snapshot(self) -> dict[str, Any]: ...
+    def ended(self) -> np.ndarray:
+        return np.logical_or(self.terminated, self.truncated)
 
 
 class SingleAgentBatch(EnvBatch):
@@ -71,6 +42,8 @@ class SingleAgentBatch(EnvBatch):
 
     view: View
     """What each slot's next action is chosen on. Its arrays are never written to again."""
+    raw: Sequence[tuple[Any, Any]] = ()
+    """Each slot's observation and mask as they came, for a player that takes them so."""
 
     def __init__(self, size: int, spec: AgentSpec) -> None:
         super().__init__(size, {None: spec})
@@ -84,52 +57,23 @@ class SingleAgentBatch(EnvBatch):
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """Begins a new episode in each slot where the last step ended one."""
 
-    def roll(
-        self,
-        player: Player,
-        length: int,
-        starting: np.ndarray,
-        carried: PolicyState,
-        rng: np.random.Generator,
-        next_seed: Callable[[int], int],
-        update: Update | None,
-    ) -> Rollout:
-        """Steps all slots `length` times. Only a source that `compiles` takes an update."""
-        assert update is None
-        width = self.interface.actions.width
-        views, seen, decisions, outcomes = [], [], [], list[StepResult]()
-        for _ in range(length):
-            views.append(view := self.view)
-            if not carried.is_empty:
-                seen.append(carried.seeing(view, outcomes[-1].renews if outcomes else starting))
-                view = seen[-1].shown(view)
-            decisions.append(decision := player.decide(view, rng))
-            if seen:
-                carried, _ = seen[-1].after(decision)
-            outcomes.append(self.step(decision[:, :width]))
-            self.renew(next_seed)
-        next_views, *columns, _ = zip(*outcomes, strict=True)
-        view, next_view = (stacked(each, length, self.size) for each in (views, next_views))
-        all_seen = PolicyState.joined(seen or [carried], np.stack)
-        later, decided = all_seen.after(np.array(decisions))
-        played = assembled(starting, view, decided, width, next_view, map(np.array, columns))
-        learnt = self._as_learnt(recalled(played, all_seen, later), outcomes)
-        return Rollout(played, learnt, carried)
+    def step_members(self, members: Mapping[int, Any]) -> StepResult:
+        """Steps those slots with members of the action space. Only one that has `raw` can."""
+        raise NotImplementedError
 
     def seen(self) -> dict[Name, View]:
         return {None: self.view.rows(slice(1))}
 
-    def bookmark(self) -> Bookmark:
-        """Just after a reset."""
-        return Journal(self)
+    def get_state(self) -> list[np.ndarray] | None:
+        """All copies' state, if it can be saved. Otherwise their actions have to be repeated."""
+        return None
 
-    def return_to(self, place: dict[str, Any]) -> Bookmark:
-        """Goes to a bookmark's snapshot, or raises a TenonError that says why it can't."""
-        if "journal" not in place:
-            raise TenonError("the saved state is a JAX environment's")
-        return Journal.replay(place["journal"], self, place["seeds"])
+    def set_state(self, state: list[np.ndarray]) -> None:
+        """After a reset. Raises a TenonError that says why, if it can't be done."""
+        raise TenonError("the saved state is a JAX environment's")
 
-    def _as_learnt(self, trajectory: Trajectory, outcomes: Sequence[StepResult]) -> Trajectory:
+    def as_learnt(self, trajectory: Trajectory, results: Sequence[StepResult]) -> Trajectory:
+        """The steps as a learner is to get them."""
         return trajectory
 
     @contextmanager
@@ -141,41 +85,6 @@ class SingleAgentBatch(EnvBatch):
         except Exception as error:
             raise blame(self._who(None, resetting), error) from error
 
-    def moves(
-        self, count: int, player: Player, rng: np.random.Generator, most_steps: int
-    ) -> Iterator[Move]:
-        """Plays the episodes that have just begun in the first `count` slots."""
-        active = np.arange(self.size) < count
-        carried = player.blank.repeated(self.size)
-        for time in range(most_steps):
-            seen = carried.seeing(view := self.view, np.full(self.size, time == 0))
-            decided, outcome = self._moved(player, seen.shown(view), active.tolist(), rng)
-            carried, decided = seen.after(decided)
-            yield Move(active, view, decided[:, : self.interface.actions.width], outcome)
-            active = active & ~np.logical_or(outcome.terminated, outcome.truncated)
-            if not active.any():
-                break
-
-    def _moved(
-        self, player: Player, shown: View, active: list[bool], rng: np.random.Generator
-    ) -> tuple[np.ndarray, StepResult]:
-        decided = player.decide(shown, rng)
-        return decided, self.step(decided[:, : self.interface.actions.width], active)
-
-    def play_out(
-        self, count: int, players: Mapping[Name, Player], rng: np.random.Generator, most_steps: int
-    ) -> EpisodeResults:
-        total, length = np.zeros(self.size), np.zeros(self.size, int)
-        self.watcher()
-        for active, _, _, outcome in self.moves(count, players[None], rng, most_steps):
-            total += np.where(active, outcome.reward, 0)
-            length += active
-            self.watcher()
-        unfinished = int((active & ~np.logical_or(outcome.terminated, outcome.truncated)).sum())
-        return EpisodeResults(
-            {None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished
-        )
-
 
 class BatchedEnv(ABC):
     """An environment that makes all its copies itself, and steps them at once."""
@@ -183,7 +92,7 @@ class BatchedEnv(ABC):
     observation_space: Space
     action_space: Space
     max_episode_steps: int | None = None
-    stacks_frames = compiles = False
+    stacks_frames = False
     arguments: Mapping[str, Any] = {}
     """Those that it was made with though the user left them out, for a checkpoint to keep."""
 

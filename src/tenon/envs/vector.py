@@ -1,17 +1,17 @@
 """Gymnasium's vector environments, in each of their three ways of beginning a new episode."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tenon.data.trajectory import View
-from tenon.envs.batch import AgentSpec, inconsistent_mask, read_reward
+from tenon.envs.batch import AgentSpec, read_reward
 from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, wrong_step_result
 from tenon.errors import TenonError
 from tenon.spaces.leaves import MisfitError, each_row
-from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin
+from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin, given_mask
 
 
 class VectorBatch(SingleAgentBatch):
@@ -50,6 +50,7 @@ class VectorBatch(SingleAgentBatch):
             truncated = np.array(truncated, bool) & valid & ~terminated
             ended = terminated | truncated
 
+            extras = self._extras(info, valid, ended)
             live = self._everywhere if self._mode is AutoresetMode.SAME_STEP else ~ended
             reached = self.view = self._read(observations, info, live, self._everywhere)
             if self._mode is AutoresetMode.NEXT_STEP:
@@ -59,7 +60,9 @@ class VectorBatch(SingleAgentBatch):
             elif ended.any():
                 observations, info = reset_result(self._env.reset(options={"reset_mask": ended}))
                 self.view = self._read(observations, info, self._everywhere, ended)
-        return StepResult(reached, rewards, terminated.tolist(), truncated.tolist(), valid.tolist())
+        return StepResult(
+            reached, rewards, terminated.tolist(), truncated.tolist(), valid.tolist(), extras
+        )
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """`step` has seen to it, since a vector environment can't leave a slot idle."""
@@ -68,35 +71,36 @@ class VectorBatch(SingleAgentBatch):
         """`told` marks the slots that `info` is about. The others keep their masks."""
         self._info = info
         observation = self.interface.observations.read_batch(observations, self.size)
-        if self.mask_origin is None:
-            if MASK_KEY in info:
-                raise inconsistent_mask(present=True)
+        origin, reader = self.mask_origin, self.interface.masks
+        given = given_mask(origin, observations, info, self._call_mask_method, live=False)
+        if origin is None:
             return View(observation, None)
-        reader = self.interface.masks
-        if self.mask_origin is MaskOrigin.OBSERVATION:
-            masks = reader.read_batch(observations[MASK_KEY], self.size)
-        elif self.mask_origin is MaskOrigin.METHOD:
-            masks = np.array(each_row(reader.read, self._call_mask_method()))
-        else:
+        if origin is MaskOrigin.INFO:
             masks = self._masks_in(info, required=told & live)
             if not told.all():
                 masks = np.where(told[:, None], masks, self.view.mask)
+        else:
+            masks = reader.read_batch(given, self.size)
         reader.require_a_legal_action(masks, live)
         return View(observation, masks)
 
     def _masks_in(self, info: Any, required: np.ndarray) -> np.ndarray:
-        """The masks in `info`, with everything legal in the slots that it has none for."""
-        present = np.asarray(info.get(f"_{MASK_KEY}", self._everywhere & (MASK_KEY in info)))
-        for slot in np.flatnonzero(required & ~present):
-            raise MisfitError(int(slot), str(inconsistent_mask(present=False)))
-        reader = self.interface.masks
-
         def read(slot: int) -> np.ndarray:
-            if not present[slot]:
-                return np.ones(reader.size, bool)
-            return reader.read(_slot_of(info[MASK_KEY], slot))
+            own = _info_of(info, [MASK_KEY], slot)
+            mask = given_mask(MaskOrigin.INFO, None, own, self._call_mask_method, required[slot])
+            return self.interface.masks.read_unless_over(mask, required[slot])
 
         return np.array(each_row(read, range(self.size)))
+
+    def _extras(self, info: Any, valid: np.ndarray, ended: np.ndarray) -> Any:
+        def read(slot: int) -> Sequence[float]:
+            if not valid[slot]:
+                return [0.0] * len(keys)
+            own = info.get("final_info", info) if ended[slot] else info
+            return self.specs[None].extras(_info_of(own, [x for x in own if x[0] != "_"], slot))
+
+        keys = self.interface.info_keys if self.specs[None].learns else ()
+        return keys and each_row(read, range(self.size))
 
     def _with_final_states(self, info: Any, ended: np.ndarray) -> View:
         """The current view, with the last state of each episode that the step ended and reset."""
@@ -133,9 +137,16 @@ class VectorBatch(SingleAgentBatch):
 
     def _call_mask_method(self) -> Any:
         core: Any = self._env.unwrapped
-        return (
+        masks = (
             getattr(core, MASK_METHOD)() if hasattr(core, MASK_METHOD) else core.call(MASK_METHOD)
         )
+        return list(masks)
+
+
+def _info_of(info: Any, keys: Iterable[str], slot: int) -> dict[str, Any]:
+    """Those of the keys that one slot's own `info` had."""
+    present = (x for x in keys if x in info and (f"_{x}" not in info or info[f"_{x}"][slot]))
+    return {key: _slot_of(info[key], slot) for key in present}
 
 
 def _slot_of(batched: Any, slot: int) -> Any:

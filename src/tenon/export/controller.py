@@ -83,16 +83,16 @@ class Controller:
         return View(observation, None if mask is None else mask[None])
 
     def _decide(self, view: View, state: Array | None) -> tuple[Array, Array | None]:
-        seen = self._blank
-        if state is not None:
-            starting = state[-1:] == 0 if seen.frames else jnp.zeros(1, bool)
-            seen = self._unpacked(state).seeing(view, starting)
-        distribution, memory = self.policy.remembering(seen.shown(view))
-        parts = [x.ravel().astype(jnp.float32) for x in jax.tree.leaves((seen.frames, memory))]
-        parts += [jnp.ones(1)] if seen.frames else []
-        return distribution.action(distribution.mode())[0], jnp.concatenate(
-            parts
-        ) if parts else None
+        def decide(shown: View) -> Array:
+            distribution, memory = self.policy.remembering(shown)
+            return jnp.concatenate([distribution.action(distribution.mode()), *memory], axis=-1)
+
+        if state is None:
+            return decide(view)[0], None
+        starting = state[-1:] == 0 if self._blank.frames else jnp.zeros(1, bool)
+        _, rows, after = self._unpacked(state).step(decide, view, starting)
+        parts = [x.ravel().astype(jnp.float32) for x in jax.tree.leaves(after)]
+        return rows[0], jnp.concatenate([*parts, jnp.ones(1)] if after.frames else parts)
 
     def _unpacked(self, state: Array) -> Any:
         blanks, structure = jax.tree.flatten(self._blank)

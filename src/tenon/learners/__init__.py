@@ -1,1 +1,16 @@
-"""When to update, and on what."""
+"""When to update, and on what. A learner is the stateful shell around an algorithm."""
+
+from typing import Any
+
+from tenon.learners.gail import GAILLearner, rl_learner_for
+from tenon.learners.learner import Learner
+from tenon.learners.offline import OfflineLearner
+from tenon.settings import Settings
+from tenon.settings.algorithm import RLSettings
+from tenon.settings.imitation import OfflineSettings
+
+
+def learner_for(settings: Settings) -> type[Learner[Any]]:
+    if isinstance(settings, RLSettings):
+        return rl_learner_for(settings)
+    return OfflineLearner if isinstance(settings, OfflineSettings) else GAILLearner

@@ -17,7 +17,7 @@ _FEW_MOVES = 256
 def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: RLSettings) -> Array:
     """Whether a critic's mean value or error, in scaled units, is beyond any possible return."""
     # The floors leave room for an entropy bonus and for an untrained critic's guesses.
-    horizon = 1 / min(max(1 - settings.gamma, 1e-4), 0.01)
+    horizon = 1 / jnp.clip(1 - settings.gamma, 1e-4, 0.01)
     largest = jnp.maximum(policy.rewards.largest_reward / policy.reward_scale(settings), 0.05)
     return jnp.maximum(jnp.abs(value) / 10, jnp.sqrt(squared_error)) > largest * horizon
 

@@ -1,48 +1,37 @@
-"""What the training loop asks of an algorithm."""
+"""What the trainer asks of a learner, and what all learners share."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import equinox as eqx
+import jax
 import numpy as np
+from jax import Array
 
+from tenon.algorithms.algorithm import Algorithm, algorithm_for
 from tenon.data.replay import ReplayBuffer
 from tenon.data.trajectory import Trajectory, Update
+from tenon.data.transforms import Transform
+from tenon.errors import TenonError, brief
 from tenon.learners.health import Health
 from tenon.networks.arrays import from_arrays, to_arrays
-from tenon.networks.policy import Policy
-from tenon.settings import Settings
+from tenon.networks.builder import Networks
+from tenon.networks.heads import resolve_distribution
+from tenon.networks.policy import Actor, Policy
+from tenon.settings import Settings, core
 from tenon.spaces.interface import Interface
 
 S = TypeVar("S", bound=Settings)
-
 Metrics = dict[str, float]
-
-
-def as_numbers(results: Mapping[str, Any]) -> Metrics:
-    return {name: np.asarray(value).item() for name, value in results.items()}
-
-
-def as_inputs(scheduled: Mapping[str, float]) -> dict[str, np.float32]:
-    return {name: np.float32(value) for name, value in scheduled.items()}
-
-
-class PartialUpdate(eqx.Module):
-    """An update: `function(trajectory, *arrays, *constants)`, with only the trajectory to come."""
-
-    function: Callable[..., Any] = eqx.field(static=True)
-    arrays: tuple[Any, ...]
-    constants: tuple[Any, ...] = eqx.field(static=True)
-
-    def __call__(self, trajectory: Trajectory) -> Any:
-        return self.function(trajectory, *self.arrays, *self.constants)
+Scheduled = Mapping[str, float]
+"""The present value of each setting that may follow a schedule. After `start_from` it also has
+`handover`: how much of an update the policy is to take."""
 
 
 class FusedUpdate(NamedTuple):
-    """`learn` in two halves, so that the first can be compiled together with the collection."""
+    """`learn` in two halves, so that the first can be compiled together with the rollout."""
 
     update: Update
     adopt: Callable[[Trajectory, Any], None]
@@ -62,27 +51,41 @@ class MetricTotals:
     """The metrics that are reported as they last stood."""
 
 
+def key_words(rng: np.random.Generator) -> np.ndarray:
+    """For `key_of`. Drawing them leaves the generator's own numbers as they are."""
+    return rng.spawn(1)[0].integers(2**32, size=2, dtype=np.uint32)
+
+
+def key_of(words: Array, update: Array | int = 0) -> Array:
+    return jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), update)
+
+
 class Learner(ABC, Generic[S]):
-    """The stateful shell around an algorithm's pure update.
-
-    Where a method takes `scheduled`, it has the present value of each setting that may follow a
-    schedule, and after `start_from` also `handover`: how much of an update the policy is to take.
-    """
-
     policy: Policy
-
     state: Any
-    """The tree of arrays that an update carries besides the policy: critics and optimizers."""
+    """The algorithm's. Where its actor is the policy's, that field is None between updates."""
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
-        self.settings = settings
-        self.totals = MetricTotals()
-        self.health = Health()
+        self.settings, self.interface = settings, interface
+        self.totals, self.health = MetricTotals(), Health()
+        self.state = algorithm_for(settings).init(Networks(interface, core(settings), rng))
 
     @classmethod
-    @abstractmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
         """Decides each setting that is "auto", and refuses one that can't apply."""
+        decisions = algorithm_for(settings).decide(interface)
+        if usual := getattr(settings, "default_distribution", None):
+            given = vars(settings)["distribution"]
+            decisions["distribution"] = resolve_distribution(given, interface.actions, usual)
+        return replace(settings, **decisions)
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int:
+        """The rows in a gradient step."""
+
+    def algorithm(self, scheduled: Scheduled) -> Algorithm:
+        return algorithm_for(self.settings).at(scheduled)
 
     def prepare(self, time_limit: int | None) -> None:
         """Reads what it needs besides the environment, before it first learns."""
@@ -97,46 +100,64 @@ class Learner(ABC, Generic[S]):
         return means | totals.latest | {"gradient_steps": totals.gradient_steps}
 
     def adopt(self, policy: Policy) -> None:
-        """Takes a trained policy in place of its own."""
+        """Takes a trained policy in place of its own, and of every copy such as a target."""
+
+        def is_actor(node: Any) -> bool:
+            return isinstance(node, Actor)
+
         self.policy = policy
+        self.state = jax.tree.map(
+            lambda node: policy.actor if is_actor(node) else node, self.state, is_leaf=is_actor
+        )
 
-    def begin_with(self, policy: Policy) -> None:
+    def begin_with(self, policy: Policy, scheduled: Scheduled) -> None:
         """Adopts a policy that was carried over from another agent."""
-        self.adopt(policy)
-
-    def reconsider(self, earlier: S) -> None:
-        """Drops what restored state had adapted from a setting that has since been changed."""
+        self.adopt(replace(policy, actor=self.algorithm(scheduled).explore(policy.actor)))
 
     def snapshot(self) -> dict[str, Any]:
         """All state but the policy, as arrays and plain data."""
         return {"state": to_arrays(self.state), "health": asdict(self.health)}
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self.state = from_arrays(self.state, snapshot["state"])
+    def restore(self, snapshot: dict[str, Any], saved_settings: S) -> None:
+        afresh = {
+            field: getattr(self.state, field)
+            for name, field in algorithm_for(self.settings).adapted_fields.items()
+            if getattr(self.settings, name) != getattr(saved_settings, name)
+        }
+        self.state = from_arrays(self.state, snapshot["state"])._replace(**afresh)
         self.health = Health(**snapshot["health"])
+
+    def _first_policy(self) -> Policy:
+        if not (
+            hasattr(self.state, "_replace") and isinstance(getattr(self.state, "actor", 0), Actor)
+        ):
+            raise TenonError(
+                f"{type(self.settings).__name__}.init returned {brief(self.state)}. Return a "
+                "NamedTuple whose field `actor` is what networks.actor() gave."
+            )
+        return Policy.around(self.state.actor, self.interface, core(self.settings))
+
+    def _accepted(self, results: Mapping[str, Any]) -> Metrics | None:
+        """An update's results as numbers, unless it has to be dropped."""
+        metrics = {name: np.asarray(value).item() for name, value in results.items()}
+        return metrics if self.health.accepts(bool(metrics.pop("finite"))) else None
 
 
 class OnlineLearner(Learner[S]):
     """One that learns from its own play."""
 
-    iteration_steps = 1
+    iteration_steps: int
     """How many steps it learns from before it has something to report."""
-
     replay: ReplayBuffer | None = None
-
-    def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
-        super().__init__(settings, interface, rng)
-        self.returns_so_far = np.zeros(0, np.float32)
-        """The discounted return of each slot's open episode, for the rewards' statistics."""
+    transforms: tuple[Transform, ...] = ()
+    """What steps go through as they are drawn from the replay."""
 
     @abstractmethod
-    def learn(
-        self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> None:
-        """Takes a rollout's experience in, and adds to the tally."""
+    def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
+        """Takes a rollout in, and updates as far as is due."""
 
     def fused_update(
-        self, valid: np.ndarray, scheduled: Mapping[str, float], rng: np.random.Generator
+        self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
         """For a rollout yet to be made, with these valid rows. None if it must be seen first."""
         return None
@@ -145,30 +166,22 @@ class OnlineLearner(Learner[S]):
     def has_a_report(self) -> bool:
         return self.totals.steps >= self.iteration_steps
 
+
+class RLLearner(OnlineLearner[S]):
+    """One that learns from rewards, and keeps the statistics of what it sees."""
+
+    def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        self.policy, self.state = self._first_policy(), self.state._replace(actor=None)
+        self.returns_so_far = np.zeros(0, np.float32)
+        """The discounted return of each slot's open episode, for the rewards' statistics."""
+
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"returns_so_far": self.returns_so_far}
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
+    def restore(self, snapshot: dict[str, Any], saved_settings: S) -> None:
+        super().restore(snapshot, saved_settings)
         self.returns_so_far = snapshot["returns_so_far"]
 
     def _returns_so_far(self, slots: int) -> np.ndarray:
         return self.returns_so_far if len(self.returns_so_far) == slots else np.zeros(slots, "f")
-
-
-class OfflineLearner(Learner[S]):
-    """One that learns from what it has read, and never plays."""
-
-    @abstractmethod
-    def study(self, scheduled: Mapping[str, float], rng: np.random.Generator) -> int:
-        """Does an iteration's work, adds to the tally, and returns the number of samples."""
-
-    @property
-    @abstractmethod
-    def has_masks(self) -> bool:
-        """Whether it learns under masks, and so can't act without."""
-
-    @property
-    @abstractmethod
-    def is_finished(self) -> bool:
-        """Whether more study would do no good."""

@@ -1,177 +1,167 @@
 """Learning from replay. An algorithm supplies one gradient step, and this does all around it."""
 
 import math
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
 from jax import Array
+from jax.tree_util import Partial
 
-from tenon.data.replay import (
-    Batch,
-    PrioritizedReplayBuffer,
-    ReplayBuffer,
-    bytes_per_row,
-    frames_in_a_stack,
-    require_room,
-)
+from tenon.algorithms.algorithm import OffPolicyAlgorithm, algorithm_for
+from tenon.data.batch import Batch
+from tenon.data.priorities import PrioritizedSampler, UniformSampler
+from tenon.data.replay import ReplayBuffer, bytes_per_row, frames_in_a_stack, require_room
 from tenon.data.trajectory import Trajectory
+from tenon.data.transforms import n_step_returns, transformed
 from tenon.errors import TenonError
+from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
-from tenon.learners.learner import FusedUpdate, OnlineLearner, PartialUpdate, as_inputs, as_numbers
-from tenon.losses.returns import fold_statistics
+from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, key_of, key_words
+from tenon.learners.statistics import fold_statistics
+from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
-from tenon.settings.declaring import decided
+from tenon.settings.declaring import OwnAlgorithm, decided
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.interface import Interface
-
-S = TypeVar("S", bound=OffPolicySettings)
-T = TypeVar("T")
-
-Step = Callable[..., tuple[Actor, Any, Array, dict[str, Array]]]
-"""(actor, state, batch, noise, now, settings) -> (actor, state, each row's error, metrics)
-
-The batch comes normalized, and the metrics `value` and `value_loss` are in its units.
-"""
 
 _DEFAULT_BUFFER_ROWS = 1_000_000
 _DEFAULT_BUFFER_BYTES = 2**32
 _BYTES_AT_ONCE = 2**25
 
 
-def follow(target: T, trained: T, steps_taken: Array, settings: OffPolicySettings) -> T:
-    """The target network after a gradient step. With no tau it simply is the trained one."""
-    if settings.tau is None:
-        return trained
-    tau = jnp.where(steps_taken % settings.target_interval == 0, decided(settings.tau), 0)
-    return jax.tree.map(lambda old, new: (1 - tau) * old + tau * new, target, trained)
+def _summarized(algorithm: OffPolicyAlgorithm, metrics: Any, rows: int) -> tuple[Array, Any]:
+    """Each row's error, for its priority, and an update's metrics as means."""
+    for name in ("value", "td_error"):
+        if not isinstance(metrics, dict) or jnp.shape(metrics.get(name, 0))[-1:] != (rows,):
+            raise TenonError(
+                f"{type(algorithm).__name__}.update must return the state and a dictionary, in "
+                f"which {name!r} has a number for each of the batch's {rows} rows on its last axis."
+            )
+    value, error = metrics.pop("value"), metrics.pop("td_error").reshape(-1, rows)
+    prefix = "own/" if isinstance(algorithm, OwnAlgorithm) else ""
+    means = {prefix + name: jnp.mean(each) for name, each in metrics.items()}
+    return jnp.abs(error).mean(0), means | {"value": value.mean(), "value_loss": (error**2).mean()}
 
 
-@partial(jax.jit, static_argnames=("step", "settings"))
-def rehearse(
+@jax.jit
+def _updates(
     policy: Policy,
     state: Any,
+    algorithm: OffPolicyAlgorithm,
     batches: Batch,
-    noise: Array,
     count: Array,
-    now: dict[str, Array],
-    step: Step,
-    settings: OffPolicySettings,
+    words: Array,
+    handover: Handover,
 ) -> tuple[Actor, Any, Array, dict[str, Array]]:
-    """Takes a step on each of the first `count` batches, and sums the steps' metrics."""
-    scale = policy.reward_scale(settings)
+    """Updates on each of the first `count` batches, and sums the metrics."""
+    scale, state = policy.reward_scale(algorithm), state._replace(actor=policy.actor)
 
     @jax.jit  # So that it is traced once, for its shapes and for the loop.
-    def take(actor: Actor, state: Any, index: Array) -> Any:
-        batch = jax.tree.map(lambda array: array[index], batches)
-        batch = batch._replace(
-            view=policy.normalized(batch.view),
-            reward=batch.reward / scale,
-            next_view=policy.normalized(batch.next_view),
-        )
-        return step(actor, state, batch, noise[index], now, settings)
+    def update(state: Any, index: Array) -> Any:
+        batch = jax.tree.map(lambda array: array[index], batches).with_views(policy.normalized)
+        batch = batch._replace(reward=batch.reward / scale)
+        state, metrics = handover.update(algorithm, state, batch, key_of(words, index))
+        return state, *_summarized(algorithm, metrics, len(batch.reward))
 
     def body(index: Array, carry: Any) -> Any:
-        actor, state, errors, totals = carry
-        actor, state, error, metrics = take(actor, state, index)
-        return actor, state, errors.at[index].set(error), jax.tree.map(jnp.add, totals, metrics)
+        state, error, metrics = update(carry[0], index)
+        return state, carry[1].at[index].set(error), jax.tree.map(jnp.add, carry[2], metrics)
 
-    totals = dict.fromkeys(take.eval_shape(policy.actor, state, count)[3], jnp.zeros(()))
-    start = policy.actor, state, jnp.zeros_like(batches.reward), totals
-    actor, state, errors, totals = jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
-
-    diverged = has_diverged(totals["value"] / count, totals["value_loss"] / count, policy, settings)
-    totals |= {"value": totals["value"] * scale, "diverged": diverged}
-    return actor, state, errors, totals | {"finite": all_finite((actor, state, totals))}
-
-
-_fold = jax.jit(fold_statistics, static_argnames="gamma")
+    sums = dict.fromkeys(update.eval_shape(state, count)[2], jnp.zeros(()))
+    start = state, jnp.zeros_like(batches.reward), sums
+    state, errors, sums = jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
+    diverged = has_diverged(sums["value"] / count, sums["value_loss"] / count, policy, algorithm)
+    sums |= {"value": sums["value"] * scale, "diverged": diverged}
+    sums["finite"] = all_finite((state, sums))
+    return state.actor, state._replace(actor=None), errors, sums
 
 
-def _fold_and_rehearse(
-    trajectory: Trajectory,
-    policy: Policy,
-    state: Any,
-    returns_so_far: Array,
-    drawn: tuple[Any, ...],
-    step: Step,
-    settings: OffPolicySettings,
+_fold = jax.jit(fold_statistics)
+
+
+def _without_actor(policy: Policy) -> Policy:
+    """For a compiled call that would only copy its weights."""
+    return replace(policy, actor=None)  # type: ignore[arg-type]
+
+
+def _fold_and_update(
+    policy: Policy, state: Any, returns_so_far: Array, drawn: Any, trajectory: Trajectory
 ) -> tuple[Any, Any]:
-    policy, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, settings.gamma)
-    statistics = replace(policy, actor=None)  # type: ignore[arg-type]
-    return (statistics, returns_so_far), rehearse(policy, state, *drawn, step, settings)
+    policy, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, drawn[0].gamma)
+    return (_without_actor(policy), returns_so_far), _updates(policy, state, *drawn)
 
 
 def _frames(settings: OffPolicySettings, interface: Interface) -> int:
     return frames_in_a_stack(interface) if settings.stacked_frames else 1
 
 
-class OffPolicyLearner(OnlineLearner[S]):
+class OffPolicyLearner(RLLearner[OffPolicySettings]):
     replay: ReplayBuffer
     iteration_steps = 512
-    step: Step
-    noise_size = 0
-    """How many uniform numbers a gradient step takes for each row."""
-    default_rollout: int
-    """Steps between rounds of updates, over all environments."""
 
-    def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
+    def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
-        kind = PrioritizedReplayBuffer if settings.prioritized else ReplayBuffer
-        self.replay = kind(interface, decided(settings.buffer_size), _frames(settings, interface))
-        span = settings.span
-        batch_bytes = 2 * span.count_for(settings.batch_size) * sum(span) * bytes_per_row(interface)
-        self._most_at_once = max(_BYTES_AT_ONCE // batch_bytes, 1)
+        self.replay = ReplayBuffer(interface, settings.buffer_size, _frames(settings, interface))
+        self._sampler = (PrioritizedSampler if settings.prioritized else UniformSampler)(
+            self.replay
+        )
+        self._keeps_between = algorithm_for(settings).needs_states_between
+        span, views = settings.span, 1 + (settings.n_step if self._keeps_between else 1)
+        rows = views * span.count_for(settings.batch_size) * sum(span)
+        self._most_at_once = max(_BYTES_AT_ONCE // (rows * bytes_per_row(interface)), 1)
+        self._noise_size = 0 if settings.acts_on_values else self.policy.actor.head.noise_size
+        self._first_actor: Actor | None = None
         self._steps = 0
         self._owed = 0.0
         """Gradient steps that `updates_per_step` has asked for, and that are yet to be taken."""
 
     @classmethod
-    def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
-        steps, size, tau = settings.rollout_steps, settings.buffer_size, settings.tau
+    def resolve(cls, settings: Any, interface: Interface, slots: int) -> Any:
         frames = _frames(settings, interface)
         row = bytes_per_row(interface, frames) + 8 * settings.prioritized
-        if steps == "auto":
-            steps = math.ceil(cls.default_rollout / slots)
-        if settings.updates_per_step == "auto":
-            settings = replace(settings, updates_per_step=0.25)
-        if settings.n_step == "auto":
-            settings = replace(settings, n_step=3)
-        if tau == "auto":
-            tau = 1.0 if settings.target_interval > 1 else 0.01
-        if size == "auto":
-            size = min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row)
-        require_room(size, steps, slots, frames)
-        memory = psutil.virtual_memory().total
-        if size * row > memory:
+        # A sampled action teaches less in a step than an exact expectation over choices does.
+        samples = interface.actions.has_continuous and not settings.acts_on_values
+        usual = {
+            "rollout_steps": math.ceil(settings.default_rollout / slots),
+            "updates_per_step": 1.0 if samples else 0.25,
+            "n_step": 1 if samples else 3,
+            "tau": 1.0 if settings.target_interval > 1 else 0.01,
+            "buffer_size": min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row),
+        }
+        decisions = {name: x for name, x in usual.items() if getattr(settings, name) == "auto"}
+        settings = replace(settings, **decisions)
+        require_room(size := settings.buffer_size, settings.rollout_steps, slots, frames)
+        if size * row > (memory := psutil.virtual_memory().total):
             raise TenonError(
                 f"A replay buffer of {size:,} observations needs {size * row / 1e9:,.1f} GB, and "
                 f"this machine has {memory / 1e9:,.1f} GB. Lower buffer_size."
             )
-        return replace(settings, rollout_steps=steps, buffer_size=size, tau=tau)
+        return super().resolve(settings, interface, slots)
 
-    def learn(
-        self, trajectory: Trajectory, scheduled: Mapping[str, float], rng: np.random.Generator
-    ) -> None:
-        # Without its actor, whose weights the compiled call would copy.
-        statistics = replace(self.policy, actor=None)  # type: ignore[arg-type]
-        before = self._returns_so_far(trajectory.valid.shape[1])
-        self._take_in(trajectory, *_fold(statistics, trajectory, before, self.settings.gamma))
+    @property
+    def batch_size(self) -> int:
+        return self.settings.batch_size
+
+    def adopt(self, policy: Policy) -> None:
+        super().adopt(policy)
+        self._first_actor = policy.actor if self.settings.handover_steps else None
+
+    def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
+        before, gamma = self._returns_so_far(trajectory.valid.shape[1]), self.settings.gamma
+        self._store(trajectory, *_fold(_without_actor(self.policy), trajectory, before, gamma))
         while self._owed >= 1:
             count = min(int(self._owed), most := self._batches_at_once(trajectory.valid))
             rows, drawn = self._draw(most, count, scheduled, rng)
-            rehearsed = rehearse(self.policy, self.state, *drawn, self.step, self.settings)
-            self._keep(rows[:count], *rehearsed)
+            self._keep(rows[:count], *_updates(self.policy, self.state, *drawn))
         self._note(scheduled)
 
     def fused_update(
-        self, valid: np.ndarray, scheduled: Mapping[str, float], rng: np.random.Generator
+        self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
         """Its batches are drawn before the rollout is in replay, so that waits one round."""
         count, most = int(self._owed + self._earned(int(valid.sum()))), self._batches_at_once(valid)
@@ -180,21 +170,19 @@ class OffPolicyLearner(OnlineLearner[S]):
         rows, drawn = self._draw(most, count, scheduled, rng)
 
         def adopt(trajectory: Trajectory, results: Any) -> None:
-            folded, rehearsed = results
-            # First, since adding may overwrite the rows whose priorities this sets.
+            folded, updated = results
+            # First, since storing may overwrite the rows whose priorities this sets.
             try:
-                self._keep(rows[:count], *rehearsed)
+                self._keep(rows[:count], *updated)
             finally:
-                self._take_in(trajectory, *folded)
+                self._store(trajectory, *folded)
             self._note(scheduled)
 
         arrays = self.policy, self.state, self._returns_so_far(valid.shape[1]), drawn
-        return FusedUpdate(
-            PartialUpdate(_fold_and_rehearse, arrays, (self.step, self.settings)), adopt
-        )
+        return FusedUpdate(Partial(_fold_and_update, *arrays), adopt)
 
-    def _take_in(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
-        self.replay.add(trajectory)
+    def _store(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
+        self._sampler.add(trajectory)
         self.policy = replace(statistics, actor=self.policy.actor)
         self.returns_so_far = np.asarray(returns_so_far)
         steps = int(trajectory.valid.sum())
@@ -213,44 +201,49 @@ class OffPolicyLearner(OnlineLearner[S]):
         return min(usual, self._most_at_once)
 
     def _draw(
-        self, most: int, count: int, scheduled: Mapping[str, float], rng: np.random.Generator
+        self, most: int, count: int, scheduled: Scheduled, rng: np.random.Generator
     ) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """The rows drawn for `most` batches, and what `rehearse` takes to step on `count`."""
-        settings, replay, span = self.settings, self.replay, self.settings.span
-        rows = replay.draw((most, span.count_for(settings.batch_size)), rng)
-        weights = np.tile(replay.weights(rows, scheduled["importance_exponent"]), span.length)
-        batch = replay.batch(rows, decided(settings.n_step), settings.gamma, span)
-        noise = rng.random((*weights.shape, self.noise_size), np.float32)
-        return rows, (batch._replace(weight=weights), noise, np.int32(count), as_inputs(scheduled))
+        """The rows drawn for `most` batches, and what `_updates` takes to update on `count`."""
+        settings, span = self.settings, self.settings.span
+        shape = most, span.count_for(settings.batch_size)
+        rows, weights = self._sampler.draw(shape, scheduled["importance_exponent"], rng)
+        steps = transformed(
+            self.replay.steps(rows, span, decided(settings.n_step)), self.transforms
+        )
+        batches = n_step_returns(steps, settings.gamma, self._keeps_between)
+        noise = rng.random((*batches.reward.shape, 2, self._noise_size), np.float32)
+        batches = batches._replace(
+            weight=np.tile(weights, span.length), noise=noise[:, :, 0], next_noise=noise[:, :, 1]
+        )
+        handover = Handover.at(scheduled, self._first_actor)
+        return rows, (self.algorithm(scheduled), batches, np.int32(count), key_words(rng), handover)
 
-    def _note(self, scheduled: Mapping[str, float]) -> None:
+    def _note(self, scheduled: Scheduled) -> None:
         rate = scheduled["learning_rate"]
         self.totals.latest = {"learning_rate": rate, "replay_size": len(self.replay)}
 
-    def _keep(
-        self, rows: np.ndarray, actor: Actor, state: Any, errors: Any, results: dict[str, Array]
-    ) -> None:
-        count = len(rows)
-        self._owed -= count
-        totals = as_numbers(results)
-        if not self.health.accepts(bool(totals.pop("finite"))):
+    def _keep(self, rows: np.ndarray, actor: Actor, state: Any, errors: Any, results: Any) -> None:
+        self._owed -= (count := len(rows))
+        if (sums := self._accepted(results)) is None:
             return
         self.policy, self.state = replace(self.policy, actor=actor), state
         by_time = np.asarray(errors)[:count].reshape(count, -1, rows.shape[1])
-        # A sequence's largest error counts most (Kapturowski et al., 2019).
-        usual = by_time.mean(axis=1)
-        errors = usual + 0.9 * (by_time.max(axis=1) - usual)
-        self.replay.reprioritize(rows, errors, self.settings.priority_exponent)
-        self.health.watch_values(bool(totals.pop("diverged")))
-        self.totals.sums.update(totals)
+        self._sampler.reprioritize(rows, by_time, self.settings.priority_exponent)
+        self.health.watch_values(bool(sums.pop("diverged")))
+        self.totals.sums.update(sums)
         self.totals.updates += count
         self.totals.gradient_steps += count
 
     def snapshot(self) -> dict[str, Any]:
-        ours = {"replay": self.replay.snapshot(), "steps": self._steps, "owed": self._owed}
-        return super().snapshot() | ours
+        return super().snapshot() | {
+            "replay": self._sampler.snapshot(),
+            "first_actor": to_arrays(self._first_actor),
+            "steps": self._steps,
+            "owed": self._owed,
+        }
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
-        self.replay.restore(snapshot["replay"])
+    def restore(self, snapshot: dict[str, Any], saved_settings: Any) -> None:
+        super().restore(snapshot, saved_settings)
+        self._sampler.restore(snapshot["replay"])
+        self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])

@@ -1,29 +1,16 @@
 """Returns and advantages over arrays `[time, slot]`. Rows that aren't valid are stepped over."""
 
-import math
-from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from tenon.data.trajectory import Trajectory
-from tenon.networks.large_rows import thinned
-from tenon.networks.policy import Policy
-
-T = TypeVar("T")
-
-
-def rows(tree: T) -> T:
-    """Merges time and slot."""
-    return jax.tree.map(
-        lambda array: array.reshape(math.prod(array.shape[:2]), *array.shape[2:]), tree
-    )
 
 
 def generalized_advantages(
-    trajectory: Trajectory, values: Array, next_values: Array, gamma: float, gae_lambda: float
+    trajectory: Trajectory, values: Array, next_values: Array, gamma: Any, gae_lambda: Any
 ) -> Array:
     """A_t = δ_t + γλ A_{t+1}, where δ_t = r_t + γ V(s'_t) - V(s_t) (Schulman et al., 2016).
 
@@ -44,7 +31,7 @@ def generalized_advantages(
     return jax.lax.scan(step, jnp.zeros_like(errors[0]), rows, reverse=True)[1]
 
 
-def running_returns(trajectory: Trajectory, before: Array, gamma: float) -> tuple[Array, Array]:
+def running_returns(trajectory: Trajectory, before: Array, gamma: Any) -> tuple[Array, Array]:
     """G_t = γ G_{t-1} + r_t within each episode. Returns the last G of each slot, and all."""
 
     def step(earlier: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -53,19 +40,3 @@ def running_returns(trajectory: Trajectory, before: Array, gamma: float) -> tupl
         return total, total
 
     return jax.lax.scan(step, before, (trajectory.reward, trajectory.start, trajectory.valid))
-
-
-def fold_statistics(
-    policy: Policy, trajectory: Trajectory, returns_so_far: Array, gamma: float
-) -> tuple[Policy, Array]:
-    """The policy with a trajectory in its statistics, and each slot's discounted return."""
-    returns_so_far, returns = running_returns(trajectory, returns_so_far, gamma)
-    flat = rows(trajectory)
-    view, valid = thinned((flat.view, flat.valid), flat.view)
-    folded = replace(
-        policy,
-        observations=policy.observations.fold(view.observation, valid),
-        context=policy.context.fold(view.context, valid),
-        rewards=policy.rewards.fold(flat.reward, returns.ravel(), flat.valid),
-    )
-    return folded, returns_so_far

@@ -15,28 +15,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from tenon.networks.distributions import ILLEGAL, Product, stretches
+from tenon.networks.remedies import Remedies, gradient_only, pull_to_best, saturation_push
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
 from tenon.spaces.alternatives import Condition, in_use
 
 MAX_COMBINATIONS = 128
 
-# How far past a bound a Gaussian's draw goes before it has cost half a nat.
-_OVERSHOOT = 0.25
 
-
-class CriticInputs(NamedTuple):
-    """What a policy will do in a batch of states, in the terms of a Q-network."""
+class _Coded(NamedTuple):
+    """What one part's distribution will do in a batch of states, in the terms of a Q-network."""
 
     inputs: Array
     chances: Array
-    """`[batch, output]`: the probability of each of the network's outputs."""
-    entropies: Array
-    """`[batch, part]`"""
-
-
-class Targets(NamedTuple):
-    continuous: float
-    discrete: float
+    """`[row, output]`: the probability of each of the network's outputs."""
+    entropy: Array
+    overshoot: Array
 
 
 @dataclass(frozen=True)
@@ -47,10 +40,10 @@ class _Part(ABC):
     def inputs(self, action: Array) -> Array: ...
 
     @abstractmethod
-    def critic_inputs(self, distribution: Any, noise: Array) -> CriticInputs: ...
+    def of_policy(self, distribution: Any, noise: Array) -> _Coded: ...
 
     @abstractmethod
-    def entropy_target(self, distribution: Any, targets: Targets) -> Array: ...
+    def entropy_target(self, distribution: Any, continuous: Any, discrete: Any) -> Array: ...
 
     def outputs(self, action: Array) -> Array:
         """`[batch, output]`, with a 1 for the action's own."""
@@ -64,18 +57,14 @@ class _Continuous(_Part):
     def inputs(self, action: Array) -> Array:
         return jnp.clip(action, -1, 1) if self.bounded else action
 
-    def critic_inputs(self, distribution: Any, noise: Array) -> CriticInputs:
+    def of_policy(self, distribution: Any, noise: Array) -> _Coded:
         draw = distribution.sample(noise)
         action = distribution.action(draw)
         inputs = self.inputs(action)
-        # Randomness that clipping removes would be free entropy, and a mean that had drifted past
-        # a bound would feel no gradient to bring it back.
-        overshoot = 0.5 * (((action - inputs) / _OVERSHOOT) ** 2).sum(-1)
-        entropy = -distribution.log_prob(draw) - overshoot - _as_a_push(distribution.saturation())
-        return CriticInputs(inputs, self.outputs(action), entropy)
+        return _Coded(inputs, self.outputs(action), -distribution.log_prob(draw), action - inputs)
 
-    def entropy_target(self, distribution: Any, targets: Targets) -> Array:
-        return jnp.asarray(self.count * targets.continuous)
+    def entropy_target(self, distribution: Any, continuous: Any, discrete: Any) -> Array:
+        return jnp.asarray(self.count * continuous)
 
 
 @dataclass(frozen=True)
@@ -85,18 +74,15 @@ class _Sampled(_Part):
     def inputs(self, action: Array) -> Array:
         return jax.nn.one_hot(action.astype(jnp.int32), self.options).reshape(len(action), -1)
 
-    def critic_inputs(self, distribution: Any, noise: Array) -> CriticInputs:
+    def of_policy(self, distribution: Any, noise: Array) -> _Coded:
         action = distribution.sample(noise)
         chances = jnp.exp(distribution.log_probs).reshape(len(action), -1)
-        inputs = self.inputs(action) + _as_a_push(chances)
-        return CriticInputs(inputs, self.outputs(action), self.entropy(distribution))
+        inputs = self.inputs(action) + gradient_only(chances)
+        return _Coded(inputs, self.outputs(action), distribution.entropy(), action[:, :0])
 
-    def entropy(self, distribution: Any) -> Array:
-        return distribution.entropy() - _as_a_push(distribution.saturation())
-
-    def entropy_target(self, distribution: Any, targets: Targets) -> Array:
+    def entropy_target(self, distribution: Any, continuous: Any, discrete: Any) -> Array:
         legal = (distribution.log_probs > ILLEGAL / 2).sum(-1)
-        return targets.discrete * jnp.log(legal).sum(-1).mean()
+        return discrete * jnp.log(legal).sum(-1).mean()
 
 
 class _Enumerated(_Sampled):
@@ -106,14 +92,9 @@ class _Enumerated(_Sampled):
     def outputs(self, action: Array) -> Array:
         return _joint(list(jax.nn.one_hot(action.astype(jnp.int32), self.options).swapaxes(0, 1)))
 
-    def critic_inputs(self, distribution: Any, noise: Array) -> CriticInputs:
+    def of_policy(self, distribution: Any, noise: Array) -> _Coded:
         chances = _joint(list(jnp.exp(distribution.log_probs).swapaxes(0, 1)))
-        return CriticInputs(self.inputs(noise), chances, self.entropy(distribution))
-
-
-def _as_a_push(value: Array) -> Array:
-    """Zero, with the gradient of `value`."""
-    return value - jax.lax.stop_gradient(value)
+        return _Coded(noise[:, :0], chances, distribution.entropy(), noise[:, :0])
 
 
 def _joint(chances: list[Array], combine: Callable[..., Array] = jnp.multiply) -> Array:
@@ -130,9 +111,10 @@ class ActionCoding:
     input_size: int
     output_size: int
     conditions: tuple[Condition, ...]
+    remedies: Remedies
 
     @classmethod
-    def of(cls, actions: ActionSpace) -> Self:
+    def of(cls, actions: ActionSpace, remedies: Remedies | None = None) -> Self:
         parts: list[_Part] = []
         inputs, outputs = 0, 1
         for part in actions.parts:
@@ -148,7 +130,7 @@ class ActionCoding:
             else:
                 parts.append(_Sampled(part.count, part.options))
                 inputs += part.count * part.options
-        return cls(tuple(parts), inputs, outputs, actions.conditions)
+        return cls(tuple(parts), inputs, outputs, actions.conditions, remedies or Remedies())
 
     @property
     def choices(self) -> int:
@@ -167,36 +149,32 @@ class ActionCoding:
         inputs = jnp.concatenate([part.inputs(share) for part, share in pairs], axis=-1)
         return inputs, _joint([part.outputs(share) for part, share in pairs])
 
-    def critic_inputs(self, policy: Product, noise: Array) -> CriticInputs:
+    def of_policy(self, policy: Product, noise: Array) -> tuple[Array, Array, Array]:
+        """The inputs, each output's probability, and the entropies `[row, part]`."""
         shares = stretches(noise, [factor.noise_size for factor in policy.factors])
         triples = zip(self.parts, policy.factors, shares, strict=True)
-        inputs, chances, entropies = zip(
-            *(p.critic_inputs(d, n) for p, d, n in triples), strict=True
+        inputs, chances, entropies, overshoots = zip(
+            *(part.of_policy(factor, share) for part, factor, share in triples), strict=True
         )
-        return CriticInputs(
-            jnp.concatenate(inputs, -1), _joint(list(chances)), jnp.stack(entropies, -1)
-        )
+        entropy = jnp.stack(entropies, -1)
+        if self.remedies.saturation_push:
+            entropy -= jnp.stack(list(map(saturation_push, policy.factors, overshoots)), -1)
+        return jnp.concatenate(inputs, -1), _joint(list(chances)), entropy
 
-    def pull_to_best(self, policy: Product, values: Array) -> Array:
-        """Zero, with a gradient toward the best of `values` by as much as it beats the mode.
-
-        Choices are drawn independently, so the expected value's own gradient can't leave a
-        combination whose neighbours are all worse, however good the critic knows another to be.
-        """
+    def expectation(self, policy: Product, chances: Array, values: Array) -> Array:
+        """Over the enumerated choices."""
         choices = [
             choice
             for part, factor in zip(self.parts, policy.factors, strict=True)
             if isinstance(part, _Enumerated)
             for choice in cast(Any, factor).log_probs.swapaxes(0, 1)
         ]
-        if len(choices) < 2:
-            return jnp.zeros(len(values))
-        log_chances, rows = _joint(choices, jnp.add), jnp.arange(len(values))
-        values = jax.lax.stop_gradient(jnp.where(log_chances > ILLEGAL / 2, values, -jnp.inf))
-        lead = values.max(-1) - values[rows, log_chances.argmax(-1)]
-        return lead * _as_a_push(log_chances[rows, values.argmax(-1)])
+        expected = (chances * values).sum(-1)
+        if self.remedies.pull_to_best and len(choices) > 1:
+            expected += pull_to_best(_joint(choices, jnp.add), values)
+        return expected
 
-    def entropy_targets(self, policy: Product, targets: Targets) -> Array:
+    def entropy_targets(self, policy: Product, continuous: Any, discrete: Any) -> Array:
         """For each part, averaged over the batch's masks."""
         pairs = zip(self.parts, policy.factors, strict=True)
-        return jnp.stack([part.entropy_target(factor, targets) for part, factor in pairs])
+        return jnp.stack([part.entropy_target(x, continuous, discrete) for part, x in pairs])

@@ -1,21 +1,98 @@
-"""Value networks that have an encoder of their own."""
+"""Value networks. They take normalized views."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from tenon.data.trajectory import View
+from tenon.networks.action_coding import ActionCoding
+from tenon.networks.distributions import Distribution, Product
+from tenon.networks.encoders import Encoder
 from tenon.networks.layers import MLP
+from tenon.networks.policy import Actor
 from tenon.networks.trunk import Trunk
 
 
-class Critic(eqx.Module):
+class SharingCritic(NamedTuple):
+    """V(s) on the actor's features, so that the two share what encoders and memory learn."""
+
+    context: Encoder
+    """Of what the actor doesn't see."""
+    torso: MLP
+
+    def __call__(self, view: View, features: Array) -> Array:
+        return self.torso(self.context(view.context + view.observation, features))[:, 0]
+
+
+class SeparateCritic(NamedTuple):
+    """V(s) with an encoder of its own."""
+
+    encoder: Trunk
+    torso: MLP
+
+    def __call__(self, view: View, features: Array | None = None) -> Array:
+        return self.torso(self.encoder(view))[:, 0]
+
+
+VCritic = SharingCritic | SeparateCritic
+
+
+class ActorCritic(NamedTuple):
+    actor: Actor
+    critic: VCritic
+
+    def __call__(self, view: View) -> tuple[Distribution, Array]:
+        features = self.actor.encoder(view)
+        return self.actor.from_features(features, view.mask), self.critic(view, features)
+
+
+@dataclass(frozen=True)
+class ScalarHead:
+    """A value head: how `size` outputs stand for a value, and how they are trained."""
+
+    size: int = 1
+
+    def value(self, outputs: Array) -> Array:
+        return outputs[..., 0]
+
+    def loss(self, outputs: Array, target: Array) -> Array:
+        return (self.value(outputs) - target) ** 2
+
+
+def lowest(values: Array) -> Array:
+    return values.min(axis=0)
+
+
+class QCritic(eqx.Module):
+    """One or more estimates of Q(s, a), for any action space. They share an encoder."""
+
     encoder: Trunk
     torsos: Sequence[MLP]
+    coding: ActionCoding = eqx.field(static=True)
+    head: ScalarHead = eqx.field(static=True)
 
-    def __call__(self, view: View, *inputs: Array) -> Array:
-        """`[torso, batch, output]`, from a normalized view and any further inputs."""
-        features = self.encoder(view, *inputs)
-        return jnp.stack([torso(features) for torso in self.torsos])
+    def loss(self, view: View, action: Array, target: Array) -> tuple[Array, Array]:
+        """For each row, the estimates' mean loss. Also the estimates, `[estimate, row]`."""
+        inputs, taken = self.coding.taken(action)
+        outputs = (self._outputs(view, inputs) * taken[None, :, :, None]).sum(-2)
+        return self.head.loss(outputs, target[None]).mean(0), self.head.value(outputs)
+
+    def expected(
+        self, view: View, policy: Product, noise: Array, combine: Callable[[Array], Array] = lowest
+    ) -> tuple[Array, Array]:
+        """E[Q(s, a)] under `policy`, and the entropy `[row, part]` of each part of the action.
+
+        Both have gradients for the policy. `combine` makes one estimate of those on the first axis.
+        """
+        inputs, chances, entropies = self.coding.of_policy(policy, noise)
+        values = combine(self.head.value(self._outputs(view, inputs)))
+        return self.coding.expectation(policy, chances, values), entropies
+
+    def _outputs(self, view: View, inputs: Array) -> Array:
+        features = self.encoder(view, inputs)
+        outputs = jnp.stack([torso(features) for torso in self.torsos])
+        return outputs.reshape(*outputs.shape[:2], -1, self.head.size)

@@ -69,6 +69,10 @@ class Distribution(eqx.Module):
     def kl(self, other: Self) -> Array:
         """KL(self ‖ other)."""
 
+    def imitation_loss(self, other: Self) -> Array:
+        """What `other` descends on to act like this one, in nats."""
+        return self.kl(other)
+
     def saturation(self) -> Array:
         """How far, in nats, it has gone where its samples and entropy have almost no gradient.
 

@@ -156,6 +156,9 @@ class EpsilonGreedy(Distribution):
     def kl(self, other: Self) -> Array:
         return self._chances().kl(other._chances())
 
+    def imitation_loss(self, other: Self) -> Array:
+        return -other.log_likelihood(self.action(self.mode()))
+
     def _best(self, preferences: Array) -> Array:
         return jnp.argmax(jnp.where(self.legal, preferences, -jnp.inf), -1).astype(jnp.float32)
 
@@ -167,7 +170,8 @@ class EpsilonGreedy(Distribution):
 
 
 class GreedyHead(Head):
-    epsilon: Array
+    exploration: Array
+    """Epsilon."""
     branches: Branches = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
     descriptions: tuple[str, ...] = eqx.field(static=True)
@@ -175,7 +179,7 @@ class GreedyHead(Head):
     def __init__(
         self, actions: ActionSpace, bins: int, unbounded_range: float, dueling: bool
     ) -> None:
-        self.epsilon = on_device(np.ones(()))
+        self.exploration = on_device(np.ones(()))
         self.branches = Branches.of(actions, bins, unbounded_range)
         self.dueling = dueling
         manner = "enumerated" if self.branches.is_joint else "a head for each"
@@ -203,7 +207,7 @@ class GreedyHead(Head):
             # Wang et al., 2016: the last output is the state's value, and the others advantages.
             mean = values.sum(-1, keepdims=True) / sizes[None, :, None]
             values += outputs[:, -1:, None] - mean
-        return EpsilonGreedy(values, self.branches.legal(mask), self.epsilon, self.branches)
+        return EpsilonGreedy(values, self.branches.legal(mask), self.exploration, self.branches)
 
     def describe(self) -> list[str]:
         return list(self.descriptions)

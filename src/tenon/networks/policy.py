@@ -16,7 +16,7 @@ from tenon.networks.distributions import Distribution
 from tenon.networks.heads import Head
 from tenon.networks.layers import MLP
 from tenon.networks.normalization import ObservationNormalizer, RewardNormalizer
-from tenon.networks.trunk import Purpose, Trunk
+from tenon.networks.trunk import Trunk
 from tenon.settings.algorithm import PolicySettings, RLSettings
 from tenon.spaces.interface import Interface
 
@@ -34,6 +34,10 @@ class Actor(eqx.Module):
         layers = (*self.torso.hidden, self.torso.output)
         return sum(x.weight.size for x in layers) + self.encoder.products
 
+    def exploring(self, amount: Any) -> "Actor":
+        """For a head that explores by a set amount, such as epsilon."""
+        return eqx.tree_at(lambda actor: actor.head.exploration, self, jnp.asarray(amount))
+
     def from_features(self, features: Array, mask: Array | None) -> Distribution:
         return self.head(self.torso(features), mask)
 
@@ -49,27 +53,13 @@ class Policy(eqx.Module):
     actor: Actor
 
     @classmethod
-    def untrained(
-        cls,
-        interface: Interface,
-        head: Head,
-        settings: PolicySettings,
-        rng: np.random.Generator,
-        layer_norm: bool = False,
-    ) -> Self:
-        """A policy whose last layer is zero, so that it acts alike whatever it sees.
-
-        Its first steps can therefore warm the statistics up and still be learnt from.
-        """
-        encoder = Trunk(Purpose.POLICY, interface, settings, rng)
-        torso = MLP(
-            encoder.size, settings.hidden, head.size, settings.activation, rng, 0.0, layer_norm
-        )
+    def around(cls, actor: Actor, interface: Interface, settings: PolicySettings) -> Self:
+        """With statistics that have seen nothing."""
         return cls(
             ObservationNormalizer.of(interface.leaves, settings),
             ObservationNormalizer.of(interface.context_leaves, settings),
             RewardNormalizer.empty(),
-            Actor(encoder, torso, head),
+            actor,
         )
 
     @property
@@ -86,22 +76,21 @@ class Policy(eqx.Module):
     def __call__(self, view: View) -> Distribution:
         return self.actor(self.normalized(view))
 
-    def remembering(self, view: View) -> tuple[Distribution, Array | None]:
-        """Also gives the memory after each row."""
+    def decide(self, view: View, noise: Array | None) -> Array:
+        """A row `[action, draw, log-probability]` for each observation, and then any new memory.
+
+        No noise gives the mode. It is one array because each array that leaves JAX costs as much
+        as a small network does.
+        """
+        distribution, memory = self.remembering(view)
+        draw = distribution.mode() if noise is None else distribution.sample(noise)
+        columns = [distribution.action(draw), draw, distribution.log_prob(draw)[:, None]]
+        return jnp.concatenate([*columns, *memory], axis=-1)
+
+    def remembering(self, view: View) -> tuple[Distribution, list[Array]]:
+        """Also gives the memory after each row, if there is one."""
         features, memory = self.actor.encoder.remembering(self.normalized(view))
-        return self.actor.from_features(features, view.mask), memory
-
-
-def decide(policy: Policy, view: View, noise: Array | None) -> Array:
-    """A row `[action, draw, log-probability]` for each observation, and then any new memory.
-
-    No noise gives the mode. It is one array because each array that leaves JAX costs as much as a
-    small network does.
-    """
-    distribution, memory = policy.remembering(view)
-    draw = distribution.mode() if noise is None else distribution.sample(noise)
-    columns = [distribution.action(draw), draw, distribution.log_prob(draw)[:, None]]
-    return jnp.concatenate(columns if memory is None else [*columns, memory], axis=-1)
+        return self.actor.from_features(features, view.mask), [] if memory is None else [memory]
 
 
 class CompiledPolicy:
@@ -127,4 +116,4 @@ class CompiledPolicy:
 
 @functools.lru_cache(maxsize=64)
 def _compiled(structure: Any) -> Callable[..., Array]:
-    return jax.jit(lambda arrays, view, noise: decide(structure.unflatten(arrays), view, noise))
+    return jax.jit(lambda arrays, view, noise: structure.unflatten(arrays).decide(view, noise))

@@ -106,8 +106,8 @@ class Recurrent(eqx.Module):
         """The state after each row. A view without a memory begins with an empty one."""
         cell, given = _CELLS[self.kind][0], self.input(features)
         stored = jnp.zeros((len(given), self.width)) if view.memory is None else view.memory
-        if view.course is None:
+        if view.layout is None:
             return cell(given, stored[:, : self.size] @ self.weight, stored)
-        follows = view.course.follows
+        follows = view.layout.follows
         given, stored = (rows.reshape(*follows.shape, -1) for rows in (given, stored))
         return unrolled(cell, self.weight, given, stored, follows).reshape(-1, self.width)

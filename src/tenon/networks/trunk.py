@@ -100,8 +100,8 @@ class Trunk(eqx.Module):
         def picked(rows: Array) -> Array:
             return (
                 rows
-                if view.course is None or view.course.picked is None
-                else rows[view.course.picked]
+                if view.layout is None or view.layout.picked is None
+                else rows[view.layout.picked]
             )
 
         if self.own_encoder is None:

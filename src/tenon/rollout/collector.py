@@ -45,26 +45,26 @@ class Collector(ABC, Generic[S]):
     def report(self) -> dict[str, float]:
         """Ends an iteration, with the metrics of episodes."""
 
-    def is_in(self, env_batch: S) -> bool:
-        return self._env_batch is env_batch
+    def is_in(self, envs: S) -> bool:
+        return self._env_batch is envs
 
-    def enter(self, env_batch: S, restore: bool) -> None:
+    def enter(self, envs: S, restore: bool) -> None:
         """Goes back to the saved place if there is one, or else begins new episodes."""
         place = self._saved_place
-        if place is not None and self._could_return(place, env_batch, restore):
+        if place is not None and self._could_return(place, envs, restore):
             self._seeds = place["seeds"]
         else:
-            self._seeds = [self._new_seed() for _ in range(env_batch.size)]
-            env_batch.reset(self._seeds)
-            self._begin(env_batch)
-        self._env_batch, self._saved_place = env_batch, None
+            self._seeds = [self._new_seed() for _ in range(envs.size)]
+            envs.reset(self._seeds)
+            self._begin(envs)
+        self._env_batch, self._saved_place = envs, None
 
     def leave(self) -> None:
-        """Gives the stage up. The next `enter` tries to come back to the same place."""
+        """Gives the environments up. The next `enter` tries to come back to the same place."""
         self._saved_place, self._env_batch = self._place(), None
 
     def abandon(self) -> None:
-        """Gives the stage up, and the open episodes with it."""
+        """Gives the environments up, and the open episodes with it."""
         self._saved_place = self._env_batch = None
 
     def snapshot(self) -> dict[str, Any]:
@@ -74,15 +74,15 @@ class Collector(ABC, Generic[S]):
         self._episodes_seeded, self._saved_place = snapshot["episodes_seeded"], snapshot["place"]
 
     @abstractmethod
-    def _begin(self, env_batch: S) -> None:
+    def _begin(self, envs: S) -> None:
         """Takes up the new episodes in all copies."""
 
     @abstractmethod
-    def _describe_place(self, env_batch: S) -> dict[str, Any]: ...
+    def _describe_place(self, envs: S) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _return_to(self, place: dict[str, Any], env_batch: S) -> None:
-        """Raises a TenonError that says why, if it can't be done."""
+    def _return_to(self, place: dict[str, Any], envs: S) -> None:
+        """From a reset with its seeds. Raises a TenonError that says why, if it can't be done."""
 
     def _place(self) -> dict[str, Any] | None:
         if self._env_batch is None:
@@ -93,13 +93,14 @@ class Collector(ABC, Generic[S]):
         self._episodes_seeded += 1
         return episode_seed(self._first_seed, self._episodes_seeded - 1)
 
-    def _could_return(self, place: dict[str, Any], env_batch: S, restore: bool) -> bool:
+    def _could_return(self, place: dict[str, Any], envs: S, restore: bool) -> bool:
         try:
             if not restore:
                 raise TenonError("restore_environments is off")
-            if len(place["seeds"]) != env_batch.size:
-                raise TenonError(f"there were {len(place['seeds'])} and are now {env_batch.size}")
-            self._return_to(place, env_batch)
+            if len(place["seeds"]) != envs.size:
+                raise TenonError(f"there were {len(place['seeds'])} and are now {envs.size}")
+            envs.reset(place["seeds"])
+            self._return_to(place, envs)
         except TenonError as reason:
             warn(f"Starting new episodes. The environments can't go back to their place: {reason}.")
             return False

@@ -1,6 +1,6 @@
 """Scoring players over whole episodes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.environment import Environment
 from tenon.errors import warn
 from tenon.rollout.players import Player
+from tenon.rollout.playing import play_episodes
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
 from tenon.settings.values import SEED, count
@@ -87,12 +88,12 @@ class EvaluationSetup(NamedTuple):
     plan: EpisodePlan
 
 
-def evaluate(match: EvaluationSetup) -> Evaluation:
-    players, _, env_batch, plan = match
+def evaluate(setup: EvaluationSetup, watch: Callable[[], None] = lambda: None) -> Evaluation:
+    players, _, env_batch, plan = setup
     by_agent = {name: Evaluation([], []) for name in env_batch.specs}
     unfinished = 0
     for episodes in plan.rounds(env_batch):
-        played = env_batch.play_out(episodes, players, plan.rng, plan.cap)
+        played = play_episodes(env_batch, episodes, players, plan.rng, plan.cap, watch)
         unfinished += played.unfinished
         for name, own in by_agent.items():
             own.returns.extend(played.returns[name])

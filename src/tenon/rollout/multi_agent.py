@@ -1,5 +1,6 @@
 """Collecting in a game, where each learner's rollout fills at its own pace."""
 
+from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -9,12 +10,14 @@ import numpy as np
 
 from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import Trajectory
+from tenon.envs.fingerprints import fingerprint_of_turns
 from tenon.envs.games.adapter import Ending
-from tenon.envs.games.batch import Move, MultiAgentBatch
+from tenon.envs.games.batch import MultiAgentBatch
+from tenon.rollout.action_log import ActionLog
 from tenon.rollout.collector import Collector, RolloutSpec
 from tenon.rollout.episodes import Episodes
-from tenon.rollout.game_log import GameLog
-from tenon.rollout.players import Player, PlayersBySeed
+from tenon.rollout.players import Move, Player, PlayersBySeed
+from tenon.rollout.playing import GamePlay
 from tenon.rollout.transitions import TransitionBuilder
 from tenon.settings.players import Name
 
@@ -27,11 +30,11 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
         self, first_seed: int, rollout_specs: Sequence[RolloutSpec], names: Sequence[Name]
     ) -> None:
         super().__init__(first_seed, rollout_specs)
-        self._builders = [TransitionBuilder(order) for order in rollout_specs]
+        self._builders = [TransitionBuilder(spec) for spec in rollout_specs]
         self._builder_of = {
             name: builder
-            for order, builder in zip(rollout_specs, self._builders, strict=True)
-            for name in order.agents
+            for spec, builder in zip(rollout_specs, self._builders, strict=True)
+            for name in spec.agents
         }
         self._episodes = {name: Episodes() for name in names}
         self._games_played = 0
@@ -44,42 +47,43 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
         game, steps = self._env_batch, 0
         assert game is not None
         players = dict(enumerate(map(players_by_seed, self._seeds)))
-        most_rounds = (
-            _PATIENCE * len(game.specs) * max(order.length for order in self._rollout_specs)
-        )
+        most_rounds = _PATIENCE * len(game.specs) * max(spec.length for spec in self._rollout_specs)
         try:
             while steps < most_rounds * game.size and not any(x.is_full for x in self._builders):
                 steps += game.size
-                moves = game.choose(players, rng)
+                moves = self._play.choose(players, rng)
                 for copy, own in moves.items():
                     self._open(game, copy, own, players[copy])
-                for copy, endings in game.step(moves).items():
+                for copy, endings in self._play.step(moves).items():
                     self._close(game, copy, endings, players[copy])
                 if seeds := {x: self._new_seed() for x in moves if not game.games[x].turns}:
                     game.begin(seeds)
                 for copy, seed in seeds.items():
                     self._games_played += 1
-                    self._seeds[copy], self._sheets[copy] = seed, GameLog(game, copy)
+                    self._seeds[copy] = seed
+                    self._log.clear(copy)
                     players[copy] = players_by_seed(seed)
         except BaseException:
             # Some copies have made this step and some haven't.
             self.abandon()
             raise
-        widths = [
-            game.specs[order.agents[0]].interface.actions.width for order in self._rollout_specs
-        ]
         return steps, [
-            builder.take(game.size, width) if builder.is_full else None
-            for builder, width in zip(self._builders, widths, strict=True)
+            builder.take(game.size, game.specs[spec.agents[0]].interface)
+            if builder.is_full
+            else None
+            for builder, spec in zip(self._builders, self._rollout_specs, strict=True)
         ]
 
     def _open(
         self, game: MultiAgentBatch, copy: int, moves: list[Move], players: Mapping[Name, Player]
     ) -> None:
-        self._sheets[copy].record(moves)
-        for turn, move in zip(game.games[copy].turns, moves, strict=True):
+        turns = game.games[copy].turns
+        numbers = array("d", [fingerprint_of_turns(turns)])
+        for turn, move in zip(turns, moves, strict=True):
+            numbers.extend(game.specs[turn.name].interface.given_actions.flatten(move.action))
             if players[turn.name].learns:
-                self._builder_of[turn.name].open(copy, turn, move.view, move.decision)
+                self._builder_of[turn.name].open(copy, turn, move.view, move.row)
+        self._log.add(copy, numbers)
 
     def _close(
         self,
@@ -88,10 +92,10 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
         endings: list[Ending],
         players: Mapping[Name, Player],
     ) -> None:
-        def settle(name: Name, view: Any, reward: float, terminated: bool, truncated: bool) -> None:
+        def settle(name: Name, view: Any, reward: float, *rest: Any) -> None:
             if name in self._builder_of:
-                view = game.reached(copy, name, view)
-                self._builder_of[name].close(copy, name, view, reward, terminated, truncated)
+                view = self._play.reached(copy, name, view)
+                self._builder_of[name].close(copy, name, view, reward, *rest)
             if counts(name):
                 self._earned[name] += reward
                 self._moves_settled[name] += 1
@@ -100,14 +104,14 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
             """What an earlier copy earns in a learner's place says nothing of the learner."""
             return players[name].learns or name not in self._builder_of
 
-        for life, view, terminated in endings:
+        for life, view, terminated, extras in endings:
             if life.moves:
-                settle(life.name, view, life.unpaid, terminated, not terminated)
+                settle(life.name, view, life.unpaid, terminated, not terminated, extras)
             if counts(life.name):
                 self._episodes[life.name].add([[life.total, life.moves]])
         for turn in game.games[copy].turns:
             if not turn.is_first:
-                settle(turn.name, turn.view, turn.reward, False, False)
+                settle(turn.name, turn.view, turn.reward, False, False, turn.extras)
 
     def report(self) -> dict[str, float]:
         by_agent = {name: episodes.metrics() for name, episodes in self._episodes.items()}
@@ -128,7 +132,7 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
         return super().snapshot() | {
             "games_played": self._games_played,
             "episodes": [episodes.snapshot() for episodes in self._episodes.values()],
-            "ledgers": [builder.snapshot() for builder in self._builders],
+            "builders": [builder.snapshot() for builder in self._builders],
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -136,22 +140,33 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
         self._games_played = snapshot["games_played"]
         for episodes, saved in zip(self._episodes.values(), snapshot["episodes"], strict=True):
             episodes.restore(saved)
-        for builder, saved in zip(self._builders, snapshot["ledgers"], strict=True):
+        for builder, saved in zip(self._builders, snapshot["builders"], strict=True):
             builder.restore(saved)
 
-    def _begin(self, env_batch: MultiAgentBatch) -> None:
-        self._sheets = [GameLog(env_batch, copy) for copy in range(env_batch.size)]
+    def _begin(self, envs: MultiAgentBatch) -> None:
+        self._play, self._log = GamePlay(envs), ActionLog(envs.size)
         for builder in self._builders:
-            builder.drop_open_episodes(env_batch.size)
+            builder.drop_open_episodes(envs.size)
 
-    def _describe_place(self, env_batch: MultiAgentBatch) -> dict[str, Any]:
-        carried = [[*key, *each] for key, each in env_batch.carried.items()]
-        return {"sheets": [sheet.snapshot() for sheet in self._sheets], "carried": carried}
+    def _describe_place(self, envs: MultiAgentBatch) -> dict[str, Any]:
+        states = [[*key, *each] for key, each in self._play.states.items()]
+        return {"log": self._log.snapshot(_fingerprints(envs)), "policy_states": states}
 
-    def _return_to(self, place: dict[str, Any], env_batch: MultiAgentBatch) -> None:
-        self._sheets = [GameLog(env_batch, copy) for copy in range(env_batch.size)]
-        for sheet, seed, saved in zip(self._sheets, place["seeds"], place["sheets"], strict=True):
-            sheet.replay(seed, *saved)
-        env_batch.carried = {
-            (copy, name): PolicyState(*x) for copy, name, *x in place.get("carried", ())
-        }
+    def _return_to(self, place: dict[str, Any], envs: MultiAgentBatch) -> None:
+        def repeat(numbers: Mapping[int, np.ndarray]) -> dict[int, int]:
+            used, actions = dict.fromkeys(numbers, 0), {copy: list[Any]() for copy in numbers}
+            for copy, own in numbers.items():
+                for turn in envs.games[copy].turns:
+                    reader = envs.specs[turn.name].interface.given_actions
+                    actions[copy].append(reader.member(own[used[copy] :][: reader.size]))
+                    used[copy] += reader.size
+            envs.step(actions)
+            return used
+
+        self._log = ActionLog.replay(place["log"], lambda: _fingerprints(envs), repeat)
+        self._play = GamePlay(envs)
+        self._play.states = {(x, name): PolicyState(*y) for x, name, *y in place["policy_states"]}
+
+
+def _fingerprints(envs: MultiAgentBatch) -> list[int]:
+    return [fingerprint_of_turns(envs.games[copy].turns) for copy in range(envs.size)]

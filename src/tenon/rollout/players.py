@@ -9,6 +9,7 @@ import numpy as np
 
 from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View, stacked
+from tenon.envs.batch import Turn
 from tenon.envs.faults import blame
 from tenon.errors import TenonError
 from tenon.settings.players import Name
@@ -21,18 +22,15 @@ class Behaviour(Protocol):
         """For each slot `[action, draw, log-probability, memory]`. No `rng` asks for the mode."""
 
 
-class Turn(NamedTuple):
-    """An agent is to move."""
-
-    name: Name
-    view: View
-    """A batch of one."""
-    observation: Any
-    mask: Any
-    """Like `observation`, as the environment gave it."""
-    reward: float = 0.0
-    """What the agent's last move has earned."""
-    is_first: bool = True
+class Move(NamedTuple):
+    action: Any
+    """A member of the action space."""
+    row: Any = None
+    """The behaviour's, if the player has one."""
+    view: Any = None
+    """What the player was shown."""
+    state: PolicyState | None = None
+    """What it goes on with, if it carries anything."""
 
 
 class Player(ABC):
@@ -42,34 +40,14 @@ class Player(ABC):
     """What it begins an episode with. Whoever has it play carries that from step to step."""
 
     @abstractmethod
-    def __call__(
-        self, turns: Sequence[Turn], rng: np.random.Generator
-    ) -> tuple[Sequence[Any], Sequence[Any]]:
-        """For each turn a member of the action space, and a behaviour's row if it has one."""
+    def take_turns(
+        self, turns: Sequence[Turn], states: Sequence[PolicyState | None], rng: np.random.Generator
+    ) -> Sequence[Move]:
+        """Each with the state from its agent's last move. None begins an episode."""
 
     @abstractmethod
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
         """A behaviour's rows, for a batch that is already checked and converted."""
-
-
-def recalling(
-    player: Player,
-    turns: Sequence[Turn],
-    earlier: Sequence[PolicyState | None],
-    rng: np.random.Generator,
-) -> tuple[Sequence[Any], Sequence[Any], Sequence[View], Sequence[PolicyState]]:
-    """Has the player move, with what it carried from `earlier` turns; None begins an episode.
-
-    Gives the actions, the rows without their memory, what it was shown, and what it carries on.
-    """
-    seen = [
-        (carried or player.blank).seeing(turn.view, np.array([carried is None]))
-        for turn, carried in zip(turns, earlier, strict=True)
-    ]
-    views = [each.shown(turn.view) for each, turn in zip(seen, turns, strict=True)]
-    actions, rows = player([x._replace(view=v) for x, v in zip(turns, views, strict=True)], rng)
-    later, rest = zip(*(x.after(row[None]) for x, row in zip(seen, rows, strict=True)), strict=True)
-    return actions, [row[0] for row in rest], views, later
 
 
 PlayersBySeed = Callable[[int], Mapping[Name, Player]]
@@ -88,15 +66,23 @@ class BehaviourPlayer(Player):
         self.behaviour, self._actions, self.blank = behaviour, actions, blank
         self._deterministic, self.learns = deterministic, learns
 
-    def __call__(
-        self, turns: Sequence[Turn], rng: np.random.Generator
-    ) -> tuple[Sequence[Any], Sequence[Any]]:
+    def take_turns(
+        self, turns: Sequence[Turn], states: Sequence[PolicyState | None], rng: np.random.Generator
+    ) -> Sequence[Move]:
         # Each size of batch is compiled anew, so there are only powers of two.
         size = 1 << (len(turns) - 1).bit_length()
-        views = [View(*turn.view[:2], (), turn.view.memory) for turn in turns]
-        rows = self.decide(stacked(views + views[:1] * (size - len(views)), size), rng)
-        rows = rows[: len(turns)]
-        return self._actions.members(rows[:, : self._actions.width]), list(rows)
+        padded = [*range(len(turns)), *[0] * (size - len(turns))]
+        view = stacked([View(*turns[x].view[:2]) for x in padded], size)
+        state = PolicyState.joined([states[x] or self.blank for x in padded])
+        starting = np.array([states[x] is None for x in padded])
+        seen, rows, state = state.step(lambda shown: self.decide(shown, rng), view, starting)
+        actions = self._actions.members(rows[: len(turns), : self._actions.width])
+        if state.is_empty:
+            return list(map(Move, actions, rows, (turn.view for turn in turns)))
+        return [
+            Move(actions[x], rows[x], seen.row(x).shown(turn.view), state.row(x))
+            for x, turn in enumerate(turns)
+        ]
 
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
         return self.behaviour(view, None if self._deterministic else rng)
@@ -141,10 +127,10 @@ class FunctionPlayer(Player):
                 "any of mask, name and rng, by those names."
             ) from None
 
-    def __call__(
-        self, turns: Sequence[Turn], rng: np.random.Generator
-    ) -> tuple[Sequence[Any], Sequence[Any]]:
-        return [self._move(turn, rng) for turn in turns], [None] * len(turns)
+    def take_turns(
+        self, turns: Sequence[Turn], states: Sequence[PolicyState | None], rng: np.random.Generator
+    ) -> Sequence[Move]:
+        return [Move(self._move(turn, rng)) for turn in turns]
 
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
         """For environments that come as a batch. The function gets its values one by one."""

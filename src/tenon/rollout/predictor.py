@@ -6,8 +6,8 @@ import numpy as np
 
 from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View
+from tenon.envs.batch import Turn
 from tenon.errors import TenonError, brief
-from tenon.rollout.players import Turn, recalling
 from tenon.rollout.seats.seating import Seating
 from tenon.seeding import Stream, generator
 from tenon.settings.players import Name
@@ -18,19 +18,15 @@ class Predictor:
     def __init__(self, seating: Seating, seed: int) -> None:
         self._seating = seating
         self._rng = generator(seed, Stream.ACTING)
-        self.carried: dict[Name, PolicyState] = {}
+        self.states: dict[Name, PolicyState | None] = {}
         """Each agent's, from one `act` to the next."""
 
     def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
-        player, turn = (
-            self._seating.seat_of[name].player(deterministic),
-            self._turn(name, observation, mask),
-        )
-        if player.blank.is_empty:
-            return player([turn], self._rng)[0][0]
-        actions, _, _, later = recalling(player, [turn], [self.carried.get(name)], self._rng)
-        self.carried[name] = later[0]
-        return actions[0]
+        player = self._seating.seat_of[name].player(deterministic)
+        turn = self._turn(name, observation, mask)
+        (move,) = player.take_turns([turn], [self.states.get(name)], self._rng)
+        self.states[name] = move.state
+        return move.action
 
     def predict(
         self,
@@ -42,11 +38,7 @@ class Predictor:
         deterministic: bool,
     ) -> tuple[Any, Any]:
         seat = self._seating.seat_of[name]
-        interface, actions, player = (
-            seat.interface,
-            seat.interface.actions,
-            seat.player(deterministic),
-        )
+        interface, player = seat.interface, seat.player(deterministic)
         if (size := interface.actor_inputs.batch_size(observations)) is None:
             if player.blank.is_empty:
                 return self.act(name, observations, masks, deterministic), state
@@ -56,13 +48,12 @@ class Predictor:
             if (masks := self._mask_for(name, observations, masks)) is not None:
                 view = view._replace(mask=interface.masks.read_batch(masks, size))
                 interface.masks.require_a_legal_action(view.mask)
-        seen = blank = player.blank.repeated(size or 1)
-        if not blank.is_empty:
-            seen = _carried(state, blank).seeing(
-                view, _starting(starts, size or 1) | (state is None)
-            )
-        carried, rows = seen.after(player.decide(seen.shown(view), self._rng))
-        rows, state = rows[:, : actions.width], state if blank.is_empty else _arrays(carried)
+        actions, carried, starting = interface.actions, player.blank, np.ones(size or 1, bool)
+        if not carried.is_empty:
+            carried = _carried(state, PolicyState.joined([carried] * len(starting)))
+            starting = _starting(starts, len(starting)) | (state is None)
+        _, rows, carried = carried.step(lambda x: player.decide(x, self._rng), view, starting)
+        rows, state = rows[:, : actions.width], state if carried.is_empty else _arrays(carried)
         if size is None:
             return actions.members(rows)[0], state
         # Stable-Baselines3 takes environment i's action as actions[i].

@@ -7,10 +7,11 @@ import numpy as np
 from tenon.data.demonstrations.episode import Episode
 from tenon.data.trajectory import stacked
 from tenon.envs.batch import EnvBatch
-from tenon.envs.single_agent import Move, SingleAgentBatch
+from tenon.envs.single_agent import SingleAgentBatch
 from tenon.errors import TenonError
 from tenon.rollout.evaluation import EpisodePlan
 from tenon.rollout.players import Player
+from tenon.rollout.playing import Step, episode_steps
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface
 from tenon.spaces.varying import loose
@@ -24,27 +25,28 @@ def require_one_agent(names: Iterable[Name]) -> None:
         )
 
 
-def record(player: Player, source: EnvBatch, plan: EpisodePlan) -> Iterator[Episode]:
+def record(player: Player, envs: EnvBatch, plan: EpisodePlan) -> Iterator[Episode]:
     """The episodes that an evaluation with this plan plays, each round's as soon as it is over."""
-    assert isinstance(source, SingleAgentBatch)
+    assert isinstance(envs, SingleAgentBatch)
     unfinished = 0
-    for count in plan.rounds(source):
-        moves = list(source.moves(count, player, plan.rng, plan.cap))
+    for count in plan.rounds(envs):
+        steps = list(episode_steps(envs, count, player, plan.rng, plan.cap))
         for slot in range(count):
-            own = [move for move in moves if move.active[slot]]
-            unfinished += not (own[-1].outcome.terminated[slot] or own[-1].outcome.truncated[slot])
-            yield _episode(own, slot, source.interface)
+            own = [step for active, step in steps if active[slot]]
+            unfinished += not own[-1].result.ended[slot]
+            yield _episode(own, slot, envs.interface)
     plan.warn_of(unfinished)
 
 
-def _episode(moves: Sequence[Move], slot: int, interface: Interface) -> Episode:
-    views = [*(move.view for move in moves), moves[-1].outcome.view]
+def _episode(steps: Sequence[Step], slot: int, interface: Interface) -> Episode:
+    views = [*(step.view for step in steps), steps[-1].result.view]
     view = stacked([each.rows(slice(slot, slot + 1)) for each in views], len(views))
-    actions, rows = interface.actions, np.array([move.action[slot] for move in moves])
+    actions = interface.actions
+    rows = np.array([step.rows[slot, : actions.width] for step in steps])
     return Episode(
         interface.observations.raw(view.observation),
         loose(actions.members(rows)) if actions.has_alternatives else actions.batch(rows),
-        np.array([move.outcome.reward[slot] for move in moves]),
-        bool(moves[-1].outcome.terminated[slot]),
+        np.array([step.result.reward[slot] for step in steps]),
+        bool(steps[-1].result.terminated[slot]),
         None if interface.mask_in_observation else view.mask,
     )

@@ -1,16 +1,34 @@
 """Collecting for one agent, which moves in every copy at every step."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from tenon.data.policy_state import PolicyState
-from tenon.data.trajectory import Trajectory, Update
-from tenon.envs.single_agent import Rollout, SingleAgentBatch
+from tenon.data.policy_state import PolicyState, with_states
+from tenon.data.trajectory import Trajectory, Update, assembled, stacked
+from tenon.envs.fingerprints import fingerprint
+from tenon.envs.jax_envs.batch import JaxBatch
+from tenon.envs.single_agent import SingleAgentBatch
+from tenon.networks.policy import CompiledPolicy
+from tenon.rollout.action_log import ActionLog, require_match
 from tenon.rollout.collector import Collector, RolloutSpec
+from tenon.rollout.compiled import compiled_rollout
 from tenon.rollout.episodes import Episodes, running_totals
-from tenon.rollout.players import PlayersBySeed
+from tenon.rollout.players import Player, PlayersBySeed
+from tenon.rollout.playing import steps
+
+
+class Rollout(NamedTuple):
+    played: Trajectory
+    learnt: Trajectory
+    """The same steps, as a learner is to get them."""
+    state: PolicyState
+    """What the player goes on with."""
+    results: Any = None
+    """Of the update that was compiled together with it."""
 
 
 class SingleAgentCollector(Collector[SingleAgentBatch]):
@@ -18,7 +36,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
     """Where the next row begins an episode."""
     _totals: np.ndarray
     """The return and length so far in each slot."""
-    _carried: PolicyState | None
+    _state: PolicyState | None
     """None until the player has moved."""
 
     def __init__(self, first_seed: int, rollout_specs: Sequence[RolloutSpec]) -> None:
@@ -34,30 +52,30 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
     def roll(
         self, players_by_seed: PlayersBySeed, rng: np.random.Generator, update: Update | None = None
     ) -> Rollout:
-        source, player = self._env_batch, players_by_seed(self._first_seed)[None]
-        assert source is not None
-        length, seeds = self._rollout_specs[0].length, list(self._seeds)
-        episodes_seeded = self._episodes_seeded
+        """Only an environment that `compiles` takes an update."""
+        envs, player = self._env_batch, players_by_seed(self._first_seed)[None]
+        assert envs is not None
+        seeds, episodes_seeded = list(self._seeds), self._episodes_seeded
 
         def next_seed(slot: int) -> int:
             seeds[slot] = self._new_seed()
             return seeds[slot]
 
-        carried = self._carried or player.blank.repeated(source.size)
         try:
-            rollout = source.roll(player, length, self._starting, carried, rng, next_seed, update)
+            rollout = self._rolled(envs, player, rng, next_seed, update)
         except BaseException:
-            # The environments have moved on from what the bookmark says, which stays true.
+            # The environments have moved on from what the log says, which stays true.
             self._episodes_seeded = episodes_seeded
             self.leave()
             raise
-
         played = rollout.played
         ended, totals = played.terminated | played.truncated, running_totals(played, self._totals)
         self._episodes.add(totals[ended & played.valid].tolist())
-        self._bookmark.record(played)
-        self._carried = rollout.carried
-        self._seeds, self._starting, self._totals = seeds, (ended | ~played.valid)[-1], totals[-1]
+        self._note_place(envs)
+        if self._env_state is None:
+            self._record(played, ended & envs.seeds_each_episode)
+        self._seeds, self._state = seeds, rollout.state
+        self._starting, self._totals = (ended | ~played.valid)[-1], totals[-1]
         return rollout
 
     def report(self) -> dict[str, float]:
@@ -70,19 +88,78 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         super().restore(snapshot)
         self._episodes.restore(snapshot["episodes"])
 
-    def _begin(self, env_batch: SingleAgentBatch) -> None:
-        self._bookmark, self._carried = env_batch.bookmark(), None
-        self._starting, self._totals = np.ones(env_batch.size, bool), np.zeros((env_batch.size, 2))
+    def _rolled(
+        self,
+        envs: SingleAgentBatch,
+        player: Player,
+        rng: np.random.Generator,
+        next_seed: Callable[[int], int],
+        update: Update | None,
+    ) -> Rollout:
+        length, behaviour = self._rollout_specs[0].length, getattr(player, "behaviour", None)
+        start = self._state or PolicyState.joined([player.blank] * envs.size), self._starting, rng
+        if isinstance(envs, JaxBatch) and isinstance(behaviour, CompiledPolicy):
+            played, *states, results = compiled_rollout(
+                envs, behaviour.policy, length, *start, update
+            )
+            last = jax.tree.map(lambda array: array[-1], states[1])
+            return Rollout(played, with_states(played, *states), last, results)
+        taken = []
+        for step in islice(steps(envs, player, *start), length):
+            taken.append(step)
+            envs.renew(next_seed)
+        views, seen, rows, after, results = zip(*taken, strict=True)
+        next_views, *outcomes, extras, _ = zip(*results, strict=True)
+        view, next_view = (stacked(each, length, envs.size) for each in (views, next_views))
+        width, columns = envs.interface.actions.width, map(np.array, outcomes)
+        played = assembled(self._starting, view, np.array(rows), width, next_view, columns)
+        played = played.with_extras(envs.interface.info_keys, extras)
+        learnt = with_states(played, *(PolicyState.joined(x, np.stack) for x in (seen, after)))
+        return Rollout(played, envs.as_learnt(learnt, results), after[-1])
 
-    def _describe_place(self, env_batch: SingleAgentBatch) -> dict[str, Any]:
-        ours = {"starting": self._starting, "totals": self._totals}
+    def _note_place(self, envs: SingleAgentBatch) -> None:
+        """At the end of a whole rollout, which is where a failed one goes back to."""
+        self._view, self._env_state = envs.view, envs.get_state()
+
+    def _record(self, played: Trajectory, reseeded: np.ndarray) -> None:
+        columns = fingerprint(played.view, 2)[..., None], played.action, played.reward[..., None]
+        rows = np.concatenate(columns, axis=-1, dtype=np.float32)
+        kept = np.where(reseeded.any(0), reseeded[::-1].argmax(0), len(rows)).tolist()
+        for slot, count in enumerate(kept):
+            if count < len(rows):
+                self._log.clear(slot)
+            self._log.add(slot, rows[len(rows) - count :, slot].flatten(), count)
+
+    def _begin(self, envs: SingleAgentBatch) -> None:
+        self._note_place(envs)
+        self._log, self._state = ActionLog(envs.size), None
+        self._starting, self._totals = np.ones(envs.size, bool), np.zeros((envs.size, 2))
+
+    def _describe_place(self, envs: SingleAgentBatch) -> dict[str, Any]:
+        is_logged = self._env_state is None
         return {
-            **ours,
-            "carried": self._carried and tuple(self._carried),
-            **self._bookmark.snapshot(),
+            "starting": self._starting,
+            "totals": self._totals,
+            "policy_state": self._state and tuple(self._state),
+            "env_state": self._env_state,
+            "log": self._log.snapshot(fingerprint(self._view, 1)) if is_logged else None,
         }
 
-    def _return_to(self, place: dict[str, Any], env_batch: SingleAgentBatch) -> None:
-        self._bookmark = env_batch.return_to(place)
+    def _return_to(self, place: dict[str, Any], envs: SingleAgentBatch) -> None:
+        width = envs.interface.actions.width
+
+        def repeat(numbers: Mapping[int, np.ndarray]) -> dict[int, int]:
+            rows, slots = np.zeros((envs.size, width + 1), np.float32), list(numbers)
+            rows[slots] = [each[: width + 1] for each in numbers.values()]
+            result = envs.step(rows[:, :width], [slot in numbers for slot in range(envs.size)])
+            require_match(np.array(result.reward, np.float32)[slots] == rows[slots, width])
+            require_match(not (envs.seeds_each_episode and result.ended.any()))
+            return dict.fromkeys(numbers, width + 1)
+
+        if place["log"] is None or envs.compiles:
+            envs.set_state(place["env_state"] or [])
+        else:
+            self._log = ActionLog.replay(place["log"], lambda: fingerprint(envs.view, 1), repeat)
+        self._note_place(envs)
         self._starting, self._totals = place["starting"], place["totals"]
-        self._carried = place.get("carried") and PolicyState(*place["carried"])
+        self._state = place["policy_state"] and PolicyState(*place["policy_state"])

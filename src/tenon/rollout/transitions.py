@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.data.trajectory import Trajectory, View, stacked
+from tenon.envs.batch import Turn
 from tenon.rollout.collector import RolloutSpec
-from tenon.rollout.players import Turn
 from tenon.settings.players import Name
+from tenon.spaces.interface import Interface
 
 Entry = tuple[Any, ...]
 """A Row's values, with its views as plain tuples too. Python's garbage collector stops following
@@ -24,12 +25,13 @@ class Row(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
+    extras: Sequence[float]
 
 
 class TransitionBuilder:
-    def __init__(self, order: RolloutSpec) -> None:
-        self._length = order.length
-        self._places = {name: place for place, name in enumerate(order.agents)}
+    def __init__(self, spec: RolloutSpec) -> None:
+        self._length = spec.length
+        self._places = {name: place for place, name in enumerate(spec.agents)}
         self._rows: dict[int, list[Entry]] = defaultdict(list)
         self._pending: dict[int, Entry] = {}
         """Moves whose outcome isn't known yet. They outlast an update, as they were made."""
@@ -39,13 +41,12 @@ class TransitionBuilder:
     def open(self, copy: int, turn: Turn, view: View, decision: np.ndarray) -> None:
         self._pending[self._slot(copy, turn.name)] = _opened(view, decision, turn.is_first)
 
-    def close(
-        self, copy: int, name: Name, view: Any, reward: float, terminated: bool, truncated: bool
-    ) -> None:
+    def close(self, copy: int, name: Name, view: Any, *outcome: Any) -> None:
+        """`outcome` is the rest of a Row."""
         slot = self._slot(copy, name)
         if (row := self._pending.pop(slot, None)) is not None:
             rows = self._rows[slot]
-            rows.append((*row[:3], tuple(view), reward, terminated, truncated))
+            rows.append((*row[:3], tuple(view), *outcome))
             self.is_full |= len(rows) >= self._length
 
     def drop_open_episodes(self, copies: int) -> None:
@@ -54,7 +55,7 @@ class TransitionBuilder:
             del self._rows[slot]
         self._note_if_full()
 
-    def take(self, copies: int, width: int) -> Trajectory:
+    def take(self, copies: int, interface: Interface) -> Trajectory:
         """The rollout, in which slots that have fewer rows are padded."""
         columns = [self._rows[slot][: self._length] for slot in range(copies * len(self._places))]
         for rows in self._rows.values():
@@ -63,7 +64,8 @@ class TransitionBuilder:
         valid = np.arange(self._length)[:, None] < [len(column) for column in columns]
         # A real row, so that whatever is computed from it is finite.
         view, decision, *_ = max(columns, key=len)[0]
-        padding = _opened(view, decision, False)
+        padding = _opened(view, decision, False, len(interface.info_keys))
+        width = interface.actions.width
         padded = [column + [padding] * (self._length - len(column)) for column in columns]
         rows = _joined([row for time in zip(*padded, strict=True) for row in time], *valid.shape)
         return Trajectory(
@@ -77,7 +79,7 @@ class TransitionBuilder:
             terminated=rows.terminated,
             truncated=rows.truncated,
             valid=valid,
-        )
+        ).with_extras(interface.info_keys, rows.extras)
 
     def snapshot(self) -> dict[str, Any]:
         complete = [(slot, row) for slot in sorted(self._rows) for row in self._rows[slot]]
@@ -96,9 +98,9 @@ class TransitionBuilder:
         self.is_full = any(len(rows) >= self._length for rows in self._rows.values())
 
 
-def _opened(view: View, decision: np.ndarray, start: bool) -> Entry:
+def _opened(view: View, decision: np.ndarray, start: bool, extras: int = 0) -> Entry:
     plain = tuple(view)
-    return plain, decision, start, plain, 0.0, False, False
+    return plain, decision, start, plain, 0.0, False, False, [0.0] * extras
 
 
 def _joined(rows: Sequence[Entry], *shape: int) -> Any:
@@ -117,15 +119,15 @@ def _packed(entries: Sequence[tuple[int, Entry]]) -> dict[str, Any] | None:
         return None
     slots, rows = zip(*entries, strict=True)
     columns = _joined(rows, len(rows))._asdict()
-    views = {name: columns[name]._asdict() for name in ("view", "next_view")}
+    views = {name: tuple(columns[name][:4]) for name in ("view", "next_view")}
     return columns | views | {"slot": np.array(slots)}
 
 
 def _unpacked(packed: dict[str, Any] | None) -> list[tuple[int, Entry]]:
     def entry(column: Any, index: int) -> Any:
-        if not isinstance(column, dict):
+        if not isinstance(column, tuple):
             return column[index]
-        observation, mask, context, memory, _ = View(**column)
+        observation, mask, context, memory = column
         return (
             tuple(leaf[index, None] for leaf in observation),
             None if mask is None else mask[index, None],

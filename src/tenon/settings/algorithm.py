@@ -62,8 +62,12 @@ class PolicySettings(Settings):
     defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": ()}
     """Those that differ after the user's own layers."""
 
-    defaults_for_fragile_policies: ClassVar[Mapping[str, Any]] = {}
-    """Those that differ where one update can move a policy too far."""
+    defaults_for_imitation: ClassVar[Mapping[str, Any]] = {}
+    """What "auto" stands for under GAIL, in settings that apply."""
+    acts_on_values: ClassVar[bool] = False
+    """Whether the policy's network is a Q-network."""
+    info_keys: ClassVar[tuple[str, ...]] = ()
+    """The numbers in a step's `info` that its transitions are to carry, as `extras`."""
 
     learning_rate: float | Linear = setting(
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
@@ -181,6 +185,9 @@ class PolicySettings(Settings):
 class RLSettings(PolicySettings):
     """An algorithm that learns from the rewards of its own play."""
 
+    default_rollout: ClassVar[int]
+    """Steps between updates, over all environments."""
+
     gamma: float = setting(0.99, FRACTION, "the discount for each step")
     rollout_steps: int | Auto = setting(
         "auto", AUTO | count(1, 10**7), "steps in each environment between updates"
@@ -207,6 +214,8 @@ class RLSettings(PolicySettings):
 @dataclass(frozen=True, kw_only=True)
 class StochasticSettings(PolicySettings):
     """An algorithm whose policy is a probability distribution over actions."""
+
+    default_distribution: ClassVar[str] = "gaussian"
 
     distribution: Any = setting(
         "auto",

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 from tenon.errors import TenonError, nearest
+from tenon.settings.code import OWN
 from tenon.settings.schedules import Linear
 from tenon.settings.values import PLAIN, Kind
 
@@ -69,6 +70,10 @@ def decided(value: T | Auto) -> T:
     return value
 
 
+ALGORITHMS: dict[str, type["Settings"]] = {}
+"""The built-in ones. A class in this package is entered when it declares a `name`."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """One of them may hold another's settings, which then also go by their own names."""
@@ -90,6 +95,9 @@ class Settings:
         return settings
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in vars(cls) and cls.__module__.startswith("tenon.settings."):
+            ALGORITHMS[cls.name] = cls
         # A dataclass hands `_given` to `__post_init__`, which a subclass shouldn't have to expect.
         if check := vars(cls).get("__post_init__"):
             cls.__post_init__ = lambda self, *_: check(self)  # type: ignore[method-assign]
@@ -109,6 +117,28 @@ class Settings:
         value, default = getattr(self, name), getattr(type(self), name)
         if not unless and default not in (value, _without_length(value)):
             raise TenonError(f"{name} belongs to {switch}, which is off. Set {switch} too.")
+
+
+class OwnAlgorithm(Settings):
+    """The base of a user's algorithm, whose own fields are settings too."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = OWN + cls.__name__
+
+    def __post_init__(self) -> None:
+        kind = type(self)
+        if "__dataclass_fields__" not in vars(kind) and vars(kind).get("__annotations__"):
+            raise TenonError(
+                f"The fields of {kind.__name__} would be no settings. Put "
+                "@dataclass(frozen=True, kw_only=True) above it."
+            )
+        super().__post_init__()
+
+
+def is_an_algorithm(settings: Any) -> bool:
+    """Any other subclass of settings would be saved, and then loaded as its parent."""
+    return isinstance(settings, OwnAlgorithm) or type(settings) in ALGORITHMS.values()
 
 
 A = TypeVar("A", bound=Settings)

@@ -1,18 +1,24 @@
 """The settings of the algorithms that learn from demonstrations."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 from tenon.errors import TenonError
 from tenon.settings.algorithm import PolicySettings, RLSettings, StochasticSettings, burn_in_setting
-from tenon.settings.code import OWN
-from tenon.settings.declaring import Auto, Settings, inherited, names_of, setting
-from tenon.settings.off_policy import DQN, SAC
-from tenon.settings.on_policy import PPO, TRPO
+from tenon.settings.declaring import (
+    ALGORITHMS,
+    Auto,
+    Settings,
+    inherited,
+    is_an_algorithm,
+    names_of,
+    setting,
+)
+from tenon.settings.on_policy import PPO
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import (
     AUTO,
+    FRACTION,
     NOT_NEGATIVE,
     OFF,
     PATH,
@@ -22,9 +28,6 @@ from tenon.settings.values import (
     number,
     words,
 )
-
-LEARNER_KINDS: Mapping[str, type[RLSettings]] = {kind.name: kind for kind in (PPO, TRPO, SAC, DQN)}
-_LEARNER_NAME = words(**LEARNER_KINDS)
 
 
 class InMemory:
@@ -36,15 +39,14 @@ def _source(value: Any) -> InMemory | str:
 
 
 def _learner(value: Any) -> RLSettings:
-    is_own = isinstance(value, RLSettings) and getattr(value, "name", "").startswith(OWN)
-    is_settings = is_own or type(value) in LEARNER_KINDS.values()
-    return value if is_settings else _LEARNER_NAME.parse(value)()
+    if isinstance(value, RLSettings) and is_an_algorithm(value):
+        return value
+    kinds = {name: kind for name, kind in ALGORITHMS.items() if issubclass(kind, RLSettings)}
+    return words(**kinds).parse(value)()
 
 
 _SOURCE = Kind("a path or tenon.Demonstrations(episodes)", _source)
-_LEARNER = Kind(
-    "settings such as tenon.TRPO(), or ppo, trpo, sac or dqn", _learner, (*LEARNER_KINDS,)
-)
+_LEARNER = Kind("a reinforcement-learning algorithm, such as tenon.TRPO() or trpo", _learner)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,10 +66,8 @@ class Imitation(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BC(StochasticSettings, Imitation):
-    """Behavioural cloning (Pomerleau, 1991)."""
-
-    name: ClassVar[str] = "bc"
+class OfflineSettings(PolicySettings, Imitation):
+    """An algorithm that learns from a dataset, and never plays."""
 
     learning_rate: float | Linear = inherited(PolicySettings, "learning_rate", 1e-3)
     max_grad_norm: float | None = inherited(PolicySettings, "max_grad_norm", 10.0)
@@ -88,6 +88,13 @@ class BC(StochasticSettings, Imitation):
         self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)
         if self.patience is not None:
             self._require_default("patience", unless=self.held_out, switch="held_out")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BC(OfflineSettings, StochasticSettings):
+    """Behavioural cloning (Pomerleau, 1991): supervised learning of an expert's actions."""
+
+    name: ClassVar[str] = "bc"
 
 
 @dataclass(frozen=True, kw_only=True, init=False)
@@ -119,6 +126,9 @@ class GAIL(Imitation):
     )
     gradient_penalty: float | Auto | None = setting(
         "auto", AUTO | NOT_NEGATIVE | OFF, "the weight of the discriminator's squared slope"
+    )
+    category_penalty_share: float = setting(
+        0.01, FRACTION, "the share of that penalty that observed choices and learnt features bear"
     )
 
     def __init__(self, demonstrations: Any = None, **settings: Any) -> None:

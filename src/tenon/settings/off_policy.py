@@ -85,10 +85,11 @@ class OffPolicySettings(RLSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SAC(OffPolicySettings, StochasticSettings):
-    """Soft actor-critic (Haarnoja et al., 2018)."""
+class ActorCriticSettings(OffPolicySettings, StochasticSettings):
+    """An off-policy algorithm whose actor is trained through critics of state and action."""
 
-    name: ClassVar[str] = "sac"
+    default_rollout: ClassVar[int] = 32
+    default_distribution: ClassVar[str] = "squashed"
     # Its critics take the action beside the encoder's features, and need a layer to join them.
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {
         **OffPolicySettings.defaults_for_screens,
@@ -99,6 +100,22 @@ class SAC(OffPolicySettings, StochasticSettings):
 
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (256, 256))
     critic_only: tuple[str, ...] = critic_only_setting()
+    pull_to_best: bool = setting(
+        True, SWITCH, "pull several choices toward the combination that the critics value most"
+    )
+    saturation_push: bool = setting(
+        True, SWITCH, "push a policy back from where it would get no gradient"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAC(ActorCriticSettings):
+    """Soft actor-critic (Haarnoja et al., 2018)."""
+
+    name: ClassVar[str] = "sac"
+    # The usual target would keep it from matching an expert that never wavers.
+    defaults_for_imitation: ClassVar[Mapping[str, Any]] = {"discrete_entropy": 0.1}
+
     temperature: float = setting(0.01, POSITIVE, "the first weight of entropy")
     tune_temperature: bool = setting(True, SWITCH, "steer entropy toward its targets")
     continuous_entropy: float | Auto | None = setting(
@@ -116,6 +133,8 @@ class DQN(OffPolicySettings):
     """Deep Q-learning (Mnih et al., 2015)."""
 
     name: ClassVar[str] = "dqn"
+    default_rollout: ClassVar[int] = 128
+    acts_on_values: ClassVar[bool] = True
 
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (128, 128))
     epsilon: float | Linear = setting(

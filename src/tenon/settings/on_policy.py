@@ -14,13 +14,10 @@ from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, S
 @dataclass(frozen=True, kw_only=True)
 class OnPolicySettings(StochasticSettings, RLSettings):
     defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000}
-    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **RLSettings.defaults_for_screens,
-        "epochs": 3,
-    }
+    default_rollout: ClassVar[int] = 2048
+    iteration_steps: ClassVar[int] = 1
+    """The fewest steps between two reports of metrics."""
 
-    minibatch_size: int | Auto = setting("auto", AUTO | count(), "steps in each gradient step")
-    epochs: int = setting(10, count(1, 1000), "passes over each rollout")
     gae_lambda: float = setting(0.95, FRACTION, "how far advantages look past the critic")
     entropy_bonus: float | Linear | None = setting(
         None, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
@@ -37,16 +34,31 @@ class OnPolicySettings(StochasticSettings, RLSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPO(OnPolicySettings):
+class MinibatchSettings(OnPolicySettings):
+    """An on-policy algorithm that goes over each rollout several times, in minibatches."""
+
+    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
+        **RLSettings.defaults_for_screens,
+        "epochs": 3,
+    }
+    default_minibatch: ClassVar[int] = 64
+    minibatches_train_the_policy: ClassVar[bool] = True
+    """If so, they are made of sequences for one with memory."""
+
+    minibatch_size: int | Auto = setting("auto", AUTO | count(), "steps in each gradient step")
+    epochs: int = setting(10, count(1, 1000), "passes over each rollout")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPO(MinibatchSettings):
     """Proximal policy optimization (Schulman et al., 2017)."""
 
     name: ClassVar[str] = "ppo"
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **OnPolicySettings.defaults_for_screens,
+        **MinibatchSettings.defaults_for_screens,
         "learning_rate": Linear(5e-4, 5e-5),
         "entropy_bonus": 0.01,
     }
-    defaults_for_fragile_policies: ClassVar[Mapping[str, Any]] = {"max_kl": 0.05}
 
     clip: float | Linear | None = setting(
         0.2, scheduled(POSITIVE) | OFF, "how far from 1 a probability ratio still earns credit"
@@ -55,7 +67,9 @@ class PPO(OnPolicySettings):
         None, POSITIVE | OFF, "the first coefficient of the adaptive KL penalty"
     )
     kl_target: float = setting(0.01, POSITIVE, "the KL for each update that the penalty aims at")
-    max_kl: float | None = setting(None, POSITIVE | OFF, "the KL at which an update stops")
+    max_kl: float | Auto | None = setting(
+        "auto", AUTO | POSITIVE | OFF, "the KL at which an update stops"
+    )
     value_weight: float = setting(0.5, POSITIVE, "the weight of the critic's squared error")
     shared_features: bool = setting(
         True, SWITCH, "the critic uses and trains the policy's encoder and memory", structural=True
@@ -72,13 +86,15 @@ class PPO(OnPolicySettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TRPO(OnPolicySettings):
+class TRPO(MinibatchSettings):
     """Trust region policy optimization (Schulman et al., 2015).
 
     `learning_rate`, `max_grad_norm`, `minibatch_size` and `epochs` are the critic's alone.
     """
 
     name: ClassVar[str] = "trpo"
+    default_minibatch: ClassVar[int] = 128
+    minibatches_train_the_policy: ClassVar[bool] = False
 
     learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", 1e-3)
     max_kl: float | Linear = setting(

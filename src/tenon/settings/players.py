@@ -7,7 +7,7 @@ from typing import Any
 
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings.declaring import Settings, setting
-from tenon.settings.imitation import BC
+from tenon.settings.imitation import OfflineSettings
 from tenon.settings.values import SHARE, count
 
 Name = str | int | None
@@ -34,7 +34,7 @@ class SelfPlay:
     pool_share: float = setting(0.8, SHARE, "the chance that an opponent is an earlier copy")
 
     def __post_init__(self) -> None:
-        if not isinstance(self.algorithm, Settings) or isinstance(self.algorithm, BC):
+        if not isinstance(self.algorithm, Settings) or isinstance(self.algorithm, OfflineSettings):
             raise TenonError(
                 "SelfPlay takes an algorithm that learns by playing, such as tenon.PPO(), not "
                 f"{brief(self.algorithm)}."

@@ -215,6 +215,7 @@ class ActionSpace:
             for kind in (Choice, Bounded, Unbounded)
         )
         self.has_continuous = self.has_bounded or self.has_unbounded
+        self.continuous_count = sum(x.count for x in self.parts if not isinstance(x, Choice))
 
     def members(self, rows: np.ndarray) -> Sequence[Any]:
         """One member of the space for each row. None shares memory with `rows`."""

@@ -17,7 +17,7 @@ from tenon.spaces.leaves import Image
 from tenon.spaces.masks import MASK_KEY, MaskReader
 from tenon.spaces.observations import ObservationSpace
 from tenon.spaces.sizing import decisions_for
-from tenon.spaces.varying import Limits
+from tenon.spaces.varying import Limits, Varying
 
 _LIMITS = ("max_elements", "max_edges", "max_text_bytes")
 _STATES = {None: 0, "gru": 1, "lstm": 2}
@@ -58,11 +58,13 @@ class Interface:
             x.stacked(frames) if frames > 1 else x for x in self.observations.leaves
         )
         """As networks and buffers get them."""
+        self.has_varying_leaves = any(isinstance(leaf, Varying) for leaf in self.leaves)
         self.memory_width = settings.memory_size * _STATES[settings.memory]
         self._images = [leaf for leaf in self.observations.leaves if isinstance(leaf, Image)]
         self.has_screen = any(image.is_screen for image in self._images)
         if settings.subtract_background and not self._images:
             raise TenonError("subtract_background can't apply without an image. Leave it out.")
+        self.info_keys = settings.info_keys
         self.actions = ActionSpace(action)
         self.masks = MaskReader(self.actions)
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())

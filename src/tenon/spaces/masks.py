@@ -4,7 +4,7 @@ The row has an entry for each option of each discrete element, in the action's d
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -25,6 +25,21 @@ class MaskOrigin(Enum):
     OBSERVATION = "observation['action_mask']"
     INFO = "info['action_mask']"
     METHOD = "action_masks()"
+
+
+def given_mask(
+    origin: MaskOrigin | None, observation: Any, info: Any, method: Callable[[], Any], live: bool
+) -> Any:
+    """The mask as the environment gave it. Only a state that isn't `live` may go without."""
+    if origin is MaskOrigin.OBSERVATION:
+        return observation[MASK_KEY]
+    if origin is MaskOrigin.METHOD:
+        return method()
+    present = bool(info) and MASK_KEY in info
+    if present if origin is None else live and not present:
+        fault = "came, but not from the first reset" if present else "is missing, but came before"
+        raise TenonError(f"info['action_mask'] {fault}. Return it from reset and from every step.")
+    return info[MASK_KEY] if present else None
 
 
 class MaskReader:
@@ -51,6 +66,10 @@ class MaskReader:
         if self._actions.has_alternatives:
             mask = spread_mask(self._actions.declared, mask)
         return self._read(self._actions.layout, mask, "action")
+
+    def read_unless_over(self, mask: Any, live: bool) -> np.ndarray:
+        """Where an episode's last state has no mask, all counts as legal."""
+        return np.ones(self.size, bool) if mask is None and not live else self.read(mask)
 
     def read_batch(self, masks: Any, size: int) -> np.ndarray:
         """Reads masks that are listed one by one, or batched in a dictionary or tuple of arrays."""

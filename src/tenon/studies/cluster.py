@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tenon.envs.workers.cluster import connected
 from tenon.storage.files import replacing, writing
-from tenon.studies.runner import Batch, Event, LocalRunner, Runner
+from tenon.studies.runner import Event, Job, LocalRunner, Runner
 from tenon.training import layout
 
 _SECONDS_BETWEEN_VISITS = 0.25
@@ -67,21 +67,21 @@ class Node:
         self._runner = LocalRunner(1, working_folder)
         self._scratch = tempfile.TemporaryDirectory(prefix="tenon-")
         self._folder = Path(self._scratch.name, "runs")
-        self._readers: dict[str, FolderReader] = {}
+        self._reader: FolderReader | None = None
 
-    def start(self, batch: Batch, chunks: list[FileChunk]) -> tuple[list[Event], list[FileChunk]]:
+    def start(self, job: Job, chunks: list[FileChunk]) -> tuple[list[Event], list[FileChunk]]:
         shutil.rmtree(self._folder, ignore_errors=True)
         for chunk in chunks:
             chunk.write(self._folder)
-        self._readers = {}
-        self._runner.start(batch._replace(folder=self._folder))
+        self._reader, self._trial = None, job.trial.name
+        self._runner.start(job._replace(folder=self._folder))
         return [], []
 
     def visit(self) -> tuple[list[Event], list[FileChunk]]:
         events = self._runner.events()
-        # Not before a run has reported, since it first cuts its log back to its checkpoint.
-        for trial in {each.trial for each in events if each.kind != "warning"}:
-            self._readers.setdefault(trial, FolderReader(self._folder, trial))
+        # Not before the run has reported, since it first cuts its log back to its checkpoint.
+        if any(each.kind != "warning" for each in events):
+            self._reader = self._reader or FolderReader(self._folder, self._trial)
         return events, self._chunks()
 
     def close(self) -> tuple[list[Event], list[FileChunk]]:
@@ -91,7 +91,7 @@ class Node:
         return [], chunks
 
     def _chunks(self) -> list[FileChunk]:
-        return [chunk for reader in self._readers.values() for chunk in reader.chunks()]
+        return self._reader.chunks() if self._reader else []
 
 
 class ClusterRunner(Runner):
@@ -100,14 +100,13 @@ class ClusterRunner(Runner):
         self._actor: Any = None
         self._closing: Any = None
 
-    def start(self, batch: Batch) -> None:
+    def start(self, job: Job) -> None:
         if self._actor is None:
             totals = self._ray.cluster_resources()
             gpus = min(math.floor(100 * totals.get("GPU", 0) / totals.get("CPU", 1)) / 100, 1)
             self._actor = self._ray.remote(num_cpus=1, num_gpus=gpus)(Node).remote(Path.cwd())
-        self._folder, self._open = batch.folder, {trial.name for trial in batch.trials}
-        saved = [x for name in self._open for x in FolderReader(batch.folder, name).chunks()]
-        self._pending, self._due = self._actor.start.remote(batch, saved), 0.0
+        self._folder, saved = job.folder, FolderReader(job.folder, job.trial.name).chunks()
+        self._pending, self._due = self._actor.start.remote(job, saved), 0.0
 
     def events(self) -> list[Event]:
         if self._pending is None:
@@ -121,9 +120,8 @@ class ClusterRunner(Runner):
         except self._ray.exceptions.RayError as error:
             self._ray.kill(self._actor)
             self._actor = None
-            return [Event(name, "lost", str(error)) for name in sorted(self._open)]
+            return [Event("lost", str(error))]
         self._pending, self._due = None, time.monotonic() + _SECONDS_BETWEEN_VISITS
-        self._open -= {each.trial for each in events if each.kind in ("score", "error")}
         return events
 
     def hang_up(self) -> None:

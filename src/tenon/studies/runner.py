@@ -1,14 +1,12 @@
-"""A process that trains one batch of a study's runs after another, and tells how they go."""
+"""A process that trains one of a study's runs after another, and tells how they go."""
 
 import os
-import threading
 import time
 import traceback
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -27,24 +25,25 @@ _SECONDS_TO_SAVE = 120.0
 _SECONDS_BETWEEN_EVENTS = 1.0
 
 
-class Batch(NamedTuple):
-    """Several runs are mapped in one program."""
-
+class Job(NamedTuple):
     prepare: Prepare
-    trials: list[Trial]
+    trial: Trial
     folder: Path
 
 
 class Event(NamedTuple):
-    trial: str
     kind: Literal["steps", "warning", "score", "error", "lost"]
     """A run is lost when its machine is, through no fault of its own."""
     value: Any
 
+    @property
+    def is_final(self) -> bool:
+        return self.kind not in ("steps", "warning")
+
 
 class Runner(ABC):
     @abstractmethod
-    def start(self, batch: Batch) -> None: ...
+    def start(self, job: Job) -> None: ...
 
     @abstractmethod
     def events(self) -> list[Event]:
@@ -52,25 +51,23 @@ class Runner(ABC):
 
     @abstractmethod
     def hang_up(self) -> None:
-        """Tells the runs to save and stop."""
+        """Tells the run to save and stop."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class LocalRunner(Runner):
-    """Its process lasts from batch to batch, and with it what has been compiled."""
+    """Its process lasts from job to job, and with it what has been compiled."""
 
     def __init__(self, threads: int, working_folder: Path) -> None:
         self._arguments = threads, working_folder
         self._child: Child | None = None
-        self._open: set[str] = set()
 
-    def start(self, batch: Batch) -> None:
+    def start(self, job: Job) -> None:
         self._child = self._child or Child(_serve, *self._arguments)
-        self._open = {trial.name for trial in batch.trials}
         with suppress(ConnectionError):
-            self._child.connection.send(batch)
+            self._child.connection.send(job)
 
     def events(self) -> list[Event]:
         child, events = self._child, []
@@ -81,10 +78,9 @@ class LocalRunner(Runner):
                 events.append(child.connection.recv())
         except (EOFError, ConnectionError):
             is_gone = True
-        self._open -= {each.trial for each in events if each.kind in ("score", "error")}
         if is_gone:
-            fault = f"Its process ended with {child.how_it_ended()}."
-            events += [Event(name, "error", fault) for name in sorted(self._open)]
+            if not any(each.is_final for each in events):
+                events.append(Event("error", f"Its process ended with {child.how_it_ended()}."))
             self.close()
         return events
 
@@ -98,40 +94,16 @@ class LocalRunner(Runner):
             child.stop(_SECONDS_TO_SAVE)
 
 
-_TRIAL: ContextVar[str] = ContextVar("trial")
-
-
 def _serve(connection: Any, threads: int, working_folder: Path) -> None:
     # XLA would take every core, and most of a GPU's memory, in each process.
     os.environ.setdefault("PJRT_NPROC", str(threads))
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if working_folder.is_dir():
         os.chdir(working_folder)
-    lock = threading.Lock()
-
-    def tell(kind: Any, value: Any) -> None:
-        with lock:
-            connection.send(Event(_TRIAL.get(""), kind, value))
-
     warnings.simplefilter("always", TenonWarning)
-    warnings.showwarning = lambda message, *_, **__: tell("warning", str(message))
+    warnings.showwarning = lambda text, *_, **__: connection.send(Event("warning", str(text)))
     while True:
-        batch = connection.recv()
-        if len(batch.trials) == 1:
-            _train(batch, batch.trials[0], nullcontext(), tell)
-            continue
-        from tenon.envs.jax_envs.mapping import Convoy
-        from tenon.networks.devices import default_device
-
-        convoy = Convoy(len(batch.trials), side_by_side=default_device().platform != "cpu")
-        members = [
-            threading.Thread(target=_train, args=(batch, trial, convoy.joined(), tell))
-            for trial in batch.trials
-        ]
-        for member in members:
-            member.start()
-        for member in members:
-            member.join()
+        _train(connection.recv(), connection.send)
 
 
 def _score(agent: "Agent") -> float:
@@ -141,32 +113,24 @@ def _score(agent: "Agent") -> float:
     return fmean(result.by_agent.get(name, result).mean for name in names)
 
 
-def _train(batch: Batch, trial: Trial, company: Any, tell: Callable[[str, Any], None]) -> None:
+def _train(job: Job, tell: Callable[[Event], None]) -> None:
     """Once the study has hung up, `tell` raises, which makes the run save and stop."""
-    due = 0.0
+    due, trial = 0.0, job.trial
 
     def report(metrics: dict[str, float]) -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_EVENTS
-            tell("steps", metrics["steps"])
+            tell(Event("steps", metrics["steps"]))
 
-    _TRIAL.set(trial.name)
-    ours = {
-        "seed": trial.seed,
-        "out": str(batch.folder / trial.name),
-        "resume": True,
-        "quiet": True,
-    }
+    ours = {"seed": trial.seed, "out": str(job.folder / trial.name), "resume": True, "quiet": True}
     try:
-        with ExitStack() as stack:
-            with company:
-                agent, steps = batch.prepare(trial.variant.config | ours)
-                stack.enter_context(agent).learn(steps, callback=report)
-            outcome: tuple[str, Any] = "score", _score(agent)
+        agent, steps = job.prepare(trial.variant.config | ours)
+        with agent:
+            outcome = Event("score", _score(agent.learn(steps, callback=report)))
     except TenonError as error:
-        outcome = "error", str(error)
+        outcome = Event("error", str(error))
     except (Exception, SystemExit):
-        outcome = "error", traceback.format_exc().rstrip()
+        outcome = Event("error", traceback.format_exc().rstrip())
     with suppress(ConnectionError):
-        tell(*outcome)
+        tell(outcome)

@@ -1,7 +1,5 @@
 """Sharing a study's runs among runners, until each has a score or an error."""
 
-import itertools
-import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -17,9 +15,8 @@ from tenon.studies import table
 from tenon.studies.cluster import ClusterRunner
 from tenon.studies.design import Trial
 from tenon.studies.folder import StudyFolder
-from tenon.studies.runner import Batch, Event, LocalRunner, Prepare, Runner
+from tenon.studies.runner import Event, Job, LocalRunner, Prepare, Runner
 
-_MOST_MAPPED = 64
 _MOST_LOSSES = 3
 _SECONDS_BETWEEN_LINES = 10.0
 
@@ -30,22 +27,18 @@ class Machines(NamedTuple):
     ray: str | None
 
 
-def machines_for(jobs: int | None, ray: str | None, mapped: set[str]) -> Machines:
+def machines_for(jobs: int | None, ray: str | None) -> Machines:
     """By default there is a job for each core. A cluster that can't be reached shows here."""
-    available = cores_of(ray) if ray else _local_jobs(mapped)
+    available = cores_of(ray) if ray else cores()
     return Machines(jobs or available, ray)
 
 
-def compiling_variants(trials: list[Trial]) -> set[str]:
-    """The folders of those in a JAX environment. A faulty environment shows here, only once."""
-    compiles: dict[str, bool] = {}
-    variants = {trial.variant.folder: trial.variant.config for trial in trials}
-    names = {name: repr((x["env"], x.get("env_kwargs"))) for name, x in variants.items()}
-    for folder, config in variants.items():
-        if names[folder] not in compiles:
-            with closing(Environment(config["env"], config.get("env_kwargs"))) as environment:
-                compiles[names[folder]] = environment.compiles
-    return {folder for folder in variants if compiles[names[folder]]}
+def require_environments(trials: list[Trial]) -> None:
+    """So that a faulty environment shows only once."""
+    configs = [trial.variant.config for trial in trials]
+    for config in {repr((x["env"], x.get("env_kwargs"))): x for x in configs}.values():
+        with closing(Environment(config["env"], config.get("env_kwargs"))) as environment:
+            environment.first()
 
 
 class Study:
@@ -64,16 +57,20 @@ class Study:
         self.errors: dict[str, str] = {}
         self._reached = dict.fromkeys(self.scores, steps)
         self._losses: Counter[str] = Counter()
-        self._waiting: deque[list[Trial]] = deque()
+        self._waiting = deque(x for name, x in self._trials.items() if name not in self.scores)
 
-    def run(self, machines: Machines, mapped: set[str]) -> list[dict[str, Any]]:
-        """Returns the summary. `mapped` has the variants whose seeds can share a program."""
-        left = [trial for name, trial in self._trials.items() if name not in self.scores]
-        runners = self._runners(machines, left, mapped) if left else []
+    def run(self, machines: Machines) -> list[dict[str, Any]]:
+        """Returns the summary."""
+        jobs, left = min(machines.jobs, len(self._waiting)), len(self._waiting)
+        threads = max(cores() // max(jobs, 1), 1)
+        runners: list[Runner] = [
+            ClusterRunner(machines.ray) if machines.ray else LocalRunner(threads, Path.cwd())
+            for _ in range(jobs)
+        ]
         runs = len(self._trials)
         where = f"on the cluster at {machines.ray}" if machines.ray else "on this machine"
         self._say(
-            f"{runs} run{'s' * (runs != 1)} of {self._steps:,} steps, {len(left)} of them to "
+            f"{runs} run{'s' * (runs != 1)} of {self._steps:,} steps, {left} of them to "
             f"train, in {len(runners)} process{'es' * (len(runners) != 1)} {where}."
         )
         try:
@@ -87,33 +84,20 @@ class Study:
         self._folder.keep_results(entries)
         return entries
 
-    def _runners(self, machines: Machines, left: list[Trial], mapped: set[str]) -> list[Runner]:
-        """Also divides the runs into batches, so that each runner has some."""
-        jobs = machines.jobs
-        variants = [list(own) for _, own in itertools.groupby(left, lambda x: x.variant.folder)]
-        for own in variants:
-            parts = max(math.ceil(jobs / len(variants)), math.ceil(len(own) / _MOST_MAPPED))
-            size = math.ceil(len(own) / parts) if own[0].variant.folder in mapped else 1
-            self._waiting.extend(own[first : first + size] for first in range(0, len(own), size))
-        jobs = min(jobs, len(self._waiting))
-        threads = max(cores() // jobs, 1)
-        return [
-            ClusterRunner(machines.ray) if machines.ray else LocalRunner(threads, Path.cwd())
-            for _ in range(jobs)
-        ]
-
     def _supervise(self, runners: list[Runner]) -> None:
-        busy: dict[Runner, set[str]] = {runner: set() for runner in runners}
+        busy: dict[Runner, str] = {}
         due = time.monotonic() + _SECONDS_BETWEEN_LINES
-        while self._waiting or any(busy.values()):
-            for runner, running in busy.items():
-                if running:
-                    running -= {each.trial for each in runner.events() if self._is_the_end(each)}
-                if not running and self._waiting:
-                    trials = self._waiting.popleft()
-                    running |= {trial.name for trial in trials}
-                    runner.start(Batch(self._prepare, trials, self._folder.path.absolute()))
-                elif not running:
+        while self._waiting or busy:
+            for runner in runners:
+                for event in runner.events() if runner in busy else ():
+                    self._note(busy.pop(runner) if event.is_final else busy[runner], event)
+                    if event.is_final:
+                        break
+                if runner not in busy and self._waiting:
+                    trial = self._waiting.popleft()
+                    busy[runner] = trial.name
+                    runner.start(Job(self._prepare, trial, self._folder.path.absolute()))
+                elif runner not in busy:
                     # On a cluster that has shrunk, another runner may be waiting for its core.
                     runner.close()
             if time.monotonic() >= due:
@@ -123,9 +107,8 @@ class Study:
                 )
             time.sleep(0.05)
 
-    def _is_the_end(self, events: Event) -> bool:
-        """Takes the news in, and says whether the run has left its runner."""
-        name, kind, value = events
+    def _note(self, name: str, event: Event) -> None:
+        kind, value = event
         if kind == "steps":
             self._reached[name] = min(value, self._steps)
         elif kind == "warning":
@@ -136,19 +119,8 @@ class Study:
             self._say(f"{name}: return {value:.5g}")
         elif kind == "lost" and self._losses[name] < _MOST_LOSSES:
             self._losses[name] += 1
-            self._waiting.appendleft([self._trials[name]])
+            self._waiting.appendleft(self._trials[name])
             warn(f"{name} lost its node, and goes on from its last checkpoint.")
         else:
             self.errors[name] = value
             warn(f"{name} failed: {value}")
-        return kind not in ("steps", "warning")
-
-
-def _local_jobs(mapped: set[str]) -> int:
-    if mapped:
-        import jax
-
-        # An accelerator is at its best with all seeds in one program.
-        if jax.default_backend() != "cpu":
-            return 1
-    return cores()

@@ -1,4 +1,4 @@
-"""A run's folder: its settings, its metrics and its checkpoints."""
+"""The hook that keeps a run's folder: its settings, its metrics and its checkpoints."""
 
 import math
 import os
@@ -59,10 +59,10 @@ class RunFolder:
 
     @property
     def _steps(self) -> int:
-        return self._run.training.steps
+        return self._run.trainer.steps
 
     @contextmanager
-    def observing(self, target: int) -> Iterator[Callable[[Metrics], None]]:
+    def __call__(self, target: int) -> Iterator[Callable[[Metrics], None]]:
         self._target = target
         if not self._is_ours:
             with writing(self._path):
@@ -82,7 +82,7 @@ class RunFolder:
                 log.write(metrics)
                 score = metrics.get("episode_return", -math.inf)
                 # The policy of a learner that never plays is always its best so far.
-                if score > self._best_return or not self._run.training.plays:
+                if score > self._best_return or self._run.trainer.offline:
                     self._best_return = score
                     self._unsaved_best = self._run.snapshot(policy_only=True)
                 if time.monotonic() >= self._next_save:
@@ -126,8 +126,8 @@ class RunFolder:
             partial.write_text(text, encoding="utf-8")
 
     def _holds_this_run(self) -> bool:
-        latest, training = self._path / layout.LATEST, self._run.training
+        latest, trainer = self._path / layout.LATEST, self._run.trainer
         if not (latest.exists() and self._run.is_whole):
             return False
         # No two runs take the same time to the nanosecond.
-        return checkpoint.peek(latest, "steps", "seconds") == [training.steps, training.seconds]
+        return checkpoint.peek(latest, "steps", "seconds") == [trainer.steps, trainer.seconds]

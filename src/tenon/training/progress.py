@@ -11,24 +11,23 @@ from tenon.learners.learner import Metrics
 from tenon.networks.devices import default_device
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seating import Seating
-from tenon.settings.players import Name, listed
+from tenon.settings.players import listed
 from tenon.training.run import Run
-from tenon.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_AGENTS_SHOWN = 3
 
 
 class Progress:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, workers: Callable[[], int]) -> None:
+        self._run, self._workers = run, workers
         self._introduced = False
 
-    def observing(self, target: int) -> AbstractContextManager[Callable[[Metrics], None]]:
+    def __call__(self, target: int) -> AbstractContextManager[Callable[[Metrics], None]]:
         if not self._introduced:
             print(summary(self._run), flush=True)
             self._introduced = True
-        status = _Status(self._run.training, target, self._run.seating.names)
+        status = _Status(self._run, target, self._workers)
         return _bar(status) if sys.stdout.isatty() else _lines(status)
 
 
@@ -52,7 +51,7 @@ def described(seating: Seating, with_settings: bool) -> Iterator[str]:
 
 
 def _devices(run: Run) -> str:
-    used, offered = run.training.device, default_device()
+    used, offered = run.device, default_device()
     if used in (None, offered):
         return offered.device_kind
     return f"{used.device_kind}, since the networks are too small to gain on {offered.device_kind}"
@@ -82,8 +81,9 @@ def _settings(seat: LearningSeat) -> list[str]:
 
 
 class _Status:
-    def __init__(self, training: Trainer, target: int, agents: list[Name]) -> None:
-        self._training, self.steps, self.target = training, training.steps, target
+    def __init__(self, run: Run, target: int, workers: Callable[[], int]) -> None:
+        self._workers, self.steps, self.target = workers, run.trainer.steps, target
+        agents = run.seating.names
         self._rate: float | None = None
         self._standing = "return none yet"
         self._agents = agents if len(agents) <= _MOST_AGENTS_SHOWN else []
@@ -110,7 +110,7 @@ class _Status:
         if self._rate is None:
             return steps
         left = timedelta(seconds=round(max(self.target - self.steps, 0) / max(self._rate, 1e-3)))
-        workers = self._training.workers
+        workers = self._workers()
         helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
         return f"{steps}  {self._rate:,.0f}/s{helped}  {left} left  {self._standing}"
 

@@ -9,9 +9,13 @@ from typing import Any, Self
 from tenon import checkpoint
 from tenon.envs.environment import DEFAULT_COPIES, Environment
 from tenon.errors import TenonError
+from tenon.rollout.collector import Collector
+from tenon.rollout.multi_agent import MultiAgentCollector
 from tenon.rollout.seats.arranging import Saved, arrange
 from tenon.rollout.seats.parts import Parts
 from tenon.rollout.seats.seating import Seating
+from tenon.rollout.single_agent import SingleAgentCollector
+from tenon.seeding import Stream, first_episode_seed
 from tenon.settings.values import NUM_ENVS, SEED
 from tenon.training.env_record import EnvRecord
 from tenon.training.trainer import Trainer
@@ -23,10 +27,21 @@ class Run:
     num_envs: int
     env_record: EnvRecord
     seating: Seating
-    training: Trainer
     started_from: str | None
     is_whole: bool = True
     """False after loading policies alone."""
+    device: Any = None
+    """Where updates run, once that is known."""
+
+    def __post_init__(self) -> None:
+        self.trainer = Trainer(self.seating.learning, self.seed)
+        first_seed = first_episode_seed(self.seed, Stream.TRAINING_EPISODES)
+        specs = [seat.rollout_spec for seat in self.seating.learning if self.trainer.online]
+        self.collector: Collector[Any] = (
+            MultiAgentCollector(first_seed, specs, self.seating.names)
+            if self.seating.is_game
+            else SingleAgentCollector(first_seed, specs)
+        )
 
     @classmethod
     def new(
@@ -48,7 +63,7 @@ class Run:
         copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
         seating = arrange(asked, environment, copies, seed, start_from)
         origin = start_from and start_from.origin
-        return cls(seed, copies, EnvRecord.of(environment), seating, Trainer(seating, seed), origin)
+        return cls(seed, copies, EnvRecord.of(environment), seating, origin)
 
     @classmethod
     def read(cls, path: Path, changes: Mapping[Any, Any], parts: Mapping[Any, Any]) -> Self:
@@ -56,11 +71,12 @@ class Run:
         with checkpoint.blaming_damage(path):
             seed, copies = SEED.parse(snapshot["seed"]), NUM_ENVS.parse(snapshot["num_envs"])
             seating = Seating.restore(snapshot, changes, Parts(parts))
-            training = Trainer(seating, seed)
-            training.restore(snapshot)
-            env_record = EnvRecord(**snapshot["environment"])
-            origin = snapshot["started_from"]
-        return cls(seed, copies, env_record, seating, training, origin, "collector" in snapshot)
+            env_record, is_whole = EnvRecord(**snapshot["environment"]), "collector" in snapshot
+            run = cls(seed, copies, env_record, seating, snapshot["started_from"], is_whole)
+            run.trainer.restore(snapshot)
+            if is_whole:
+                run.collector.restore(snapshot["collector"])
+        return run
 
     def snapshot(self, policy_only: bool = False) -> dict[str, Any]:
         policy_only = policy_only or not self.is_whole
@@ -72,5 +88,6 @@ class Run:
             "started_from": self.started_from,
             "folder": None,
             **self.seating.snapshot(policy_only),
-            **self.training.snapshot(policy_only),
+            **self.trainer.snapshot(),
+            **({} if policy_only else {"collector": self.collector.snapshot()}),
         }

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import tenon
 from tenon import Demonstrations, TenonError, TenonWarning
-from tenon.data.demonstrations.fitting import examples_of, terminations
+from tenon.data.demonstrations.fitting import dataset_of, terminations
 from tenon.spaces.interface import Interface
 
 
@@ -16,7 +16,7 @@ def episode(steps=3, **changes):
 
 def examples(episodes, observation=None, action=None):
     declared = observation or spaces.Box(-99, 99, (2,)), action or spaces.Discrete(2)
-    return examples_of(Demonstrations(episodes), Interface(*declared, tenon.PPO()))
+    return dataset_of(Demonstrations(episodes), Interface(*declared, tenon.PPO()))
 
 
 def test_counts_and_returns():

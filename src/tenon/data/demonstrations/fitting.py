@@ -1,4 +1,4 @@
-"""From demonstrations in an environment's units to a learner's examples, checked on the way."""
+"""From demonstrations in an environment's units to a learner's dataset, checked on the way."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +21,7 @@ from tenon.spaces.varying import Varying
 _REMEDY = " Pass demonstrations of this environment, with the same wrappers."
 
 
-def examples_of(demonstrations: Demonstrations, interface: Interface) -> Dataset:
+def dataset_of(demonstrations: Demonstrations, interface: Interface) -> Dataset:
     episodes, spaces = contents(demonstrations)
     views, actions = [], []
     for index, episode in enumerate(episodes):

@@ -8,12 +8,11 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from tenon.data.trajectory import View
-from tenon.envs.batch import read_reward
+from tenon.envs.batch import Turn, read_reward
 from tenon.envs.faults import blaming
 from tenon.envs.games.declarations import names_of
 from tenon.envs.games.reader import ObservationReader
 from tenon.errors import TenonError, brief
-from tenon.rollout.players import Turn
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
 from tenon.spaces.leaves import Observation
@@ -37,6 +36,7 @@ class Ending(NamedTuple):
     life: AgentEpisode
     view: View | None
     terminated: bool
+    extras: Sequence[float]
 
 
 class PettingZooAdapter(ABC):
@@ -135,7 +135,8 @@ class PettingZooAdapter(ABC):
         is_first = not life.moves
         reward = 0.0 if is_first else life.unpaid
         life.unpaid -= reward
-        self.turns.append(Turn(life.name, life.view, observation, mask, reward, is_first))
+        extras = () if is_first else self._reader.specs[life.name].extras(info)
+        self.turns.append(Turn(life.name, life.view, observation, mask, reward, is_first, extras))
 
     def _end(self, agent: Any, terminated: bool, truncated: bool) -> None:
         """An agent that has left with neither flag counts as terminated."""
@@ -147,7 +148,8 @@ class PettingZooAdapter(ABC):
                 if (observation := self._observe(agent)) is not None:
                     last = self._reader.at_end(life.name, observation, self._info(agent))
                     view = self._with_context(life, last)
-        self._endings.append(Ending(life, view, terminated))
+        extras = self._reader.specs[life.name].extras(self._info(agent)) if life.moves else ()
+        self._endings.append(Ending(life, view, terminated, extras))
 
     def _bury(self) -> None:
         """Apart from `_end`, so that agents who leave together still see each other."""
@@ -158,7 +160,7 @@ class PettingZooAdapter(ABC):
 
     def _with_context(self, life: AgentEpisode, view: View) -> View:
         spec = self._reader.specs[life.name]
-        if not (spec.needs_context and spec.interface.context):
+        if not (spec.learns and spec.interface.context):
             return view
         self._context = self._context or self._read_context(spec.interface.context)
         return View(view.observation, view.mask, self._context)

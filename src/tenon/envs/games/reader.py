@@ -1,15 +1,14 @@
 """Checking what a game shows its agents, and finding their masks."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from tenon.data.trajectory import View
-from tenon.envs.batch import AgentSpec, inconsistent_mask
+from tenon.envs.batch import AgentSpec
 from tenon.errors import TenonError, warn
 from tenon.settings.players import Name
-from tenon.spaces.masks import MASK_KEY, MaskOrigin
+from tenon.spaces.masks import MaskOrigin, given_mask
 
 
 class ObservationReader:
@@ -33,14 +32,9 @@ class ObservationReader:
             if name not in self._has_moved:
                 self._origins[name] = spec.mask_origin(info, ask_for_mask() is not None)
                 self._has_moved.add(name)
-            origin = self._origins[name]
-            if origin in (None, MaskOrigin.INFO) and (MASK_KEY in info) == (origin is None):
-                raise inconsistent_mask(present=origin is None)
-            if origin is None:
+            given = given_mask(self._origins[name], observation, info, ask_for_mask, live=True)
+            if self._origins[name] is None:
                 return View(seen, None), None
-            given = (
-                ask_for_mask() if origin is MaskOrigin.METHOD else _given(observation, info, spec)
-            )
             mask = spec.interface.masks.read(given)[None]
             spec.interface.masks.require_a_legal_action(mask)
             if spec.is_strict:
@@ -51,14 +45,15 @@ class ObservationReader:
 
     def at_end(self, name: Name, observation: Any, info: Mapping[str, Any]) -> View:
         """Many games mask everything when it isn't the agent's turn. Then all counts as legal."""
-        interface = self.specs[name].interface
+        interface, given = self.specs[name].interface, None
         try:
             seen = interface.observations.read(observation)
             if self._origins[name] is None:
                 return View(seen, None)
-            given = _given(observation, info, self.specs[name])
-            mask = np.zeros(interface.masks.size, bool)
-            mask = mask if given is None else interface.masks.read(given)
+            origin = MaskOrigin.OBSERVATION if interface.mask_in_observation else MaskOrigin.INFO
+            with suppress(KeyError):
+                given = given_mask(origin, observation, info, lambda: None, live=False)
+            mask = interface.masks.read_unless_over(given, live=False)
         except TenonError as error:
             raise TenonError(f"For {name}: {error}") from None
         return View(seen, (mask | ~mask.any())[None])
@@ -67,7 +62,3 @@ class ObservationReader:
         if symptom not in self._warned_of:
             self._warned_of.add(symptom)
             warn(message)
-
-
-def _given(observation: Any, info: Mapping[str, Any], spec: AgentSpec) -> Any:
-    return (observation if spec.interface.mask_in_observation else info).get(MASK_KEY)

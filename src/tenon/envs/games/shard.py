@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tenon.envs.batch import AgentSpec
+from tenon.envs.batch import AgentSpec, Turn
+from tenon.envs.fingerprints import fingerprint
 from tenon.envs.games.adapter import AgentEpisode, Ending, PettingZooAdapter
 from tenon.envs.games.aec import AECAdapter
 from tenon.envs.games.parallel import ParallelAdapter
 from tenon.envs.games.reader import ObservationReader
 from tenon.envs.workers.shard import Shard, fault_of
-from tenon.rollout.action_log import fingerprint
-from tenon.rollout.players import Turn
 from tenon.settings.players import Name
 from tenon.spaces.masks import MaskOrigin
 
@@ -71,7 +70,7 @@ class GameShard(Shard[Reply]):
         return {
             copy: (
                 [(turn.name, turn.reward, fingerprint(turn.view, 1).item()) for turn in turns],
-                [(life.name, life.total, terminated) for life, _, terminated in endings],
+                [(life.name, life.total, terminated) for life, _, terminated, _ in endings],
             )
             for copy, (turns, _, endings) in reply.games.items()
         }

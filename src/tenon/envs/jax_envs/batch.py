@@ -1,4 +1,4 @@
-"""Copies of a JAX environment. A rollout, and the update that follows it, are one program."""
+"""Copies of a JAX environment, for the host to step or a compiled rollout to take over."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,25 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.policy_state import PolicyState, recalled
-from tenon.data.trajectory import Trajectory, Update, View, assembled
+from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import LARGEST_REWARD, AgentSpec, read_reward
 from tenon.envs.jax_envs.functions import Ends, EnvState, JaxFunctions, where
 from tenon.envs.jax_envs.gymnax import Gymnax
-from tenon.envs.jax_envs.mapping import launch
 from tenon.envs.jax_envs.protocol import is_gymnax
-from tenon.envs.single_agent import BatchedEnv, Rollout, SingleAgentBatch, StepResult
+from tenon.envs.single_agent import BatchedEnv, SingleAgentBatch, StepResult
 from tenon.errors import TenonError
-from tenon.networks.policy import CompiledPolicy, Policy, decide
-from tenon.rollout.players import BehaviourPlayer, Player
 from tenon.spaces import tree
 from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_METHOD
 
 
 class JaxEnv(BatchedEnv):
-    compiles = True
-
     def __init__(self, given: Any) -> None:
         self._env = env = Gymnax(given) if is_gymnax(given) else given
         for space in ("observation_space", "action_space"):
@@ -45,47 +39,6 @@ class JaxEnv(BatchedEnv):
 
     def open(self, spec: AgentSpec, copies: int) -> "JaxBatch":
         return JaxBatch(self._env, JaxFunctions(self._env, spec.interface, self), spec, copies)
-
-
-def _rollout(
-    functions: JaxFunctions,
-    policy: Policy,
-    place: EnvState,
-    starting: Array,
-    carried: PolicyState,
-    noise: Array,
-    keys: Array,
-    update: Update | None,
-) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
-    """The trajectory comes back as the environment showed it, for the host to check."""
-
-    def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
-        (place, starting, carried), (noise, (step_keys, reset_keys)) = carry, drawn
-        seen = carried.seeing(view := functions.view(place.shown), starting)
-        carried, decided = seen.after(decide(policy, seen.shown(view), noise))
-        reached, ends = functions.step(step_keys, place, decided[:, : functions.action_width])
-        ended = ends.terminated | ends.truncated
-        renewed = jax.lax.cond(
-            ended.any(), lambda: where(ended, functions.reset(reset_keys), reached), lambda: reached
-        )
-        return (renewed, ended, carried), (
-            place.shown,
-            decided,
-            reached.shown,
-            ends,
-            (seen, carried),
-        )
-
-    first: Any = place, starting, carried
-    (place, *_), steps = jax.lax.scan(step, first, (noise, keys))
-    shown, decided, reached, ends, policy_states = steps
-    valid = jnp.ones_like(ends.terminated)
-    trajectory = assembled(
-        starting, shown, decided, functions.action_width, reached, (*ends, valid)
-    )
-    stored = jax.vmap(functions.view)
-    played = trajectory._replace(view=stored(shown), next_view=stored(reached))
-    return place, trajectory, policy_states, update and update(recalled(played, *policy_states))
 
 
 def _renewed(
@@ -111,7 +64,9 @@ class JaxBatch(SingleAgentBatch):
 
     def __init__(self, env: Any, functions: JaxFunctions, spec: AgentSpec, copies: int) -> None:
         super().__init__(copies, spec)
-        self._functions = functions
+        # It has no info, so any key that is asked for is missing.
+        spec.extras({})
+        self.functions = functions
         self._has_mask_method = hasattr(env, MASK_METHOD)
         self._keys = np.zeros((copies, 2), np.uint32)
         """For stepping from the host: each copy's seed, and the steps since."""
@@ -122,10 +77,10 @@ class JaxBatch(SingleAgentBatch):
         self._keys[: len(seeds), 0], self._ended = seeds, np.zeros(self.size, bool)
         with self._blaming(resetting=True):
             self.mask_origins[None] = self.specs[None].mask_origin({}, self._has_mask_method)
-            self._stand_at(_renew(self._functions, self._keys.copy(), self._ended, None))
+            self._stand_at(_renew(self.functions, self._keys.copy(), self._ended, None))
             # A fault in step shows now, and not in the middle of a larger program.
             actions = np.zeros((self.size, self.interface.actions.width), np.float32)
-            _step.eval_shape(self._functions, self._keys, self._ended, self._place, actions)
+            _step.eval_shape(self.functions, self._keys, self._ended, self.state, actions)
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         if self._ended.any():
@@ -133,61 +88,39 @@ class JaxBatch(SingleAgentBatch):
                 self._keys[slot] = next_seed(slot), 0
             chosen, self._ended = self._ended, np.zeros(self.size, bool)
             with self._blaming(resetting=True):
-                self._stand_at(_renew(self._functions, self._keys.copy(), chosen, self._place))
+                self._stand_at(_renew(self.functions, self._keys.copy(), chosen, self.state))
 
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
         self._steps += 1
         self._keys[:, 1] += 1
         moving = np.ones(self.size, bool) if active is None else np.array(active)
         with self._blaming(resetting=False):
-            place, ends = _step(self._functions, self._keys.copy(), moving, self._place, actions)
+            place, ends = _step(self.functions, self._keys.copy(), moving, self.state, actions)
             reward, terminated, truncated = (np.asarray(x).tolist() for x in ends)
             self._ended = np.logical_or(terminated, truncated)
             self._stand_at(place, live=moving & ~self._ended)
             rewards = each_row(read_reward, reward)
         return StepResult(self.view, rewards, terminated, truncated, moving.tolist())
 
-    def roll(
-        self,
-        player: Player,
-        length: int,
-        starting: np.ndarray,
-        carried: PolicyState,
-        rng: np.random.Generator,
-        next_seed: Callable[[int], int],
-        update: Update | None,
-    ) -> Rollout:
-        if not (
-            isinstance(player, BehaviourPlayer) and isinstance(player.behaviour, CompiledPolicy)
-        ):
-            return super().roll(player, length, starting, carried, rng, next_seed, update)
-        policy = player.behaviour.policy
-        noise = rng.random((length, self.size, policy.actor.head.noise_size), np.float32)
-        keys = rng.integers(2**32, size=(length, 2, self.size, 2), dtype=np.uint32)
-        arguments = policy, self._place, starting, carried, noise, keys, update
-        place, shown, policy_states, results = launch(_rollout, self._functions, *arguments)
+    def accept(self, shown: Trajectory, place: EnvState) -> Trajectory:
+        """Checks and converts a compiled rollout, and goes on from where it ended."""
         trajectory = self._checked(jax.tree.map(np.asarray, shown))
-        self._steps += length
+        self._steps += len(trajectory.valid)
         with self._blaming(resetting=True):
             self._stand_at(place)
-        seen, later = jax.tree.map(np.asarray, policy_states)
-        carried = jax.tree.map(itemgetter(-1), later)
-        return Rollout(trajectory, recalled(trajectory, seen, later), carried, results)
+        return trajectory
 
-    def bookmark(self) -> "State":
-        return State(self)
+    def get_state(self) -> list[np.ndarray]:
+        return [np.asarray(_data(leaf)) for leaf in jax.tree.leaves(self.state)]
 
-    def return_to(self, place: dict[str, Any]) -> "State":
-        self.reset(place["seeds"])
-        ours, structure = jax.tree.flatten(self._place)
-        saved = place.get("state", ())
-        if [(x.shape, x.dtype) for x in saved] != [(x.shape, x.dtype) for x in map(_data, ours)]:
+    def set_state(self, state: list[np.ndarray]) -> None:
+        ours, structure = jax.tree.flatten(self.state)
+        if [(x.shape, x.dtype) for x in state] != [(x.shape, x.dtype) for x in map(_data, ours)]:
             raise TenonError("the saved state is another environment's")
-        self._stand_at(jax.tree.unflatten(structure, map(_like, ours, saved)))
-        return State(self)
+        self._stand_at(jax.tree.unflatten(structure, map(_like, ours, state)))
 
     def _stand_at(self, place: EnvState, live: Any = True) -> None:
-        self.view, self._place = self._read(jax.tree.map(np.asarray, place.shown), live), place
+        self.view, self.state = self._read(jax.tree.map(np.asarray, place.shown), live), place
 
     def _read(self, shown: View, live: Any) -> View:
         observation = self.interface.observations.convert(shown.observation)
@@ -220,19 +153,6 @@ class JaxBatch(SingleAgentBatch):
                 read(row.next_view, live[time])
                 each_row(read_reward, row.reward.tolist())
         raise AssertionError("a rollout's fault is in one of its steps")
-
-
-class State:
-    """A JAX environment's bookmark. Its state is arrays, so no step has to be repeated."""
-
-    def __init__(self, source: JaxBatch) -> None:
-        self._source, self._place = source, source._place
-
-    def record(self, trajectory: Trajectory) -> None:
-        self._place = self._source._place
-
-    def snapshot(self) -> dict[str, Any]:
-        return {"state": [np.asarray(_data(leaf)) for leaf in jax.tree.leaves(self._place)]}
 
 
 def _is_key(array: Array) -> bool:

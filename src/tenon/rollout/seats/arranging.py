@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from tenon.algorithms.policy_gradient import PolicyGradient
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.rollout.seats.learning import LearningSeat, algorithm_of
@@ -21,7 +20,8 @@ from tenon.rollout.seats.seat import (
 from tenon.rollout.seats.seating import Seating
 from tenon.rollout.seats.starting import settings_to_start, start
 from tenon.seeding import Stream, generator
-from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings, core
+from tenon.settings import RandomPlayer, SelfPlay, Settings, core
+from tenon.settings.declaring import is_an_algorithm
 from tenon.settings.players import Name, assign, key_for, key_text, listed
 from tenon.spaces.interface import Spaces
 from tenon.spaces.masks import MaskOrigin
@@ -93,11 +93,11 @@ def _learns(entry: Any) -> bool:
     if not isinstance(entry, SelfPlay | Settings):
         return False
     settings = algorithm_of(entry)
-    if type(settings) in ALGORITHMS.values() or isinstance(settings, PolicyGradient):
+    if is_an_algorithm(settings):
         return True
     raise TenonError(
         f"The algorithm must be settings such as tenon.PPO(), not {type(settings).__name__}. For "
-        "one of your own, subclass tenon.extend.PolicyGradient."
+        "one of your own, subclass tenon.extend.PolicyGradient or tenon.extend.OffPolicy."
     )
 
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tenon.algorithms import learner_for
 from tenon.data.trajectory import Trajectory
 from tenon.errors import TenonError
-from tenon.learners.learner import FusedUpdate, Learner, Metrics, OfflineLearner, OnlineLearner
+from tenon.learners import handover, learner_for
+from tenon.learners.learner import Learner, Metrics, OnlineLearner, Scheduled
 from tenon.networks.policy import Policy
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import Player
@@ -85,7 +85,7 @@ class LearningSeat(Seat):
         return replace(self.pool.settings, algorithm=self.settings)
 
     @property
-    def order(self) -> RolloutSpec:
+    def rollout_spec(self) -> RolloutSpec:
         return RolloutSpec(self.place.agents, by_name(self.settings)["rollout_steps"])
 
     def player(self, deterministic: bool) -> Player:
@@ -102,7 +102,7 @@ class LearningSeat(Seat):
     def planned(self, first_step: int, steps: int) -> Settings:
         """The settings, with schedules that have no length fitted to the `steps` ahead."""
         settings = with_schedule_lengths(self.settings, steps)
-        if self._scheduled(settings, first_step + steps - 1)["learning_rate"] == 0:
+        if self.scheduled(first_step + steps - 1, settings)["learning_rate"] == 0:
             raise TenonError(
                 f"learning_rate={core(settings).learning_rate} reaches zero before step "
                 f"{first_step + steps:,}, and nothing is learnt from there on. End the schedule "
@@ -112,24 +112,18 @@ class LearningSeat(Seat):
 
     def learn(self, trajectory: Trajectory, step: int, rng: np.random.Generator) -> None:
         assert isinstance(self.learner, OnlineLearner)
-        self.learner.learn(trajectory, self._scheduled(self.settings, step), rng)
+        self.learner.learn(trajectory, self.scheduled(step), rng)
         if self.pool is not None:
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
 
-    def fused_update(self, slots: int, step: int, rng: np.random.Generator) -> FusedUpdate | None:
-        assert isinstance(self.learner, OnlineLearner)
-        valid = np.ones((self.order.length, slots), bool)
-        return self.learner.fused_update(valid, self._scheduled(self.settings, step), rng)
-
-    @property
-    def products_per_update(self) -> int:
-        """About how many multiplications a gradient step's forward pass takes."""
-        named = by_name(self.settings)
-        return self.policy.actor.products * (named.get("minibatch_size") or named["batch_size"])
-
-    def study(self, step: int, rng: np.random.Generator) -> int:
-        assert isinstance(self.learner, OfflineLearner)
-        return self.learner.study(self._scheduled(self.settings, step), rng)
+    def scheduled(self, step: int, settings: Settings | None = None) -> Scheduled:
+        settings = settings or self.settings
+        now = {
+            name: value_at(value, step - self.schedule_origins.get(name, 0))
+            for name, value in schedulable(settings).items()
+        }
+        length = getattr(core(settings), "handover_steps", None)
+        return now | handover.progress(step, length) if length else now
 
     def report(self) -> Metrics:
         return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})
@@ -182,8 +176,7 @@ class LearningSeat(Seat):
         learner.adopt(saved_policy(learner.policy, interface, snapshot))
         pool = OpponentPool(self_play, interface, learner.policy) if self_play else None
         if "learner" in snapshot:
-            learner.restore(snapshot["learner"])
-            learner.reconsider(saved)
+            learner.restore(snapshot["learner"], saved)
             # The command that began a run may be given again when its file has gone.
             new, old = (by_name(each).get("demonstrations", "") for each in (settings, saved))
             if "demonstrations" in changes and (new != old or Path(new).exists()):
@@ -199,16 +192,6 @@ class LearningSeat(Seat):
         if self.pool is None:
             return {}
         return {name: getattr(self.pool.settings, name) for name in POOL_SETTINGS}
-
-    def _scheduled(self, settings: Settings, step: int) -> dict[str, float]:
-        now = {
-            name: value_at(value, step - self.schedule_origins.get(name, 0))
-            for name, value in schedulable(settings).items()
-        }
-        if length := by_name(settings).get("handover_steps"):
-            # In the first half, only the critic learns.
-            now["handover"] = min(max(2 * step / length - 1, 0.0), 1.0)
-        return now
 
 
 def algorithm_of(entry: Settings | SelfPlay) -> Settings:

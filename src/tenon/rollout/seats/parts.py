@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from tenon.algorithms.policy_gradient import PolicyGradient
 from tenon.data.trajectory import View
 from tenon.errors import TenonError, brief, nearest
 from tenon.networks.arrays import from_arrays
 from tenon.networks.policy import Policy
 from tenon.settings import Settings, algorithm_named
 from tenon.settings.code import CODE_SETTINGS, OWN
+from tenon.settings.declaring import OwnAlgorithm
 from tenon.settings.players import key_text, listed
 from tenon.spaces.interface import Interface
 
@@ -57,9 +57,9 @@ class Parts:
                     f"{own[name]}. Pass that class."
                 )
         kind: Any = found.pop("algorithm", None)
-        if kind is not None and not (isinstance(kind, type) and issubclass(kind, PolicyGradient)):
+        if kind is not None and not (isinstance(kind, type) and issubclass(kind, OwnAlgorithm)):
             raise TenonError(
-                f"{brief(kind)} is no subclass of tenon.extend.PolicyGradient. Pass one."
+                f"{brief(kind)} is no subclass of an algorithm in tenon.extend. Pass one."
             )
         if kind is not None and "learner" in saved:
             theirs = {each.name: saved[each.name] for each in fields(kind) if each.name in saved}

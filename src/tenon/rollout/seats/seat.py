@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from tenon.algorithms import learner_for
 from tenon.data.policy_state import PolicyState
 from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
+from tenon.learners import learner_for
 from tenon.networks.arrays import to_arrays
 from tenon.networks.policy import CompiledPolicy, Policy
 from tenon.rollout.players import BehaviourPlayer, FunctionPlayer, Player, at_random

@@ -1,0 +1,136 @@
+"""A step from each format to the next. Every one changes a snapshot in place.
+
+They spell out names and values, and import nothing that might change under them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+Snapshot = dict[str, Any]
+
+
+def _seats(snapshot: Snapshot, *algorithms: str) -> Iterator[Snapshot]:
+    """Those with a network. If algorithms are named, only theirs, also as GAIL's learner."""
+    for seat in snapshot["seats"]:
+        if "settings" in seat:
+            names = {seat["algorithm"], seat["settings"].get("learner")}
+            if not algorithms or names.intersection(algorithms):
+                yield seat
+
+
+def _add_settings(snapshot: Snapshot, settings: dict[str, Any], *algorithms: str) -> None:
+    """With the values that mean what a run did before there were such settings."""
+    for seat in _seats(snapshot, *algorithms):
+        seat["settings"] = settings | seat["settings"]
+
+
+def _learners(snapshot: Snapshot, *algorithms: str) -> Iterator[Snapshot]:
+    """The innermost of each seat. A file with policies alone has none."""
+    for seat in _seats(snapshot, *algorithms):
+        if learner := seat.get("learner"):
+            yield learner.get("learner", learner)
+
+
+def _renamed(arrays: Snapshot, old: str, new: str) -> None:
+    for name in [name for name in arrays if old in name]:
+        arrays[name.replace(old, new)] = arrays.pop(name)
+
+
+def _to_2(snapshot: Snapshot) -> None:
+    _add_settings(snapshot, {"subtract_background": False})
+    _add_settings(snapshot, {"step_timeout": "none"}, "ppo", "trpo", "sac", "dqn")
+    _add_settings(snapshot, {"stacked_frames": False}, "sac", "dqn")
+
+
+def _to_3(snapshot: Snapshot) -> None:
+    absent = ("memory", "frame_stack", "encoder", "torso")
+    _add_settings(snapshot, dict.fromkeys(absent, "none") | {"ordered": False})
+    _add_settings(snapshot, {"critic_only": []}, "ppo", "trpo", "sac")
+    _add_settings(snapshot, {"shared_features": True}, "ppo")
+    for seat in _seats(snapshot, "bc", "gail"):
+        if (learner := seat.get("learner")) and learner["examples"]:
+            learner["examples"]["start"] = None
+        if learner and seat["algorithm"] == "gail":
+            learner["lately"] = None
+    collector = snapshot.get("collector", {})
+    if place := collector.get("place"):
+        place["carried"] = [] if "ledgers" in collector else None
+    for rows in _game_rows(collector.get("ledgers", ())):
+        for view in (rows["view"], rows["next_view"]):
+            view["memory"] = None
+
+
+def _to_4(snapshot: Snapshot) -> None:
+    _add_settings(snapshot, {"pull_to_best": True, "saturation_push": True}, "sac")
+    _add_settings(snapshot, {"category_penalty_share": 0.01}, "gail")
+    for seat in _seats(snapshot):
+        learner = seat.get("learner") or {}
+        for old, new in (("examples", "dataset"), ("lately", "rollout")):
+            if old in learner:
+                learner[new] = learner.pop(old)
+    for seat in _seats(snapshot, "dqn"):
+        copies = [arrays for _, arrays in (seat.get("pool") or {}).get("copies", ())]
+        for arrays in (seat["policy"], *copies):
+            _renamed(arrays, "head.epsilon", "head.exploration")
+    for learner in _learners(snapshot, "trpo"):
+        _renamed(learner["state"], "critic.torsos.0.", "critic.torso.")
+    for learner in _learners(snapshot, "sac", "dqn"):
+        state = learner["state"]
+        _renamed(state, "head.epsilon", "head.exploration")
+        if "warming" in state:
+            state["log_temperature"] = state.pop("warming")
+        anchor = [name for name in state if name.startswith("anchor.")]
+        learner["first_actor"] = {name.removeprefix("anchor."): state.pop(name) for name in anchor}
+    if collector := snapshot.get("collector"):
+        _collector_to_4(collector)
+
+
+def _collector_to_4(collector: Snapshot) -> None:
+    place = collector["place"]
+    if "ledgers" in collector:
+        collector["builders"] = collector.pop("ledgers")
+        for rows in _game_rows(collector["builders"]):
+            rows["extras"] = np.zeros((len(rows["slot"]), 0))
+            for name in ("view", "next_view"):
+                rows[name] = tuple(
+                    rows[name][x] for x in ("observation", "mask", "context", "memory")
+                )
+    if place and "sheets" in place:
+        steps, numbers = zip(*place.pop("sheets"), strict=True)
+        place["policy_states"] = place.pop("carried")
+        place["log"] = {
+            "steps": np.array(steps),
+            "sizes": np.array([len(each) - 1 for each in numbers]),
+            "numbers": np.concatenate([each[:-1] for each in numbers]),
+            "last": np.array([each[-1] for each in numbers]),
+        }
+    elif place:
+        place["policy_state"], place["env_state"] = place.pop("carried"), place.pop("state", None)
+        place["log"] = journal = place.pop("journal", None)
+        if journal:
+            # A row's fingerprint moves from its end to its start.
+            table = np.zeros((0, 0), np.float32) if journal["rows"] is None else journal["rows"]
+            place["log"] = {
+                "steps": journal["lengths"],
+                "sizes": journal["lengths"] * table.shape[1],
+                "numbers": np.roll(table, 1, axis=1).ravel(),
+                "last": journal["view"],
+            }
+
+
+def _game_rows(builders: Any) -> Iterator[Snapshot]:
+    return (each[part] for each in builders for part in ("rows", "pending") if each[part])
+
+
+_STEPS = (_to_2, _to_3, _to_4)
+FORMAT = 1 + len(_STEPS)
+
+
+def migrated(snapshot: Snapshot, written_in: int) -> Snapshot:
+    if written_in < 1:
+        raise ValueError(f"there is no format {written_in}")
+    for step in _STEPS[written_in - 1 :]:
+        step(snapshot)
+    return snapshot

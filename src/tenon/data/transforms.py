@@ -1,0 +1,32 @@
+"""What happens to steps between a source and an update."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tenon.data.batch import Batch
+
+Transform = Callable[[Batch], Batch]
+"""Changes single steps, `[batch, row]`. GAIL's gives them other rewards."""
+
+
+def transformed(steps: Iterator[Batch], transforms: Sequence[Transform]) -> Iterator[Batch]:
+    for transform in transforms:
+        steps = map(transform, steps)
+    return steps
+
+
+def n_step_returns(steps: Iterator[Batch], gamma: float, keep_between: bool = False) -> Batch:
+    """Consecutive steps as one transition, whose reward and extras are discounted sums."""
+    total = next(steps)
+    total = total._replace(discount=gamma * total.discount)
+    for step in steps:
+        reach = total.discount * step.weight
+        total = total._replace(
+            reward=total.reward + reach * step.reward,
+            extras={key: x + reach * step.extras[key] for key, x in total.extras.items()},
+            discount=np.where(step.weight, reach * gamma * step.discount, total.discount),
+            next_view=step.next_view,
+            between=(*total.between, (step.view, reach)) if keep_between else (),
+        )
+    return total

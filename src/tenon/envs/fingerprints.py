@@ -1,0 +1,35 @@
+"""Short hashes of what an environment shows, to tell whether it has repeated itself."""
+
+import functools
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tenon.data.trajectory import View
+from tenon.envs.batch import Turn
+
+
+def fingerprint_of_turns(turns: Iterable[Turn]) -> int:
+    crc = 0
+    for turn in turns:
+        crc = zlib.crc32(f"{turn.name}{turn.reward.hex()}".encode(), crc)
+        for leaf in (*turn.view.observation, turn.view.mask):
+            crc = crc if leaf is None else zlib.crc32(leaf.tobytes(), crc)
+    return crc
+
+
+def fingerprint(view: View, batch_axes: int) -> np.ndarray:
+    """A hash of each view's bits, short enough for a float32 to hold it exactly."""
+    total: Any = 0
+    for array in (*view.observation, *([] if view.mask is None else [view.mask])):
+        words = np.ascontiguousarray(array).reshape(*array.shape[:batch_axes], -1)
+        words = words.view(np.uint8 if words.shape[-1] * words.itemsize % 4 else np.uint32)
+        total = 31 * total + np.einsum("...i,i->...", words, _multipliers(words.shape[-1]))
+    return ((total ^ (total >> 24)) & 0xFFFFFF).astype(np.float32)
+
+
+@functools.cache
+def _multipliers(count: int) -> np.ndarray:
+    return np.cumprod(np.full(count, 0x9E3779B1, np.uint32), dtype=np.uint32)

@@ -1,0 +1,54 @@
+"""After `start_from`: keeping an untrained critic from wrecking a trained policy."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from tenon.algorithms.algorithm import Algorithm, Metrics
+from tenon.learners.learner import Scheduled
+from tenon.networks.greedy import VALUE_PER_NAT
+from tenon.networks.policy import Actor
+
+
+def progress(step: int, length: int) -> dict[str, float]:
+    """For `Scheduled`. In the first half, only the critic learns."""
+    return {"handover": min(max(2 * step / length - 1, 0.0), 1.0)}
+
+
+class Handover(NamedTuple):
+    share: Any = None
+    """How much of an update the policy takes. None if there was no `start_from`."""
+    first_actor: Actor | None = None
+    """What an off-policy learner's policy is held to (after Hester et al., 2018)."""
+
+    @classmethod
+    def at(cls, scheduled: Scheduled, first_actor: Actor | None = None) -> Self:
+        return (
+            cls(np.float32(scheduled["handover"]), first_actor)
+            if "handover" in scheduled
+            else cls()
+        )
+
+    def update(
+        self, algorithm: Algorithm, state: Any, batch: Any, key: Array
+    ) -> tuple[Any, Metrics]:
+        """The algorithm's update, held back."""
+        if self.share is None:
+            return algorithm.update(state, batch, key)
+        if (first := self.first_actor) is not None:
+
+            def hold(weights: Any) -> Any:
+                if not isinstance(weights, Actor):
+                    return 0.0
+                distance = first(batch.view).imitation_loss(weights(batch.view)).mean()
+                return (1 - self.share) * VALUE_PER_NAT * distance
+
+            algorithm = algorithm.with_penalty(hold)
+        updated, metrics = algorithm.update(state, batch, key)
+        old, new = (
+            {x: getattr(each, x) for x in algorithm.policy_fields} for each in (state, updated)
+        )
+        partly = jax.tree.map(lambda a, b: a + self.share * (b - a), old, new)
+        return updated._replace(**partly), metrics

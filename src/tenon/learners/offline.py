@@ -1,0 +1,154 @@
+"""Learning from a dataset, with a part held out to choose the best policy by."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.algorithms import bc
+from tenon.algorithms.algorithm import Algorithm
+from tenon.data.batch import Batch, sample
+from tenon.data.dataset import Dataset
+from tenon.data.demonstrations.demonstrations import from_setting
+from tenon.data.demonstrations.fitting import dataset_of
+from tenon.learners.learner import Learner, Scheduled, key_of, key_words
+from tenon.learners.statistics import ROWS_AT_ONCE, chunks, with_statistics_of
+from tenon.networks.optimizer import all_finite
+from tenon.networks.policy import Actor, Policy
+from tenon.settings.algorithm import SequenceSpec
+from tenon.settings.imitation import OfflineSettings
+from tenon.spaces.interface import Interface
+
+_ITERATION_SAMPLES = 4096
+_HELD_OUT_STRETCHES = 20
+_CLONING_ROUNDS = 64
+
+
+@jax.jit
+def updates(
+    algorithm: Algorithm, policy: Policy | None, state: Any, batches: Any, words: Array
+) -> tuple[Any, dict[str, Array]]:
+    """An update on each batch, which `policy` normalizes if there is one. The metrics are means."""
+
+    def update(state: Any, row: Any) -> Any:
+        batch = row[1] if policy is None else row[1].with_views(policy.normalized)
+        return algorithm.update(state, batch, key_of(words, row[0]))
+
+    numbers = jnp.arange(len(jax.tree.leaves(batches)[0]))
+    state, metrics = jax.lax.scan(update, state, (numbers, batches))
+    return state, jax.tree.map(jnp.mean, metrics) | {"finite": all_finite((state, metrics))}
+
+
+@jax.jit
+def _losses(algorithm: Any, policy: Policy, actor: Actor, batch: Batch) -> Array:
+    return algorithm.losses(actor, batch.with_views(policy.normalized))
+
+
+def held_out_rows(count: int, share: float | None) -> np.ndarray:
+    """Flags stretches that are spread over the rows, since neighbouring steps are nearly alike."""
+    period = count / _HELD_OUT_STRETCHES
+    if share is None or count * share < _HELD_OUT_STRETCHES:
+        # So few rows couldn't judge a policy, and each may be the only one of its kind.
+        return np.zeros(count, bool)
+    # The golden ratio staggers the stretches, which would otherwise be the same part of each of
+    # a set of equally long episodes.
+    stretch, place = np.divmod(np.arange(count) / period, 1)
+    return (place + stretch * (math.sqrt(5) - 1) / 2) % 1 >= 1 - share
+
+
+def cloned(blank: Policy, dataset: Dataset, span: SequenceSpec, rng: np.random.Generator) -> Policy:
+    """A policy of any kind, fitted to the dataset's actions."""
+    # No memory is stored in a dataset, so each sequence has to fill one.
+    span = SequenceSpec(span.length, max(span.burn_in, span.length - 1))
+    policy, algorithm = with_statistics_of(dataset, blank), bc.BC.made_of({})
+    state = bc.State(policy.actor, algorithm.optimizer.init(policy.actor))
+    for rate in np.geomspace(3e-3, 1e-4, _CLONING_ROUNDS).tolist():
+        batches, now = sample(dataset, 64, 64, span, rng), algorithm.at({"learning_rate": rate})
+        state, _ = updates(now, policy, state, batches, key_words(rng))
+    return replace(policy, actor=state.actor)
+
+
+class OfflineLearner(Learner[OfflineSettings]):
+    """Its state has the actor that is in training, and its policy the best so far."""
+
+    def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        self.policy = self._first_policy()
+        self.dataset: Dataset | None = None
+        self._is_due = False
+        self._best_loss, self._iterations_since_best = math.inf, 0
+
+    @property
+    def batch_size(self) -> int:
+        return self.settings.batch_size
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether it learns under masks, and so can't act without."""
+        return self.dataset is not None and self.dataset.view.mask is not None
+
+    @property
+    def is_finished(self) -> bool:
+        return self._iterations_since_best >= (self.settings.patience or math.inf)
+
+    def prepare(self, time_limit: int | None) -> None:
+        if self.dataset is not None and not self._is_due:
+            return
+        dataset = dataset_of(from_setting(self.settings.demonstrations), self.interface)
+        if not eqx.tree_equal(dataset, self.dataset):
+            self._best_loss, self._iterations_since_best = math.inf, 0
+            self.policy = with_statistics_of(dataset, self.policy)
+        self.dataset, self._is_due = dataset, False
+
+    def reread(self) -> None:
+        self._is_due = True
+
+    def learn(self, scheduled: Scheduled, rng: np.random.Generator) -> int:
+        """Does an iteration's work, and returns the number of samples."""
+        settings, dataset, algorithm = self.settings, self.dataset, self.algorithm(scheduled)
+        assert dataset is not None
+        held_out = held_out_rows(dataset.size, settings.held_out)
+        count, training = (
+            -(-_ITERATION_SAMPLES // self.batch_size),
+            dataset._replace(usable=~held_out),
+        )
+        batches = sample(training, count, self.batch_size, settings.span, rng)
+        state, results = updates(algorithm, self.policy, self.state, batches, key_words(rng))
+        if (metrics := self._accepted(results)) is not None:
+            self.state = state
+            self.totals.gradient_steps += count
+            self.totals.latest = {**metrics, **scheduled}
+            if held_out.any():
+                self._judge(algorithm, dataset._replace(usable=held_out))
+            if not self._iterations_since_best:
+                self.policy = replace(self.policy, actor=state.actor)
+        return batches.action[..., 0].size
+
+    def _judge(self, algorithm: Algorithm, held_out: Dataset) -> None:
+        span, losses = self.settings.span, []
+        ends = np.flatnonzero(held_out.usable)[:: -span.length][::-1]
+        for rows, valid in chunks(ends, span.count_for(ROWS_AT_ONCE)):
+            each = _losses(algorithm, self.policy, self.state.actor, *held_out.steps(rows, span))
+            losses.append(np.asarray(each)[np.tile(valid, span.length)])
+        loss = self.totals.latest["held_out_loss"] = float(np.concatenate(losses).mean())
+        self._iterations_since_best += 1
+        if loss < self._best_loss:
+            self._best_loss, self._iterations_since_best = loss, 0
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {
+            "dataset": self.dataset and self.dataset.snapshot(),
+            "best_loss": self._best_loss,
+            "iterations_since_best": self._iterations_since_best,
+        }
+
+    def restore(self, snapshot: dict[str, Any], saved_settings: Any) -> None:
+        super().restore(snapshot, saved_settings)
+        self.dataset = snapshot["dataset"] and Dataset.restore(snapshot["dataset"])
+        self._best_loss = float(snapshot["best_loss"])
+        self._iterations_since_best = int(snapshot["iterations_since_best"])

@@ -1,0 +1,63 @@
+"""Making the networks that an algorithm asks for, to fit the spaces and the settings."""
+
+from typing import Any
+
+import numpy as np
+
+from tenon.networks.action_coding import ActionCoding
+from tenon.networks.critic import QCritic, ScalarHead, SeparateCritic, SharingCritic
+from tenon.networks.heads import Head, ProductHead
+from tenon.networks.layers import MLP
+from tenon.networks.policy import Actor
+from tenon.networks.remedies import Remedies
+from tenon.networks.trunk import Purpose, Trunk, encoder_for
+from tenon.spaces.interface import Interface
+
+
+class Networks:
+    """What an algorithm's `init` is given. Each call draws new weights."""
+
+    value_head = ScalarHead()
+
+    def __init__(self, interface: Interface, settings: Any, rng: np.random.Generator) -> None:
+        self.interface, self.settings, self.rng = interface, settings, rng
+
+    def actor(self, *, spread_by_state: bool = True) -> Actor:
+        """A stochastic policy."""
+        family = self.settings.distribution
+        return self.actor_with(ProductHead(self.interface.actions, family, spread_by_state))
+
+    def actor_with(self, head: Head, layer_norm: bool = False) -> Actor:
+        """Its last layer is zero, so that it acts alike whatever it sees.
+
+        Its first steps can therefore warm the statistics up and still be learnt from.
+        """
+        encoder = self.trunk(Purpose.POLICY)
+        return Actor(encoder, self.body(encoder.size, head.size, 0.0, layer_norm), head)
+
+    def q_critic(self, estimates: int = 2) -> QCritic:
+        """Estimates of Q(s, a)."""
+        settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
+        remedies = Remedies(settings.pull_to_best, settings.saturation_push)
+        coding = ActionCoding.of(self.interface.actions, remedies)
+        sizes = encoder.size + coding.input_size, coding.output_size * self.value_head.size
+        torsos = [self.body(*sizes, 0.0, settings.layer_norm) for _ in range(estimates)]
+        return QCritic(encoder, torsos, coding, self.value_head)
+
+    def v_critic(self, sharing_with: Actor | None = None) -> SharingCritic | SeparateCritic:
+        """An estimate of V(s)."""
+        if sharing_with is None:
+            encoder = self.trunk(Purpose.STATE_VALUE)
+            return SeparateCritic(encoder, self.body(encoder.size, 1, 1.0))
+        context, sees = self.interface.context_leaves, self.interface.actor_inputs.sees
+        unseen = [True] * len(context) + [not each for each in sees]
+        rest = encoder_for(context + self.interface.leaves, self.settings, self.rng, unseen)
+        return SharingCritic(rest, self.body(sharing_with.encoder.size + rest.size, 1, 1.0))
+
+    def trunk(self, purpose: Purpose) -> Trunk:
+        return Trunk(purpose, self.interface, self.settings, self.rng)
+
+    def body(self, inputs: int, outputs: int, gain: float, layer_norm: bool = False) -> MLP:
+        """The layers between a trunk and a head."""
+        hidden, activation = self.settings.hidden, self.settings.activation
+        return MLP(inputs, hidden, outputs, activation, self.rng, gain, layer_norm)

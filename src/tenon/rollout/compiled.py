@@ -1,0 +1,58 @@
+"""In a JAX environment, a rollout and the update that follows it compile into one function."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.data.policy_state import PolicyState, with_states
+from tenon.data.trajectory import Trajectory, Update, assembled
+from tenon.envs.jax_envs.batch import JaxBatch
+from tenon.envs.jax_envs.functions import EnvState, JaxFunctions, where
+from tenon.networks.policy import Policy
+
+
+def compiled_rollout(
+    envs: JaxBatch,
+    policy: Policy,
+    length: int,
+    state: PolicyState,
+    starting: np.ndarray,
+    rng: np.random.Generator,
+    update: Update | None,
+) -> tuple[Trajectory, PolicyState, PolicyState, Any]:
+    """The checked steps, the policy's two states at each, and the update's results."""
+    noise = rng.random((length, envs.size, policy.actor.head.noise_size), np.float32)
+    keys = rng.integers(2**32, size=(length, 2, envs.size, 2), dtype=np.uint32)
+    first = envs.state, starting, state
+    last, shown, states, results = _rollout(envs.functions, policy, first, (noise, keys), update)
+    seen, after = jax.tree.map(np.asarray, states)
+    return envs.accept(shown, last), seen, after, results
+
+
+@partial(jax.jit, static_argnums=0)
+def _rollout(
+    functions: JaxFunctions, policy: Policy, first: Any, drawn: Any, update: Update | None
+) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
+    """The trajectory comes back as the environment showed it, for the host to check."""
+
+    def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
+        (here, starting, state), (noise, (step_keys, reset_keys)) = carry, drawn
+        decide = partial(policy.decide, noise=noise)
+        seen, rows, state = state.step(decide, functions.view(here.shown), starting)
+        reached, ends = functions.step(step_keys, here, rows[:, : functions.action_width])
+        ended = ends.terminated | ends.truncated
+        renewed = jax.lax.cond(
+            ended.any(), lambda: where(ended, functions.reset(reset_keys), reached), lambda: reached
+        )
+        return (renewed, ended, state), (here.shown, rows, reached.shown, ends, (seen, state))
+
+    (last, *_), (shown, rows, reached, ends, states) = jax.lax.scan(step, first, drawn)
+    outcomes = *ends, jnp.ones_like(ends.terminated)
+    trajectory = assembled(first[1], shown, rows, functions.action_width, reached, outcomes)
+    stored = jax.vmap(functions.view)
+    played = trajectory._replace(view=stored(shown), next_view=stored(reached))
+    return last, trajectory, states, update and update(with_states(played, *states))
