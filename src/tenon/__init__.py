@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from tenon.errors import TenonError, TenonWarning
 from tenon.settings.imitation import BC, GAIL
-from tenon.settings.off_policy import DQN, SAC
-from tenon.settings.on_policy import PPO, TRPO
+from tenon.settings.off_policy import DQN, SAC, TD3
+from tenon.settings.on_policy import A2C, PPO, TRPO
 from tenon.settings.players import RandomPlayer, SelfPlay
 from tenon.settings.schedules import Linear
 
@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from tenon.agent import Agent, Demonstrations, Evaluation, load
 
 __all__ = [
+    "A2C",
     "BC",
     "DQN",
     "GAIL",
     "PPO",
     "SAC",
+    "TD3",
     "TRPO",
     "Agent",
     "Demonstrations",

@@ -4,7 +4,7 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -162,6 +162,7 @@ class ContinuousHead(Head):
 class OwnHead(Head):
     count: int = eqx.field(static=True)
     kind: type[own_distributions.Distribution] = eqx.field(static=True)
+    bounded: ClassVar[bool] = True
 
     @property
     def size(self) -> int:

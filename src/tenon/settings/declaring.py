@@ -206,7 +206,7 @@ def schedulable(settings: Settings) -> dict[str, float | Linear]:
     return {
         declared.name: value
         for declared, value in _declarations(settings)
-        if _kind(declared).schedulable and value is not None
+        if _kind(declared).schedulable and value not in (None, "auto")
     }
 
 

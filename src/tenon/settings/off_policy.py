@@ -17,6 +17,7 @@ from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import (
     AUTO,
     FRACTION,
+    NOT_NEGATIVE,
     NUMBER,
     OFF,
     POSITIVE,
@@ -125,6 +126,29 @@ class SAC(ActorCriticSettings):
         "auto",
         AUTO | number("a number between 0 and 1", lambda value: 0 < value < 1) | OFF,
         "the target for each choice, as a share of the most that its mask allows",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3(ActorCriticSettings):
+    """Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
+
+    name: ClassVar[str] = "td3"
+
+    exploration_noise: float | Linear | Auto | None = setting(
+        "auto",
+        AUTO | scheduled(POSITIVE, POSITIVE) | OFF,
+        "the spread of the noise on continuous actions, whose bounds count as -1 and 1",
+    )
+    target_noise: float | Auto | None = setting(
+        "auto", AUTO | NOT_NEGATIVE | OFF, "the spread of the noise on a target's actions"
+    )
+    target_noise_clip: float | Auto | None = setting(
+        "auto", AUTO | POSITIVE | OFF, "the most that this noise moves an action"
+    )
+    policy_delay: int = setting(2, count(), "the critics' gradient steps for each of the actor's")
+    entropy_bonus: float | Linear | None = setting(
+        0.01, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
     )
 
 

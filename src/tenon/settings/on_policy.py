@@ -102,3 +102,16 @@ class TRPO(MinibatchSettings):
     )
     cg_iterations: int = setting(15, count(1, 1000), "iterations of conjugate gradient")
     cg_damping: float = setting(0.1, POSITIVE, "added to the Fisher matrix's diagonal")
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2C(OnPolicySettings):
+    """Advantage actor-critic (Mnih et al., 2016): one gradient step on each short rollout."""
+
+    name: ClassVar[str] = "a2c"
+    default_rollout: ClassVar[int] = 128
+    iteration_steps: ClassVar[int] = 512
+
+    learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", Linear(1e-3, 1e-4))
+    value_weight: float = inherited(PPO, "value_weight", 0.5)
+    shared_features: bool = inherited(PPO, "shared_features", True)

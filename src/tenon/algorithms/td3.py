@@ -1,0 +1,86 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018).
+
+A choice has no gradient to follow. It keeps a categorical policy, which maximizes the critic's
+exact expectation and explores by its entropy.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+
+from tenon.algorithms.algorithm import Metrics, OffPolicyAlgorithm
+from tenon.data.batch import Batch
+from tenon.networks.builder import Networks
+from tenon.networks.critic import QCritic
+from tenon.networks.deterministic import DeterministicHead, with_noise
+from tenon.networks.policy import Actor
+from tenon.settings import off_policy
+from tenon.settings.declaring import where_it_applies
+from tenon.spaces.interface import Interface
+
+
+class State(NamedTuple):
+    actor: Actor
+    critic: QCritic
+    target_actor: Actor
+    target_critic: QCritic
+    actor_optimizer: Any
+    critic_optimizer: Any
+
+
+class TD3(off_policy.TD3, OffPolicyAlgorithm):
+    entropy_bonus: Any
+
+    def init(self, networks: Networks) -> State:
+        actor = networks.actor_with(
+            DeterministicHead(networks.interface.actions, self.distribution)
+        )
+        critic = networks.q_critic(2)
+        return State(actor, critic, actor, critic, *map(self.optimizer.init, (actor, critic)))
+
+    def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        # y = r + γ min Q'(s', π'(s') + clip(ε))
+        next_policy = state.target_actor(batch.next_view)
+        smoothed = with_noise(next_policy, self.target_noise, self.target_noise_clip)
+        value, _ = state.target_critic.expected(batch.next_view, smoothed, batch.next_noise)
+        target = batch.reward + batch.discount * value
+
+        def critic_loss(critic: QCritic) -> tuple[Array, Array]:
+            losses, values = critic.loss(batch.view, batch.action, target)
+            return (batch.weight * losses).mean(), values
+
+        critic, moments, values = self.optimizer.minimize(
+            critic_loss, state.critic, state.critic_optimizer
+        )
+        state = state._replace(critic=critic, critic_optimizer=moments)
+
+        def actor_loss(actor: Actor) -> tuple[Array, None]:
+            policy = with_noise(actor(batch.view))
+            value, entropy = critic.expected(batch.view, policy, batch.noise, lambda q: q[0])
+            if self.entropy_bonus is not None:
+                value += self.entropy_bonus * entropy.sum(-1)
+            return -value.mean(), None
+
+        def delayed_update(state: State) -> State:
+            actor, moments, _ = self.optimizer.minimize(
+                actor_loss, state.actor, state.actor_optimizer
+            )
+            return state._replace(
+                actor=self.explore(actor),
+                actor_optimizer=moments,
+                target_actor=self.follow(state.target_actor, actor, moments),
+                target_critic=self.follow(state.target_critic, critic, moments),
+            )
+
+        is_due = moments.count % self.policy_delay == 0
+        state = jax.lax.cond(is_due, delayed_update, lambda state: state, state)
+        return state, {"value": values, "td_error": values - target[None]}
+
+    def explore(self, actor: Any) -> Any:
+        return actor if self.exploration_noise is None else actor.exploring(self.exploration_noise)
+
+    def decide(self, interface: Interface) -> dict[str, Any]:
+        usual = {"exploration_noise": 0.1, "target_noise": 0.2, "target_noise_clip": 0.5}
+        applies = interface.actions.has_continuous, "continuous actions"
+        return {name: where_it_applies(self, name, x, *applies) for name, x in usual.items()}

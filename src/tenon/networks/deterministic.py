@@ -1,0 +1,63 @@
+"""A head whose continuous elements are deterministic, and explore by added noise."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.networks.distributions import Gaussian, Product, standard_normal
+from tenon.networks.heads import ChoiceHead, ProductHead
+from tenon.networks.layers import on_device
+from tenon.settings.algorithm import Family
+from tenon.spaces.actions import ActionSpace
+
+# Until the first update. It spreads actions over their whole range.
+_WARM_UP_NOISE = 0.6
+
+
+class Noisy(Gaussian):
+    """An action with Gaussian noise, which goes no further than `clip`."""
+
+    clip: Any = np.float32(np.inf)
+
+    def sample(self, noise: Array) -> Array:
+        offset = jnp.exp(self.log_std) * standard_normal(noise)
+        return self.mean + jnp.clip(offset, -self.clip, self.clip)
+
+
+def with_noise(policy: Product, std: Any = 1.0, clip: Any = 0.0) -> Product:
+    """The policy with other noise on its continuous elements; by default with none."""
+
+    def changed(factor: Any) -> Any:
+        if not isinstance(factor, Noisy):
+            return factor
+        log_std = jnp.log(jnp.maximum(std, 1e-8))
+        return replace(factor, log_std=jnp.full_like(factor.mean, log_std), clip=clip)
+
+    return replace(policy, factors=tuple(map(changed, policy.factors)))
+
+
+class DeterministicHead(ProductHead):
+    """A continuous element is its distribution's mode, so any policy's weights carry over."""
+
+    exploration: Array
+    """The spread of the noise."""
+
+    def __init__(self, actions: ActionSpace, family: Family | None) -> None:
+        super().__init__(actions, family, spread_by_state=False)
+        self.exploration = on_device(np.array(_WARM_UP_NOISE))
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Product:
+        def noisy(head: Any, factor: Any) -> Any:
+            if isinstance(head, ChoiceHead):
+                return factor
+            mean, limit = factor.action(factor.mode()), 1 if head.bounded else math.inf
+            return Noisy(mean, jnp.full_like(mean, log_std), limit)
+
+        policy = super().__call__(outputs, mask)
+        log_std = jax.lax.stop_gradient(jnp.log(self.exploration))
+        return replace(policy, factors=tuple(map(noisy, self.parts, policy.factors)))
