@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
 RUN := runs/cartpole-$(shell $(PYTHON) -c "import time; print(time.strftime('%Y%m%d-%H%M%S'))")
 
-.PHONY: train test check grid benchmark scores
+.PHONY: train test test-slow docs check grid benchmark scores
 
 train: $(INSTALLED)
 	$(BIN)/tenon train --alg ppo --env CartPole-v1 --steps 1e5 --out $(RUN)
@@ -12,6 +12,12 @@ train: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
+test-slow: $(INSTALLED)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
+
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build -q -W docs build/docs
+
 check: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -19,7 +25,7 @@ check: $(INSTALLED)
 	$(BIN)/lint-imports
 
 grid: $(INSTALLED)
-	$(BIN)/python -m tests.grid docs/support.md
+	$(BIN)/python -m tests.grid runs/grid-$(shell git rev-parse --short HEAD).jsonl docs/support.md
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed

@@ -7,12 +7,15 @@ import pytest
 import tenon.networks  # noqa: F401  It chooses how JAX dispatches, before any test computes.
 from tests.support import compile_quickly
 
-compile_quickly()
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Or filming would choose EGL for all later tests, and not every machine has it.
 os.environ.setdefault("MUJOCO_GL", "disable")
 # A shell starts background jobs with Ctrl-C ignored, and their children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    compile_quickly(trains_long=config.option.markexpr == "slow")
 
 
 @pytest.fixture(autouse=True)

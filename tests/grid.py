@@ -1,9 +1,11 @@
 """Every algorithm by every kind of space, distribution and normalization.
 
-`python -m tests.grid FILE` runs all the cells, and writes the table of them to FILE.
+`python -m tests.grid RESULTS [PAGE]` trains the cells that the file RESULTS doesn't have yet, adds
+each result to it, and then writes the table of them to PAGE.
 """
 
 import itertools
+import json
 import multiprocessing
 import sys
 from pathlib import Path
@@ -15,7 +17,7 @@ import jax.numpy as jnp
 
 import tenon
 from examples.own_algorithm import Logistic
-from tests.support import NAMES, compile_quickly, small
+from tests.support import KINDS, NAMES, OFF_POLICY, compile_quickly, small
 from tests.tasks import ACTIONS, Cue, expert_episodes, grade_of
 
 OBSERVATION_KINDS = ["Box", "Discrete", "MultiDiscrete", "MultiBinary", "picture", "Dict and Tuple"]
@@ -24,11 +26,14 @@ ACTION_KINDS = ["Discrete", "masked", "MultiDiscrete", "MultiBinary", "Box", "Di
 VARYING_KINDS = ["Sequence", "Graph", "Text", "OneOf"]
 ALL_OBSERVATIONS, ALL_ACTIONS = OBSERVATION_KINDS + VARYING_KINDS, [*ACTION_KINDS, "OneOf"]
 
-ALGORITHMS = [*NAMES, "GAIL", "BC"]
+ALGORITHMS = list(dict.fromkeys(["PPO", "TRPO", "SAC", "DQN", "GAIL", "BC", *KINDS]))
+"""The order decides which cells there are, so new algorithms come last."""
 
 PASS_MARK = 0.9
 MOST_STEPS = 20_000
 MOST_SAMPLES = 200_000
+MOST_STEPS_OF_A2C = 4 * MOST_STEPS
+"""It learns from a step once, where the other on-policy ones do so four times."""
 
 
 class Cell(NamedTuple):
@@ -38,9 +43,11 @@ class Cell(NamedTuple):
     distribution: str | None
     normalized: bool
     extra: str | None = None
+    learner: str | None = None
+    """Under GAIL. By default the learners take turns."""
 
     def __str__(self):
-        return ", ".join(map(str, self if self.extra else self[:-1]))
+        return ", ".join(map(str, [*self[:5], *filter(None, self[5:])]))
 
 
 class Flat(eqx.Module):
@@ -73,7 +80,7 @@ LIMITS = {"Sequence": {"max_elements": 4}, "Graph": {"max_elements": 7, "max_edg
 
 
 def distributions(algorithm, action):
-    has_a_choice = ACTIONS[action].continuous and algorithm != "DQN"
+    has_a_choice = ACTIONS[action].continuous and algorithm not in ("DQN", "TD3")
     return ["gaussian", "squashed", "beta"] if has_a_choice else [None]
 
 
@@ -102,7 +109,7 @@ EXTRA_CELLS = [
 ]
 
 
-def pairwise(cells, fields=Cell._fields):
+def pairwise(cells, fields=Cell._fields[:5]):
     """A few cells, in which every two values of these fields that meet anywhere also meet."""
     values = {cell: [(field, getattr(cell, field)) for field in fields] for cell in cells}
     pairs = {cell: set(itertools.combinations(values[cell], 2)) for cell in cells}
@@ -119,13 +126,13 @@ def task_of(cell):
 
 
 def learner_of(cell):
-    if cell.algorithm != "GAIL":
-        return cell.algorithm
+    if cell.algorithm != "GAIL" or cell.learner:
+        return cell.learner or cell.algorithm
     # The learners take turns, so that each meets every kind of observation and of action.
     cells = CELLS + VARYING_CELLS + EXTRA_CELLS
     turn = cells.index(cell) if cell in cells else len(cell.action)
-    learners = NAMES[:-1] if cell.distribution in ("squashed", "beta") else NAMES
-    return learners[(turn + turn // 2 + turn // 12) % len(learners)]
+    learners = [x for x in NAMES if cell.distribution in (None, *distributions(x, cell.action))]
+    return learners[(turn + turn // 12) % len(learners)]
 
 
 def settings_of(cell):
@@ -134,9 +141,11 @@ def settings_of(cell):
     is_own = cell.extra == "own parts" and ACTIONS[cell.action].continuous
     if name != "DQN" and (is_own or cell.distribution):
         settings["distribution"] = cell.distribution or Logistic
-    if "memory" in settings and name in ("SAC", "DQN", "BC"):
+    if "memory" in settings and name in (*OFF_POLICY, "BC"):
         settings["burn_in"] = 2
-    if cell.algorithm in NAMES:
+    if "memory" in settings and cell.observation == "Graph" and name != "BC":
+        settings["learning_rate"] = 1e-3
+    if cell.algorithm in KINDS:
         return small(name, normalize_rewards=cell.normalized, **settings)
     expert = tenon.Demonstrations(expert_episodes(**task_of(cell)))
     if name == "BC":
@@ -144,7 +153,7 @@ def settings_of(cell):
     learner = small(name, normalize_rewards=cell.normalized, **settings)
     # The discriminator keeps pace with the small learners: it has their learning rate and, as with
     # the defaults, 32 gradient steps between an on-policy learner's updates.
-    pace = {"discriminator_interval": 4 if name in ("PPO", "TRPO") else 16}
+    pace = {"discriminator_interval": 16 if name in OFF_POLICY else 4}
     return tenon.GAIL(expert, learner=learner, discriminator_learning_rate=3e-3, **pace)
 
 
@@ -160,18 +169,17 @@ def grade(cell):
         grades.append(grade_of(agent, **task))
         return min(grades[-3:]) < PASS_MARK
 
-    agent.learn(MOST_SAMPLES if cell.algorithm == "BC" else MOST_STEPS, callback=still_learning)
+    most = {"BC": MOST_SAMPLES, "A2C": MOST_STEPS_OF_A2C}.get(learner_of(cell), MOST_STEPS)
+    agent.learn(most, callback=still_learning)
     return min(grades[-3:])
 
 
-def passes(cell):
+def outcome(cell):
     try:
         result = grade(cell)
     except Exception as error:
         result = repr(error)
-    passed = not isinstance(result, str) and result >= PASS_MARK
-    print("passed" if passed else f"FAILED ({result})", cell, flush=True)
-    return passed
+    return str(cell), result
 
 
 INTRODUCTION = """# Support table
@@ -181,12 +189,15 @@ INTRODUCTION = """# Support table
 A cell trains on a two-step task. The first observation is one of two cues, the best action differs
 between them, and it is paid a step later. The cell passes if every action is a legal member of its
 space and, within {steps:,} steps, the greedy action earns {mark} of the best reward for both cues
-at three checks running. To be quick, cells have small networks and a learning rate of 0.003. Each
-entry has two marks: with normalization, and without.
+at three checks running. A2C, which learns from each step only once, has four times as many. To be
+quick, cells have small networks and a learning rate of 0.003. A recurrent layer on a graph, the
+deepest network, has 0.001, since at the higher rate it fails on some seeds. Each entry has two
+marks: with normalization, and without.
 
 GAIL and BC learn from 40 of an expert's episodes, and BC within {samples:,} samples. In GAIL's
-cells, PPO, TRPO, SAC and DQN take turns as the learner. DQN has bins in place of a distribution, so
-it has no turn in the rows of the squashed Gaussian and the Beta.
+cells, the built-in algorithms take turns as the learner. DQN has bins in place of a distribution,
+and TD3 is deterministic, so they have no rows for those. REDQ is the
+[example of an algorithm from outside the package](own-algorithms.md#an-off-policy-algorithm).
 """
 
 VARYING = """## Sizes that vary
@@ -194,7 +205,7 @@ VARYING = """## Sizes that vary
 Each entry has a mark for {algorithms}, with normalization and the default distribution.
 """
 
-EXTRA = """## Memory, stacks of frames and users' own parts
+EXTRA = """## Recurrent policies, frame stacks and custom parts
 
 The marks are in the same order, and the kinds of action take turns. With memory or a stack, the
 answer is due a step after the cue has gone. The own parts are an encoder, a torso and, where it
@@ -250,14 +261,27 @@ def page(results):
     return "\n".join(lines)
 
 
-def main(path):
+def main(results_file, page_file=None):
     compile_quickly()
-    cells = EXTRA_CELLS + VARYING_CELLS + CELLS
-    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=10) as pool:
-        results = dict(zip(cells, pool.map(passes, cells, chunksize=4), strict=True))
-    Path(path).write_text(page(results), encoding="utf-8")
+    cells, log = EXTRA_CELLS + VARYING_CELLS + CELLS, Path(results_file)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    grades = dict(map(json.loads, log.read_text().splitlines()))
+    left = [cell for cell in cells if str(cell) not in grades]
+    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=40) as pool:
+        for name, result in pool.imap_unordered(outcome, left):
+            grades[name] = result
+            with log.open("a") as file:
+                print(json.dumps([name, result]), file=file)
+    results = {
+        x: not isinstance(grades[str(x)], str) and grades[str(x)] >= PASS_MARK for x in cells
+    }
+    for cell in (cell for cell in cells if not results[cell]):
+        print("FAILED", cell, grades[str(cell)])
+    if page_file:
+        Path(page_file).write_text(page(results), encoding="utf-8")
     return not all(results.values())
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))

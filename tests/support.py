@@ -2,12 +2,15 @@
 
 import os
 import shlex
+from pathlib import Path
 
 import jax
 import numpy as np
 import psutil
+import pytest
 
 import tenon
+from examples.own_off_policy import REDQ
 from tenon.cli.main import main
 from tenon.data.transforms import n_step_returns
 from tenon.envs.batch import AgentSpec
@@ -15,10 +18,14 @@ from tenon.envs.environment import Environment
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import BehaviourPlayer
 from tenon.rollout.single_agent import SingleAgentCollector
-from tenon.settings.algorithm import SequenceSpec
+from tenon.settings import ALGORITHMS
+from tenon.settings.algorithm import RLSettings, SequenceSpec
 from tenon.spaces.interface import Interface
 
-NAMES = ["PPO", "TRPO", "SAC", "DQN"]
+KINDS = {x.__name__: x for x in ALGORITHMS.values() if issubclass(x, RLSettings)} | {"REDQ": REDQ}
+NAMES = [name for name in KINDS if name != "REDQ"]
+"""The built-in algorithms that learn from rewards."""
+OFF_POLICY = [name for name, kind in KINDS.items() if hasattr(kind, "warmup_steps")]
 
 
 def small_ppo(**settings):
@@ -80,28 +87,51 @@ def collect(*arguments, **options):
 
 def small(name, **settings):
     """Any algorithm, at a size that learns a small task in a few thousand steps."""
-    replay = {"hidden": (32, 32), "batch_size": 32, "warmup_steps": 256, "learning_rate": 3e-3}
-    sizes = {
-        "PPO": {"rollout_steps": 16, "epochs": 4, "learning_rate": 3e-3},
-        "TRPO": {"rollout_steps": 16, "epochs": 4, "learning_rate": 3e-3, "max_kl": 0.02},
-        "SAC": replay | {"updates_per_step": 0.5},
-        "DQN": replay | {"updates_per_step": 0.5, "n_step": 1, "epsilon": 0.5},
-    }
-    return getattr(tenon, name)(**sizes[name] | settings)
+    kind = KINDS[name]
+    sizes = {"learning_rate": 3e-3}
+    if name in OFF_POLICY:
+        sizes |= {
+            "hidden": (32, 32),
+            "batch_size": 32,
+            "warmup_steps": 256,
+            "updates_per_step": 0.5,
+        }
+    elif hasattr(kind, "epochs"):
+        sizes |= {"rollout_steps": 16, "epochs": 4}
+    else:
+        sizes |= {"rollout_steps": 4}
+    own = {"TRPO": {"max_kl": 0.02}, "DQN": {"n_step": 1, "epsilon": 0.5}}
+    return kind(**sizes | own.get(name, {}) | settings)
 
 
-def compile_quickly():
-    """Small trainings spend most of their time compiling, and these flags halve it.
+def quick_only(cases, *quick):
+    """Parameters of which only some are in the quick tier. A mapping gives them their names."""
+    named = cases if isinstance(cases, dict) else {case: case for case in cases}
+    assert set(quick) <= named.keys()
+    return [
+        pytest.param(case, id=str(name), marks=() if name in quick else pytest.mark.slow)
+        for name, case in named.items()
+    ]
 
-    It must be called before JAX computes anything. Child processes inherit it.
+
+def compile_quickly(trains_long=False):
+    """Small trainings spend most of their time compiling. These flags and a cache cut that.
+
+    It must be called before JAX computes anything. Child processes inherit both.
     """
-    os.environ.setdefault(
-        "XLA_FLAGS",
-        "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
-        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+    os.environ["XLA_FLAGS"] = (
+        f"--xla_backend_optimization_level={int(trains_long)} --xla_cpu_use_fusion_emitters=false "
+        "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
     )
+    cache = {
+        "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".jax_cache"),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in cache.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
 
 
-def drawn(source, shape, n_step=1, gamma=1.0, span=SequenceSpec()):  # noqa: B008  It is a tuple.
+def drawn(source, shape, n_step=1, gamma=1.0, span=None):
     rows = source.draw(shape, np.random.default_rng(0))
-    return n_step_returns(source.steps(rows, span, n_step), gamma)
+    return n_step_returns(source.steps(rows, span or SequenceSpec(), n_step), gamma)

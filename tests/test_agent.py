@@ -78,6 +78,7 @@ def test_learning_at_a_rate_of_zero_is_an_error():
         agent.learn(1)
 
 
+@pytest.mark.slow
 def test_a_loop_of_short_calls_keeps_learning():
     agent = tenon.Agent(Cue, tenon.PPO())
     entropies = [history(agent, 10)[-1]["entropy"] for _ in range(6)]

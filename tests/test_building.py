@@ -87,6 +87,7 @@ def test_a_seed_decides_an_episode_whose_observations_are_in_their_space():
     assert not data_equivalence(episode(1)[9], episode(2)[9])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("season", range(4))
 def test_no_one_change_makes_the_schedule_much_better(season):
     tuned = np.array(SEASONS[season], float)

@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from sphinx.cmd.build import build_main as sphinx
 
 import tenon.extend
 from tenon import cli
@@ -12,7 +13,7 @@ from tenon.cli.main import main
 from tenon.settings import ALGORITHMS
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 
 def blocks(page, language):
@@ -30,15 +31,21 @@ def pages_with(language):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-def test_every_public_name_and_setting_is_documented():
-    def missing(names, text):
-        return [name for name in names if not re.search(f"`{name}[`(=]|{name}\\(", text)]
+def save_the_tank(monkeypatch):
+    Path("tank.py").write_text(blocks(ROOT / "docs/first-lesson.md", "python")[0])
+    monkeypatch.syspath_prepend(Path.cwd())
 
-    methods = [f"agent.{name}" for name in vars(tenon.Agent) if not name.startswith("_")]
-    names = [*tenon.__all__, *methods, *(f"extend.{x}" for x in tenon.extend.__all__)]
+
+def test_the_site_builds_with_every_public_name_and_setting():
+    assert sphinx(["-q", "-W", "-b", "text", str(ROOT / "docs"), "site"]) == 0
+    reference = Path("site/reference.txt").read_text("utf-8")
+    names = [*tenon.__all__, *(f"extend.{name}" for name in tenon.extend.__all__)]
+    methods = [name for name in vars(tenon.Agent) if not name.startswith("_")]
     settings = {each.name for kind in ALGORITHMS.values() for each in fields(kind)}
-    assert missing(names, PAGES[ROOT / "docs/reference.md"]) == []
-    assert missing(settings, "".join(PAGES.values())) == []
+    assert [name for name in names if f"tenon.{name}" not in reference] == []
+    assert [x for x in methods if not re.search(rf"^   (property )?{x}\b", reference, re.M)] == []
+    assert [name for name in settings if f'"{name}=' not in reference] == []
+    assert [x for x in settings if not re.search(f"`{x}[`=]|{x}=", "".join(PAGES.values()))] == []
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
@@ -50,7 +57,7 @@ def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page]):
         assert (target := page.parent / (name or page.name)).exists()
         assert not anchor or anchor in anchors(target)
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[ROOT / "README.md"]
+    assert page.name in ("README.md", "index.md") or f"{page.name})" in PAGES[ROOT / "README.md"]
 
 
 @pages_with("sh")
@@ -68,7 +75,9 @@ def test_examples_run(page, monkeypatch):
     monkeypatch.setattr(
         tenon.Agent, "evaluate", lambda x, episodes=2, **more: evaluate(x, 2, **more)
     )
-    if page.name in ("README.md", "building.md"):
+    if page.name == "first-lesson.md":
+        save_the_tank(monkeypatch)
+    if page.name in ("README.md", "building.md", "first-lesson.md"):
         shutil.copytree(ROOT / "examples", "examples")
         for arguments in commands("".join(blocks(page, "sh"))):
             assert main(arguments) == 0
@@ -76,8 +85,16 @@ def test_examples_run(page, monkeypatch):
         exec(code, {"__name__": "__main__"})
 
 
+@pytest.mark.slow
 def test_the_example_of_a_jax_environment_learns():
     (code,) = blocks(ROOT / "docs/jax-environments.md", "python")
     exec(code, names := {"__name__": "__main__"})
     # Standing still gets -10.
     assert names["agent"].evaluate(50).mean > -2
+
+
+@pytest.mark.slow
+def test_the_first_lessons_agent_beats_its_rule(monkeypatch):
+    save_the_tank(monkeypatch)
+    exec(blocks(ROOT / "docs/first-lesson.md", "python")[1], names := {})
+    assert names["agent"].evaluate(20, seed=1).mean > names["rule"].evaluate(20, seed=1).mean + 3

@@ -1,5 +1,15 @@
+"""Cells in which every two of the grid's values meet: traced, and in the slow tier trained."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
 import pytest
 
+import tenon
+from tenon.learners import gail, off_policy, offline, on_policy
+from tenon.networks.policy import CompiledPolicy
+from tenon.rollout.players import at_random
 from tests.grid import (
     ALGORITHMS,
     CELLS,
@@ -10,7 +20,10 @@ from tests.grid import (
     Cell,
     grade,
     pairwise,
+    settings_of,
+    task_of,
 )
+from tests.tasks import Cue
 
 AWKWARD = [
     Cell(algorithm, observation, action, None, True)
@@ -30,6 +43,67 @@ FURTHER = pairwise(
 ) + [cell for cell in VARYING_CELLS if (cell.observation, cell.action) == ("Box", "OneOf")]
 
 
-@pytest.mark.parametrize("cell", pairwise(CELLS) + AWKWARD + FURTHER, ids=str)
+HARDEST = [
+    Cell("SAC", "Graph", "MultiBinary", None, True, "gru"),
+    Cell("GAIL", "Text", "MultiBinary", None, True, "lstm", "PPO"),
+]
+CHOSEN = list(dict.fromkeys(pairwise(CELLS) + AWKWARD + FURTHER + HARDEST))
+
+
+class _TracedError(Exception):
+    pass
+
+
+def form(tree):
+    return jax.tree.map(lambda x: (x.shape, x.dtype), tree)
+
+
+@pytest.mark.parametrize("cell", CHOSEN, ids=str)
+def test_acting_and_an_update_keep_their_shapes(cell, monkeypatch):
+    """Real rollouts of random actions reach the update, which is traced but never compiled."""
+    settings = settings_of(cell)
+    early = {"warmup_steps": 0} if hasattr(getattr(settings, "learner", settings), "tau") else {}
+    agent = tenon.Agent(Cue, replace(settings, **early), env_kwargs=task_of(cell))
+    (seat,) = agent._run.seating.learning
+    policy, chance, rows = seat.policy, at_random(seat.interface.actions), []
+
+    def act(self, view, rng):
+        if not rows:
+            noise = np.zeros((8, policy.actor.head.noise_size), np.float32)
+            rows.append(
+                np.zeros(jax.eval_shape(type(policy).decide, policy, view, noise).shape, "f")
+            )
+        actions = chance.decide(view, rng)
+        return np.hstack([actions, rows[0][:, actions.shape[1] :]])
+
+    def tracing(module, name, state_in, state_out):
+        function = getattr(module, name)
+
+        def trace(*arguments):
+            results = function.eval_shape(*arguments)
+            assert form(results[state_out]) == form(arguments[state_in])
+            assert {x.shape for x in results[-1].values()} == {()}
+            if module is not gail:
+                raise _TracedError
+            return arguments[state_in], {"finite": True}
+
+        monkeypatch.setattr(module, name, trace)
+
+    def logits(state, batches, real=gail._logits):
+        return np.zeros(real.eval_shape(state, batches).shape, np.float32)
+
+    tracing(on_policy, "_update", 2, 1)
+    tracing(off_policy, "_updates", 1, 1)
+    tracing(offline, "updates", 2, 0)
+    tracing(gail, "_train", 1, 0)
+    monkeypatch.setattr(gail, "_logits", logits)
+    monkeypatch.setattr(off_policy, "_fold", lambda policy, _, before, gamma: (policy, before))
+    monkeypatch.setattr(CompiledPolicy, "__call__", act)
+    with pytest.raises(_TracedError):
+        agent.learn(1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cell", CHOSEN, ids=str)
 def test_it_learns(cell):
     assert grade(cell) >= PASS_MARK

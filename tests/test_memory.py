@@ -16,7 +16,7 @@ from tenon.data.trajectory import SequenceLayout, View
 from tenon.networks.recurrent import Recurrent
 from tests.environments import Drifting, Scripted
 from tests.home_made import Script
-from tests.support import NAMES, drawn, history, learners, small, timeless, weights
+from tests.support import NAMES, drawn, history, learners, quick_only, small, timeless, weights
 
 GRU = {"memory": "gru", "memory_size": 8, "sequence_length": 4}
 BOTH = {"memory": "lstm", "memory_size": 8, "sequence_length": 4, "frame_stack": 3}
@@ -25,9 +25,12 @@ BOTH = {"memory": "lstm", "memory_size": 8, "sequence_length": 4, "frame_stack":
 def settings_for_recall(name, memory):
     if name in ("BC", "GAIL"):
         return getattr(tenon, name)(expert(), memory=memory)
-    return getattr(tenon, name)(memory=memory, **({"hidden": (64, 64)} if name == "SAC" else {}))
+    return getattr(tenon, name)(
+        memory=memory, **({"hidden": (64, 64)} if name in ("SAC", "TD3") else {})
+    )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*NAMES, "GAIL", "BC"])
 def test_a_cue_is_repeated_ten_steps_later(name):
     agent = tenon.Agent(Recall, settings_for_recall(name, "gru"))
@@ -206,6 +209,7 @@ def test_a_new_learner_goes_on_with_what_the_source_remembers(clone, name):
     assert agent.evaluate(20).mean == 1
 
 
+@pytest.mark.slow
 def test_a_policy_is_cloned_into_another_kind_of_memory(clone):
     settings = tenon.PPO(**GRU, frame_stack=None)
     with pytest.warns(TenonWarning, match="cloned"):
@@ -227,6 +231,8 @@ RUNS = {
         small("TRPO", **GRU),
     ),
     "SAC": lambda: (Drifting, small("SAC", **GRU, burn_in=2, prioritized=True)),
+    "A2C": lambda: (Drifting, small("A2C", **GRU)),
+    "TD3": lambda: (Drifting, small("TD3", **BOTH, burn_in=2)),
     "DQN in JAX": lambda: ("tenon/JaxCartPole-v0", small("DQN", **BOTH, burn_in=2)),
     "GAIL": lambda: (Drifting, imitating("GAIL")),
     "BC": lambda: (Drifting, imitating("BC")),
@@ -245,7 +251,9 @@ RUNS = {
 
 
 @pytest.mark.filterwarnings("ignore:KL spike")
-@pytest.mark.parametrize("make", RUNS.values(), ids=RUNS)
+@pytest.mark.parametrize(
+    "make", quick_only(RUNS, "GAIL", "BC", "self-play with masks", "DQN in JAX")
+)
 def test_a_resumed_run_equals_an_unbroken_one(make):
     env, settings = make()
     unbroken = tenon.Agent(env, settings).learn(500)
@@ -281,6 +289,7 @@ class Whispers(Script):
             self.rewards[mover] = float(action == self.cues[mover])
 
 
+@pytest.mark.slow
 def test_agents_that_share_a_policy_each_have_their_own_memory():
     agent = tenon.Agent(Whispers, small("PPO", **GRU, max_kl=0.05)).learn(5000)
     assert agent.evaluate(50).mean == 1

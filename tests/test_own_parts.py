@@ -13,22 +13,25 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
-from examples import own_algorithm, own_network
+from examples import own_algorithm, own_network, own_off_policy
 from examples.own_algorithm import GentlePPO, Logistic
 from examples.own_network import Residual, Waves, make
+from examples.own_off_policy import REDQ
 from tenon import TenonError, extend
 from tests.environments import Drifting, Scripted
 from tests.grid import Flat, two_layers
-from tests.support import NAMES, command, history, learners, small, timeless, weights
+from tests.support import NAMES, command, history, learners, quick_only, small, timeless, weights
 
 PARTS = {"encoder": Waves, "torso": Residual}
 QUICK = {"rollout_steps": 16, "epochs": 4}
 
 
+@pytest.mark.slow
 def test_the_example_of_a_network_learns_and_loads():
     assert own_network.main().evaluate().mean > 300
 
 
+@pytest.mark.slow
 def test_the_example_of_an_algorithm_learns_and_loads():
     agent = own_algorithm.main()
     # Doing nothing gets about -1,200.
@@ -46,16 +49,29 @@ def resumes(env, settings, parts):
 
 
 @pytest.mark.filterwarnings("ignore:KL spike")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", quick_only(NAMES, "PPO"))
 def test_a_resumed_run_equals_an_unbroken_one(name):
     hidden = {} if name == "DQN" else {"critic_only": ["exact"]}
     resumes(make, small(name, **PARTS, **hidden), PARTS)
 
 
+@pytest.mark.slow
 def test_an_own_algorithm_learns_inside_gail_and_resumes():
     tenon.Agent(Drifting, small("PPO")).record(3).save("expert.npz")
     settings = tenon.GAIL("expert.npz", learner=GentlePPO(distribution=Logistic, **QUICK))
     resumes(Drifting, settings, {"algorithm": GentlePPO, "distribution": Logistic})
+
+
+@pytest.mark.slow
+def test_the_example_of_an_off_policy_algorithm_learns_and_loads():
+    assert own_off_policy.main().evaluate(20).mean > -400
+
+
+def test_an_own_off_policy_algorithm_resumes_and_reports_its_metrics():
+    resumes(Drifting, small("REDQ"), {"algorithm": REDQ})
+    agent = tenon.load("agent.tenon", env=Drifting, parts={"algorithm": REDQ})
+    assert {"own/entropy", "value", "value_loss"} <= history(agent, 1)[0].keys()
+    assert len(Path(own_off_policy.__file__).read_text().splitlines()) < 100
 
 
 def test_seats_take_their_own_parts():
@@ -148,6 +164,16 @@ class Averaging(extend.PolicyGradient):
         return batch.ppo_loss.mean()
 
 
+class Stateless(REDQ):
+    def init(self, networks):
+        return {"actor": networks.actor()}
+
+
+class Silent(REDQ):
+    def update(self, state, batch, key):
+        return state, {"value": batch.reward}
+
+
 class Undecorated(GentlePPO):
     weight: float = 1.0
 
@@ -166,6 +192,11 @@ class Undecorated(GentlePPO):
         (lambda: tenon.PPO(critic_only=["x"]), "no Dict"),
         (lambda: type("Mine", (tenon.PPO,), {})(), "subclass tenon.extend.PolicyGradient"),
         (Averaging, "one value for each step"),
+        (Stateless, "Return a NamedTuple whose field `actor`"),
+        (
+            lambda: Silent(warmup_steps=0),
+            "'td_error' has a number for each of the batch's 128 rows",
+        ),
         (Undecorated, "@dataclass"),
     ],
 )
@@ -209,7 +240,11 @@ def test_the_loss_is_what_is_learnt():
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("PPO", {}), ("PPO", {"shared_features": False}), ("TRPO", {}), ("SAC", {})],
+    [
+        ("PPO", {}),
+        pytest.param("PPO", {"shared_features": False}, marks=pytest.mark.slow),
+        *(pytest.param(x, {}, marks=pytest.mark.slow) for x in ("TRPO", "A2C", "SAC", "TD3")),
+    ],
 )
 def test_a_key_for_the_critic_alone_reaches_it_and_not_the_policy(name, settings):
     def lottery():

@@ -33,12 +33,14 @@ PathLike = str | os.PathLike[str]
 
 
 class Agent:
-    """An algorithm at work in an environment.
+    """Trains and runs a policy in an environment.
+
+    Pass an algorithm to learn one, or a function to use a fixed rule.
 
     Args:
         env: A registered id, `file.py:Name`, a class or function that makes an environment, one
             environment, or a vector environment; Gymnasium's or PettingZoo's.
-        algorithm: The settings, such as `PPO()`. In a game, agents with equal spaces then share a
+        algorithm: Such as `PPO()`. In a multi-agent environment, agents with equal spaces share a
             policy. Or a mapping from agents' names or glob patterns to players: algorithms,
             `SelfPlay`, `RandomPlayer`, functions, and other agents or their files. A function or
             `RandomPlayer` alone makes an agent to evaluate and record, for comparison.
@@ -104,7 +106,7 @@ class Agent:
 
     @property
     def algorithm(self) -> Any:
-        """The settings, with every "auto" decided. In a game, a mapping of the players by key."""
+        """The hyperparameters, with every "auto" decided. In a game, the players by key."""
         return self._run.seating.entries()
 
     @property
@@ -163,7 +165,8 @@ class Agent:
     ) -> tuple[Any, Any]:
         """Stable-Baselines3's protocol: `(action, state)` for one observation or a batch.
 
-        Any memory is in `state`, to be passed back in. `episode_start` clears it, row by row.
+        Any hidden state is in `state`, to be passed back in. `episode_start` clears it, row by
+        row. A batch of Dict or Tuple actions is a list.
         """
         name = self._run.seating.name_for(name)
         return self._predictor.predict(
@@ -212,7 +215,10 @@ class Agent:
         checkpoint.write(PATH.read("path", path), self._run.snapshot(policy_only))
 
     def close(self) -> None:
-        """Ends the environments and workers that Tenon made. They come back if they are needed."""
+        """Ends the environments and workers that Tenon made, as leaving a `with` block does.
+
+        They come back if they are needed.
+        """
         if self._environment is not None and self._environment.can_be_copied:
             self._run.collector.leave()
             env_batch, self._env_batch = self._env_batch, None
@@ -318,7 +324,7 @@ def load(
             `algorithm` by those names, and the functions that played in a game by their keys.
         settings: New values, by name, for any settings that don't shape the saved state. In a game
             each goes to every learner that has it, and a mapping under a key to that learner.
-        workers, ray: As for `Agent`. A checkpoint doesn't hold them.
+        workers: As for `Agent`, like `ray`. A checkpoint holds neither.
         run_dir: A new folder, or the one whose latest checkpoint this is.
     """
     changes = _mapping("settings", settings, "{'gamma': 0.9}")

@@ -15,6 +15,7 @@ from tests.support import history, learners, small
 from tests.tasks import Cue, grade_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

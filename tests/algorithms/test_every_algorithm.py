@@ -11,9 +11,13 @@ from numpy.testing import assert_array_equal
 import tenon
 from tenon import TenonError, TenonWarning
 from tests.environments import Drifting, Factory, Masked, Scripted
-from tests.support import NAMES, history, small, weights
+from tests.support import NAMES, OFF_POLICY, history, quick_only, small, weights
 
-pytestmark = pytest.mark.parametrize("name", NAMES)
+every = pytest.mark.parametrize("name", NAMES)
+one_of_each_kind = pytest.mark.parametrize("name", quick_only(NAMES, "PPO", "DQN"))
+
+
+PLACES = {"copies": lambda: Drifting, "a vector": lambda: SyncVectorEnv([Drifting] * 8)}
 
 
 def learnt_value(name, env, steps=5000):
@@ -21,6 +25,7 @@ def learnt_value(name, env, steps=5000):
     quick = {
         "SAC": {"tau": 0.1, "temperature": 1e-6, "tune_temperature": False},
         "DQN": {"tau": 0.1},
+        "TD3": {"tau": 0.2},
     }
     agent = tenon.Agent(env, small(name, gamma=0.9, **quick.get(name, {})))
     return np.mean([each["value"] for each in history(agent, steps)[-3:]])
@@ -30,14 +35,20 @@ def one_state(**options):
     return lambda: Scripted(**{"length": 3, "observe": lambda _: [0.0]} | options)
 
 
+@pytest.mark.slow
+@every
 def test_a_time_limit_bootstraps(name):
     assert learnt_value(name, one_state(truncates=True), 8000) == pytest.approx(10, abs=0.3)
 
 
+@pytest.mark.slow
+@every
 def test_termination_does_not(name):
     assert 1.5 < learnt_value(name, one_state()) < 3
 
 
+@pytest.mark.slow
+@every
 def test_a_late_reward_is_discounted(name):
     def late():
         return Scripted(length=3, reward=lambda env, _: 1000.0 * (env.time == 2))
@@ -45,10 +56,14 @@ def test_a_late_reward_is_discounted(name):
     assert learnt_value(name, late) == pytest.approx((810 + 900 + 1000) / 3, rel=0.03)
 
 
+@pytest.mark.slow
+@every
 def test_no_reward_has_no_value(name):
     assert learnt_value(name, one_state(reward=lambda *_: 0.0), 2000) == pytest.approx(0, abs=0.02)
 
 
+@pytest.mark.slow
+@every
 def test_an_action_masked_in_the_next_state_adds_no_value(name):
     """The two states look alike. Action 1 pays 10, but ends the game, and is masked at first."""
 
@@ -65,18 +80,22 @@ def test_an_action_masked_in_the_next_state_adds_no_value(name):
 
     # Action 0 is worth nothing, so at most half of the steps are worth 10. A target that looked
     # past the mask would put action 0 at 9. A state's value can't see the mask, and settles at 9.1.
-    if name in ("SAC", "DQN"):
+    if name in OFF_POLICY:
         assert 3 < learnt_value(name, locked) < 5.3
     else:
         assert learnt_value(name, locked) == pytest.approx(5 / (1 - 0.45), abs=0.5)
 
 
+@pytest.mark.slow
+@every
 def test_masks_hold_in_exploration_and_are_learnt_around(name):
     agent = tenon.Agent(Masked, small(name)).learn(6000)
     assert agent.evaluate(20).mean > 2.8
     agent.evaluate(20, deterministic=False)
 
 
+@pytest.mark.slow
+@every
 def test_a_feature_that_was_constant_is_learnt_once_it_moves(name):
     def observe(env):
         env.cue = env.np_random.integers(2) if env.steps > 100 else 0
@@ -89,10 +108,11 @@ def test_a_feature_that_was_constant_is_learnt_once_it_moves(name):
     assert [agent.act([1e6]), agent.act([1e6 + 1000])] == [0, 1]
 
 
-@pytest.mark.parametrize("make", [lambda: Drifting, lambda: SyncVectorEnv([Drifting] * 8)])
+@pytest.mark.parametrize("make", quick_only(PLACES, "copies"))
+@every
 def test_a_resumed_run_equals_an_unbroken_one(name, make):
     awkward = {"warmup_steps": 700, "buffer_size": 900, "updates_per_step": 0.3, "n_step": 3}
-    settings = small(name, **awkward, prioritized=True) if name in ("SAC", "DQN") else small(name)
+    settings = small(name, **awkward, prioritized=True) if name in OFF_POLICY else small(name)
     unbroken, broken = tenon.Agent(make(), settings), tenon.Agent(make(), settings)
     for _ in range(4):
         broken.save("agent.tenon")
@@ -103,15 +123,17 @@ def test_a_resumed_run_equals_an_unbroken_one(name, make):
     assert tenon.Agent(make(), broken.algorithm).algorithm == broken.algorithm
 
 
+@one_of_each_kind
 def test_a_wild_learning_rate_is_warned_of_once(name):
     agent = tenon.Agent("Pendulum-v1", getattr(tenon, name)(learning_rate=1.0))
     with pytest.warns(TenonWarning, match="Lower learning_rate") as seen:
-        agent.learn(1500 if name in ("SAC", "DQN") else 10_000)
+        agent.learn(1500 if name in OFF_POLICY else 10_000)
     symptoms = [str(each.message)[:12] for each in seen]
     assert len(symptoms) == len(set(symptoms))
     assert np.isfinite(weights(agent)).all()
 
 
+@one_of_each_kind
 def test_a_non_finite_update_is_never_applied_or_saved(name):
     agent = tenon.Agent(Drifting, small(name, learning_rate=1e38), run_dir="run")
     with warnings.catch_warnings(record=True) as seen:
@@ -123,6 +145,7 @@ def test_a_non_finite_update_is_never_applied_or_saved(name):
     assert agent.act([1001, 999]) == tenon.Agent(Drifting, agent.algorithm).act([1001, 999])
 
 
+@one_of_each_kind
 def test_a_nan_from_the_environment_changes_neither_weights_nor_statistics(name):
     def make(copy):
         def observe(env):

@@ -27,12 +27,14 @@ def test_the_penalty_doubles_and_halves():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"clip": None, "kl_penalty": 1}], ids=["clip", "penalty"])
 def test_it_balances_the_pole(settings):
     agent = tenon.Agent("CartPole-v1", tenon.PPO(**settings)).learn(60_000)
     assert agent.evaluate(10).mean > 400
 
 
+@pytest.mark.slow
 def test_the_penalty_holds_the_kl_near_its_target():
     agent = tenon.Agent(Drifting, small_ppo(clip=None, kl_penalty=1e-2, kl_target=0.002))
     metrics = history(agent, 6000)[20:]
@@ -60,6 +62,7 @@ def test_the_kl_is_limited_unasked_from_nine_continuous_elements():
     assert limits == [None, 0.05]
 
 
+@pytest.mark.slow
 def test_a_wide_action_moves_too_far_only_if_the_limit_is_turned_off():
     def usual_kl(**settings):
         agent = tenon.Agent(limbs(32), small_ppo(epochs=30, learning_rate=1e-3, **settings))
@@ -68,6 +71,7 @@ def test_a_wide_action_moves_too_far_only_if_the_limit_is_turned_off():
     assert usual_kl() < 0.07 < usual_kl(max_kl=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("distribution", "highest"), [("squashed", 0.6836), ("beta", np.log(2))], ids=str
 )
@@ -109,6 +113,7 @@ def test_a_setting_that_cannot_apply_is_an_error(env, settings, message):
         tenon.Agent(env, tenon.PPO(**settings))
 
 
+@pytest.mark.slow
 def test_a_wild_update_names_its_symptom():
     with pytest.warns(TenonWarning, match="KL spike|Entropy collapsed|have diverged") as seen:
         tenon.Agent("CartPole-v1", tenon.PPO(learning_rate=1.0)).learn(4096)

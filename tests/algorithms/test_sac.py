@@ -20,6 +20,7 @@ def test_at_a_fixed_temperature_the_policy_is_the_softmax_of_the_rewards():
     assert actions.mean(0) == pytest.approx(special.expit([2, -1]), abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distribution", ["gaussian", "squashed", "beta"])
 def test_each_part_reaches_the_entropy_that_suits_it_and_its_mask(distribution):
     env = bandit(
@@ -36,10 +37,13 @@ def test_each_part_reaches_the_entropy_that_suits_it_and_its_mask(distribution):
     assert special.entr([share, 1 - share]).sum() == pytest.approx(0.4 * np.log(2), abs=0.06)
 
 
+@pytest.mark.slow
 def test_it_leaves_a_combination_whose_neighbours_are_all_worse():
     """From a uniform policy, each switch alone does better off, though all on is best."""
     env = bandit(spaces.MultiBinary(3), lambda _, action: [1, -1, -4, 3][action.sum()])
     assert tenon.Agent(env, small("SAC")).learn(2000).act([0]).tolist() == [1, 1, 1]
+    plain = tenon.Agent(env, small("SAC", pull_to_best=False)).learn(2000)
+    assert plain.act([0]).tolist() == [0, 0, 0]
 
 
 def test_a_target_for_a_kind_of_action_that_is_absent_is_an_error():

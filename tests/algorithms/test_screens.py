@@ -7,7 +7,7 @@ from gymnasium import spaces
 import tenon
 from tenon.data.trajectory import View
 from tenon.networks.large_rows import completed
-from tests.support import NAMES
+from tests.support import NAMES, OFF_POLICY
 
 
 class Spot(gym.Env):
@@ -33,10 +33,11 @@ class Spot(gym.Env):
         return screen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_every_algorithm_learns_from_a_screen(name):
-    on_policy = name in ("PPO", "TRPO")
-    sizes = {"rollout_steps": 32} if on_policy else {"warmup_steps": 384, "batch_size": 16}
+    sizes = {"warmup_steps": 384, "batch_size": 16} if name in OFF_POLICY else {"rollout_steps": 32}
+    sizes |= {"rollout_steps": 4} if name == "A2C" else {}
     agent = tenon.Agent(Spot, getattr(tenon, name)(gamma=0.5, **sizes))
     assert agent.algorithm.subtract_background
     assert agent.learn(1024).evaluate(20).mean > 4.5

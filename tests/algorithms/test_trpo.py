@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import tenon
 from tenon.data.trajectory import View
 from tenon.losses.trust_region import conjugate_gradient, fisher_product
-from tests.support import history, learners, small
+from tests.support import history, learners, quick_only, small
 from tests.tasks import Cue
 
 MIXED = {"action": "Dict and Tuple"}
@@ -40,7 +40,7 @@ def test_the_fisher_product_is_the_hessian_of_the_kl():
     assert_allclose(*both(), atol=1e-4)
 
 
-@pytest.mark.parametrize("distribution", ["gaussian", "squashed", "beta"])
+@pytest.mark.parametrize("distribution", quick_only(["gaussian", "squashed", "beta"], "gaussian"))
 def test_every_update_holds_the_kl_limit(distribution):
     """With this little damping and this wide a limit, the quadratic model is often far off."""
     settings = small("TRPO", distribution=distribution, max_kl=0.2, cg_damping=1e-4)

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tenon
-from tests.support import command, weights
+from tests.support import command, quick_only, weights
 
 SMALL = "--env CartPole-v1 --rollout-steps 16 --epochs 4"
 
@@ -124,7 +124,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(line, message, capsys):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows can't send these signals to a child")
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("name", quick_only(["SIGINT", "SIGTERM", "SIGKILL"], "SIGINT"))
 def test_a_stopped_run_resumes_to_the_same_weights(name):
     line = f"train {SMALL} --steps 3e4"
     arguments = [sys.executable, "-m", "tenon", *shlex.split(line), "--out", "run"]

@@ -32,6 +32,7 @@ def typing(monkeypatch):
     return tap
 
 
+@pytest.mark.slow
 def test_the_path_from_the_keyboard_to_a_trained_imitator(typing, capsys):
     typing([pygame.K_LEFT] * 40)
     assert command(f"record --env {CELLS} --episodes 50 --fps 1000 --out expert.npz") == 0

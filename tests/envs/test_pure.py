@@ -76,6 +76,7 @@ class Doors:
         return {"door": jnp.array([0, 1, 1])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_every_algorithm_learns_in_one_program_and_resumes_exactly(name, monkeypatch):
     settings = small(name, prioritized=True) if name == "DQN" else small(name)
@@ -88,6 +89,7 @@ def test_every_algorithm_learns_in_one_program_and_resumes_exactly(name, monkeyp
     assert_array_equal(weights(resumed.learn(1)), weights(agent.learn(1)))
 
 
+@pytest.mark.slow
 def test_gail_and_cloning_learn_from_what_was_recorded_in_one():
     shown = tenon.Agent(Doors(), small_ppo()).learn(4000).record(50)
     assert tenon.Agent(Doors(), tenon.BC(shown)).learn(30_000).evaluate(20).mean > 1.8

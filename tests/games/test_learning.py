@@ -43,6 +43,7 @@ def test_the_best_policy_is_beyond_a_myopic_seller():
     assert share_of_best(myopic, matcher) < 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_every_algorithm_earns_nearly_the_best_against_a_rival_that_reacts(name):
     agent = tenon.Agent("tenon/Market-v0", {"A": small(name, gamma=0.9), "B": matcher})
@@ -50,18 +51,21 @@ def test_every_algorithm_earns_nearly_the_best_against_a_rival_that_reacts(name)
     assert share_of_best(agent.act, matcher) >= 0.98
 
 
+@pytest.mark.slow
 def test_ppo_and_dqn_both_learn_in_a_sloppy_game():
     players = {"seller one": small("PPO", gamma=0.5), "seller two": small("DQN", gamma=0.5)}
     result = tenon.Agent(sloppy, players).learn(12_000).evaluate(4, max_steps=100)
     assert [own.mean for own in result.by_agent.values()] == [50 * 1.125] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("picker", "dial"), [("PPO", "SAC"), ("DQN", "TRPO")])
 def test_agents_with_unlike_spaces_learn_side_by_side(picker, dial):
     agent = tenon.Agent(Unlike, {"picker": small(picker), "dial": small(dial)}).learn(4000)
     assert all(own.mean > 0.93 for own in agent.evaluate().by_agent.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "game", "centralized"),
     [
@@ -79,6 +83,7 @@ def test_a_centralized_critic_sees_what_its_agent_cannot(name, game, centralized
     assert agent.act([1000]) in (0, 1)
 
 
+@pytest.mark.slow
 def test_self_play_learns_tic_tac_toe_from_both_seats():
     algorithm = tenon.PPO(rollout_steps=64, epochs=4, learning_rate=3e-3)
     agent = tenon.Agent("classic/tictactoe-v3", tenon.SelfPlay(algorithm)).learn(40_000)

@@ -13,7 +13,7 @@ from tenon.data.batch import Batch
 from tenon.data.trajectory import View
 from tenon.losses.adversarial import absorbing_reward
 from tests.environments import Drifting
-from tests.support import NAMES, history, learners, small, weights
+from tests.support import NAMES, history, learners, quick_only, small, weights
 from tests.tasks import Cue, expert_episodes, grade_of
 
 
@@ -36,12 +36,14 @@ def drifting_expert():
     return play(Drifting(), lambda seen: np.clip(1000 - seen[:1], -2, 2), 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_it_learns_to_finish(name):
     agent = tenon.Agent(Corridor, GAIL(play(Corridor(), lambda _: 1, 10), learner=small(name)))
     assert max(agent.learn(4000).evaluate(20).lengths) == 5
 
 
+@pytest.mark.slow
 def test_it_falls_over_as_the_expert_does():
     expert = play(gym.make("CartPole-v1"), lambda _: 0, 10)
     # Falling either way ends an episode, so the discriminator must keep pace with the learner.
@@ -64,7 +66,7 @@ def test_the_environments_reward_is_reported_and_never_learnt_from(name):
     assert_array_equal(weights(plain), weights(other))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", quick_only(NAMES, "PPO", "DQN"))
 def test_resuming_is_exact_and_needs_no_file(name):
     drifting_expert().save("expert.npz")
     settings = GAIL("expert.npz", learner=small(name), discriminator_interval=20)
@@ -139,6 +141,7 @@ def test_a_policy_alone_asks_for_the_demonstrations_again():
         assert agent.learn(1).algorithm.learner.gamma == 0.9
 
 
+@pytest.mark.slow
 def test_a_seat_in_a_game_imitates():
     seen = [[ours, theirs] for ours in range(6) for theirs in range(6)]
     expert = Demonstrations([{"observations": seen, "actions": [1] * 36, "terminated": False}])
@@ -149,6 +152,7 @@ def test_a_seat_in_a_game_imitates():
         tenon.Agent("tenon/Market-v0", {"A": tenon.BC(expert), "B": tenon.PPO()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observation", ["MultiDiscrete", "Dict and Tuple"])
 def test_the_defaults_tell_observations_apart_before_the_policy_settles(observation):
     """Three quarters of the expert's actions are one pair, which differs twice from the other."""

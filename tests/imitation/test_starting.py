@@ -7,7 +7,7 @@ import pytest
 import tenon
 from examples.cells import play
 from tenon import BC, GAIL, TenonError, TenonWarning
-from tests.support import NAMES, history, small, weights
+from tests.support import NAMES, history, quick_only, small, weights
 from tests.tasks import OBSERVATIONS, Cue, expert_episodes, grade_of
 
 MIXED = {"observation": "Box", "action": "Dict and Tuple"}
@@ -26,12 +26,21 @@ def cue_clone(action, distribution="auto"):
     return tenon.Agent(Cue, settings, env_kwargs={"action": action}).learn(30_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_clones_score_does_not_collapse(name):
     settings = getattr(tenon, name)(handover_steps=6000)
     agent = tenon.Agent("CartPole-v1", settings, start_from=balancing_clone())
     first = weights(agent)
-    assert min(agent.learn(steps).evaluate(4).mean for steps in (0, 2000, 2000, 2000)) > 450
+    scores = [agent.evaluate(8).mean]
+
+    def evaluate_now_and_then(metrics):
+        if metrics["steps"] >= 1500 * len(scores):
+            scores.append(agent.evaluate(8).mean)
+
+    # Far past the handover's end, and in one call, since the learning rate falls over the first.
+    agent.learn(24_000, callback=evaluate_now_and_then)
+    assert min(scores) > 450
     assert not np.array_equal(weights(agent), first)
 
 
@@ -64,7 +73,7 @@ def test_another_kind_of_network_is_cloned_and_that_is_said():
     assert grade_of(again, **MIXED) == grade_of(values, **MIXED) > 0.9
 
 
-@pytest.mark.parametrize("name", ["PPO", "SAC", "DQN"])
+@pytest.mark.parametrize("name", quick_only(NAMES, "DQN"))
 def test_the_handover_resumes_exactly_also_under_gail(name):
     expert = tenon.Demonstrations(expert_episodes())
     settings = GAIL(expert, learner=name, rollout_steps=16, handover_steps=1500)

@@ -120,6 +120,7 @@ def decision(agent, observation):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:KL spike")
 @pytest.mark.parametrize("pooling", ["plain", "attention"])
 def test_a_set_is_learnt_whatever_its_order_and_its_padding(pooling):
@@ -134,6 +135,7 @@ def test_a_set_is_learnt_whatever_its_order_and_its_padding(pooling):
     assert roomier.act(offers * 4) in range(3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:KL spike")
 def test_a_graph_is_learnt_however_it_is_numbered():
     agent = tenon.Agent(Roads, tenon.PPO(max_elements=10, max_edges=8))
@@ -181,6 +183,7 @@ def test_a_run_in_a_vector_environment_resumes(observation, mode):
     assert [Cue(action="OneOf").action_space.contains(each) for each in actions] == [True] * 8
 
 
+@pytest.mark.slow
 def test_minigrid_needs_no_wrapper_and_its_missions_no_import():
     agent = tenon.Agent("MiniGrid-DoorKey-5x5-v0", small("PPO")).learn(1)
     agent.save("agent.tenon")

@@ -43,6 +43,7 @@ def run_isolated():
         yield run
 
 
+@pytest.mark.slow
 def test_workers_and_a_study_run_on_two_nodes_and_outlive_one(run_isolated):
     done = run_isolated()
     assert done.returncode == 0, done.stderr

@@ -3,13 +3,15 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_array_equal
 
 import tenon
-from tests.support import command, small_ppo, weights
+from tests.support import command, quick_only, small_ppo, weights
 
 pytestmark = pytest.mark.filterwarnings("default::tenon.TenonWarning")
 
@@ -30,19 +32,25 @@ def results():
     return json.loads(Path("run/results.json").read_text())
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def logged_steps(run):
     lines = Path(run, "metrics.jsonl").read_text().splitlines()
     return [json.loads(line)["steps"] for line in lines]
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "tenon/JaxCartPole-v0"])
+@pytest.mark.parametrize("env", quick_only(["CartPole-v1", "tenon/JaxCartPole-v0"], "CartPole-v1"))
 def test_each_seed_is_the_run_that_it_would_be_alone_and_a_study_can_grow(env, capsys):
     assert command(f"train --env {env} {SMALL} --steps 256 --seeds 0-2 --jobs 1 --out run") == 0
     (entry,) = results()
     assert entry["iqm"] == pytest.approx(sum(entry["returns"].values()) / 3)
     assert f"3     {entry['iqm']:.5g}" in capsys.readouterr().out
     alone = tenon.Agent(env, small_ppo(), seed=2).learn(256)
-    assert_allclose(weights(tenon.load("run/seed-2")), weights(alone), atol=1e-3, rtol=1e-3)
+    assert_array_equal(weights(tenon.load("run/seed-2")), weights(alone))
 
     assert command("train --out run --resume") == 0
     assert "0 of them to train" in capsys.readouterr().out
@@ -54,8 +62,6 @@ def test_each_seed_is_the_run_that_it_would_be_alone_and_a_study_can_grow(env, c
     assert "gamma was left out, and is now 0.5" in capsys.readouterr().err
     assert command(f"train --env {env} --out run") == 1
     assert "already holds a study" in capsys.readouterr().err
-    if "Jax" in env:
-        return
     assert command("train --out run --resume --steps 384 --seeds 2-3 --jobs 1") == 0
     assert logged_steps("run/seed-2") == logged_steps("run/seed-3") == [128, 256, 384]
 
@@ -74,7 +80,7 @@ def test_failed_runs_leave_the_others_to_finish(capsys):
     assert "names code to run" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", quick_only(["SIGINT", "SIGKILL"], "SIGKILL"))
 def test_an_interrupted_study_resumes(stop):
     line = f"train --env CartPole-v1 {SMALL} --seeds 0-1 --jobs 2 --out run --quiet --steps"
     with subprocess.Popen([sys.executable, "-m", "tenon", *line.split(), "1e9"]) as study:
@@ -82,8 +88,11 @@ def test_an_interrupted_study_resumes(stop):
         while not all(log.exists() and log.stat().st_size for log in logs):
             assert study.poll() is None
             time.sleep(0.05)
-        study.send_signal(stop)
-    time.sleep(1)
+        runners = psutil.Process(study.pid).children()
+        study.send_signal(getattr(signal, stop))
+    # Until they have ended, runners may still write to their folders.
+    while any(map(is_alive, runners)):
+        time.sleep(0.05)
     total = max(tenon.load(log.parent).steps for log in logs) + 128
     assert command(f"{line} {total} --resume") == 0
     assert all(logged_steps(log.parent) == list(range(128, total + 1, 128)) for log in logs)
@@ -108,6 +117,7 @@ def test_mistakes_show_before_anything_is_written(flags, config, message, capsys
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_game_is_scored_by_its_learners_and_a_timeout_gets_its_worker():
     seats = "--seat A=ppo B=random --step-timeout 60 --steps 1 --rollout-steps 8 --epochs 1"
     assert command(f"train --env tenon/Market-v0 {seats} --seeds 0 --out run") == 0

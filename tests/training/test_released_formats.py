@@ -1,4 +1,7 @@
-"""Files that a release wrote. They are never written again: a later Tenon must open them."""
+"""Files that a release wrote. They are never written again: a later Tenon must open them.
+
+That each checkpoint also trains on, from its very place, is in test_further_update.py.
+"""
 
 import json
 import shutil
@@ -23,12 +26,12 @@ EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_checkpoint_acts_as_it_did_and_resumes_in_place(name):
+def test_a_checkpoint_acts_as_it_did(name):
     agent, expected = tenon.load(FORMAT_1 / f"{name}.tenon", env=Cue), EXPECTED[name]
     actions = [agent.act(OBSERVATIONS[expected["observation"]].show(cue)) for cue in range(5)]
     flat = [float(value) for action in actions for value in action["move"]]
     assert flat == pytest.approx(expected["actions"], abs=1e-4)
-    assert agent.steps == expected["steps"] < agent.learn(1).steps
+    assert agent.steps == expected["steps"]
 
 
 def test_demonstrations_open_whole():
@@ -97,17 +100,12 @@ REMEMBERED = json.loads((FORMAT_3 / "expected.json").read_text())
 
 
 @pytest.mark.parametrize("name", REMEMBERED)
-def test_memory_varying_sizes_and_own_parts_act_as_they_did_and_resume(name):
+def test_memory_varying_sizes_and_own_parts_act_as_they_did(name):
     parts, expected = PARTS if name == "own-parts" else None, REMEMBERED[name]
     agent = tenon.load(FORMAT_3 / f"{name}.tenon", env=Cue, parts=parts)
     actions = [agent.act(OBSERVATIONS[expected["observation"]].show(cue)) for cue in range(5)]
     assert np.ravel(actions) == pytest.approx(expected["actions"], abs=1e-3)
-    assert agent.steps == expected["steps"] < agent.learn(1).steps
-
-
-def test_a_game_with_memory_resumes_in_place():
-    agent = tenon.load(FORMAT_3 / "game.tenon")
-    assert agent.steps < history(agent, 1)[0]["steps"]
+    assert agent.steps == expected["steps"]
 
 
 def test_demonstrations_of_varying_size_open_whole():

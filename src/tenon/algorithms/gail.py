@@ -99,10 +99,17 @@ class GAIL(imitation.GAIL, Algorithm):
         return slope**2 @ jnp.where(np.array(network.is_quantity), 1, self.category_penalty_share)
 
     def decide(self, interface: Interface) -> dict[str, Any]:
-        # Independent choices can't mix two of the expert's actions, so they settle on its
-        # commonest unless the reward tells observations apart from early on.
-        usual = 0.1 if ActionCoding.of(interface.actions).choices > 1 else 1.0
+        usual = 0.1 if has_several_choices(interface) else 1.0
         return {"gradient_penalty": usual} if self.gradient_penalty == "auto" else {}
+
+
+def has_several_choices(interface: Interface) -> bool:
+    """Independent choices can't mix two of the expert's actions.
+
+    They settle on its commonest, unless the reward tells observations apart from early on, and the
+    policy goes on exploring until it can too.
+    """
+    return ActionCoding.of(interface.actions).choices > 1
 
 
 def _quantities(trunk: Trunk, interface: Interface) -> tuple[bool, ...]:

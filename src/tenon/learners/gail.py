@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.algorithms.gail import State
+from tenon.algorithms.gail import State, has_several_choices
 from tenon.data.batch import Batch, sample
 from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
@@ -23,6 +23,7 @@ from tenon.learners.on_policy import OnPolicyLearner
 from tenon.losses.adversarial import imitation_reward
 from tenon.networks.policy import Policy
 from tenon.settings.algorithm import RLSettings, SequenceSpec
+from tenon.settings.declaring import with_other_defaults
 from tenon.settings.imitation import GAIL
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.interface import Interface
@@ -69,6 +70,8 @@ class GAILLearner(OnlineLearner[GAIL]):
     @classmethod
     def resolve(cls, settings: GAIL, interface: Interface, slots: int) -> GAIL:
         given = settings.learner
+        if has_several_choices(interface):
+            given = with_other_defaults(given, given.defaults_for_imitating_several_choices)
         learner = rl_learner_for(given).resolve(given, interface, slots)
         suited = {
             name: value

@@ -64,6 +64,8 @@ class PolicySettings(Settings):
 
     defaults_for_imitation: ClassVar[Mapping[str, Any]] = {}
     """What "auto" stands for under GAIL, in settings that apply."""
+    defaults_for_imitating_several_choices: ClassVar[Mapping[str, Any]] = {}
+    """Those that differ under GAIL where an action has more than one choice."""
     acts_on_values: ClassVar[bool] = False
     """Whether the policy's network is a Q-network."""
     info_keys: ClassVar[tuple[str, ...]] = ()
@@ -185,6 +187,7 @@ class PolicySettings(Settings):
 class RLSettings(PolicySettings):
     """An algorithm that learns from the rewards of its own play."""
 
+    defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000}
     default_rollout: ClassVar[int]
     """Steps between updates, over all environments."""
 

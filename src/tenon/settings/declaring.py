@@ -37,6 +37,8 @@ FOREIGN_NAMES = {
     "net_arch": "hidden",
     "noptepochs": "epochs",
     "nsteps": "rollout_steps",
+    "action_noise": "exploration_noise",
+    "target_policy_noise": "target_noise",
     "target_kl": "max_kl",
     "vf_coef": "value_weight",
 }

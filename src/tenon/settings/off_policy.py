@@ -30,7 +30,6 @@ from tenon.settings.values import (
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(RLSettings):
-    defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000, "epsilon": 0.05}
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {
         **RLSettings.defaults_for_screens,
         "learning_rate": Linear(2.5e-4, 5e-5),
@@ -159,6 +158,12 @@ class DQN(OffPolicySettings):
     name: ClassVar[str] = "dqn"
     default_rollout: ClassVar[int] = 128
     acts_on_values: ClassVar[bool] = True
+    # At the usual rate, the values' noise now and then overturns a good policy's choices.
+    defaults_after_start: ClassVar[Mapping[str, Any]] = {
+        **OffPolicySettings.defaults_after_start,
+        "epsilon": 0.05,
+        "learning_rate": Linear(2.5e-4, 5e-5),
+    }
 
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (128, 128))
     epsilon: float | Linear = setting(

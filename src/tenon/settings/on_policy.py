@@ -13,7 +13,7 @@ from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, S
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicySettings(StochasticSettings, RLSettings):
-    defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000}
+    defaults_for_imitating_several_choices: ClassVar[Mapping[str, Any]] = {"entropy_bonus": 0.2}
     default_rollout: ClassVar[int] = 2048
     iteration_steps: ClassVar[int] = 1
     """The fewest steps between two reports of metrics."""

@@ -1,0 +1,298 @@
+"""One update of each algorithm, against its paper's loss written again in NumPy.
+
+The networks are linear, and gradients come from finite differences in float64. After one step,
+Adam's first moment is a tenth of the gradient that the update took.
+"""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, log_softmax, ndtri
+
+import tenon
+from tenon.data.batch import Batch
+from tenon.data.trajectory import Trajectory, View
+from tests.environments import Scripted
+from tests.support import learners
+
+SEEN = spaces.Box(-1, 1, (2,))
+LINEAR = {"hidden": (), "normalize_observations": False, "max_grad_norm": None}
+ROWS, RATE = 6, 0.01
+DATA = np.random.default_rng(0)
+NOW, BETWEEN, LATER = DATA.uniform(-1, 1, (3, ROWS, 2)).astype(np.float32)
+REWARD, WEIGHT = DATA.normal(size=ROWS).astype(np.float32), np.float32([1, 0.5, 1, 0.2, 1, 1])
+DISCOUNT = np.float32([0.9, 0.9, 0, 0.81, 0.9, 0])
+CHOICE, VALUE = np.array([0, 1, 1, 0, 1, 0]), DATA.uniform(-1, 1, ROWS).astype(np.float32)
+NOISE, NEXT_NOISE = DATA.uniform(0.01, 0.99, (2, ROWS, 3)).astype(np.float32)
+EACH = np.arange(ROWS)
+
+
+def gradient(loss, x, step=1e-5):
+    shifts = step * np.eye(x.size).reshape(-1, *x.shape)
+    return np.array([(loss(x + shift) - loss(x - shift)) / (2 * step) for shift in shifts])
+
+
+def matrix(mlp):
+    """A linear network's weights, with the bias as their last row."""
+    return np.vstack([mlp.output.weight, mlp.output.bias]).astype(float)
+
+
+def linear(weights, *inputs):
+    return np.column_stack([*inputs, np.ones(len(inputs[0]))]) @ weights
+
+
+def scrambled(tree, seed):
+    """Random weights in place of the first ones, most of which are zero."""
+    rng = np.random.default_rng(seed)
+
+    def leaf(path, x):
+        is_a_weight = jax.tree_util.keystr(path).endswith(("weight", "bias", "log_temperature"))
+        return rng.normal(0, 0.5, x.shape).astype(np.float32) if is_a_weight else x
+
+    return jax.tree.map_with_path(leaf, tree)
+
+
+def learner_of(settings, action_space):
+    (learner,) = learners(
+        tenon.Agent(Scripted(SEEN, action_space, observe=lambda _: NOW[0]), settings)
+    )
+    learner.state = scrambled(learner.state, 1)
+    return learner
+
+
+def updated(settings, action_space, batch, times=1):
+    """The state before, and after each update. Also the first update's metrics."""
+    learner = learner_of(settings, action_space)
+    states, reports = [learner.state], []
+    if getattr(learner.state, "actor", 0) is None:
+        states = [learner.state._replace(actor=scrambled(learner.policy.actor, 2))]
+    update = jax.jit(lambda algorithm, state: algorithm.update(state, batch, jax.random.key(0)))
+    for _ in range(times):
+        state, metrics = update(learner.algorithm({}), states[-1])
+        states, reports = [*states, state], [*reports, metrics]
+    return *states, reports[0]
+
+
+def assert_took(optimizer, expected):
+    """Weights that are no layer's, such as epsilon, come last and get no gradient."""
+    taken = 10 * np.asarray(optimizer.mu)
+    assert np.abs(expected).max() > 0.01
+    assert_allclose(taken, np.pad(expected, (0, len(taken) - len(expected))), atol=2e-5, rtol=1e-3)
+
+
+def replayed(action, **more):
+    return Batch(
+        View((NOW,), None), action, REWARD, DISCOUNT, View((LATER,), None), WEIGHT
+    )._replace(**more)
+
+
+@pytest.mark.parametrize(("double", "dueling"), [(True, True), (False, False)])
+def test_dqn(double, dueling):
+    settings = tenon.DQN(
+        **LINEAR, learning_rate=RATE, tau=0.1, epsilon=0.3, double=double, dueling=dueling
+    )
+    legal = np.array([[1, 1, 1], [0, 1, 1], [1, 1, 1], [1, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
+    batch = replayed(np.float32(CHOICE)[:, None], next_view=View((LATER,), legal))
+    old, new, metrics = updated(settings, spaces.Discrete(3), batch)
+
+    def q(weights, seen):
+        out = linear(weights, seen)
+        return out[:, :3] - out[:, :3].mean(1, keepdims=True) + out[:, 3:] if dueling else out
+
+    online, target = matrix(old.actor.torso), matrix(old.target.torso)
+    best = np.where(legal, q(online if double else target, LATER), -np.inf).argmax(1)
+    y = REWARD + DISCOUNT * q(target, LATER)[EACH, best]
+    slope = gradient(lambda x: np.mean(WEIGHT * (q(x, NOW)[EACH, CHOICE] - y) ** 2), online)
+    assert_took(new.optimizer, slope)
+    assert_allclose(metrics["td_error"], q(online, NOW)[EACH, CHOICE] - y, atol=1e-5)
+    stepped = online - (RATE * slope / (np.abs(slope) + 1e-5)).reshape(online.shape)
+    assert_allclose(matrix(new.actor.torso), stepped, atol=2e-4)
+    assert_allclose(matrix(new.target.torso), 0.9 * target + 0.1 * stepped, atol=1e-4)
+    assert new.actor.head.exploration == pytest.approx(0.3)
+
+
+def twins(critic):
+    return np.array([matrix(torso) for torso in critic.torsos])
+
+
+def test_sac_counts_the_entropy_of_the_states_between():
+    settings = tenon.SAC(**LINEAR, learning_rate=RATE, temperature=0.2, tau=0.1)
+    reach = np.float32([0.95, 0, 0.95, 0.9, 0, 0])
+    between = ((View((BETWEEN,), None), reach),)
+    action = np.float32(np.column_stack([CHOICE, VALUE]))
+    batch = replayed(action, between=between, noise=NOISE, next_noise=NEXT_NOISE)
+    old, new, _ = updated(settings, spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1)]), batch)
+    alpha, actor = 0.2 * np.exp(old.log_temperature), matrix(old.actor.torso)
+
+    def play(weights, seen, noise):
+        out, normal = linear(weights, seen), ndtri(noise[:, 2].astype(float))
+        log_p, log_std = log_softmax(out[:, :2], 1), -5 + 7 * expit(out[:, 3] + np.log(2.5))
+        value = np.tanh(out[:, 2] + np.exp(log_std) * normal)
+        surprise = normal**2 / 2 + log_std + np.log(2 * np.pi) / 2 + np.log(1 - value**2)
+        return np.exp(log_p), value, np.column_stack([-(np.exp(log_p) * log_p).sum(1), surprise])
+
+    def soft_value(weights, critics, seen, noise):
+        chances, value, entropies = play(weights, seen, noise)
+        lower = np.min([linear(each, seen, value) for each in critics], axis=0)
+        return (chances * lower).sum(1) + entropies @ alpha
+
+    y = REWARD + DISCOUNT * soft_value(actor, twins(old.target), LATER, NEXT_NOISE)
+    y += reach * (play(actor, BETWEEN, NEXT_NOISE)[2] @ alpha)
+
+    def critic_loss(critics):
+        return np.mean([WEIGHT * (linear(x, NOW, VALUE)[EACH, CHOICE] - y) ** 2 for x in critics])
+
+    assert_took(new.critic_optimizer, gradient(critic_loss, twins(old.critic)))
+    slope = gradient(lambda x: -soft_value(x, twins(new.critic), NOW, NOISE).mean(), actor)
+    assert_took(new.actor_optimizer, slope)
+    excess = play(actor, NOW, NOISE)[2].mean(0) - [0.4 * np.log(2), -1]
+    assert_took(new.temperature_optimizer, excess)
+    assert_allclose(twins(new.target), 0.9 * twins(old.target) + 0.1 * twins(new.critic), atol=1e-6)
+
+
+def test_td3_smooths_its_target_and_delays_its_actor():
+    noises = {"target_noise": 0.4, "target_noise_clip": 0.3, "exploration_noise": 0.15}
+    settings = tenon.TD3(**LINEAR, learning_rate=RATE, tau=0.1, **noises)
+    batch = replayed(VALUE[:, None], noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1])
+    old, first, second, _ = updated(settings, spaces.Box(-1, 1), batch, times=2)
+    actor, target_actor = matrix(old.actor.torso), matrix(old.target_actor.torso)
+
+    offset = np.clip(0.4 * ndtri(NEXT_NOISE[:, 0]), -0.3, 0.3)
+    assert 0 < (np.abs(offset) < 0.299).sum() < ROWS
+    later = np.clip(np.tanh(linear(target_actor, LATER)[:, 0]) + offset, -1, 1)
+    y = REWARD + DISCOUNT * np.min(
+        [linear(x, LATER, later)[:, 0] for x in twins(old.target_critic)], 0
+    )
+
+    def critic_loss(critics):
+        return np.mean([WEIGHT * (linear(x, NOW, VALUE)[:, 0] - y) ** 2 for x in critics])
+
+    assert_took(first.critic_optimizer, gradient(critic_loss, twins(old.critic)))
+    assert_array_equal(matrix(first.actor.torso), actor)
+    assert_array_equal(twins(first.target_critic), twins(old.target_critic))
+
+    def actor_loss(weights):
+        return -linear(twins(second.critic)[0], NOW, np.tanh(linear(weights, NOW))).mean()
+
+    assert_took(second.actor_optimizer, gradient(actor_loss, actor))
+    followed = 0.9 * target_actor + 0.1 * matrix(second.actor.torso)
+    assert_allclose(matrix(second.target_actor.torso), followed, atol=1e-6)
+    assert second.actor.head.exploration == pytest.approx(0.15)
+
+
+TERMINATED, TRUNCATED = (np.arange(ROWS) == row for row in (1, 3))
+NEXT = np.where((TERMINATED | TRUNCATED)[:, None], LATER, np.roll(NOW, -1, 0))
+OLD_LOG_PROB = np.log([0.05, 0.9, 0.05, 0.35, 0.9, 0.6]).astype(np.float32)
+
+
+def after_a_rollout(kind, log_prob=OLD_LOG_PROB, **settings):
+    """The actor's and the critic's weights before, the advantages, and the learner after."""
+    common = {"gamma": 0.9, "gae_lambda": 0.8, "normalize_rewards": False, "rollout_steps": ROWS}
+    learner = learner_of(
+        kind(**LINEAR, **common, learning_rate=RATE, **settings), spaces.Discrete(3)
+    )
+    learner.policy = replace(learner.policy, actor=scrambled(learner.policy.actor, 2))
+    actor, critic = matrix(learner.policy.actor.torso), matrix(learner.state.critic.torso)
+    if log_prob is None:
+        log_prob = np.float32(log_softmax(linear(actor, NOW), 1)[EACH, CHOICE])
+    start, drawn = np.roll(TERMINATED | TRUNCATED, 1), np.float32(CHOICE)[:, None]
+    seen, following, valid = View((NOW,), None), View((NEXT,), None), np.ones(ROWS, bool)
+    steps = seen, drawn, drawn, log_prob, REWARD, following, start, TERMINATED, TRUNCATED, valid
+    trajectory = jax.tree.map(lambda x: x[:, None], Trajectory(*steps))
+    learner.learn(trajectory, {}, np.random.default_rng(0))
+
+    # The time limit bootstraps, the termination doesn't, and both end the sum.
+    errors = REWARD + 0.9 * ~TERMINATED * linear(critic, NEXT)[:, 0] - linear(critic, NOW)[:, 0]
+    advantages = errors + 0.72 * np.array([errors[1], 0, errors[3], 0, errors[5], 0])
+    return actor, critic, advantages, learner
+
+
+def entropy_of(log_p):
+    return -(np.exp(log_p) * log_p).sum(1)
+
+
+def critic_slope(critic, advantages, weight):
+    targets = linear(critic, NOW)[:, 0] + advantages
+    return gradient(lambda x: weight * np.mean((linear(x, NOW)[:, 0] - targets) ** 2), critic)
+
+
+def test_a2c():
+    actor, critic, advantages, learner = after_a_rollout(tenon.A2C, entropy_bonus=0.3)
+
+    def loss(weights):
+        log_p = log_softmax(linear(weights, NOW), 1)
+        return -np.mean(log_p[EACH, CHOICE] * advantages + 0.3 * entropy_of(log_p))
+
+    slopes = gradient(loss, actor), critic_slope(critic, advantages, 0.5)
+    assert_took(learner.state.optimizer, np.concatenate(slopes))
+
+
+def test_ppo():
+    settings = {"epochs": 1, "entropy_bonus": 0.3, "clip": 0.25, "value_weight": 0.7}
+    actor, critic, advantages, learner = after_a_rollout(tenon.PPO, **settings)
+    standardized = (advantages - advantages.mean()) / advantages.std()
+
+    def loss(weights, clip=0.25):
+        log_p = log_softmax(linear(weights, NOW), 1)
+        ratio = np.exp(log_p[EACH, CHOICE] - OLD_LOG_PROB)
+        gain = np.minimum(ratio * standardized, np.clip(ratio, 1 - clip, 1 + clip) * standardized)
+        return -np.mean(gain + 0.3 * entropy_of(log_p))
+
+    assert loss(actor) > loss(actor, clip=99) + 0.01
+    slopes = gradient(loss, actor), critic_slope(critic, advantages, 0.7)
+    assert_took(learner.state.optimizer, np.concatenate(slopes))
+
+
+def test_trpo_takes_the_natural_gradient_as_far_as_the_kl_allows():
+    actor, critic, advantages, learner = after_a_rollout(tenon.TRPO, None, epochs=1, max_kl=0.01)
+    standardized = (advantages - advantages.mean()) / advantages.std()
+    before = log_softmax(linear(actor, NOW), 1)
+
+    def gain(weights):
+        return np.mean(
+            np.exp(log_softmax(linear(weights, NOW), 1) - before)[EACH, CHOICE] * standardized
+        )
+
+    def kl(weights):
+        return np.mean((np.exp(before) * (before - log_softmax(linear(weights, NOW), 1))).sum(1))
+
+    slope, fisher = gradient(gain, actor), gradient(lambda x: gradient(kl, x, 1e-3), actor, 1e-3)
+    direction = np.linalg.solve(fisher + 0.1 * np.eye(actor.size), slope)
+    stepped = actor + (np.sqrt(2 * 0.01 / (direction @ slope)) * direction).reshape(actor.shape)
+    assert kl(stepped) < 0.01
+    assert_allclose(matrix(learner.policy.actor.torso), stepped, atol=1e-4)
+    assert_took(learner.state.optimizer, critic_slope(critic, advantages, 1))
+
+
+EXPERT = tenon.Demonstrations([{"observations": NOW, "actions": CHOICE, "terminated": True}])
+
+
+def test_bc():
+    batch = Batch(View((NOW,), None), np.float32(CHOICE)[:, None])
+    old, new, metrics = updated(tenon.BC(EXPERT, **LINEAR), spaces.Discrete(3), batch)
+
+    def loss(weights):
+        return -log_softmax(linear(weights, NOW), 1)[EACH, CHOICE].mean()
+
+    assert metrics["loss"] == pytest.approx(loss(matrix(old.actor.torso)), rel=1e-5)
+    assert_took(new.optimizer, gradient(loss, matrix(old.actor.torso)))
+
+
+def test_gails_discriminator():
+    settings = tenon.GAIL(EXPERT, **LINEAR, discriminator_hidden=(), gradient_penalty=0.4)
+    expert = Batch(View((NOW,), None), np.float32(CHOICE)[:, None])
+    own = Batch(View((LATER,), None), np.float32(1 - CHOICE)[:, None], noise=NOISE[:, :1])
+    old, new, _ = updated(settings, spaces.Discrete(2), (expert, own))
+
+    def loss(weights):
+        is_expert = expit(linear(weights, NOW)[EACH, CHOICE])
+        is_not = 1 - expit(linear(weights, LATER)[EACH, 1 - CHOICE])
+        mix = NOISE[:, 0]
+        slopes = (1 - mix) * weights[:2, CHOICE] + mix * weights[:2, 1 - CHOICE]
+        return -np.log([is_expert, is_not]).mean() + 0.4 * (slopes**2).sum(0).mean()
+
+    assert_took(new.optimizer, gradient(loss, matrix(old.network.torso)))
