@@ -1,7 +1,9 @@
 import os
+import random
 import signal
 
 import jax
+import numpy as np
 import pytest
 
 import tenon.networks  # noqa: F401  It chooses how JAX dispatches, before any test computes.
@@ -21,3 +23,10 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def with_the_same_global_randomness():
+    """Some environments draw from it on purpose. What is learnt in them mustn't vary by the run."""
+    random.seed(0)
+    np.random.seed(0)

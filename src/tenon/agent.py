@@ -102,7 +102,7 @@ class Agent:
         if run_dir is not None:
             self._hooks.append(RunFolder(run_dir, run, loaded_from))
         if progress or (progress is None and sys.stdout is not None and sys.stdout.isatty()):
-            self._hooks.append(Progress(run, lambda: self.workers))
+            self._hooks.append(Progress(run))
 
     @property
     def algorithm(self) -> Any:

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from examples.memory import ASK, WAIT, Recall, expert
 from examples.own_algorithm import Logistic
+from examples.own_off_policy import REDQ
 from tenon.export import controller
 from tenon.export.graph import Graph
 from tenon.export.translation import Translator
@@ -40,7 +41,7 @@ def shaken(agent):
     for learner in learners(agent):
         actor, statistics = learner.policy.actor, learner.policy.observations
         new = jax.tree.map(shake, actor), jax.tree.map(shift, statistics)
-        learner = getattr(learner, "_learner", learner)
+        learner = getattr(learner, "inner", learner)
         learner.policy = eqx.tree_at(lambda x: (x.actor, x.observations), learner.policy, new)
     return agent
 
@@ -71,6 +72,9 @@ def batch_of_one(space, value):
         (tenon.DQN(hidden=(8,)), "MultiBinary", "many choices"),
         (tenon.DQN(hidden=(8,)), "Box", "Box"),
         (tenon.DQN(hidden=(8,)), "Discrete", "masked"),
+        (tenon.A2C(), "Box", "MultiDiscrete"),
+        (tenon.TD3(hidden=(8,), memory="gru"), "Box", "Dict and Tuple"),
+        (REDQ(hidden=(8,)), "Discrete", "masked"),
         ("BC", "Box", "MultiDiscrete"),
         ("GAIL", "Discrete", "Discrete"),
     ],

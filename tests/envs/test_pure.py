@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon import TenonError, TenonWarning
-from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.jax_envs.functions import JaxFunctions
+from tenon.rollout import single_agent
 from tenon.spaces.interface import Interface
 from tenon.tasks.pure import CartPole, Pendulum, State
 from tests.support import NAMES, collect, small, small_ppo, weights
@@ -80,8 +80,10 @@ class Doors:
 @pytest.mark.parametrize("name", NAMES)
 def test_every_algorithm_learns_in_one_program_and_resumes_exactly(name, monkeypatch):
     settings = small(name, prioritized=True) if name == "DQN" else small(name)
-    agent, updates, roll = tenon.Agent(Doors(), settings), [], JaxBatch.roll
-    monkeypatch.setattr(JaxBatch, "roll", lambda *x: updates.append(x[-1]) or roll(*x))
+    agent, updates, roll = tenon.Agent(Doors(), settings), [], single_agent.compiled_rollout
+    monkeypatch.setattr(
+        single_agent, "compiled_rollout", lambda *x: updates.append(x[-1]) or roll(*x)
+    )
     assert agent.learn(4000).evaluate(20).mean > 1.8
     assert all(update is not None for update in updates[10:])
     agent.save("agent.tenon")
@@ -133,6 +135,7 @@ def test_a_trajectory_has_true_last_observations_and_both_kinds_of_end(truncates
 def test_actions_are_those_that_a_python_environment_would_get(action):
     interface = Interface(spaces.Discrete(2), ACTIONS[action].space, tenon.PPO())
     functions = JaxFunctions(None, interface, None)
+    interface.spaces.action.seed(0)
     for _ in range(5):
         flat = interface.given_actions.read(interface.spaces.action.sample())
         (row,) = interface.given_actions.rows(flat).astype(np.float32)

@@ -1,6 +1,6 @@
 """Defaults that depend on the task give way to what the user gave, and to nothing else."""
 
-from dataclasses import dataclass, replace
+from dataclasses import InitVar, dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -61,7 +61,28 @@ def test_a_setting_that_is_given_as_its_default_is_kept():
     with pytest.warns(tenon.TenonWarning, match="cloned"):
         assert resolved(Scripted, PPO(hidden=(64, 64)), start_from=source).hidden == (64, 64)
     assert resolved(screen, PPO(epochs=10)).epochs == 10
-    assert resolved(screen, resolved(Scripted, PPO(network="mlp"))).epochs == 10
+
+
+def test_an_agents_own_settings_remember_what_was_given_also_through_a_file():
+    for given, epsilon in ({}, 0.05), ({"epsilon": DQN().epsilon}, DQN().epsilon):
+        first = tenon.Agent(Scripted, DQN(**given))
+        first.save("agent.tenon")
+        for source in first, tenon.load("agent.tenon"):
+            assert resolved(Scripted, source.algorithm, start_from=source).epsilon == epsilon
+
+
+def test_a_subclass_may_use_all_that_a_dataclass_offers():
+    class Checks:
+        def __post_init__(self, scale):
+            super().__post_init__()
+            object.__setattr__(self, "scaled", scale * self.weight)
+
+    @dataclass(frozen=True, kw_only=True)
+    class Mine(Checks, Checked):
+        scale: InitVar[float] = 3.0
+        scaled: float = field(init=False, default=0.0)
+
+    assert resolved(Scripted, Mine(weight=2.0)).scaled == 6
 
 
 def test_it_holds_for_the_learner_inside_gail():

@@ -66,7 +66,7 @@ def _to_4(snapshot: Snapshot) -> None:
     _add_settings(snapshot, {"pull_to_best": True, "saturation_push": True}, "sac")
     _add_settings(snapshot, {"category_penalty_share": 0.01}, "gail")
     for seat in _seats(snapshot):
-        learner = seat.get("learner") or {}
+        seat["given"], learner = None, seat.get("learner") or {}
         for old, new in (("examples", "dataset"), ("lately", "rollout")):
             if old in learner:
                 learner[new] = learner.pop(old)

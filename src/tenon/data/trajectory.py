@@ -63,9 +63,9 @@ class Trajectory(NamedTuple):
     """The numbers from each step's `info` that the algorithm has asked for, by key."""
 
     def with_extras(self, keys: Sequence[str], numbers: Any) -> "Trajectory":
-        """From `[time, slot, key]`, which is empty if the steps aren't to be learnt from."""
+        """From `[time, slot, key]`"""
         columns = np.moveaxis(np.array(numbers, np.float32), -1, 0) if keys else ()
-        return self._replace(extras=dict(zip(keys, columns, strict=False)))
+        return self._replace(extras=dict(zip(keys, columns, strict=True)))
 
 
 Update = Callable[[Trajectory], Any]

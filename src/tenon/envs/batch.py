@@ -45,16 +45,19 @@ class AgentSpec(NamedTuple):
             )
         return None
 
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        return self.interface.info_keys if self.learns else ()
+
     def extras(self, info: Any) -> Sequence[float]:
         """From the `info` of a step."""
-        keys = self.interface.info_keys if self.learns else ()
-        for key in keys:
+        for key in self.info_keys:
             if key not in (info or {}):
                 raise TenonError(
                     f"info has no {key!r}, which the algorithm needs from every step. Its keys "
                     f"are: {listed(info or ()) or 'none'}."
                 )
-        return [read_reward(info[key], f"info[{key!r}]") for key in keys]
+        return [read_reward(info[key], f"info[{key!r}]") for key in self.info_keys]
 
     def require_masks_to_agree(self, observation: Any, info: Any, from_method: Any) -> None:
         given = {

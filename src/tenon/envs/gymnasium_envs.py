@@ -88,7 +88,7 @@ class GymnasiumShard(Shard[Reply]):
         return Reply(self._view(), [], [], [], [], self._raw, self._mask_origin)
 
     def step(self, actions: Mapping[int, Any]) -> Reply:
-        rewards, keys = [0.0] * self._size, self._interface.info_keys
+        rewards, keys = [0.0] * self._size, self._spec.info_keys
         extras: list[Sequence[float]] = [[0.0] * len(keys)] * self._size if keys else []
         terminated, truncated = [False] * self._size, [False] * self._size
         for copy, action in actions.items():

@@ -97,9 +97,11 @@ class VectorBatch(SingleAgentBatch):
             if not valid[slot]:
                 return [0.0] * len(keys)
             own = info.get("final_info", info) if ended[slot] else info
-            return self.specs[None].extras(_info_of(own, [x for x in own if x[0] != "_"], slot))
+            # The other entries are only named, for a message, since they needn't be by slot.
+            others = {x: None for x in own if x not in keys and not str(x).startswith("_")}
+            return self.specs[None].extras(others | _info_of(own, keys, slot))
 
-        keys = self.interface.info_keys if self.specs[None].learns else ()
+        keys = self.specs[None].info_keys
         return keys and each_row(read, range(self.size))
 
     def _with_final_states(self, info: Any, ended: np.ndarray) -> View:

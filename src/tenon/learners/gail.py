@@ -52,10 +52,13 @@ def _train(algorithm: Any, state: State, pairs: tuple[Batch, Batch], words: Arra
 class GAILLearner(OnlineLearner[GAIL]):
     def __init__(self, settings: GAIL, interface: Interface, rng: np.random.Generator) -> None:
         self.inner = rl_learner_for(settings.learner)(settings.learner, interface, rng)
-        self.inner.transforms += (self.with_imitation_rewards,)
         super().__init__(settings, interface, rng)
         self._span = span = settings.learner.span
-        if settings.learner.memory and self.inner.replay is None:
+        self._replay = None
+        if isinstance(self.inner, OffPolicyLearner):
+            self._replay = self.inner.replay
+            self.inner.transforms += (self.with_imitation_rewards,)
+        elif settings.learner.memory:
             # The discriminator's memory is never stored, so it needs a burn-in with any learner.
             self._span = SequenceSpec(-(-span.length // 2), span.length)
         self._rollout = LatestRollout(interface, self._span)
@@ -131,10 +134,10 @@ class GAILLearner(OnlineLearner[GAIL]):
         self.inner.learn(trajectory, scheduled, rng)
 
     def _train_discriminator(self, scheduled: Scheduled, rng: np.random.Generator) -> None:
-        """Against what the learner learns from: its replay, or else its latest rollout."""
+        """Against the learner's replay buffer if it holds anything, or else its last rollout."""
         assert self.dataset is not None
         sizes = _STEPS_AT_ONCE, self.settings.discriminator_batch_size, self._span
-        own = sample(self.inner.replay or self._rollout, *sizes, rng)
+        own = sample(self._replay or self._rollout, *sizes, rng)
         expert = sample(self.dataset, *sizes, rng)
         mix = rng.random((*own.action.shape[:2], 1), np.float32)
         pairs = expert, own._replace(noise=mix)

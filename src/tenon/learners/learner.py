@@ -11,9 +11,7 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm, algorithm_for
-from tenon.data.replay import ReplayBuffer
 from tenon.data.trajectory import Trajectory, Update
-from tenon.data.transforms import Transform
 from tenon.errors import TenonError, brief
 from tenon.learners.health import Health
 from tenon.networks.arrays import from_arrays, to_arrays
@@ -148,9 +146,6 @@ class OnlineLearner(Learner[S]):
 
     iteration_steps: int
     """How many steps it learns from before it has something to report."""
-    replay: ReplayBuffer | None = None
-    transforms: tuple[Transform, ...] = ()
-    """What steps go through as they are drawn from the replay."""
 
     @abstractmethod
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:

@@ -16,7 +16,7 @@ from tenon.data.batch import Batch
 from tenon.data.priorities import PrioritizedSampler, UniformSampler
 from tenon.data.replay import ReplayBuffer, bytes_per_row, frames_in_a_stack, require_room
 from tenon.data.trajectory import Trajectory
-from tenon.data.transforms import n_step_returns, transformed
+from tenon.data.transforms import Transform, n_step_returns, transformed
 from tenon.errors import TenonError
 from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
@@ -101,8 +101,9 @@ def _frames(settings: OffPolicySettings, interface: Interface) -> int:
 
 
 class OffPolicyLearner(RLLearner[OffPolicySettings]):
-    replay: ReplayBuffer
     iteration_steps = 512
+    transforms: tuple[Transform, ...] = ()
+    """What steps go through as they are drawn from the replay buffer."""
 
     def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)

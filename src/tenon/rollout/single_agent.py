@@ -113,7 +113,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         view, next_view = (stacked(each, length, envs.size) for each in (views, next_views))
         width, columns = envs.interface.actions.width, map(np.array, outcomes)
         played = assembled(self._starting, view, np.array(rows), width, next_view, columns)
-        played = played.with_extras(envs.interface.info_keys, extras)
+        played = played.with_extras(envs.specs[None].info_keys, extras)
         learnt = with_states(played, *(PolicyState.joined(x, np.stack) for x in (seen, after)))
         return Rollout(played, envs.as_learnt(learnt, results), after[-1])
 

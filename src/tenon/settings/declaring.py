@@ -72,6 +72,10 @@ def decided(value: T | Auto) -> T:
     return value
 
 
+class _Names(frozenset[str]):
+    """Of the settings that were given."""
+
+
 ALGORITHMS: dict[str, type["Settings"]] = {}
 """The built-in ones. A class in this package is entered when it declares a `name`."""
 
@@ -86,14 +90,14 @@ class Settings:
         _given: ClassVar[frozenset[str]]
     else:
         # The names that the user gave. As an InitVar it is no field, yet `replace` passes it on.
-        _given: InitVar[frozenset[str]] = frozenset()
+        _given: InitVar[frozenset[str]] = _Names()
 
     def __new__(cls, *_: Any, **arguments: Any) -> Self:
         # `replace` passes its changes first, and then `_given` and the other fields in their order.
         given = frozenset(takewhile(lambda name: name != "_given", arguments))
         require_known(cls.__name__, given, cls._names(arguments))
         settings = super().__new__(cls)
-        object.__setattr__(settings, "_given", given.union(arguments.get("_given", ())))
+        object.__setattr__(settings, "_given", _Names(given.union(arguments.get("_given", ()))))
         return settings
 
     def __init_subclass__(cls) -> None:
@@ -101,8 +105,13 @@ class Settings:
         if "name" in vars(cls) and cls.__module__.startswith("tenon.settings."):
             ALGORITHMS[cls.name] = cls
         # A dataclass hands `_given` to `__post_init__`, which a subclass shouldn't have to expect.
-        if check := vars(cls).get("__post_init__"):
-            cls.__post_init__ = lambda self, *_: check(self)  # type: ignore[method-assign]
+        check: Any = cls.__post_init__
+        if check.__module__ != __name__:
+
+            def without_given(self: Any, *values: Any) -> None:
+                check(self, *(x for x in values if not isinstance(x, _Names)))
+
+            cls.__post_init__ = without_given  # type: ignore[method-assign]
 
     def __post_init__(self, *_: Any) -> None:
         for declared in fields(self):
@@ -128,7 +137,7 @@ class OwnAlgorithm(Settings):
         super().__init_subclass__()
         cls.name = OWN + cls.__name__
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, *_: Any) -> None:
         kind = type(self)
         if "__dataclass_fields__" not in vars(kind) and vars(kind).get("__annotations__"):
             raise TenonError(
@@ -215,9 +224,9 @@ def schedulable(settings: Settings) -> dict[str, float | Linear]:
 def with_schedule_lengths(settings: A, steps: int) -> A:
     """Gives `steps` to each schedule that has no length yet."""
     lengths: dict[str, Any] = {
-        name: replace(schedule, steps=schedule.steps or steps)
+        name: replace(schedule, steps=steps)
         for name, schedule in schedulable(settings).items()
-        if isinstance(schedule, Linear)
+        if isinstance(schedule, Linear) and schedule.steps is None
     }
     return replace(settings, **lengths)
 
@@ -227,6 +236,14 @@ def given_names(settings: Settings) -> frozenset[str]:
     held = [given_names(x) for x in vars(settings).values() if isinstance(x, Settings)]
     values = by_name(settings)
     return frozenset(x for x in settings._given if values.get(x) != "auto").union(*held)
+
+
+def remember_given(settings: Settings, names: Collection[str] | None) -> None:
+    """For settings read from a file. One that doesn't say has only their values to go by."""
+    if names is None:
+        names = [each.name for each, value in _declarations(settings) if value != each.default]
+    for each in (settings, *(x for x in vars(settings).values() if isinstance(x, Settings))):
+        object.__setattr__(each, "_given", _Names(names))
 
 
 def with_other_defaults(settings: A, defaults: Mapping[str, Any]) -> A:

@@ -51,6 +51,7 @@ def learn(run: Run, envs: EnvBatch, steps: int, hooks: Sequence[Hook]) -> None:
                     trainer.learn_offline()
                 else:
                     of_episodes = _play(run, envs)
+            run.workers = envs.workers
             metrics = trainer.report(steps_before, time.perf_counter() - began, of_episodes)
             if [listener for listener in listeners if stops(listener(metrics))]:
                 break

@@ -19,15 +19,15 @@ _MOST_AGENTS_SHOWN = 3
 
 
 class Progress:
-    def __init__(self, run: Run, workers: Callable[[], int]) -> None:
-        self._run, self._workers = run, workers
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._introduced = False
 
     def __call__(self, target: int) -> AbstractContextManager[Callable[[Metrics], None]]:
         if not self._introduced:
             print(summary(self._run), flush=True)
             self._introduced = True
-        status = _Status(self._run, target, self._workers)
+        status = _Status(self._run, target)
         return _bar(status) if sys.stdout.isatty() else _lines(status)
 
 
@@ -81,8 +81,8 @@ def _settings(seat: LearningSeat) -> list[str]:
 
 
 class _Status:
-    def __init__(self, run: Run, target: int, workers: Callable[[], int]) -> None:
-        self._workers, self.steps, self.target = workers, run.trainer.steps, target
+    def __init__(self, run: Run, target: int) -> None:
+        self._run, self.steps, self.target = run, run.trainer.steps, target
         agents = run.seating.names
         self._rate: float | None = None
         self._standing = "return none yet"
@@ -110,7 +110,7 @@ class _Status:
         if self._rate is None:
             return steps
         left = timedelta(seconds=round(max(self.target - self.steps, 0) / max(self._rate, 1e-3)))
-        workers = self._workers()
+        workers = self._run.workers
         helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
         return f"{steps}  {self._rate:,.0f}/s{helped}  {left} left  {self._standing}"
 

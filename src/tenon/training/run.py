@@ -32,6 +32,8 @@ class Run:
     """False after loading policies alone."""
     device: Any = None
     """Where updates run, once that is known."""
+    workers: int = 0
+    """In the last iteration."""
 
     def __post_init__(self) -> None:
         self.trainer = Trainer(self.seating.learning, self.seed)

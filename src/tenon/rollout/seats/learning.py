@@ -26,7 +26,9 @@ from tenon.rollout.seats.seat import (
 from tenon.settings import SelfPlay, Settings, core
 from tenon.settings.declaring import (
     by_name,
+    given_names,
     overridden,
+    remember_given,
     schedulable,
     to_plain,
     undecided,
@@ -65,8 +67,7 @@ class LearningSeat(Seat):
     ) -> Self:
         interface, kind = Interface(*spaces, core(given), context), learner_for(given)
         settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
-        # All are given from here on, so that `agent.algorithm` means the same in any other task.
-        learner = kind(replace(settings, **by_name(core(settings))), interface, rng)
+        learner = kind(settings, interface, rng)
         automatic = [name for name, value in by_name(given).items() if value == "auto"]
         return cls(place, interface, learner, automatic)
 
@@ -138,6 +139,7 @@ class LearningSeat(Seat):
             **policy_snapshot(self.settings, self.policy, self.interface),
             "self_play": self._pool_settings() or None,
             "automatic": self.automatic,
+            "given": sorted(given_names(self.settings)),
             "schedule_origins": dict(self.schedule_origins),
         }
         if not policy_only:
@@ -162,6 +164,7 @@ class LearningSeat(Seat):
             SelfPlay(saved, **snapshot["self_play"]), changes
         )
 
+        remember_given(saved, snapshot["given"])
         settings = overridden(saved, changes)
         if settings != saved:
             automatic = [name for name in automatic if changes.get(name, "auto") == "auto"]
