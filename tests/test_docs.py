@@ -1,16 +1,18 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from sphinx.cmd.build import build_main as sphinx
 
 import tenon.extend
 from tenon import cli
 from tenon.cli.main import main
 from tenon.settings import ALGORITHMS
+from tests.support import quick_only
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
@@ -26,9 +28,9 @@ def commands(text):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tenon ")]
 
 
-def pages_with(language):
-    pages = [page for page in sorted(PAGES) if blocks(page, language)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+def pages_with(language, slow=()):
+    pages = {page.name: page for page in sorted(PAGES) if blocks(page, language)}
+    return pytest.mark.parametrize("page", quick_only(pages, *pages.keys() - slow))
 
 
 def save_the_tank(monkeypatch):
@@ -37,7 +39,9 @@ def save_the_tank(monkeypatch):
 
 
 def test_the_site_builds_with_every_public_name_and_setting():
-    assert sphinx(["-q", "-W", "-b", "text", str(ROOT / "docs"), "site"]) == 0
+    subprocess.run(
+        [sys.executable, "-m", "sphinx", "-qWb", "text", ROOT / "docs", "site"], check=True
+    )
     reference = Path("site/reference.txt").read_text("utf-8")
     names = [*tenon.__all__, *(f"extend.{name}" for name in tenon.extend.__all__)]
     methods = [name for name in vars(tenon.Agent) if not name.startswith("_")]
@@ -67,7 +71,7 @@ def test_commands_are_well_formed(page):
 
 
 @pytest.mark.filterwarnings("default::tenon.TenonWarning")
-@pages_with("python")
+@pages_with("python", slow=["building.md", "varying-sizes.md"])
 def test_examples_run(page, monkeypatch):
     """With one iteration for each training. The README's and the tutorial's commands run too."""
     learn, evaluate = tenon.Agent.learn, tenon.Agent.evaluate

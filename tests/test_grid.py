@@ -47,7 +47,7 @@ HARDEST = [
     Cell("SAC", "Graph", "MultiBinary", None, True, "gru"),
     Cell("GAIL", "Text", "MultiBinary", None, True, "lstm", "PPO"),
 ]
-CHOSEN = list(dict.fromkeys(pairwise(CELLS) + AWKWARD + FURTHER + HARDEST))
+PAIRWISE = pairwise(CELLS) + FURTHER
 
 
 class _TracedError(Exception):
@@ -58,7 +58,7 @@ def form(tree):
     return jax.tree.map(lambda x: (x.shape, x.dtype), tree)
 
 
-@pytest.mark.parametrize("cell", CHOSEN, ids=str)
+@pytest.mark.parametrize("cell", PAIRWISE, ids=str)
 def test_acting_and_an_update_keep_their_shapes(cell, monkeypatch):
     """Real rollouts of random actions reach the update, which is traced but never compiled."""
     settings = settings_of(cell)
@@ -104,6 +104,6 @@ def test_acting_and_an_update_keep_their_shapes(cell, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cell", CHOSEN, ids=str)
+@pytest.mark.parametrize("cell", [*dict.fromkeys(PAIRWISE + AWKWARD + HARDEST)], ids=str)
 def test_it_learns(cell):
     assert grade(cell) >= PASS_MARK

@@ -251,9 +251,7 @@ RUNS = {
 
 
 @pytest.mark.filterwarnings("ignore:KL spike")
-@pytest.mark.parametrize(
-    "make", quick_only(RUNS, "GAIL", "BC", "self-play with masks", "DQN in JAX")
-)
+@pytest.mark.parametrize("make", quick_only(RUNS, "self-play with masks", "DQN in JAX"))
 def test_a_resumed_run_equals_an_unbroken_one(make):
     env, settings = make()
     unbroken = tenon.Agent(env, settings).learn(500)

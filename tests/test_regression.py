@@ -13,7 +13,7 @@ import pytest
 
 import tenon
 from tests import recorded
-from tests.support import NAMES, compile_quickly, small
+from tests.support import NAMES, compile_quickly, quick_only, small
 from tests.tasks import Cue, expert_episodes
 
 MIXED = {"observation": "Box", "action": "Dict and Tuple"}
@@ -79,7 +79,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+QUICK = ["PPO, memory", "SAC, memory", "DQN, a game", "A2C, JAX", "DQN, JAX", "SAC, a start"]
+
+
+@pytest.mark.parametrize("case", quick_only([*CASES], *QUICK, *(x for x in CASES if "plain" in x)))
 def test_the_first_updates_are_the_recorded_ones(case):
     recorded.assert_moves_alike(recorded.movement(CASES[case](), 500), recorded.read(FILE)[case])
 

@@ -123,7 +123,8 @@ def test_a_resumed_run_equals_an_unbroken_one(name, make):
     assert tenon.Agent(make(), broken.algorithm).algorithm == broken.algorithm
 
 
-@one_of_each_kind
+@pytest.mark.slow
+@every
 def test_a_wild_learning_rate_is_warned_of_once(name):
     agent = tenon.Agent("Pendulum-v1", getattr(tenon, name)(learning_rate=1.0))
     with pytest.warns(TenonWarning, match="Lower learning_rate") as seen:

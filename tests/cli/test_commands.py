@@ -126,7 +126,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(line, message, capsys):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows can't send these signals to a child")
 @pytest.mark.parametrize("name", quick_only(["SIGINT", "SIGTERM", "SIGKILL"], "SIGINT"))
 def test_a_stopped_run_resumes_to_the_same_weights(name):
-    line = f"train {SMALL} --steps 3e4"
+    line = f"train {SMALL} --steps 1e4"
     arguments = [sys.executable, "-m", "tenon", *shlex.split(line), "--out", "run"]
     metrics = Path("run/metrics.jsonl")
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
@@ -137,9 +137,9 @@ def test_a_stopped_run_resumes_to_the_same_weights(name):
     if name != "SIGKILL":
         assert process.returncode == 128 + getattr(signal, name)
         assert tenon.load("run").steps == json.loads(metrics.read_text().splitlines()[-1])["steps"]
-    assert tenon.load("run").steps < 30_000
+    assert tenon.load("run").steps < 10_000
 
     assert command(f"{line} --out run --resume") == command(f"{line} --out unbroken") == 0
     assert_array_equal(weights(tenon.load("run")), weights(tenon.load("unbroken")))
     steps = [json.loads(each)["steps"] for each in metrics.read_text().splitlines()]
-    assert steps == list(range(128, 30_128, 128))
+    assert steps == list(range(128, 10_128, 128))

@@ -61,6 +61,7 @@ def test_a_million_steps_fit_in_8_gb():
     assert held / agent.steps < 8000
 
 
+@pytest.mark.slow
 def test_the_preprocessing_is_saved_and_a_run_resumes_exactly():
     settings = tenon.DQN(warmup_steps=400, updates_per_step=0.02, buffer_size=2000, batch_size=8)
     kwargs = {"img_height": 20, "img_width": 20, "stack_num": 2, "max_num_frames_per_episode": 900}

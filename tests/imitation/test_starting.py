@@ -62,6 +62,7 @@ def test_every_algorithm_begins_with_the_same_choices(name, action, distribution
         assert ours == pytest.approx(theirs, abs=half_a_bin)
 
 
+@pytest.mark.slow
 def test_another_kind_of_network_is_cloned_and_that_is_said():
     with pytest.warns(TenonWarning, match="played for 16,384 steps and cloned"):
         values = tenon.Agent(

@@ -35,6 +35,7 @@ print(agent.evaluate(2).mean)
 """
 
 
+@pytest.mark.slow
 def test_small_work_stays_on_the_host_and_a_checkpoint_moves_between_devices():
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT],

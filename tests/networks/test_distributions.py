@@ -125,6 +125,7 @@ def test_beta_matches_scipy(a, b):
     assert_allclose(p.action(p.mode()), mode, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("a", "b"), [(1.5, 3.0), (200.0, 50.0)])
 def test_beta_samples_carry_the_gradient_of_their_mean(a, b):
     noise = np.random.default_rng(0).random((50_000, 24), np.float32)

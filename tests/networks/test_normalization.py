@@ -18,6 +18,7 @@ def folded(space, *batches, pictures=None):
     return normalizer.fold(batches, np.ones(len(batches[0]), bool))
 
 
+@pytest.mark.slow
 def test_moments_match_float64_past_the_end_of_float32_counting():
     rng = np.random.default_rng(0)
     wide = (1e6 + np.arange(348) * rng.standard_normal((4097, 348))).astype(np.float32)

@@ -167,6 +167,7 @@ def test_sizes_that_change_compile_nothing(caplog):
     assert not caplog.records
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observation", "mode"), [*zip(["Text", "Graph", "OneOf"], AutoresetMode, strict=True)]
 )

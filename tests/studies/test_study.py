@@ -80,7 +80,8 @@ def test_failed_runs_leave_the_others_to_finish(capsys):
     assert "names code to run" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("stop", quick_only(["SIGINT", "SIGKILL"], "SIGKILL"))
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_an_interrupted_study_resumes(stop):
     line = f"train --env CartPole-v1 {SMALL} --seeds 0-1 --jobs 2 --out run --quiet --steps"
     with subprocess.Popen([sys.executable, "-m", "tenon", *line.split(), "1e9"]) as study:

@@ -20,7 +20,7 @@ from tests import recorded
 from tests.environments import film
 from tests.grid import Flat, two_layers
 from tests.recorded import FIXTURES
-from tests.support import compile_quickly
+from tests.support import compile_quickly, quick_only
 from tests.tasks import Cue
 
 FILE = "further-update.json"
@@ -42,7 +42,11 @@ def further_update(path):
     return recorded.movement(tenon.load(path, env=env, parts=parts, settings=settings), 1)
 
 
-@pytest.mark.parametrize("name", NAMES)
+# These take long to compile. That they load and act is checked in the quick tier too.
+SLOW = ("graph.tenon", "lstm-set.tenon", "one-of.tenon", "seed-1/latest.tenon")
+
+
+@pytest.mark.parametrize("name", quick_only(NAMES, *(x for x in NAMES if not x.endswith(SLOW))))
 def test_a_further_update_is_the_recorded_one(name, monkeypatch):
     if "self-play" in name:
         # A fingerprint holds a reward's last bit, and the market's depends on the processor's exp.

@@ -11,7 +11,7 @@ import tenon
 from tenon import Linear, TenonError, TenonWarning
 from tenon.rollout import action_log
 from tests.environments import Drifting, Factory, Masked
-from tests.support import history, small_ppo, timeless, weights
+from tests.support import history, quick_only, small_ppo, timeless, weights
 
 ENVIRONMENTS = {
     "copies": lambda: Drifting,
@@ -27,7 +27,10 @@ ENVIRONMENTS = {
 }
 
 
-@pytest.mark.parametrize("make", ENVIRONMENTS.values(), ids=ENVIRONMENTS)
+@pytest.mark.parametrize(
+    "make",
+    quick_only(ENVIRONMENTS, "copies", "masks", "JAX", *(mode.value for mode in AutoresetMode)),
+)
 def test_a_resumed_run_equals_an_unbroken_one(make):
     settings = small_ppo(learning_rate=Linear(1e-3, 1e-4, 700), kl_penalty=1)
     unbroken, broken = tenon.Agent(make(), settings), tenon.Agent(make(), settings)

@@ -24,10 +24,8 @@ def calling(callback: Callback) -> Hook:
 
 
 def warn_of_idle_seats(trainer: Trainer, metrics: Metrics) -> None:
-    for seat in trainer.seats if trainer.online else ():
-        if not (
-            metrics.get(f"{seat.place.key}/gradient_steps", 1) or seat.policy.has_seen_anything
-        ):
+    for seat in trainer.lagging:
+        if not seat.policy.has_seen_anything:
             seat.learner.health.warn_once(
                 "idle",
                 f"In {trainer.steps:,} steps, {seat.place.key} has not moved often enough for one "

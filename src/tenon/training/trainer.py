@@ -28,6 +28,8 @@ class Trainer:
             )
         self.steps = self.collections = self.iterations = 0
         self.seconds = 0.0
+        self.lagging: list[LearningSeat] = []
+        """Those that had nothing to report when the last iteration ended."""
 
     @property
     def is_finished(self) -> bool:
@@ -93,6 +95,8 @@ class Trainer:
 
     def report(self, steps_before: int, seconds: float, of_episodes: Metrics) -> Metrics:
         """Ends an iteration."""
+        pairs = zip(self.seats, self.online, strict=False)
+        self.lagging = [seat for seat, learner in pairs if not learner.has_a_report]
         self.iterations += 1
         self.seconds += seconds
         return {
