@@ -15,6 +15,7 @@ from safetensors import safe_open
 
 import tenon
 from examples.own_algorithm import GentlePPO, Logistic
+from examples.own_off_policy import REDQ
 from tenon import checkpoint
 from tests import recorded
 from tests.environments import film
@@ -38,17 +39,17 @@ def further_update(path):
     # Many gradient steps would blow another processor's rounding up.
     settings = {"updates_per_step": 1 / 256, "warmup_steps": 0} if "warmup_steps" in text else {}
     env = Cue if "tasks:Cue" in text else film if ":film" in text else None
-    parts = PARTS if "own:GentlePPO" in text else None
+    parts = PARTS if "own:GentlePPO" in text else {"algorithm": REDQ} if "own:" in text else None
     return recorded.movement(tenon.load(path, env=env, parts=parts, settings=settings), 1)
 
 
 # These take long to compile. That they load and act is checked in the quick tier too.
-SLOW = ("graph.tenon", "lstm-set.tenon", "one-of.tenon", "seed-1/latest.tenon")
+SLOW = ("graph.tenon", "lstm-set.tenon", "one-of.tenon", "seed-1/latest.tenon", "4/game.tenon")
 
 
 @pytest.mark.parametrize("name", quick_only(NAMES, *(x for x in NAMES if not x.endswith(SLOW))))
 def test_a_further_update_is_the_recorded_one(name, monkeypatch):
-    if "self-play" in name:
+    if name == "format-1/self-play.tenon":
         # A fingerprint holds a reward's last bit, and the market's depends on the processor's exp.
         monkeypatch.setattr("tenon.rollout.action_log.require_match", lambda _: None)
     recorded.assert_moves_alike(further_update(FIXTURES / name), recorded.read(FILE)[name])

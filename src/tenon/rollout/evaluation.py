@@ -32,10 +32,12 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """Of `returns`."""
         return float(np.mean(self.returns))
 
     @property
     def std(self) -> float:
+        """Of `returns`."""
         return float(np.std(self.returns))
 
     def __str__(self) -> str:
