@@ -49,7 +49,7 @@ class GentlePPO(extend.PolicyGradient):
 
 def main():
     settings = GentlePPO(distribution=Logistic, gentleness=0.02, gamma=0.95, learning_rate=1e-3)
-    tenon.Agent("Pendulum-v1", settings).learn(100_000).save("own_algorithm.tenon")
+    tenon.Agent("Pendulum-v1", settings).learn(200_000).save("own_algorithm.tenon")
 
     parts = {"algorithm": GentlePPO, "distribution": Logistic}
     agent = tenon.load("own_algorithm.tenon", parts=parts)

@@ -28,6 +28,8 @@ def learnt_value(name, env, steps=5000):
         "TD3": {"tau": 0.2},
     }
     agent = tenon.Agent(env, small(name, gamma=0.9, **quick.get(name, {})))
+    # A2C learns from each step once, and the others four times or more.
+    steps *= 3 if name == "A2C" else 1
     return np.mean([each["value"] for each in history(agent, steps)[-3:]])
 
 

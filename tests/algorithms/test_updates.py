@@ -6,6 +6,7 @@ Adam's first moment is a tenth of the gradient that the update took.
 
 from dataclasses import replace
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -266,6 +267,23 @@ def test_trpo_takes_the_natural_gradient_as_far_as_the_kl_allows():
     assert kl(stepped) < 0.01
     assert_allclose(matrix(learner.policy.actor.torso), stepped, atol=1e-4)
     assert_took(learner.state.optimizer, critic_slope(critic, advantages, 1))
+
+
+def test_trpo_leaves_a_certain_policy_alone_however_small_its_gradient():
+    learner = learner_of(tenon.TRPO(**LINEAR), spaces.Discrete(2))
+    view, drawn = View((NOW,), None), np.zeros((ROWS, 1), np.float32)
+
+    def step(lead):
+        actor = eqx.tree_at(
+            lambda x: x.torso.output.bias, learner.policy.actor, lead * np.float32([1, 0])
+        )
+        old = actor(view)
+        rows = {"draw": drawn, "log_prob": old.log_prob(drawn), "old_policy": old}
+        batch = Batch(view, drawn, weight=WEIGHT, advantage=REWARD, **rows)
+        return learner.algorithm({"max_kl": 0.02})._natural_step(actor, batch)[0]
+
+    actors = jax.jit(jax.vmap(step))(np.linspace(35, 50, 64, dtype=np.float32))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(actors))
 
 
 EXPERT = tenon.Demonstrations([{"observations": NOW, "actions": CHOICE, "terminated": True}])

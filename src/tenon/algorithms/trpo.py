@@ -14,6 +14,7 @@ from tenon.losses.policy_gradient import probability_ratio, weighted_mean
 from tenon.losses.trust_region import conjugate_gradient, fisher_product, line_search
 from tenon.networks.builder import Networks
 from tenon.networks.critic import VCritic
+from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor
 from tenon.settings import on_policy
 
@@ -66,7 +67,9 @@ class TRPO(on_policy.TRPO, OnPolicyAlgorithm):
         )
         # The step at which the KL's quadratic model, ½ xᵀAx = ½ xᵀg, meets the limit.
         curvature = direction @ gradient
-        full_step = jnp.where(curvature > 0, jnp.sqrt(2 * self.max_kl / curvature), 0) * direction
+        full_step = jnp.sqrt(2 * self.max_kl / curvature) * direction
+        # A nearly certain policy has a gradient so small that these products underflow.
+        full_step = jnp.where(all_finite(gradient) & ~all_finite(full_step), 0, full_step)
 
         def is_acceptable(share: Array) -> Array:
             after, kl = objective(weights + share * full_step)

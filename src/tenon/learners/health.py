@@ -56,8 +56,8 @@ class Health:
         if self.poor_critics >= _MOST_POOR_CRITICS:
             self.warn_once(
                 "critic",
-                f"For {self.poor_critics} updates the critic has predicted returns far worse than "
-                "a constant would. Lower learning_rate, and leave normalization on.",
+                f"For {self.poor_critics} iterations the critic has predicted returns far worse "
+                "than a constant would. Lower learning_rate, and leave normalization on.",
             )
 
     def watch_policy(self, kl: float, entropy_before: float, entropy: float, width: int) -> None:

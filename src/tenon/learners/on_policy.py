@@ -19,7 +19,7 @@ from tenon.data.trajectory import Trajectory, View
 from tenon.errors import TenonError
 from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
-from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, key_of, key_words
+from tenon.learners.learner import FusedUpdate, Metrics, RLLearner, Scheduled, key_of, key_words
 from tenon.learners.statistics import flattened, fold_statistics
 from tenon.losses.policy_gradient import variance, weighted_mean
 from tenon.losses.returns import generalized_advantages
@@ -147,6 +147,13 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
     def batch_size(self) -> int:
         return getattr(self.settings, "minibatch_size", self.settings.default_rollout)
 
+    def report(self) -> Metrics:
+        metrics = super().report()
+        # By iteration, since a few short rollouts say little of a critic.
+        if "explained_variance" in metrics:
+            self.health.watch_critic(metrics["explained_variance"], metrics["value_loss"])
+        return metrics
+
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
         update, adopt = self.fused_update(trajectory.valid, scheduled, rng)
         adopt(trajectory, update(trajectory))
@@ -185,7 +192,6 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
             return
         self.policy, self.state, self.returns_so_far = policy, state, np.asarray(returns_so_far)
         self.health.watch_values(bool(metrics.pop("diverged")))
-        self.health.watch_critic(metrics["explained_variance"], metrics["value_loss"])
         entropies = metrics.pop("entropy_before"), metrics["entropy"]
         self.health.watch_policy(metrics["kl"], *entropies, trajectory.action.shape[-1])
         self.totals.gradient_steps += int(metrics.pop("gradient_steps"))
