@@ -105,7 +105,7 @@ TASKS = [
     plain("SAC", "CartPole-v1", 100_000),
     plain("SAC", "Pendulum-v1", 20_000),
     plain("SAC", "HalfCheetah-v5", 300_000, seeds=1),
-    plain("TD3", "Pendulum-v1", 20_000),
+    plain("TD3", "Pendulum-v1", 20_000, seeds=1),
     plain("TD3", "HalfCheetah-v5", 300_000, seeds=1),
     plain("DQN", "CartPole-v1", 100_000),
     plain("DQN", "Pendulum-v1", 100_000),

@@ -109,6 +109,9 @@ EXTRA_CELLS = [
 ]
 
 
+EVERY_CELL = EXTRA_CELLS + VARYING_CELLS + CELLS
+
+
 def pairwise(cells, fields=Cell._fields[:5]):
     """A few cells, in which every two values of these fields that meet anywhere also meet."""
     values = {cell: [(field, getattr(cell, field)) for field in fields] for cell in cells}
@@ -184,7 +187,8 @@ def outcome(cell):
 
 INTRODUCTION = """# Support table
 
-{passed} of {total} cells pass. `make grid` runs them and writes this page.
+Of {all} cells, {total} have been trained, and {passed} of those pass. A dot marks one that has not.
+`make grid` trains them all and writes this page.
 
 A cell trains on a two-step task. The first observation is one of two cues, the best action differs
 between them, and it is paid a step later. The cell passes if every action is a legal member of its
@@ -219,12 +223,12 @@ def table(corner, columns, rows):
 
 
 def page(results):
-    counts = {"passed": sum(results.values()), "total": len(results)}
+    counts = {"passed": sum(results.values()), "total": len(results), "all": len(EVERY_CELL)}
     lines = [INTRODUCTION.format(**counts, steps=MOST_STEPS, samples=MOST_SAMPLES, mark=PASS_MARK)]
 
     def marks(cells, **wanted):
         fitting = [x for x in cells if all(getattr(x, key) == wanted[key] for key in wanted)]
-        return " ".join("✗✓"[results[cell]] for cell in fitting)
+        return " ".join("✗✓"[results[cell]] if cell in results else "·" for cell in fitting)
 
     corner = "Action \\ observation"
     for algorithm in ALGORITHMS:
@@ -263,7 +267,7 @@ def page(results):
 
 def main(results_file, page_file=None):
     compile_quickly()
-    cells, log = EXTRA_CELLS + VARYING_CELLS + CELLS, Path(results_file)
+    cells, log = EVERY_CELL, Path(results_file)
     log.parent.mkdir(parents=True, exist_ok=True)
     log.touch()
     grades = dict(map(json.loads, log.read_text().splitlines()))
