@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from inspect import getfile
 from pathlib import Path
 
 import equinox as eqx
@@ -87,7 +88,8 @@ def test_the_file_plays_an_episode_as_the_agent_does(settings, observation, acti
         )
     env = Cue(observation, action)
     agent = shaken(tenon.Agent(env, settings))
-    session, actions = exported(agent), agent._run.seating.seats[0].interface.actions
+    part = f"--part 'algorithm={getfile(REDQ)}:REDQ'" if isinstance(settings, REDQ) else ""
+    session, actions = exported(agent, part), agent._run.seating.seats[0].interface.actions
     state = {
         x.name: np.zeros((1, x.shape[1]), "f4") for x in session.get_inputs() if x.name == "state"
     }
