@@ -271,11 +271,8 @@ class Agent:
         opponents: Mapping[Any, Any] | None = None,
         most_copies: int | None = None,
     ) -> Iterator[EvaluationSetup]:
-        run = self._run
-        plan, seating = (
-            EpisodePlan(episodes, run.seed if seed is None else seed, max_steps),
-            run.seating,
-        )
+        run, seating = self._run, self._run.seating
+        plan = EpisodePlan(episodes, run.seed if seed is None else seed, max_steps)
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
             seating = with_opponents(seating, _with_saved_agents(opponents))
         players = seating.players(deterministic)

@@ -25,11 +25,9 @@ class Handover(NamedTuple):
 
     @classmethod
     def at(cls, scheduled: Scheduled, first_actor: Actor | None = None) -> Self:
-        return (
-            cls(np.float32(scheduled["handover"]), first_actor)
-            if "handover" in scheduled
-            else cls()
-        )
+        if "handover" not in scheduled:
+            return cls()
+        return cls(np.float32(scheduled["handover"]), first_actor)
 
     def update(
         self, algorithm: Algorithm, state: Any, batch: Any, key: Array

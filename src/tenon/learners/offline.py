@@ -113,10 +113,8 @@ class OfflineLearner(Learner[OfflineSettings]):
         settings, dataset, algorithm = self.settings, self.dataset, self.algorithm(scheduled)
         assert dataset is not None
         held_out = held_out_rows(dataset.size, settings.held_out)
-        count, training = (
-            -(-_ITERATION_SAMPLES // self.batch_size),
-            dataset._replace(usable=~held_out),
-        )
+        count = -(-_ITERATION_SAMPLES // self.batch_size)
+        training = dataset._replace(usable=~held_out)
         batches = sample(training, count, self.batch_size, settings.span, rng)
         state, results = updates(algorithm, self.policy, self.state, batches, key_words(rng))
         if (metrics := self._accepted(results)) is not None:

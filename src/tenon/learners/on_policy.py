@@ -101,10 +101,8 @@ def _update(
     policy = replace(folded, observations=seen)
 
     rows, follows, metrics = _with_advantages(trajectory, algorithm, policy, state.critic)
-    rollout, state = (
-        RolloutBuffer(rows, follows, policy, *order),
-        state._replace(actor=policy.actor),
-    )
+    rollout = RolloutBuffer(rows, follows, policy, *order)
+    state = state._replace(actor=policy.actor)
     state, reported = handover.update(algorithm, state, rollout, key_of(words))
     judged, after = rollout.under(state.actor)
     metrics |= reported | {

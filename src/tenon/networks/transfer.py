@@ -59,7 +59,7 @@ def _build(policy: Policy) -> Any:
 
 def _form(tree: Any) -> Any:
     stages, structure = jax.tree.flatten(tree, lambda node: isinstance(node, UserModule | ByTable))
-    names = [env_batch.name for env_batch in stages if isinstance(env_batch, UserModule)]
+    names = [stage.name for stage in stages if isinstance(stage, UserModule)]
     return structure, names, {name: leaf.shape for name, leaf in named(tree).items()}
 
 

@@ -69,11 +69,8 @@ class WorkerPool(Generic[R]):
     """
 
     def __init__(self, factory: ShardFactory[R], size: int, worker_options: WorkerOptions) -> None:
-        self._factory, self._size, self._worker_options = (
-            factory,
-            size,
-            worker_options.checked(size),
-        )
+        self._factory, self._size = factory, size
+        self._worker_options = worker_options.checked(size)
         self._workers: list[Worker] = []
         self._alone = None if self._worker_options.workers else factory.existing(range(size))
         self._spare = min(cores(), size) - 1 if self._worker_options.workers is None else 0
