@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import tenon
 from tenon.data.batch import Batch
 from tenon.data.trajectory import View
+from tenon.networks.deterministic import with_noise
 from tenon.networks.distributions import Categorical, Gaussian, Product
 from tests.environments import Scripted
 from tests.support import learners
@@ -52,6 +53,18 @@ def test_the_push_restores_a_gradient_where_a_policy_has_lost_it(on):
 
     slopes = jax.jit(jax.grad(entropy, (0, 1)))(30.0, 1.5)
     assert_allclose(slopes, on * np.array([-0.5, -0.5 / 0.25**2]), atol=1e-5)
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_the_push_brings_a_deterministic_actor_back_from_a_flat_tanh(on):
+    settings = tenon.TD3(hidden=(), saturation_push=on)
+    (learner,) = learners(tenon.Agent(Scripted(action_space=spaces.Box(-1, 1, (3,))), settings))
+
+    def entropy(outputs):
+        policy = with_noise(learner.policy.actor.head(outputs, None))
+        return learner.state.critic.coding.of_policy(policy, jnp.full((1, 3), 0.5))[2].sum()
+
+    assert_allclose(jax.grad(entropy)(jnp.array([[-20, 2.6, 2.7]])), [[on, 0, -on]], atol=1e-6)
 
 
 def test_gail_eases_its_penalty_for_categories_and_explores_among_several_choices():

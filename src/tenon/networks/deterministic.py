@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.networks.distributions import Gaussian, Product, standard_normal
+from tenon.networks.distributions import NEAR_BOUND, Distribution, Gaussian, Product, Squashed, standard_normal
 from tenon.networks.heads import ChoiceHead, ProductHead
 from tenon.networks.layers import on_device
 from tenon.settings.algorithm import Family
@@ -23,6 +23,11 @@ class Noisy(Gaussian):
     """An action with Gaussian noise, which goes no further than `clip`."""
 
     clip: Any = np.float32(np.inf)
+    excess: Any = np.float32(0)
+    """The `saturation` of what the action was made from."""
+
+    def saturation(self) -> Array:
+        return self.excess
 
     def sample(self, noise: Array) -> Array:
         offset = jnp.exp(self.log_std) * standard_normal(noise)
@@ -41,6 +46,13 @@ def with_noise(policy: Product, std: Any = 1.0, clip: Any = 0.0) -> Product:
     return replace(policy, factors=tuple(map(changed, policy.factors)))
 
 
+def _excess(factor: Distribution) -> Array:
+    """No entropy holds a deterministic actor back from where its tanh is flat."""
+    if isinstance(factor, Squashed):
+        return jax.nn.relu(jnp.abs(factor.mode()) - math.atanh(NEAR_BOUND)).sum(-1)
+    return factor.saturation()
+
+
 class DeterministicHead(ProductHead):
     """A continuous element is its distribution's mode, so any policy's weights carry over."""
 
@@ -56,7 +68,7 @@ class DeterministicHead(ProductHead):
             if isinstance(head, ChoiceHead):
                 return factor
             mean, limit = factor.action(factor.mode()), 1 if head.bounded else math.inf
-            return Noisy(mean, jnp.full_like(mean, log_std), limit)
+            return Noisy(mean, jnp.full_like(mean, log_std), limit, excess=_excess(factor))
 
         policy = super().__call__(outputs, mask)
         log_std = jax.lax.stop_gradient(jnp.log(self.exploration))
