@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
 RUN := runs/cartpole-$(shell $(PYTHON) -c "import time; print(time.strftime('%Y%m%d-%H%M%S'))")
 
-.PHONY: train test test-slow docs check grid benchmark scores
+.PHONY: train test test-slow docs check grid ecosystem benchmark scores
 
 train: $(INSTALLED)
 	$(BIN)/tenon train --alg ppo --env CartPole-v1 --steps 1e5 --out $(RUN)
@@ -26,6 +26,9 @@ check: $(INSTALLED)
 
 grid: $(INSTALLED)
 	$(BIN)/python -m tests.grid runs/grid-$(shell git rev-parse --short HEAD).jsonl docs/support.md
+
+ecosystem: $(INSTALLED)
+	$(BIN)/python -m benchmarks.ecosystem
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from tenon import checkpoint
-from tenon.data.demonstrations.demonstrations import Demonstrations, gathered
+from tenon.data.demonstrations.demonstrations import Demonstrations
 from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, brief, warn
 from tenon.rollout.evaluation import EpisodePlan, Evaluation, EvaluationSetup, evaluate
 from tenon.rollout.predictor import Predictor
-from tenon.rollout.recording import record, require_one_agent
+from tenon.rollout.recording import demonstrations_of
 from tenon.rollout.seats.arranging import Saved, with_opponents
 from tenon.settings import ALGORITHMS, SelfPlay, Settings
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
@@ -203,12 +203,16 @@ class Agent:
         deterministic: bool = True,
         seed: int | None = None,
         max_steps: int | None = None,
+        opponents: Mapping[Any, Any] | None = None,
+        name: Any = None,
     ) -> Demonstrations:
-        """The episodes that `evaluate` plays with the same arguments."""
-        require_one_agent(self._run.seating.names)
-        with self._playing(episodes, env, deterministic, seed, max_steps) as setup:
-            played = record(setup.players[None], setup.env_batch, setup.plan)
-            return gathered(played, setup.env_batch.specs[None].interface.spaces)
+        """The episodes that `evaluate` plays with the same arguments.
+
+        In a game, each agent's own moves in a game make an episode. `name` chooses the agents, by
+        a name or a glob pattern; by default all are recorded, if their spaces are equal.
+        """
+        with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as setup:
+            return demonstrations_of(setup, name)
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
         """Writes one file, atomically. A policy alone can act, but not resume exactly."""

@@ -1,15 +1,17 @@
 """Playing episodes, and keeping them as demonstrations."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from tenon.data.demonstrations.demonstrations import Demonstrations, gathered
 from tenon.data.demonstrations.episode import Episode
 from tenon.data.trajectory import stacked
 from tenon.envs.batch import EnvBatch
 from tenon.envs.single_agent import SingleAgentBatch
 from tenon.errors import TenonError
-from tenon.rollout.evaluation import EpisodePlan
+from tenon.rollout.evaluation import EpisodePlan, EvaluationSetup
 from tenon.rollout.players import Player
 from tenon.rollout.playing import Step, episode_steps
 from tenon.settings.players import Name
@@ -23,6 +25,12 @@ def require_one_agent(names: Iterable[Name]) -> None:
             "Recording is for environments with one agent. In a game, collect an agent's own "
             "observations and actions, and build tenon.Demonstrations from them."
         )
+
+
+def demonstrations_of(setup: EvaluationSetup, name: Any) -> Demonstrations:
+    require_one_agent(setup.players)
+    played = record(setup.players[None], setup.env_batch, setup.plan)
+    return gathered(played, setup.env_batch.specs[None].interface.spaces)
 
 
 def record(player: Player, envs: EnvBatch, plan: EpisodePlan) -> Iterator[Episode]:
