@@ -9,7 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.networks.distributions import NEAR_BOUND, Distribution, Gaussian, Product, Squashed, standard_normal
+from tenon.networks.distributions import (
+    NEAR_BOUND,
+    Distribution,
+    Gaussian,
+    Product,
+    Squashed,
+    standard_normal,
+)
 from tenon.networks.heads import ChoiceHead, ProductHead
 from tenon.networks.layers import on_device
 from tenon.settings.algorithm import Family
