@@ -119,10 +119,15 @@ def compile_quickly(trains_long=False):
 
     It must be called before JAX computes anything. Child processes inherit both.
     """
-    os.environ["XLA_FLAGS"] = (
-        f"--xla_backend_optimization_level={int(trains_long)} --xla_cpu_use_fusion_emitters=false "
-        "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
-    )
+    flags = [
+        f"--xla_backend_optimization_level={int(trains_long)}",
+        "--xla_llvm_disable_expensive_passes=true",
+        "--xla_cpu_parallel_codegen_split_count=1",
+    ]
+    # Later releases have dropped this flag, and XLA ends the process for one that it doesn't know.
+    if jax.__version_info__ < (0, 11):
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join(flags)
     cache = {
         "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".jax_cache"),
         "jax_persistent_cache_min_compile_time_secs": 0,
