@@ -1,7 +1,12 @@
 """How Tenon tells a user that something is wrong."""
 
 import difflib
+import io
+import os
+import re
 import reprlib
+import shlex
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -46,3 +51,28 @@ def brief(value: object) -> str:
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 120
     return " ".join(shortener.repr(value).split())
+
+
+def quoted(argument: str | os.PathLike[str]) -> str:
+    """A path or a name as one word of a command that the user may paste into their shell."""
+    text = os.fspath(argument)
+    if not isinstance(argument, str) and text.startswith("-"):
+        # Or it would be read as a flag.
+        text = os.curdir + os.sep + text
+    if sys.platform == "win32":
+        return text if re.fullmatch(r"[\w.:/\\+-]+", text) else f'"{text}"'
+    return shlex.quote(text)
+
+
+@contextmanager
+def escaping_output() -> Iterator[None]:
+    """Has `print` escape what the output's encoding lacks, as Python does for standard error."""
+    if not isinstance(stream := sys.stdout, io.TextIOWrapper):
+        yield
+        return
+    previous = stream.errors
+    stream.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    finally:
+        stream.reconfigure(errors=previous)

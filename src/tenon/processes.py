@@ -1,4 +1,4 @@
-"""Child processes that need no main guard in the user's script, and never outlive their parent."""
+"""What this process may use, and child processes that need no main guard and never outlive it."""
 
 import multiprocessing
 import multiprocessing.util
@@ -6,8 +6,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -23,6 +24,28 @@ def cores() -> int:
     """How many this process may run on."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def memory_limit() -> int:
+    """The bytes that this process may use: the machine's, or fewer in a container or a job."""
+    return min([psutil.virtual_memory().total, *_cgroup_limits(Path("/"))])
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """Those of Linux's control groups, v1 or v2. Each group above this process's binds it too."""
+    memberships = []
+    with suppress(OSError):
+        memberships = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
+    for _, controllers, path in (line.split(":", 2) for line in memberships):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        group = Path(path.lstrip("/"))
+        # A container may be told the host's path, and find its own group at the top instead.
+        for each in (group, *group.parents):
+            # Without a limit there is no file, or one that says "max".
+            with suppress(OSError, ValueError):
+                yield int((root / "sys/fs/cgroup" / controllers / each / name).read_bytes())
 
 
 class Child:

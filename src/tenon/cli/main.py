@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from tenon.cli import check, evaluate, export, play, plot, record, train
 from tenon.cli.parser import UsageError
-from tenon.errors import TenonError, nearest
+from tenon.errors import TenonError, escaping_output, nearest
 
 _COMMANDS = {
     "check": check,
@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     previous = signal.signal(signal.SIGTERM, terminate)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), escaping_output():
             warnings.showwarning = show
             _dispatch(sys.argv[1:] if arguments is None else arguments)
     except TenonError as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tenon.cli.options import DEFAULT_STEPS, Options, folder_for, merge, require_an_environment, say
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
-from tenon.errors import TenonError
+from tenon.errors import TenonError, quoted
 from tenon.training import layout
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def run(options: Options, request: PlayerOptions) -> None:
             agent.learn(steps)
         except BaseException as stop:
             if not isinstance(stop, Exception) and (out / layout.LATEST).exists():
-                again = f"run again with: --out {out} --resume"
+                again = f"run again with: --out {quoted(out)} --resume"
                 say(options, f"Stopped. To go on from the last save, {again}")
             raise
         if "save_path" in options:

@@ -9,7 +9,7 @@ from tenon.cli.options import DEFAULT_STEPS, Options, say
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.single import prepare_from
-from tenon.errors import TenonError
+from tenon.errors import TenonError, quoted
 from tenon.settings.config import read_config
 from tenon.studies import design, table
 from tenon.studies.folder import StudyFolder
@@ -28,7 +28,9 @@ def saved_config(out: Path, given: Options, has_config: bool) -> dict[str, Any]:
         kept = ("steps",) if "seed" in given else ("steps", "seeds")
         return {key: config[key] for key in (config.keys() & kept) - given.keys()}
     if _names_code([config.get(key) for key in ("env", "alg", "seats", "grid")]):
-        raise TenonError(f"This study names code to run. If you trust it, add: --config {file}")
+        raise TenonError(
+            f"This study names code to run. If you trust it, add: --config {quoted(file)}"
+        )
     return config
 
 
@@ -71,18 +73,15 @@ def run(options: Options, request: PlayerOptions) -> None:
         bool(options.get("overwrite")),
     )
     study = Study(trials, steps, folder, prepare_from, partial(say, options))
+    again = f"run again with: --out {quoted(out)} --resume"
     try:
         entries = study.run(machines)
     except BaseException as stop:
         if not isinstance(stop, Exception):
-            say(
-                options,
-                f"Stopped. To go on from the last saves, run again with: --out {out} --resume",
-            )
+            say(options, f"Stopped. To go on from the last saves, {again}")
         raise
     say(options, f"\n{table.as_text(entries)}\n\nThe study is in {out}")
     if study.errors:
         raise TenonError(
-            f"{len(study.errors)} of {len(trials)} runs failed. To try them again, run again "
-            f"with: --out {out} --resume"
+            f"{len(study.errors)} of {len(trials)} runs failed. To retry them, {again}"
         )

@@ -1,6 +1,7 @@
 """How large a file of demonstrations may be."""
 
 from tenon.errors import TenonError
+from tenon.processes import memory_limit
 
 MAX_BYTES = 2**32
 
@@ -10,4 +11,9 @@ def require_room(unpacked_bytes: int) -> None:
         raise TenonError(
             f"Unpacked, the demonstrations take {unpacked_bytes / 2**30:,.1f} GiB, past the limit "
             f"of {MAX_BYTES // 2**30} GiB for a file. Keep fewer episodes in it."
+        )
+    if unpacked_bytes > (memory := memory_limit()):
+        raise TenonError(
+            f"Unpacked, the demonstrations take {unpacked_bytes / 2**20:,.0f} MiB, and this "
+            f"process may use {memory / 2**20:,.0f} MiB. Keep fewer episodes, or allow it more."
         )
