@@ -151,3 +151,51 @@ class Faulty(Drifting):
             time.sleep(1000 * (self.fault == "hangs"))
             observation[1] = np.nan
         return observation, *rest
+
+
+class Solver(Drifting):
+    """Its observation is the time, which is also its reward. Some episodes fail at their step 3."""
+
+    def __init__(self, fault="raises", every=3):
+        super().__init__()
+        self.fault, self.every, self.is_broken, self.closed = fault, every, False, False
+
+    def reset(self, *, seed=None, options=None):
+        assert not self.is_broken, "it was not made again"
+        self.time, self.is_doomed = 0, seed % self.every == 0
+        if self.is_doomed and self.fault.endswith("in reset"):
+            self._go_wrong()
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        observation, reward = np.full(2, self.time, np.float32), float(self.time)
+        if self.is_doomed and self.time == 3:
+            self._go_wrong()
+            observation[1] = np.nan if self.fault == "observation" else 0
+            reward = np.inf if self.fault == "reward" else -1.0
+        return observation, reward, self.time == 5, False, {}
+
+    def _go_wrong(self):
+        self.is_broken = True
+        if self.fault.startswith("raises"):
+            raise ArithmeticError("the solver diverged")
+        if self.fault.startswith("exits"):
+            os._exit(3)
+        time.sleep(1000 * (self.fault == "hangs"))
+
+    def close(self):
+        self.closed = True
+
+
+class Licensed(Drifting):
+    is_open = False
+
+    def __init__(self):
+        if Licensed.is_open:
+            raise RuntimeError("the licence is in use")
+        Licensed.is_open = True
+        super().__init__()
+
+    def close(self):
+        Licensed.is_open = False

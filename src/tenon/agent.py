@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,8 @@ from tenon import checkpoint
 from tenon.data.demonstrations.demonstrations import Demonstrations
 from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
-from tenon.envs.workers.pool import WorkerOptions
+from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
+from tenon.envs.wrapping import wrappers_of
 from tenon.errors import TenonError, brief, warn
 from tenon.rollout.evaluation import EpisodePlan, Evaluation, EvaluationSetup, evaluate
 from tenon.rollout.predictor import Predictor
@@ -22,6 +23,7 @@ from tenon.settings import ALGORITHMS, SelfPlay, Settings
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
 from tenon.training import layout, loop
 from tenon.training.env_record import EnvRecord
+from tenon.training.failure_log import logging_failures
 from tenon.training.folder import RunFolder
 from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
 from tenon.training.progress import Progress
@@ -39,14 +41,18 @@ class Agent:
 
     Args:
         env: A registered id, `file.py:Name`, a class or function that makes an environment, one
-            environment, or a vector environment; Gymnasium's or PettingZoo's.
+            environment, or a vector environment. It may follow Gymnasium, PettingZoo, Gym, dm_env,
+            TF-Agents or Stable-Baselines3.
         algorithm: Such as `PPO()`. In a multi-agent environment, agents with equal spaces share a
             policy. Or a mapping from agents' names or glob patterns to players: algorithms,
             `SelfPlay`, `RandomPlayer`, functions, and other agents or their files. A function or
             `RandomPlayer` alone makes an agent to evaluate and record, for comparison.
         seed: The source of all the run's randomness.
         env_kwargs: Arguments to make the environment with.
-        num_envs: How many copies to train on; 8 if the environment can be copied.
+        wrappers: Classes or functions, or their names as `module:Name`, that each take an
+            environment and return one. They are applied to each copy, in order.
+        num_envs: How many copies to train on; 8 if the environment can be copied. With 1, no
+            second copy is ever open, even to evaluate.
         workers: How many other processes step copies too. By default, as many as there are spare
             cores if the first steps prove slow, and otherwise none. Results don't depend on it.
         ray: The address of a Ray cluster, for the workers to run on.
@@ -62,6 +68,7 @@ class Agent:
         *,
         seed: int = 0,
         env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Sequence[Any] = (),
         num_envs: int | None = None,
         workers: int | None = None,
         ray: str | None = None,
@@ -73,10 +80,13 @@ class Agent:
         seed = SEED.read("seed", seed)
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
         source = None if start_from is None else saved_agent("start_from", start_from)
-        worker_options, environment = _worker_options(workers, ray), Environment(env, env_kwargs)
+        worker_options = _worker_options(workers, ray)
+        environment = Environment(env, env_kwargs, wrappers)
         try:
             run = Run.new(environment, asked, seed, copies, source)
-            self._assemble(run, environment, worker_options, run_dir, progress)
+            self._assemble(
+                run, environment, environment.wrappers, worker_options, run_dir, progress
+            )
             # Faults in the environment show now, and so does whether it has masks.
             self._training_envs()
         except BaseException:
@@ -87,6 +97,7 @@ class Agent:
         self,
         run: Run,
         environment: Environment | None,
+        wrappers: Sequence[Any],
         worker_options: WorkerOptions,
         run_dir: PathLike | None,
         progress: bool | None,
@@ -95,12 +106,14 @@ class Agent:
         self._run = run
         self._predictor = Predictor(run.seating, run.seed)
         self._environment, self._worker_options = environment, worker_options
+        self._wrappers = wrappers
         self._twin: Environment | None = None
         self._env_batch: EnvBatch | None = None
         self._has_borrowed = False
         self._hooks: list[Hook] = [calling(partial(warn_of_idle_seats, run.trainer))]
         if run_dir is not None:
             self._hooks.append(RunFolder(run_dir, run, loaded_from))
+            self._hooks.append(partial(logging_failures, PATH.read("run_dir", run_dir).absolute()))
         if progress or (progress is None and sys.stdout is not None and sys.stdout.isatty()):
             self._hooks.append(Progress(run))
 
@@ -126,12 +139,12 @@ class Agent:
         returning False. BC counts samples as steps, and stops early once it no longer improves.
         """
         if steps := count(0).read("steps", steps):
-            env_batch = self._training_envs()
+            self._training_envs()
             if not self._run.is_whole:
                 warn("Only a policy was loaded, so the critic and the optimizer start afresh.")
                 self._run.is_whole = True
             hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
-            loop.learn(self._run, env_batch, steps, hooks)
+            loop.learn(self._run, self._training_envs, steps, hooks)
         return self
 
     def act(
@@ -224,10 +237,7 @@ class Agent:
         They come back if they are needed.
         """
         if self._environment is not None and self._environment.can_be_copied:
-            self._run.collector.leave()
-            env_batch, self._env_batch = self._env_batch, None
-            if env_batch is not None:
-                env_batch.close()
+            self._leave_training_envs()
             self._environment.close()
         if self._twin is not None:
             self._twin.close()
@@ -244,7 +254,7 @@ class Agent:
 
     def _own_environment(self) -> Environment:
         if self._environment is None:
-            self._environment = self._run.env_record.remake()
+            self._environment = self._run.env_record.remake(wrappers=self._wrappers)
         return self._environment
 
     def _training_envs(self) -> EnvBatch:
@@ -264,6 +274,13 @@ class Agent:
             run.seating.mask_origins, self._env_batch = env_batch.mask_origins, env_batch
         return self._env_batch
 
+    def _leave_training_envs(self) -> None:
+        """Training comes back to its place in them, as it does after loading."""
+        self._run.collector.leave()
+        env_batch, self._env_batch = self._env_batch, None
+        if env_batch is not None:
+            env_batch.close()
+
     @contextmanager
     def _playing(
         self,
@@ -275,22 +292,42 @@ class Agent:
         opponents: Mapping[Any, Any] | None = None,
         most_copies: int | None = None,
     ) -> Iterator[EvaluationSetup]:
+        """With `most_copies` they stay in this process, where they can be watched."""
         run, seating = self._run, self._run.seating
         plan = EpisodePlan(episodes, run.seed if seed is None else seed, max_steps)
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
             seating = with_opponents(seating, _with_saved_agents(opponents))
         players = seating.players(deterministic)
+        options = NO_WORKERS if most_copies else loop.worker_options(run, self._worker_options)
         with self._evaluation_environment(env) as environment:
-            env_batch = plan.open(environment, seating.specs(False), most_copies or run.num_envs)
-            yield EvaluationSetup(players, environment, env_batch, plan)
+            envs = plan.open(
+                environment, seating.specs(False), most_copies or run.num_envs, options
+            )
+            with closing(envs):
+                yield EvaluationSetup(players, environment, envs, plan)
+        if envs.budget and envs.budget.count:
+            warn(
+                f"The environment failed {envs.budget.count} times in these episodes. Each that "
+                "it struck counts only up to its last good step."
+            )
 
     @contextmanager
     def _evaluation_environment(self, given: Any) -> Iterator[Environment]:
-        if given is None and self._own_environment().can_be_copied:
-            self._twin = self._twin or self._own_environment().twin()
-            yield self._twin
+        # A simulator that allows one instance may not even say so, if its state is global.
+        is_scarce = self._run.num_envs == 1
+        if given is None and (own := self._own_environment()).can_be_copied:
+            if is_scarce and own.steps_single_copies:
+                self._leave_training_envs()
+                yield own
+            else:
+                self._twin = self._twin or own.twin()
+                yield self._twin
             return
-        other = self._own_environment() if given is None else self._run.env_record.complete(given)
+        other = self._own_environment() if given is None else _environment_of(given)
+        if other.can_be_copied and self._run.env_record.is_named(other.name):
+            self._run.env_record.complete(other, self._wrappers)
+            if is_scarce:
+                self.close()
         with closing(other):
             if self._env_batch and other.shares_a_copy_with(self._own_environment()):
                 self._lend_training_environment()
@@ -310,6 +347,7 @@ def load(
     path: PathLike,
     *,
     env: Any = None,
+    wrappers: Sequence[Any] = (),
     parts: Mapping[Any, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     workers: int | None = None,
@@ -321,6 +359,7 @@ def load(
 
     Args:
         env: Needed only to learn or evaluate, and only if the environment had no registered id.
+        wrappers: Those that the environment had. They are code, which a file doesn't hold.
         parts: Your own code, which a file doesn't hold: the `encoder`, `torso`, `distribution` and
             `algorithm` by those names, and the functions that played in a game by their keys.
         settings: New values, by name, for any settings that don't shape the saved state. In a game
@@ -331,14 +370,26 @@ def load(
     changes = _mapping("settings", settings, "{'gamma': 0.9}")
     file = layout.checkpoint_at(PATH.read("path", path))
     run = Run.read(file, changes, _mapping("parts", parts, "{'B': rival}"))
-    environment = None if env is None else run.env_record.complete(env)
+    wrappers = wrappers_of(wrappers)
+    environment = None if env is None else run.env_record.complete(env, wrappers)
+    wrappers = wrappers if environment is None else environment.wrappers
     agent = Agent.__new__(Agent)
     agent._assemble(
-        run, environment, _worker_options(workers, ray), run_dir, progress, loaded_from=file
+        run,
+        environment,
+        wrappers,
+        _worker_options(workers, ray),
+        run_dir,
+        progress,
+        loaded_from=file,
     )
     if environment is not None:
         environment.require_fit(run.seating.specs(training=False))
     return agent
+
+
+def _environment_of(given: Any) -> Environment:
+    return given if isinstance(given, Environment) else Environment(given)
 
 
 def _worker_options(workers: Any, ray: Any) -> WorkerOptions:

@@ -120,11 +120,20 @@ def _collector_to_4(collector: Snapshot) -> None:
             }
 
 
+def _to_5(snapshot: Snapshot) -> None:
+    for seat in _seats(snapshot):
+        learner = seat.get("learner")
+        while learner:
+            learner["totals"], learner = {}, learner.get("learner")
+    if collector := snapshot.get("collector"):
+        collector |= {"failures": 0, "waiting": 0, "paused_rng": None, "begun": None}
+
+
 def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4)
+_STEPS = (_to_2, _to_3, _to_4, _to_5)
 FORMAT = 1 + len(_STEPS)
 
 

@@ -1,21 +1,27 @@
 """What copies of an environment look like to the rest of Tenon, with one agent or with several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from tenon.data.trajectory import View
+from tenon.envs.failures import REMEDY, FailureBudget
 from tenon.envs.workers.pool import WorkerPool
 from tenon.envs.workers.shard import CopyError, R
+from tenon.envs.workers.worker import WorkerLostError
 from tenon.errors import TenonError, brief
+from tenon.seeding import episode_seed
 from tenon.settings.players import Name, listed
 from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import NotFiniteError, as_numbers
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 
 LARGEST_REWARD = 1e15
+
+_FAR_OFF = 1_000_000_007
 
 
 class AgentSpec(NamedTuple):
@@ -97,6 +103,8 @@ class EnvBatch(ABC):
     """Whether its steps can be part of a compiled program."""
     _title = "The vector environment"
     """For a fault that is no one copy's."""
+    budget: FailureBudget | None = None
+    """Without one, a failure is an error."""
 
     def __init__(self, size: int, specs: Mapping[Name, AgentSpec]) -> None:
         self.size = size
@@ -139,7 +147,7 @@ class EnvBatch(ABC):
 
 
 class PooledBatch(EnvBatch, Generic[R]):
-    """One whose copies may be in several processes."""
+    """One whose copies may be in several processes, and may be made again if they fail."""
 
     _pool: WorkerPool[R]
 
@@ -150,12 +158,36 @@ class PooledBatch(EnvBatch, Generic[R]):
     def close(self) -> None:
         self._pool.close()
 
-    def _call(self, method: str, arguments: Mapping[int, Any]) -> R:
+    def _step_copies(self, actions: Mapping[int, Any]) -> tuple[R, Collection[int]]:
+        """Also gives the copies that have failed."""
+        self._steps += 1
+        if self.budget:
+            self.budget.earn(len(actions))
+        return self._call("step", actions)
+
+    def _reset_copies(self, seeds: Mapping[int, int]) -> tuple[R, Collection[int]]:
+        """Also gives the other copies, whose episodes were lost with a worker on the way."""
+        tried = dict(seeds)
+        while True:
+            reply, failed = self._call("reset", tried)
+            if not failed:
+                return reply, tried.keys() - seeds.keys()
+            # The fault may lie in the episode that the seed chooses.
+            tried |= {x: episode_seed(tried.get(x, x), _FAR_OFF) for x in failed}
+
+    def _call(self, method: str, arguments: Mapping[int, Any]) -> tuple[Any, Collection[int]]:
         try:
-            return self._pool.call(method, arguments)
+            reply, failures = self._pool.call(method, arguments)
         except CopyError as fault:
             who = self._who(fault.copy, resetting=method == "reset")
-            raise TenonError(who + fault.text) from fault.__cause__
+            remedy = f"\n{REMEDY}" * (fault.is_failure and self._steps > 0)
+            raise TenonError(who + fault.text + remedy) from fault.__cause__
+        except WorkerLostError as loss:
+            raise TenonError(f"{loss} {REMEDY}") from None
+        for copies, text in failures:
+            assert self.budget
+            self.budget.spend(self._who(copies[0], resetting=method == "reset") + text)
+        return reply, {copy for each in failures for copy in each.copies} if failures else ()
 
     def _fingerprint(self) -> object:
         return generator_states(self._pool.exposed_envs)
@@ -169,11 +201,11 @@ def generator_states(envs: Iterable[Any]) -> list[str]:
 
 def read_reward(reward: Any, name: str = "The reward") -> float:
     if not isinstance(reward, float | int):
-        array = np.asarray(reward)
-        if array.size != 1 or array.dtype.kind not in "biuf":
+        array = as_numbers(reward)
+        if array is None or array.size != 1:
             raise TenonError(f"{name} is {brief(reward)}. Return one number.")
         reward = array.item()
     # The limit keeps the square of a return within float32.
     if not abs(reward) < LARGEST_REWARD:
-        raise TenonError(f"{name} is {reward}. Return a finite number of a size below 1e15.")
+        raise NotFiniteError(0, f"{name} is {reward}. Return a finite number of a size below 1e15.")
     return float(reward)

@@ -1,6 +1,8 @@
 """The user's environment, in whichever form it was given, and the copies that are made of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -9,17 +11,19 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tenon.envs import code, registry
 from tenon.envs.batch import AgentSpec, EnvBatch
+from tenon.envs.failures import FailureBudget
 from tenon.envs.faults import blaming
 from tenon.envs.games import declarations
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.games.shard import GameShard
 from tenon.envs.gymnasium_envs import GymnasiumBatch, GymnasiumShard
 from tenon.envs.jax_envs.protocol import is_pure
-from tenon.envs.kinds import checked, core_of, is_environment, name_of, spaces_of
+from tenon.envs.kinds import core_of, is_environment, name_of, spaces_of
 from tenon.envs.single_agent import BatchedEnv
 from tenon.envs.vector import VectorBatch
 from tenon.envs.workers.pool import NO_WORKERS, ShardFactory, WorkerOptions, WorkerPool
 from tenon.envs.workers.shard import Shard, close_all
+from tenon.envs.wrapping import wrapped, wrappers_of
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
@@ -28,17 +32,27 @@ from tenon.storage.packing import can_be_packed
 
 DEFAULT_COPIES = 8
 
+_ONE_AT_A_TIME = (
+    "Another copy was already open. If a process can hold only one, pass num_envs=1, or give each "
+    "copy a process of its own, with as many workers as num_envs."
+)
+
 
 class Environment:
     """Nothing is made until it is needed, and only what was made here is closed."""
 
-    def __init__(self, given: Any, kwargs: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        given: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        wrappers: Sequence[Any] | None = (),
+    ) -> None:
         found = registry.find(given)
         if not isinstance(kwargs, Mapping | None):
             raise TenonError(
                 f"env_kwargs takes a mapping, such as {{'g': 9}}, not {brief(kwargs)}."
             )
-        self.kwargs = dict(kwargs or {})
+        self.kwargs, self.wrappers = dict(kwargs or {}), wrappers_of(wrappers)
         self.name = given if isinstance(given, str) else name_of(found)
         """For messages and the run's settings. Tenon never makes an environment from it."""
         self.registered_id: str | None = None
@@ -47,6 +61,7 @@ class Environment:
         self._recipe = _recipe(given, found)
         self._factory: Callable[..., Any] | None = None
         self._envs: list[Any] = []
+        self._twins_envs: list[Any] = []
 
         if isinstance(found, registry.Registered):
             self._factory = found.make
@@ -54,7 +69,7 @@ class Environment:
         elif callable(found) and not is_environment(found):
             self._factory = found
         else:
-            self._envs.append(checked(found, "env is"))
+            self._envs.append(wrapped(found, self.wrappers, "env is"))
             # Pure functions have no state of their own, so one instance serves as many.
             self._factory = (lambda: found) if is_pure(found) else None
             if self.kwargs:
@@ -66,6 +81,11 @@ class Environment:
     @property
     def can_be_copied(self) -> bool:
         return self._factory is not None
+
+    @property
+    def steps_single_copies(self) -> bool:
+        """Whether Tenon makes each copy and steps it, and so can do that in another process."""
+        return self.can_be_copied and not isinstance(self.first(), BatchedEnv | VectorEnv)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -85,8 +105,8 @@ class Environment:
 
     def twin(self) -> "Environment":
         """The same environment, with copies of its own."""
-        twin = Environment(partial(self._make, self._envs))
-        twin.name = self.name
+        twin = copy(self)
+        twin._envs, twin._twins_envs = [], self._envs
         return twin
 
     def shares_a_copy_with(self, other: "Environment") -> bool:
@@ -139,6 +159,12 @@ class Environment:
             return env.num_envs
         return None if self.can_be_copied else 1
 
+    def applicable(self, options: WorkerOptions) -> WorkerOptions:
+        """Without those that `open` would refuse."""
+        if isinstance(self.first(), BatchedEnv | VectorEnv):
+            return NO_WORKERS
+        return options if self.can_be_copied else WorkerOptions(failure_rate=options.failure_rate)
+
     def open(
         self,
         specs: Mapping[Name, AgentSpec],
@@ -148,33 +174,32 @@ class Environment:
         """A batch of `copies` copies, or of as many as there are if their number is fixed."""
         self.require_fit(specs)
         first, copies = self.first(), self.fixed_size() or copies
-        if isinstance(first, BatchedEnv | VectorEnv) or not self.can_be_copied:
-            if worker_options.is_asked_for:
-                raise TenonError(
-                    f"workers, ray and step_timeout can't apply to {self.name}. They need a Python "
-                    "environment that steps one copy, given as an id, class or function."
-                )
-            worker_options = NO_WORKERS
-        if isinstance(first, BatchedEnv):
-            return first.open(specs[None], copies)
-        if isinstance(first, VectorEnv):
+        rate = worker_options.failure_rate
+        if worker_options.is_asked_for and not self.steps_single_copies:
+            raise self._refusal("workers, ray and step_timeout")
+        if isinstance(first, BatchedEnv | VectorEnv):
+            if rate:
+                raise self._refusal("max_failure_rate")
+            if isinstance(first, BatchedEnv):
+                return first.open(specs[None], copies)
             return VectorBatch(first, specs[None])
-        if worker_options.workers is None and not (
-            worker_options.is_asked_for or self._stands_alone
-        ):
-            worker_options = NO_WORKERS
+        if not (worker_options.is_asked_for or self._stands_alone):
+            worker_options = worker_options._replace(workers=0)
         room = sum(spec.interface.bytes_per_view for spec in specs.values())
         kind: Any = GameShard if declarations.is_game(first) else GymnasiumShard
-        existing = partial(self._shard, kind, specs)
-        new = partial(_new_shard, self._recipe, self.kwargs, kind, specs)
+        recipe = self._recipe, self.kwargs, [wrapper.recipe for wrapper in self.wrappers]
+        existing = partial(self._shard, kind, specs, bool(rate))
+        new = partial(_new_shard, recipe, kind, specs, bool(rate))
         pool = WorkerPool(
             ShardFactory(kind, existing, new, self.close, 2 * room), copies, worker_options
         )
-        return (
+        batch = (
             MultiAgentBatch(pool, copies, specs)
             if kind is GameShard
             else GymnasiumBatch(pool, copies, specs[None])
         )
+        batch.budget = FailureBudget(rate) if rate else None
+        return batch
 
     def close(self) -> None:
         if self.can_be_copied:
@@ -188,28 +213,49 @@ class Environment:
         The script's own code, a function, or an argument that isn't plain data may tie them to
         objects that the script goes on using.
         """
-        maker = self._recipe
-        if isinstance(maker, registry.Registered):
-            maker = maker.spec.entry_point
-        if isinstance(maker, type) and "<locals>" not in maker.__qualname__:
-            maker = maker.__module__
-        is_importable = isinstance(maker, str) and not maker.startswith("__main__")
-        return is_importable and can_be_packed(self.kwargs)
+        makers = [self._recipe, *(wrapper.recipe for wrapper in self.wrappers)]
+        return (
+            self.can_be_copied and all(map(_is_importable, makers)) and can_be_packed(self.kwargs)
+        )
 
-    def _shard(self, kind: Any, specs: Mapping[Name, AgentSpec], copies: range) -> Shard[Any]:
+    def _refusal(self, settings: str) -> TenonError:
+        return TenonError(
+            f"{settings} can't apply to {self.name}. That needs a Python environment that steps "
+            "one copy, given as an id, class or function."
+        )
+
+    def _shard(
+        self, kind: Any, specs: Mapping[Name, AgentSpec], survives: bool, copies: range
+    ) -> Shard[Any]:
         envs = self._first(len(copies))
         self.require_fit(specs)
-        return kind(envs, copies, specs)
+        return kind(envs, copies, specs, self._remade if survives else None)
+
+    def _remade(self, broken: Any) -> Any:
+        """One that was given ready-made can only be reset."""
+        if not self.can_be_copied:
+            return broken
+        if any(env is broken for env in self._envs):
+            self._envs[:] = [env for env in self._envs if env is not broken]
+            with suppress(Exception):
+                close_all([broken])
+        return self._first(len(self._envs) + 1)[-1]
 
     def _first(self, count: int) -> list[Any]:
         while len(self._envs) < count:
-            self._envs.append(self._make(self._envs))
+            self._envs.append(self._make(self._envs + self._twins_envs))
         return self._envs[:count]
 
     def _make(self, others: list[Any]) -> Any:
         assert self._factory is not None
-        with blaming(f"Making {self.name}"):
-            env = checked(self._factory(**self.kwargs), f"{self.name} returned")
+        try:
+            with blaming(f"Making {self.name}"):
+                made = self._factory(**self.kwargs)
+        except TenonError as error:
+            if not others:
+                raise
+            raise TenonError(f"{error}\n{_ONE_AT_A_TIME}") from error.__cause__
+        env = wrapped(made, self.wrappers, f"{self.name} returned")
         if not isinstance(env, BatchedEnv) and any(
             core_of(env) is core_of(other) for other in others
         ):
@@ -220,6 +266,14 @@ class Environment:
         return env
 
 
+def _is_importable(maker: Any) -> bool:
+    if isinstance(maker, registry.Registered):
+        maker = maker.spec.entry_point
+    if isinstance(maker, type) and "<locals>" not in maker.__qualname__:
+        maker = maker.__module__
+    return isinstance(maker, str) and not maker.startswith("__main__")
+
+
 def _recipe(given: Any, found: Any) -> Any:
     """What another process makes the environment from."""
     place, _, name = given.rpartition(":") if isinstance(given, str) else ("", "", "")
@@ -227,7 +281,5 @@ def _recipe(given: Any, found: Any) -> Any:
     return f"{code.anchored(place)}:{name}" if place else found
 
 
-def _new_shard(
-    recipe: Any, kwargs: dict[str, Any], kind: Any, specs: Mapping[Name, AgentSpec], copies: range
-) -> Shard[Any]:
-    return Environment(recipe, kwargs)._shard(kind, specs, copies)
+def _new_shard(recipe: tuple[Any, ...], *arguments: Any) -> Shard[Any]:
+    return Environment(*recipe)._shard(*arguments)

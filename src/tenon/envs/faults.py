@@ -8,23 +8,17 @@ from pathlib import Path
 
 from tenon.errors import TenonError
 
-OLD_GYM = (
-    "That is the old Gym interface. Subclass gymnasium.Env, accept seed and options in reset, and "
-    "return (observation, info) from reset and (observation, reward, terminated, truncated, info) "
-    "from step. A PettingZoo game needs only those arguments of reset."
-)
-
-# How the old interface fails inside Gymnasium's wrappers, before Tenon sees a result.
-_OLD_GYM_SYMPTOMS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument")
-
 
 def blame(who: str, error: Exception) -> TenonError:
     if isinstance(error, TenonError):
         return TenonError(f"{who}: {error}")
-    message = f"{who} raised {type(error).__name__}{_place(error)}: {error}"
-    if any(symptom in str(error) for symptom in _OLD_GYM_SYMPTOMS):
-        message += f". {OLD_GYM}"
-    return TenonError(message)
+    said, place = str(error).strip(), ""
+    if frame := _users_frame(error):
+        said, place = (
+            said or frame.line or "",
+            f" ({Path(frame.filename).name}, line {frame.lineno})",
+        )
+    return TenonError(f"{who} raised {type(error).__name__}{place}{': ' * bool(said)}{said}")
 
 
 @contextmanager
@@ -37,12 +31,11 @@ def blaming(who: str) -> Iterator[None]:
         raise blame(who, error) from error
 
 
-def _place(error: BaseException) -> str:
-    """The last line of the user's own code on the way to the error."""
-    libraries = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), "<")
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(libraries) and "site-packages" not in frame.filename
-    ]
-    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+def _users_frame(error: BaseException) -> traceback.FrameSummary | None:
+    """The last in the user's own files or, if their code is installed, the last outside Tenon."""
+    ours, standard = str(Path(__file__).parents[1]), sysconfig.get_path("stdlib")
+    frames = traceback.extract_tb(error.__traceback__)
+    outside = [x for x in frames if not x.filename.startswith((ours, "<"))]
+    installed = [x for x in outside if "-packages" in x.filename]
+    own = [x for x in outside if x not in installed and not x.filename.startswith(standard)]
+    return next(reversed(own or installed), None)

@@ -1,6 +1,6 @@
 """Single Gymnasium environments, stepped one after another in each process."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -9,9 +9,10 @@ import numpy as np
 from tenon.data.trajectory import View, stacked
 from tenon.envs.batch import AgentSpec, PooledBatch, read_reward
 from tenon.envs.fingerprints import fingerprint
+from tenon.envs.mask_watch import MaskWatch
 from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, wrong_step_result
 from tenon.envs.workers.pool import WorkerPool
-from tenon.envs.workers.shard import Shard, fault_of
+from tenon.envs.workers.shard import Remake, Shard
 from tenon.errors import TenonError
 from tenon.settings.players import Name
 from tenon.spaces.leaves import MisfitError
@@ -35,6 +36,8 @@ class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
         super().__init__(size, spec)
         self._pool = pool
         self._ended: list[int] = []
+        self._lost: Collection[int] = ()
+        """Slots whose episodes were lost during another's reset. The next step says so."""
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._begin(dict(enumerate(seeds)))
@@ -50,21 +53,36 @@ class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
         return self.step_members(members)
 
     def step_members(self, members: Mapping[int, Any]) -> StepResult:
-        self._steps += 1
-        self.view, reward, terminated, truncated, extras, self.raw, _ = self._call("step", members)
-        self._ended = [slot for slot in members if terminated[slot] or truncated[slot]]
+        lost, self._lost = self._lost, ()
+        reply, failed = self._step_copies(_without(members, lost))
+        self.view, reward, terminated, truncated, extras, self.raw, _ = reply
+        failed = sorted({*failed, *lost} & members.keys()) if failed or lost else []
+        for slot in failed:
+            reward[slot], terminated[slot], truncated[slot] = 0.0, False, False
+        members = _without(members, failed)
+        self._ended = [slot for slot in members if terminated[slot] or truncated[slot]] + failed
         valid = [slot in members for slot in range(self.size)]
-        return StepResult(self.view, reward, terminated, truncated, valid, extras)
+        return StepResult(self.view, reward, terminated, truncated, valid, extras, None, failed)
 
     def _begin(self, seeds: Mapping[int, int]) -> None:
-        reply = self._call("reset", seeds)
+        reply, self._lost = self._reset_copies(seeds)
         self.view, self.raw, self._ended = reply.view, reply.raw, []
         self.mask_origins[None] = reply.mask_origin
 
 
+def _without(members: Mapping[int, Any], slots: Collection[int]) -> Mapping[int, Any]:
+    return {slot: x for slot, x in members.items() if slot not in slots} if slots else members
+
+
 class GymnasiumShard(Shard[Reply]):
-    def __init__(self, envs: Sequence[Any], copies: range, specs: Mapping[Name, AgentSpec]) -> None:
-        super().__init__(envs, copies)
+    def __init__(
+        self,
+        envs: Sequence[Any],
+        copies: range,
+        specs: Mapping[Name, AgentSpec],
+        remake: Remake | None,
+    ) -> None:
+        super().__init__(envs, copies, remake)
         self._spec, self._interface = specs[None], specs[None].interface
         self._first, self._size = copies.start, len(copies)
         self._observations: list[Any] = [None] * self._size
@@ -72,44 +90,44 @@ class GymnasiumShard(Shard[Reply]):
         self._raw: list[Any] = [None] * self._size * self._spec.takes_raw_values
         self._live = [False] * self._size
         self._mask_origin: MaskOrigin | None = None
+        self._watch: MaskWatch | None = None
+        """None until the first reset."""
 
-    def reset(self, seeds: Mapping[int, int]) -> Reply:
+    def reset(self, seeds: Mapping[int, int]) -> Reply | None:
         for copy, seed in seeds.items():
-            env = self.envs[copy]
             try:
-                observation, info = reset_result(env.reset(seed=seed))
-                if self._observations[0] is None:
-                    has_method = _mask_method(env) is not None
-                    self._mask_origin = self._spec.mask_origin(info, has_method)
+                env = self._working(copy)
+                if self._watch is None:
+                    observation, info = self._first_reset(env, seed)
+                else:
+                    observation, info = reset_result(env.reset(seed=seed))
                 self._live[copy - self._first] = True
                 self._see(copy - self._first, observation, info)
             except Exception as error:
-                raise fault_of(copy, error) from error
-        return Reply(self._view(), [], [], [], [], self._raw, self._mask_origin)
+                self._fail(copy, error)
+        return None if self._failures else self._reply(self._no_outcomes())
 
     def step(self, actions: Mapping[int, Any]) -> Reply:
-        rewards, keys = [0.0] * self._size, self._spec.info_keys
-        extras: list[Sequence[float]] = [[0.0] * len(keys)] * self._size if keys else []
-        terminated, truncated = [False] * self._size, [False] * self._size
+        assert self._watch is not None
+        rewards, terminated, truncated, extras = outcomes = self._no_outcomes()
         for copy, action in actions.items():
-            row = copy - self._first
+            row, env = copy - self._first, self.envs[copy]
             try:
-                result = self.envs[copy].step(action)
-                if result is None or len(result) != 5:
-                    raise wrong_step_result(result)
-                observation, reward, ended, cut, info = result
+                self._watch.before_a_step(env)
+                observation, reward, ended, cut, info = _step_result(env.step(action))
                 rewards[row] = read_reward(reward)
-                if keys:
+                if extras:
                     extras[row] = self._spec.extras(info)
                 if ended or cut:
                     terminated[row], truncated[row] = bool(ended), not ended
                     self._live[row] = False
+                    if observation is None:
+                        _require_termination(ended)
+                        continue
                 self._see(row, observation, info)
             except Exception as error:
-                raise fault_of(copy, error) from error
-        return Reply(
-            self._view(), rewards, terminated, truncated, extras, self._raw, self._mask_origin
-        )
+                self._fail(copy, error)
+        return self._reply(outcomes)
 
     @staticmethod
     def merged(replies: Sequence[Reply]) -> Reply:
@@ -125,33 +143,74 @@ class GymnasiumShard(Shard[Reply]):
     def digest(reply: Reply) -> object:
         return fingerprint(reply.view, 1).tolist(), reply[1:]
 
+    def _first_reset(self, env: Any, seed: int) -> tuple[Any, Any]:
+        watch = MaskWatch(env, self._spec.is_strict)
+        observation, info = reset_result(watch.reset(seed))
+        self._mask_origin = self._spec.mask_origin(info, _own_mask(env) is not None)
+        if self._mask_origin is None:
+            watch.expect_no_mask()
+        self._watch = watch
+        return observation, info
+
+    def _fail(self, copy: int, error: Exception) -> None:
+        super()._fail(copy, error)
+        space, row = self._interface.observations, copy - self._first
+        self._observations[row], self._live[row] = space.copy(space.blank()), False
+
     def _see(self, row: int, observation: Any, info: Any) -> None:
         self._observations[row] = self._interface.observations.copy(observation)
         mask, origin, live = None, self._mask_origin, self._live[row]
         if origin is not None or info:
             env = self.envs[self._first + row]
-            mask = given_mask(origin, observation, info, lambda: _mask_method(env)(), live)
+            mask = given_mask(origin, observation, info, lambda: _own_mask(env), live)
         if origin is not None:
             self._masks[row] = self._interface.masks.read_unless_over(mask, live)
             if self._spec.is_strict and live:
-                method = _mask_method(env)
-                self._spec.require_masks_to_agree(observation, info, method and method())
+                self._spec.require_masks_to_agree(observation, info, _own_mask(env))
         if self._raw:
             self._raw[row] = observation, mask
 
-    def _view(self) -> View:
-        try:
-            masks = None
-            if self._mask_origin is not None:
-                masks = np.array(self._masks)
-                self._interface.masks.require_a_legal_action(masks, self._live)
-            return View(self._interface.observations.stack(self._observations), masks)
-        except MisfitError as error:
-            raise fault_of(self._first + error.row, error) from None
+    def _no_outcomes(self) -> tuple[Any, Any, Any, Any]:
+        size, keys = self._size, self._spec.info_keys
+        extras = [[0.0] * len(keys)] * size if keys else []
+        return [0.0] * size, [False] * size, [False] * size, extras
+
+    def _reply(self, outcomes: tuple[Any, Any, Any, Any]) -> Reply:
+        """All copies' values are checked at once, which is quicker."""
+        while True:
+            try:
+                masks = None
+                if self._mask_origin is not None:
+                    masks = np.array(self._masks)
+                    self._interface.masks.require_a_legal_action(masks, self._live)
+                view = View(self._interface.observations.stack(self._observations), masks)
+                return Reply(view, *outcomes, self._raw, self._mask_origin)
+            except MisfitError as error:
+                self._fail(self._first + error.row, error)
 
 
-def _mask_method(env: Any) -> Any:
-    """`action_masks`, from the outermost wrapper that has it."""
+def _step_result(result: Any) -> Any:
+    if result is None or len(result) != 5:
+        raise wrong_step_result(result)
+    # An empty dictionary in a flag's place would pass for False.
+    if isinstance(result[2], dict) or isinstance(result[3], dict):
+        raise wrong_step_result(result)
+    return result
+
+
+def _require_termination(terminated: Any) -> None:
+    """Nothing bootstraps from a terminal state, so the observation before it can stand in."""
+    if not terminated:
+        raise TenonError(
+            "The observation is None at a truncation. The value of that state is still needed, so "
+            "return it. None is only for a step that terminates."
+        )
+
+
+def _own_mask(env: Any) -> Any:
+    """What `action_masks` gives or holds, in the outermost wrapper that has it."""
     if isinstance(env, gymnasium.Env) and env.has_wrapper_attr(MASK_METHOD):
-        return env.get_wrapper_attr(MASK_METHOD)
-    return getattr(env, MASK_METHOD, None)
+        found = env.get_wrapper_attr(MASK_METHOD)
+    else:
+        found = getattr(env, MASK_METHOD, None)
+    return found() if callable(found) else found

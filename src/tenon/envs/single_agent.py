@@ -1,7 +1,7 @@
 """Environments with one agent, which acts in all copies at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import AgentSpec, EnvBatch
-from tenon.envs.faults import OLD_GYM, blame
+from tenon.envs.faults import blame
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name
 from tenon.spaces.leaves import MisfitError
@@ -28,6 +28,8 @@ class StepResult(NamedTuple):
     """`[slot, key]`, or nothing if no key was asked for."""
     lost_life: np.ndarray | None = None
     """Where something ended that is less than an episode."""
+    failed: Collection[int] = ()
+    """The slots whose environment failed. Their rows aren't valid, and their episodes are over."""
 
     @property
     def ended(self) -> np.ndarray:
@@ -102,10 +104,14 @@ class BatchedEnv(ABC):
 
 def reset_result(result: Any) -> tuple[Any, Any]:
     if not (isinstance(result, tuple | list) and len(result) == 2 and hasattr(result[1], "keys")):
-        raise TenonError(f"reset returned {brief(result)}, not (observation, info). {OLD_GYM}")
+        raise TenonError(f"reset returned {brief(result)}, not (observation, info). Return both.")
     return result[0], result[1]
 
 
 def wrong_step_result(result: Any) -> TenonError:
-    came = f"{len(result)} values" if isinstance(result, tuple | list) else brief(result)
-    return TenonError(f"step returned {came}, not five. {OLD_GYM}")
+    is_miscounted = isinstance(result, tuple | list) and len(result) != 5
+    came = f"{len(result)} values, not five" if is_miscounted else brief(result)
+    return TenonError(
+        f"step returned {came}. Return (observation, reward, terminated, truncated, info), in "
+        "that order."
+    )

@@ -114,7 +114,8 @@ class Learner(ABC, Generic[S]):
 
     def snapshot(self) -> dict[str, Any]:
         """All state but the policy, as arrays and plain data."""
-        return {"state": to_arrays(self.state), "health": asdict(self.health)}
+        totals = vars(self.totals) | {"sums": dict(self.totals.sums)}
+        return {"state": to_arrays(self.state), "health": asdict(self.health), "totals": totals}
 
     def restore(self, snapshot: dict[str, Any], saved_settings: S) -> None:
         afresh = {
@@ -123,7 +124,8 @@ class Learner(ABC, Generic[S]):
             if getattr(self.settings, name) != getattr(saved_settings, name)
         }
         self.state = from_arrays(self.state, snapshot["state"])._replace(**afresh)
-        self.health = Health(**snapshot["health"])
+        self.health, self.totals = Health(**snapshot["health"]), MetricTotals(**snapshot["totals"])
+        self.totals.sums = Counter(self.totals.sums)
 
     def _first_policy(self) -> Policy:
         if not (

@@ -1,7 +1,7 @@
 """Running players in an environment until a learner has a rollout, and keeping the place."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +14,17 @@ from tenon.seeding import episode_seed
 from tenon.settings.players import Name
 
 S = TypeVar("S", bound=EnvBatch)
+
+
+Collected = tuple[int, Sequence[Trajectory | None]]
+"""The number of steps that it took, and a trajectory for each rollout that is now full."""
+
+Pause = Callable[[], bool]
+"""Asked between steps. It changes when Tenon reports and saves, and never what is collected."""
+
+
+def never() -> bool:
+    return False
 
 
 class RolloutSpec(NamedTuple):
@@ -34,23 +45,36 @@ class Collector(ABC, Generic[S]):
         """Of each copy's last seeded reset."""
         self._saved_place: dict[str, Any] | None = None
         self._env_batch: S | None = None
+        self.waiting = 0
+        """The steps of a collection that has paused."""
+        self._paused_rng: Any = None
+        self._failures = self._failures_before = 0
 
-    @abstractmethod
     def collect(
-        self, players_by_seed: PlayersBySeed, rng: np.random.Generator
-    ) -> tuple[int, Sequence[Trajectory | None]]:
-        """The number of steps that it took, and a trajectory for each order that is now filled."""
+        self, players_by_seed: PlayersBySeed, rng: np.random.Generator, pause: Pause = never
+    ) -> Collected | None:
+        """None if it has paused. The next call goes on, and is to have a generator like `rng`."""
+        assert self._env_batch is not None
+        if self._paused_rng:
+            rng.bit_generator.state = self._paused_rng
+        trajectories = self._collect(self._env_batch, players_by_seed, rng, pause)
+        if trajectories is None:
+            self._paused_rng = rng.bit_generator.state
+            return None
+        steps, self.waiting, self._paused_rng = self.waiting, 0, None
+        return steps, trajectories
 
-    @abstractmethod
-    def report(self) -> dict[str, float]:
-        """Ends an iteration, with the metrics of episodes."""
+    def report(self, ends_iteration: bool = True) -> dict[str, float]:
+        """The metrics of episodes."""
+        survives = self._env_batch and self._env_batch.budget
+        return {"env_failures": self._failures_so_far()} if survives else {}
 
     def is_in(self, envs: S) -> bool:
         return self._env_batch is envs
 
     def enter(self, envs: S, restore: bool) -> None:
         """Goes back to the saved place if there is one, or else begins new episodes."""
-        place = self._saved_place
+        place, self._failures_before = self._saved_place, _failures_in(envs)
         if place is not None and self._could_return(place, envs, restore):
             self._seeds = place["seeds"]
         else:
@@ -61,17 +85,34 @@ class Collector(ABC, Generic[S]):
 
     def leave(self) -> None:
         """Gives the environments up. The next `enter` tries to come back to the same place."""
-        self._saved_place, self._env_batch = self._place(), None
+        place = self._place()
+        self.abandon()
+        self._saved_place = place
 
     def abandon(self) -> None:
         """Gives the environments up, and the open episodes with it."""
+        self._failures = self._failures_so_far()
         self._saved_place = self._env_batch = None
 
     def snapshot(self) -> dict[str, Any]:
-        return {"episodes_seeded": self._episodes_seeded, "place": self._place()}
+        return {
+            "episodes_seeded": self._episodes_seeded,
+            "place": self._place(),
+            "failures": self._failures_so_far(),
+            "waiting": self.waiting,
+            "paused_rng": self._paused_rng,
+        }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._episodes_seeded, self._saved_place = snapshot["episodes_seeded"], snapshot["place"]
+        self._failures, self.waiting = int(snapshot["failures"]), int(snapshot["waiting"])
+        self._paused_rng = snapshot["paused_rng"]
+
+    @abstractmethod
+    def _collect(
+        self, envs: S, players_by_seed: PlayersBySeed, rng: np.random.Generator, pause: Pause
+    ) -> Sequence[Trajectory | None] | None:
+        """It counts its steps in `waiting`."""
 
     @abstractmethod
     def _begin(self, envs: S) -> None:
@@ -89,6 +130,11 @@ class Collector(ABC, Generic[S]):
             return self._saved_place
         return {"seeds": list(self._seeds), **self._describe_place(self._env_batch)}
 
+    def _failures_so_far(self) -> int:
+        if self._env_batch is None:
+            return self._failures
+        return self._failures + _failures_in(self._env_batch) - self._failures_before
+
     def _new_seed(self) -> int:
         self._episodes_seeded += 1
         return episode_seed(self._first_seed, self._episodes_seeded - 1)
@@ -105,3 +151,7 @@ class Collector(ABC, Generic[S]):
             warn(f"Starting new episodes. The environments can't go back to their place: {reason}.")
             return False
         return True
+
+
+def _failures_in(envs: EnvBatch) -> int:
+    return envs.budget.count if envs.budget else 0

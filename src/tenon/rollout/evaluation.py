@@ -8,6 +8,7 @@ import numpy as np
 
 from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.environment import Environment
+from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.errors import warn
 from tenon.rollout.players import Player
 from tenon.rollout.playing import play_episodes
@@ -58,10 +59,17 @@ class EpisodePlan:
         self.cap: int = self._limit or DEFAULT_MAX_STEPS
 
     def open(
-        self, environment: Environment, specs: Mapping[Name, AgentSpec], most_copies: int
+        self,
+        environment: Environment,
+        specs: Mapping[Name, AgentSpec],
+        most_copies: int,
+        options: WorkerOptions = NO_WORKERS,
     ) -> EnvBatch:
+        """Of the training's `options`, it takes what can apply to this environment."""
         self.cap = self._limit or max(environment.time_limit() or 0, DEFAULT_MAX_STEPS)
-        return environment.open(specs, min(self._episodes, most_copies))
+        copies = min(self._episodes, most_copies)
+        options = options._replace(workers=options.workers and min(options.workers, copies))
+        return environment.open(specs, copies, environment.applicable(options))
 
     def rounds(self, env_batch: EnvBatch) -> Iterator[int]:
         """Begins an episode in each copy, round after round, and yields how many.

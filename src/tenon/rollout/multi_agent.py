@@ -13,8 +13,8 @@ from tenon.data.trajectory import Trajectory
 from tenon.envs.fingerprints import fingerprint_of_turns
 from tenon.envs.games.adapter import Ending
 from tenon.envs.games.batch import MultiAgentBatch
-from tenon.rollout.action_log import ActionLog
-from tenon.rollout.collector import Collector, RolloutSpec
+from tenon.rollout.action_log import ActionLog, require_match
+from tenon.rollout.collector import Collector, Pause, RolloutSpec
 from tenon.rollout.episodes import Episodes
 from tenon.rollout.players import Move, Player, PlayersBySeed
 from tenon.rollout.playing import GamePlay
@@ -41,38 +41,51 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
         self._earned: dict[Name, float] = dict.fromkeys(names, 0.0)
         self._moves_settled: Counter[Name] = Counter()
 
-    def collect(
-        self, players_by_seed: PlayersBySeed, rng: np.random.Generator
-    ) -> tuple[int, list[Trajectory | None]]:
-        game, steps = self._env_batch, 0
-        assert game is not None
-        players = dict(enumerate(map(players_by_seed, self._seeds)))
+    def _collect(
+        self,
+        game: MultiAgentBatch,
+        players_by_seed: PlayersBySeed,
+        rng: np.random.Generator,
+        pause: Pause,
+    ) -> list[Trajectory | None] | None:
+        players, first = dict(enumerate(map(players_by_seed, self._seeds))), self.waiting
         most_rounds = _PATIENCE * len(game.specs) * max(spec.length for spec in self._rollout_specs)
         try:
-            while steps < most_rounds * game.size and not any(x.is_full for x in self._builders):
-                steps += game.size
+            while self.waiting < most_rounds * game.size and not self._has_a_rollout:
+                if self.waiting > first and pause():
+                    return None
+                self.waiting += game.size
                 moves = self._play.choose(players, rng)
                 for copy, own in moves.items():
                     self._open(game, copy, own, players[copy])
                 for copy, endings in self._play.step(moves).items():
                     self._close(game, copy, endings, players[copy])
-                if seeds := {x: self._new_seed() for x in moves if not game.games[x].turns}:
+                # A worker that is lost in one copy's reset ends the games of its others.
+                while seeds := {x: self._new_seed() for x in moves if not game.games[x].turns}:
+                    for copy, seed in seeds.items():
+                        self._end_game(copy, game.games[copy].has_failed)
+                        self._seeds[copy], players[copy] = seed, players_by_seed(seed)
                     game.begin(seeds)
-                for copy, seed in seeds.items():
-                    self._games_played += 1
-                    self._seeds[copy] = seed
-                    self._log.clear(copy)
-                    players[copy] = players_by_seed(seed)
         except BaseException:
             # Some copies have made this step and some haven't.
             self.abandon()
             raise
-        return steps, [
+        return [
             builder.take(game.size, game.specs[spec.agents[0]].interface)
             if builder.is_full
             else None
             for builder, spec in zip(self._builders, self._rollout_specs, strict=True)
         ]
+
+    @property
+    def _has_a_rollout(self) -> bool:
+        return any(builder.is_full for builder in self._builders)
+
+    def _end_game(self, copy: int, has_failed: bool) -> None:
+        self._games_played += not has_failed
+        self._log.clear(copy)
+        for builder in self._builders if has_failed else ():
+            builder.drop_open_moves(copy)
 
     def _open(
         self, game: MultiAgentBatch, copy: int, moves: list[Move], players: Mapping[Name, Player]
@@ -113,12 +126,13 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
             if not turn.is_first:
                 settle(turn.name, turn.view, turn.reward, False, False, turn.extras)
 
-    def report(self) -> dict[str, float]:
+    def report(self, ends_iteration: bool = True) -> dict[str, float]:
         by_agent = {name: episodes.metrics() for name, episodes in self._episodes.items()}
         for name, moves in self._moves_settled.items():
             by_agent[name]["reward_per_move"] = self._earned[name] / moves
-        self._earned, self._moves_settled = dict.fromkeys(self._earned, 0.0), Counter()
-        metrics: dict[str, float] = {"episodes": self._games_played}
+        if ends_iteration:
+            self._earned, self._moves_settled = dict.fromkeys(self._earned, 0.0), Counter()
+        metrics: dict[str, float] = {"episodes": self._games_played, **super().report()}
         for key in ("episode_return", "episode_length", "reward_per_move"):
             if values := [
                 by_agent[name][key] for name in self._builder_of if key in by_agent[name]
@@ -149,7 +163,7 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
             builder.drop_open_episodes(envs.size)
 
     def _describe_place(self, envs: MultiAgentBatch) -> dict[str, Any]:
-        states = [[*key, *each] for key, each in self._play.states.items()]
+        states = [[*key, *each] for key, each in self._play.policy_states.items()]
         return {"log": self._log.snapshot(_fingerprints(envs)), "policy_states": states}
 
     def _return_to(self, place: dict[str, Any], envs: MultiAgentBatch) -> None:
@@ -161,6 +175,7 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
                     actions[copy].append(reader.member(own[used[copy] :][: reader.size]))
                     used[copy] += reader.size
             envs.step(actions)
+            require_match([not envs.games[copy].has_failed for copy in actions])
             return used
 
         self._log = ActionLog.replay(place["log"], lambda: _fingerprints(envs), repeat)

@@ -1,6 +1,8 @@
 """What chooses an agent's actions: a policy, chance, or a user's function."""
 
+import copy
 import inspect
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -15,6 +17,7 @@ from tenon.errors import TenonError
 from tenon.settings.players import Name
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
 from tenon.spaces.interface import Interface
+from tenon.spaces.observations import ObservationSpace
 
 
 class Behaviour(Protocol):
@@ -29,21 +32,23 @@ class Move(NamedTuple):
     """The behaviour's, if the player has one."""
     view: Any = None
     """What the player was shown."""
-    state: PolicyState | None = None
-    """What it goes on with, if it carries anything."""
+    state: Any = None
+    """What it goes on with, if it carries anything: a policy's `PolicyState`, or a rule's own."""
 
 
 class Player(ABC):
     learns = False
     """Whether its agents' transitions go to their learner."""
+    is_a_rule = False
+    """If so, it takes observations one by one, and gives members of the action space."""
     blank = PolicyState()
     """What it begins an episode with. Whoever has it play carries that from step to step."""
 
     @abstractmethod
     def take_turns(
-        self, turns: Sequence[Turn], states: Sequence[PolicyState | None], rng: np.random.Generator
+        self, turns: Sequence[Turn], states: Sequence[Any], rng: np.random.Generator
     ) -> Sequence[Move]:
-        """Each with the state from its agent's last move. None begins an episode."""
+        """Each with the state from its agent's last move, unless it is the first of its episode."""
 
     @abstractmethod
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
@@ -71,6 +76,7 @@ class BehaviourPlayer(Player):
     ) -> Sequence[Move]:
         # Each size of batch is compiled anew, so there are only powers of two.
         size = 1 << (len(turns) - 1).bit_length()
+        states = [None if turn.is_first else x for turn, x in zip(turns, states, strict=True)]
         padded = [*range(len(turns)), *[0] * (size - len(turns))]
         view = stacked([View(*turns[x].view[:2]) for x in padded], size)
         state = PolicyState.joined([states[x] or self.blank for x in padded])
@@ -106,11 +112,27 @@ def at_random(actions: ActionSpace) -> Player:
     return BehaviourPlayer(behaviour, actions, deterministic=False)
 
 
+class _RuleState:
+    """A rule that has state, in use for one agent of one copy."""
+
+    def __init__(self, rule: Any) -> None:
+        self.rule = rule
+
+
 class FunctionPlayer(Player):
-    """Calls `function(observation)`, with those of `mask`, `name` and `rng` that it asks for."""
+    """Calls `function(observation)`, with those of `mask`, `name` and `rng` that it asks for.
+
+    One that has a `reset` has state. It plays one episode at a time, and copies of it play any
+    that are open beside that one.
+    """
+
+    is_a_rule = True
 
     def __init__(self, function: Callable[..., Any], interface: Interface) -> None:
         self._function, self._reader = function, interface.given_actions
+        self._has_state = _reset_of(function) is not None
+        self._holder: Callable[[], _RuleState | None] = lambda: None
+        """Who has the user's own object, if anyone still does."""
         self._observations = interface.observations
         try:
             signature = inspect.signature(function)
@@ -128,30 +150,58 @@ class FunctionPlayer(Player):
             ) from None
 
     def take_turns(
-        self, turns: Sequence[Turn], states: Sequence[PolicyState | None], rng: np.random.Generator
+        self, turns: Sequence[Turn], states: Sequence[Any], rng: np.random.Generator
     ) -> Sequence[Move]:
-        return [Move(self._move(turn, rng)) for turn in turns]
+        return [self._move(turn, state, rng) for turn, state in zip(turns, states, strict=True)]
 
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        """For environments that come as a batch. The function gets its values one by one."""
+        """For a batch that belongs to no episodes."""
         rows = []
         for row in range(len(view.observation[0])):
-            own = view.rows(slice(row, row + 1))
-            seen = self._observations.member(view.observation, row)
-            action = self._move(
-                Turn(None, own, seen, None if own.mask is None else own.mask[0]), rng
-            )
-            rows.append(self._reader.rows(self._reader.read(action)))
+            turn = turn_in(view, row, self._observations)._replace(is_first=False)
+            move = self._move(turn, _RuleState(self._function), rng)
+            rows.append(self._reader.rows(self._reader.read(move.action)))
         return np.concatenate(rows)
 
-    def _move(self, turn: Turn, rng: np.random.Generator) -> Any:
+    def _move(self, turn: Turn, state: _RuleState | None, rng: np.random.Generator) -> Move:
         offered = {"mask": turn.mask, "name": turn.name, "rng": rng}
         try:
-            action = self._function(turn.observation, **{k: offered[k] for k in self._asks_for})
-            flat = self._reader.read(action)
+            if self._has_state and (state is None or turn.is_first):
+                state = state or self._new_state()
+                _reset_of(state.rule)()
+            rule = self._function if state is None else state.rule
+            flat = self._reader.read(
+                rule(turn.observation, **{k: offered[k] for k in self._asks_for})
+            )
             if turn.view.mask is not None:
                 self._reader.require_legal(flat, turn.view.mask)
         except Exception as error:
             who = "the agent" if turn.name is None else turn.name
             raise blame(f"The function that plays {who}", error) from error
-        return self._reader.member(flat[0])
+        return Move(self._reader.member(flat[0]), state=state)
+
+    def _new_state(self) -> _RuleState:
+        if self._holder() is None:
+            self._holder = weakref.ref(state := _RuleState(self._function))
+            return state
+        if (rule := copy.deepcopy(self._function)) is self._function:
+            raise TenonError(
+                "It has a reset, and has to play several episodes at once, but a function's state "
+                "can't be copied. Make it an object with __call__ and reset."
+            )
+        return _RuleState(rule)
+
+
+def _reset_of(rule: Any) -> Any:
+    """A method's is its object's, unless that is an environment which brings its own expert."""
+    owner = getattr(rule, "__self__", rule)
+    is_an_environment = owner is not rule and hasattr(owner, "observation_space")
+    reset = None if is_an_environment else getattr(owner, "reset", None)
+    return reset if callable(reset) else None
+
+
+def turn_in(view: View, row: int, space: ObservationSpace) -> Turn:
+    """For an environment that comes as a batch."""
+    own = view.rows(slice(row, row + 1))
+    mask = None if own.mask is None else own.mask[0]
+    return Turn(None, own, space.member(view.observation, row), mask)

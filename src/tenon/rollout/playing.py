@@ -13,7 +13,7 @@ from tenon.data.trajectory import View
 from tenon.envs.batch import EnvBatch, Turn
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.single_agent import SingleAgentBatch, StepResult
-from tenon.rollout.players import Move, Player
+from tenon.rollout.players import Move, Player, turn_in
 from tenon.settings.players import Name
 
 
@@ -38,29 +38,41 @@ def steps(
 ) -> Iterator[Step]:
     """Without end. Between two steps, the caller renews episodes, or changes what is `active`."""
     decide, width = partial(player.decide, rng=rng), envs.interface.actions.width
+    rule_states: list[Any] = [None] * envs.size
     while True:
         view, seen = envs.view, state
-        if envs.raw:
-            rows, result = _step_with_raw_values(envs, player, rng, active)
+        if player.is_a_rule:
+            rows, result = _step_by_rule(envs, player, rule_states, starting, rng, active)
         else:
             seen, rows, state = state.step(decide, view, starting)
             result = envs.step(rows[:, :width], active)
         yield Step(view, seen, rows, state, result)
-        if not state.is_empty:
+        if player.is_a_rule or not state.is_empty:
             starting = result.ended | np.logical_not(result.valid)
 
 
-def _step_with_raw_values(
-    envs: SingleAgentBatch, player: Player, rng: np.random.Generator, active: list[bool] | None
+def _step_by_rule(
+    envs: SingleAgentBatch,
+    player: Player,
+    states: list[Any],
+    starting: np.ndarray,
+    rng: np.random.Generator,
+    active: list[bool] | None,
 ) -> tuple[np.ndarray, StepResult]:
-    """Not by way of rows, whose rounding could turn a rule's "off" into a small value."""
-    slots = [slot for slot in range(envs.size) if active is None or active[slot]]
-    turns = [Turn(None, envs.view.rows(slice(x, x + 1)), *envs.raw[x]) for x in slots]
-    members = [move.action for move in player.take_turns(turns, [None] * len(turns), rng)]
-    reader = envs.interface.given_actions
+    reader, members = envs.interface.given_actions, {}
     rows = np.zeros((envs.size, envs.interface.actions.width), np.float32)
-    rows[slots] = reader.rows(np.array([reader.flatten(each) for each in members]))
-    return rows, envs.step_members(dict(zip(slots, members, strict=True)))
+    for slot in range(envs.size):
+        if not envs.raw:
+            turn = turn_in(envs.view, slot, envs.interface.observations)
+        elif active is None or active[slot]:
+            turn = Turn(None, envs.view.rows(slice(slot, slot + 1)), *envs.raw[slot])
+        else:
+            continue
+        (move,) = player.take_turns([turn._replace(is_first=starting[slot])], [states[slot]], rng)
+        members[slot], states[slot] = move.action, move.state
+    rows[list(members)] = reader.rows(np.array([reader.flatten(x) for x in members.values()]))
+    # Where it can, not by way of rows, whose rounding could turn a rule's "off" into a small value.
+    return rows, envs.step_members(members) if envs.raw else envs.step(rows, active)
 
 
 def episode_steps(
@@ -70,6 +82,8 @@ def episode_steps(
     active = [slot < count for slot in range(envs.size)]
     state, starting = PolicyState.joined([player.blank] * envs.size), np.ones(envs.size, bool)
     for step in islice(steps(envs, player, state, starting, rng, active), most_steps):
+        for slot in step.result.failed:
+            active[slot] = False
         yield np.array(active), step
         active[:] = (active & ~step.result.ended).tolist()
         if not any(active):
@@ -81,7 +95,7 @@ class GamePlay:
 
     def __init__(self, envs: MultiAgentBatch) -> None:
         self._envs = envs
-        self.states: dict[tuple[int, Name], PolicyState] = {}
+        self.states: dict[tuple[int, Name], Any] = {}
         """By copy and agent, since its last move. Players that carry nothing have no entry."""
 
     def choose(
@@ -95,7 +109,7 @@ class GamePlay:
                 by_player[by_name[turn.name]].append((copy, turn))
         for player, own in by_player.items():
             keys, turns = [(copy, turn.name) for copy, turn in own], [turn for _, turn in own]
-            states = [None if x.is_first else self.states.get((copy, x.name)) for copy, x in own]
+            states = [self.states.get(key) for key in keys]
             moves.update(zip(keys, player.take_turns(turns, states, rng), strict=True))
         self.states |= {key: move.state for key, move in moves.items() if move.state}
         return {copy: [moves[copy, turn.name] for turn in games[copy].turns] for copy in players}
@@ -103,10 +117,15 @@ class GamePlay:
     def step(self, moves: Mapping[int, Sequence[Move]]) -> dict[int, list[Any]]:
         return self._envs.step({copy: [x.action for x in own] for copy, own in moves.items()})
 
+    @property
+    def policy_states(self) -> dict[tuple[int, Name], PolicyState]:
+        """Those that can be saved. A rule's is the user's own object."""
+        return {key: x for key, x in self.states.items() if isinstance(x, PolicyState)}
+
     def reached(self, copy: int, name: Name, view: Any) -> Any:
         """Where an agent's last move has led, as its player would be shown it."""
         state = self.states.get((copy, name))
-        return view if state is None else state.reaching(view, np.zeros(1, bool))
+        return state.reaching(view, np.zeros(1, bool)) if isinstance(state, PolicyState) else view
 
 
 class EpisodeResults(NamedTuple):

@@ -18,12 +18,12 @@ class Predictor:
     def __init__(self, seating: Seating, seed: int) -> None:
         self._seating = seating
         self._rng = generator(seed, Stream.ACTING)
-        self.states: dict[Name, PolicyState | None] = {}
+        self.states: dict[Name, Any] = {}
         """Each agent's, from one `act` to the next."""
 
     def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
         player = self._seating.seat_of[name].player(deterministic)
-        turn = self._turn(name, observation, mask)
+        turn = self._turn(name, observation, mask)._replace(is_first=name not in self.states)
         (move,) = player.take_turns([turn], [self.states.get(name)], self._rng)
         self.states[name] = move.state
         return move.action
@@ -41,6 +41,8 @@ class Predictor:
         interface, player = seat.interface, seat.player(deterministic)
         if (size := interface.actor_inputs.batch_size(observations)) is None:
             if player.blank.is_empty:
+                if starts is not None and _starting(starts, 1)[0]:
+                    self.states.pop(name, None)
                 return self.act(name, observations, masks, deterministic), state
             view = self._turn(name, observations, masks).view
         else:

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from tenon.data.policy_state import PolicyState, with_states
-from tenon.data.trajectory import Trajectory, Update, assembled, stacked
+from tenon.data.trajectory import Trajectory, Update, View, assembled, stacked
 from tenon.envs.fingerprints import fingerprint
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.single_agent import SingleAgentBatch
 from tenon.networks.policy import CompiledPolicy
 from tenon.rollout.action_log import ActionLog, require_match
-from tenon.rollout.collector import Collector, RolloutSpec
+from tenon.rollout.collector import Collector, Pause, RolloutSpec, never
 from tenon.rollout.compiled import compiled_rollout
 from tenon.rollout.episodes import Episodes, running_totals
 from tenon.rollout.players import Player, PlayersBySeed
@@ -42,15 +42,31 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
     def __init__(self, first_seed: int, rollout_specs: Sequence[RolloutSpec]) -> None:
         super().__init__(first_seed, rollout_specs)
         self._episodes = Episodes()
+        self._begun: Trajectory | None = None
+        """The rollout that has paused."""
 
-    def collect(
-        self, players_by_seed: PlayersBySeed, rng: np.random.Generator
-    ) -> tuple[int, list[Trajectory]]:
-        trajectory = self.roll(players_by_seed, rng).learnt
-        return int(trajectory.valid.sum()), [trajectory]
+    def _collect(
+        self,
+        envs: SingleAgentBatch,
+        players_by_seed: PlayersBySeed,
+        rng: np.random.Generator,
+        pause: Pause,
+    ) -> list[Trajectory | None] | None:
+        if self._begun and self._begun.valid.shape[1] != envs.size:
+            self._begun = None
+        rollout = self.roll(players_by_seed, rng, pause=pause).learnt
+        if self._begun:
+            rollout = jax.tree.map(lambda *parts: np.concatenate(parts), self._begun, rollout)
+        self.waiting = int(rollout.valid.sum())
+        self._begun = rollout if len(rollout.valid) < self._rollout_specs[0].length else None
+        return None if self._begun else [rollout if self.waiting else None]
 
     def roll(
-        self, players_by_seed: PlayersBySeed, rng: np.random.Generator, update: Update | None = None
+        self,
+        players_by_seed: PlayersBySeed,
+        rng: np.random.Generator,
+        update: Update | None = None,
+        pause: Pause = never,
     ) -> Rollout:
         """Only an environment that `compiles` takes an update."""
         envs, player = self._env_batch, players_by_seed(self._first_seed)[None]
@@ -62,7 +78,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
             return seeds[slot]
 
         try:
-            rollout = self._rolled(envs, player, rng, next_seed, update)
+            rollout = self._rolled(envs, player, rng, next_seed, update, pause)
         except BaseException:
             # The environments have moved on from what the log says, which stays true.
             self._episodes_seeded = episodes_seeded
@@ -73,20 +89,27 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         self._episodes.add(totals[ended & played.valid].tolist())
         self._note_place(envs)
         if self._env_state is None:
-            self._record(played, ended & envs.seeds_each_episode)
+            self._record(played, (ended | ~played.valid) & envs.seeds_each_episode)
         self._seeds, self._state = seeds, rollout.state
         self._starting, self._totals = (ended | ~played.valid)[-1], totals[-1]
         return rollout
 
-    def report(self) -> dict[str, float]:
-        return self._episodes.metrics()
+    def report(self, ends_iteration: bool = True) -> dict[str, float]:
+        return self._episodes.metrics() | super().report()
 
     def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"episodes": self._episodes.snapshot()}
+        begun = self._begun and {
+            name: tuple(x) if isinstance(x, View) else x
+            for name, x in self._begun._asdict().items()
+        }
+        return super().snapshot() | {"episodes": self._episodes.snapshot(), "begun": begun}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
         self._episodes.restore(snapshot["episodes"])
+        if begun := snapshot["begun"]:
+            views = {name: View(*begun[name]) for name in ("view", "next_view")}
+            self._begun = Trajectory(**begun | views)
 
     def _rolled(
         self,
@@ -95,6 +118,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         rng: np.random.Generator,
         next_seed: Callable[[int], int],
         update: Update | None,
+        pause: Pause,
     ) -> Rollout:
         length, behaviour = self._rollout_specs[0].length, getattr(player, "behaviour", None)
         start = self._state or PolicyState.joined([player.blank] * envs.size), self._starting, rng
@@ -105,12 +129,15 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
             last = jax.tree.map(lambda array: array[-1], states[1])
             return Rollout(played, with_states(played, *states), last, results)
         taken = []
-        for step in islice(steps(envs, player, *start), length):
+        left = max(length - (len(self._begun.valid) if self._begun else 0), 1)
+        for step in islice(steps(envs, player, *start), left):
             taken.append(step)
             envs.renew(next_seed)
+            if pause():
+                break
         views, seen, rows, after, results = zip(*taken, strict=True)
-        next_views, *outcomes, extras, _ = zip(*results, strict=True)
-        view, next_view = (stacked(each, length, envs.size) for each in (views, next_views))
+        next_views, *outcomes, extras, _, _ = zip(*results, strict=True)
+        view, next_view = (stacked(each, len(taken), envs.size) for each in (views, next_views))
         width, columns = envs.interface.actions.width, map(np.array, outcomes)
         played = assembled(self._starting, view, np.array(rows), width, next_view, columns)
         played = played.with_extras(envs.specs[None].info_keys, extras)
@@ -153,6 +180,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
             rows[slots] = [each[: width + 1] for each in numbers.values()]
             result = envs.step(rows[:, :width], [slot in numbers for slot in range(envs.size)])
             require_match(np.array(result.reward, np.float32)[slots] == rows[slots, width])
+            require_match(not result.failed)
             require_match(not (envs.seeds_each_episode and result.ended.any()))
             return dict.fromkeys(numbers, width + 1)
 

@@ -49,6 +49,10 @@ class TransitionBuilder:
             rows.append((*row[:3], tuple(view), *outcome))
             self.is_full |= len(rows) >= self._length
 
+    def drop_open_moves(self, copy: int) -> None:
+        for name in self._places:
+            self._pending.pop(self._slot(copy, name), None)
+
     def drop_open_episodes(self, copies: int) -> None:
         self._pending.clear()
         for slot in [slot for slot in self._rows if slot >= copies * len(self._places)]:

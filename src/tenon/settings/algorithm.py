@@ -13,6 +13,7 @@ from tenon.settings.values import (
     FRACTION,
     OFF,
     POSITIVE,
+    SHARE,
     SWITCH,
     TEXT,
     count,
@@ -205,6 +206,9 @@ class RLSettings(PolicySettings):
     )
     step_timeout: float | None = setting(
         None, POSITIVE | OFF, "the seconds after which a worker's step or reset is an error"
+    )
+    max_failure_rate: float | None = setting(
+        None, SHARE | OFF, "go on after a simulator fails, in up to this share of its steps"
     )
     handover_steps: int | Auto | None = setting(
         "auto",

@@ -49,8 +49,7 @@ class Context:
 
     @cached_property
     def _all_absent(self) -> Any:
-        blanks = (leaf.blank() for leaf in self.space.leaves)
-        return tree.join(self.space.declared, blanks)
+        return self.space.blank()
 
     def snapshot(self) -> dict[str, Any]:
         return {"space": description.describe(self.space.declared), "is_state": self.is_state}

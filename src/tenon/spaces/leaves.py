@@ -30,6 +30,22 @@ class MisfitError(TenonError):
         self.row = row
 
 
+class NotFiniteError(MisfitError):
+    """A number that a solver has lost hold of."""
+
+
+def as_numbers(value: Any) -> np.ndarray | None:
+    """An array of its own, or None if the value isn't numbers."""
+    try:
+        array = np.array(value.detach() if getattr(value, "requires_grad", False) else value)
+        if array.dtype.kind == "O":
+            # As a row of a table is, whose columns differ in type.
+            array = np.array(array.tolist())
+    except (ValueError, TypeError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
 def each_row(read: Callable[[Any], T], rows: Iterable[Any]) -> list[T]:
     """Reads each row, and says which one was at fault."""
     results: list[T] = []
@@ -55,11 +71,7 @@ class Leaf:
         self.size = math.prod(self.shape)
 
     def as_array(self, value: Any) -> np.ndarray:
-        try:
-            array = np.array(value)
-        except (ValueError, TypeError):
-            array = np.array(None)
-        if array.dtype.kind not in "biuf":
+        if (array := as_numbers(value)) is None:
             raise TenonError(self.complaint(brief(value)))
         return array
 
@@ -102,11 +114,15 @@ class Leaf:
     def __str__(self) -> str:
         return f"{type(self).__name__.lower()} of shape {self.shape}"
 
-    def _require(self, fits: np.ndarray, batch: np.ndarray, remedy: str = "") -> None:
+    def _require(
+        self, fits: np.ndarray, batch: np.ndarray, remedy: str = "", fault: Any = MisfitError
+    ) -> None:
         if np.count_nonzero(fits) < fits.size:
             row, *element = (int(index) for index in np.argwhere(~fits)[0])
             place = f" at {element}" if element else ""
-            raise MisfitError(row, self.complaint(f"{batch[row, *element]}{place}") + remedy)
+            value = batch[row, *element]
+            fault = fault if np.isfinite(value) else NotFiniteError
+            raise fault(row, self.complaint(f"{value}{place}") + remedy)
 
     def _require_whole(self, batch: np.ndarray, low: Any, high: Any) -> None:
         fits = (batch >= low) & (batch <= high)
@@ -129,7 +145,8 @@ class Numbers(Leaf):
 
     def convert(self, batch: np.ndarray) -> np.ndarray:
         if self.dtype.kind == "f":
-            self._require(np.abs(batch) < _LARGEST, batch, " Values must be finite and below 1e15.")
+            remedy = " Values must be finite and below 1e15."
+            self._require(np.abs(batch) < _LARGEST, batch, remedy, NotFiniteError)
             return batch.astype(self.dtype, copy=False)
         if batch.dtype != self.dtype:
             limits = np.iinfo(self.dtype)
@@ -149,8 +166,8 @@ class Numbers(Leaf):
         low, high = (np.broadcast_to(bound, self.shape) for bound in tree.bounds(self.space))
         bounded = tree.is_limit(low) & tree.is_limit(high)
         low, high = (
-            np.where(bounded, low, -1).astype(float),
-            np.where(bounded, high, 1).astype(float),
+            np.where(bounded, low.astype(float), -1),
+            np.where(bounded, high.astype(float), 1),
         )
         return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 

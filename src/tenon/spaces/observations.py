@@ -51,6 +51,10 @@ class ObservationSpace:
         values = tree.split(self.declared, raw, self.name)
         return [leaf.copy(value, batch) for leaf, value in zip(self.leaves, values, strict=True)]
 
+    def blank(self) -> Any:
+        """A raw observation that stands in where the environment has none."""
+        return tree.join(self.declared, (leaf.blank() for leaf in self.leaves))
+
     def stack(self, copies: Sequence[list[np.ndarray]]) -> Observation:
         return self.convert(map(np.array, zip(*copies, strict=True)))
 

@@ -1,12 +1,14 @@
 """What a checkpoint remembers of its environment, and getting the environment back from that."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tenon.envs import registry
 from tenon.envs.environment import Environment
-from tenon.errors import TenonError, brief
+from tenon.envs.wrapping import wrappers_of
+from tenon.errors import TenonError, brief, warn
 from tenon.storage.packing import can_be_packed
 
 
@@ -17,19 +19,24 @@ class EnvRecord:
     kwargs: dict[str, Any]
     lost_kwargs: list[str]
     """The names of arguments that weren't plain data."""
+    wrappers: list[str] = field(default_factory=list)
+    """Their names alone, since they are code."""
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
         arguments = environment.arguments
         kept = {key: each for key, each in arguments.items() if can_be_packed(each)}
         lost = [key for key in arguments if key not in kept]
-        return cls(environment.name, environment.registered_id, kept, lost)
+        wrappers = [wrapper.name for wrapper in environment.wrappers]
+        return cls(environment.name, environment.registered_id, kept, lost, wrappers)
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is this environment's, though its file may have moved."""
         return name.rpartition(":")[2] == self.name.rpartition(":")[2]
 
-    def remake(self, kwargs: dict[str, Any] | None = None) -> Environment:
+    def remake(
+        self, kwargs: dict[str, Any] | None = None, wrappers: Sequence[Any] = ()
+    ) -> Environment:
         """Makes the environment from its id. Nothing that the checkpoint names is imported."""
         reason = "it had no registered id"
         if self.registered_id is not None:
@@ -38,7 +45,7 @@ class EnvRecord:
             except TenonError:
                 reason = "its id is not registered here"
             else:
-                environment = Environment(spec, kwargs)
+                environment = Environment(spec, kwargs, wrappers)
                 environment.name = self.name
                 return self.complete(environment)
         flag = (
@@ -49,14 +56,29 @@ class EnvRecord:
             f"--env {flag} or, in Python, env=."
         )
 
-    def complete(self, given: Any) -> Environment:
+    def complete(self, given: Any, wrappers: Sequence[Any] = ()) -> Environment:
         """The given environment, with the saved arguments if it is the one that they were for."""
-        environment = given if isinstance(given, Environment) else Environment(given)
+        environment = (
+            given if isinstance(given, Environment) else Environment(given, None, wrappers)
+        )
+        if wrappers and not environment.wrappers:
+            environment.wrappers = wrappers_of(wrappers)
         if environment.can_be_copied and self.is_named(environment.name):
             if missing := [key for key in self.lost_kwargs if key not in environment.kwargs]:
                 raise TenonError(
                     f"{brief(self.name)} was made with arguments that a checkpoint can't hold: "
                     f"{brief(missing)}. Pass, as env, a function that makes it with them."
                 )
+            self._require_wrappers([wrapper.name for wrapper in environment.wrappers])
             environment.default_to(self.kwargs)
         return environment
+
+    def _require_wrappers(self, given: list[str]) -> None:
+        if self.wrappers and not given:
+            raise TenonError(
+                f"{brief(self.name)} was wrapped in {', '.join(map(brief, self.wrappers))}, and a "
+                "checkpoint holds no code. Pass each again: --wrapper, or wrappers= in Python."
+            )
+        was, now = ([x.rpartition(":")[2] for x in each] for each in (self.wrappers, given))
+        if was != now:
+            warn(f"The agent was trained with the wrappers {was}, and is now given {now}.")

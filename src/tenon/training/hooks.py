@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from tenon.learners.learner import Metrics
-from tenon.training.trainer import Trainer
+from tenon.training.trainer import INTERIM, Trainer
 
 Callback = Callable[[Metrics], object]
 """Gets each iteration's metrics, and may add to them for later hooks. False stops the run."""
@@ -20,7 +20,8 @@ def stops(verdict: object) -> bool:
 
 
 def calling(callback: Callback) -> Hook:
-    return lambda target: nullcontext(callback)
+    """After whole iterations alone, which have the learners' metrics."""
+    return lambda target: nullcontext(lambda metrics: INTERIM in metrics or callback(metrics))
 
 
 def warn_of_idle_seats(trainer: Trainer, metrics: Metrics) -> None:

@@ -1,14 +1,13 @@
 """The one training loop. It has the collector feed the trainer, and never asks which algorithm."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from tenon.envs.batch import EnvBatch
-from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
+from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
-from tenon.learners.learner import Metrics
 from tenon.networks.devices import computing_on, default_device, device_for
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.settings import core
@@ -20,13 +19,21 @@ from tenon.training.signals import deferred_signals
 # An iteration doesn't wait longer than this for a learner whose agents seldom move.
 _LONGEST_WAIT = 32_768
 
+SECONDS_TO_REPORT = 30.0
+"""How long environments are stepped before there is an interim report, and a checkpoint."""
+_SECONDS_TO_STOP = 3.0
+
 
 def worker_options(run: Run, asked: WorkerOptions) -> WorkerOptions:
     """With what the learners' settings say of workers."""
-    asked = asked._replace(timeout=min(filter(None, _settings(run, "step_timeout")), default=None))
+    timeout, rate = (
+        min(filter(None, _settings(run, name)), default=None)
+        for name in ("step_timeout", "max_failure_rate")
+    )
+    asked = asked._replace(timeout=timeout, failure_rate=rate)
     # Workers that come unasked repeat the steps so far, which a real device can't.
     may_come = asked.is_asked_for or all(_settings(run, "restore_environments"))
-    return asked if may_come or asked.workers is not None else NO_WORKERS
+    return asked if may_come or asked.workers is not None else asked._replace(workers=0)
 
 
 def begin(run: Run, envs: EnvBatch, time_limit: int | None) -> None:
@@ -38,46 +45,68 @@ def begin(run: Run, envs: EnvBatch, time_limit: int | None) -> None:
         _enter(run, envs)
 
 
-def learn(run: Run, envs: EnvBatch, steps: int, hooks: Sequence[Hook]) -> None:
-    trainer = run.trainer
+def learn(run: Run, envs: Callable[[], EnvBatch], steps: int, hooks: Sequence[Hook]) -> None:
+    """`envs` is asked again after the hooks, which may have closed the environments."""
+    trainer, collector = run.trainer, run.collector
     trainer.plan(steps)
-    target = trainer.steps + steps
+    target, is_whole = trainer.steps + steps, True
     with deferred_signals() as signalled, ExitStack() as stack:
         listeners = [stack.enter_context(hook(target)) for hook in hooks]
-        while trainer.steps < target and not (signalled or trainer.is_finished):
-            began, steps_before, of_episodes = time.perf_counter(), trainer.steps, {}
+        while (trainer.steps < target or not is_whole) and not (signalled or trainer.is_finished):
+            if is_whole:
+                last = trainer.steps + _LONGEST_WAIT
+            batch, began = envs(), time.perf_counter()
+            before = trainer.steps + collector.waiting
             with computing_on(run.device):
                 if trainer.offline:
                     trainer.learn_offline()
                 else:
-                    of_episodes = _play(run, envs)
-            run.workers = envs.workers
-            metrics = trainer.report(steps_before, time.perf_counter() - began, of_episodes)
+                    is_whole = _play(run, batch, last, signalled)
+            run.workers = batch.workers
+            metrics = trainer.report(
+                before,
+                time.perf_counter() - began,
+                {} if trainer.offline else collector.report(is_whole),
+                None if is_whole else collector.waiting,
+            )
             if [listener for listener in listeners if stops(listener(metrics))]:
                 break
 
 
-def _play(run: Run, envs: EnvBatch) -> Metrics:
-    """Collects and learns until every learner has something to report."""
-    trainer, collector, last = run.trainer, run.collector, run.trainer.steps + _LONGEST_WAIT
+def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int]) -> bool:
+    """Collects and learns until every learner has something to report, or until step `last`.
+
+    False if the environments were so slow that it has paused before that.
+    """
+    trainer, collector = run.trainer, run.collector
     if envs.was_disturbed() and collector.is_in(envs):
         collector.abandon()
         if trainer.steps:
             warn("Starting new episodes: the training environment was used by something else.")
     if not collector.is_in(envs):
         _enter(run, envs)
+    began = time.monotonic()
+
+    def pause() -> bool:
+        return time.monotonic() - began > (_SECONDS_TO_STOP if signalled else SECONDS_TO_REPORT)
+
     while True:
         rng, players = trainer.rng(), run.seating.players_by_seed()
         if envs.compiles and (fused := trainer.fused_update(envs.size, rng)):
             assert isinstance(collector, SingleAgentCollector)
             rollout = collector.roll(players, rng, fused.update)
             fused.adopt(rollout.learnt, rollout.results)
+        elif collected := collector.collect(players, rng, pause):
+            # Only the environments' time counts, so that compiling never splits an iteration.
+            began -= time.monotonic()
+            trainer.take(*collected, rng)
+            began += time.monotonic()
         else:
-            trainer.take(*collector.collect(players, rng), rng)
+            envs.set_aside()
+            return False
         if trainer.has_a_report or trainer.steps >= last:
-            break
-    envs.set_aside()
-    return collector.report()
+            envs.set_aside()
+            return True
 
 
 def _enter(run: Run, envs: EnvBatch) -> None:

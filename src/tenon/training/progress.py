@@ -85,11 +85,12 @@ class _Status:
         self._run, self.steps, self.target = run, run.trainer.steps, target
         agents = run.seating.names
         self._rate: float | None = None
-        self._standing = "return none yet"
+        self._standing, self._failures = "return none yet", 0
         self._agents = agents if len(agents) <= _MOST_AGENTS_SHOWN else []
 
     def update(self, metrics: Metrics) -> None:
         self.steps, rate = int(metrics["steps"]), metrics["steps_per_second"]
+        self._failures = int(metrics.get("env_failures", 0))
         # The first iteration is mostly compiling, so a faster one replaces it outright.
         stale = self._rate is None or rate > 3 * self._rate
         self._rate = rate if stale or self._rate is None else 0.8 * self._rate + 0.2 * rate
@@ -112,7 +113,9 @@ class _Status:
         left = timedelta(seconds=round(max(self.target - self.steps, 0) / max(self._rate, 1e-3)))
         workers = self._run.workers
         helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
-        return f"{steps}  {self._rate:,.0f}/s{helped}  {left} left  {self._standing}"
+        rate = f"{self._rate:,.{0 if self._rate >= 10 else 2}f}/s{helped}"
+        failures = f"  {self._failures:,} failed" * bool(self._failures)
+        return f"{steps}  {rate}  {left} left  {self._standing}{failures}"
 
 
 @contextmanager

@@ -13,6 +13,9 @@ from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import about
 from tenon.seeding import Stream, generator
 
+INTERIM = "interim"
+"""The key that marks a report from the middle of an iteration."""
+
 _COUNTERS = ("steps", "collections", "iterations", "seconds")
 
 
@@ -93,18 +96,26 @@ class Trainer:
         pairs, rng = zip(self.offline, self.seats, strict=True), self.rng()
         self.steps += max([learner.learn(x.scheduled(self.steps), rng) for learner, x in pairs])
 
-    def report(self, steps_before: int, seconds: float, of_episodes: Metrics) -> Metrics:
-        """Ends an iteration."""
-        pairs = zip(self.seats, self.online, strict=False)
-        self.lagging = [seat for seat, learner in pairs if not learner.has_a_report]
-        self.iterations += 1
+    def report(
+        self, steps_before: int, seconds: float, of_episodes: Metrics, waiting: int | None = None
+    ) -> Metrics:
+        """Ends an iteration, unless it has only paused, with so many steps `waiting`."""
+        steps = self.steps + (waiting or 0)
+        self.iterations += waiting is None
         self.seconds += seconds
-        return {
-            "steps": self.steps,
+        metrics = {
+            "steps": steps,
             "iteration": self.iterations,
             "seconds": self.seconds,
-            "steps_per_second": (self.steps - steps_before) / seconds,
+            "steps_per_second": (steps - steps_before) / seconds,
             **of_episodes,
+        }
+        if waiting is not None:
+            return metrics | {INTERIM: 1}
+        pairs = zip(self.seats, self.online, strict=False)
+        self.lagging = [seat for seat, learner in pairs if not learner.has_a_report]
+        return {
+            **metrics,
             **{
                 f"{seat.place.key}/{name}" if seat.place.key else name: value
                 for seat in self.seats

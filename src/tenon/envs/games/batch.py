@@ -1,6 +1,6 @@
 """Copies of a multi-agent environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tenon.data.trajectory import View
@@ -21,19 +21,20 @@ class MultiAgentBatch(PooledBatch[Reply]):
         self.begin(dict(enumerate(seeds)))
 
     def begin(self, seeds: Mapping[int, int]) -> None:
-        self._take(self._call("reset", seeds))
+        self._take(seeds, *self._reset_copies(seeds))
 
     def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, list[Ending]]:
         """For each copy that is to move, an action for each of its turns."""
-        self._steps += 1
-        self._take(self._call("step", actions))
+        self._take(actions, *self._step_copies(actions))
         return {copy: self.games[copy].endings for copy in actions}
 
     def seen(self) -> dict[Name, View]:
         return {turn.name: turn.view for turn in self.games[0].turns}
 
-    def _take(self, reply: Reply) -> None:
-        self.games |= reply.games
+    def _take(self, asked: Collection[int], reply: Reply, failed: Collection[int]) -> None:
+        self.games |= {copy: reply.games[copy] for copy in asked if copy not in failed}
+        for copy in failed:
+            self.games[copy] = GameState([], self.games[copy].lives, [], has_failed=True)
         self.mask_origins |= reply.mask_origins
 
     def _fingerprint(self) -> object:

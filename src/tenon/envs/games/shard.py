@@ -9,7 +9,7 @@ from tenon.envs.games.adapter import AgentEpisode, Ending, PettingZooAdapter
 from tenon.envs.games.aec import AECAdapter
 from tenon.envs.games.parallel import ParallelAdapter
 from tenon.envs.games.reader import ObservationReader
-from tenon.envs.workers.shard import Shard, fault_of
+from tenon.envs.workers.shard import Remake, Shard
 from tenon.settings.players import Name
 from tenon.spaces.masks import MaskOrigin
 
@@ -22,6 +22,7 @@ class GameState(NamedTuple):
     lives: list[AgentEpisode]
     endings: list[Ending]
     """Those that the last move led to."""
+    has_failed: bool = False
 
 
 class Reply(NamedTuple):
@@ -30,33 +31,44 @@ class Reply(NamedTuple):
 
 
 class GameShard(Shard[Reply]):
-    def __init__(self, envs: Sequence[Any], copies: range, specs: Mapping[Name, AgentSpec]) -> None:
-        super().__init__(envs, copies)
+    def __init__(
+        self,
+        envs: Sequence[Any],
+        copies: range,
+        specs: Mapping[Name, AgentSpec],
+        remake: Remake | None,
+    ) -> None:
+        super().__init__(envs, copies, remake)
         self._origins = {name: spec.trained_with for name, spec in specs.items()}
-        reader = ObservationReader(specs, self._origins)
-        self._adapters: dict[int, PettingZooAdapter] = {
-            copy: (AECAdapter if hasattr(env, "agent_iter") else ParallelAdapter)(env, reader)
-            for copy, env in self.envs.items()
-        }
+        self._reader = ObservationReader(specs, self._origins)
+        self._adapters: dict[int, PettingZooAdapter] = {}
 
     def reset(self, seeds: Mapping[int, int]) -> Reply:
-        try:
-            for copy, seed in seeds.items():
+        for copy, seed in seeds.items():
+            try:
+                env = self._working(copy)
+                if copy not in self._adapters or self._adapters[copy].env is not env:
+                    kind = AECAdapter if hasattr(env, "agent_iter") else ParallelAdapter
+                    self._adapters[copy] = kind(env, self._reader)
                 self._adapters[copy].reset(seed)
-        except Exception as error:
-            raise fault_of(copy, error) from error
-        return self._reply((copy, []) for copy in seeds)
+            except Exception as error:
+                self._fail(copy, error)
+        return self._reply((copy, []) for copy in seeds if copy not in self._broken)
 
     def step(self, actions: Mapping[int, Sequence[Any]]) -> Reply:
         """All copies move before any is read, which keeps each pass's code in the CPU's caches."""
         endings = []
-        try:
-            for copy, own in actions.items():
+        for copy, own in actions.items():
+            try:
                 self._adapters[copy].move(own)
-            for copy in actions:
-                endings.append((copy, self._adapters[copy].settle()))
-        except Exception as error:
-            raise fault_of(copy, error) from error
+            except Exception as error:
+                self._fail(copy, error)
+        for copy in actions:
+            try:
+                if copy not in self._broken:
+                    endings.append((copy, self._adapters[copy].settle()))
+            except Exception as error:
+                self._fail(copy, error)
         return self._reply(endings)
 
     @staticmethod
@@ -72,7 +84,7 @@ class GameShard(Shard[Reply]):
                 [(turn.name, turn.reward, fingerprint(turn.view, 1).item()) for turn in turns],
                 [(life.name, life.total, terminated) for life, _, terminated, _ in endings],
             )
-            for copy, (turns, _, endings) in reply.games.items()
+            for copy, (turns, _, endings, _) in reply.games.items()
         }
 
     def _reply(self, endings: Iterable[tuple[int, list[Ending]]]) -> Reply:

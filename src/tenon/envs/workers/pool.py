@@ -6,10 +6,12 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 from tenon.envs.workers import cluster
-from tenon.envs.workers.shard import Build, CopyError, R, Shard
+from tenon.envs.workers.restarting import RestartingWorker
+from tenon.envs.workers.shard import Answer, Build, CopyError, R, Shard
 from tenon.envs.workers.worker import LocalWorker, ProcessWorker, RemoteWorker, Worker
 from tenon.errors import TenonError
 from tenon.processes import cores
@@ -18,6 +20,8 @@ from tenon.processes import cores
 _LEAST_SECONDS_SAVED = 1e-3
 _STEPS_TO_TELL_FAST = 32
 _SECONDS_BEFORE_WORKERS = 0.5
+# Workers repeat the steps so far, so after a step this slow no second one is waited for.
+_PLAINLY_SLOW = 2.0
 
 
 class WorkerOptions(NamedTuple):
@@ -25,6 +29,7 @@ class WorkerOptions(NamedTuple):
     """None leaves it to a measurement."""
     ray: str | None = None
     timeout: float | None = None
+    failure_rate: float | None = None
 
     @property
     def is_asked_for(self) -> bool:
@@ -79,19 +84,19 @@ class WorkerPool(Generic[R]):
 
     @property
     def workers(self) -> int:
-        return sum(isinstance(worker, RemoteWorker) for worker in self._workers)
+        return sum(worker.is_remote for worker in self._workers)
 
     @property
     def exposed_envs(self) -> list[Any]:
         """Those that the user's own code may also hold."""
         return [] if self._alone is None else list(self._alone.envs.values())
 
-    def call(self, method: str, arguments: Mapping[int, Any]) -> R:
+    def call(self, method: str, arguments: Mapping[int, Any]) -> Answer[R]:
         if self._alone is None:
             return self._together(method, arguments)
         if self._spare:
             return self._on_trial(method, arguments)
-        return getattr(self._alone, method)(arguments)
+        return self._alone.call(method, arguments)
 
     def close(self) -> None:
         """The next call starts workers again, and must be a reset of all copies."""
@@ -99,7 +104,7 @@ class WorkerPool(Generic[R]):
         for worker in reversed(workers):
             worker.close()
 
-    def _together(self, method: str, arguments: Mapping[int, Any]) -> R:
+    def _together(self, method: str, arguments: Mapping[int, Any]) -> Answer[R]:
         try:
             if not self._workers:
                 if self._alone is None:
@@ -107,13 +112,15 @@ class WorkerPool(Generic[R]):
                 self._start_workers()
             for worker in self._workers:
                 worker.ask(method, {x: arguments[x] for x in worker.copies if x in arguments})
-            return self._factory.kind.merged([worker.answer() for worker in self._workers])
+            replies, failures = zip(*[worker.answer() for worker in self._workers], strict=True)
+            merged = self._factory.kind.merged(replies) if all(replies) else None
+            return Answer(merged, list(itertools.chain(*failures)))
         except BaseException:
             self.close()
             raise
 
     def _start_workers(self) -> None:
-        (workers, ray, timeout), factory, size = self._worker_options, self._factory, self._size
+        (workers, ray, timeout, failure_rate), size = self._worker_options, self._size
         assert workers
         # This process can't end a step of its own, and a cluster is there to take the work from it.
         parent_works = not (timeout or ray or workers == size)
@@ -121,43 +128,58 @@ class WorkerPool(Generic[R]):
         edges = [size * index // count for index in range(count + 1)]
         shards = list(itertools.starmap(range, itertools.pairwise(edges)))
         for number, copies in enumerate(shards[parent_works:]):
-            self._workers.append(
-                worker := cluster.ClusterWorker(number, copies, timeout, ray)
-                if ray
-                else ProcessWorker(number, copies, timeout, factory.bytes_per_copy)
-            )
-            worker.build(factory.new)
+            start = partial(self._new_worker, number, copies)
+            self._workers.append(RestartingWorker(start(), start) if failure_rate else start())
         starting = list(self._workers)
         if parent_works:
-            self._workers.insert(0, LocalWorker(factory.new(shards[0]), shards[0]))
+            self._workers.insert(0, LocalWorker(self._factory.new(shards[0]), shards[0]))
         for each in starting:
-            each.answer()
+            each.await_start()
 
-    def _on_trial(self, method: str, arguments: Mapping[int, Any]) -> R:
+    def _new_worker(self, number: int, copies: range) -> RemoteWorker:
+        (_, ray, timeout, _), factory = self._worker_options, self._factory
+        worker = (
+            cluster.ClusterWorker(number, copies, timeout, ray)
+            if ray
+            else ProcessWorker(number, copies, timeout, factory.bytes_per_copy)
+        )
+        try:
+            worker.build(factory.new)
+        except BaseException:
+            worker.close()
+            raise
+        return worker
+
+    def _on_trial(self, method: str, arguments: Mapping[int, Any]) -> Answer[R]:
         # A call that fails ends the trial. An environment may change the action that it is given.
         spare, self._spare, kept = self._spare, 0, deepcopy(arguments)
         began = time.perf_counter()
-        reply = getattr(self._alone, method)(arguments)
+        assert self._alone is not None
+        answer = self._alone.call(method, arguments)
+        if answer.failures:
+            return answer
         if method == "step":
             self._step_times.append(time.perf_counter() - began)
-        self._calls.append((method, kept, self._factory.kind.digest(reply)))
+        self._calls.append((method, kept, self._digest(answer)))
 
         times, still_ours = self._step_times, math.ceil(self._size / (spare + 1)) / self._size
-        is_slow = (
-            len(times) > 2 and statistics.median(times) * (1 - still_ours) > _LEAST_SECONDS_SAVED
-        )
+        is_known = len(times) > 2 or sum(times) > _PLAINLY_SLOW
+        is_slow = is_known and statistics.median(times) * (1 - still_ours) > _LEAST_SECONDS_SAVED
         if is_slow and sum(times) > _SECONDS_BEFORE_WORKERS:
             self._hand_over(spare)
         elif is_slow or len(times) < _STEPS_TO_TELL_FAST:
             self._spare = spare
         if not self._spare:
             self._calls = []
-        return reply
+        return answer
+
+    def _digest(self, answer: Answer[R]) -> object:
+        return answer.failures or (answer.reply and self._factory.kind.digest(answer.reply))
 
     def _hand_over(self, workers: int) -> None:
-        self._worker_options, digest = WorkerOptions(workers), self._factory.kind.digest
+        self._worker_options = self._worker_options._replace(workers=workers)
         try:
-            agree = all(digest(self._together(a, b)) == was for a, b, was in self._calls)
+            agree = all(self._digest(self._together(a, b)) == was for a, b, was in self._calls)
         except (TenonError, CopyError, OSError):
             # No one asked for workers, and the run is sound without them.
             agree = False

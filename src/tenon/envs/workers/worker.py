@@ -3,7 +3,6 @@
 import pickle
 import signal
 import time
-import traceback
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -11,14 +10,20 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from tenon.envs.workers.shard import Build, CopyError, Shard, close_all
+from tenon.envs.workers.shard import Answer, Build, CopyError, Shard, close_all, trace_of
 from tenon.errors import TenonError, TenonWarning, warn
 from tenon.processes import SPAWN, Child
 
 _SECONDS_TO_CLOSE = 5.0
 
 
+class WorkerLostError(TenonError):
+    """It has died, or has been ended for taking too long."""
+
+
 class Worker(ABC):
+    is_remote = True
+
     def __init__(self, copies: range) -> None:
         self.copies = copies
 
@@ -26,22 +31,28 @@ class Worker(ABC):
     def ask(self, method: str, arguments: Mapping[int, Any]) -> None: ...
 
     @abstractmethod
-    def answer(self) -> Any: ...
+    def answer(self) -> Answer[Any]: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
+    def await_start(self) -> None:
+        """Returns once its environments are made."""
+        self.answer()
+
 
 class LocalWorker(Worker):
+    is_remote = False
+
     def __init__(self, shard: Shard[Any], copies: range) -> None:
         super().__init__(copies)
         self.shard = shard
 
     def ask(self, method: str, arguments: Mapping[int, Any]) -> None:
-        self._method, self._arguments = getattr(self.shard, method), arguments
+        self._method, self._arguments = method, arguments
 
-    def answer(self) -> Any:
-        return self._method(self._arguments)
+    def answer(self) -> Answer[Any]:
+        return self.shard.call(self._method, self._arguments)
 
     def close(self) -> None:
         close_all(list(self.shard.envs.values()))
@@ -76,7 +87,8 @@ class WorkerService:
                 build, copies = pickle.loads(arguments)
                 self._shard = build(copies)
             else:
-                reply = getattr(self._shard, method)(arguments)
+                assert self._shard is not None
+                reply = self._shard.call(method, arguments)
         except Exception as error:
             failure = _portable(error)
         said, self._warnings = self._warnings, []
@@ -87,17 +99,12 @@ class WorkerService:
 
 
 def _portable(error: Exception) -> Exception:
-    origin = error.__cause__ or error
-    trace = "" if isinstance(origin, TenonError) else "".join(traceback.format_exception(origin))
-    text = f"\n{trace.rstrip()}" if trace else ""
     if isinstance(error, CopyError):
-        return CopyError(error.copy, error.text + text)
-    return TenonError(f"{error}{text}")
+        return CopyError(error.copy, error.text + trace_of(error), error.is_failure)
+    return TenonError(f"{error}{trace_of(error)}")
 
 
 class RemoteWorker(Worker):
-    """Its first answer says that its environments are made."""
-
     def __init__(self, number: int, copies: range, timeout: float | None) -> None:
         super().__init__(copies)
         self._number, self._timeout = number, timeout
@@ -119,7 +126,7 @@ class RemoteWorker(Worker):
         self._is_busy, self._deadline = True, self._timeout and time.monotonic() + self._timeout
         self._send(method, arguments)
 
-    def answer(self) -> Any:
+    def answer(self) -> Answer[Any]:
         while (report := self._receive(0.1)) is None:
             if self._deadline is not None and time.monotonic() > self._deadline:
                 raise self._failure(
@@ -130,7 +137,8 @@ class RemoteWorker(Worker):
         for message in report.warnings:
             warn(message)
         if isinstance(error := report.error, CopyError):
-            raise CopyError(error.copy, f", in worker {self._number}{_comma(error.text)}")
+            text = f", in worker {self._number}{_comma(error.text)}"
+            raise CopyError(error.copy, text, error.is_failure)
         if error is not None:
             raise TenonError(f"Worker {self._number} failed: {error}")
         return report.reply
@@ -145,7 +153,7 @@ class RemoteWorker(Worker):
     def _failure(self, what: str, remedy: str) -> TenonError:
         first, last = self.copies[0], self.copies[-1]
         held = f"environment {first}" if first == last else f"environments {first} to {last}"
-        return TenonError(f"Worker {self._number}, which had {held}, {what}. {remedy}")
+        return WorkerLostError(f"Worker {self._number}, which had {held}, {what}. {remedy}")
 
 
 def _comma(text: str) -> str:
