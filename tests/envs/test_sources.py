@@ -113,20 +113,50 @@ def test_a_mask_that_comes_late_is_not_ignored():
         collect(Scripted(info=lambda env: {"action_mask": [1, 0]} if env.time else {}), 1)
 
 
-class OldStep(Scripted):
-    def step(self, action):
-        return [0.0], 0.0, False, {}
+def test_a_vector_environments_copies_need_simulators_of_their_own():
+    one = Scripted()
+    with pytest.raises(TenonError, match=r"the same environment twice\. Make a new one in each"):
+        collect(SyncVectorEnv([lambda: gym.wrappers.TimeLimit(one, 9)] * 2), 1)
 
 
-class OldReset(Scripted):
-    def reset(self):
-        return [0.0]
+def test_in_a_vector_environment_only_a_termination_may_show_none():
+    def trajectory(truncates):
+        def observe(env):
+            return None if env.time == env.length else [env.time + 1]
+
+        def make(copy):
+            return Scripted(length=2 + copy, observe=observe, truncates=truncates and copy == 1)
+
+        return collect(copies_of(make, AutoresetMode.SAME_STEP), 4)
+
+    t = trajectory(truncates=False)
+    assert t.terminated.T.tolist() == [[0, 1, 0, 1], [0, 0, 1, 0]]
+    assert t.view.observation[0][..., 0].T.tolist() == [[1, 2, 1, 2], [1, 2, 3, 1]]
+    assert t.next_view.observation[0][..., 0].T.tolist() == [[2, 2, 2, 2], [2, 3, 3, 2]]
+    with pytest.raises(TenonError, match=r"Environment 1, at step 3: A truncated .* is None"):
+        trajectory(truncates=True)
 
 
-@pytest.mark.parametrize("env", [OldStep, OldReset, lambda: gym.wrappers.TimeLimit(OldStep(), 5)])
-def test_the_old_gym_interface_is_explained(env):
-    with pytest.raises(TenonError, match=r"old Gym interface.*terminated, truncated"):
-        collect(env, 1)
+class MaskAsProperty(Masked):
+    action_masks = property(lambda env: env.mask)
+
+
+class MasksAsProperty(SyncVectorEnv):
+    action_masks = property(lambda env: np.array(env.get_attr("mask")))
+
+
+@pytest.mark.parametrize(
+    ("vector", "single"), [(SyncVectorEnv, MaskAsProperty), (MasksAsProperty, Masked)]
+)
+def test_a_vector_environments_masks_may_be_an_attribute(vector, single):
+    ours, theirs = (
+        collect(env, 12, behaviour=first_legal).view.mask
+        for env in (
+            vector([lambda: single(None)] * 2),
+            SyncVectorEnv([lambda: Masked("method")] * 2),
+        )
+    )
+    assert_array_equal(ours, theirs)
 
 
 def test_runs_and_evaluations_share_no_environment_seed():

@@ -7,6 +7,10 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from tenon.envs import registry
+from tenon.envs.adapters.base import Adapter
+from tenon.envs.adapters.old_gym import modernized
+from tenon.envs.adapters.time_steps import TimeStepEnv, has_specs
+from tenon.envs.adapters.vec_env import VecEnv
 from tenon.envs.games import declarations
 from tenon.envs.jax_envs.protocol import is_pure
 from tenon.envs.single_agent import BatchedEnv
@@ -16,7 +20,9 @@ from tenon.spaces.interface import Spaces
 
 
 def core_of(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
+    """The simulator itself, inside any wrappers and adapters."""
+    core = getattr(env, "unwrapped", env)
+    return core_of(core.core) if isinstance(core, Adapter) else core
 
 
 def spaces_of(env: Any) -> dict[Name, Spaces]:
@@ -55,22 +61,52 @@ def is_environment(candidate: Any) -> bool:
 
 
 def checked(env: Any, subject: str) -> Any:
+    """The environment as Tenon steps it: in an adapter, if it has another library's interface."""
     if is_pure(env):
         # Only now, so that workers never load JAX for Python environments.
         from tenon.envs.jax_envs.batch import JaxEnv
 
         return JaxEnv(env)
-    if hasattr(env, "step_wait") and not isinstance(env, VectorEnv):
-        raise TenonError(
-            f"{subject} a Stable-Baselines3 VecEnv. Pass the function that makes one environment, "
-            "and set num_envs."
-        )
     if not is_environment(env):
         raise TenonError(
             f"{subject} {brief(env)}, which is no environment. Give a registered id, a Gymnasium "
             "or PettingZoo environment, or a class or function that makes one."
         )
+    if has_specs(env):
+        if getattr(env, "batched", False):
+            raise _not_single(subject, "a batched environment of TF-Agents", "PyEnvironment")
+        return TimeStepEnv(env)
+    if declarations.is_game(env):
+        return env
     for space in ("observation_space", "action_space"):
-        if not (hasattr(env, space) or declarations.is_game(env)):
+        if not hasattr(env, space):
             raise TenonError(f"{name_of(env)} has no {space}. Set self.{space} in its __init__.")
-    return env
+    if isinstance(env, BatchedEnv):
+        return env
+    if hasattr(env, "step_wait") and not isinstance(env, VectorEnv):
+        if hasattr(env, "single_action_space"):
+            raise _not_single(subject, "a vector environment of the old Gym", "environment")
+        env = VecEnv(env)
+    if isinstance(env, VectorEnv):
+        _require_own_simulators(env, subject)
+        return env
+    if not hasattr(env, "reset"):
+        raise TenonError(f"{name_of(env)} has no reset. Define reset(self, *, seed, options).")
+    return modernized(env)
+
+
+def _not_single(subject: str, what: str, one: str) -> TenonError:
+    return TenonError(
+        f"{subject} {what}. Pass the class or function that makes one {one}, and set num_envs."
+    )
+
+
+def _require_own_simulators(env: VectorEnv[Any, Any, Any], subject: str) -> None:
+    """Copies in other processes have their own in any case."""
+    copies = getattr(core_of(env), "envs", None)
+    cores = [core_of(x) for x in copies if is_environment(x)] if isinstance(copies, list) else []
+    if len(set(map(id, cores))) < len(cores):
+        raise TenonError(
+            f"{subject} a vector environment whose functions returned the same environment twice. "
+            "Make a new one in each call, or pass that one environment instead."
+        )

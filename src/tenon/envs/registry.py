@@ -11,6 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tenon.envs import atari, code
+from tenon.envs.adapters.registered import old_gym_specs
 from tenon.errors import TenonError, brief, missing_extra, nearest
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
@@ -48,7 +49,7 @@ _BUNDLED = [
 
 @dataclass(frozen=True)
 class Registered:
-    """An entry of Gymnasium's registry, PettingZoo's or gymnax's, or a bundled one."""
+    """An entry of Gymnasium's registry, Gym's, PettingZoo's or gymnax's, or a bundled one."""
 
     spec: Any
 
@@ -138,8 +139,19 @@ def _usable() -> dict[str, Any]:
     games = getattr(zoo, "aec_registry", {}) | getattr(zoo, "parallel_registry", {})
     names = getattr(sys.modules.get("gymnax"), "registered_envs", ())
     pure = _BUNDLED + [_PureSpec(f"gymnax/{name}", "gymnax:make", (name,)) for name in names]
-    others = games | {spec.id: spec for spec in pure}
+    others = games | {spec.id: spec for spec in [*_only_in_old_gym(), *pure]}
     return others | {key: spec for key, spec in gymnasium.registry.items() if not _is_retired(spec)}
+
+
+def _only_in_old_gym() -> list[Any]:
+    """Without Gym's own environments, which live on in Gymnasium and may have newer versions."""
+    specs = old_gym_specs()
+    names = set(map(_unversioned, gymnasium.registry)) if specs else ()
+    return [
+        spec
+        for spec in specs
+        if not (str(spec.entry_point).startswith("gym.envs.") and _unversioned(spec.id) in names)
+    ]
 
 
 def _is_retired(spec: EnvSpec) -> bool:

@@ -52,11 +52,12 @@ class VectorBatch(SingleAgentBatch):
 
             extras = self._extras(info, valid, ended)
             live = self._everywhere if self._mode is AutoresetMode.SAME_STEP else ~ended
+            before = self.view
             reached = self.view = self._read(observations, info, live, self._everywhere)
             if self._mode is AutoresetMode.NEXT_STEP:
                 self._resetting = ended
             elif ended.any() and self._mode is AutoresetMode.SAME_STEP:
-                reached = self._with_final_states(info, ended)
+                reached = self._with_final_states(info, ended, truncated, before)
             elif ended.any():
                 observations, info = reset_result(self._env.reset(options={"reset_mask": ended}))
                 self.view = self._read(observations, info, self._everywhere, ended)
@@ -104,7 +105,9 @@ class VectorBatch(SingleAgentBatch):
         keys = self.specs[None].info_keys
         return keys and each_row(read, range(self.size))
 
-    def _with_final_states(self, info: Any, ended: np.ndarray) -> View:
+    def _with_final_states(
+        self, info: Any, ended: np.ndarray, truncated: np.ndarray, before: View
+    ) -> View:
         """The current view, with the last state of each episode that the step ended and reset."""
         if "final_obs" not in info:
             raise TenonError(
@@ -122,6 +125,17 @@ class VectorBatch(SingleAgentBatch):
             final_masks = self._masks_in(info.get("final_info", {}), ~self._everywhere)
             masks = np.where(ended[:, None], final_masks, self.view.mask)
         for slot, final in finals.items():
+            if final is None and truncated[slot]:
+                raise MisfitError(
+                    slot,
+                    "A truncated episode's last observation is None or missing. Return it, since "
+                    "the value of what would have followed is estimated from it.",
+                )
+            if final is None:
+                # Nothing bootstraps from a terminal state, so the one before can stand in.
+                for batch, earlier in zip(observation, before.observation, strict=True):
+                    batch[slot] = earlier[slot]
+                continue
             try:
                 for batch, row in zip(observation, space.stack([space.copy(final)]), strict=True):
                     batch[slot] = row[0]
@@ -139,10 +153,11 @@ class VectorBatch(SingleAgentBatch):
 
     def _call_mask_method(self) -> Any:
         core: Any = self._env.unwrapped
-        masks = (
-            getattr(core, MASK_METHOD)() if hasattr(core, MASK_METHOD) else core.call(MASK_METHOD)
-        )
-        return list(masks)
+        if not hasattr(core, MASK_METHOD):
+            # This gives an attribute's value too.
+            return list(core.call(MASK_METHOD))
+        masks = getattr(core, MASK_METHOD)
+        return list(masks() if callable(masks) else masks)
 
 
 def _info_of(info: Any, keys: Iterable[str], slot: int) -> dict[str, Any]:

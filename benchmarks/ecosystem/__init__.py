@@ -1,0 +1,1 @@
+"""Environments that others wrote, each installed beside Tenon, checked and trained on."""
