@@ -64,6 +64,18 @@ class Script(AECEnv):
         self.infos[agent] = {}
 
 
+def eventful():
+    """A moves twice in a row, B leaves, and C joins."""
+    steps = [
+        ("A", {"A": 1, "B": 2}, {}),
+        ("B", {"A": 4, "B": 8}, {"B": "die"}),
+        ("A", {"A": 16, "C": 32}, {"C": "join"}),
+        ("A", {"A": 64}, {}),
+        ("C", {"A": 128, "C": 256}, {"A": "cut", "C": "cut"}),
+    ]
+    return Script(steps, late="C")
+
+
 class Relay(ParallelEnv):
     """A plays throughout, B leaves at step 2 and is back at step 4, and C joins at step 3."""
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal, assert_equal
 import tenon
 from tenon.cli import keys
 from tenon.spaces.interface import Interface
-from tests.environments import Masked
+from tests.environments import Masked, Solver
 from tests.support import command, small_ppo, weights
 
 CELLS = shlex.quote(f"{Path(__file__).parents[2] / 'examples' / 'cells.py'}:make")
@@ -75,11 +75,35 @@ def test_an_agent_is_recorded_cloned_and_trained_on(capsys):
     assert_array_equal(weights(tenon.load("b")), weights(tenon.load("c")))
 
 
+def test_a_rule_is_recorded_in_a_game_against_another_player():
+    Path("rules.py").write_text("def copy(seen): return seen[1]\ndef low(seen): return 0")
+    line = "record rules.py:copy --env tenon/Market-v0 --env-kwargs turns=6 --seat A=rules.py:low"
+    assert command(f"{line} --name B --episodes 2 --out b.npz") == 0
+    assert [x["actions"].tolist() for x in tenon.Demonstrations.load("b.npz")] == [[0, 0, 0]] * 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "actions"),
+    [("", [[1, 3], [2, 4]]), ("--name B", [[2, 4]]), ("--seat A=random", [[1, 2]])],
+)
+def test_a_person_plays_the_agents_that_have_no_other_player(typing, flags, actions):
+    typing([pygame.K_1, pygame.K_2, pygame.K_3, pygame.K_4])
+    line = "record --env tenon/Market-v0 --env-kwargs turns=4 --episodes 1 --fps 1000 --out a.npz"
+    assert command(f"{line} {flags}") == 0
+    assert [each["actions"].tolist() for each in tenon.Demonstrations.load("a.npz")] == actions
+
+
 def test_a_recording_holds_what_the_environment_showed():
     (episode,) = tenon.Agent(Masked, small_ppo()).record(1, deterministic=False)
     assert_equal(episode["observations"], [0, 1, 2, 3])
     assert episode["masks"][np.arange(3), episode["actions"] + 1].all()
     assert episode["terminated"]
+
+
+def test_a_simulator_that_fails_at_once_leaves_nothing_to_record():
+    agent = tenon.Agent(Solver, small_ppo(max_failure_rate=0.5))
+    with pytest.raises(tenon.TenonError, match="no move"):
+        agent.record(1, env=type("Stuck", (Solver,), {"step": lambda *_: 1 / 0}))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +115,10 @@ def test_a_recording_holds_what_the_environment_showed():
         ("--env CartPole-v1 --out a --fps 0", "fps must be"),
         ("--env CartPole-v1 --out a", "No episode was finished"),
         ("--env Hopper-v5 --out a", "no default keys"),
-        ("--env tenon/Market-v0 --out a", "one agent"),
+        ("--env CartPole-v1 --out a --name A", "is for games"),
+        ("--env tenon/Market-v0 --out a --seat *=random", "leaves you no agent"),
+        ("--env tests.home_made:Unlike --out a", "--seat dial=random"),
+        ("random --env tests.home_made:Unlike --out a", "--name"),
         ("agent.tenon --out a --fps 3", "--fps is for recording the keyboard"),
         ("--out a", "Name a checkpoint"),
     ],

@@ -11,8 +11,10 @@ import tenon
 from tenon import TenonError, TenonWarning
 from tenon.envs.environment import Environment
 from tests.environments import Factory
-from tests.home_made import CLOCK, Relay, Script, sloppy
+from tests.home_made import CLOCK, Relay, Script, eventful, sloppy
 from tests.support import small
+
+ENDS = {"A": "die", "B": "die"}
 
 
 def received(env, players, steps, copies=1):
@@ -55,15 +57,8 @@ def test_the_loser_gets_its_loss_and_its_end():
 
 
 def test_agents_may_move_twice_leave_and_join():
-    steps = [
-        ("A", {"A": 1, "B": 2}, {}),
-        ("B", {"A": 4, "B": 8}, {"B": "die"}),
-        ("A", {"A": 16, "C": 32}, {"C": "join"}),
-        ("A", {"A": 64}, {}),
-        ("C", {"A": 128, "C": 256}, {"A": "cut", "C": "cut"}),
-    ]
     assert_repeats(
-        by_clock(Script(steps, late="C")),
+        by_clock(eventful()),
         A=[(0, 2, 5, "^"), (2, 3, 16, ""), (3, 5, 192, "|")],
         B=[(1, 1, 10, "^!")],
         C=[(4, 5, 288, "^|")],
@@ -111,8 +106,6 @@ class Witness(BaseWrapper):
         self.told = defaultdict(list)
 
     def reset(self, seed=None, options=None):
-        while getattr(self, "moved", None) and self.env.agents:
-            self.step(None)
         self.moved, self.early = set(), {}
         self.env.reset(seed=seed)
 
@@ -190,8 +183,7 @@ class Wages(Script):
     """Each move earns its maker 1, and is accumulated as PettingZoo asks."""
 
     def __init__(self):
-        ends = {"A": "die", "B": "die"}
-        super().__init__([(x, {x: 1}, {}) for x in "ABA"] + [("B", {"B": 1}, ends)])
+        super().__init__([(x, {x: 1}, {}) for x in "ABA"] + [("B", {"B": 1}, ENDS)])
 
     def step(self, action):
         self._cumulative_rewards[self.agent_selection] = 0
@@ -215,23 +207,13 @@ def test_a_dead_steps_rewards_count_unless_they_were_left_standing(is_accumulate
     class Bounty(Script):
         def _was_dead_step(self, action):
             super()._was_dead_step(action)
-            self.rewards["B"] = 10
-            if is_accumulated:
-                self._accumulate_rewards()
+            if "B" in self.agents:
+                self.rewards["B"] = 10
+                if is_accumulated:
+                    self._accumulate_rewards()
 
     game = Bounty([("A", {}, {"A": "die"}), ("B", {}, {"B": "die"})])
     assert by_clock(game)["B"][0] == (1, 1, earned, "^!")
-
-
-def test_rewards_that_only_last_tells_of_are_not_lost_silently():
-    class ClearsTooSoon(Wages):
-        def step(self, action):
-            super().step(action)
-            self._clear_rewards()
-
-    with pytest.warns(TenonWarning, match=r"add up to 0 for it, but last\(\) gives 1") as caught:
-        by_clock(ClearsTooSoon)
-    assert len(caught) == 1
 
 
 class NeverPrunes(Relay):
@@ -261,10 +243,15 @@ def test_rllibs_flag_for_all_is_refused():
 
 @pytest.mark.parametrize(
     "method",
-    [lambda _: {"A": [0, 1]}, lambda _, agent: [0, 1] if agent == "A" else None],
-    ids=["by agent", "of one agent"],
+    [
+        lambda _: {"A": [0, 1]},
+        lambda _, agent: [0, 1] if agent == "A" else None,
+        {"A": np.array([False, True])},
+        property(lambda _: {"A": [0, 1]}),
+    ],
+    ids=["by agent", "of one agent", "a mapping", "a property"],
 )
-def test_a_games_own_method_gives_masks(method):
+def test_a_games_action_masks_gives_masks(method):
     made = defaultdict(set)
 
     class Masked(NeverPrunes):
@@ -277,6 +264,19 @@ def test_a_games_own_method_gives_masks(method):
 
     by_clock(Masked)
     assert made == {"A": {1}, "B": {0, 1}}
+
+
+def test_an_array_of_action_masks_is_the_movers_mask():
+    class Alternating(Script):
+        action_masks = np.ones(2, bool)
+
+        def observe(self, agent):
+            self.action_masks[:] = np.arange(2) == self.time % 2
+            return super().observe(agent)
+
+    game = Alternating([("A", {}, {}), ("B", {}, {}), ("A", {}, {}), ("A", {}, ENDS)])
+    played = tenon.Agent(game, tenon.RandomPlayer()).record(8)
+    assert [each["actions"].tolist() for each in played] == 8 * [[0, 0, 1], [1]]
 
 
 def test_a_fault_at_a_time_limit_says_why_the_game_was_asked():

@@ -1,10 +1,13 @@
 """A person as a player."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from tenon.agent import saved_agent
 from tenon.cli import keys
 from tenon.cli.frames import Camera
 from tenon.cli.window import Window
@@ -13,45 +16,92 @@ from tenon.data.trajectory import View
 from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError
-from tenon.rollout.evaluation import EpisodePlan
+from tenon.rollout.evaluation import EpisodePlan, EvaluationSetup
 from tenon.rollout.players import BehaviourPlayer
-from tenon.rollout.recording import record, require_one_agent
-from tenon.rollout.seats.seat import plain_interface
+from tenon.rollout.recording import record, recorded_agents
+from tenon.rollout.seats.arranging import arrange, with_opponents
+from tenon.rollout.seats.seat import recording_interface
+from tenon.settings.players import Name, RandomPlayer, listed
 from tenon.spaces.interface import Interface
 
 _FRAMES_BETWEEN_EPISODES = 5
 _SECONDS_BETWEEN_LOOKS = 0.005
 
 
-def played_episodes(
-    environment: Environment, plan: EpisodePlan, assignments: Sequence[str], fps: float
-) -> Iterator[Episode]:
-    """Ends early, without the open episode, if the window is closed."""
-    spaces = environment.spaces()
-    require_one_agent(spaces)
-    interface = plain_interface(spaces[None], [None])
-    key_map = keys.key_map(assignments, interface)
-    env_batch = plan.open(environment, {None: AgentSpec(interface)}, 1)
-    camera = Camera(environment, env_batch)
-    with Window("Record on a machine with a screen, or record an agent.") as window:
-        person = _Person(window, camera, interface, key_map, fps)
-        print(
-            f"Keys: {keys.describe(key_map, interface)}. Escape or closing the window ends early."
-        )
-        for episode in record(BehaviourPlayer(person, interface.actions, True), env_batch, plan):
-            yield episode
-            person.wait_for_a_key()
+class Keyboard:
+    """The person plays every agent that `opponents` doesn't. `name` says which are recorded."""
+
+    def __init__(
+        self, environment: Environment, opponents: Mapping[str, Any] | None, name: str | None
+    ) -> None:
+        self._environment, spaces = environment, environment.spaces()
+        self._seating = unseated = arrange(RandomPlayer(), environment, 1, 0, None)
+        if opponents:
+            opened = {
+                key: saved_agent("A player", each) if isinstance(each, str) else each
+                for key, each in opponents.items()
+            }
+            self._seating = with_opponents(unseated, opened)
+        self._played = [x for x in spaces if self._seating.seat_of[x] is unseated.seat_of[x]]
+        if not self._played:
+            raise TenonError("--seat leaves you no agent to play. Leave one out of it.")
+        first = self._played[0]
+        if others := [x for x in self._played if not spaces[x].is_same(spaces[first])]:
+            raise TenonError(
+                f"You would play {first} and {listed(others)}, whose spaces differ. Give some of "
+                f"them another player, as with --seat {others[0]}=random."
+            )
+        self._recorded = self._played if name is None else recorded_agents(spaces, name)
+        self.interface = recording_interface(spaces[self._recorded[0]])
+        """Of the recorded agents."""
+
+    def play(
+        self, plan: EpisodePlan, assignments: Sequence[str], fps: float, deterministic: bool
+    ) -> Iterator[Episode]:
+        """Ends early, without the open episode, if the window is closed."""
+        environment, seating = self._environment, self._seating
+        interface = recording_interface(environment.spaces()[self._played[0]])
+        key_map = keys.key_map(assignments, interface)
+        specs = seating.specs(training=False) | dict.fromkeys(self._played, AgentSpec(interface))
+        env_batch = plan.open(environment, specs, 1)
+        camera = Camera(environment, env_batch)
+        takes_turns = len(self._played) > 1 or hasattr(environment.first(), "agent_iter")
+        with Window("Record on a machine with a screen, or record an agent.") as window:
+            person = _Person(window, camera, interface, key_map, fps, takes_turns)
+            print(
+                f"Keys: {keys.describe(key_map, interface)}. Escape or closing the window ends "
+                "early."
+            )
+            players = seating.players(deterministic) | {
+                name: BehaviourPlayer(partial(person.move, name), interface.actions, True)
+                for name in self._played
+            }
+            setup = EvaluationSetup(
+                players=players, environment=environment, env_batch=env_batch, plan=plan
+            )
+            for episode in record(setup, self._recorded):
+                yield episode
+                person.wait_for_a_key()
 
 
 class _Person:
-    """A behaviour. It moves once a frame, and waits where the keys stand for no legal action."""
+    """It moves once a frame, and waits where the keys stand for no legal action.
+
+    One who `takes_turns` presses a key for each move, or a held key would play on for everyone.
+    """
 
     def __init__(
-        self, window: Window, camera: Camera, interface: Interface, key_map: keys.KeyMap, fps: float
+        self,
+        window: Window,
+        camera: Camera,
+        interface: Interface,
+        key_map: keys.KeyMap,
+        fps: float,
+        takes_turns: bool,
     ) -> None:
         self._window, self._camera = window, camera
         self._interface, self._keys, self._period = interface, key_map, 1 / fps
-        self._due = 0.0
+        self._takes_turns, self._due = takes_turns, 0.0
         self._is_waiting = True
         for name in frozenset().union(*key_map):
             window.require_key(name)
@@ -61,15 +111,17 @@ class _Person:
         self._is_waiting = True
         self._due = time.monotonic() + _FRAMES_BETWEEN_EPISODES * self._period
 
-    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+    def move(self, name: Name, view: View, rng: np.random.Generator | None) -> np.ndarray:
+        """With a `name`, this is a behaviour."""
         window = self._window
-        window.show(self._camera(), "Tenon: press a key to begin" if self._is_waiting else "Tenon")
+        caption = "Tenon: press a key to begin" if self._is_waiting else "Tenon"
+        window.show(self._camera(), f"Tenon: {name} to move" if self._takes_turns else caption)
         if self._is_waiting and time.monotonic() < self._due:
             window.wait(self._due)
         while True:
             # A tap may begin and end within one frame.
             pressed = window.wait(self._due)
-            if pressed or window.held or not self._is_waiting:
+            if pressed or (not self._takes_turns and (window.held or not self._is_waiting)):
                 self._is_waiting = False
                 action = keys.action_for(pressed | window.held, pressed, self._keys)
                 if action is not None and self._is_legal(action, view):

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from tenon.cli import players
 from tenon.cli.parser import PLAYER, Parser, UsageError, episode_options
 from tenon.errors import TenonError, needing
 from tenon.settings.config import read_kwargs
@@ -22,6 +23,12 @@ def parser() -> Parser:
     )
     parser.add_argument("path", nargs="?", help=f"{PLAYER}; without one, you play")
     parser.episode_flags(DEFAULT_EPISODES)
+    parser.opponents_flag()
+    parser.flag(
+        "name",
+        metavar="AGENT",
+        help="in a game, whom to record, by name or pattern (default: all, or all that you play)",
+    )
     parser.flag("out", metavar="FILE", required=True, help="a .npz file, or a Minari name: NAME-v0")
     parser.flag("overwrite", action="store_true", help="replace the .npz file")
     parser.flag(
@@ -37,7 +44,9 @@ def parser() -> Parser:
 
 def run(given: dict[str, Any]) -> None:
     out = PATH.read("out", given["out"])
-    others = ("keys", "fps") if "path" in given else ("stochastic", "part")
+    others = ["keys", "fps"] if "path" in given else ["part"]
+    if not given.keys() & {"path", "seat"}:
+        others.append("stochastic")
     for name in given.keys() & others:
         needs = "the keyboard, not an agent" if "path" in given else "an agent"
         raise UsageError(f"--{name} is for recording {needs}. Leave it out.")
@@ -70,18 +79,21 @@ def _from_agent(given: dict[str, Any], out: Path) -> Any:
     from tenon.cli.saved import load_to_play
 
     with load_to_play(given) as agent:
-        recorded = agent.record(**episode_options(given))
+        opponents = players.opponents(given.get("seat", []))
+        recorded = agent.record(
+            **episode_options(given), opponents=opponents, name=given.get("name")
+        )
     recorded.save(out)
     return recorded
 
 
 def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
     with needing("window", "Playing at the keyboard"):
-        from tenon.cli.keyboard import played_episodes
+        from tenon.cli.keyboard import Keyboard
     from tenon.data.demonstrations.datasets import is_named_as_one, require_plain_keys
-    from tenon.data.demonstrations.demonstrations import gathered
     from tenon.envs.environment import Environment
     from tenon.rollout.evaluation import EpisodePlan
+    from tenon.rollout.recording import together
 
     fps = FPS.read("fps", given.get("fps", DEFAULT_FPS))
     plan = EpisodePlan(
@@ -90,11 +102,14 @@ def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
     environment = Environment(given["env"], read_kwargs(given.get("env_kwargs", {})))
     episodes, recorded = [], None
     try:
-        for spaces in environment.spaces().values() if is_named_as_one(out) else ():
-            require_plain_keys(spaces)
-        for episode in played_episodes(environment, plan, given.get("keys", []), fps):
+        keyboard = Keyboard(
+            environment, players.opponents(given.get("seat", [])), given.get("name")
+        )
+        if is_named_as_one(out):
+            require_plain_keys(keyboard.interface.spaces)
+        for episode in keyboard.play(plan, given.get("keys", []), fps, "stochastic" not in given):
             episodes.append(episode)
-            recorded = gathered(episodes, environment.spaces()[None])
+            recorded = together(episodes, keyboard.interface)
             # At once, so that not even a kill loses it. A dataset can be written only once.
             if not is_named_as_one(out):
                 recorded.save(out)

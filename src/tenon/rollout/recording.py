@@ -1,60 +1,184 @@
 """Playing episodes, and keeping them as demonstrations."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from tenon.data.demonstrations import columns
 from tenon.data.demonstrations.demonstrations import Demonstrations, gathered
 from tenon.data.demonstrations.episode import Episode
-from tenon.data.trajectory import stacked
-from tenon.envs.batch import EnvBatch
+from tenon.data.trajectory import View, stacked
+from tenon.envs.batch import Turn
+from tenon.envs.games.adapter import AgentEpisode
+from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.single_agent import SingleAgentBatch
 from tenon.errors import TenonError
-from tenon.rollout.evaluation import EpisodePlan, EvaluationSetup
-from tenon.rollout.players import Player
-from tenon.rollout.playing import Step, episode_steps
-from tenon.settings.players import Name
-from tenon.spaces.interface import Interface
-from tenon.spaces.varying import loose
-
-
-def require_one_agent(names: Iterable[Name]) -> None:
-    if list(names) != [None]:
-        raise TenonError(
-            "Recording is for environments with one agent. In a game, collect an agent's own "
-            "observations and actions, and build tenon.Demonstrations from them."
-        )
+from tenon.rollout.evaluation import EvaluationSetup
+from tenon.rollout.playing import GamePlay, Step, episode_steps
+from tenon.rollout.seats.seat import recording_interface
+from tenon.settings.players import Name, listed, matching
+from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.varying import Unread, loose
 
 
 def demonstrations_of(setup: EvaluationSetup, name: Any) -> Demonstrations:
-    require_one_agent(setup.players)
-    played = record(setup.players[None], setup.env_batch, setup.plan)
-    return gathered(played, setup.env_batch.specs[None].interface.spaces)
+    specs = setup.env_batch.specs
+    names = recorded_agents({agent: spec.interface.spaces for agent, spec in specs.items()}, name)
+    if not (played := list(record(setup, names))):
+        who = "The agent" if names == [None] else listed(names)
+        raise TenonError(f"{who} made no move to record. Play more episodes, or longer ones.")
+    return together(played, specs[names[0]].interface)
 
 
-def record(player: Player, envs: EnvBatch, plan: EpisodePlan) -> Iterator[Episode]:
-    """The episodes that an evaluation with this plan plays, each round's as soon as it is over."""
-    assert isinstance(envs, SingleAgentBatch)
-    unfinished = 0
+def recorded_agents(spaces: Mapping[Name, Spaces], name: Any) -> list[Name]:
+    """Those that `name` stands for, or all."""
+    names = list(spaces) if name is None else matching(name, list(spaces))
+    if others := [each for each in names if not spaces[each].is_same(spaces[names[0]])]:
+        raise TenonError(
+            f"Demonstrations have one pair of spaces, and those of {names[0]} differ from those "
+            f"of {listed(others)}. Choose whom to record with name=, or in a command with --name."
+        )
+    return names
+
+
+def together(episodes: Sequence[Episode], interface: Interface) -> Demonstrations:
+    """Where only some agents have masks, all is legal for the others."""
+    if any(each.masks is not None for each in episodes):
+        episodes = [
+            replace(each, masks=np.ones((len(each), interface.masks.size), bool))
+            if each.masks is None
+            else each
+            for each in episodes
+        ]
+    return gathered(episodes, interface.spaces)
+
+
+def record(setup: EvaluationSetup, names: Sequence[Name]) -> Iterator[Episode]:
+    """The episodes that an evaluation would play, each round's as soon as it is over."""
+    players, envs, plan, unfinished = setup.players, setup.env_batch, setup.plan, 0
     for count in plan.rounds(envs):
-        steps = list(episode_steps(envs, count, player, plan.rng, plan.cap))
+        if isinstance(envs, MultiAgentBatch):
+            yield from _lives_in_games(setup, envs, count, names)
+            unfinished += sum(bool(envs.games[slot].turns) for slot in range(count))
+            continue
+        assert isinstance(envs, SingleAgentBatch)
+        steps = list(episode_steps(envs, count, players[None], plan.rng, plan.cap))
+        active, last = steps[-1]
+        unfinished += int((active & ~last.result.ended).sum())
         for slot in range(count):
-            own = [step for active, step in steps if active[slot]]
-            unfinished += not own[-1].result.ended[slot]
-            yield _episode(own, slot, envs.interface)
+            # A copy that failed at its first step has none.
+            if own := [step for active, step in steps if active[slot]]:
+                yield _episode(own, slot, envs.interface)
     plan.warn_of(unfinished)
 
 
 def _episode(steps: Sequence[Step], slot: int, interface: Interface) -> Episode:
     views = [*(step.view for step in steps), steps[-1].result.view]
-    view = stacked([each.rows(slice(slot, slot + 1)) for each in views], len(views))
     actions = interface.actions
     rows = np.array([step.rows[slot, : actions.width] for step in steps])
-    return Episode(
-        interface.observations.raw(view.observation),
+    return _episode_of(
+        [each.rows(slice(slot, slot + 1)) for each in views],
         loose(actions.members(rows)) if actions.has_alternatives else actions.batch(rows),
-        np.array([step.result.reward[slot] for step in steps]),
+        [step.result.reward[slot] for step in steps],
         bool(steps[-1].result.terminated[slot]),
-        None if interface.mask_in_observation else view.mask,
+        interface,
     )
+
+
+def _episode_of(
+    views: Sequence[View],
+    actions: columns.Columns,
+    rewards: Sequence[float],
+    terminated: bool,
+    interface: Interface,
+) -> Episode:
+    view = stacked(views, len(views))
+    masks = None if interface.mask_in_observation else view.mask
+    seen = interface.observations.raw(view.observation)
+    return Episode(seen, actions, np.array(rewards), terminated, masks)
+
+
+@dataclass
+class _Life:
+    """An agent's moves in a game, from joining to leaving."""
+
+    interface: Interface
+    is_unread: bool
+    """Whether its player's views lack the leaves whose size varies."""
+    views: list[View] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    terminated: bool = False
+
+    def see(self, turn: Turn) -> None:
+        read = self.interface.observations.read
+        seen = read(turn.observation) if self.is_unread else turn.view.observation
+        self.views.append(View(seen, turn.view.mask))
+        self.rewards += [] if turn.is_first else [turn.reward]
+
+    def end(self, life: AgentEpisode, view: View | None, terminated: bool) -> None:
+        """`view` is its last turn's, unless the game has shown where its last move led."""
+        if len(self.rewards) < len(self.actions):
+            self.rewards.append(life.unpaid)
+            if view is not None and view is not life.view and not self.is_unread:
+                self.views.append(View(view.observation, view.mask))
+        self.terminated = terminated
+
+    def drop_open_move(self) -> None:
+        """The game failed before the move's outcome was known."""
+        del self.actions[len(self.rewards) :]
+
+    def episode(self) -> Episode:
+        is_loose = self.interface.actions.has_alternatives
+        actions = loose(self.actions) if is_loose else columns.of(self.actions, "action")
+        return _episode_of(self.views, actions, self.rewards, self.terminated, self.interface)
+
+
+def _lives_in_games(
+    setup: EvaluationSetup, envs: MultiAgentBatch, count: int, names: Iterable[Name]
+) -> list[Episode]:
+    """Game by game, and within one agent by agent."""
+    readers = {name: _reader(envs.specs[name].interface) for name in names}
+    lives = {(slot, name): list[_Life]() for slot in range(count) for name in readers}
+
+    def note_turns(slot: int) -> None:
+        for turn in (each for each in envs.games[slot].turns if each.name in readers):
+            if turn.is_first:
+                lives[slot, turn.name].append(_Life(*readers[turn.name]))
+            lives[slot, turn.name][-1].see(turn)
+
+    def end(slot: int, life: AgentEpisode, view: View | None, terminated: bool) -> None:
+        if life.name in readers and life.moves:
+            lives[slot, life.name][-1].end(life, view, terminated)
+
+    play, running = GamePlay(envs), list(range(count))
+    for slot in running:
+        note_turns(slot)
+    for _ in range(setup.plan.cap):
+        moves = play.choose(dict.fromkeys(running, setup.players), setup.plan.rng)
+        for slot, own in moves.items():
+            for turn, move in zip(envs.games[slot].turns, own, strict=True):
+                if turn.name in readers:
+                    # The game may write into an action that it is given.
+                    lives[slot, turn.name][-1].actions.append(copy.deepcopy(move.action))
+        for slot, endings in play.step(moves).items():
+            for ending in endings:
+                end(slot, ending.life, ending.view, ending.terminated)
+            note_turns(slot)
+            for name in readers if envs.games[slot].has_failed else ():
+                for life in lives[slot, name]:
+                    life.drop_open_move()
+        if not (running := [slot for slot in running if envs.games[slot].turns]):
+            break
+    for slot in running:
+        for unfinished in envs.games[slot].lives:
+            end(slot, unfinished, None, terminated=False)
+    return [life.episode() for own in lives.values() for life in own if life.actions]
+
+
+def _reader(interface: Interface) -> tuple[Interface, bool]:
+    is_unread = any(isinstance(leaf, Unread) for leaf in interface.observations.leaves)
+    return recording_interface(interface.spaces) if is_unread else interface, is_unread

@@ -62,9 +62,7 @@ def assign(keys: Sequence[str], names: Sequence[Name]) -> dict[str, list[Name]]:
         naming = [key for key in keys if str(name) in (key, *key.split("|"))]
         if len(naming) > 1:
             raise TenonError(f"{name} is named by the keys {listed(naming)}. Name it once.")
-        fitting = [
-            key for key in keys if any(fnmatchcase(str(name), each) for each in key.split("|"))
-        ]
+        fitting = [key for key in keys if _fits(name, key)]
         for key in (naming or fitting)[:1]:
             covered[key].append(name)
     texts = [str(name) for name in names]
@@ -77,6 +75,26 @@ def assign(keys: Sequence[str], names: Sequence[Name]) -> dict[str, list[Name]]:
                 f"{nearest(culprit, texts) if unknown else ''} The agents are: {listed(names)}."
             )
     return covered
+
+
+def matching(given: object, names: Sequence[Name]) -> list[Name]:
+    """The agents that a name, a glob pattern or several of those stand for."""
+    if list(names) == [None]:
+        raise TenonError(f"name={brief(given)} is for games, and this is one agent. Leave it out.")
+    if named := [name for name in names if str(name) == str(given)]:
+        return named
+    key = key_text(tuple(given) if isinstance(given, list) else given)
+    for part in key.split("|"):
+        if not any(_fits(name, part) for name in names):
+            raise TenonError(
+                f"There is no agent {brief(part)}.{nearest(part, map(str, names))} "
+                f"The agents are: {listed(names)}."
+            )
+    return [name for name in names if _fits(name, key)]
+
+
+def _fits(name: Name, key: str) -> bool:
+    return any(str(name) == each or fnmatchcase(str(name), each) for each in key.split("|"))
 
 
 def key_for(agents: Sequence[Name], names: Sequence[Name]) -> str:

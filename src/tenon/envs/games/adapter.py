@@ -39,6 +39,16 @@ class Ending(NamedTuple):
     extras: Sequence[float]
 
 
+def read_rewards(given: Mapping[Any, Any]) -> dict[Any, float]:
+    rewards = {}
+    for agent, reward in given.items():
+        try:
+            rewards[agent] = read_reward(reward)
+        except TenonError as error:
+            raise TenonError(f"For {agent}: {error}") from None
+    return rewards
+
+
 class PettingZooAdapter(ABC):
     def __init__(self, env: Any, reader: ObservationReader) -> None:
         self.env = env
@@ -88,12 +98,12 @@ class PettingZooAdapter(ABC):
     def _info(self, agent: Any) -> Mapping[str, Any]: ...
 
     def _ask_for_mask(self, agent: Any) -> Any:
-        """What the game's own method gives for the agent, if there is one."""
-        if not callable(method := getattr(self.env, MASK_METHOD, None)):
-            return None
-        masks = method(agent) if self._mask_takes_agent else method()
-        by_agent = isinstance(masks, Mapping) and masks.keys() <= self._names.keys()
-        return masks.get(agent) if by_agent else masks
+        """What the game's own method, property or attribute has for the agent, if there is one."""
+        if callable(masks := getattr(self.env, MASK_METHOD, None)):
+            masks = masks(agent) if self._mask_takes_agent else masks()
+        if isinstance(masks, Mapping) and masks.keys() <= self._names.keys():
+            return masks.get(agent)
+        return masks
 
     @cached_property
     def _mask_takes_agent(self) -> bool:
@@ -109,12 +119,8 @@ class PettingZooAdapter(ABC):
                     )
                 self.lives[agent] = AgentEpisode(self._names[agent])
 
-    def _pay(self, rewards: Mapping[Any, Any]) -> None:
-        for agent, given in rewards.items():
-            try:
-                reward = read_reward(given)
-            except TenonError as error:
-                raise TenonError(f"For {agent}: {error}") from None
+    def _pay(self, rewards: Mapping[Any, float]) -> None:
+        for agent, reward in rewards.items():
             if life := self.lives.get(agent):
                 life.total += reward
                 life.unpaid += reward

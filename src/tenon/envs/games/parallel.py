@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tenon.envs.games.adapter import PettingZooAdapter
+from tenon.envs.games.adapter import PettingZooAdapter, read_rewards
 from tenon.errors import TenonError, brief
 
 
@@ -40,7 +40,7 @@ class ParallelAdapter(PettingZooAdapter):
         if playing and (terminations.get("__all__") or truncations.get("__all__")):
             raise TenonError('The flag "__all__" is RLlib\'s. To end the game, flag each agent.')
         self._admit(playing)
-        self._pay(rewards)
+        self._pay(read_rewards(rewards))
         for agent in self.lives:
             if agent not in playing:
                 self._end(agent, bool(terminations.get(agent)), bool(truncations.get(agent)))

@@ -96,9 +96,13 @@ def policy_player(
 
 
 def plain_interface(spaces: Spaces, agents: Sequence[Name]) -> Interface:
-    """For a player without a network. Only a lone agent's observations may have to be recorded."""
+    """For a player without a network. A lone agent's observations are recorded as they are read."""
     if None not in agents:
         return Interface(*spaces, _NO_NETWORK, pads=False)
+    return recording_interface(spaces)
+
+
+def recording_interface(spaces: Spaces) -> Interface:
     return Interface(*spaces, roomy(spaces.observation, _NO_NETWORK))
 
 
