@@ -6,12 +6,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from numpy.testing import assert_allclose
 
 import tenon
+from tenon.studies.placement import Placement
 from tests.environments import Drifting
 from tests.support import command, small_ppo, weights
 
@@ -64,3 +67,51 @@ def test_without_the_extra_the_install_command_is_given(monkeypatch, capsys):
     assert command("train --env CartPole-v1 --seeds 0-1 --ray auto") == 1
     assert 'pip install ".[ray]"' in capsys.readouterr().err
     assert not Path("runs").exists()
+
+
+def test_the_error_says_where_an_address_works(monkeypatch, capsys):
+    def refuse(*_, **__):
+        raise RuntimeError("No node info found.")
+
+    errors = SimpleNamespace(RayError=ArithmeticError)
+    ray = SimpleNamespace(is_initialized=bool, init=refuse, exceptions=errors)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    assert command("train --env CartPole-v1 --seeds 0-1 --ray head:6379") == 1
+    assert "works only from one of the cluster's nodes" in capsys.readouterr().err
+
+
+def nodes(**sizes):
+    return [
+        {"NodeID": name, "Alive": True, "Resources": {"CPU": float(cpus), "GPU": float(gpus)}}
+        for name, (cpus, gpus) in sizes.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "runners", "expected"),
+    [
+        (nodes(a=(4, 0), b=(4, 0)), 8, {(0, None): 8}),
+        (nodes(a=(4, 1), b=(8, 0), c=(8, 0)), 20, {(0.25, "!in(b,c)"): 4, (0, "!in(a)"): 16}),
+        (nodes(a=(8, 0), b=(4, 1)), 3, {(0.25, "!in(a)"): 3}),
+        (nodes(a=(192, 1)), 192, {(0.0052, None): 192}),
+        (nodes(a=(3, 2)), 3, {(0.5, None): 3}),
+        (nodes(a=(2, 8), head=(0, 0)), 3, {(1, None): 3}),
+    ],
+    ids=["CPUs", "one GPU node", "few runs", "many CPUs", "uneven", "many GPUs"],
+)
+def test_a_run_asks_for_the_share_of_a_gpu_that_its_node_has(cluster, runners, expected):
+    placement = Placement(lambda: cluster)
+    asked = [placement.take() for _ in range(runners)]
+    kinds = [(x["num_gpus"], x.get("label_selector", {}).get("ray.io/node-id")) for x in asked]
+    assert Counter(kinds) == expected
+
+
+def test_a_run_whose_kind_of_node_is_gone_asks_for_another():
+    cluster = nodes(a=(1, 1), b=(1, 0))
+    placement = Placement(lambda: cluster)
+    placement.give_back(placement.take())
+    options = placement.take()
+    assert (options["num_gpus"], placement.is_stranded(options)) == (1, False)
+    cluster[0]["Alive"] = False
+    assert placement.is_stranded(options)
+    assert placement.take() == {"num_cpus": 1, "num_gpus": 0}

@@ -57,7 +57,8 @@ if __name__ == "__main__":
         small = {"num_cpus": 1, "object_store_memory": 10**8}
         cluster = Cluster(True, head_node_args=small | {"include_dashboard": False})
         try:
-            node = cluster.add_node(**small)
+            # Ray takes a node's word for its GPUs. The other node must get a run all the same.
+            node = cluster.add_node(**small, num_gpus=1)
             found = step_on(cluster.address) | study_while_a_node_dies(cluster, node)
             Path("found.json").write_text(json.dumps(found))
         finally:

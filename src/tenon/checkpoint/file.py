@@ -5,7 +5,7 @@ A snapshot is a nesting of dictionaries, lists and tuples over arrays, numbers, 
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,11 +27,11 @@ _OTHER_FORMATS = {
 }
 
 
-def write(path: Path, snapshot: dict[str, Any]) -> None:
+def write(path: Path, snapshot: dict[str, Any], superseded: Sequence[Path] = ()) -> None:
     arrays: dict[str, np.ndarray] = {}
     text = json.dumps(pack(snapshot, "", arrays))
     header = {"tenon_format": str(FORMAT), "snapshot": text, "crc32": _checksum(text, arrays)}
-    with replacing(path) as partial:
+    with replacing(path, superseded) as partial:
         try:
             save_file(arrays, partial, header)
         except SafetensorError as error:

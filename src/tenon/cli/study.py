@@ -66,20 +66,16 @@ def run(options: Options, request: PlayerOptions) -> None:
 
     folder = StudyFolder(out := reading.folder_for(options))
     record = common | {"seeds": seeds} | ({"grid": grid} if grid else {})
-    folder.open(
-        record,
-        [trial.name for trial in trials],
-        bool(options.get("resume")),
-        bool(options.get("overwrite")),
-    )
-    study = Study(trials, steps, folder, prepare_from, partial(say, options))
+    resume, overwrite = bool(options.get("resume")), bool(options.get("overwrite"))
     again = f"run again with: --out {quoted(out)} --resume"
-    try:
-        entries = study.run(machines)
-    except BaseException as stop:
-        if not isinstance(stop, Exception):
-            say(options, f"Stopped. To go on from the last saves, {again}")
-        raise
+    with folder.open(record, [trial.name for trial in trials], resume, overwrite):
+        study = Study(trials, steps, folder, prepare_from, partial(say, options))
+        try:
+            entries = study.run(machines)
+        except BaseException as stop:
+            if not isinstance(stop, Exception):
+                say(options, f"Stopped. To go on from the last saves, {again}")
+            raise
     say(options, f"\n{table.as_text(entries)}\n\nThe study is in {out}")
     if study.errors:
         raise TenonError(

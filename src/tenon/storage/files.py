@@ -2,18 +2,29 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tenon.errors import TenonError
+from tenon.errors import TenonError, warn
 
 PARTIAL = ".partial"
+PENDING = ".pending"
+
+_SECONDS_BETWEEN_TRIES = (0.01, 0.04, 0.15, 0.3, 0.5, 1.0)
+
+
+class InUseError(TenonError):
+    """Windows refuses to replace or delete a file that another process holds open."""
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` once it is safely on disk."""
+def replacing(path: Path, superseded: Sequence[Path] = ()) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` once it is safely on disk.
+
+    The files in `superseded` are deleted then, and not before.
+    """
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         # A folder, because safetensors makes a temporary file of its own, which only we could read.
@@ -25,7 +36,54 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.chmod(usual_mode)
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            for old in superseded:
+                _delete(old)
+            _put_in_place(partial, path)
+
+
+@contextmanager
+def despite_readers() -> Iterator[None]:
+    """For the files that a run keeps up to date, none of which is worth ending it for."""
+    try:
+        yield
+    except InUseError as error:
+        warn(str(error))
+
+
+def _put_in_place(partial: Path, path: Path) -> None:
+    pending = path.with_name(path.name + PENDING)
+    try:
+        _patiently(lambda: partial.replace(path))
+    except PermissionError as error:
+        kept = ""
+        with suppress(OSError):
+            kept = f" The new version is in {partial.replace(pending)}."
+        raise _in_use("replace", path, error, kept) from error
+    with suppress(OSError):
+        pending.unlink()
+
+
+def _delete(path: Path) -> None:
+    try:
+        _patiently(lambda: path.unlink(missing_ok=True))
+    except PermissionError as error:
+        raise _in_use("delete", path, error) from error
+
+
+def _patiently(attempt: Callable[[], object]) -> None:
+    """Most readers, such as a virus scanner or `tenon evaluate`, let go within a moment."""
+    for seconds in _SECONDS_BETWEEN_TRIES:
+        with suppress(PermissionError):
+            attempt()
+            return
+        time.sleep(seconds)
+    attempt()
+
+
+def _in_use(verb: str, path: Path, error: OSError, outcome: str = "") -> InUseError:
+    return InUseError(
+        f"Couldn't {verb} {path}: {error.strerror}.{outcome} Close any program that has it open."
+    )
 
 
 @contextmanager

@@ -4,7 +4,6 @@ It needs no shared disk. The node trains in a folder of its own and sends each n
 so a run whose node dies can go on anywhere.
 """
 
-import math
 import shutil
 import tempfile
 import time
@@ -13,11 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenon.envs.workers.cluster import connected
-from tenon.storage.files import replacing, writing
+from tenon.storage.files import despite_readers, replacing, writing
+from tenon.studies.placement import Placement
 from tenon.studies.runner import Event, Job, LocalRunner, Runner
 from tenon.training import layout
 
 _SECONDS_BETWEEN_VISITS = 0.25
+_SECONDS_BETWEEN_LOOKS_AT_NODES = 5.0
 
 
 class FileChunk(NamedTuple):
@@ -35,7 +36,7 @@ class FileChunk(NamedTuple):
                 file.seek(self.offset)
                 file.write(self.data)
         else:
-            with replacing(path) as partial:
+            with despite_readers(), replacing(path) as partial:
                 partial.write_bytes(self.data)
 
 
@@ -95,16 +96,16 @@ class Node:
 
 
 class ClusterRunner(Runner):
-    def __init__(self, address: str) -> None:
-        self._ray = connected(address)
+    def __init__(self, ray: Any, placement: Placement) -> None:
+        self._ray, self._placement = ray, placement
         self._actor: Any = None
         self._closing: Any = None
+        self._next_look = 0.0
 
     def start(self, job: Job) -> None:
         if self._actor is None:
-            totals = self._ray.cluster_resources()
-            gpus = min(math.floor(100 * totals.get("GPU", 0) / totals.get("CPU", 1)) / 100, 1)
-            self._actor = self._ray.remote(num_cpus=1, num_gpus=gpus)(Node).remote(Path.cwd())
+            self._options = self._placement.take()
+            self._actor = self._ray.remote(**self._options)(Node).remote(Path.cwd())
         self._folder, saved = job.folder, FolderReader(job.folder, job.trial.name).chunks()
         self._pending, self._due = self._actor.start.remote(job, saved), 0.0
 
@@ -116,11 +117,9 @@ class ClusterRunner(Runner):
         try:
             events = self._receive(self._pending, 0)
         except self._ray.exceptions.GetTimeoutError:
-            return []
+            return self._lost("No node of its kind is left.") if self._is_stranded() else []
         except self._ray.exceptions.RayError as error:
-            self._ray.kill(self._actor)
-            self._actor = None
-            return [Event("lost", str(error))]
+            return self._lost(str(error))
         self._pending, self._due = None, time.monotonic() + _SECONDS_BETWEEN_VISITS
         return events
 
@@ -136,11 +135,31 @@ class ClusterRunner(Runner):
                 if self._pending is not None:
                     self._receive(self._pending, 5)
                 self._receive(self._closing, 120)
-            self._ray.kill(self._actor)
-            self._actor = self._closing = None
+            self._end_actor()
+
+    def _is_stranded(self) -> bool:
+        if time.monotonic() < self._next_look:
+            return False
+        self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS_AT_NODES
+        return self._placement.is_stranded(self._options)
+
+    def _lost(self, reason: str) -> list[Event]:
+        self._end_actor()
+        return [Event("lost", reason)]
+
+    def _end_actor(self) -> None:
+        self._ray.kill(self._actor)
+        self._placement.give_back(self._options)
+        self._actor = self._closing = None
 
     def _receive(self, reference: Any, seconds: float) -> list[Event]:
         events, chunks = self._ray.get(reference, timeout=seconds)
         for chunk in chunks:
             chunk.write(self._folder)
         return events
+
+
+def cluster_runners(address: str, count: int) -> list[Runner]:
+    ray = connected(address)
+    placement = Placement(ray.nodes)
+    return [ClusterRunner(ray, placement) for _ in range(count)]

@@ -1,13 +1,16 @@
 """A study's folder: its config, a folder for each run, and the results."""
 
 import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tenon.errors import TenonError, brief
 from tenon.settings.config import config_text, literal, read_config, read_kwargs
 from tenon.settings.values import count
-from tenon.storage.files import replacing, writing
+from tenon.storage.files import despite_readers, replacing
+from tenon.storage.locking import LOCK, locked, require_unlocked
 from tenon.studies.design import axes, shown
 from tenon.training import layout
 
@@ -21,19 +24,27 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def open(self, config: dict[str, Any], runs: list[str], resume: bool, overwrite: bool) -> None:
-        if overwrite:
-            self._clear()
-        if resume and (self.path / layout.STUDY).exists():
-            self._require_agreement(config)
-        else:
-            layout.require_no_run(self.path)
-            for run in (self.path / name for name in runs if layout.run_files(self.path / name)):
-                raise TenonError(
-                    f"{run} holds a run of no study. Move it, or choose another --out."
-                )
-        common = {key: value for key, value in config.items() if key != "env_kwargs"}
-        self._write(self.path / layout.STUDY, config_text(common, config.get("env_kwargs", {})))
+    @contextmanager
+    def open(
+        self, config: dict[str, Any], runs: list[str], resume: bool, overwrite: bool
+    ) -> Iterator[None]:
+        """Keeps the folder to this study for as long as the block lasts."""
+        layout.require_a_folder(self.path)
+        with locked(self.path):
+            is_a_study = (self.path / layout.STUDY).exists()
+            if resume and is_a_study:
+                self._require_agreement(config)
+            elif not overwrite:
+                layout.require_no_run(self.path)
+            for run in () if is_a_study else (self.path / name for name in runs):
+                if layout.run_files(run):
+                    raise TenonError(
+                        f"{run} holds a run of no study. Move it, or choose another --out."
+                    )
+            common = {key: value for key, value in config.items() if key != "env_kwargs"}
+            text = config_text(common, config.get("env_kwargs", {}))
+            _write(self.path / layout.STUDY, text, self._own_files() if overwrite else ())
+            yield
 
     def score(self, trial: str, steps: int) -> float | None:
         """That of a run which has been trained for these steps."""
@@ -45,26 +56,22 @@ class StudyFolder:
             return None
 
     def keep_score(self, trial: str, steps: int, score: float) -> None:
-        self._write(self.path / trial / SCORE, json.dumps({"steps": steps, "return": score}))
+        with despite_readers():
+            _write(self.path / trial / SCORE, json.dumps({"steps": steps, "return": score}))
 
     def keep_results(self, entries: list[dict[str, Any]]) -> None:
-        self._write(self.path / RESULTS, json.dumps(entries, indent=2, default=str) + "\n")
+        with despite_readers():
+            _write(self.path / RESULTS, json.dumps(entries, indent=2, default=str) + "\n")
 
-    def _write(self, path: Path, text: str) -> None:
-        with replacing(path) as partial:
-            partial.write_text(text, encoding="utf-8")
-
-    def _clear(self) -> None:
-        """Deletes only the files that Tenon writes."""
-        runs = [self.path]
+    def _own_files(self) -> list[Path]:
+        """Only those that Tenon wrote."""
+        files = [*layout.run_files(self.path), self.path / SCORE]
         if (self.path / layout.STUDY).exists():
-            runs += [*self.path.glob("seed-*/"), *self.path.glob("*/seed-*/")]
-        with writing(self.path):
-            for run in runs:
-                for file in (*layout.run_files(run), run / SCORE):
-                    file.unlink(missing_ok=True)
-            for name in (RESULTS, layout.STUDY) if len(runs) > 1 else (layout.STUDY,):
-                (self.path / name).unlink(missing_ok=True)
+            for run in (*self.path.glob("seed-*/"), *self.path.glob("*/seed-*/")):
+                require_unlocked(run)
+                files += [run / SCORE, *layout.run_files(run), run / LOCK]
+            files += [self.path / RESULTS, self.path / layout.STUDY]
+        return files
 
     def _require_agreement(self, config: dict[str, Any]) -> None:
         """Runs with other settings would share a row of the table."""
@@ -83,6 +90,11 @@ class StudyFolder:
                 f"The study in {self.path} has runs that were trained for longer than "
                 f"{config['steps']:,} steps. Leave --steps out, or choose another --out."
             )
+
+
+def _write(path: Path, text: str, superseded: Sequence[Path] = ()) -> None:
+    with replacing(path, superseded) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def _comparable(config: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tenon.envs.workers.cluster import cores_of
 from tenon.errors import warn
 from tenon.processes import cores
 from tenon.studies import table
-from tenon.studies.cluster import ClusterRunner
+from tenon.studies.cluster import cluster_runners
 from tenon.studies.design import Trial
 from tenon.studies.folder import StudyFolder
 from tenon.studies.runner import Event, Job, LocalRunner, Prepare, Runner
@@ -63,10 +63,11 @@ class Study:
         """Returns the summary."""
         jobs, left = min(machines.jobs, len(self._waiting)), len(self._waiting)
         threads = max(cores() // max(jobs, 1), 1)
-        runners: list[Runner] = [
-            ClusterRunner(machines.ray) if machines.ray else LocalRunner(threads, Path.cwd())
-            for _ in range(jobs)
-        ]
+        runners: list[Runner] = (
+            cluster_runners(machines.ray, jobs)
+            if machines.ray
+            else [LocalRunner(threads, Path.cwd()) for _ in range(jobs)]
+        )
         runs = len(self._trials)
         where = f"on the cluster at {machines.ray}" if machines.ray else "on this machine"
         self._say(

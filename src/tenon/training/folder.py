@@ -1,19 +1,23 @@
 """The hook that keeps a run's folder: its settings, its metrics and its checkpoints."""
 
+import json
 import math
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tenon import checkpoint
+from tenon.errors import TenonError
 from tenon.learners.learner import Metrics
 from tenon.settings.config import config_text
 from tenon.settings.values import PATH
-from tenon.storage.files import PARTIAL, replacing, writing
+from tenon.storage.files import PARTIAL, despite_readers, replacing, writing
+from tenon.storage.locking import locked, require_unlocked
 from tenon.training import layout
 from tenon.training.metrics import MetricsLog
 from tenon.training.run import Run
@@ -50,61 +54,105 @@ class RunFolder:
             "steps": self._steps,
         }
         """The checkpoint that the folder's run began from."""
-        self._is_ours = bool(loaded_from) and not self._overwrite and self._holds_this_run()
-        if self._is_ours:
-            saved = _folder_state(path)
+        self._last_saved: list[Any] | None = None
+        """The stamp of the folder's latest checkpoint, once the folder is this run's."""
+        self._unlogged: str | None = None
+        """The latest metrics as JSON, if writing them failed. They are owed to the log."""
+        require_unlocked(path)
+        if self._overwrite:
+            layout.require_no_study(path)
+        elif loaded_from and run.is_whole and self._stamp_in_folder() == self._stamp:
+            saved, self._last_saved = _folder_state(path), self._stamp
             self._best_return, self._origin = saved["best_return"], saved["origin"]
-        elif not self._overwrite:
+            self._unlogged = saved.get("unlogged")
+        else:
             layout.require_no_run(path)
 
     @property
     def _steps(self) -> int:
         return self._run.trainer.steps
 
+    @property
+    def _stamp(self) -> list[Any]:
+        """Tells checkpoints apart, since no two runs take the same time to the nanosecond."""
+        return [self._steps, self._run.trainer.seconds]
+
+    def _stamp_in_folder(self) -> list[Any] | None:
+        latest = self._path / layout.LATEST
+        return checkpoint.peek(latest, "steps", "seconds") if latest.exists() else None
+
     @contextmanager
     def __call__(self, target: int) -> Iterator[Callable[[Metrics], None]]:
         self._target = target
-        if not self._is_ours:
+        with locked(self._path):
+            self._claim()
+            with despite_readers():
+                self._write_settings()
             with writing(self._path):
-                for file in layout.run_files(self._path) if self._overwrite else ():
-                    file.unlink()
-            layout.require_no_run(self._path)
-            # First, so that whenever the folder holds anything there is something to resume.
-            self._save()
-            self._is_ours = True
-        self._write_settings()
-        with writing(self._path):
-            for leftover in self._path.glob(f".*{PARTIAL}"):
-                shutil.rmtree(leftover)
-        with MetricsLog(self._path, self._steps) as log:
-
-            def report(metrics: Metrics) -> None:
-                log.write(metrics)
-                score = metrics.get("episode_return", -math.inf)
-                # The policy of a learner that never plays is always its best so far.
-                if score > self._best_return or self._run.trainer.offline:
-                    self._best_return = score
-                    self._unsaved_best = self._run.snapshot(policy_only=True)
-                if time.monotonic() >= self._next_save:
+                for leftover in self._path.glob(f".*{PARTIAL}"):
+                    shutil.rmtree(leftover)
+            owed = None if self._unlogged is None else json.loads(self._unlogged)
+            # Either of the log's two files may have got them, so both are first cut back.
+            with MetricsLog(self._path, owed["steps"] - 1 if owed else self._steps) as log:
+                if owed:
+                    self._log(log, owed)
+                try:
+                    yield partial(self._report, log)
+                except Exception:
+                    # An error leaves the agent whole. A second Ctrl-C, no Exception, may not.
                     self._save()
-
-            try:
-                yield report
-            except Exception:
-                # An error leaves the agent whole. A second Ctrl-C, which is no Exception, may not.
+                    raise
                 self._save()
-                raise
+
+    def _claim(self) -> None:
+        """The folder is unlocked between calls of `learn`, and another run may have used it."""
+        if self._last_saved is None:
+            (layout.require_no_study if self._overwrite else layout.require_no_run)(self._path)
+            # First, so that whenever the folder holds anything there is something to resume.
+            self._save_latest(superseded=layout.run_files(self._path))
+        elif self._stamp_in_folder() not in (None, self._last_saved, self._stamp):
+            raise TenonError(
+                f"Another training has saved to {self._path} since this agent last used it. Go on "
+                "from that with tenon.load(folder, run_dir=folder), or save this agent and load "
+                "it with another run_dir."
+            )
+
+    def _report(self, log: MetricsLog, metrics: Metrics) -> None:
+        score = metrics.get("episode_return", -math.inf)
+        # The policy of a learner that never plays is always its best so far.
+        if score > self._best_return or self._run.trainer.offline:
+            self._best_return = score
+            self._unsaved_best = self._run.snapshot(policy_only=True)
+        self._log(log, metrics)
+        if time.monotonic() >= self._next_save:
             self._save()
+
+    def _log(self, log: MetricsLog, metrics: Metrics) -> None:
+        self._unlogged = json.dumps(metrics)
+        log.write(metrics)
+        self._unlogged = None
 
     def _save(self) -> None:
         began = time.monotonic()
         if self._unsaved_best is not None:
-            checkpoint.write(self._path / layout.BEST, self._unsaved_best)
-            self._unsaved_best = None
-        ours = {"best_return": self._best_return, "origin": self._origin, "target": self._target}
-        checkpoint.write(self._path / layout.LATEST, self._run.snapshot() | {"folder": ours})
+            with despite_readers():
+                checkpoint.write(self._path / layout.BEST, self._unsaved_best)
+                self._unsaved_best = None
+        with despite_readers():
+            self._save_latest()
         duration = time.monotonic() - began
         self._next_save = began + max(SAVE_INTERVAL, duration / _LARGEST_SHARE_SAVING)
+
+    def _save_latest(self, superseded: Sequence[Path] = ()) -> None:
+        ours = {
+            "best_return": self._best_return,
+            "origin": self._origin,
+            "target": self._target,
+            "unlogged": self._unlogged,
+        }
+        snapshot = self._run.snapshot() | {"folder": ours}
+        checkpoint.write(self._path / layout.LATEST, snapshot, superseded)
+        self._last_saved = self._stamp
 
     def _write_settings(self) -> None:
         run, origin, target = self._run, self._origin, self._target
@@ -122,12 +170,5 @@ class RunFolder:
         else:
             options |= {"steps": target - origin["steps"], "load_path": origin["path"]}
         text = config_text(options | run.seating.config(), run.env_record.kwargs)
-        with replacing(self._path / layout.SETTINGS) as partial:
-            partial.write_text(text, encoding="utf-8")
-
-    def _holds_this_run(self) -> bool:
-        latest, trainer = self._path / layout.LATEST, self._run.trainer
-        if not (latest.exists() and self._run.is_whole):
-            return False
-        # No two runs take the same time to the nanosecond.
-        return checkpoint.peek(latest, "steps", "seconds") == [trainer.steps, trainer.seconds]
+        with replacing(self._path / layout.SETTINGS) as file:
+            file.write_text(text, encoding="utf-8")

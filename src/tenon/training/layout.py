@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tenon.errors import TenonError
+from tenon.errors import TenonError, quoted
 
 SETTINGS = "settings.toml"
 METRICS = "metrics.jsonl"
@@ -15,7 +15,7 @@ STUDY = "study.toml"
 
 @dataclass(frozen=True)
 class Overwritable:
-    """A folder whose run the user has asked to replace. It is deleted once the new one starts."""
+    """A folder whose run is to be replaced. That is deleted once the new one has been saved."""
 
     path: Path
 
@@ -24,23 +24,38 @@ class Overwritable:
 
 
 def run_files(folder: Path) -> list[Path]:
-    return [
-        file for name in (SETTINGS, METRICS, BEST, EVENTS, LATEST) for file in folder.glob(name)
-    ]
+    names = SETTINGS, METRICS, EVENTS, BEST, LATEST
+    return [file for name in names for file in folder.glob(name)]
 
 
-def require_no_run(folder: Path) -> None:
+def require_a_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise TenonError(f"{folder} is a file, and a run needs a folder. Choose another name.")
+
+
+def require_no_study(folder: Path) -> None:
+    require_a_folder(folder)
     if (folder / STUDY).exists():
         raise TenonError(
             f"{folder} already holds a study. Choose another folder, go on with that study "
-            "(--resume), or replace it with another (--overwrite)."
+            "(--resume), or replace it with another (--overwrite, with --seeds or a grid)."
+        )
+
+
+def require_no_run(folder: Path) -> None:
+    require_no_study(folder)
+    if (folder / LATEST).exists():
+        raise TenonError(
+            f"{folder} already holds a run ({LATEST}). Choose another folder, go on with that run "
+            "(--resume, or tenon.load(folder, run_dir=folder)), or pass --overwrite."
         )
     if files := run_files(folder):
+        best = folder / BEST
+        salvage = f" To begin with its best policy, add: --start-from {quoted(best)}"
         raise TenonError(
-            f"{folder} already holds a run ({files[-1].name}). Choose another folder, go on with "
-            "that run (--resume, or tenon.load(folder, run_dir=folder)), or pass --overwrite."
+            f"{folder} already holds a run's {files[-1].name}, but no {LATEST} to go on from. Put "
+            "that back, choose another folder, or begin again with --overwrite."
+            + (salvage if best.exists() else "")
         )
 
 

@@ -20,8 +20,8 @@ class MetricsLog:
     def __init__(self, folder: Path, steps: int) -> None:
         self._path = folder / layout.METRICS
         with writing(self._path):
-            self._lines = self._path.open("a+b", buffering=0)
-            self._lines.truncate(_length_up_to(self._path, steps))
+            with self._path.open("ab") as lines:
+                lines.truncate(_length_up_to(self._path, steps))
             # TensorBoard reads files in the order of their names, and two may share a second.
             self._events = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
             restart = SessionLog(status=SessionLog.START)
@@ -33,7 +33,8 @@ class MetricsLog:
         values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
         event = Event(wall_time=time.time(), step=metrics["steps"], summary=Summary(value=values))
         with writing(self._path):
-            self._lines.write(json.dumps(metrics).encode() + b"\n")
+            with self._path.open("ab") as lines:
+                lines.write(json.dumps(metrics).encode() + b"\n")
             self._events.write_event(event)
             self._events.flush()
 
@@ -41,7 +42,6 @@ class MetricsLog:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._lines.close()
         with writing(self._path):
             self._events.close()
 

@@ -18,7 +18,9 @@ def connected(address: str) -> Any:
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise TenonError(
                 f"Can't reach a Ray cluster at {brief(address)}: {error} Start one with `ray start "
-                "--head`, and pass the address that it prints."
+                "--head`, and pass the address that it prints. HOST:6379 works only from one of "
+                "the cluster's nodes: run this there, or first make this machine one, with `ray "
+                "start --address=HOST:6379 --num-cpus=0`."
             ) from error
     return ray
 
