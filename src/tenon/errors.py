@@ -53,6 +53,13 @@ def brief(value: object) -> str:
     return " ".join(shortener.repr(value).split())
 
 
+def fault(error: BaseException) -> str:
+    """What a reader's exception says of a file. A KeyError's text may be only the key."""
+    if isinstance(error, KeyError) and len(str(error).split()) == 1:
+        return f"it lacks {error}"
+    return str(error) or type(error).__name__
+
+
 def quoted(argument: str | os.PathLike[str]) -> str:
     """A path or a name as one word of a command that the user may paste into their shell."""
     text = os.fspath(argument)

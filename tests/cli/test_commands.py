@@ -123,6 +123,24 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(line, message, capsys):
     assert list(Path().iterdir()) == [Path("typo.toml")]
 
 
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("\nlr = 1", "line 3: A config file has no key 'lr'. Did you mean learning_rate"),
+        ("hidden = [\n8,\n]\nsteps = 'many'", "line 5: steps must be"),
+        ("gamma = 0.5\n[seats.A]\ngamma = 2", "line 4: gamma must be"),
+        ("seats = { A = { gama = 1 } }", "line 2: A config file has no key 'gama'"),
+        ("[grid]\nepochs = [1, 0.5]", "line 3: epochs must be"),
+        ("env_kwargs = ['g']", "line 2: env_kwargs takes KEY=VALUE"),
+        ("num_envs = 2\n[grid]\nnum_env = [1, 4]", "num_env is in the grid, and is also set"),
+    ],
+)
+def test_a_mistake_in_a_config_file_is_shown_where_it_is(config, message, capsys):
+    Path("run.toml").write_text(f"env = 'CartPole-v1'\n{config}")
+    assert command("train --config run.toml") == 1
+    assert message in capsys.readouterr().err
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows can't send these signals to a child")
 @pytest.mark.parametrize("name", quick_only(["SIGINT", "SIGTERM", "SIGKILL"], "SIGINT"))
 def test_a_stopped_run_resumes_to_the_same_weights(name):

@@ -78,17 +78,41 @@ def test_a_config_saved_on_windows_is_read():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"env = CartPole-v1", "not valid TOML.*line 1"),
+        (b"env = CartPole-v1", "not valid TOML.*line 1.*in 'env = CartPole-v1'"),
+        (b"a = 1\r\nb = [1,\r\n\r\n", r"end of document.*in 'b = \[1,'"),
+        (b"a = 1\nb = 'caf\xe9'", "line 2: this is not UTF-8"),
         ("steps = 1".encode("utf-16"), "Save it as UTF-8"),
         (b"a = " + b"[" * 100_000, "nested too deeply"),
         (b"#" * 2**21, "larger than"),
     ],
-    ids=["unquoted", "utf-16", "deep", "large"],
+    ids=["unquoted", "unclosed", "cp1252", "utf-16", "deep", "large"],
 )
 def test_a_bad_config_is_refused(content, message):
     Path("run.toml").write_bytes(content)
     with pytest.raises(TenonError, match=message):
         read_config(Path("run.toml"))
+
+
+@pytest.mark.parametrize(
+    ("table", "first", "second"),
+    [
+        ("", "learning_rate", "learning-rate"),
+        ("", "num-timesteps", "steps"),
+        ("", "env_kwargs.g", "env-kwargs.h"),
+        ("[grid]", "num_envs", "num_env"),
+        ("[seats.A]", "player", "alg"),
+        ("[grid.seats.'a*']", "max-kl", '"max_kl"'),
+    ],
+)
+def test_a_setting_under_two_spellings_is_refused(table, first, second):
+    Path("run.toml").write_text(f"{table}\n{first} = 1\n# {second} = 0\n{second} = 2")
+    with pytest.raises(TenonError, match=r"line 4: \S+ is the same setting as \S+, on line 2"):
+        read_config(Path("run.toml"))
+
+
+def test_names_that_are_the_users_own_keep_their_spelling():
+    Path("run.toml").write_text("[seats]\na-b = 'ppo'\na_b = 'dqn'\n[env_kwargs]\nalg=1\nplayer=2")
+    assert list(map(len, read_config(Path("run.toml")).values())) == [2, 2]
 
 
 @pytest.mark.parametrize(

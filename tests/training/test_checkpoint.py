@@ -78,10 +78,10 @@ def foreign(_):
 TERABYTES = {"dtype": "U8", "shape": [2**42], "data_offsets": [0, 2**42]}
 SPOILS = {
     "empty": (lambda data: b"", "cut off"),
-    "cut in the header": (lambda data: data[:500], "cut off"),
-    "cut in the arrays": (lambda data: data[:-100], "cut off"),
+    "cut in the header": (lambda data: data[:500], "cut off in its header"),
+    "cut in the arrays": (lambda data: data[:-100], "cut off in the array"),
     "a flipped bit": (lambda data: data[:-999] + bytes([data[-999] ^ 1]) + data[-998:], "damaged"),
-    "a changed setting": (lambda data: data.replace(b"0.99", b"0.98"), "damaged.*checksum"),
+    "a changed setting": (lambda data: data.replace(b"0.99", b"0.98"), "damaged.*JSON.*checksum"),
     "a broken header": (lambda data: data[:20] + b"\xff" * 50 + data[70:], "damaged"),
     "a huge header": (lambda data: (2**42).to_bytes(8, "little") + data[8:], "claims 4,398,"),
     "a huge array": (with_header(lambda header: header.update(x=TERABYTES)), "claims 4,398,"),
@@ -98,6 +98,15 @@ def test_a_bad_file_is_told_for_what_it_is(saved, spoil, message):
     FILE.write_bytes(spoil(FILE.read_bytes()))
     with pytest.raises(TenonError, match=message):
         tenon.load(FILE)
+
+
+def test_the_array_at_fault_is_named():
+    checkpoint.write(FILE, {name: np.frombuffer(name.encode() * 8, np.uint8) for name in "xyz"})
+    data = FILE.read_bytes()
+    for spoilt in (data.replace(b"y" * 8, b"Y" * 8), data[:-12]):
+        FILE.write_bytes(spoilt)
+        with pytest.raises(TenonError, match="the array 'y'"):
+            checkpoint.read(FILE)
 
 
 def test_a_missing_file_gets_the_nearest_name(saved):

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from tenon.checkpoint.migrations import FORMAT, migrated
-from tenon.errors import TenonError, nearest
+from tenon.errors import TenonError, brief, fault, nearest
 from tenon.storage.files import replacing
 from tenon.storage.packing import pack, unpack
 
@@ -30,7 +30,13 @@ _OTHER_FORMATS = {
 def write(path: Path, snapshot: dict[str, Any], superseded: Sequence[Path] = ()) -> None:
     arrays: dict[str, np.ndarray] = {}
     text = json.dumps(pack(snapshot, "", arrays))
-    header = {"tenon_format": str(FORMAT), "snapshot": text, "crc32": _checksum(text, arrays)}
+    checksums = list(_checksums(text, arrays).values())
+    header = {
+        "tenon_format": str(FORMAT),
+        "snapshot": text,
+        "crc32": checksums[-1],
+        "crc32_so_far": " ".join(checksums),
+    }
     with replacing(path, superseded) as partial:
         try:
             save_file(arrays, partial, header)
@@ -41,8 +47,7 @@ def write(path: Path, snapshot: dict[str, Any], superseded: Sequence[Path] = ())
 def read(path: Path) -> dict[str, Any]:
     with _opened(path) as (file, header):
         arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
-        if _checksum(header["snapshot"], arrays) != header["crc32"]:
-            raise ValueError("its checksum doesn't match")
+        _require_intact(header, arrays)
         return migrated(unpack(json.loads(header["snapshot"]), arrays), int(header["tenon_format"]))
 
 
@@ -71,7 +76,7 @@ def blaming_damage(path: Path) -> Iterator[None]:
         AttributeError,
         RecursionError,
     ) as e:
-        raise TenonError(f"{path} is damaged ({e}). Use another copy of it.") from e
+        raise TenonError(f"{path} is damaged ({fault(e)}). Use another copy of it.") from e
 
 
 @contextmanager
@@ -103,10 +108,12 @@ def _check_envelope(path: Path) -> None:
         beside = [str(each) for each in path.parent.glob("*.tenon")]
         raise TenonError(f"Can't read {path}: {error.strerror}.{nearest(path, beside)}") from None
 
-    claimed = 8 + max(length, 1)
+    claimed, part = 8 + max(length, 1), "its header"
     if header is not None:
-        ends = [entry.get("data_offsets", [0, 0])[1] for entry in json.loads(header).values()]
-        claimed += max(ends, default=0)
+        entries = json.loads(header).items()
+        ends = sorted((claimed + x.get("data_offsets", [0, 0])[1], name) for name, x in entries)
+        claimed = ends[-1][0] if ends else claimed
+        part = next((f"the array {brief(name)}" for end, name in ends if end > size), part)
     elif start[8:] != b"{":
         known = [kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)]
         if known or size > 8:
@@ -116,17 +123,30 @@ def _check_envelope(path: Path) -> None:
             )
     if claimed > size:
         raise TenonError(
-            f"{path} is cut off, or its header is damaged: it claims {claimed:,} bytes and has "
+            f"{path} is cut off in {part}, or is damaged: it claims {claimed:,} bytes and has "
             f"{size:,}. Copy it again, or use an earlier checkpoint."
         )
 
 
-def _checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
+def _checksums(text: str, arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
+    """One running checksum, as it stands after each part. The last is the whole file's."""
     crc = zlib.crc32(text.encode())
+    checksums = {"the JSON in its header": f"{crc:08x}"}
     for name in sorted(arrays):
         crc = zlib.crc32(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode(), crc)
         crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
-    return f"{crc:08x}"
+        checksums[f"the array {brief(name)}"] = f"{crc:08x}"
+    return checksums
+
+
+def _require_intact(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> None:
+    found = _checksums(header["snapshot"], arrays)
+    if list(found.values())[-1] != header["crc32"]:
+        # Older files have only the last.
+        for part, written in zip(found, header.get("crc32_so_far", "").split(), strict=False):
+            if found[part] != written:
+                raise ValueError(f"{part} doesn't match its checksum")
+        raise ValueError("its checksum doesn't match")
 
 
 class _Lazily:

@@ -4,7 +4,9 @@ import os
 import re
 from dataclasses import Field, fields
 from datetime import datetime
-from functools import cache
+from functools import cache, reduce
+from itertools import chain
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings import ALGORITHMS
-from tenon.settings.config import read_config, read_kwargs
+from tenon.settings.code import CODE_SETTINGS
+from tenon.settings.config import ConfigFile, read_kwargs, usual_spelling
 from tenon.settings.declaring import FOREIGN_NAMES, plain
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.values import NUM_ENVS, PATH, SEED, SWITCH, TEXT, WORKERS, Kind, count
@@ -34,18 +37,16 @@ _OPTIONS = {
     "part": Kind("a list", lambda value: list(map(TEXT.parse, value))),
     "grid": Kind("a table", lambda value: value),
 }
-_BASELINES_NAMES = {"num_timesteps": "steps", "num_env": "num_envs", "log_path": "out"}
+_OF_PLAYERS = {"alg": TEXT, "self_play": SWITCH}
 
 Options = dict[str, Any]
 
 
 def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, PlayerOptions]:
     """The run's options and its players, from the config and then the flags."""
-    config = {_BASELINES_NAMES.get(key, key): value for key, value in config.items()}
-    known = [*_OPTIONS, "env_kwargs", "alg", "seats", "self_play", *POOL_SETTINGS, *all_settings()]
-    for key in config.keys() - known:
-        hint = nearest(key, known) or nearest(FOREIGN_NAMES.get(key, key), known)
-        raise TenonError(f"The config file has an unknown key, {brief(key)}.{hint}")
+    config = {usual_spelling(key): value for key, value in config.items()}
+    for key in config:
+        _require_known(key)
     if flags.keys() & {"seed", "seeds"}:
         config = {key: value for key, value in config.items() if key not in ("seed", "seeds")}
     kwargs = read_kwargs(config.pop("env_kwargs", {})) | read_kwargs(flags.pop("env_kwargs", {}))
@@ -58,7 +59,43 @@ def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Playe
 
 
 def config_named_by(flags: dict[str, Any]) -> dict[str, Any]:
-    return read_config(PATH.read("config", flags.pop("config"))) if "config" in flags else {}
+    """What can be told of one line alone is told here, where the line is known."""
+    if "config" not in flags:
+        return {}
+    file = ConfigFile(PATH.read("config", flags.pop("config")))
+    for keys, value in file.settings():
+        name = usual_spelling(keys[-1])
+        with file.blaming(keys):
+            _require_known(name)
+            if name not in flags:
+                is_an_axis = keys[0] == "grid" and isinstance(value, list)
+                for each in value if is_an_axis else [value]:
+                    _require_readable(name, each)
+    return file.config
+
+
+def _require_known(key: str) -> None:
+    if key not in (known := [*_kinds(), "env_kwargs", "seats"]):
+        hint = nearest(FOREIGN_NAMES.get(key, key), known) or " Its keys are tenon train's flags."
+        raise TenonError(f"A config file has no key {brief(key)}.{hint}")
+
+
+def _require_readable(name: str, value: Any) -> None:
+    """Which algorithm a line is for may be said elsewhere, so a value that any takes passes."""
+    if name == "env_kwargs":
+        read_kwargs(value)
+    elif name in _kinds() and not (name in CODE_SETTINGS and ":" in str(value)):
+        reduce(or_, _kinds()[name].values()).read(name, value)
+
+
+@cache
+def _kinds() -> dict[str, dict[str, Kind]]:
+    """Each option's and setting's kinds of value, by what they expect."""
+    kinds = {name: {kind.expected: kind} for name, kind in (_OPTIONS | _OF_PLAYERS).items()}
+    for declared in chain(POOL_SETTINGS.values(), *map(fields, ALGORITHMS.values())):
+        kind = declared.metadata["kind"]
+        kinds.setdefault(declared.name, {})[kind.expected] = kind
+    return kinds
 
 
 def folder_for(options: Options) -> Path:

@@ -1,8 +1,10 @@
 """The TOML file that describes a run. Its keys are the flags of `tenon train`."""
 
 import ast
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +14,116 @@ from tenon.errors import TenonError, brief
 
 MAX_BYTES = 2**20
 
+_OTHER_SPELLINGS = {
+    # OpenAI Baselines'.
+    "num_timesteps": "steps",
+    "num_env": "num_envs",
+    "log_path": "out",
+    # A seat's.
+    "player": "alg",
+}
+
+Keys = tuple[str, ...]
+"""Those that lead to a value, as the file spells them."""
+
+
+class ConfigFile:
+    """A file's table, with the lines that its keys are on."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, text = path, _text_of(path)
+        self._lines = text.split("\n")
+        try:
+            self._table = tomllib.loads(text)
+        except RecursionError:
+            raise TenonError(f"{path} is nested too deeply. Flatten it.") from None
+        except ValueError as error:
+            at = re.search(r"at line (\d+)", str(error))
+            line = self._lines[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
+            raise TenonError(
+                f"{path} is not valid TOML: {error}, in {brief(line.strip())}. Give each key once, "
+                'in lines such as env = "CartPole-v1", with single quotes for a path with \\ in it.'
+            ) from None
+        self._require_one_spelling()
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return {key.replace("-", "_"): value for key, value in self._table.items()}
+
+    def settings(self) -> Iterator[tuple[Keys, Any]]:
+        """Each option or setting with its value: at the top, in a seat, and in the grid."""
+        yield from _settings_in(self._table, ())
+        if isinstance(grid := self._table.get("grid"), dict):
+            yield from _settings_in(grid, ("grid",))
+
+    @contextmanager
+    def blaming(self, keys: Keys) -> Iterator[None]:
+        try:
+            yield
+        except TenonError as error:
+            raise TenonError(f"{self._path}, line {self._line_of(keys)}: {error}") from None
+
+    def _require_one_spelling(self) -> None:
+        first: dict[Keys, Keys] = {}
+        for keys, _ in self.settings():
+            if (other := first.setdefault((*keys[:-1], usual_spelling(keys[-1])), keys)) != keys:
+                with self.blaming(keys):
+                    raise TenonError(
+                        f"{keys[-1]} is the same setting as {other[-1]}, on line "
+                        f"{self._line_of(other)}. Leave one of them out."
+                    )
+
+    def _line_of(self, keys: Keys) -> int:
+        """`tomllib` keeps no positions. A key in an inline table gets the line of that table."""
+        lines: dict[Keys, int] = {}
+        table: Keys = ()
+        for number, line in enumerate(self._lines, 1):
+            with suppress(ValueError, RecursionError):
+                if line.lstrip().startswith("["):
+                    here = table = _only_keys(tomllib.loads(line))
+                else:
+                    here = table + _only_keys(tomllib.loads(line.partition("=")[0] + "= 0"))
+                for depth in range(len(here)):
+                    lines.setdefault(here[: depth + 1], number)
+        return next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), 1)
+
 
 def read_config(path: Path) -> dict[str, Any]:
+    return ConfigFile(path).config
+
+
+def usual_spelling(key: str) -> str:
+    key = key.replace("-", "_")
+    return _OTHER_SPELLINGS.get(key, key)
+
+
+def _text_of(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise TenonError(f"{path} is larger than a config file may be, {MAX_BYTES:,} bytes.")
-        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise TenonError(f"Can't read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise TenonError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise TenonError(f"{path} is nested too deeply. Flatten it.") from None
-    except ValueError as error:
-        raise TenonError(
-            f'{path} is not valid TOML: {error}. Write lines such as env = "CartPole-v1".'
-        ) from None
-    return {key.replace("-", "_"): value for key, value in config.items()}
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise TenonError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+
+
+def _settings_in(table: dict[str, Any], above: Keys) -> Iterator[tuple[Keys, Any]]:
+    yield from (((*above, key), value) for key, value in table.items())
+    seats = table.get("seats")
+    for name, seat in seats.items() if isinstance(seats, dict) else ():
+        for key, value in seat.items() if isinstance(seat, dict) else ():
+            yield (*above, "seats", name, key), value
+
+
+def _only_keys(table: Any) -> Keys:
+    """Of tables that each hold one thing."""
+    keys: list[str] = []
+    while isinstance(table, dict) and table:
+        ((key, table),) = table.items()
+        keys.append(key)
+    return tuple(keys)
 
 
 def config_text(options: Mapping[str, Any], kwargs: dict[str, Any]) -> str:

@@ -136,12 +136,21 @@ def _history(folder: Path) -> History:
     file = folder / layout.METRICS
     try:
         lines = file.read_bytes().splitlines(keepends=True)
+    except OSError as error:
+        raise TenonError(f"Can't read {file}: {error.strerror}.") from None
+    rows = []
+    for number, line in enumerate(lines, 1):
         # A run that is going on, or was killed, may end in part of a line.
-        rows = [json.loads(x) for x in lines if x.strip() and x.endswith((b"\n", b"}"))]
-        names = dict.fromkeys(["steps", "seconds", *(name for row in rows for name in row)])
-        return {name: np.array([row.get(name) for row in rows], float) for name in names}
-    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise TenonError(f"{file} is damaged ({error}). Mend it, or leave that run out.") from None
+        if line.strip() and line.endswith((b"\n", b"}")):
+            try:
+                rows.append({k: float(x) for k, x in json.loads(line).items() if x is not None})
+            except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+                raise TenonError(
+                    f"{file} is damaged in line {number}, {brief(line.decode(errors='replace'))}, "
+                    "which is no JSON object of numbers. Delete that line, or leave the run out."
+                ) from None
+    names = dict.fromkeys(["steps", "seconds", *(name for row in rows for name in row)])
+    return {name: np.array([row.get(name) for row in rows], float) for name in names}
 
 
 def _thinned(x: np.ndarray, y: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from tenon.errors import TenonError, brief
+from tenon.settings.config import usual_spelling
 from tenon.settings.values import SEED, Kind
 
 MAX_RUNS = 10_000
@@ -94,7 +95,8 @@ def trials(common: dict[str, Any], grid: Any, seeds: list[int]) -> list[Trial]:
             table = config
             for name in tables:
                 table = table.setdefault(name, {}) if isinstance(table, dict) else None
-            if not isinstance(table, dict) or key in table:
+            spelt = str if tables == ["env_kwargs"] else usual_spelling
+            if not isinstance(table, dict) or spelt(key) in map(spelt, table):
                 whole = ".".join((*tables, key))
                 raise TenonError(f"{whole} is in the grid, and is also set. Leave one of them out.")
             table[key] = value

@@ -140,10 +140,10 @@ def claims_terabytes():
         (lambda: Path("bad.npz").mkdir(), "no data/main_data.hdf5"),
         (lambda: np.savez("bad", states=[1]), r"\['states'\], are in no layout"),
         (lambda: np.savez("bad", tenon_format=3), "newer Tenon"),
-        (lambda: np.savez("bad", tenon_format=1), "damaged"),
-        (lambda: np.savez("bad", obs=[1], actions=[1, 1], episode_starts=[1, 0]), "1 observations"),
+        (lambda: np.savez("bad", tenon_format=1), "damaged: it has no array 'structure'"),
+        (lambda: np.savez("bad", obs=[1], actions=[1, 1], episode_starts=[1, 0]), "obs has 1 rows"),
         (lambda: np.savez("bad", obs=["a.png"], actions=[1], episode_starts=[1]), "image files"),
-        (claims_terabytes, "damaged"),
+        (claims_terabytes, "array 'obs' is damaged"),
     ],
 )
 def test_a_bad_file_is_refused(write, message):
@@ -151,3 +151,51 @@ def test_a_bad_file_is_refused(write, message):
     write()
     with pytest.raises(TenonError, match=message):
         Demonstrations.load("bad.npz")
+
+
+STARTS = {"obs": OBSERVATIONS[:4], "actions": ACTIONS, "episode_starts": [1, 0, 0, 1]}
+CUTS = {"obs": OBSERVATIONS, "acts": ACTIONS, "indices": [3]}
+BY_EPISODE = {"obs": np.zeros((2, 2, 3)), "acs": np.zeros((2, 2))}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "changes", "message"),
+    [
+        (None, {"lengths": [5, -1]}, r"lengths\[1\] is -1"),
+        (None, {"lengths": [2, np.nan]}, r"lengths\[1\] is nan"),
+        (None, {"lengths": [2, 3]}, "actions has 4 rows, and by its lengths the episodes need 5"),
+        (None, {"lengths": [[2], [2]]}, "lengths is .* one row of numbers"),
+        (None, {"observation_counts": [4]}, "observation_counts has 1 rows.* 2 episodes"),
+        (None, {"terminated": [0, 7]}, r"terminated\[1\] is 7"),
+        (None, {"rewards": None}, "no array 'rewards'"),
+        (None, {"structure": "{"}, "array 'structure' is damaged"),
+        (None, {"tenon_format": "two"}, "array 'tenon_format' is damaged"),
+        (STARTS, {"rewards": [1]}, "rewards has 1 rows, and by its episode_starts"),
+        (STARTS, {"actions": 3}, "actions is .* numbers for each step"),
+        (CUTS, {"indices": [-1]}, r"indices\[0\] is -1"),
+        (CUTS, {"indices": [3, 1]}, r"indices\[1\] is 1, after 3"),
+        (CUTS, {"terminal": [True]}, "terminal has 1 rows"),
+        (CUTS, {"acts": list("abcd")}, "acts is .* numbers for each step"),
+        (BY_EPISODE, {"rews": [1, 2, 3, 4]}, r"rews, of shape \(4,\)"),
+    ],
+)
+def test_the_array_at_fault_is_named(arrays, changes, message):
+    if arrays is None:
+        episode = {"observations": [0.5, 1], "actions": [1, 0], "rewards": [0, 1]}
+        Demonstrations([episode] * 2).save("good.npz")
+        with np.load("good.npz") as good:
+            arrays = dict(good)
+    np.savez("bad", **{name: x for name, x in (arrays | changes).items() if x is not None})
+    with pytest.raises(TenonError, match=message):
+        Demonstrations.load("bad.npz")
+
+
+def test_the_part_of_a_dataset_at_fault_is_named():
+    recorded().save("a-v0")
+    with h5py.File("a-v0/data/main_data.hdf5", "a") as file:
+        del file["episode_1/rewards"]
+    with pytest.raises(TenonError, match=r"episode_1 in main_data\.hdf5 is damaged.*rewards"):
+        Demonstrations.load("a-v0")
+    Path("a-v0/data/metadata.json").write_text("{\n,}")
+    with pytest.raises(TenonError, match=r"metadata\.json is damaged.*line 2"):
+        Demonstrations.load("a-v0")

@@ -4,16 +4,17 @@ import json
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tenon.data.demonstrations import columns, loose
-from tenon.data.demonstrations.episode import Episode, split
+from tenon.data.demonstrations.episode import Array, Episode, split
 from tenon.data.demonstrations.limits import require_room
-from tenon.errors import TenonError, brief
+from tenon.errors import TenonError, brief, fault
 from tenon.spaces import description
 from tenon.spaces.interface import Spaces
 from tenon.storage.files import replacing
@@ -27,6 +28,16 @@ _DAMAGE = (
 )
 
 
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise TenonError(
+            f"Its array {brief(name)} is damaged ({fault(error)}). Use another copy of the file."
+        ) from error
+
+
 class _Arrays:
     """An archive's arrays, each read only when it is asked for."""
 
@@ -35,7 +46,9 @@ class _Arrays:
         self.names = {name.removesuffix(".npy") for name in archive.namelist()}
 
     def __getitem__(self, name: str) -> np.ndarray:
-        with self._archive.open(f"{name}.npy") as file:
+        if name not in self.names:
+            raise TenonError(f"It is damaged: it has no array {brief(name)}. Use another copy.")
+        with _reading(name), self._archive.open(f"{name}.npy") as file:
             try:
                 return np.lib.format.read_array(file, allow_pickle=False)
             except ValueError as error:
@@ -49,8 +62,14 @@ class _Arrays:
             f"zip(data['obs'], data['{actions}'])]).save('expert.npz')"
         )
 
-    def get(self, name: str) -> np.ndarray | None:
-        return self[name] if name in self.names else None
+    def named(self, name: str) -> Array:
+        """One with a row for each step or episode."""
+        array = Array(name, self[name])
+        array.rows()
+        return array
+
+    def get(self, name: str) -> Array | None:
+        return self.named(name) if name in self.names else None
 
 
 def read(path: Path) -> tuple[list[Episode], Spaces | None]:
@@ -69,7 +88,7 @@ def read(path: Path) -> tuple[list[Episode], Spaces | None]:
                 if arrays.names.issuperset(needed):
                     return reader(arrays), None
     except _DAMAGE as error:
-        raise TenonError(f"It is damaged ({error}). Use another copy of it.") from error
+        raise TenonError(f"It is damaged ({fault(error)}). Use another copy of it.") from error
     raise TenonError(
         f"Its arrays, {brief(sorted(arrays.names))}, are in no layout that Tenon knows. It needs "
         f"{'; or '.join(map(', '.join, _FOREIGN))}. Or build tenon.Demonstrations from the arrays."
@@ -101,57 +120,86 @@ def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> Non
 
 
 def _own(arrays: _Arrays) -> tuple[list[Episode], Spaces | None]:
-    if (version := int(arrays["tenon_format"])) > FORMAT:
+    with _reading("tenon_format"):
+        version = int(arrays["tenon_format"].item())
+    if version > FORMAT:
         raise TenonError(
             f"It is in format {version}, from a newer Tenon. This one reads up to format {FORMAT}: "
             "upgrade it."
         )
-    contents = unpack(json.loads(arrays["structure"].item()), arrays)
+    with _reading("structure"):
+        contents = unpack(json.loads(arrays["structure"].item()), arrays)
+        spaces = contents["spaces"] and Spaces(*map(description.rebuild, contents["spaces"]))
+
+    def needed(name: str) -> Array:
+        with _reading(name):
+            return Array(name, columns.apply(loose.restored, contents[name]))
+
+    def optional(name: str) -> Array | None:
+        return None if contents.get(name) is None else needed(name)
+
     episodes = split(
-        *(contents[name] for name in ("lengths", "observation_counts")),
-        *(columns.apply(loose.restored, contents[name]) for name in ("observations", "actions")),
-        *(contents.get(name) for name in ("rewards", "terminated", "masks")),
+        *map(needed, ("lengths", "observation_counts", "observations", "actions")),
+        *map(optional, ("rewards", "terminated", "masks")),
     )
-    return episodes, contents["spaces"] and Spaces(*map(description.rebuild, contents["spaces"]))
+    return episodes, spaces
 
 
 def _stable_baselines(arrays: _Arrays) -> list[Episode]:
-    observations, starts = arrays["obs"], arrays["episode_starts"].ravel()
-    if observations.dtype.kind in "US":
+    observations = Array("obs", arrays["obs"])
+    if observations.values.dtype.kind in "US":
         raise TenonError(
             "Its obs are the names of image files, and Tenon opens no file that another names. "
             "Read the images, and build tenon.Demonstrations from the arrays."
         )
-    lengths = np.diff([0, *(np.flatnonzero(starts[1:]) + 1), len(starts)])
-    return split(lengths, lengths, observations, arrays["actions"], arrays.get("rewards"))
+    starts = Array("episode_starts", arrays["episode_starts"].ravel()).whole_numbers(0, 1)
+    lengths = Array("episode_starts", np.diff([0, *(np.flatnonzero(starts[1:]) + 1), len(starts)]))
+    return split(lengths, lengths, observations, arrays.named("actions"), arrays.get("rewards"))
 
 
 def _imitation(arrays: _Arrays) -> list[Episode]:
-    actions, terminal = arrays["acts"], arrays.get("terminal")
-    lengths = np.diff([0, *arrays["indices"].astype(np.int64), len(actions)])
-    # `terminal` is true at time limits too, so only a false one says anything.
-    terminated = None if terminal is None else np.where(terminal, -1, 0)
-    return split(lengths, lengths + 1, arrays["obs"], actions, arrays.get("rews"), terminated)
+    actions, terminal = arrays.named("acts"), arrays.get("terminal")
+    cuts = arrays.named("indices").whole_numbers(0, actions.rows())
+    for row in np.flatnonzero(np.diff(cuts) < 0) + 1:
+        raise TenonError(
+            f"Its indices[{row}] is {cuts[row]}, after {cuts[row - 1]}, and they must rise. Write "
+            "the file anew."
+        )
+    lengths = np.diff([0, *cuts, actions.rows()])
+    return split(
+        Array("indices", lengths),
+        Array("indices", lengths + 1),
+        arrays.named("obs"),
+        actions,
+        arrays.get("rews"),
+        # `terminal` is true at time limits too, so only a false one says anything.
+        terminal and Array("terminal", np.where(terminal.values.ravel(), -1, 0)),
+    )
 
 
 def _baselines(arrays: _Arrays) -> list[Episode]:
-    observations, actions, rewards = arrays["obs"], arrays["acs"], arrays.get("rews")
-    returns = arrays.get("ep_rets")
-    if actions.ndim < 2 or (returns is not None and returns.size != len(actions)):
-        raise TenonError(
-            "Its obs and acs don't have episodes on their first axis. Cut them into episodes, and "
-            "build tenon.Demonstrations from those."
-        )
+    observations, actions, rewards = arrays.named("obs"), arrays.named("acs"), arrays.get("rews")
+    count = arrays["ep_rets"].size if "ep_rets" in arrays.names else actions.rows()
+    for each in filter(None, (actions, observations, rewards)):
+        if each.values.ndim < 2 or each.rows() != count:
+            raise TenonError(
+                f"Its {each.name}, of shape {each.values.shape}, doesn't have {count:,} episodes "
+                "on its first axis and their steps on the second. Cut the arrays into episodes, "
+                "and build tenon.Demonstrations from those."
+            )
 
-    def lengths(array: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(array.shape[1], len(array))
+    def lengths(array: Array) -> Array:
+        return Array(array.name, np.broadcast_to(array.values.shape[1], count))
 
-    def flat(array: np.ndarray) -> np.ndarray:
-        return array.reshape(-1, *array.shape[2:])
+    def flat(array: Array) -> Array:
+        return Array(array.name, array.values.reshape(-1, *array.values.shape[2:]))
 
-    rewards = None if rewards is None else flat(rewards)
     return split(
-        lengths(actions), lengths(observations), flat(observations), flat(actions), rewards
+        lengths(actions),
+        lengths(observations),
+        flat(observations),
+        flat(actions),
+        rewards and flat(rewards),
     )
 
 

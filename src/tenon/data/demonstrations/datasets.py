@@ -4,7 +4,8 @@ import json
 import math
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tenon.data.demonstrations import columns
 from tenon.data.demonstrations.columns import Columns
 from tenon.data.demonstrations.episode import Episode, in_episode
 from tenon.data.demonstrations.limits import require_room
-from tenon.errors import TenonError, brief, needing, warn
+from tenon.errors import TenonError, brief, fault, needing, warn
 from tenon.spaces import tree
 from tenon.spaces.interface import Spaces
 from tenon.spaces.varying import loose
@@ -57,21 +58,32 @@ def read(folder: Path) -> tuple[list[Episode], Spaces]:
             "format, or a .npz file."
         )
     minari = _minari()
-    try:
+    with _reading(_METADATA):
         _require_spaces(folder / _METADATA)
         storage = minari.dataset.minari_storage.MinariStorage.read(folder)
         spaces = Spaces(storage.observation_space, storage.action_space)
+    with _reading(_DATA):
         count = _count_episodes(folder / _DATA, spaces)
-        episodes: list[Episode] = []
-        for saved in storage.get_episodes(range(count)):
-            with in_episode(len(episodes)):
-                series = {key: saved[key] for key in ("observations", "actions", "rewards")}
-                # Minari gives text as a list.
-                series = columns.apply(lambda x: loose(x) if isinstance(x, list) else x, series)
-                episodes.append(Episode(**series, terminated=bool(saved["terminations"][-1])))
-    except _DAMAGE as error:
-        raise TenonError(f"It is damaged ({error}). Use another copy of it.") from error
+        in_order = iter(storage.get_episodes(range(count)))
+    episodes: list[Episode] = []
+    for index in range(count):
+        with _reading(f"episode_{index} in {_DATA}"), in_episode(index):
+            saved = next(in_order)
+            series = {key: saved[key] for key in ("observations", "actions", "rewards")}
+            # Minari gives text as a list.
+            series = columns.apply(lambda x: loose(x) if isinstance(x, list) else x, series)
+            if not np.size(flags := saved["terminations"]):
+                raise ValueError("its terminations are empty")
+            episodes.append(Episode(**series, terminated=bool(flags[-1])))
     return episodes, spaces
+
+
+@contextmanager
+def _reading(part: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise TenonError(f"Its {part} is damaged ({fault(error)}). Use another copy.") from error
 
 
 def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> None:

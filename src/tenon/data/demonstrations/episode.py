@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tenon.errors import TenonError, brief, nearest
 from tenon.spaces.leaves import MisfitError
 
 MAX_EPISODES = 1_000_000
+_MAX_STEPS = 10**12
 
 _SERIES = {"observations": "observation", "actions": "action", "masks": "mask"}
 # Gymnasium's flags come in pairs. An episode that didn't terminate was truncated.
@@ -108,37 +110,67 @@ def in_episode(index: int) -> Iterator[None]:
         raise TenonError(f"Demonstrations, episode {index}{row}: {error}") from None
 
 
+class Array(NamedTuple):
+    """Of a file, with the name that it has there."""
+
+    name: str
+    values: Any
+
+    def rows(self) -> int:
+        return columns.length(self.values, self.name)
+
+    def whole_numbers(self, least: int, most: int) -> np.ndarray:
+        values = self.values
+        if not isinstance(values, np.ndarray) or values.ndim != 1 or values.dtype.kind in "OSU":
+            raise TenonError(f"Its {self.name} is {brief(values)}. It needs one row of numbers.")
+        real = values.astype(float)
+        for row in np.flatnonzero(real != np.rint(real).clip(least, most)):
+            raise TenonError(
+                f"Its {self.name}[{row}] is {values[row]}, and must be a whole number from {least} "
+                f"to {most:,}. Write the file anew."
+            )
+        return values.astype(np.int64)
+
+
 def split(
-    lengths: np.ndarray,
-    observed: np.ndarray,
-    observations: Columns,
-    actions: Columns,
-    rewards: np.ndarray | None,
-    terminated: np.ndarray | None = None,
-    masks: Columns | None = None,
+    lengths: Array,
+    observed: Array,
+    observations: Array,
+    actions: Array,
+    rewards: Array | None,
+    terminated: Array | None = None,
+    masks: Array | None = None,
 ) -> list[Episode]:
     """Cuts series that run through all episodes. In `terminated`, -1 stands for unknown."""
-    if len(lengths) > MAX_EPISODES:
+    if (count := lengths.rows()) > MAX_EPISODES:
         raise TenonError(f"It has more than {MAX_EPISODES:,} episodes. Keep fewer.")
-
-    def pieces(series: Columns | None, counts: np.ndarray, name: str) -> list[Any]:
-        if series is None:
-            return [None] * len(counts)
-        if (found := columns.length(series, name)) != counts.sum() or (counts < 0).any():
+    for each in (observed, terminated):
+        if each is not None and each.rows() != count:
             raise TenonError(
-                f"It has {found:,} {name}, where its episodes need {counts.sum():,}. Write it anew."
+                f"Its {each.name} has {each.rows():,} rows, and by its {lengths.name} there are "
+                f"{count:,} episodes. Write the file anew."
+            )
+
+    def pieces(series: Array | None, sizes: Array) -> list[Any]:
+        if series is None:
+            return [None] * count
+        counts = sizes.whole_numbers(0, _MAX_STEPS)
+        if series.rows() != counts.sum():
+            raise TenonError(
+                f"Its {series.name} has {series.rows():,} rows, and by its {sizes.name} the "
+                f"episodes need {counts.sum():,}. Write the file anew."
             )
         ends = np.cumsum(counts).tolist()
-        return [columns.cut(series, slice(*pair)) for pair in zip([0, *ends], ends, strict=False)]
+        return [columns.cut(series.values, slice(*x)) for x in pairwise([0, *ends])]
 
-    flags = np.full(len(lengths), -1) if terminated is None else terminated
+    flags = np.full(count, -1) if terminated is None else terminated.whole_numbers(-1, 1)
     episodes: list[Episode] = []
     for parts in zip(
-        pieces(observations, observed, "observations"),
-        pieces(actions, lengths, "actions"),
-        pieces(rewards, lengths, "rewards"),
+        pieces(observations, observed),
+        pieces(actions, lengths),
+        pieces(rewards, lengths),
         [None if flag < 0 else bool(flag) for flag in flags.tolist()],
-        pieces(masks, lengths, "masks"),
+        pieces(masks, lengths),
         strict=True,
     ):
         with in_episode(len(episodes)):
