@@ -46,6 +46,8 @@ def run(given: dict[str, Any]) -> None:
     print(f"Wrote {out}")
     for side, ports in (("input", model.graph.input), ("output", model.graph.output)):
         print(*(f"  {side} {described(port)}" for port in ports), sep="\n")
+    if wrappers := agent._run.env_record.wrappers:
+        print(f"The file doesn't hold the wrappers, so apply them around it: {', '.join(wrappers)}")
     print(
         f"onnxruntime agrees with act on {comparison.EPISODES * comparison.STEPS} observations. "
         f"The largest difference is {difference:.1g}, where bounds are -1 and 1."

@@ -35,6 +35,10 @@ _OPTIONS = {
     "seeds": SEEDS,
     "jobs": count(1, 4096),
     "part": Kind("a list", lambda value: list(map(TEXT.parse, value))),
+    "wrappers": Kind(
+        "a list of names such as module:Name or FILE.py:Name",
+        lambda value: list(map(TEXT.parse, value if isinstance(value, list) else [value])),
+    ),
     "grid": Kind("a table", lambda value: value),
 }
 _OF_PLAYERS = {"alg": TEXT, "self_play": SWITCH}

@@ -26,7 +26,7 @@ class Parser(argparse.ArgumentParser):
     def flag(self, name: str, *aliases: str, group: Any = None, **options: Any) -> None:
         flags = [as_flag(each) for each in (name, *aliases)]
         self._flags += flags
-        (group or self).add_argument(*flags, dest=name, **options)
+        (group or self).add_argument(*flags, **{"dest": name} | options)
 
     def environment_flags(self) -> None:
         self.flag("env", metavar="ENV", help="a registered id, or FILE.py:Name")
@@ -37,6 +37,8 @@ class Parser(argparse.ArgumentParser):
             metavar="KEY=VALUE",
             help="arguments to make the environment with",
         )
+        text = "module:Name or FILE.py:Name to wrap each copy in; repeat it, innermost first"
+        self.flag("wrapper", dest="wrappers", action="append", metavar="WRAPPER", help=text)
 
     def episode_flags(self, episodes: int) -> None:
         """For the commands that have an agent play."""

@@ -1,5 +1,6 @@
 """Matching a command's flags with a saved run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +25,22 @@ def env_record_of(file: Path) -> EnvRecord:
         return EnvRecord(**saved)
 
 
-def environment_for(file: Path, name: str | None, kwargs: dict[str, Any]) -> Environment:
+def environment_for(file: Path, given: dict[str, Any]) -> Environment:
     """The environment that the flags name or, if they name none, the checkpoint's."""
-    return env_record_of(file).remake(kwargs) if name is None else Environment(name, kwargs)
+    how = read_kwargs(given.get("env_kwargs", {})), given.get("wrappers", ())
+    return Environment(given["env"], *how) if "env" in given else env_record_of(file).remake(*how)
 
 
 def load_to_play(given: dict[str, Any]) -> Agent:
     """The agent or rule at `path`, in the environment that the flags name or else in its own."""
-    path, kwargs = PATH.read("path", given["path"]), read_kwargs(given.get("env_kwargs", {}))
+    path = PATH.read("path", given["path"])
     if not path.exists() and (rule := rule_named(given["path"])) is not None:
         if "env" not in given or "part" in given:
             raise UsageError(f"{given['path']} is no checkpoint, so it needs --env, and no --part.")
-        return Agent(given["env"], rule, env_kwargs=kwargs, progress=False)
+        kwargs, wrappers = read_kwargs(given.get("env_kwargs", {})), given.get("wrappers", ())
+        return Agent(given["env"], rule, env_kwargs=kwargs, wrappers=wrappers, progress=False)
     file = checkpoint_at(path)
-    env = environment_for(file, given.get("env"), kwargs)
-    return load(file, env=env, parts=parts_named(given.get("part", [])))
+    return load(file, env=environment_for(file, given), parts=parts_named(given.get("part", [])))
 
 
 def parts_named(assignments: list[str]) -> dict[str, Any]:
@@ -67,10 +69,17 @@ def require_agreement(file: Path, given: dict[str, Any], same_environment: bool)
         env_record = env_record_of(file)
         if "env" in given and not env_record.is_named(given["env"]):
             saved["env"] = env_record.name
+        if _last_names(given.get("wrappers", ())) != _last_names(env_record.wrappers):
+            saved["wrappers"] = env_record.wrappers
         saved |= {"env_kwargs": env_record.kwargs} if given["env_kwargs"] else {}
     for name in saved.keys() & given.keys():
         if not _same(saved[name], given[name]):
             raise _disagreement(file, name, saved[name], given[name])
+
+
+def _last_names(wrappers: Sequence[str]) -> list[str]:
+    """A wrapper's file may have moved, as an environment's may."""
+    return [each.rpartition(":")[2] for each in wrappers]
 
 
 def changes_and_parts(file: Path, request: PlayerOptions) -> tuple[dict[str, Any], dict[str, Any]]:

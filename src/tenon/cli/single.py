@@ -13,6 +13,8 @@ from tenon.training import layout
 if TYPE_CHECKING:
     from tenon.agent import Agent
 
+_OF_AN_AGENT = ("seed", "num_envs", "env_kwargs", "wrappers", "start_from", "workers", "ray")
+
 
 def run(options: Options, request: PlayerOptions) -> None:
     if "jobs" in options:
@@ -73,11 +75,7 @@ def _new_agent(run_dir: os.PathLike[str], options: Options, request: PlayerOptio
     return Agent(
         options["env"],
         algorithm,
-        **{
-            name: options[name]
-            for name in ("seed", "num_envs", "env_kwargs", "start_from", "workers", "ray")
-            if name in options
-        },
+        **{name: options[name] for name in _OF_AN_AGENT if name in options},
         run_dir=run_dir,
         progress=not options.get("quiet"),
     )
@@ -90,7 +88,7 @@ def _load(
     from tenon.cli import saved
 
     saved.require_agreement(file, options, same_environment=file.parent == run_dir)
-    env = saved.environment_for(file, options.get("env"), options["env_kwargs"])
+    env = saved.environment_for(file, options)
     changes, parts = saved.changes_and_parts(file, request)
     return load(
         file,

@@ -10,15 +10,17 @@ from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.single import prepare_from
 from tenon.errors import TenonError, quoted
+from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_config
 from tenon.studies import design, table
 from tenon.studies.folder import StudyFolder
 from tenon.studies.study import Study, machines_for, require_environments
 from tenon.training import layout
 
-_OF_EACH_RUN = ("env", "env_kwargs", "num_envs", "start_from")
+_OF_EACH_RUN = ("env", "env_kwargs", "wrappers", "num_envs", "start_from")
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
 _OF_ONE_RUN = ("out", "log_path", "save_path", "load_path", "resume", "overwrite", "quiet")
+_MAY_NAME_CODE = ("env", "wrappers", "alg", "seats", "grid", *CODE_SETTINGS)
 
 
 def saved_config(out: Path, given: Options, has_config: bool) -> dict[str, Any]:
@@ -27,7 +29,7 @@ def saved_config(out: Path, given: Options, has_config: bool) -> dict[str, Any]:
     if has_config or "env" in given:
         kept = ("steps",) if "seed" in given else ("steps", "seeds")
         return {key: config[key] for key in (config.keys() & kept) - given.keys()}
-    if _names_code([config.get(key) for key in ("env", "alg", "seats", "grid")]):
+    if _names_code([config.get(key) for key in _MAY_NAME_CODE if key not in given]):
         raise TenonError(
             f"This study names code to run. If you trust it, add: --config {quoted(file)}"
         )
@@ -55,13 +57,15 @@ def run(options: Options, request: PlayerOptions) -> None:
     common = {name: str(x) if isinstance(x, Path) else x for name, x in own.items()}
     common |= request.config() | {"steps": steps}
     trials = design.trials(common, grid, seeds)
+    each_variants = []
     for trial in trials[:: len(seeds)]:
         its_options, its_request = reading.merge(trial.variant.config, {})
         its_request.players()
         # The runs fill the cores already, so none starts more workers than a timeout needs.
         trial.variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))
         reading.require_an_environment(its_options)
-    require_environments(trials)
+        each_variants.append(its_options)
+    require_environments(each_variants)
     machines = machines_for(options.get("jobs"), options.get("ray"))
 
     folder = StudyFolder(out := reading.folder_for(options))

@@ -33,11 +33,11 @@ def machines_for(jobs: int | None, ray: str | None) -> Machines:
     return Machines(jobs or available, ray)
 
 
-def require_environments(trials: list[Trial]) -> None:
+def require_environments(variants: list[dict[str, Any]]) -> None:
     """So that a faulty environment shows only once."""
-    configs = [trial.variant.config for trial in trials]
-    for config in {repr((x["env"], x.get("env_kwargs"))): x for x in configs}.values():
-        with closing(Environment(config["env"], config.get("env_kwargs"))) as environment:
+    recipes = [(x["env"], x["env_kwargs"], x.get("wrappers", ())) for x in variants]
+    for recipe in {repr(each): each for each in recipes}.values():
+        with closing(Environment(*recipe)) as environment:
             environment.first()
 
 

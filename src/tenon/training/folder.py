@@ -91,11 +91,7 @@ class RunFolder:
             with writing(self._path):
                 for leftover in self._path.glob(f".*{PARTIAL}"):
                     shutil.rmtree(leftover)
-            owed = None if self._unlogged is None else json.loads(self._unlogged)
-            # Either of the log's two files may have got them, so both are first cut back.
-            with MetricsLog(self._path, owed["steps"] - 1 if owed else self._steps) as log:
-                if owed:
-                    self._log(log, owed)
+            with self._opened_log() as log:
                 try:
                     yield partial(self._report, log)
                 except Exception:
@@ -116,6 +112,17 @@ class RunFolder:
                 "from that with tenon.load(folder, run_dir=folder), or save this agent and load "
                 "it with another run_dir."
             )
+
+    @contextmanager
+    def _opened_log(self) -> Iterator[MetricsLog]:
+        last = json.loads(self._unlogged or "{}")
+        # An interim report counts steps that the checkpoint doesn't hold.
+        is_owed = last.get("steps", math.inf) <= self._steps
+        # Either of the log's two files may have got them, so both are first cut back.
+        with MetricsLog(self._path, last["steps"] - 1 if is_owed else self._steps) as log:
+            if is_owed:
+                self._log(log, last)
+            yield log
 
     def _report(self, log: MetricsLog, metrics: Metrics) -> None:
         score = metrics.get("episode_return", -math.inf)
@@ -161,6 +168,8 @@ class RunFolder:
             "seed": run.seed,
             "num_envs": run.num_envs,
         }
+        if wrappers := run.env_record.wrappers:
+            options["wrappers"] = wrappers
         if lost := run.env_record.lost_kwargs:
             # Better a file that must be completed than one that silently makes another run.
             options["env"] = f"<{options['env']} with its arguments {', '.join(lost)}>"

@@ -10,6 +10,7 @@ METRICS = "metrics.jsonl"
 LATEST = "latest.tenon"
 BEST = "best.tenon"
 EVENTS = "events.out.tfevents.*"
+FAILURES = "failures.log"
 STUDY = "study.toml"
 
 
@@ -24,7 +25,7 @@ class Overwritable:
 
 
 def run_files(folder: Path) -> list[Path]:
-    names = SETTINGS, METRICS, EVENTS, BEST, LATEST
+    names = SETTINGS, METRICS, FAILURES, EVENTS, BEST, LATEST
     return [file for name in names for file in folder.glob(name)]
 
 
