@@ -26,7 +26,8 @@ class Parser(argparse.ArgumentParser):
     def flag(self, name: str, *aliases: str, group: Any = None, **options: Any) -> None:
         flags = [as_flag(each) for each in (name, *aliases)]
         self._flags += flags
-        (group or self).add_argument(*flags, **{"dest": name} | options)
+        options.setdefault("dest", name)
+        (group or self).add_argument(*flags, **options)
 
     def environment_flags(self) -> None:
         self.flag("env", metavar="ENV", help="a registered id, or FILE.py:Name")

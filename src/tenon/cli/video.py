@@ -27,13 +27,14 @@ def filming(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
         av.open(file, "w", "gif" if is_gif else "mp4") as container,
     ):
         stream: Any = container.add_stream("gif" if is_gif else "h264", rate)
+        codec = stream.codec_context
 
         def add(picture: np.ndarray) -> None:
             if not (time := next(times)):
-                stream.pix_fmt = "pal8" if is_gif else "yuv420p"
+                codec.pix_fmt = "pal8" if is_gif else "yuv420p"
                 # H.264 takes only even sides.
-                stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
-            image = ImageOps.pad(Image.fromarray(picture), (stream.width, stream.height))
+                codec.height, codec.width = (side + side % 2 for side in picture.shape[:2])
+            image = ImageOps.pad(Image.fromarray(picture), (codec.width, codec.height))
             frame = _with_a_palette(image) if is_gif else av.VideoFrame.from_image(image)
             frame.pts = time
             container.mux(stream.encode(frame))
