@@ -28,6 +28,7 @@ from tenon.training.folder import RunFolder
 from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
 from tenon.training.progress import Progress
 from tenon.training.run import Run
+from tenon.training.stalls import watch_for_a_stall
 
 __all__ = ["Agent", "Demonstrations", "Evaluation", "load"]
 
@@ -110,7 +111,8 @@ class Agent:
         self._twin: Environment | None = None
         self._env_batch: EnvBatch | None = None
         self._has_borrowed = False
-        self._hooks: list[Hook] = [calling(partial(warn_of_idle_seats, run.trainer))]
+        watches = partial(warn_of_idle_seats, run.trainer), partial(watch_for_a_stall, run)
+        self._hooks: list[Hook] = [calling(watch) for watch in watches]
         if run_dir is not None:
             self._hooks.append(RunFolder(run_dir, run, loaded_from))
             self._hooks.append(partial(logging_failures, PATH.read("run_dir", run_dir).absolute()))

@@ -19,7 +19,7 @@ class Tank(gym.Env):
     action_space = spaces.Discrete(3)
 
     def __init__(self, fault=None):
-        self.fault = fault
+        self.fault, self.wear = fault, 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed={"reset": None, "one seed": 0}.get(self.fault, seed))
@@ -28,13 +28,14 @@ class Tank(gym.Env):
 
     def step(self, action):
         self.time += 1
-        rng = random if self.fault == "step" else self.np_random
+        rng = np.random if self.fault == "step" else self.np_random
         self.level = np.float32([rng.random(), action])
         if self.time == 7:
-            self.level[1] = {"high": 12, "void": np.nan}.get(self.fault, action)
-        reward = {"huge": np.inf, "flat": 0.0, "luck": random.random()}.get(
-            self.fault, float(action)
-        )
+            self.level[1] = {"high": 9.000001, "void": np.nan}.get(self.fault, action)
+        reward = {"huge": np.inf, "flat": 0.0}.get(self.fault, float(action))
+        reward += random.random() if self.fault == "luck" else 0
+        self.wear += self.fault == "wear"
+        reward += self.wear
         observation, info = self._shown()
         return observation, reward, False, self.time == 9 and self.fault != "endless", info
 
@@ -62,6 +63,7 @@ class Forgetful(Market):
 def a_few_episodes(monkeypatch):
     """So that a test can allow all the time that a busy machine needs."""
     monkeypatch.setattr("tenon.checking.examination._MOST_EPISODES", 2)
+    monkeypatch.setattr("tenon.checking.examination.DEFAULT_MAX_STEPS", 50)
 
 
 def checked(capsys, line):
@@ -80,28 +82,43 @@ def test_a_sound_environment_is_described(capsys):
 
 
 @pytest.mark.parametrize(
-    ("fault", "symptom", "remedy"),
+    ("fault", "kind", "symptom", "remedy"),
     [
-        ("high", "but 12 at [1] came", "Widen the space"),
-        ("letter", "but 'c' came", "Widen the space"),
-        ("void", "but nan at [1] came", "must be finite"),
-        ("huge", "The reward is inf", "Return a finite number"),
-        ("reset", "reset ignores its seed", "super().reset(seed=seed)"),
-        ("step", "two different episodes", "from that generator"),
-        ("luck", "two different episodes", "from that generator"),
-        ("one seed", "alike for every seed", "the seed that it is given"),
-        ("endless", "had not ended after 10,000 steps", "TimeLimit"),
-        ("two masks", "The masks disagree", "give only one"),
-        ("no mask", "is missing, but came before", "from every step"),
-        ("stuck", "no legal option", "Allow at least one"),
+        ("high", "warning", "['level'][1] is outside its space: 9.000001 is above 9.0", "Widen"),
+        ("letter", "warning", "['label'] is outside its space: 'c'", "Widen"),
+        ("reset", "warning", "reset ignores its seed", "super().reset(seed=seed)"),
+        ("step", "warning", "global generator of np.random.", "from that generator"),
+        ("luck", "warning", "global generator of random.", "from that generator"),
+        ("wear", "warning", "state outlives a reset", "from that generator"),
+        ("endless", "warning", "had not ended after 50 steps", "TimeLimit"),
+        ("void", "problem", "but nan at [1] came", "must be finite"),
+        ("huge", "problem", "The reward is inf", "Return a finite number"),
+        ("one seed", "problem", "alike for every seed", "the seed that it is given"),
+        ("two masks", "problem", "The masks disagree", "give only one"),
+        ("no mask", "problem", "is missing, but came before", "from every step"),
+        ("stuck", "problem", "no legal option", "Allow at least one"),
     ],
 )
-def test_a_fault_is_told_once_with_its_remedy(capsys, fault, symptom, remedy):
+def test_a_fault_is_told_once_with_its_remedy(capsys, fault, kind, symptom, remedy):
     code, text = checked(capsys, f"--env {__file__}:Tank --env-kwargs 'fault={fault}' --seconds 99")
-    _, problem = text.split("problem:")
-    assert code == 1
-    assert symptom in problem
-    assert remedy in problem
+    _, finding = text.split(f"{kind}:")
+    assert code == (kind == "problem")
+    assert symptom in finding
+    assert remedy in finding
+
+
+class Colourful(Scripted):
+    def __init__(self):
+        gym.logger.warn("a yellow one")
+        super().__init__(reward=lambda env, action: env.time < 3 or getattr(env, "\x1b[31mred"))
+
+
+@pytest.mark.filterwarnings("default")
+def test_no_escape_code_is_passed_on(capsys):
+    assert command(f"check --env {__file__}:Colourful") == 1
+    text = "".join(capsys.readouterr())
+    assert "note: a yellow one" in text
+    assert "\x1b" not in text
 
 
 def two_sensors():
@@ -112,7 +129,10 @@ def two_sensors():
 
 def test_each_leaf_outside_its_space_is_named(capsys):
     _, text = checked(capsys, f"--env {__file__}:two_sensors --seconds 0.1")
-    assert [each.split("'")[1] for each in text.split("outside its space")[1:]] == ["t1", "t2"]
+    assert [each.split("'")[-2] for each in text.split(" is outside its space")[:-1]] == [
+        "t1",
+        "t2",
+    ]
 
 
 def test_rewards_that_give_nothing_to_go_by_are_a_note(capsys):
@@ -123,7 +143,7 @@ def test_rewards_that_give_nothing_to_go_by_are_a_note(capsys):
 
 def test_rewards_of_turns_must_add_up(capsys):
     code, text = checked(capsys, f"--env {__file__}:Forgetful --seconds 99")
-    assert code == 1
+    assert code == 0
     assert "but last() gives" in text
     assert "PettingZoo's checker stops" in text
 

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon.networks.moments import Moments
-from tenon.networks.normalization import ObservationNormalizer, RewardNormalizer
+from tenon.networks.normalization import ObservationNormalizer
+from tenon.networks.reward_scaling import RewardNormalizer
 from tenon.spaces.observations import ObservationSpace
 
 

@@ -20,6 +20,7 @@ from tenon import checkpoint
 from tests import recorded
 from tests.environments import film
 from tests.grid import Flat, two_layers
+from tests.raw_units import Signal
 from tests.recorded import FIXTURES
 from tests.support import compile_quickly, quick_only
 from tests.tasks import Cue
@@ -38,7 +39,7 @@ def further_update(path):
         text = file.metadata()["snapshot"]
     # Many gradient steps would blow another processor's rounding up.
     settings = {"updates_per_step": 1 / 256, "warmup_steps": 0} if "warmup_steps" in text else {}
-    env = Cue if "tasks:Cue" in text else film if ":film" in text else None
+    env = next((x for x in (Cue, film, Signal) if f":{x.__name__}" in text), None)
     parts = PARTS if "own:GentlePPO" in text else {"algorithm": REDQ} if "own:" in text else None
     return recorded.movement(tenon.load(path, env=env, parts=parts, settings=settings), 1)
 

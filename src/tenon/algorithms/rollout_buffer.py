@@ -1,9 +1,10 @@
 """A rollout as an on-policy update takes it: whole, or in minibatches."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -12,6 +13,7 @@ from tenon.data.trajectory import SequenceLayout
 from tenon.losses.policy_gradient import standardized
 from tenon.networks.distributions import Distribution
 from tenon.networks.large_rows import in_chunks, rows_for_an_estimate, thinned
+from tenon.networks.normalization import narrowed
 from tenon.networks.policy import Actor, Policy
 
 
@@ -26,6 +28,8 @@ class RolloutBuffer(NamedTuple):
     minibatches: Array
     sequences: Array | None
     """All rows, for a policy with memory."""
+    significance: Any = 1.0
+    """Below 1 if it lacks rare rewards that dwarf its own, and should move the policy less."""
 
     @property
     def minibatch_count(self) -> Array:
@@ -33,7 +37,7 @@ class RolloutBuffer(NamedTuple):
         return (self.minibatches.reshape(len(self.minibatches), -1)[:, 0] >= 0).sum()
 
     def with_standardized_advantages(self) -> Self:
-        advantage = standardized(self.rows.advantage, self.rows.weight)
+        advantage = standardized(self.rows.advantage, self.rows.weight) * self.significance
         return self._replace(rows=self.rows._replace(advantage=advantage))
 
     def minibatch(self, index: Array | int) -> Batch:
@@ -61,7 +65,8 @@ class RolloutBuffer(NamedTuple):
         return self._normalized(batch._replace(view=view, weight=weight))
 
     def _normalized(self, batch: Batch) -> Batch:
-        batch = batch._replace(raw_observation=batch.view.observation)
+        undone = jax.tree.map(jnp.negative, self.policy.observations.origins(jnp))
+        batch = batch._replace(raw_observation=narrowed(batch.view.observation, undone))
         return batch.with_views(self.policy.normalized)
 
 

@@ -35,7 +35,7 @@ class TRPO(on_policy.TRPO, OnPolicyAlgorithm):
 
     def update(self, state: State, batch: RolloutBuffer, key: Array) -> tuple[State, Metrics]:
         rollout = batch.with_standardized_advantages()
-        actor, share = self._natural_step(state.actor, rollout.whole())
+        actor, share = self._natural_step(state.actor, rollout.whole(), rollout.significance)
 
         def fit(index: Array, carry: Any) -> Any:
             batch = rollout.minibatch(index)
@@ -49,8 +49,8 @@ class TRPO(on_policy.TRPO, OnPolicyAlgorithm):
         critic, moments = jax.lax.fori_loop(0, count, fit, (state.critic, state.optimizer))
         return State(actor, critic, moments), {"step_share": share, "gradient_steps": count}
 
-    def _natural_step(self, actor: Actor, batch: Batch) -> tuple[Actor, Array]:
-        """The improved actor, and the share of the full step that it took."""
+    def _natural_step(self, actor: Actor, batch: Batch, length: Array) -> tuple[Actor, Array]:
+        """The improved actor, and the share that it took of a step of that `length`."""
         weights, unravel = ravel_pytree(actor)
 
         def objective(weights: Array) -> tuple[Array, Array]:
@@ -67,7 +67,7 @@ class TRPO(on_policy.TRPO, OnPolicyAlgorithm):
         )
         # The step at which the KL's quadratic model, ½ xᵀAx = ½ xᵀg, meets the limit.
         curvature = direction @ gradient
-        full_step = jnp.sqrt(2 * self.max_kl / curvature) * direction
+        full_step = length * jnp.sqrt(2 * self.max_kl / curvature) * direction
         # A nearly certain policy has a gradient so small that these products underflow.
         full_step = jnp.where(all_finite(gradient) & ~all_finite(full_step), 0, full_step)
 

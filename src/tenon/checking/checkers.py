@@ -8,9 +8,8 @@ from typing import Any
 
 import gymnasium
 from gymnasium.utils.env_checker import check_env
-from rich.text import Text
 
-from tenon.checking.report import Report
+from tenon.checking.report import Report, plain
 from tenon.envs.games.declarations import is_game
 
 _CYCLES = 25
@@ -40,10 +39,10 @@ def consult(env: Any, report: Report) -> None:
                     "reset seeds its generator alike for every seed, so episodes repeat. Call "
                     "super().reset(seed=seed) with the seed that it is given."
                 )
-            report.note(f"{whose} checker stops with {type(error).__name__}: {_plain(error)}")
+            report.note(f"{whose} checker stops with {type(error).__name__}: {plain(error):.400}")
     for warning in caught:
         if warning.category is UserWarning and not _NO_MATTER.search(str(warning.message)):
-            report.note(f"{whose} checker says: {_plain(warning.message)}")
+            report.note(f"{whose} checker says: {plain(warning.message):.400}")
 
 
 def _check(env: Any) -> None:
@@ -53,7 +52,3 @@ def _check(env: Any) -> None:
         (api_test if hasattr(env, "agent_iter") else parallel_api_test)(env, num_cycles=_CYCLES)
     else:
         check_env(env, skip_render_check=True, skip_close_check=True)
-
-
-def _plain(message: object) -> str:
-    return " ".join(Text.from_ansi(str(message)).plain.removeprefix("WARN: ").split())[:400]

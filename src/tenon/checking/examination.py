@@ -1,13 +1,15 @@
 """Playing an environment at random, through the same checks as in training and some more."""
 
+import random
 import time
 import warnings
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tenon.checking import bounds, checkers
+from tenon.checking import checkers
 from tenon.checking.report import Report
 from tenon.checking.stopwatch import Stopwatch
 from tenon.data.trajectory import View, stacked
@@ -20,6 +22,7 @@ from tenon.rollout.playing import EpisodeResults, play_episodes
 from tenon.rollout.seats.seating import Seating
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
+from tenon.spaces import bounds
 
 _MOST_EPISODES = 1000
 _REPEATED_EPISODES = 8
@@ -47,17 +50,25 @@ class _Episode:
         return self.played is not None and not self.played.unfinished
 
 
-def examine(environment: Environment, seating: Seating, seed: int, seconds: float) -> Report:
-    """Also notes in `seating` where masks come from."""
+@contextmanager
+def reporting() -> Iterator[Report]:
+    """A report that also gets the warnings of all that happens meanwhile."""
     report = Report()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TenonWarning)
-        examiner = _Examiner(environment, seating, seed, report)
-        with closing(examiner.env_batch):
-            episodes = examiner.play_for(seconds)
-            examiner.repeat(episodes, seconds)
+        yield report
     for warning in caught:
-        (report.problem if warning.category is TenonWarning else report.note)(str(warning.message))
+        (report.warning if warning.category is TenonWarning else report.note)(str(warning.message))
+
+
+def examine(
+    environment: Environment, seating: Seating, seed: int, seconds: float, report: Report
+) -> None:
+    """Also notes in `seating` where masks come from."""
+    examiner = _Examiner(environment, seating, seed, report)
+    with closing(examiner.env_batch):
+        episodes = examiner.play_for(seconds)
+        examiner.repeat(episodes, seconds)
     seating.mask_origins = examiner.env_batch.mask_origins
     report.facts += examiner.stopwatch.facts()
     _judge_endings(episodes, environment.time_limit(), report)
@@ -65,7 +76,6 @@ def examine(environment: Environment, seating: Seating, seed: int, seconds: floa
     # The checkers get a new copy, and some simulators allow only one at a time.
     environment.close()
     checkers.consult(environment.first(), report)
-    return report
 
 
 class _Examiner:
@@ -97,12 +107,13 @@ class _Examiner:
         """The same seeds and actions should give the same observations and rewards."""
         self._deadline = time.monotonic() + seconds
         for number, first in enumerate(episodes[:_REPEATED_EPISODES]):
+            generators = _global_generators()
             second = self._play(number, self._longest)
             agree = [a == b for a, b in zip(first.prints, second.prints, strict=False)]
             if first.played and second.played:
                 agree.append(first.played == second.played)
             if not all(agree):
-                self._report.problem(_UNSEEDED_STEP if agree[0] else _UNSEEDED_RESET)
+                self._report.warning(_why_unrepeatable(not agree[0], generators))
             if not all(agree) or time.monotonic() > self._deadline:
                 break
 
@@ -139,19 +150,26 @@ class _Examiner:
             leaves = self.env_batch.specs[name].interface.observations.leaves
             batches = stacked([View(x.observation, None) for x in views], len(views)).observation
             for leaf, batch in zip(leaves, batches, strict=True):
-                self._report.problems |= bounds.complaints(leaf, batch) | self._report.problems
+                self._report.warnings |= bounds.complaints(leaf, batch) | self._report.warnings
             views.clear()
 
 
-_SEEDING = (
-    " Runs can then be neither repeated nor resumed in place. Call super().reset(seed=seed), or in "
-    "a game make a generator from the seed, and draw all randomness from that generator."
-)
-_UNSEEDED_RESET = "reset ignores its seed: the same seed gave two first observations." + _SEEDING
-_UNSEEDED_STEP = (
-    "The same seed and actions gave two different episodes, so step has randomness that the seed "
-    "doesn't reach, or state outlives a reset." + _SEEDING
-)
+def _global_generators() -> dict[str, str]:
+    return {"np.random": str(np.random.get_state()), "random": str(random.getstate())}
+
+
+def _why_unrepeatable(from_the_start: bool, before: dict[str, str]) -> str:
+    cause = "step has randomness that the seed doesn't reach, or state outlives a reset"
+    if used := [name for name, state in _global_generators().items() if state != before[name]]:
+        cause = f"it draws from the global generator of {' and '.join(used)}"
+    elif from_the_start:
+        cause = "reset ignores its seed"
+    return (
+        "Episodes don't repeat: the same seed and actions gave two different episodes, since "
+        f"{cause}. Runs can then be neither repeated nor resumed in place. Call "
+        "super().reset(seed=seed), or in a game make a generator from the seed, and draw all "
+        "randomness from that generator."
+    )
 
 
 def _judge_endings(episodes: list[_Episode], time_limit: int | None, report: Report) -> None:
@@ -170,7 +188,7 @@ def _judge_endings(episodes: list[_Episode], time_limit: int | None, report: Rep
     )
     longest = max((x.steps for x in episodes), default=0)
     if any(x.played and x.played.unfinished for x in episodes):
-        (report.note if ended else report.problem)(
+        (report.note if ended else report.warning)(
             f"An episode had not ended after {longest:,} steps. {remedy}"
         )
     elif not (ended or report.problems):

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from rich.text import Text
+
 
 @dataclass
 class Report:
@@ -10,14 +12,25 @@ class Report:
 
     facts: list[str] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
+    """What training would refuse, or be spoilt by."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """What is likely a mistake, though training goes on."""
     notes: dict[str, str] = field(default_factory=dict)
     """What may be meant, or what Tenon copes with and other libraries don't."""
 
     def problem(self, text: str) -> None:
-        self.problems.setdefault(_wording(text), text)
+        self.problems.setdefault(_wording(text), plain(text))
+
+    def warning(self, text: str) -> None:
+        self.warnings.setdefault(_wording(text), plain(text))
 
     def note(self, text: str) -> None:
-        self.notes.setdefault(_wording(text), text)
+        self.notes.setdefault(_wording(text), plain(text))
+
+
+def plain(message: object) -> str:
+    """On one line, and without the colours that Gymnasium and many simulators put in."""
+    return " ".join(Text.from_ansi(str(message)).plain.removeprefix("WARN: ").split())
 
 
 def _wording(text: str) -> str:

@@ -121,7 +121,10 @@ def _collector_to_4(collector: Snapshot) -> None:
 
 
 def _to_5(snapshot: Snapshot) -> None:
+    _add_settings(snapshot, {"robust_normalization": False})
     for seat in _seats(snapshot):
+        if seat["algorithm"] != "bc":
+            seat["settings"]["center_rewards"] = False
         learner = seat.get("learner")
         while learner:
             learner["totals"], learner = {}, learner.get("learner")

@@ -31,17 +31,19 @@ def run(flags: dict[str, Any]) -> None:
     options, request = merge({}, flags)
     require_an_environment(options, "check")
 
-    from tenon.checking.examination import examine
+    from tenon.checking.examination import examine, reporting
     from tenon.envs.environment import Environment
     from tenon.training.progress import described
     from tenon.training.run import Run
 
-    with closing(Environment(options["env"], options["env_kwargs"])) as environment:
+    given = options["env"], options["env_kwargs"], options.get("wrappers", ())
+    with reporting() as report, closing(Environment(*given)) as environment:
         run = Run.new(environment, request.players(), options.get("seed", 0), None, None)
-        report = examine(environment, run.seating, run.seed, seconds)
+        examine(environment, run.seating, run.seed, seconds, report)
     print(environment.name, *described(run.seating, with_settings=False), sep="\n")
     print("", *report.facts, sep="\n")
-    for kind, findings in (("note", report.notes), ("problem", report.problems)):
+    kinds = {"note": report.notes, "warning": report.warnings, "problem": report.problems}
+    for kind, findings in kinds.items():
         for finding in findings.values():
             print("\n" + textwrap.fill(f"{kind}: {finding}", 100, subsequent_indent="  "))
     print(flush=True)

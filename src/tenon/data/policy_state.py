@@ -24,7 +24,7 @@ class PolicyState(NamedTuple):
     @classmethod
     def blank(cls, interface: Interface) -> Self:
         """For one episode."""
-        frames = tuple(np.zeros((1, *leaf.shape), leaf.dtype) for leaf in interface.leaves)
+        frames = tuple(np.zeros((1, *leaf.shape), leaf.host_dtype) for leaf in interface.leaves)
         memory = np.zeros((1, interface.memory_width), np.float32)
         return cls(frames if interface.frames > 1 else (), memory if memory.size else None)
 

@@ -262,7 +262,7 @@ def _require_stacks(trajectory: Trajectory) -> None:
         trajectory.view.observation, trajectory.next_view.observation, strict=True
     ):
         differs = (now[:, :, 1:] != then[:, :, :-1]).reshape(*trajectory.valid.shape, -1).any(-1)
-        if (differs & trajectory.valid).any():
+        if (differs & trajectory.valid & ~trajectory.terminated).any():
             raise TenonError(
                 "stacked_frames is set, but an observation is not the one before it with its first "
                 "frame dropped and a new one added last. Leave stacked_frames out."

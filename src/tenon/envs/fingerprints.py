@@ -16,7 +16,7 @@ def fingerprint_of_turns(turns: Iterable[Turn]) -> int:
     for turn in turns:
         crc = zlib.crc32(f"{turn.name}{turn.reward.hex()}".encode(), crc)
         for leaf in (*turn.view.observation, turn.view.mask):
-            crc = crc if leaf is None else zlib.crc32(leaf.tobytes(), crc)
+            crc = crc if leaf is None else zlib.crc32(_rounded(leaf).tobytes(), crc)
     return crc
 
 
@@ -24,10 +24,15 @@ def fingerprint(view: View, batch_axes: int) -> np.ndarray:
     """A hash of each view's bits, short enough for a float32 to hold it exactly."""
     total: Any = 0
     for array in (*view.observation, *([] if view.mask is None else [view.mask])):
-        words = np.ascontiguousarray(array).reshape(*array.shape[:batch_axes], -1)
+        words = np.ascontiguousarray(_rounded(array)).reshape(*array.shape[:batch_axes], -1)
         words = words.view(np.uint8 if words.shape[-1] * words.itemsize % 4 else np.uint32)
         total = 31 * total + np.einsum("...i,i->...", words, _multipliers(words.shape[-1]))
     return ((total ^ (total >> 24)) & 0xFFFFFF).astype(np.float32)
+
+
+def _rounded(array: np.ndarray) -> np.ndarray:
+    """Checkpoints hold fingerprints of float32 values."""
+    return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
 @functools.cache

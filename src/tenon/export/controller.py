@@ -16,7 +16,9 @@ from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.errors import TenonError, brief
 from tenon.export.graph import Graph
 from tenon.export.translation import Translator
+from tenon.networks.normalization import narrowed
 from tenon.networks.policy import Policy
+from tenon.networks.precision import in_32_bits
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MASK_LEAF, Leaf
@@ -66,7 +68,7 @@ class Controller:
         # The networks have 32 bits, and a space's own values may have 64.
         with jax.enable_x64():
             view = translate(self._view, raw, mask)
-        row, state = translate(self._decide, view, state)
+        row, state = in_32_bits(translate)(self._decide, view, state)
         with jax.enable_x64():
             leaves = translate(partial(action_leaves, actions), row)
         outputs = dict(zip(self.outputs, leaves, strict=True))
@@ -80,6 +82,7 @@ class Controller:
             flat = jnp.concatenate([given[leaf].ravel().astype(int) for leaf in self.mask_leaves])
             mask = flat[entries] != bars
         observation = tuple(given.get(x, np.zeros((1, *x.shape), x.dtype)) for x in whole.leaves)
+        observation = narrowed(observation, self.policy.observations.origins())
         return View(observation, None if mask is None else mask[None])
 
     def _decide(self, view: View, state: Array | None) -> tuple[Array, Array | None]:
@@ -97,5 +100,5 @@ class Controller:
     def _unpacked(self, state: Array) -> Any:
         blanks, structure = jax.tree.flatten(self._blank)
         parts = jnp.split(state, np.cumsum([math.prod(x.shape) for x in blanks]))
-        pairs = zip(blanks, parts, strict=False)
+        pairs = zip(narrowed(blanks, (None,) * len(blanks)), parts, strict=False)
         return jax.tree.unflatten(structure, [y.reshape(x.shape).astype(x.dtype) for x, y in pairs])

@@ -39,6 +39,8 @@ def _likely(leaf: Leaf, scaler: Any, rows: int, rng: np.random.Generator) -> np.
         newest = (0, -1) if moments.mean.ndim > len(shape) else 0
         mean, variance = np.asarray(moments.mean)[newest], np.asarray(moments.variance)[newest]
         values = rng.normal(mean, 1.5 * np.sqrt(np.abs(variance)), shape)
+        if (origin := scaler.origin_in(np)) is not None:
+            values += origin
     else:
         is_bounded = tree.is_limit(low) & tree.is_limit(high)
         values = rng.uniform(np.where(is_bounded, low, -3), np.where(is_bounded, high, 3), shape)

@@ -16,10 +16,12 @@ from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import dataset_of, terminations
 from tenon.data.latest_rollout import LatestRollout
 from tenon.data.trajectory import Trajectory
+from tenon.errors import TenonError
 from tenon.learners.learner import Metrics, OnlineLearner, RLLearner, Scheduled, key_words
 from tenon.learners.off_policy import OffPolicyLearner
 from tenon.learners.offline import updates
 from tenon.learners.on_policy import OnPolicyLearner
+from tenon.learners.statistics import anchored_to
 from tenon.losses.adversarial import imitation_reward
 from tenon.networks.policy import Policy
 from tenon.settings.algorithm import RLSettings, SequenceSpec
@@ -72,7 +74,8 @@ class GAILLearner(OnlineLearner[GAIL]):
 
     @classmethod
     def resolve(cls, settings: GAIL, interface: Interface, slots: int) -> GAIL:
-        given = settings.learner
+        if (given := settings.learner).reward_bounds:
+            raise TenonError("reward_bounds can't apply: GAIL makes its own rewards. Leave it out.")
         if has_several_choices(interface):
             given = with_other_defaults(given, given.defaults_for_imitating_several_choices)
         learner = rl_learner_for(given).resolve(given, interface, slots)
@@ -109,6 +112,7 @@ class GAILLearner(OnlineLearner[GAIL]):
         if self.dataset is None or self._is_due:
             demonstrations = from_setting(self.settings.demonstrations)
             dataset = dataset_of(demonstrations, self.interface)
+            dataset, self.inner.policy = anchored_to(dataset, self.policy)
             self._expert_rate = terminations(demonstrations, time_limit) / dataset.size
             self.dataset, self._is_due = dataset, False
 

@@ -12,6 +12,8 @@ from tenon.settings.algorithm import RLSettings
 _MOST_FAILED_UPDATES = 5
 _MOST_POOR_CRITICS = 3
 _FEW_MOVES = 256
+_RESTLESS_KL = 0.25
+_MOST_RESTLESS_UPDATES = 10
 
 
 def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: RLSettings) -> Array:
@@ -26,7 +28,10 @@ def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: R
 class Health:
     failed_updates: int = 0
     poor_critics: int = 0
+    restless_updates: int = 0
     warned: list[str] = field(default_factory=list)
+    returns: list[list[float]] = field(default_factory=list)
+    """What `training/stalls.py` has noted."""
 
     def accepts(self, finite: bool) -> bool:
         """Whether to keep an update. Ends the run if updates keep failing."""
@@ -67,6 +72,14 @@ class Health:
                 "kl",
                 f"KL spike: one update moved the policy by a KL of {kl:.3g}, where 0.01 to 0.1 is "
                 "usual. Lower learning_rate, or limit the update with max_kl.",
+            )
+        self.restless_updates = self.restless_updates + 1 if kl > _RESTLESS_KL else 0
+        if self.restless_updates >= _MOST_RESTLESS_UPDATES:
+            self.warn_once(
+                "restless",
+                f"Each of the last {self.restless_updates} updates moved the policy by a KL above "
+                f"{_RESTLESS_KL}, where 0.01 to 0.1 is usual. Such steps undo each other, and "
+                "the return stalls. Set max_kl=0.05, or lower learning_rate.",
             )
         if entropy_before - entropy > 0.5 * width:
             self.warn_once(

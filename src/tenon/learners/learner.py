@@ -14,10 +14,13 @@ from tenon.algorithms.algorithm import Algorithm, algorithm_for
 from tenon.data.trajectory import Trajectory, Update
 from tenon.errors import TenonError, brief
 from tenon.learners.health import Health
+from tenon.learners.intake import Intake, anchored, watch_observations, watch_rewards
+from tenon.learners.statistics import running_totals_at_first
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.builder import Networks
 from tenon.networks.heads import resolve_distribution
 from tenon.networks.policy import Actor, Policy
+from tenon.networks.precision import in_32_bits
 from tenon.settings import Settings, core
 from tenon.spaces.interface import Interface
 
@@ -66,7 +69,8 @@ class Learner(ABC, Generic[S]):
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         self.settings, self.interface = settings, interface
         self.totals, self.health = MetricTotals(), Health()
-        self.state = algorithm_for(settings).init(Networks(interface, core(settings), rng))
+        init = in_32_bits(algorithm_for(settings).init)
+        self.state = init(Networks(interface, core(settings), rng))
 
     @classmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
@@ -108,6 +112,7 @@ class Learner(ABC, Generic[S]):
             lambda node: policy.actor if is_actor(node) else node, self.state, is_leaf=is_actor
         )
 
+    @in_32_bits
     def begin_with(self, policy: Policy, scheduled: Scheduled) -> None:
         """Adopts a policy that was carried over from another agent."""
         self.adopt(replace(policy, actor=self.algorithm(scheduled).explore(policy.actor)))
@@ -149,9 +154,18 @@ class OnlineLearner(Learner[S]):
     iteration_steps: int
     """How many steps it learns from before it has something to report."""
 
+    @property
+    def intake(self) -> Intake:
+        return Intake.of(self.policy, vars(core(self.settings))["reward_bounds"])
+
+    def take_in(self, played: Trajectory) -> Trajectory:
+        """The rollout as `learn` is to get it. It warns of numbers that look wrong."""
+        watch_observations(played, self.interface.leaves, self.policy, self.health)
+        return self.intake(played)
+
     @abstractmethod
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
-        """Takes a rollout in, and updates as far as is due."""
+        """Updates as far as is due."""
 
     def fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
@@ -171,7 +185,19 @@ class RLLearner(OnlineLearner[S]):
         super().__init__(settings, interface, rng)
         self.policy, self.state = self._first_policy(), self.state._replace(actor=None)
         self.returns_so_far = np.zeros(0, np.float32)
-        """The discounted return of each slot's open episode, for the rewards' statistics."""
+        """The totals of each slot's open episode, for the rewards' statistics."""
+
+    @property
+    def awaits_origins(self) -> bool:
+        """Whether its next rollout is to decide them, and so has to be seen on the host."""
+        return not len(self.returns_so_far) and self.intake.has_origins
+
+    def take_in(self, played: Trajectory) -> Trajectory:
+        if self.awaits_origins:
+            self.policy = anchored(self.policy, played)
+        if vars(self.settings)["reward_bounds"] is None:
+            watch_rewards(played, self.health)
+        return super().take_in(played)
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"returns_so_far": self.returns_so_far}
@@ -181,4 +207,6 @@ class RLLearner(OnlineLearner[S]):
         self.returns_so_far = snapshot["returns_so_far"]
 
     def _returns_so_far(self, slots: int) -> np.ndarray:
-        return self.returns_so_far if len(self.returns_so_far) == slots else np.zeros(slots, "f")
+        if len(self.returns_so_far) == slots:
+            return self.returns_so_far
+        return running_totals_at_first(self.policy, slots)

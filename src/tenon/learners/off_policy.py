@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax import Array
 from jax.tree_util import Partial
 
@@ -25,6 +24,7 @@ from tenon.learners.statistics import fold_statistics
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
+from tenon.processes import memory_limit
 from tenon.settings.declaring import OwnAlgorithm, decided
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.interface import Interface
@@ -76,7 +76,10 @@ def _updates(
     start = state, jnp.zeros_like(batches.reward), sums
     state, errors, sums = jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
     diverged = has_diverged(sums["value"] / count, sums["value_loss"] / count, policy, algorithm)
-    sums |= {"value": sums["value"] * scale, "diverged": diverged}
+    sums |= {
+        "value": count * policy.raw_value(sums["value"] / count, algorithm),
+        "diverged": diverged,
+    }
     sums["finite"] = all_finite((state, sums))
     return state.actor, state._replace(actor=None), errors, sums
 
@@ -137,10 +140,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         decisions = {name: x for name, x in usual.items() if getattr(settings, name) == "auto"}
         settings = replace(settings, **decisions)
         require_room(size := settings.buffer_size, settings.rollout_steps, slots, frames)
-        if size * row > (memory := psutil.virtual_memory().total):
+        if size * row > (memory := memory_limit()):
             raise TenonError(
                 f"A replay buffer of {size:,} observations needs {size * row / 1e9:,.1f} GB, and "
-                f"this machine has {memory / 1e9:,.1f} GB. Lower buffer_size."
+                f"this process may use {memory / 1e9:,.1f} GB. Lower buffer_size."
             )
         return super().resolve(settings, interface, slots)
 
@@ -211,6 +214,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         steps = transformed(
             self.replay.steps(rows, span, decided(settings.n_step)), self.transforms
         )
+        if offset := np.asarray(self.policy.reward_offset(settings)):
+            steps = (step._replace(reward=step.reward - offset) for step in steps)
         batches = n_step_returns(steps, settings.gamma, self._keeps_between)
         noise = rng.random((*batches.reward.shape, 2, self._noise_size), np.float32)
         batches = batches._replace(

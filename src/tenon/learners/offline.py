@@ -17,9 +17,10 @@ from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import dataset_of
 from tenon.learners.learner import Learner, Scheduled, key_of, key_words
-from tenon.learners.statistics import ROWS_AT_ONCE, chunks, with_statistics_of
+from tenon.learners.statistics import ROWS_AT_ONCE, anchored_to, chunks, with_statistics_of
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
+from tenon.networks.precision import in_32_bits
 from tenon.settings.algorithm import SequenceSpec
 from tenon.settings.imitation import OfflineSettings
 from tenon.spaces.interface import Interface
@@ -61,10 +62,12 @@ def held_out_rows(count: int, share: float | None) -> np.ndarray:
     return (place + stretch * (math.sqrt(5) - 1) / 2) % 1 >= 1 - share
 
 
+@in_32_bits
 def cloned(blank: Policy, dataset: Dataset, span: SequenceSpec, rng: np.random.Generator) -> Policy:
     """A policy of any kind, fitted to the dataset's actions."""
     # No memory is stored in a dataset, so each sequence has to fill one.
     span = SequenceSpec(span.length, max(span.burn_in, span.length - 1))
+    dataset, blank = anchored_to(dataset, blank)
     policy, algorithm = with_statistics_of(dataset, blank), bc.BC.made_of({})
     state = bc.State(policy.actor, algorithm.optimizer.init(policy.actor))
     for rate in np.geomspace(3e-3, 1e-4, _CLONING_ROUNDS).tolist():
@@ -100,6 +103,7 @@ class OfflineLearner(Learner[OfflineSettings]):
         if self.dataset is not None and not self._is_due:
             return
         dataset = dataset_of(from_setting(self.settings.demonstrations), self.interface)
+        dataset, self.policy = anchored_to(dataset, self.policy)
         if not eqx.tree_equal(dataset, self.dataset):
             self._best_loss, self._iterations_since_best = math.inf, 0
             self.policy = with_statistics_of(dataset, self.policy)

@@ -46,6 +46,7 @@ def _with_advantages(
         return ActorCritic(policy.actor, critic)(policy.normalized(view))
 
     scale, flat = policy.reward_scale(algorithm), flattened(trajectory)
+    reward = (trajectory.reward - policy.reward_offset(algorithm)) / scale
     valid, slots = flat.valid, trajectory.valid.shape[1]
     distribution, values = in_chunks(predict, flat.view)
     followed = jnp.pad((valid & ~flat.start)[slots:], (0, slots))
@@ -53,7 +54,7 @@ def _with_advantages(
         jnp.roll(values, -slots), valid & ~followed, lambda x: predict(x)[1], flat.next_view
     )
     advantages = generalized_advantages(
-        trajectory._replace(reward=trajectory.reward / scale),
+        trajectory._replace(reward=reward),
         values.reshape(-1, slots),
         next_values.reshape(-1, slots),
         algorithm.gamma,
@@ -62,7 +63,7 @@ def _with_advantages(
     rows = Batch(
         flat.view,
         flat.action,
-        flat.reward / scale,
+        reward.ravel(),
         weight=valid,
         extras=flat.extras,
         draw=flat.draw,
@@ -73,7 +74,7 @@ def _with_advantages(
     )
     error, total = variance(advantages, valid), variance(rows.target, valid)
     metrics = {
-        "value": scale * weighted_mean(values, valid),
+        "value": policy.raw_value(weighted_mean(values, valid), algorithm),
         "value_loss": weighted_mean(advantages**2, valid),
         "explained_variance": jnp.where(total > 0, 1 - error / total, 0),
         "diverged": has_diverged(weighted_mean(values, valid), error, policy, algorithm),
@@ -102,6 +103,9 @@ def _update(
 
     rows, follows, metrics = _with_advantages(trajectory, algorithm, policy, state.critic)
     rollout = RolloutBuffer(rows, follows, policy, *order)
+    if algorithm.robust_normalization:
+        spread = jnp.sqrt(variance(trajectory.reward, trajectory.valid))
+        rollout = rollout._replace(significance=policy.rewards.significance(spread))
     state = state._replace(actor=policy.actor)
     state, reported = handover.update(algorithm, state, rollout, key_of(words))
     judged, after = rollout.under(state.actor)

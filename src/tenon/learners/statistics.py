@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -12,8 +13,9 @@ from tenon.data.dataset import Dataset
 from tenon.data.trajectory import Trajectory
 from tenon.losses.returns import running_returns
 from tenon.networks.large_rows import thinned
-from tenon.networks.normalization import ObservationNormalizer
+from tenon.networks.normalization import ObservationNormalizer, narrowed
 from tenon.networks.policy import Policy
+from tenon.networks.reward_scaling import RewardNormalizer
 
 T = TypeVar("T")
 
@@ -25,20 +27,46 @@ def flattened(tree: T) -> T:
     return jax.tree.map(lambda x: x.reshape(math.prod(x.shape[:2]), *x.shape[2:]), tree)
 
 
+def running_totals_at_first(policy: Policy, slots: int) -> np.ndarray:
+    """For `fold_statistics`: each slot's return, and for centring its centred return and length."""
+    return np.zeros(slots if policy.rewards.offset is None else (slots, 3), np.float32)
+
+
 def fold_statistics(
-    policy: Policy, trajectory: Trajectory, returns_so_far: Array, gamma: Any
+    policy: Policy, trajectory: Trajectory, so_far: Array, gamma: Any
 ) -> tuple[Policy, Array]:
-    """The policy with a trajectory in its statistics, and each slot's discounted return."""
-    returns_so_far, returns = running_returns(trajectory, returns_so_far, gamma)
+    """The policy with a trajectory in its statistics, and the totals of the open episodes."""
     flat = flattened(trajectory)
     view, valid = thinned((flat.view, flat.valid), flat.view)
+    rewards, so_far = _fold_rewards(policy.rewards, trajectory, so_far, gamma)
     folded = replace(
         policy,
         observations=policy.observations.fold(view.observation, valid),
         context=policy.context.fold(view.context, valid),
-        rewards=policy.rewards.fold(flat.reward, returns.ravel(), flat.valid),
+        rewards=rewards,
     )
-    return folded, returns_so_far
+    return folded, so_far
+
+
+def _fold_rewards(
+    normalizer: RewardNormalizer, trajectory: Trajectory, so_far: Array, gamma: Any
+) -> tuple[RewardNormalizer, Array]:
+    reward, valid = trajectory.reward, trajectory.valid
+    if (offset := normalizer.offset) is None:
+        so_far, returns = running_returns(trajectory, so_far, gamma)
+        return normalizer.fold(reward, returns, valid), so_far
+    # The three sums share one scan, along a new last axis.
+    offset = offset.with_rewards(reward, valid)
+    centred = reward - offset.rewards.mean[0]
+    rows = trajectory._replace(
+        reward=jnp.stack([reward, centred, jnp.ones_like(centred)], -1),
+        start=trajectory.start[..., None],
+        valid=valid[..., None],
+    )
+    so_far, sums = running_returns(rows, so_far, jnp.array([[gamma, gamma, 1]]))
+    returns, centred_returns, lengths = jnp.unstack(sums, axis=-1)
+    offset = offset.with_episodes(trajectory, centred, centred_returns, lengths)
+    return replace(normalizer.fold(reward, returns, valid), offset=offset), so_far
 
 
 def chunks(rows: np.ndarray, most: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -49,6 +77,15 @@ def chunks(rows: np.ndarray, most: int) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 _fold = jax.jit(ObservationNormalizer.fold)
+
+
+def anchored_to(dataset: Dataset, policy: Policy) -> tuple[Dataset, Policy]:
+    """The dataset narrowed, by origins that it decides if the policy has seen nothing yet."""
+    normalizer = policy.observations.anchored(dataset.view.observation)
+    view = dataset.view._replace(
+        observation=narrowed(dataset.view.observation, normalizer.origins())
+    )
+    return dataset._replace(view=view), replace(policy, observations=normalizer)
 
 
 def with_statistics_of(dataset: Dataset, policy: Policy) -> Policy:

@@ -23,6 +23,10 @@ def _add(pair: Array, term: Array) -> Array:
     return jnp.stack([high, error - (high - rounded)])
 
 
+def pooled_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (0, *(axis + 1 for axis, length in enumerate(shape) if length == 1))
+
+
 class Moments(eqx.Module):
     count: Array
     mean: Array
@@ -32,13 +36,18 @@ class Moments(eqx.Module):
     def empty(cls, shape: tuple[int, ...]) -> Self:
         return cls(*(on_device(np.zeros((2, *each))) for each in ((), shape, shape)))
 
-    def fold(self, batch: Array, valid: Array) -> Self:
-        """Adds the valid rows of `batch` (Chan et al., 1979).
+    @property
+    def spread(self) -> Array:
+        return jnp.sqrt(jnp.maximum(self.variance[0], 0))
 
-        Where the moments' shape has a 1, the batch's values along that axis are pooled.
-        """
-        shape = self.mean.shape[1:]
-        axes = (0, *(axis + 1 for axis, length in enumerate(shape) if length == 1))
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """Those of a batch that are pooled: the rows, and any where the moments' shape has a 1."""
+        return pooled_axes(self.mean.shape[1:])
+
+    def fold(self, batch: Array, valid: Array) -> Self:
+        """Adds the valid rows of `batch` (Chan et al., 1979)."""
+        shape, axes = self.mean.shape[1:], self.axes
         keep = valid.reshape(-1, *(1,) * len(shape))
         rows = valid.sum().astype(jnp.float32)
 

@@ -1,4 +1,8 @@
-"""The scaling of observations and rewards. It belongs to the policy, so it is saved with it."""
+"""The scaling of observations. It belongs to the policy, so it is saved with it.
+
+A leaf whose digits float32 could lose has an *origin*, which is taken off before it is narrowed.
+Networks, statistics and replay all get it so.
+"""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -12,14 +16,32 @@ import numpy as np
 from jax import Array
 
 from tenon.networks.layers import on_device
-from tenon.networks.moments import Moments
+from tenon.networks.moments import Moments, pooled_axes
+from tenon.networks.outliers import Bulk
 from tenon.settings.algorithm import PolicySettings
 from tenon.spaces.leaves import Image, Leaf, Numbers, Observation
 from tenon.spaces.varying import Layout, Padded, Tables, tables_in
 
 _LINEAR_DEVIATIONS = 5.0
-_SMALLEST_SPREAD = 1e-8
-_LARGEST_SCALED_REWARD = 10.0
+# The square of a smaller one would be lost in float32.
+_SMALLEST_SPREAD = 1e-15
+_SMALLEST_PLAIN_SPREAD = 1e-8
+# In spreads. Below it, float32 keeps four digits of the signal.
+_LARGE_OFFSET = 1024
+
+Origins = tuple[Any, ...]
+"""For each leaf an array, or None."""
+
+
+def narrowed(observation: Observation, origins: Origins) -> Observation:
+    """From the environment's values to those that are stored, with any leading axes."""
+
+    def one(batch: Any, origin: Any) -> Any:
+        if origin is not None:
+            batch = batch - origin[(None,) * (batch.ndim - origin.ndim)]
+        return batch.astype(np.float32) if batch.dtype == np.float64 else batch
+
+    return tuple(map(one, observation, origins))
 
 
 class Scaler(eqx.Module):
@@ -33,6 +55,15 @@ class Scaler(eqx.Module):
         """One that `fold` no longer changes, unless it has seen nothing yet."""
         return self
 
+    def origin_in(self, xp: Any) -> Any:
+        """As an array of NumPy's or of JAX's."""
+        origin = getattr(self, "origin", None)
+        return None if origin is None else xp.asarray(origin)
+
+    def anchored(self, batch: np.ndarray) -> Self:
+        """With an origin that suits these values of the environment's, if it has seen none yet."""
+        return self
+
 
 class Unscaled(Scaler):
     def __call__(self, batch: Array) -> Array:
@@ -42,6 +73,7 @@ class Unscaled(Scaler):
 class ByBounds(Scaler):
     centre: Array
     radius: Array
+    origin: Array | None = None
 
     def __call__(self, batch: Array) -> Array:
         return (batch - self.centre[None]) / self.radius[None]
@@ -49,17 +81,21 @@ class ByBounds(Scaler):
 
 class Standardized(Scaler):
     moments: Moments
+    origin: Array | None
+    is_robust: bool = eqx.field(static=True)
+    """If so, wild values stay out of its statistics, and no spread is too small to scale up."""
 
     def __call__(self, batch: Array) -> Array:
-        spread = jnp.sqrt(jnp.maximum(self.moments.variance[0], 0))
-        # What has been constant so far keeps its own units, should it start to move.
-        scale = 1 / jnp.where(spread > _SMALLEST_SPREAD, spread, 1)
-        z = (batch - self.moments.mean[:1]) * scale[None]
+        z = (batch - self.moments.mean[:1]) * self._scale(self.moments.spread)[None]
         # Outliers are compressed. Clipping would make all rare values look the same.
         linear = jnp.clip(z, -_LINEAR_DEVIATIONS, _LINEAR_DEVIATIONS)
         return linear + jnp.sign(z) * jnp.log(1 + jnp.abs(z - linear))
 
     def fold(self, batch: Array, valid: Array) -> Self:
+        if self.is_robust:
+            batch = batch.astype(jnp.float32)
+            bulk = Bulk.of(batch, valid, self.moments.axes)
+            batch = jnp.where(bulk.is_wild(batch, self.moments.spread[None]), bulk.middle, batch)
         return replace(self, moments=self.moments.fold(batch, valid))
 
     def frozen(self) -> Self:
@@ -68,6 +104,19 @@ class Standardized(Scaler):
         # Beside so many samples, all later ones weigh nothing.
         return replace(self, moments=replace(self.moments, count=on_device(np.array([1e30, 0]))))
 
+    def anchored(self, batch: np.ndarray) -> Self:
+        if self.origin is None or np.asarray(self.moments.count)[0] or not len(batch):
+            return self
+        axes = pooled_axes(self.origin.shape)
+        middle = np.median(batch, axes, keepdims=True)
+        spread = np.median(np.abs(batch - middle), axes, keepdims=True)
+        return replace(self, origin=on_device(_origin(middle[0], spread[0])))
+
+    def _scale(self, spread: Array) -> Array:
+        """What has been constant so far keeps its own units, should it start to move."""
+        smallest = _SMALLEST_SPREAD if self.is_robust else _SMALLEST_PLAIN_SPREAD
+        return 1 / jnp.where(spread > smallest, spread, 1)
+
 
 class Foreground(Standardized):
     """An image less its mean, which leaves what moves. All places share a channel's scale."""
@@ -75,11 +124,14 @@ class Foreground(Standardized):
     grid_axes: tuple[int, int] = eqx.field(static=True)
 
     def __call__(self, batch: Array) -> Array:
-        spread = jnp.sqrt(jnp.maximum(self.moments.variance[0], 0).mean(self.grid_axes))
-        scale = 1 / jnp.where(spread > _SMALLEST_SPREAD, spread, 1)
+        scale = self._scale(jnp.sqrt(jnp.maximum(self.moments.variance[0], 0).mean(self.grid_axes)))
         z = (batch - self.moments.mean[:1]) * jnp.expand_dims(scale, self.grid_axes)[None]
         # A soft limit, since a logarithm for each pixel would cost as much as a convolution.
         return z / (1 + jnp.abs(z) * (1 / _LINEAR_DEVIATIONS))
+
+
+def _origin(middle: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(middle) > _LARGE_OFFSET * spread, middle, 0).astype(np.float32)
 
 
 class ObservationNormalizer(eqx.Module):
@@ -98,6 +150,13 @@ class ObservationNormalizer(eqx.Module):
 
     def frozen(self) -> Self:
         return type(self)(tuple(scaler.frozen() for scaler in self.leaves))
+
+    def origins(self, xp: Any = np) -> Origins:
+        return tuple(scaler.origin_in(xp) for scaler in self.leaves)
+
+    def anchored(self, observation: Observation) -> Self:
+        pairs = zip(self.leaves, observation, strict=True)
+        return type(self)(tuple(scaler.anchored(batch) for scaler, batch in pairs))
 
 
 class ByTable(Scaler):
@@ -128,6 +187,27 @@ class ByTable(Scaler):
     def frozen(self) -> Self:
         return replace(self, tables=tuple(table.frozen() for table in self.tables))
 
+    def origin_in(self, xp: Any) -> Any:
+        by_table = [table.origins(xp) for table in self.tables]
+        if all(origin is None for origins in by_table for origin in origins):
+            return None
+
+        def stretch(origins: Origins, layout: Layout) -> Any:
+            row = [
+                xp.zeros(shape, "f") if origin is None else xp.broadcast_to(origin, shape)
+                for origin, (shape, _) in zip(origins, layout.forms, strict=True)
+            ]
+            return xp.tile(xp.concatenate([xp.zeros(1, "f"), *map(xp.ravel, row)]), layout.rows)
+
+        return xp.concatenate(list(map(stretch, by_table, self.layouts)))
+
+    def anchored(self, batch: np.ndarray) -> Self:
+        def anchored(normalizer: ObservationNormalizer, table: Padded) -> ObservationNormalizer:
+            return normalizer.anchored(tuple(x[table.present] for x in table.values))
+
+        tables = tuple(map(anchored, self.tables, tables_in(batch, self.layouts)))
+        return replace(self, tables=tables)
+
 
 def _flat(table: Padded) -> Observation:
     return tuple(
@@ -141,35 +221,25 @@ def _scaler(leaf: Leaf, settings: PolicySettings) -> Scaler:
         return ByTable(tables, leaf.layouts)
     if not isinstance(leaf, Numbers):
         return Unscaled()
+    has_an_origin = settings.robust_normalization and leaf.is_wide
     if not settings.normalize_observations:
-        return ByBounds(*map(on_device, leaf.declared_range()))
-    if isinstance(leaf, Image) and settings.subtract_background:
-        return Foreground(Moments.empty(leaf.shape), leaf.grid_axes)
+        centre, radius = leaf.declared_range()
+        if not has_an_origin:
+            return ByBounds(on_device(centre), on_device(radius))
+        origin = _shared_by_frames(_origin(centre, radius), leaf, settings)
+        return ByBounds(*map(on_device, (centre - origin, radius, origin)))
     # A convolution treats all places alike, so an image's statistics are by channel.
     pooled = leaf.grid_axes if isinstance(leaf, Image) else ()
     shape = tuple(1 if axis in pooled else length for axis, length in enumerate(leaf.shape))
-    return Standardized(Moments.empty(shape))
+    zero = on_device(_shared_by_frames(np.zeros(shape), leaf, settings)) if has_an_origin else None
+    # A byte can't be wild, and screens of them are too large to be searched.
+    is_robust = settings.robust_normalization and leaf.dtype.itemsize > 1
+    if isinstance(leaf, Image) and settings.subtract_background:
+        return Foreground(Moments.empty(leaf.shape), zero, is_robust, leaf.grid_axes)
+    return Standardized(Moments.empty(shape), zero, is_robust)
 
 
-class RewardNormalizer(eqx.Module):
-    returns: Moments
-    largest_reward: Array
-
-    @classmethod
-    def empty(cls) -> Self:
-        return cls(Moments.empty(()), on_device(np.zeros(())))
-
-    def fold(self, reward: Array, discounted_return: Array, valid: Array) -> Self:
-        largest = jnp.maximum(self.largest_reward, jnp.where(valid, jnp.abs(reward), 0).max())
-        return type(self)(self.returns.fold(discounted_return, valid), largest)
-
-    def scale(self) -> Array:
-        """What to divide rewards by.
-
-        Constant returns have no spread, and a first reward after a long drought dwarfs it. A floor
-        keeps both moderate, and unlike a clip it leaves rewards in proportion.
-        """
-        spread = jnp.sqrt(jnp.maximum(self.returns.variance[0], 0))
-        size = jnp.maximum(self.largest_reward, jnp.abs(self.returns.mean[0]))
-        scale = jnp.maximum(spread, size / _LARGEST_SCALED_REWARD)
-        return jnp.where(scale > 0, scale, 1)
+def _shared_by_frames(origin: np.ndarray, leaf: Leaf, settings: PolicySettings) -> np.ndarray:
+    """A frame is narrowed once, and then takes each place in a stack."""
+    is_a_stack = leaf.frames > 1 or getattr(settings, "stacked_frames", False)
+    return origin[:1] if is_a_stack and origin.ndim else origin

@@ -15,7 +15,9 @@ from tenon.networks.devices import default_device, device_for
 from tenon.networks.distributions import Distribution
 from tenon.networks.heads import Head
 from tenon.networks.layers import MLP
-from tenon.networks.normalization import ObservationNormalizer, RewardNormalizer
+from tenon.networks.normalization import ObservationNormalizer, narrowed
+from tenon.networks.precision import in_32_bits
+from tenon.networks.reward_scaling import RewardNormalizer
 from tenon.networks.trunk import Trunk
 from tenon.settings.algorithm import PolicySettings, RLSettings
 from tenon.spaces.interface import Interface
@@ -58,7 +60,9 @@ class Policy(eqx.Module):
         return cls(
             ObservationNormalizer.of(interface.leaves, settings),
             ObservationNormalizer.of(interface.context_leaves, settings),
-            RewardNormalizer.empty(),
+            RewardNormalizer.empty(
+                getattr(settings, "center_rewards", False), settings.robust_normalization
+            ),
             actor,
         )
 
@@ -69,7 +73,20 @@ class Policy(eqx.Module):
     def reward_scale(self, settings: RLSettings) -> Array:
         return self.rewards.scale() if settings.normalize_rewards else jnp.ones(())
 
+    def reward_offset(self, settings: RLSettings) -> Any:
+        """What to take off each reward, before it is scaled."""
+        offset = self.rewards.offset
+        return offset.amount if offset and settings.normalize_rewards else np.float32(0)
+
+    def raw_value(self, value: Array, settings: RLSettings) -> Array:
+        """A critic's mean value, in the environment's units."""
+        value, offset = value * self.reward_scale(settings), self.rewards.offset
+        if offset and settings.normalize_rewards:
+            value += offset.mean_value(settings.gamma)
+        return value
+
     def normalized(self, view: View) -> View:
+        """Of a view that has been `narrowed`."""
         context = view.context and self.context(view.context)
         return view._replace(observation=self.observations(view.observation), context=context)
 
@@ -101,6 +118,10 @@ class CompiledPolicy:
         self._arrays, structure = jax.tree.flatten(policy)
         self._placed: dict[int, list[Array]] = {}
         self._decide = _compiled(structure)
+        if jax.config.read("jax_enable_x64"):
+            self._decide = in_32_bits(self._decide)
+        origins = policy.observations.origins()
+        self._origins = origins if any(x is not None and x.any() for x in origins) else None
         self._noise_size = policy.actor.head.noise_size
 
     def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
@@ -110,6 +131,8 @@ class CompiledPolicy:
             device = device_for(rows * self.policy.actor.products)
             is_alone = len({device, default_device(), *self._arrays[-1].devices()}) == 1
             self._placed[rows] = self._arrays if is_alone else jax.device_put(self._arrays, device)
+        if self._origins:
+            view = view._replace(observation=narrowed(view.observation, self._origins))
         noise = rng and rng.random((rows, self._noise_size), np.float32)
         return np.asarray(self._decide(self._placed[rows], view, noise))
 

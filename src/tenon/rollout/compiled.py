@@ -9,10 +9,12 @@ import numpy as np
 from jax import Array
 
 from tenon.data.policy_state import PolicyState, with_states
-from tenon.data.trajectory import Trajectory, Update, assembled
+from tenon.data.trajectory import Trajectory, Update, View, assembled
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.jax_envs.functions import EnvState, JaxFunctions, where
+from tenon.networks.normalization import narrowed
 from tenon.networks.policy import Policy
+from tenon.networks.precision import in_32_bits
 
 
 def compiled_rollout(
@@ -41,7 +43,11 @@ def _rollout(
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
         (here, starting, state), (noise, (step_keys, reset_keys)) = carry, drawn
-        decide = partial(policy.decide, noise=noise)
+
+        def decide(view: View) -> Array:
+            observation = narrowed(view.observation, policy.observations.origins(jnp))
+            return in_32_bits(policy.decide)(view._replace(observation=observation), noise)
+
         seen, rows, state = state.step(decide, functions.view(here.shown), starting)
         reached, ends = functions.step(step_keys, here, rows[:, : functions.action_width])
         ended = ends.terminated | ends.truncated

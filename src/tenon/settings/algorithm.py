@@ -11,11 +11,13 @@ from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import (
     AUTO,
     FRACTION,
+    NUMBER,
     OFF,
     POSITIVE,
     SHARE,
     SWITCH,
     TEXT,
+    Kind,
     count,
     one_of,
     several,
@@ -27,6 +29,16 @@ ImageLayout = Literal["channels_first", "channels_last"]
 
 _LAYOUT = one_of("channels_first", "channels_last")
 _NETWORK = OFF | code("an Equinox module, or a class or function that makes one")
+
+
+def _interval(value: Any) -> tuple[float, float]:
+    low, high = several(NUMBER, "", 2).parse(value)
+    if low >= high:
+        raise ValueError(value)
+    return low, high
+
+
+_INTERVAL = Kind("a low and a high number, such as -10,10", _interval)
 
 
 class SequenceSpec(NamedTuple):
@@ -102,7 +114,9 @@ class PolicySettings(Settings):
     normalize_observations: bool = setting(
         True, SWITCH, "standardize observations by their running statistics", structural=True
     )
-
+    robust_normalization: bool = setting(
+        True, SWITCH, "withstand offsets, tiny units and rare, huge values", structural=True
+    )
     subtract_background: bool = setting(
         False, SWITCH, "centre each pixel of an image on its own mean", structural=True
     )
@@ -198,6 +212,12 @@ class RLSettings(PolicySettings):
     )
     normalize_rewards: bool = setting(
         True, SWITCH, "divide rewards by the running spread of discounted returns"
+    )
+    center_rewards: bool = setting(
+        True, SWITCH, "take a large mean off them, where that keeps the task", structural=True
+    )
+    reward_bounds: tuple[float, float] | None = setting(
+        None, OFF | _INTERVAL, "clip the rewards that are learnt from, which changes the task"
     )
     restore_environments: bool = setting(
         True,

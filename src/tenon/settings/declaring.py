@@ -125,6 +125,8 @@ class Settings:
 
     def _require_default(self, name: str, unless: object, switch: str) -> None:
         """Refuses a setting that was changed although what it belongs to is off."""
+        if not unless:
+            vars(self).setdefault("_switched_off", set()).add(name)
         value, default = getattr(self, name), getattr(type(self), name)
         if not unless and default not in (value, _without_length(value)):
             raise TenonError(f"{name} belongs to {switch}, which is off. Set {switch} too.")
@@ -181,6 +183,12 @@ def _declarations(settings: Settings) -> Iterator[tuple[Field[Any], Any]]:
 
 def by_name(settings: Settings) -> dict[str, Any]:
     return {declared.name: value for declared, value in _declarations(settings)}
+
+
+def switched_off(settings: Settings) -> set[str]:
+    """The settings that belong to something which is off."""
+    held = [switched_off(x) for x in vars(settings).values() if isinstance(x, Settings)]
+    return set(vars(settings).get("_switched_off", ())).union(*held)
 
 
 def _without_length(value: Any) -> Any:

@@ -40,7 +40,7 @@ class ActorInputs:
             return seen
         given, rows = iter(seen), len(seen[0])
         return tuple(
-            next(given) if sees else np.zeros((rows, *leaf.shape), leaf.dtype)
+            next(given) if sees else np.zeros((rows, *leaf.shape), leaf.host_dtype)
             for leaf, sees in zip(self._whole.leaves, self.sees, strict=True)
         )
 

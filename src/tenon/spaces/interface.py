@@ -78,7 +78,7 @@ class Interface:
     @property
     def bytes_per_view(self) -> int:
         leaves = self.observations.leaves + self.context_leaves
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) + self.actions.mask_size
+        return sum(leaf.size * leaf.host_dtype.itemsize for leaf in leaves) + self.actions.mask_size
 
     def resolve(self, settings: A) -> A:
         """Writes down what was decided about the leaves, so that it is shown and saved."""

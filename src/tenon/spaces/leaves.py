@@ -70,6 +70,11 @@ class Leaf:
         self.shape: tuple[int, ...] = space.shape or ()
         self.size = math.prod(self.shape)
 
+    @property
+    def host_dtype(self) -> np.dtype[Any]:
+        """What `convert` gives. It is wider than `dtype` if a policy is to take an offset out."""
+        return self.dtype
+
     def as_array(self, value: Any) -> np.ndarray:
         if (array := as_numbers(value)) is None:
             raise TenonError(self.complaint(brief(value)))
@@ -142,12 +147,18 @@ class Numbers(Leaf):
         declared = np.dtype(space.dtype)
         compact = declared.kind in "iub" and declared.itemsize <= 2
         self.dtype = np.dtype(np.uint8 if declared.kind == "b" else declared if compact else "f4")
+        self.is_wide: bool = not np.can_cast(declared, self.dtype)
+        """Whether float32 could lose its digits."""
+
+    @property
+    def host_dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64) if self.is_wide else self.dtype
 
     def convert(self, batch: np.ndarray) -> np.ndarray:
         if self.dtype.kind == "f":
             remedy = " Values must be finite and below 1e15."
             self._require(np.abs(batch) < _LARGEST, batch, remedy, NotFiniteError)
-            return batch.astype(self.dtype, copy=False)
+            return batch.astype(np.float64 if self.is_wide else self.dtype, copy=False)
         if batch.dtype != self.dtype:
             limits = np.iinfo(self.dtype)
             self._require_whole(batch, limits.min, limits.max)
@@ -185,6 +196,7 @@ class Image(Numbers):
         self.channels = self.size // (self.height * self.width)
         self.is_screen = min(self.height, self.width) >= 64
         """Whether it is as large as a game's or a camera's, and not a board or a map."""
+        self.is_wide &= not self.is_screen
 
     def stacked(self, frames: int) -> Self:
         leaf = super().stacked(frames)

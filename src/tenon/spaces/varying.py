@@ -7,6 +7,7 @@ other leaf, and nothing is compiled again when a size changes.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Padded(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """A stretch of float32 values that holds rows: a flag, and then each leaf's values."""
+    """A stretch of floats that holds rows: a flag, and then each leaf's values."""
 
     rows: int
     forms: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
@@ -53,7 +54,9 @@ class Layout(NamedTuple):
         table = stretch.reshape(*stretch.shape[:-1], self.rows, self.width)
         ends = itertools.accumulate((math.prod(shape) for shape, _ in self.forms), initial=1)
         values = tuple(
-            table[..., start:end].reshape(*table.shape[:-1], *shape).astype(dtype)
+            table[..., start:end]
+            .reshape(*table.shape[:-1], *shape)
+            .astype(table.dtype if dtype.kind == "f" else dtype)
             for (start, end), (shape, dtype) in zip(
                 itertools.pairwise(ends), self.forms, strict=True
             )
@@ -87,7 +90,7 @@ class Varying(Leaf):
         raise NotImplementedError
 
     def copy(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        array = np.zeros(batch + self.shape, self.dtype)
+        array = np.zeros(batch + self.shape, self.host_dtype)
         if not batch:
             if value is not _ABSENT:
                 self.write(value, array)
@@ -188,6 +191,11 @@ class Tables(Varying):
                     "MultiDiscrete of smaller choices."
                 )
 
+    @cached_property
+    def host_dtype(self) -> np.dtype[Any]:
+        inner = (leaf.host_dtype for table in self.tables for leaf in table.leaves)
+        return np.dtype(np.float64) if np.float64 in inner else self.dtype
+
     def _fill(self, index: int, into: np.ndarray, members: Any, count: int, stacked: bool) -> None:
         """`members` are listed, or else `stacked` into one array for each leaf."""
         table = self.tables[index]
@@ -215,6 +223,7 @@ class Tables(Varying):
         return count
 
     def contents(self, array: np.ndarray) -> list[Observation]:
+        """Each table's members, of one value or of a whole batch."""
         tables = tables_in(array, self.layouts)
         return [tuple(leaf[present] for leaf in values) for values, present in tables]
 

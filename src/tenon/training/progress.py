@@ -11,6 +11,7 @@ from tenon.learners.learner import Metrics
 from tenon.networks.devices import default_device
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seating import Seating
+from tenon.settings.declaring import by_name, switched_off
 from tenon.settings.players import listed
 from tenon.training.run import Run
 
@@ -76,8 +77,28 @@ def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
 
 
 def _settings(seat: LearningSeat) -> list[str]:
-    values = (f"{name}={x}".replace(" ", "") for name, x in seat.config().items() if name != "alg")
+    idle = {"alg", *_inapplicable(seat)}
+    values = (f"{key}={x}".replace(" ", "") for key, x in seat.config().items() if key not in idle)
     return textwrap.wrap(" ".join(values), 98)
+
+
+def _inapplicable(seat: LearningSeat) -> set[str]:
+    """The settings that could do nothing in this task."""
+    interface, values = seat.interface, by_name(seat.settings)
+    actions, has_images = interface.actions, values["picture_layout"] is not None
+    applies = {
+        "network": has_images or "network" not in seat.automatic,
+        "subtract_background": has_images,
+        "ordered": values["pooling"] is not None,
+        "stacked_frames": values.get("stacked_frames"),
+        "critic_only": len(interface.leaves) > 1,
+        "centralized_critic": None not in seat.place.agents,
+        "pull_to_best": actions.width - actions.continuous_count > 1,
+        "handover_steps": values.get("handover_steps"),
+    }
+    # A limit on the KL would apply to any task.
+    unused = {name for name in seat.automatic if values[name] is None and name != "max_kl"}
+    return unused | switched_off(seat.settings) | {name for name, x in applies.items() if not x}
 
 
 class _Status:

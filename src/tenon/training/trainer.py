@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax.tree_util import Partial
 
-from tenon.data.trajectory import Trajectory
+from tenon.data.trajectory import Trajectory, Update
 from tenon.errors import TenonError, warn
-from tenon.learners.learner import FusedUpdate, Metrics, OnlineLearner
+from tenon.learners.intake import Intake
+from tenon.learners.learner import FusedUpdate, Metrics, OnlineLearner, RLLearner
 from tenon.learners.offline import OfflineLearner
+from tenon.networks.precision import in_32_bits
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import about
 from tenon.seeding import Stream, generator
@@ -17,6 +20,10 @@ INTERIM = "interim"
 """The key that marks a report from the middle of an iteration."""
 
 _COUNTERS = ("steps", "collections", "iterations", "seconds")
+
+
+def _after_intake(intake: Intake, update: Update, played: Trajectory) -> Any:
+    return in_32_bits(update)(intake(played))
 
 
 class Trainer:
@@ -47,6 +54,7 @@ class Trainer:
         """About how many multiplications the largest gradient step's forward pass takes."""
         return max((x.policy.actor.products * x.learner.batch_size for x in self.seats), default=0)
 
+    @in_32_bits
     def prepare(self, time_limit: int | None) -> None:
         for seat in self.seats:
             with about(seat.place):
@@ -70,28 +78,32 @@ class Trainer:
         counter = self.iterations if self.offline else self.collections
         return generator(self._seed, Stream.TRAINING, counter)
 
+    @in_32_bits
     def take(
         self, steps: int, trajectories: Sequence[Trajectory | None], rng: np.random.Generator
     ) -> None:
         """Each seat's rollout, if it has one, after so many steps. It updates what is due."""
         before = self._advance(steps)
-        for seat, trajectory in zip(self.seats, trajectories, strict=True):
+        for seat, learner, trajectory in zip(self.seats, self.online, trajectories, strict=True):
             if trajectory is not None:
-                seat.learn(trajectory, before, rng)
+                seat.learn(learner.take_in(trajectory), before, rng)
 
     def fused_update(self, slots: int, rng: np.random.Generator) -> FusedUpdate | None:
         """`take` for a lone learner's next rollout, as a function that can be compiled with it."""
         (seat,), (learner,) = self.seats, self.online
         valid = np.ones((seat.rollout_spec.length, slots), bool)
+        if isinstance(learner, RLLearner) and learner.awaits_origins:
+            return None
         if (fused := learner.fused_update(valid, seat.scheduled(self.steps), rng)) is None:
             return None
 
         def adopt(trajectory: Trajectory, results: Any) -> None:
             self._advance(valid.size)
-            fused.adopt(trajectory, results)
+            fused.adopt(learner.take_in(trajectory), results)
 
-        return FusedUpdate(fused.update, adopt)
+        return FusedUpdate(Partial(_after_intake, learner.intake, fused.update), adopt)
 
+    @in_32_bits
     def learn_offline(self) -> None:
         pairs, rng = zip(self.offline, self.seats, strict=True), self.rng()
         self.steps += max([learner.learn(x.scheduled(self.steps), rng) for learner, x in pairs])

@@ -15,7 +15,7 @@ from tenon.spaces.leaves import Choices, Leaf
 def stored(leaf: Leaf, batch: Array) -> Array:
     if isinstance(leaf, Choices):
         batch = batch - tree.bounds(leaf.space)[0].astype(batch.dtype)[None]
-    return batch.astype(leaf.dtype)
+    return batch.astype(jax.dtypes.canonicalize_dtype(leaf.host_dtype))
 
 
 def action_leaves(actions: ActionSpace, row: Array) -> list[Array]:

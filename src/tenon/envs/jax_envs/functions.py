@@ -152,7 +152,8 @@ def _shown(leaf: Leaf, value: Any) -> Array:
         raise TenonError(leaf.complaint(f"an array of shape {array.shape}"))
     # Floats keep what a narrower dtype would hide from the check. Images are too large for that.
     is_compact = isinstance(leaf, Image) and leaf.dtype == array.dtype
-    return array.reshape(leaf.shape).astype(leaf.dtype if is_compact else jnp.float32)
+    real = jax.dtypes.canonicalize_dtype(jnp.promote_types(leaf.host_dtype, jnp.float32))
+    return array.reshape(leaf.shape).astype(leaf.dtype if is_compact else real)
 
 
 def _in_declared_order(space: tree.Space, mask: Any) -> list[Array]:
