@@ -1,5 +1,6 @@
 """Simulators that raise, lose their numbers, hang or die."""
 
+import threading
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,7 +12,8 @@ import tenon
 from tenon import TenonError, TenonWarning
 from tenon.envs.failures import FailureBudget
 from tenon.tasks.market import Market
-from tests.environments import Drifting, Factory, Solver
+from tenon.training import watchdog
+from tests.environments import Drifting, Factory, Scripted, Solver
 from tests.support import children, history, learners, quick_only, small, small_ppo, weights
 
 RATE = {"max_failure_rate": 0.2}
@@ -125,6 +127,19 @@ def test_an_evaluation_counts_an_episode_up_to_its_failure_and_says_so():
     with pytest.warns(TenonWarning, match="failed 3 times"):
         result = tenon.Agent(Solver, small_ppo(**RATE)).evaluate(9)
     assert sorted(zip(result.returns, result.lengths, strict=True)) == [(3, 2)] * 3 + [(15, 5)] * 6
+
+
+def test_without_a_timeout_a_long_wait_is_warned_of(monkeypatch):
+    def until_warned(env, action):
+        assert said.wait(60)
+        return 0.0
+
+    said, messages = threading.Event(), []
+    monkeypatch.setattr(watchdog, "SECONDS", 0.01)
+    monkeypatch.setattr(watchdog, "warn", lambda text: (messages.append(text), said.set()))
+    tenon.Agent(lambda: Scripted(reward=until_warned), small_ppo()).learn(1)
+    (message,) = messages
+    assert "set step_timeout" in message
 
 
 def test_an_evaluation_has_the_timeout():

@@ -15,6 +15,7 @@ from tenon.spaces.masks import MaskOrigin
 from tenon.training.hooks import Hook, stops
 from tenon.training.run import Run
 from tenon.training.signals import deferred_signals
+from tenon.training.watchdog import Watchdog, watching
 
 # An iteration doesn't wait longer than this for a learner whose agents seldom move.
 _LONGEST_WAIT = 32_768
@@ -50,7 +51,7 @@ def learn(run: Run, envs: Callable[[], EnvBatch], steps: int, hooks: Sequence[Ho
     trainer, collector = run.trainer, run.collector
     trainer.plan(steps)
     target, is_whole = trainer.steps + steps, True
-    with deferred_signals() as signalled, ExitStack() as stack:
+    with deferred_signals() as signalled, watching() as watchdog, ExitStack() as stack:
         listeners = [stack.enter_context(hook(target)) for hook in hooks]
         while (trainer.steps < target or not is_whole) and not (signalled or trainer.is_finished):
             if is_whole:
@@ -61,7 +62,7 @@ def learn(run: Run, envs: Callable[[], EnvBatch], steps: int, hooks: Sequence[Ho
                 if trainer.offline:
                     trainer.learn_offline()
                 else:
-                    is_whole = _play(run, batch, last, signalled)
+                    is_whole = _play(run, batch, last, signalled, watchdog)
             run.workers = batch.workers
             metrics = trainer.report(
                 before,
@@ -73,7 +74,7 @@ def learn(run: Run, envs: Callable[[], EnvBatch], steps: int, hooks: Sequence[Ho
                 break
 
 
-def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int]) -> bool:
+def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: Watchdog) -> bool:
     """Collects and learns until every learner has something to report, or until step `last`.
 
     False if the environments were so slow that it has paused before that.
@@ -85,10 +86,14 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int]) -> bool:
             warn("Starting new episodes: the training environment was used by something else.")
     if not collector.is_in(envs):
         _enter(run, envs)
-    began = time.monotonic()
+    spent = 0.0
 
     def pause() -> bool:
-        return time.monotonic() - began > (_SECONDS_TO_STOP if signalled else SECONDS_TO_REPORT)
+        """Only the environments' time counts, so that compiling never splits an iteration."""
+        nonlocal spent
+        now = time.monotonic()
+        spent, watchdog.waiting_since = spent + now - (watchdog.waiting_since or now), now
+        return spent > (_SECONDS_TO_STOP if signalled else SECONDS_TO_REPORT)
 
     while True:
         rng, players = trainer.rng(), run.seating.players_by_seed()
@@ -96,14 +101,14 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int]) -> bool:
             assert isinstance(collector, SingleAgentCollector)
             rollout = collector.roll(players, rng, fused.update)
             fused.adopt(rollout.learnt, rollout.results)
-        elif collected := collector.collect(players, rng, pause):
-            # Only the environments' time counts, so that compiling never splits an iteration.
-            began -= time.monotonic()
-            trainer.take(*collected, rng)
-            began += time.monotonic()
         else:
-            envs.set_aside()
-            return False
+            watchdog.waiting_since = None if envs.compiles else time.monotonic()
+            collected = collector.collect(players, rng, pause)
+            watchdog.waiting_since = None
+            if collected is None:
+                envs.set_aside()
+                return False
+            trainer.take(*collected, rng)
         if trainer.has_a_report or trainer.steps >= last:
             envs.set_aside()
             return True
