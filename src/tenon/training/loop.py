@@ -86,7 +86,7 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: W
             warn("Starting new episodes: the training environment was used by something else.")
     if not collector.is_in(envs):
         _enter(run, envs)
-    spent = 0.0
+    spent, is_late = 0.0, False
 
     def pause() -> bool:
         """Only the environments' time counts, so that compiling never splits an iteration."""
@@ -104,14 +104,13 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: W
         else:
             watchdog.waiting_since = None if envs.compiles else time.monotonic()
             collected = collector.collect(players, rng, pause)
-            watchdog.waiting_since = None
-            if collected is None:
-                envs.set_aside()
-                return False
-            trainer.take(*collected, rng)
-        if trainer.has_a_report or trainer.steps >= last:
+            is_late, watchdog.waiting_since = pause(), None
+            if collected is not None:
+                trainer.take(*collected, rng)
+        is_whole = not collector.waiting and (trainer.has_a_report or trainer.steps >= last)
+        if is_whole or is_late:
             envs.set_aside()
-            return True
+            return is_whole
 
 
 def _enter(run: Run, envs: EnvBatch) -> None:
