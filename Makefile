@@ -27,8 +27,8 @@ test-newest: INTERPRETER = $(NEWEST_PYTHON)
 test-newest: RESOLUTION = highest
 test-oldest test-newest: test-%:
 	$(INTERPRETER) -m venv --clear build/$*
-	build/$*/$(SCRIPTS)/python -m pip install -q uv pytest pytest-xdist
-	build/$*/$(SCRIPTS)/python -m uv pip install -q --python build/$* --compile-bytecode --resolution $(RESOLUTION) -e ".[$(EXTRAS)]"
+	build/$*/$(SCRIPTS)/python -m pip install -q uv
+	build/$*/$(SCRIPTS)/python -m uv pip install -q --python build/$* --compile-bytecode --resolution $(RESOLUTION) -e ".[$(EXTRAS),test]"
 	build/$*/$(SCRIPTS)/python $(PYTEST)
 
 docs: $(INSTALLED)
