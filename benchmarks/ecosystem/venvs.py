@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import tomllib
 import venv
 from pathlib import Path
 
@@ -21,7 +22,8 @@ def python_with(name, *installs):
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
     first, *others = map(shlex.split, installs)
     lines = [["-e", str(ROOT), *first], *others]
-    stamp, wanted = folder / "installed", str(lines)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    stamp, wanted = folder / "installed", str([lines, project["dependencies"]])
     if not stamp.exists() or stamp.read_text() != wanted:
         venv.create(folder, clear=True, with_pip=True)
         for line in lines:
