@@ -1,5 +1,8 @@
 """One simulator in Gymnasium's interface, and what it must do alike in any other."""
 
+import io
+from contextlib import redirect_stdout
+
 import gymnasium
 import jax
 import numpy as np
@@ -103,4 +106,6 @@ def assert_trains_like(make, twin=lambda: Twin, settings=None, workers=0):
 
 
 def assert_passes_check(env):
-    assert command(f"check --env {env} --seconds 0.1") == 0
+    with redirect_stdout(io.StringIO()) as output:
+        assert command(f"check --env {env} --seconds 0.1") == 0
+    assert "warning:" not in output.getvalue()

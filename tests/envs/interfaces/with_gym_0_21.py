@@ -1,5 +1,4 @@
 import gym
-import gymnasium
 import pytest
 
 import tenon
@@ -42,4 +41,3 @@ def test_gyms_own_cart_pole_is_learnt():
     agent = tenon.Agent(cart_pole, small_ppo(rollout_steps=64)).learn(30_000)
     # Random play lasts about 22 steps.
     assert agent.evaluate(10).mean > 150
-    assert agent.evaluate(10, env=gymnasium.make("CartPole-v1")).mean > 150

@@ -72,12 +72,15 @@ def from_gym():
     return suite_gym.wrap_env(Old(), max_episode_steps=LIMIT)
 
 
+# Gym 0.23 comes with TF-Agents, so it is tested here too.
+gym.register("Walk-v0", entry_point=Old, max_episode_steps=LIMIT)
+
+
 def gym_0_23():
-    """It came with TF-Agents, and its `reset` takes a seed and `return_info`."""
-    return gym.make("CartPole-v1")
+    return gym.make("Walk-v0")
 
 
-@pytest.mark.parametrize("env", [limited, from_gym])
+@pytest.mark.parametrize("env", [limited, from_gym, gym_0_23, "Walk-v0"])
 def test_it_gives_the_transitions_of_its_gymnasium_twin(env):
     twins.assert_same_transitions(env)
 
