@@ -3,6 +3,7 @@ import pytest
 
 import tenon
 from benchmarks.rivals import best_profit, matcher, share_of_best
+from benchmarks.scores import losses_to_random_play
 from tenon.tasks.market import Market
 from tests.home_made import Secret, SecretInState, Unlike, sloppy
 from tests.support import NAMES, history, small
@@ -91,3 +92,10 @@ def test_self_play_learns_tic_tac_toe_from_both_seats():
     for name, other, least in [("player_1", "player_2", 0.8), ("player_2", "player_1", 0.3)]:
         result = agent.evaluate(200, opponents={other: tenon.RandomPlayer()})
         assert result.by_agent[name].mean > least
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_default_ppo_in_self_play_hardly_ever_loses_tic_tac_toe_to_random_play(seed):
+    with tenon.Agent("classic/tictactoe-v3", tenon.SelfPlay(tenon.PPO()), seed=seed) as agent:
+        assert losses_to_random_play(agent.learn(450_000)) <= 10

@@ -183,6 +183,21 @@ def test_self_play_keeps_copies_from_the_whole_run_and_learns_only_from_the_live
     assert ages[-1] / agent.steps == pytest.approx(10 / 3 / 5, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("env", "players", "bonuses"),
+    [
+        (Relay, SelfPlay(tenon.PPO()), [0.2]),
+        (Relay, SelfPlay(tenon.PPO(entropy_bonus=None)), [None]),
+        (Relay, {"A|B": SelfPlay(tenon.PPO(entropy_bonus=0.01)), "C": tenon.PPO()}, [0.01, None]),
+        (Unlike, SelfPlay(tenon.PPO()), [0.2, None]),
+    ],
+    ids=["default", "off", "given", "continuous"],
+)
+def test_ppo_keeps_exploring_its_choices_in_self_play(env, players, bonuses):
+    tenon.Agent(env, players).save("agent.tenon")
+    assert [x.settings.entropy_bonus for x in learners(tenon.load("agent.tenon"))] == bonuses
+
+
 def test_a_pool_begins_with_the_policy_that_was_started_from():
     source = tenon.Agent(Relay, small_ppo(), seed=1)
     agent = tenon.Agent(Relay, SelfPlay(small_ppo()), start_from=source)

@@ -54,7 +54,11 @@ def arrange(
             own = spaces[first[0]]
             source = start_from and _source(start_from, place, own)
             settings = settings_to_start(
-                algorithm_of(entry), source, own, environment.stacks_frames
+                algorithm_of(entry),
+                source,
+                own,
+                environment.stacks_frames,
+                isinstance(entry, SelfPlay),
             )
             shown = context() if core(settings).needs_context else None
             rng = generator(seed, Stream.WEIGHTS, index)

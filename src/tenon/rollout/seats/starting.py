@@ -17,7 +17,7 @@ from tenon.rollout.seats.seat import PolicySeat
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.settings import Settings, core
 from tenon.settings.declaring import by_name, given_names, with_other_defaults
-from tenon.settings.players import listed
+from tenon.settings.players import SELF_PLAY_DEFAULTS, listed
 from tenon.spaces.interface import Interface, Spaces
 from tenon.spaces.sizing import EDGES_FOR_A_NODE
 
@@ -36,14 +36,22 @@ _RECORDED_STEPS = 16_384
 
 
 def settings_to_start(
-    given: Settings, source: PolicySeat | None, spaces: Spaces, stacks_frames: bool
+    given: Settings,
+    source: PolicySeat | None,
+    spaces: Spaces,
+    stacks_frames: bool,
+    in_self_play: bool = False,
 ) -> Settings:
     """With the defaults that suit the environment, and before those the policy to start from."""
     if source is not None:
         given = with_other_defaults(given, _inputs_of(source, given))
     algorithm = core(given)
     suited: dict[str, Any] = {"stacked_frames": stacks_frames or bool(algorithm.frame_stack)}
-    if Interface(*spaces, algorithm).has_screen:
+    interface = Interface(*spaces, algorithm)
+    # A bonus for entropy that suits choices would widen a Gaussian without end.
+    if in_self_play and not interface.actions.continuous_count:
+        suited |= SELF_PLAY_DEFAULTS.get(given.name, {})
+    if interface.has_screen:
         suited |= algorithm.defaults_for_screens
         suited["subtract_background"] = algorithm.normalize_observations
         # Tenon's own encoder ends in a wide layer, which the user's may not.
