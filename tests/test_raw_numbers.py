@@ -123,6 +123,13 @@ def test_demonstrations_keep_their_digits_and_a_start_keeps_the_origin(name):
     assert clone.evaluate().mean == follower.evaluate().mean == 10
 
 
+def test_a_start_from_plain_statistics_keeps_them_and_the_weights():
+    source = tenon.Agent(Signal, small_ppo(robust_normalization=False), seed=1)
+    follower = tenon.Agent(Signal, small_ppo(), start_from=source)
+    assert not follower.algorithm.robust_normalization
+    assert weights(follower).tolist() == weights(source).tolist()
+
+
 def centring(rewards, ends, truncates=False):
     """The amount, the scale and the mean value taken off, if episodes end at these steps."""
     agent = tenon.Agent(Scripted(), tenon.PPO())

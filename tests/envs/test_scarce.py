@@ -61,6 +61,7 @@ def test_interim_reports_and_their_checkpoints_change_no_result(env, name, monke
     stopped = tenon.Agent(env, small(name), run_dir="run")
     stopped._hooks.append(lambda _: nullcontext(lambda metrics: metrics["steps"] < 40))
     assert history(stopped, 1) == []
+    before = Path("run/metrics.jsonl").read_text().splitlines()
     resumed = tenon.load("run", env=env, run_dir="run")
     reports = timeless(history(resumed, 1))
     assert_array_equal(weights(resumed), weights(unbroken))
@@ -70,6 +71,7 @@ def test_interim_reports_and_their_checkpoints_change_no_result(env, name, monke
     lines = list(map(json.loads, Path("run/metrics.jsonl").read_text().splitlines()))
     steps = [line["steps"] for line in lines]
     assert steps == sorted(set(steps))
+    assert lines[: len(before)] == list(map(json.loads, before))
     assert [line.get("interim") for line in lines] == [1] * (len(lines) - 1) + [None]
     assert len(lines) > 8
 

@@ -116,10 +116,11 @@ class RunFolder:
     @contextmanager
     def _opened_log(self) -> Iterator[MetricsLog]:
         last = json.loads(self._unlogged or "{}")
-        # An interim report counts steps that the checkpoint doesn't hold.
-        is_owed = last.get("steps", math.inf) <= self._steps
+        # Interim reports count the steps of a rollout that has paused.
+        held = self._steps + self._run.collector.waiting
+        is_owed = last.get("steps", math.inf) <= held
         # Either of the log's two files may have got them, so both are first cut back.
-        with MetricsLog(self._path, last["steps"] - 1 if is_owed else self._steps) as log:
+        with MetricsLog(self._path, last["steps"] - 1 if is_owed else held) as log:
             if is_owed:
                 self._log(log, last)
             yield log

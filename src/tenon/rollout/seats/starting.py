@@ -23,7 +23,7 @@ from tenon.spaces.sizing import EDGES_FOR_A_NODE
 
 _NETWORK = (
     *("network", "picture_layout", "hidden", "activation"),
-    *("normalize_observations", "subtract_background"),
+    *("normalize_observations", "robust_normalization", "subtract_background"),
 )
 _INPUTS = (
     *("frame_stack", "encoder", "torso", "memory", "memory_size"),
