@@ -74,6 +74,18 @@ def losses_to_random_play(agent):
     return max(result.by_agent[name].returns.count(-1) for name, result in pairs)
 
 
+def tic_tac_toe(**settings):
+    described = "".join(f", {setting}={value}" for setting, value in settings.items())
+    return Task(
+        f"PPO in self-play at tic-tac-toe{described}: losses in 1,000 games against random play, "
+        "from the worse seat",
+        "classic/tictactoe-v3",
+        tenon.SelfPlay(tenon.PPO(**settings)),
+        450_000,
+        measure=losses_to_random_play,
+    )
+
+
 def steps_to_win(agent):
     return agent.learn(1_000_000, callback=lambda x: x.get("episode_return", 0) <= 0).steps
 
@@ -122,15 +134,8 @@ TASKS = [
     share(plain("PPO", Offers, 50_000, max_elements=12)),
     share(plain("PPO", Roads, 50_000, max_elements=10, max_edges=8)),
     *(market(name, rivals.undercutter) for name in ("PPO", "TRPO", "SAC", "DQN")),
-    Task(
-        "PPO in self-play, tic-tac-toe, entropy_bonus=0.1, learning_rate=linear(1e-3, 1e-4): "
-        "losses in 1,000 games against random play, from the worse seat",
-        "classic/tictactoe-v3",
-        tenon.SelfPlay(tenon.PPO(entropy_bonus=0.1, learning_rate=tenon.Linear(1e-3, 1e-4))),
-        450_000,
-        seeds=1,
-        measure=losses_to_random_play,
-    ),
+    tic_tac_toe(),
+    tic_tac_toe(entropy_bonus=None),
     particles("PPO", tenon.PPO(centralized_critic=True), "mpe/simple_spread-v4", 1_500_000),
     particles("Random", tenon.RandomPlayer(), "mpe/simple_spread-v4", 0),
     particles("PPO", tenon.PPO(centralized_critic=True), "mpe/simple_speaker_listener-v4", 300_000),

@@ -130,6 +130,13 @@ def test_a_start_from_plain_statistics_keeps_them_and_the_weights():
     assert weights(follower).tolist() == weights(source).tolist()
 
 
+def test_what_was_constant_in_frozen_statistics_keeps_its_units_when_it_moves():
+    agent, valid = tenon.Agent(Signal, tenon.PPO()), np.ones(2, bool)
+    seen, later = np.float32([[1, 0], [1, 2]]), np.float32([[3, 0], [-1, 2]])
+    normalizer = learners(agent)[0].policy.observations.fold((seen,), valid).frozen()
+    assert_allclose(normalizer.fold((later,), valid)((later,))[0], [[2, -1], [-2, 1]])
+
+
 def centring(rewards, ends, truncates=False):
     """The amount, the scale and the mean value taken off, if episodes end at these steps."""
     agent = tenon.Agent(Scripted(), tenon.PPO())

@@ -76,7 +76,7 @@ def test_the_opening_summary_tells_of_bins(capsys):
     ("settings", "message"),
     [
         ({"bins": 5}, "bins can't apply without continuous actions"),
-        ({"buffer_size": 1e13}, r"needs [\d,.]+ GB, and this machine has"),
+        ({"buffer_size": 1e13}, r"needs [\d,.]+ GB, and this process may use"),
         ({"buffer_size": 10}, "Raise it to 272"),
         ({"tau": None, "target_interval": 9}, "belongs to tau"),
         ({"priority_exponent": 1}, "belongs to prioritized"),

@@ -280,7 +280,7 @@ def test_trpo_leaves_a_certain_policy_alone_however_small_its_gradient():
         old = actor(view)
         rows = {"draw": drawn, "log_prob": old.log_prob(drawn), "old_policy": old}
         batch = Batch(view, drawn, weight=WEIGHT, advantage=REWARD, **rows)
-        return learner.algorithm({"max_kl": 0.02})._natural_step(actor, batch)[0]
+        return learner.algorithm({"max_kl": 0.02})._natural_step(actor, batch, 1.0)[0]
 
     actors = jax.jit(jax.vmap(step))(np.linspace(35, 50, 64, dtype=np.float32))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(actors))

@@ -100,5 +100,5 @@ class Controller:
     def _unpacked(self, state: Array) -> Any:
         blanks, structure = jax.tree.flatten(self._blank)
         parts = jnp.split(state, np.cumsum([math.prod(x.shape) for x in blanks]))
-        pairs = zip(narrowed(blanks, (None,) * len(blanks)), parts, strict=False)
+        pairs = zip(narrowed(tuple(blanks), (None,) * len(blanks)), parts, strict=False)
         return jax.tree.unflatten(structure, [y.reshape(x.shape).astype(x.dtype) for x, y in pairs])

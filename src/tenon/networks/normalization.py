@@ -28,6 +28,8 @@ _SMALLEST_SPREAD = 1e-15
 _SMALLEST_PLAIN_SPREAD = 1e-8
 # In spreads. Below it, float32 keeps four digits of the signal.
 _LARGE_OFFSET = 1024
+# The count of statistics that take no more samples.
+_FROZEN = 1e30
 
 Origins = tuple[Any, ...]
 """For each leaf an array, or None."""
@@ -96,13 +98,13 @@ class Standardized(Scaler):
             batch = batch.astype(jnp.float32)
             bulk = Bulk.of(batch, valid, self.moments.axes)
             batch = jnp.where(bulk.is_wild(batch, self.moments.spread[None]), bulk.middle, batch)
-        return replace(self, moments=self.moments.fold(batch, valid))
+        is_open = self.moments.count[0] < _FROZEN / 2
+        return replace(self, moments=self.moments.fold(batch, valid & is_open))
 
     def frozen(self) -> Self:
         if not self.moments.count[0]:
             return self
-        # Beside so many samples, all later ones weigh nothing.
-        return replace(self, moments=replace(self.moments, count=on_device(np.array([1e30, 0]))))
+        return replace(self, moments=replace(self.moments, count=on_device(np.array([_FROZEN, 0]))))
 
     def anchored(self, batch: np.ndarray) -> Self:
         if self.origin is None or np.asarray(self.moments.count)[0] or not len(batch):

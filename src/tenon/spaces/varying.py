@@ -194,7 +194,7 @@ class Tables(Varying):
     @cached_property
     def host_dtype(self) -> np.dtype[Any]:
         inner = (leaf.host_dtype for table in self.tables for leaf in table.leaves)
-        return np.dtype(np.float64) if np.float64 in inner else self.dtype
+        return next((dtype for dtype in inner if dtype == np.float64), self.dtype)
 
     def _fill(self, index: int, into: np.ndarray, members: Any, count: int, stacked: bool) -> None:
         """`members` are listed, or else `stacked` into one array for each leaf."""
