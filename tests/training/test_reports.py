@@ -75,5 +75,5 @@ def test_large_updates_one_after_another_are_a_stall():
     health = Health()
     for kl in [0.7] * 9 + [0.1] + [0.7] * 9:
         health.watch_policy(kl, 10, 10, width=17)
-    with pytest.warns(tenon.TenonWarning, match="stalls. Set max_kl"):
+    with pytest.warns(tenon.TenonWarning, match="stalls. .* max_kl"):
         health.watch_policy(0.7, 10, 10, width=17)

@@ -12,6 +12,9 @@ from tenon.networks.critic import ActorCritic, VCritic
 from tenon.networks.policy import Actor
 from tenon.settings import on_policy
 
+# No trust region stops a run of steps from carrying the policy to where it has no gradient.
+_PUSH = 0.01
+
 
 class State(NamedTuple):
     actor: Actor
@@ -32,6 +35,8 @@ class A2C(on_policy.A2C, OnPolicyAlgorithm):
             policy, value = networks(rows.view)
             objective = policy.log_prob(rows.draw) * rows.advantage
             objective = self.with_entropy_bonus(objective, policy.entropy())
+            if self.saturation_push:
+                objective -= _PUSH * policy.saturation()
             losses = self.value_weight * (value - rows.target) ** 2 - objective
             return weighted_mean(losses, rows.weight), None
 

@@ -19,6 +19,7 @@ from tenon.networks.builder import Networks
 from tenon.networks.layers import MLP
 from tenon.networks.normalization import ObservationNormalizer
 from tenon.networks.optimizer import Adam
+from tenon.networks.recurrent import shortened
 from tenon.networks.trunk import Purpose, Trunk
 from tenon.settings import imitation
 from tenon.spaces.interface import Interface
@@ -31,12 +32,18 @@ class Discriminator(eqx.Module):
     coding: ActionCoding = eqx.field(static=True)
     is_quantity: tuple[bool, ...] = eqx.field(static=True)
     """For each of the torso's inputs. The others stand for categories, or are learnt."""
+    is_bounded: tuple[bool, ...] = eqx.field(static=True)
+    """Learnt features would grow to evade the gradient penalty, until every tanh was flat."""
 
     def features(self, normalizer: ObservationNormalizer, batch: Batch) -> tuple[Array, Array]:
         """The torso's inputs, and the one-hot output that belongs to each action."""
         inputs, taken = self.coding.taken(self.coding.effective(batch.action))
         view = batch.view._replace(observation=normalizer(batch.view.observation))
-        return self.encoder(view, inputs), taken
+        features = self.encoder(view, inputs)
+        if any(self.is_bounded):
+            flags = np.array([self.is_bounded])
+            features = jnp.where(flags, shortened(features * flags), features)
+        return features, taken
 
     def logits(self, features: Array, taken: Array) -> Array:
         return (self.torso(features) * taken).sum(-1)
@@ -66,8 +73,10 @@ class GAIL(imitation.GAIL, Algorithm):
         coding, hidden = ActionCoding.of(interface.actions), self.discriminator_hidden
         inputs = encoder.size + coding.input_size
         torso = MLP(inputs, hidden, coding.output_size, "tanh", networks.rng, output_gain=0.0)
-        is_quantity = _quantities(encoder, interface) + (True,) * coding.input_size
-        network = Discriminator(encoder, torso, coding, is_quantity)
+        kinds = _kinds_of_feature(encoder, interface) + [(True, False)] * coding.input_size
+        is_quantity = tuple(quantity for quantity, _ in kinds)
+        is_bounded = tuple(learnt and self.bound_features for _, learnt in kinds)
+        network = Discriminator(encoder, torso, coding, is_quantity, is_bounded)
         normalizer = ObservationNormalizer.of(interface.leaves, networks.settings)
         return State(network, normalizer, self.optimizer.init(network))
 
@@ -112,14 +121,17 @@ def has_several_choices(interface: Interface) -> bool:
     return ActionCoding.of(interface.actions).choices > 1
 
 
-def _quantities(trunk: Trunk, interface: Interface) -> tuple[bool, ...]:
-    def of_leaves(seen: bool) -> tuple[bool, ...]:
-        return tuple(
-            isinstance(leaf, Numbers)
+def _kinds_of_feature(trunk: Trunk, interface: Interface) -> list[tuple[bool, bool]]:
+    """For each, whether it is of a quantity, and whether weights can make it grow."""
+
+    def of_leaves(seen: bool) -> list[tuple[bool, bool]]:
+        return [
+            (isinstance(leaf, Numbers), bool(jax.tree.leaves(encoder)))
             for leaf, encoder, sees in zip(interface.leaves, trunk.leaves, trunk.sees, strict=True)
             if encoder is not None and sees == seen
             for _ in range(encoder.size)
-        )
+        ]
 
-    first, last = () if trunk.own_torso else of_leaves(seen=True), of_leaves(seen=False)
-    return first + (False,) * (trunk.size - len(first) - len(last)) + last
+    first, last = [] if trunk.own_torso else of_leaves(seen=True), of_leaves(seen=False)
+    is_the_users = bool(trunk.own_encoder or trunk.own_torso)
+    return first + [(False, is_the_users)] * (trunk.size - len(first) - len(last)) + last

@@ -55,14 +55,15 @@ class Health:
             )
 
     def watch_critic(self, explained_variance: float, squared_error: float) -> None:
-        # Where returns hardly vary, even a small error explains less than nothing.
-        poor = explained_variance < -1 and squared_error > 0.5
-        self.poor_critics = self.poor_critics + 1 if poor else 0
+        # Where returns hardly vary, even a small error explains less than nothing. A critic that
+        # swings passes through middling fits, so only a good one clears the count.
+        is_good = explained_variance > 0.5 or squared_error < 0.5
+        self.poor_critics = 0 if is_good else self.poor_critics + (explained_variance < -0.25)
         if self.poor_critics >= _MOST_POOR_CRITICS:
             self.warn_once(
                 "critic",
-                f"For {self.poor_critics} iterations the critic has predicted returns far worse "
-                "than a constant would. Lower learning_rate, and leave normalization on.",
+                f"In {self.poor_critics} iterations the critic has predicted returns worse than a "
+                "constant would. Lower learning_rate, and leave normalization on.",
             )
 
     def watch_policy(self, kl: float, entropy_before: float, entropy: float, width: int) -> None:
@@ -79,7 +80,7 @@ class Health:
                 "restless",
                 f"Each of the last {self.restless_updates} updates moved the policy by a KL above "
                 f"{_RESTLESS_KL}, where 0.01 to 0.1 is usual. Such steps undo each other, and "
-                "the return stalls. Set max_kl=0.05, or lower learning_rate.",
+                "the return stalls. Lower learning_rate, or set max_kl=0.05.",
             )
         if entropy_before - entropy > 0.5 * width:
             self.warn_once(

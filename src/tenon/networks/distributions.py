@@ -277,6 +277,9 @@ class Product(Distribution):
     def mode(self) -> Array:
         return jnp.concatenate([factor.mode() for factor in self.factors], axis=-1)
 
+    def saturation(self) -> Array:
+        return sum((factor.saturation() for factor in self.factors), jnp.zeros(()))
+
     def action(self, draw: Array) -> Array:
         return jnp.concatenate(
             [factor.action(share) for factor, share in self._by_factor(draw)], -1

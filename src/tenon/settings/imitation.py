@@ -23,6 +23,7 @@ from tenon.settings.values import (
     OFF,
     PATH,
     POSITIVE,
+    SWITCH,
     Kind,
     count,
     number,
@@ -129,6 +130,12 @@ class GAIL(Imitation):
     )
     category_penalty_share: float = setting(
         0.01, FRACTION, "the share of that penalty that observed choices and learnt features bear"
+    )
+    bound_features: bool = setting(
+        True,
+        SWITCH,
+        "limit the size of the discriminator's learnt features",
+        structural=True,
     )
 
     def __init__(self, demonstrations: Any = None, **settings: Any) -> None:

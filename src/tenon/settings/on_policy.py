@@ -115,3 +115,6 @@ class A2C(OnPolicySettings):
     learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", Linear(1e-3, 1e-4))
     value_weight: float = inherited(PPO, "value_weight", 0.5)
     shared_features: bool = inherited(PPO, "shared_features", True)
+    saturation_push: bool = setting(
+        True, SWITCH, "push a policy back from where it would get no gradient"
+    )
