@@ -135,7 +135,7 @@ TASKS = [
     share(plain("PPO", Roads, 50_000, max_elements=10, max_edges=8)),
     *(market(name, rivals.undercutter) for name in ("PPO", "TRPO", "SAC", "DQN")),
     tic_tac_toe(),
-    tic_tac_toe(entropy_bonus=None),
+    tic_tac_toe(entropy_bonus=None)._replace(seeds=1),
     particles("PPO", tenon.PPO(centralized_critic=True), "mpe/simple_spread-v4", 1_500_000),
     particles("Random", tenon.RandomPlayer(), "mpe/simple_spread-v4", 0),
     particles("PPO", tenon.PPO(centralized_critic=True), "mpe/simple_speaker_listener-v4", 300_000),

@@ -46,6 +46,7 @@ FURTHER = pairwise(
 HARDEST = [
     Cell("SAC", "Graph", "MultiBinary", None, True, "gru"),
     Cell("GAIL", "Text", "MultiBinary", None, True, "lstm", "PPO"),
+    Cell("GAIL", "picture", "Box", "beta", True),
 ]
 PAIRWISE = pairwise(CELLS) + FURTHER
 

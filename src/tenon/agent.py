@@ -268,7 +268,7 @@ class Agent:
             )
             try:
                 run.env_record = EnvRecord.of(environment)
-                loop.begin(run, env_batch, environment.time_limit())
+                loop.begin(run, env_batch, environment)
             except BaseException:
                 env_batch.close()
                 raise

@@ -1,5 +1,8 @@
 """Each departure from a paper changes what it should, and its switch takes that away."""
 
+import warnings
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +17,7 @@ from tenon.networks.deterministic import with_noise
 from tenon.networks.distributions import Categorical, Gaussian, Product
 from tests.environments import Scripted
 from tests.support import learners
+from tests.tasks import Cue, expert_episodes
 
 
 def coding(name, action_space, **settings):
@@ -90,3 +94,27 @@ def test_gail_eases_its_penalty_for_categories_and_explores_among_several_choice
     assert (
         resolved(spaces.MultiBinary(2), entropy_bonus=None).settings.learner.entropy_bonus is None
     )
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_the_discriminators_learnt_features_cannot_grow(on):
+    task = {"observation": "picture", "action": "Box"}
+    expert = tenon.Demonstrations(expert_episodes(**task))
+    (learner,) = learners(tenon.Agent(Cue, tenon.GAIL(expert, bound_features=on), env_kwargs=task))
+    network = jax.tree.map(lambda x: 10 * x, learner.state.network)
+    batch = Batch(learner.dataset.view.rows(slice(1)), np.float32([[0.25, -1]]))
+    features = jax.jit(type(network).features)(network, learner.state.normalizer, batch)[0][0]
+    assert (np.linalg.norm(features[:-2]) == pytest.approx(6, rel=1e-3)) == on
+    assert features[-2:].tolist() == [0.25, -1]
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_a2c_is_pushed_back_toward_an_option_that_it_has_given_up(on):
+    settings = tenon.A2C(hidden=(), saturation_push=on, learning_rate=0.5, rollout_steps=1)
+    agent = tenon.Agent(Scripted(action_space=spaces.Discrete(2)), settings)
+    (learner,) = learners(agent)
+    lead = jnp.array([60.0, 0.0])
+    learner.policy = eqx.tree_at(lambda x: x.actor.torso.output.bias, learner.policy, lead)
+    with warnings.catch_warnings(action="ignore", category=tenon.TenonWarning):
+        agent.learn(1)
+    assert (np.ptp(learner.policy.actor.torso.output.bias) < 20) == on

@@ -39,6 +39,7 @@ def run(flags: dict[str, Any]) -> None:
     given = options["env"], options["env_kwargs"], options.get("wrappers", ())
     with reporting() as report, closing(Environment(*given)) as environment:
         run = Run.new(environment, request.players(), options.get("seed", 0), None, None)
+        run.trainer.prepare(environment)
         examine(environment, run.seating, run.seed, seconds, report)
     print(environment.name, *described(run.seating, with_settings=False), sep="\n")
     print("", *report.facts, sep="\n")

@@ -161,6 +161,26 @@ class ReplayBuffer:
             yield step
             rows, view = following, step.next_view
 
+    def view(self, rows: np.ndarray) -> View:
+        held_in = rows
+        if self._frames > 1:
+            held_in = (rows[..., None] - self._distances_back(rows)) % self.capacity
+        observation = tuple(self._columns[name].take(held_in, axis=0) for name in self._leaves)
+        memory = self._columns["memory"].take(rows, axis=0) if "memory" in self._columns else None
+        return View(observation, self._mask(rows), (), memory)
+
+    def in_the_future(self, rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+        """For each step, any of the next `most` observations of its episode, with equal chances."""
+        path, going_on = [self._later(rows)], np.arange(len(rows))
+        lengths = np.ones(len(rows), int)
+        while len(path) < most:
+            going_on = going_on[self._columns["link"][path[-1][going_on]] > 0]
+            if not len(going_on):
+                break
+            lengths[going_on] += 1
+            path.append(self._later(path[-1]))
+        return np.array(path)[rng.integers(lengths), np.arange(len(rows))]
+
     def snapshot(self) -> dict[str, Any]:
         columns = {name: column[: len(self)] for name, column in self._columns.items()}
         if not self._masked:
@@ -211,13 +231,13 @@ class ReplayBuffer:
         A sequence that runs out of rows, at either end, repeats the last one that it has.
         """
         if span == SequenceSpec():
-            return ends, lambda rows, _: self._view(rows)
+            return ends, lambda rows, _: self.view(rows)
         before = ending_at(ends, sum(span), self._earlier)[..., :-1, :]
         with_next = np.concatenate([before, chained(ends, ahead + 2, self._later)], axis=-2)
         window = with_next[..., :-1, :]
         leads_on = (self._columns["link"][window] > 0) & (window != with_next[..., 1:, :])
         layout, rows = laid_out(window, np.roll(leads_on, 1, axis=-2), leads_on, span)
-        whole = self._view(merged(window))
+        whole = self.view(merged(window))
 
         def show(rows: np.ndarray, later: Any) -> View:
             picked = (layout.picked + later * ends.shape[-1]).astype(np.int32)
@@ -244,14 +264,6 @@ class ReplayBuffer:
             self._columns["illegal"][rows] = ~view.mask[chosen]
         elif self._masked:
             self._columns["illegal"][rows] = False
-
-    def _view(self, rows: np.ndarray) -> View:
-        held_in = rows
-        if self._frames > 1:
-            held_in = (rows[..., None] - self._distances_back(rows)) % self.capacity
-        observation = tuple(self._columns[name].take(held_in, axis=0) for name in self._leaves)
-        memory = self._columns["memory"].take(rows, axis=0) if "memory" in self._columns else None
-        return View(observation, self._mask(rows), (), memory)
 
     def _mask(self, rows: np.ndarray) -> np.ndarray | None:
         return ~self._columns["illegal"][rows] if self._masked else None

@@ -12,13 +12,13 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from tenon.envs import code, registry
 from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.failures import FailureBudget
-from tenon.envs.faults import blaming
+from tenon.envs.faults import blame, blaming
 from tenon.envs.games import declarations
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.games.shard import GameShard
 from tenon.envs.gymnasium_envs import GymnasiumBatch, GymnasiumShard
 from tenon.envs.jax_envs.protocol import is_pure
-from tenon.envs.kinds import core_of, is_environment, name_of, spaces_of
+from tenon.envs.kinds import core_of, is_environment, method_of, name_of, spaces_of
 from tenon.envs.single_agent import BatchedEnv
 from tenon.envs.vector import VectorBatch
 from tenon.envs.workers.pool import NO_WORKERS, ShardFactory, WorkerOptions, WorkerPool
@@ -152,6 +152,19 @@ class Environment:
         if isinstance(env, Env) and env.has_wrapper_attr(name):
             return env.get_wrapper_attr(name)
         return getattr(getattr(env, "spec", None), "max_episode_steps", None)
+
+    def method(self, name: str) -> Callable[..., Any] | None:
+        """One copy's, for what doesn't depend on a copy's state."""
+        if (found := method_of(self.first(), name)) is None:
+            return None
+
+        def call(*arguments: Any) -> Any:
+            try:
+                return found(*arguments)
+            except Exception as error:
+                raise blame(f"{self.name}'s {name}", error) from error
+
+        return call
 
     def fixed_size(self) -> int | None:
         """The number of copies, where it isn't Tenon's to choose."""

@@ -4,6 +4,7 @@ import sys
 from functools import partial
 from typing import Any
 
+from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
 from tenon.envs import registry
@@ -31,6 +32,20 @@ def spaces_of(env: Any) -> dict[Name, Spaces]:
     if declarations.is_game(env):
         return declarations.spaces_of(env)
     return {None: Spaces(env.observation_space, env.action_space)}
+
+
+def method_of(env: Any, name: str) -> Any:
+    """The outermost wrapper's that has it, in one copy. None if there is none."""
+    if isinstance(env, Env):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    if not isinstance(env, VectorEnv):
+        return getattr(env, name, None) or getattr(core_of(env), name, None)
+    vector: Any = env.unwrapped
+    if copies := getattr(vector, "envs", None):
+        return method_of(copies[0], name)
+    if hasattr(vector, "call") and all(vector.call("has_wrapper_attr", name)):
+        return lambda *arguments: vector.call(name, *arguments)[0]
+    return getattr(vector, name, None)
 
 
 def name_of(found: Any) -> str:

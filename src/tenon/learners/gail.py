@@ -17,7 +17,7 @@ from tenon.data.demonstrations.fitting import dataset_of, terminations
 from tenon.data.latest_rollout import LatestRollout
 from tenon.data.trajectory import Trajectory
 from tenon.errors import TenonError
-from tenon.learners.learner import Metrics, OnlineLearner, RLLearner, Scheduled, key_words
+from tenon.learners.learner import Metrics, OnlineLearner, RLLearner, Scheduled, Task, key_words
 from tenon.learners.off_policy import OffPolicyLearner
 from tenon.learners.offline import updates
 from tenon.learners.on_policy import OnPolicyLearner
@@ -74,8 +74,10 @@ class GAILLearner(OnlineLearner[GAIL]):
 
     @classmethod
     def resolve(cls, settings: GAIL, interface: Interface, slots: int) -> GAIL:
-        if (given := settings.learner).reward_bounds:
-            raise TenonError("reward_bounds can't apply: GAIL makes its own rewards. Leave it out.")
+        given = settings.learner
+        for name in ("reward_bounds", "hindsight"):
+            if getattr(given, name, None):
+                raise TenonError(f"{name} can't apply: GAIL makes its own rewards. Leave it out.")
         if has_several_choices(interface):
             given = with_other_defaults(given, given.defaults_for_imitating_several_choices)
         learner = rl_learner_for(given).resolve(given, interface, slots)
@@ -108,12 +110,12 @@ class GAILLearner(OnlineLearner[GAIL]):
     def begin_with(self, policy: Policy, scheduled: Scheduled) -> None:
         self.inner.begin_with(policy, scheduled)
 
-    def prepare(self, time_limit: int | None) -> None:
+    def prepare(self, task: Task) -> None:
         if self.dataset is None or self._is_due:
             demonstrations = from_setting(self.settings.demonstrations)
             dataset = dataset_of(demonstrations, self.interface)
             dataset, self.inner.policy = anchored_to(dataset, self.policy)
-            self._expert_rate = terminations(demonstrations, time_limit) / dataset.size
+            self._expert_rate = terminations(demonstrations, task.time_limit()) / dataset.size
             self.dataset, self._is_due = dataset, False
 
     def reread(self) -> None:

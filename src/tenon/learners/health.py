@@ -97,6 +97,15 @@ class Health:
                 "the seat's possible agents are in play. Raise rollout_steps.",
             )
 
+    def watch_goal_rewards(self, disagreement: tuple[float, float] | None) -> None:
+        if disagreement is not None:
+            self.warn_once(
+                "goal reward",
+                f"A step paid {disagreement[0]:g}, where compute_reward gives {disagreement[1]:g}. "
+                "hindsight keeps that difference under any goal, as suits the cost of a crash. If "
+                "it depends on the goal, as when a wrapper scales rewards, mend compute_reward.",
+            )
+
     def warn_once(self, symptom: str, message: str) -> None:
         if symptom not in self.warned:
             self.warned.append(symptom)

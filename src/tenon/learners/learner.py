@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -29,6 +29,14 @@ Metrics = dict[str, float]
 Scheduled = Mapping[str, float]
 """The present value of each setting that may follow a schedule. After `start_from` it also has
 `handover`: how much of an update the policy is to take."""
+
+
+class Task(Protocol):
+    """What a learner may ask about its environment."""
+
+    def time_limit(self) -> int | None: ...
+
+    def method(self, name: str) -> Callable[..., Any] | None: ...
 
 
 class FusedUpdate(NamedTuple):
@@ -89,8 +97,8 @@ class Learner(ABC, Generic[S]):
     def algorithm(self, scheduled: Scheduled) -> Algorithm:
         return algorithm_for(self.settings).at(scheduled)
 
-    def prepare(self, time_limit: int | None) -> None:
-        """Reads what it needs besides the environment, before it first learns."""
+    def prepare(self, task: Task) -> None:
+        """Reads what it needs besides steps, before it first learns."""
 
     def reread(self) -> None:
         """Has the next `prepare` read again what a restored learner already holds."""

@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 
 from tenon.algorithms.algorithm import OffPolicyAlgorithm, algorithm_for
 from tenon.data.batch import Batch
+from tenon.data.hindsight import Hindsight
 from tenon.data.priorities import PrioritizedSampler, UniformSampler
 from tenon.data.replay import ReplayBuffer, bytes_per_row, frames_in_a_stack, require_room
 from tenon.data.trajectory import Trajectory
@@ -19,7 +20,7 @@ from tenon.data.transforms import Transform, n_step_returns, transformed
 from tenon.errors import TenonError
 from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
-from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, key_of, key_words
+from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_of, key_words
 from tenon.learners.statistics import fold_statistics
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.optimizer import all_finite
@@ -27,6 +28,7 @@ from tenon.networks.policy import Actor, Policy
 from tenon.processes import memory_limit
 from tenon.settings.declaring import OwnAlgorithm, decided
 from tenon.settings.off_policy import OffPolicySettings
+from tenon.spaces.goals import GoalSpace
 from tenon.spaces.interface import Interface
 
 _DEFAULT_BUFFER_ROWS = 1_000_000
@@ -120,6 +122,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self._most_at_once = max(_BYTES_AT_ONCE // (rows * bytes_per_row(interface)), 1)
         self._noise_size = 0 if settings.acts_on_values else self.policy.actor.head.noise_size
         self._first_actor: Actor | None = None
+        self._goals = GoalSpace(interface) if settings.hindsight else None
+        self._hindsight: Hindsight | None = None
         self._steps = 0
         self._owed = 0.0
         """Gradient steps that `updates_per_step` has asked for, and that are yet to be taken."""
@@ -133,7 +137,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         usual = {
             "rollout_steps": math.ceil(settings.default_rollout / slots),
             "updates_per_step": 1.0 if samples else 0.25,
-            "n_step": 1 if samples else 3,
+            # The later steps of a return were taken toward another goal.
+            "n_step": 1 if samples or settings.hindsight else 3,
             "tau": 1.0 if settings.target_interval > 1 else 0.01,
             "buffer_size": min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row),
         }
@@ -151,13 +156,22 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     def batch_size(self) -> int:
         return self.settings.batch_size
 
+    def prepare(self, task: Task) -> None:
+        if self._goals is not None:
+            self._hindsight = Hindsight.of(self._goals, task.method, self.settings.reward_bounds)
+
     def adopt(self, policy: Policy) -> None:
         super().adopt(policy)
         self._first_actor = policy.actor if self.settings.handover_steps else None
 
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
         before, gamma = self._returns_so_far(trajectory.valid.shape[1]), self.settings.gamma
-        self._store(trajectory, *_fold(_without_actor(self.policy), trajectory, before, gamma))
+        seen = trajectory
+        if self._hindsight is not None:
+            self._hindsight = self._hindsight._replace(origins=self.policy.observations.origins())
+            self.health.watch_goal_rewards(self._hindsight.disagreement(trajectory))
+            seen = self._hindsight.for_statistics(trajectory, rng)
+        self._store(trajectory, *_fold(_without_actor(self.policy), seen, before, gamma))
         while self._owed >= 1:
             count = min(int(self._owed), most := self._batches_at_once(trajectory.valid))
             rows, drawn = self._draw(most, count, scheduled, rng)
@@ -169,7 +183,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     ) -> FusedUpdate | None:
         """Its batches are drawn before the rollout is in replay, so that waits one round."""
         count, most = int(self._owed + self._earned(int(valid.sum()))), self._batches_at_once(valid)
-        if not (len(self.replay) and 0 < count <= most):
+        if self._hindsight is not None or not (len(self.replay) and 0 < count <= most):
             return None
         rows, drawn = self._draw(most, count, scheduled, rng)
 
@@ -211,9 +225,11 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         settings, span = self.settings, self.settings.span
         shape = most, span.count_for(settings.batch_size)
         rows, weights = self._sampler.draw(shape, scheduled["importance_exponent"], rng)
-        steps = transformed(
-            self.replay.steps(rows, span, decided(settings.n_step)), self.transforms
-        )
+        steps = self.replay.steps(rows, span, decided(settings.n_step))
+        if self._hindsight is not None:
+            share = settings.hindsight_share
+            steps = map(self._hindsight.transform(self.replay, rows, share, rng), steps)
+        steps = transformed(steps, self.transforms)
         if offset := np.asarray(self.policy.reward_offset(settings)):
             steps = (step._replace(reward=step.reward - offset) for step in steps)
         batches = n_step_returns(steps, settings.gamma, self._keeps_between)

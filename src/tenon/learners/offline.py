@@ -16,7 +16,7 @@ from tenon.data.batch import Batch, sample
 from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import dataset_of
-from tenon.learners.learner import Learner, Scheduled, key_of, key_words
+from tenon.learners.learner import Learner, Scheduled, Task, key_of, key_words
 from tenon.learners.statistics import ROWS_AT_ONCE, anchored_to, chunks, with_statistics_of
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
@@ -99,7 +99,7 @@ class OfflineLearner(Learner[OfflineSettings]):
     def is_finished(self) -> bool:
         return self._iterations_since_best >= (self.settings.patience or math.inf)
 
-    def prepare(self, time_limit: int | None) -> None:
+    def prepare(self, task: Task) -> None:
         if self.dataset is not None and not self._is_due:
             return
         dataset = dataset_of(from_setting(self.settings.demonstrations), self.interface)

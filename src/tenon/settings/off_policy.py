@@ -75,9 +75,14 @@ class OffPolicySettings(RLSettings):
     importance_exponent: float | Linear = setting(
         Linear(0.4, 1.0), scheduled(FRACTION, FRACTION), "how fully the bias of priority is undone"
     )
+    hindsight: bool = setting(
+        False, SWITCH, "also replay steps with goals that were achieved later"
+    )
+    hindsight_share: float = setting(0.8, SHARE, "the share of replayed steps that get such a goal")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._require_default("hindsight_share", unless=self.hindsight, switch="hindsight")
         self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)
         self._require_default("target_interval", unless=self.tau, switch="tau")
         for name in ("priority_exponent", "importance_exponent"):

@@ -8,6 +8,7 @@ from typing import Any
 from tenon.envs.batch import EnvBatch
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
+from tenon.learners.learner import Task
 from tenon.networks.devices import computing_on, default_device, device_for
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.settings import core
@@ -37,9 +38,9 @@ def worker_options(run: Run, asked: WorkerOptions) -> WorkerOptions:
     return asked if may_come or asked.workers is not None else asked._replace(workers=0)
 
 
-def begin(run: Run, envs: EnvBatch, time_limit: int | None) -> None:
+def begin(run: Run, envs: EnvBatch, task: Task) -> None:
     run.device = default_device() if envs.compiles else device_for(run.trainer.products_per_update)
-    run.trainer.prepare(time_limit)
+    run.trainer.prepare(task)
     if run.trainer.offline:
         _find_masks(run, envs)
     else:

@@ -94,6 +94,7 @@ def _inapplicable(seat: LearningSeat) -> set[str]:
         "critic_only": len(interface.leaves) > 1,
         "centralized_critic": None not in seat.place.agents,
         "pull_to_best": actions.width - actions.continuous_count > 1,
+        "hindsight": values.get("hindsight"),
         "handover_steps": values.get("handover_steps"),
     }
     # A limit on the KL would apply to any task.

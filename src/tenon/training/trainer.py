@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from tenon.data.trajectory import Trajectory, Update
 from tenon.errors import TenonError, warn
 from tenon.learners.intake import Intake
-from tenon.learners.learner import FusedUpdate, Metrics, OnlineLearner, RLLearner
+from tenon.learners.learner import FusedUpdate, Metrics, OnlineLearner, RLLearner, Task
 from tenon.learners.offline import OfflineLearner
 from tenon.networks.precision import in_32_bits
 from tenon.rollout.seats.learning import LearningSeat
@@ -55,10 +55,10 @@ class Trainer:
         return max((x.policy.actor.products * x.learner.batch_size for x in self.seats), default=0)
 
     @in_32_bits
-    def prepare(self, time_limit: int | None) -> None:
+    def prepare(self, task: Task) -> None:
         for seat in self.seats:
             with about(seat.place):
-                seat.learner.prepare(time_limit)
+                seat.learner.prepare(task)
 
     def plan(self, steps: int) -> None:
         """Fits schedules that have no length to the `steps` ahead."""

@@ -36,6 +36,8 @@ class JaxEnv(BatchedEnv):
                     "Box of the largest size, beside a MultiBinary of the rows that are in use."
                 )
         self.max_episode_steps = getattr(env, "max_episode_steps", None)
+        self.compute_reward = getattr(env, "compute_reward", None)
+        self.compute_terminated = getattr(env, "compute_terminated", None)
 
     def open(self, spec: AgentSpec, copies: int) -> "JaxBatch":
         return JaxBatch(self._env, JaxFunctions(self._env, spec.interface, self), spec, copies)

@@ -1,0 +1,144 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017): steps with other goals."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tenon.data.batch import Batch
+from tenon.data.goal_functions import GoalFunction
+from tenon.data.replay import ReplayBuffer
+from tenon.data.trajectory import Trajectory, View
+from tenon.data.transforms import Transform
+from tenon.errors import TenonError
+from tenon.spaces.goals import ACHIEVED, DESIRED, Goals, GoalSpace
+from tenon.spaces.leaves import Observation
+
+MOST_STEPS_AHEAD = 1000
+
+
+class _NewGoals(NamedTuple):
+    """For `[batch, sequence]`. A row that stands alone is a sequence of one."""
+
+    chosen: np.ndarray
+    values: Goals
+    """With those two axes merged."""
+
+    def over(self, rows: int) -> tuple[np.ndarray, Goals]:
+        """Which of a batch's `[batch, time, sequence]` rows get a goal, and theirs."""
+        times = rows // self.chosen.size
+        owner = np.tile(np.arange(self.chosen.size).reshape(self.chosen.shape), times).ravel()
+        chosen = self.chosen.ravel()[owner]
+        return chosen, _rows(self.values, owner[chosen])
+
+
+class Hindsight(NamedTuple):
+    space: GoalSpace
+    reward: GoalFunction
+    terminated: GoalFunction | None
+    reward_bounds: tuple[float, float] | None
+    origins: Sequence[Any] = ()
+    """What the policy has taken off each leaf."""
+
+    @classmethod
+    def of(cls, space: GoalSpace, method: Callable[[str], Any], reward_bounds: Any) -> Self:
+        reward, terminated = (
+            (found := method(name)) and GoalFunction(name, found, space)
+            for name in ("compute_reward", "compute_terminated")
+        )
+        if reward is None:
+            raise TenonError(
+                "hindsight needs the environment's compute_reward(achieved_goal, desired_goal, "
+                "info), and it has none. Add that method, or leave hindsight out."
+            )
+        return cls(space, reward, terminated, reward_bounds)
+
+    def transform(
+        self, replay: ReplayBuffer, rows: np.ndarray, share: float, rng: np.random.Generator
+    ) -> Transform:
+        """Gives that share of the rows a goal that their episode went on to achieve.
+
+        The other steps of a row's sequence, and of its n-step return, get the same goal.
+        """
+        chosen, later = rng.random(rows.shape) < share, rows.copy()
+        later[chosen] = replay.in_the_future(rows[chosen], MOST_STEPS_AHEAD, rng)
+        goals = self.space.read(ACHIEVED, replay.view(later.ravel()).observation, self.origins)
+        return partial(self._relabelled, _NewGoals(chosen, goals))
+
+    def for_statistics(self, trajectory: Trajectory, rng: np.random.Generator) -> Trajectory:
+        """Half of its steps have reached their goal, so that the scales suit relabelled ones.
+
+        The real goals may all be alike, and the real rewards too.
+        """
+        chosen = trajectory.valid & (rng.random(trajectory.valid.shape) < 0.5)
+        goals = self.space.read(ACHIEVED, _merged(trajectory.next_view.observation), self.origins)
+        step = self._relabelled(_NewGoals(chosen, goals), _as_batch(trajectory))
+        return trajectory._replace(
+            view=step.view, reward=step.reward, terminated=step.discount == 0
+        )
+
+    def disagreement(self, trajectory: Trajectory) -> tuple[float, float] | None:
+        """A step's reward and what `compute_reward` makes of it, if those ever differ."""
+        valid = trajectory.valid.ravel()
+        achieved, desired = self._goals_of(_as_batch(trajectory), valid)
+        paid, computed = trajectory.reward.ravel()[valid], self._reward(achieved, desired)
+        (differing,) = np.nonzero(~np.isclose(paid, computed, rtol=1e-3, atol=1e-4))
+        return (paid[differing[0]], computed[differing[0]]) if len(differing) else None
+
+    def _relabelled(self, new: _NewGoals, step: Batch) -> Batch:
+        """What the old goal doesn't explain stays, such as a crash's cost and its ending."""
+        chosen, goals = new.over(step.reward.size)
+        achieved, old = self._goals_of(step, chosen)
+        reward, discount = step.reward.flatten(), step.discount.flatten()
+        reward[chosen] += self._reward(achieved, goals) - self._reward(achieved, old)
+        if self.terminated is not None:
+            had_ended = (discount[chosen] == 0) & (self.terminated(achieved, old) == 0)
+            discount[chosen] = ~had_ended & (self.terminated(achieved, goals) == 0)
+        return step._replace(
+            view=self._with_goals(step.view, new),
+            next_view=self._with_goals(step.next_view, new),
+            reward=reward.reshape(step.reward.shape),
+            discount=discount.reshape(step.discount.shape),
+        )
+
+    def _goals_of(self, step: Batch, chosen: np.ndarray) -> tuple[Goals, Goals]:
+        """What each step achieved, and what it was after."""
+        achieved, desired = (
+            _rows(self.space.read(key, _merged(view.observation), self.origins), _own(view)[chosen])
+            for key, view in ((ACHIEVED, step.next_view), (DESIRED, step.view))
+        )
+        return achieved, desired
+
+    def _with_goals(self, view: View, new: _NewGoals) -> View:
+        rows = _merged(view.observation)
+        chosen, goals = new.over(len(rows[0]))
+        pairs = zip(
+            self.space.with_desired(rows, goals, chosen, self.origins),
+            view.observation,
+            strict=True,
+        )
+        return view._replace(observation=tuple(x.reshape(old.shape) for x, old in pairs))
+
+    def _reward(self, achieved: Goals, desired: Goals) -> np.ndarray:
+        reward = self.reward(achieved, desired)
+        return reward if self.reward_bounds is None else reward.clip(*self.reward_bounds)
+
+
+def _as_batch(trajectory: Trajectory) -> Batch:
+    going_on = (~trajectory.terminated).astype(np.float32)
+    return Batch(trajectory.view, None, trajectory.reward, going_on, trajectory.next_view)
+
+
+def _merged(observation: Observation) -> Observation:
+    return tuple(x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for x in observation)
+
+
+def _own(view: View) -> np.ndarray:
+    """The steps' rows among the merged ones, which with memory also hold the burn-in."""
+    places = np.arange(len(_merged(view.observation)[0])).reshape(view.observation[0].shape[:2])
+    return (places if view.layout is None else places[:, :1] + view.layout.picked).ravel()
+
+
+def _rows(goals: Goals, index: np.ndarray) -> Goals:
+    return tuple(x[index] for x in goals)
