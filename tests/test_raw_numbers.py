@@ -1,8 +1,10 @@
 """Units, offsets and wild readings change nothing."""
 
+import itertools
 import warnings
 from functools import cache
 
+import gymnasium
 import jax
 import numpy as np
 import onnxruntime
@@ -20,7 +22,7 @@ from tenon.spaces.varying import Limits
 from tests import raw_units
 from tests.environments import Scripted
 from tests.raw_units import CASES, Signal
-from tests.support import command, learners, quick_only, small, small_ppo, weights
+from tests.support import command, history, learners, quick_only, small, small_ppo, weights
 
 UNITS = ["a time stamp", "a counter", "tiny"]
 CUES = np.random.default_rng(0).integers(2, size=(64, 1))
@@ -135,6 +137,24 @@ def test_what_was_constant_in_frozen_statistics_keeps_its_units_when_it_moves():
     seen, later = np.float32([[1, 0], [1, 2]]), np.float32([[3, 0], [-1, 2]])
     normalizer = learners(agent)[0].policy.observations.fold((seen,), valid).frozen()
     assert_allclose(normalizer.fold((later,), valid)((later,))[0], [[2, -1], [-2, 1]])
+
+
+@pytest.mark.parametrize(("first", "is_held_back"), [("rare", True), ("all", False)])
+def test_a_calm_rollout_counts_less_after_a_rare_loss_but_not_after_a_rough_start(
+    first, is_held_back
+):
+    def roughened(env):
+        def reward(plain):
+            step = next(counter)
+            return plain * 5000 if step < 128 and first == "all" else plain - 5000 * (step == 60)
+
+        return gymnasium.wrappers.TransformReward(env, reward)
+
+    counter = itertools.count()
+    settings = small("TRPO", rollout_steps=128, max_kl=0.01)
+    agent = tenon.Agent(Signal, settings, wrappers=[roughened], num_envs=1)
+    later = history(agent, 256)[-1]
+    assert (later["kl"] < 1e-4) if is_held_back else (later["kl"] > 3e-3)
 
 
 def centring(rewards, ends, truncates=False):

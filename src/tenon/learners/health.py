@@ -29,6 +29,8 @@ class Health:
     failed_updates: int = 0
     poor_critics: int = 0
     restless_updates: int = 0
+    has_rare_rewards: bool = False
+    """Whether a reward has been far from the others of its rollout."""
     warned: list[str] = field(default_factory=list)
     returns: list[list[float]] = field(default_factory=list)
     """What `training/stalls.py` has noted."""
@@ -58,12 +60,12 @@ class Health:
         # Where returns hardly vary, even a small error explains less than nothing. A critic that
         # swings passes through middling fits, so only a good one clears the count.
         is_good = explained_variance > 0.5 or squared_error < 0.5
-        self.poor_critics = 0 if is_good else self.poor_critics + (explained_variance < -0.25)
+        self.poor_critics = 0 if is_good else self.poor_critics + (explained_variance < -1)
         if self.poor_critics >= _MOST_POOR_CRITICS:
             self.warn_once(
                 "critic",
-                f"In {self.poor_critics} iterations the critic has predicted returns worse than a "
-                "constant would. Lower learning_rate, and leave normalization on.",
+                f"In {self.poor_critics} iterations the critic has predicted returns far worse "
+                "than a constant would. Lower learning_rate, and leave normalization on.",
             )
 
     def watch_policy(self, kl: float, entropy_before: float, entropy: float, width: int) -> None:

@@ -80,6 +80,9 @@ def watch_observations(
 
 def watch_rewards(trajectory: Trajectory, health: Health) -> None:
     (reward,) = _rows((trajectory.reward,), trajectory.valid)
+    if not _wildest(reward, np.zeros(()), WILD):
+        return
+    health.has_rare_rewards = True
     if found := _wildest(reward, np.zeros(()), _DROWNING):
         health.warn_once(
             "reward",

@@ -91,6 +91,7 @@ def _update(
     order: tuple[Array, Array | None],
     words: Array,
     handover: Handover,
+    has_rare_rewards: Array,
     trajectory: Trajectory,
 ) -> tuple[Policy, Any, Array, dict[str, Array]]:
     folded, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, algorithm.gamma)
@@ -105,7 +106,9 @@ def _update(
     rollout = RolloutBuffer(rows, follows, policy, *order)
     if algorithm.robust_normalization:
         spread = jnp.sqrt(variance(trajectory.reward, trajectory.valid))
-        rollout = rollout._replace(significance=policy.rewards.significance(spread))
+        # Rewards that have merely calmed down, as a regulator's do, hide no risk.
+        significance = jnp.where(has_rare_rewards, policy.rewards.significance(spread), 1)
+        rollout = rollout._replace(significance=significance)
     state = state._replace(actor=policy.actor)
     state, reported = handover.update(algorithm, state, rollout, key_of(words))
     judged, after = rollout.under(state.actor)
@@ -172,6 +175,7 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
             self._order(valid, rng),
             key_words(rng),
             Handover.at(scheduled),
+            np.bool_(self.health.has_rare_rewards),
         )
         return FusedUpdate(update, partial(self._adopt, scheduled))
 
