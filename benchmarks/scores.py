@@ -11,9 +11,12 @@ from collections.abc import Callable
 from statistics import mean
 from typing import Any, NamedTuple
 
+import gymnasium
+
 import tenon
 from benchmarks import rivals
 from benchmarks.speed import row, table
+from examples.goals import BitFlipping
 from examples.memory import Recall, blind_cartpole, expert
 from examples.sets_and_graphs import Offers, Roads
 
@@ -86,6 +89,20 @@ def tic_tac_toe(**settings):
     )
 
 
+class PaidAtTheEnd(gymnasium.Wrapper):
+    def step(self, action):
+        observation, _, terminated, truncated, info = self.env.step(action)
+        return observation, 100.0 * terminated, terminated, truncated, info
+
+
+def sparse_mountain_car():
+    return PaidAtTheEnd(gymnasium.make("MountainCar-v0"))
+
+
+def bits_flipped(agent):
+    return mean(each > -15 for each in agent.evaluate(500).returns)
+
+
 def steps_to_win(agent):
     return agent.learn(1_000_000, callback=lambda x: x.get("episode_return", 0) <= 0).steps
 
@@ -121,7 +138,12 @@ TASKS = [
     plain("TD3", "HalfCheetah-v5", 300_000, seeds=1),
     plain("DQN", "CartPole-v1", 100_000),
     plain("DQN", "Pendulum-v1", 100_000),
+    plain("DQN", "Acrobot-v1", 50_000),
+    plain("DQN", "MountainCar-v0", 120_000),
+    plain("DQN", "LunarLander-v3", 100_000),
     plain("DQN", "LunarLander-v3", 300_000),
+    plain("DQN", sparse_mountain_car, 50_000),
+    plain("DQN", BitFlipping, 40_000, hindsight=True)._replace(measure=bits_flipped, digits=2),
     *(
         recall(name, memory)
         for name in ("PPO", "TRPO", "SAC", "DQN", "BC", "GAIL")

@@ -14,7 +14,7 @@ from tenon import TenonError, TenonWarning
 from tenon.data.goal_functions import GoalFunction
 from tenon.spaces.goals import GoalSpace
 from tenon.spaces.interface import Interface
-from tests.support import OFF_POLICY, command, learners, quick_only, small, weights
+from tests.support import command, learners, quick_only, small, weights
 
 LENGTH, FAR = 8, 50
 
@@ -208,7 +208,7 @@ def test_it_is_refused_where_it_cannot_apply(capsys):
     assert "needs achieved_goal" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", quick_only(OFF_POLICY, "DQN"))
+@pytest.mark.parametrize("name", quick_only(["SAC", "TD3", "DQN"], "DQN"))
 def test_workers_and_a_resume_change_nothing(name):
     settings = small(name, hindsight=True, n_step=2, prioritized=True, importance_exponent=1)
     unbroken = tenon.Agent(BitFlipping, settings).learn(1024)

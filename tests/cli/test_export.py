@@ -72,6 +72,7 @@ def batch_of_one(space, value):
         (tenon.SAC(hidden=(8,), frame_stack=3), "Discrete", "masked"),
         (tenon.DQN(hidden=(8,)), "MultiBinary", "many choices"),
         (tenon.DQN(hidden=(8,)), "Box", "Box"),
+        (tenon.DQN(hidden=(8,), value_atoms=11), "Box", "masked"),
         (tenon.DQN(hidden=(8,)), "Discrete", "masked"),
         (tenon.A2C(), "Box", "MultiDiscrete"),
         (tenon.TD3(hidden=(8,), memory="gru"), "Box", "Dict and Tuple"),

@@ -27,7 +27,9 @@ class DQN(off_policy.DQN, OffPolicyAlgorithm):
 
     def init(self, networks: Networks) -> State:
         bins, reach = decided(self.bins) or 0, decided(self.unbounded_range) or 0
-        head = GreedyHead(networks.interface.actions, bins, reach, self.dueling)
+        head = GreedyHead(
+            networks.interface.actions, bins, reach, self.dueling, networks.value_head
+        )
         network = networks.actor_with(head, self.layer_norm)
         return State(network, network, self.optimizer.init(network))
 
@@ -38,8 +40,8 @@ class DQN(off_policy.DQN, OffPolicyAlgorithm):
 
         def loss(network: Actor) -> tuple[Array, Array]:
             values = network(batch.view)
-            value = values.value(values.branches.options(batch.action))
-            return (batch.weight * (value - target) ** 2).mean(), value
+            taken = values.branches.options(batch.action)
+            return (batch.weight * values.loss(taken, target)).mean(), values.value(taken)
 
         network, moments, value = self.optimizer.minimize(loss, state.actor, state.optimizer)
         # Until the first update, that is throughout the warm-up, epsilon stays at 1.

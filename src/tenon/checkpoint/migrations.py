@@ -123,6 +123,7 @@ def _collector_to_4(collector: Snapshot) -> None:
 def _to_5(snapshot: Snapshot) -> None:
     _add_settings(snapshot, {"robust_normalization": False})
     _add_settings(snapshot, {"bound_features": False}, "gail")
+    _add_settings(snapshot, {"search_for_reward": False}, "dqn")
     for seat in _seats(snapshot):
         if seat["algorithm"] != "bc":
             seat["settings"]["center_rewards"] = False

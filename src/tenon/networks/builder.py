@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 
 from tenon.networks.action_coding import ActionCoding
-from tenon.networks.critic import QCritic, ScalarHead, SeparateCritic, SharingCritic
+from tenon.networks.critic import QCritic, SeparateCritic, SharingCritic
 from tenon.networks.heads import Head, ProductHead
 from tenon.networks.layers import MLP
 from tenon.networks.policy import Actor
 from tenon.networks.remedies import Remedies
 from tenon.networks.trunk import Purpose, Trunk, encoder_for
+from tenon.networks.value_heads import value_head
 from tenon.spaces.interface import Interface
 
 
 class Networks:
     """What an algorithm's `init` is given. Each call draws new weights."""
 
-    value_head = ScalarHead()
-
     def __init__(self, interface: Interface, settings: Any, rng: np.random.Generator) -> None:
         self.interface, self.settings, self.rng = interface, settings, rng
+        self.value_head = value_head(getattr(settings, "value_atoms", None))
 
     def actor(self, *, spread_by_state: bool = True) -> Actor:
         """A stochastic policy."""

@@ -1,7 +1,6 @@
 """Value networks. They take normalized views."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import equinox as eqx
@@ -15,6 +14,7 @@ from tenon.networks.encoders import Encoder
 from tenon.networks.layers import MLP
 from tenon.networks.policy import Actor
 from tenon.networks.trunk import Trunk
+from tenon.networks.value_heads import ValueHead
 
 
 class SharingCritic(NamedTuple):
@@ -50,19 +50,6 @@ class ActorCritic(NamedTuple):
         return self.actor.from_features(features, view.mask), self.critic(view, features)
 
 
-@dataclass(frozen=True)
-class ScalarHead:
-    """A value head: how `size` outputs stand for a value, and how they are trained."""
-
-    size: int = 1
-
-    def value(self, outputs: Array) -> Array:
-        return outputs[..., 0]
-
-    def loss(self, outputs: Array, target: Array) -> Array:
-        return (self.value(outputs) - target) ** 2
-
-
 def lowest(values: Array) -> Array:
     return values.min(axis=0)
 
@@ -73,7 +60,7 @@ class QCritic(eqx.Module):
     encoder: Trunk
     torsos: Sequence[MLP]
     coding: ActionCoding = eqx.field(static=True)
-    head: ScalarHead = eqx.field(static=True)
+    head: ValueHead = eqx.field(static=True)
 
     def loss(self, view: View, action: Array, target: Array) -> tuple[Array, Array]:
         """For each row, the estimates' mean loss. Also the estimates, `[estimate, row]`."""

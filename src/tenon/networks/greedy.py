@@ -19,6 +19,7 @@ from jax import Array
 from tenon.networks.distributions import ILLEGAL, Categorical, Distribution
 from tenon.networks.heads import Head
 from tenon.networks.layers import on_device
+from tenon.networks.value_heads import ValueHead
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
 
 MAX_COMBINATIONS = 128
@@ -113,23 +114,35 @@ class Branches:
 class EpsilonGreedy(Distribution):
     """The draw is an option of each branch."""
 
-    values: Array
-    """`[batch, branch, option]`"""
+    outputs: Array
+    """`[batch, branch, option, output]`, for the value head."""
     legal: Array
     epsilon: Array
     branches: Branches = eqx.field(static=True)
+    value_head: ValueHead = eqx.field(static=True)
+
+    @property
+    def values(self) -> Array:
+        """`[batch, branch, option]`"""
+        return self.value_head.value(self.outputs)
 
     @property
     def count(self) -> int:
-        return self.values.shape[1]
+        return self.outputs.shape[1]
 
     @property
     def noise_size(self) -> int:
-        return self.count * (1 + self.values.shape[-1])
+        return self.count * (1 + self.outputs.shape[2])
 
     def value(self, draw: Array) -> Array:
-        chosen = jax.nn.one_hot(draw.astype(jnp.int32), self.values.shape[-1], dtype=bool)
-        return jnp.where(chosen, self.values, 0).sum(-1).mean(-1)
+        return self.value_head.value(self._chosen(draw)).mean(-1)
+
+    def loss(self, draw: Array, target: Array) -> Array:
+        """Each branch is moved by the error of their mean."""
+        outputs = self._chosen(draw)
+        values = jax.lax.stop_gradient(self.value_head.value(outputs))
+        targets = target[:, None] + (values - values.mean(-1, keepdims=True))
+        return self.value_head.loss(outputs, targets).mean(-1)
 
     def sample(self, noise: Array) -> Array:
         noise = noise.reshape(*self.values.shape[:2], -1)
@@ -159,6 +172,10 @@ class EpsilonGreedy(Distribution):
     def imitation_loss(self, other: Self) -> Array:
         return -other.log_likelihood(self.action(self.mode()))
 
+    def _chosen(self, draw: Array) -> Array:
+        chosen = jax.nn.one_hot(draw.astype(jnp.int32), self.outputs.shape[2], dtype=bool)
+        return jnp.where(chosen[..., None], self.outputs, 0).sum(2)
+
     def _best(self, preferences: Array) -> Array:
         return jnp.argmax(jnp.where(self.legal, preferences, -jnp.inf), -1).astype(jnp.float32)
 
@@ -174,14 +191,20 @@ class GreedyHead(Head):
     """Epsilon."""
     branches: Branches = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
+    value_head: ValueHead = eqx.field(static=True)
     descriptions: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(
-        self, actions: ActionSpace, bins: int, unbounded_range: float, dueling: bool
+        self,
+        actions: ActionSpace,
+        bins: int,
+        unbounded_range: float,
+        dueling: bool,
+        value_head: ValueHead,
     ) -> None:
         self.exploration = on_device(np.ones(()))
         self.branches = Branches.of(actions, bins, unbounded_range)
-        self.dueling = dueling
+        self.dueling, self.value_head = dueling, value_head
         manner = "enumerated" if self.branches.is_joint else "a head for each"
         bounded = f"cut into {bins} bins, "
         unbounded = f"cut into {bins} bins within {unbounded_range:g} of 0 or its bound, "
@@ -194,20 +217,22 @@ class GreedyHead(Head):
 
     @property
     def size(self) -> int:
-        return int(self.branches.sizes.sum()) + self.dueling
+        return (int(self.branches.sizes.sum()) + self.dueling) * self.value_head.size
 
     def __call__(self, outputs: Array, mask: Array | None) -> EpsilonGreedy:
         sizes, exists = self.branches.sizes, self.branches.exists
+        outputs = outputs.reshape(len(outputs), -1, width := self.value_head.size)
         if exists.all():
-            values = outputs[:, : exists.size].reshape(-1, *exists.shape)
+            own = outputs[:, : exists.size].reshape(-1, *exists.shape, width)
         else:
             columns = np.cumsum(exists).reshape(exists.shape) - 1
-            values = jnp.where(exists[None], outputs[:, columns], 0)
+            own = jnp.where(exists[None, ..., None], outputs[:, columns], 0)
         if self.dueling:
             # Wang et al., 2016: the last output is the state's value, and the others advantages.
-            mean = values.sum(-1, keepdims=True) / sizes[None, :, None]
-            values += outputs[:, -1:, None] - mean
-        return EpsilonGreedy(values, self.branches.legal(mask), self.exploration, self.branches)
+            mean = own.sum(2, keepdims=True) / sizes[None, :, None, None]
+            own += outputs[:, -1:, None] - mean
+        legal = self.branches.legal(mask)
+        return EpsilonGreedy(own, legal, self.exploration, self.branches, self.value_head)
 
     def describe(self) -> list[str]:
         return list(self.descriptions)

@@ -124,7 +124,7 @@ class CompiledPolicy:
         self._origins = origins if any(x is not None and x.any() for x in origins) else None
         self._noise_size = policy.actor.head.noise_size
 
-    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+    def __call__(self, view: View, rng: np.random.Generator | np.ndarray | None) -> np.ndarray:
         rows = len(view.observation[0])
         if rows not in self._placed:
             # A computation runs where its arrays have been put.
@@ -133,7 +133,8 @@ class CompiledPolicy:
             self._placed[rows] = self._arrays if is_alone else jax.device_put(self._arrays, device)
         if self._origins:
             view = view._replace(observation=narrowed(view.observation, self._origins))
-        noise = rng and rng.random((rows, self._noise_size), np.float32)
+        shape = rows, self._noise_size
+        noise = rng.random(shape, np.float32) if isinstance(rng, np.random.Generator) else rng
         return np.asarray(self._decide(self._placed[rows], view, noise))
 
 

@@ -111,7 +111,8 @@ def _as_values(parts: list[tuple[Head, Layer]], head: GreedyHead) -> Layer:
     if head.branches.is_joint:
         pairs = zip(scores, head.branches.digits, strict=True)
         scores = [np.sum([score[:, digits] for score, digits in pairs], axis=0)]
-    return VALUE_PER_NAT * np.hstack([*scores, np.zeros((len(scores[0]), int(head.dueling)))])
+    values = VALUE_PER_NAT * np.hstack([*scores, np.zeros((len(scores[0]), int(head.dueling)))])
+    return np.kron(values, head.value_head.upward)
 
 
 def _bin_scores(location: np.ndarray, element: Element, family: str) -> Layer:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.policy_state import PolicyState, with_states
+from tenon.data.policy_state import PolicyState, noise_to_hold, with_states
 from tenon.data.trajectory import Trajectory, Update, View, assembled
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.jax_envs.functions import EnvState, JaxFunctions, where
@@ -25,9 +25,13 @@ def compiled_rollout(
     starting: np.ndarray,
     rng: np.random.Generator,
     update: Update | None,
+    noise_hold: int | None,
 ) -> tuple[Trajectory, PolicyState, PolicyState, Any]:
     """The checked steps, the policy's two states at each, and the update's results."""
-    noise = rng.random((length, envs.size, policy.actor.head.noise_size), np.float32)
+    if noise_hold:
+        noise = noise_to_hold((length, *state.noise.shape), noise_hold, rng)
+    else:
+        noise = rng.random((length, envs.size, policy.actor.head.noise_size), np.float32)
     keys = rng.integers(2**32, size=(length, 2, envs.size, 2), dtype=np.uint32)
     first = envs.state, starting, state
     last, shown, states, results = _rollout(envs.functions, policy, first, (noise, keys), update)
@@ -43,6 +47,9 @@ def _rollout(
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
         (here, starting, state), (noise, (step_keys, reset_keys)) = carry, drawn
+        if state.noise is not None:
+            state = state.holding(noise, starting)
+            noise = state.noise[:, 1:]
 
         def decide(view: View) -> Array:
             observation = narrowed(view.observation, policy.observations.origins(jnp))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tenon.data.policy_state import PolicyState
+from tenon.data.policy_state import PolicyState, noise_to_hold
 from tenon.data.trajectory import View, stacked
 from tenon.envs.batch import Turn
 from tenon.envs.faults import blame
@@ -21,8 +21,11 @@ from tenon.spaces.observations import ObservationSpace
 
 
 class Behaviour(Protocol):
-    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
-        """For each slot `[action, draw, log-probability, memory]`. No `rng` asks for the mode."""
+    def __call__(self, view: View, rng: Any) -> np.ndarray:
+        """For each slot `[action, draw, log-probability, memory]`.
+
+        No `rng` asks for the mode. A policy also takes its uniform numbers ready-drawn.
+        """
 
 
 class Move(NamedTuple):
@@ -43,6 +46,8 @@ class Player(ABC):
     """If so, it takes observations one by one, and gives members of the action space."""
     blank = PolicyState()
     """What it begins an episode with. Whoever has it play carries that from step to step."""
+    noise_hold: int | None = None
+    """The most steps for which it keeps its exploration noise."""
 
     @abstractmethod
     def take_turns(
@@ -53,6 +58,16 @@ class Player(ABC):
     @abstractmethod
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
         """A behaviour's rows, for a batch that is already checked and converted."""
+
+    def step(
+        self, state: PolicyState, view: View, starting: np.ndarray, rng: np.random.Generator
+    ) -> tuple[PolicyState, np.ndarray, PolicyState]:
+        """`decide` for one step of some episodes. It returns what `PolicyState.step` does."""
+        noise: Any = rng
+        if self.noise_hold:
+            state = state.holding(noise_to_hold(state.noise.shape, self.noise_hold, rng), starting)
+            noise = state.noise[:, 1:]
+        return state.step(lambda shown: self.decide(shown, noise), view, starting)
 
 
 PlayersBySeed = Callable[[int], Mapping[Name, Player]]
@@ -67,9 +82,10 @@ class BehaviourPlayer(Player):
         deterministic: bool,
         learns: bool = False,
         blank: PolicyState = Player.blank,
+        noise_hold: int | None = None,
     ) -> None:
         self.behaviour, self._actions, self.blank = behaviour, actions, blank
-        self._deterministic, self.learns = deterministic, learns
+        self._deterministic, self.learns, self.noise_hold = deterministic, learns, noise_hold
 
     def take_turns(
         self, turns: Sequence[Turn], states: Sequence[PolicyState | None], rng: np.random.Generator
@@ -79,9 +95,10 @@ class BehaviourPlayer(Player):
         states = [None if turn.is_first else x for turn, x in zip(turns, states, strict=True)]
         padded = [*range(len(turns)), *[0] * (size - len(turns))]
         view = stacked([View(*turns[x].view[:2]) for x in padded], size)
-        state = PolicyState.joined([states[x] or self.blank for x in padded])
+        blank = self.blank
+        state = PolicyState.joined([(states[x] or blank).taken_over_by(blank) for x in padded])
         starting = np.array([states[x] is None for x in padded])
-        seen, rows, state = state.step(lambda shown: self.decide(shown, rng), view, starting)
+        seen, rows, state = self.step(state, view, starting, rng)
         actions = self._actions.members(rows[: len(turns), : self._actions.width])
         if state.is_empty:
             return list(map(Move, actions, rows, (turn.view for turn in turns)))

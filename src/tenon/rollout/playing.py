@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -37,14 +36,14 @@ def steps(
     active: list[bool] | None = None,
 ) -> Iterator[Step]:
     """Without end. Between two steps, the caller renews episodes, or changes what is `active`."""
-    decide, width = partial(player.decide, rng=rng), envs.interface.actions.width
+    width = envs.interface.actions.width
     rule_states: list[Any] = [None] * envs.size
     while True:
         view, seen = envs.view, state
         if player.is_a_rule:
             rows, result = _step_by_rule(envs, player, rule_states, starting, rng, active)
         else:
-            seen, rows, state = state.step(decide, view, starting)
+            seen, rows, state = player.step(state, view, starting, rng)
             result = envs.step(rows[:, :width], active)
         yield Step(view, seen, rows, state, result)
         if player.is_a_rule or not state.is_empty:

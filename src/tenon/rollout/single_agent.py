@@ -121,10 +121,11 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         pause: Pause,
     ) -> Rollout:
         length, behaviour = self._rollout_specs[0].length, getattr(player, "behaviour", None)
-        start = self._state or PolicyState.joined([player.blank] * envs.size), self._starting, rng
+        blank = PolicyState.joined([player.blank] * envs.size)
+        start = (self._state or blank).taken_over_by(blank), self._starting, rng
         if isinstance(envs, JaxBatch) and isinstance(behaviour, CompiledPolicy):
             played, *states, results = compiled_rollout(
-                envs, behaviour.policy, length, *start, update
+                envs, behaviour.policy, length, *start, update, player.noise_hold
             )
             last = jax.tree.map(lambda array: array[-1], states[1])
             return Rollout(played, with_states(played, *states), last, results)

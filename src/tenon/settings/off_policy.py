@@ -44,6 +44,12 @@ class OffPolicySettings(RLSettings):
     layer_norm: bool = setting(
         True, SWITCH, "normalize the hidden layers of Q-networks", structural=True
     )
+    value_atoms: int | None = setting(
+        None,
+        count(11, 1001) | OFF,
+        "learn a value as a distribution over so many atoms, by cross-entropy",
+        structural=True,
+    )
     batch_size: int = setting(128, count(1, 2**20), "steps in each gradient step")
     burn_in: int = burn_in_setting(16)
     buffer_size: int | Auto = setting(
@@ -56,6 +62,9 @@ class OffPolicySettings(RLSettings):
         structural=True,
     )
     warmup_steps: int = setting(1000, count(0), "steps of random play before the first update")
+    noise_hold: int | None = setting(
+        None, count(2, 10_000) | OFF, "the most steps for which exploration noise stays the same"
+    )
     updates_per_step: float | Auto = setting(
         "auto", AUTO | POSITIVE, "gradient steps for each environment step"
     )
@@ -82,6 +91,8 @@ class OffPolicySettings(RLSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        # The atoms' range is in scaled rewards.
+        self._require_default("value_atoms", self.normalize_rewards, switch="normalize_rewards")
         self._require_default("hindsight_share", unless=self.hindsight, switch="hindsight")
         self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)
         self._require_default("target_interval", unless=self.tau, switch="tau")
@@ -173,6 +184,9 @@ class DQN(OffPolicySettings):
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (128, 128))
     epsilon: float | Linear = setting(
         Linear(1.0, 0.02, 20_000), scheduled(FRACTION, FRACTION), "the chance of a random choice"
+    )
+    search_for_reward: bool = setting(
+        True, SWITCH, "if the warm-up brings no reward, hold random actions, and wait for one"
     )
     double: bool = setting(True, SWITCH, "choose the next action with the network being trained")
     dueling: bool = setting(

@@ -143,5 +143,7 @@ class Trainer:
             setattr(self, name, type(getattr(self, name))(snapshot[name]))
 
     def _advance(self, steps: int) -> int:
+        for seat in self.seats:
+            seat.advance_from(self.steps)
         self.steps, self.collections = self.steps + steps, self.collections + 1
         return self.steps - steps

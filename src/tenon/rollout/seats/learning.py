@@ -39,6 +39,8 @@ from tenon.settings.schedules import value_at
 from tenon.spaces.context import Context
 from tenon.spaces.interface import Interface, Spaces
 
+_HOLD_IN_A_SEARCH = 100
+
 
 @dataclass(eq=False)
 class LearningSeat(Seat):
@@ -50,9 +52,11 @@ class LearningSeat(Seat):
     pool: OpponentPool | None = None
     schedule_origins: dict[str, int] = field(default_factory=dict)
     """The step at which a schedule began, if it replaced another setting on the way."""
+    search_steps: int = 0
+    """How long it has had to wait for a reward, if that was beyond the warm-up."""
 
     def __post_init__(self) -> None:
-        self._players: dict[bool, Player] = {}
+        self._players: dict[tuple[bool, int | None], Player] = {}
         self._players_policy: Policy | None = None
 
     @classmethod
@@ -89,13 +93,19 @@ class LearningSeat(Seat):
     def rollout_spec(self) -> RolloutSpec:
         return RolloutSpec(self.place.agents, by_name(self.settings)["rollout_steps"])
 
-    def player(self, deterministic: bool) -> Player:
+    def player(self, deterministic: bool, noise_hold: int | None = None) -> Player:
         if (policy := self.learner.policy) is not self._players_policy:
             self._players_policy, self._players = policy, {}
-        if deterministic not in self._players:
-            player = policy_player(policy, self.interface, deterministic, learns=True)
-            self._players[deterministic] = player
-        return self._players[deterministic]
+        if (key := (deterministic, noise_hold)) not in self._players:
+            self._players[key] = policy_player(
+                policy, self.interface, deterministic, learns=True, noise_hold=noise_hold
+            )
+        return self._players[key]
+
+    def explorer(self) -> Player:
+        settings = vars(core(self.settings))
+        hold = settings.get("noise_hold")
+        return self.player(False, hold or (_HOLD_IN_A_SEARCH if self.search_steps else None))
 
     def frozen(self, place: Assignment, origin: str) -> Seat:
         return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
@@ -116,6 +126,13 @@ class LearningSeat(Seat):
         self.learner.learn(trajectory, self.scheduled(step), rng)
         if self.pool is not None:
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
+
+    def advance_from(self, step: int) -> None:
+        """With nothing to exploit yet, epsilon's schedule is still to begin."""
+        settings = vars(core(self.settings))
+        searches = settings.get("search_for_reward") and step > settings["warmup_steps"]
+        if searches and not np.asarray(self.policy.rewards.largest_reward):
+            self.schedule_origins["epsilon"] = self.search_steps = step
 
     def scheduled(self, step: int, settings: Settings | None = None) -> Scheduled:
         settings = settings or self.settings
@@ -141,6 +158,7 @@ class LearningSeat(Seat):
             "automatic": self.automatic,
             "given": sorted(given_names(self.settings)),
             "schedule_origins": dict(self.schedule_origins),
+            "search_steps": self.search_steps,
         }
         if not policy_only:
             snapshot["learner"] = self.learner.snapshot()
@@ -186,7 +204,9 @@ class LearningSeat(Seat):
                 learner.reread()
             if pool is not None:
                 pool.restore(snapshot["pool"])
-        return cls(place, interface, learner, automatic, pool, origins)
+        return cls(
+            place, interface, learner, automatic, pool, origins, snapshot.get("search_steps", 0)
+        )
 
     def __str__(self) -> str:
         return type(self.settings).__name__ + ("" if self.pool is None else " in self-play")

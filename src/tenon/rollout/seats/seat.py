@@ -47,6 +47,10 @@ class Seat(ABC):
     @abstractmethod
     def player(self, deterministic: bool) -> Player: ...
 
+    def explorer(self) -> Player:
+        """Its player in training."""
+        return self.player(deterministic=False)
+
     def config(self) -> dict[str, Any]:
         """Its table in a config file."""
         return {"player": str(self)}
@@ -89,10 +93,16 @@ class PolicySeat(Protocol):
 
 
 def policy_player(
-    policy: Policy, interface: Interface, deterministic: bool, learns: bool = False
+    policy: Policy,
+    interface: Interface,
+    deterministic: bool,
+    learns: bool = False,
+    noise_hold: int | None = None,
 ) -> Player:
-    blank = PolicyState.blank(interface)
-    return BehaviourPlayer(CompiledPolicy(policy), interface.actions, deterministic, learns, blank)
+    blank, behaviour = PolicyState.blank(interface), CompiledPolicy(policy)
+    if noise_hold:
+        blank = blank._replace(noise=np.zeros((1, 1 + policy.actor.head.noise_size), np.float32))
+    return BehaviourPlayer(behaviour, interface.actions, deterministic, learns, blank, noise_hold)
 
 
 def plain_interface(spaces: Spaces, agents: Sequence[Name]) -> Interface:

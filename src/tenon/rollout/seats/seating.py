@@ -66,7 +66,7 @@ class Seating:
 
     def players_by_seed(self) -> PlayersBySeed:
         """For training."""
-        players = self.players(deterministic=False)
+        players = {name: seat.explorer() for name, seat in self.seat_of.items()}
         pools = [(name, s.pool) for s in self.learning if s.pool for name in s.place.agents]
 
         def with_earlier_copies(seed: int) -> Mapping[Name, Player]:

@@ -29,7 +29,7 @@ _INPUTS = (
     *("frame_stack", "encoder", "torso", "memory", "memory_size"),
     *("max_elements", "max_edges", "max_text_bytes", "pooling", "ordered", "message_rounds"),
 )
-_Q_NETWORK = ("bins", "unbounded_range", "dueling", "layer_norm")
+_Q_NETWORK = ("bins", "unbounded_range", "dueling", "layer_norm", "value_atoms")
 
 
 _RECORDED_STEPS = 16_384
