@@ -157,6 +157,16 @@ def test_a_calm_rollout_counts_less_after_a_rare_loss_but_not_after_a_rough_star
     assert (later["kl"] < 1e-4) if is_held_back else (later["kl"] > 3e-3)
 
 
+@pytest.mark.parametrize(("usual", "warns"), [(1.0, True), (-1.0, True), (0.0, False)])
+def test_a_huge_reward_among_constant_ones_is_warned_of(usual, warns):
+    env = Scripted(reward=lambda env, _: -1e6 if env.steps == 60 else usual)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        tenon.Agent(env, small("DQN", warmup_steps=10**6)).learn(1)
+    wanted = f"A reward of -1e+06 came, where they are usually {usual:g}."
+    assert [str(x.message).startswith(wanted) for x in said] == [True] * warns
+
+
 def centring(rewards, ends, truncates=False):
     """The amount, the scale and the mean value taken off, if episodes end at these steps."""
     agent = tenon.Agent(Scripted(), tenon.PPO())

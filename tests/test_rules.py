@@ -1,11 +1,12 @@
 """Rules that have state, such as a controller's integral."""
 
+import threading
+
 import gymnasium as gym
 import pytest
 from gymnasium import spaces
 
 import tenon
-from tenon import TenonError
 from tests.environments import Scripted
 
 
@@ -67,11 +68,20 @@ def test_agents_that_share_a_rule_do_not_share_its_state():
     assert agent.evaluate(3) == agent.evaluate(3)
 
 
-def test_a_function_with_state_cannot_play_two_episodes_at_once():
-    def rule(observation):
-        return 0
-
-    rule.reset = lambda: None
-    assert tenon.Agent(paying_the_action, rule).evaluate(2).mean == 0
-    with pytest.raises(TenonError, match="object with __call__ and reset"):
+@pytest.mark.parametrize("holds_a_lock", [False, True])
+def test_a_rule_that_cannot_be_copied_is_warned_of_where_it_needs_to_be(holds_a_lock):
+    rule = Counter() if holds_a_lock else lambda observation: 0
+    vars(rule).update({"lock": threading.Lock()} if holds_a_lock else {"reset": lambda: None})
+    tenon.Agent(paying_the_action, rule).evaluate(2)
+    with pytest.warns(tenon.TenonWarning, match="they share its state"):
         tenon.Agent(paying_the_action, rule, num_envs=2).evaluate(2)
+
+
+def test_a_reset_that_is_not_for_a_rules_episodes_is_left_alone():
+    class Controller(Counter):
+        def reset(self, setpoint):
+            raise AssertionError
+
+    assert tenon.Agent(paying_the_action, Controller().__call__).evaluate(1).mean == 510
+    source = tenon.Agent("CartPole-v1", tenon.PPO())
+    assert tenon.Agent("CartPole-v1", source.act, num_envs=4).evaluate(4) == source.evaluate(4)

@@ -74,7 +74,12 @@ def test_dqn_searches_only_if_the_warm_up_has_brought_no_reward(first_paid, on, 
     assert last["epsilon"] == pytest.approx(1 - (3072 - 320 - origin) / 10_000, abs=1e-3)
     assert (runs_in(env.actions).mean() > 4) == bool(origin)
     agent.save("agent.tenon")
-    assert tenon.load("agent.tenon")._run.seating.learning[0].search_steps == origin
+    for changes, holds in [({}, bool(origin)), ({"search_for_reward": False}, False)]:
+        seat = tenon.load("agent.tenon", env=env, settings=changes)._run.seating.learning[0]
+        seat.advance_from(3072)
+        assert seat.explorer().noise_hold == (100 if holds else None)
+        seat.advance_from(origin + 10_000)
+        assert seat.explorer().noise_hold is None
 
 
 @pytest.mark.slow

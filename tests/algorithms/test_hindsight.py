@@ -1,5 +1,6 @@
 """Relabelled batches, against what the environment would have done with that goal."""
 
+from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ from tenon import TenonError, TenonWarning
 from tenon.data.goal_functions import GoalFunction
 from tenon.spaces.goals import GoalSpace
 from tenon.spaces.interface import Interface
-from tests.support import command, learners, quick_only, small, weights
+from tests.support import command, history, learners, quick_only, small, weights
 
 LENGTH, FAR = 8, 50
 
@@ -204,6 +205,8 @@ def test_it_is_refused_where_it_cannot_apply(capsys):
     expert = tenon.Agent(BitFlipping, tenon.RandomPlayer()).record(1)
     with pytest.raises(TenonError, match="hindsight can't apply: GAIL"):
         tenon.Agent(BitFlipping, tenon.GAIL(expert, learner=tenon.DQN(hindsight=True)))
+    with pytest.raises(TenonError, match="empty info"):
+        tenon.Agent(changed(compute_reward=lambda a, d, info: info["x"]), tenon.DQN(hindsight=True))
     assert command("check --env CartPole-v1 --alg sac --hindsight") == 1
     assert "needs achieved_goal" in capsys.readouterr().err
 
@@ -218,15 +221,57 @@ def test_workers_and_a_resume_change_nothing(name):
     assert_array_equal(weights(resumed), weights(unbroken))
 
 
-@pytest.mark.parametrize("kind", quick_only(["SyncVectorEnv", "AsyncVectorEnv"], "SyncVectorEnv"))
-def test_a_vector_environment_is_asked_for_a_copys_functions(kind):
-    spawn = {"context": "spawn"} if kind == "AsyncVectorEnv" else {}
-    env = getattr(gym.vector, kind)([BitFlipping] * 2, **spawn)
+def test_a_vector_environment_is_asked_for_a_copys_functions():
+    env = gym.vector.SyncVectorEnv([BitFlipping] * 2)
     (learner,) = learners(tenon.Agent(env, small("DQN", hindsight=True)).learn(1))
     batch = learner._draw(1, 1, {"importance_exponent": 1.0}, np.random.default_rng(0))[1][1]
-    env.close()
     assert_array_equal(batch.reward == 0, np.equal(*batch.next_view.observation).all(-1))
     assert (batch.reward == 0).any()
+
+
+class Fragile(Corridor):
+    """It often fails, and a closed one has no use."""
+
+    def step(self, action):
+        if self.time == 2 and self.np_random.random() < 0.3:
+            raise RuntimeError("The solver has failed.")
+        return super().step(action)
+
+    def close(self):
+        self.is_closed = True
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        assert not hasattr(self, "is_closed")
+        return super().compute_reward(achieved_goal, desired_goal, info)
+
+
+@pytest.mark.filterwarnings("ignore::tenon.TenonWarning")
+def test_a_closed_copy_is_never_asked():
+    settings = small("DQN", hindsight=True, max_failure_rate=0.5, warmup_steps=10**6)
+    assert history(tenon.Agent(Fragile, settings), 1)[-1]["env_failures"] > 8
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_an_ending_must_show_what_it_has_achieved(vectorized):
+    class Blank(gym.Wrapper):
+        def step(self, action):
+            observation, reward, terminated, *rest = super().step(action)
+            return None if terminated else observation, reward, terminated, *rest
+
+    env = Blank(Corridor(crashes=True))
+    if vectorized:
+        env = gym.vector.SyncVectorEnv([lambda: env], autoreset_mode="SameStep")
+    with pytest.raises(TenonError, match="hindsight needs the goal that it has achieved"):
+        tenon.Agent(env, small("DQN", hindsight=True)).learn(1)
+
+
+@pytest.mark.slow
+def test_copies_in_a_vector_environments_own_processes_are_refused():
+    with (
+        closing(gym.vector.AsyncVectorEnv([BitFlipping], context="spawn")) as env,
+        pytest.raises(TenonError, match="with num_envs and workers"),
+    ):
+        tenon.Agent(env, tenon.DQN(hindsight=True))
 
 
 @pytest.mark.slow

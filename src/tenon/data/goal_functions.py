@@ -12,6 +12,10 @@ from tenon.spaces.leaves import as_numbers
 _TRIAL_ROWS = 256
 
 
+class _NeedsInfoError(TenonError):
+    pass
+
+
 class GoalFunction:
     """It takes a batch in one call, once that has given the same results as a call for each row.
 
@@ -42,6 +46,16 @@ class GoalFunction:
             raise TenonError(f"{self._name} returned {results[~np.isfinite(results)][0]}. Mend it.")
         return results
 
+    def require_no_info(self) -> None:
+        """Before any step. Made-up goals may fail in other ways, where real ones wouldn't."""
+        try:
+            with np.errstate(all="ignore"):
+                self._one_by_one(self._space.blank(), self._space.blank())
+        except _NeedsInfoError:
+            raise
+        except TenonError:
+            pass
+
     def _at_once(self, achieved: Goals, desired: Goals) -> np.ndarray | None:
         infos = np.array([{} for _ in achieved[0]])
         try:
@@ -56,7 +70,9 @@ class GoalFunction:
         try:
             given = [self._function(*pair, {}) for pair in pairs]
         except TenonError as error:
-            raise TenonError(
+            if not isinstance(error.__cause__, KeyError):
+                raise
+            raise _NeedsInfoError(
                 f"{error}\nhindsight calls {self._name}(achieved_goal, desired_goal, info) with an "
                 "empty info. Have it do without: the rest of a step's reward is kept as it was."
             ) from error.__cause__

@@ -52,6 +52,8 @@ class Hindsight(NamedTuple):
                 "hindsight needs the environment's compute_reward(achieved_goal, desired_goal, "
                 "info), and it has none. Add that method, or leave hindsight out."
             )
+        for function in filter(None, (reward, terminated)):
+            function.require_no_info()
         return cls(space, reward, terminated, reward_bounds)
 
     def transform(

@@ -35,6 +35,21 @@ class AgentSpec(NamedTuple):
     """Whether its player is to get observations and masks just as the environment gave them."""
     is_strict: bool = False
     """Whether to take the time for checks that training leaves out."""
+    needs_goals: bool = False
+    """Whether even a terminal observation is read, for the goal that it has achieved."""
+
+    def allow_no_observation(self, terminated: Any) -> None:
+        """Nothing bootstraps from a terminal state, so the observation before it can stand in."""
+        if not terminated:
+            raise TenonError(
+                "The observation is None at a truncation. The value of that state is still needed, "
+                "so return it. None is only for a step that terminates."
+            )
+        if self.needs_goals:
+            raise TenonError(
+                "An episode's last observation is None, but hindsight needs the goal that it has "
+                "achieved. Return it."
+            )
 
     def mask_origin(self, info: Any, has_method: bool) -> MaskOrigin | None:
         """Where masks come from, going by the agent's first observation."""

@@ -155,10 +155,14 @@ class Environment:
 
     def method(self, name: str) -> Callable[..., Any] | None:
         """One copy's, for what doesn't depend on a copy's state."""
-        if (found := method_of(self.first(), name)) is None:
+        if (found := method_of(owner := self.first(), name)) is None:
             return None
 
         def call(*arguments: Any) -> Any:
+            nonlocal owner, found
+            # Copies are closed when they fail, or move to a worker.
+            if self.first() is not owner:
+                found = method_of(owner := self.first(), name)
             try:
                 return found(*arguments)
             except Exception as error:

@@ -122,7 +122,7 @@ class GymnasiumShard(Shard[Reply]):
                     terminated[row], truncated[row] = bool(ended), not ended
                     self._live[row] = False
                     if observation is None:
-                        _require_termination(ended)
+                        self._spec.allow_no_observation(ended)
                         continue
                 self._see(row, observation, info)
             except Exception as error:
@@ -196,15 +196,6 @@ def _step_result(result: Any) -> Any:
     if isinstance(result[2], dict) or isinstance(result[3], dict):
         raise wrong_step_result(result)
     return result
-
-
-def _require_termination(terminated: Any) -> None:
-    """Nothing bootstraps from a terminal state, so the observation before it can stand in."""
-    if not terminated:
-        raise TenonError(
-            "The observation is None at a truncation. The value of that state is still needed, so "
-            "return it. None is only for a step that terminates."
-        )
 
 
 def _own_mask(env: Any) -> Any:

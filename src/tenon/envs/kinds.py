@@ -44,7 +44,10 @@ def method_of(env: Any, name: str) -> Any:
     if copies := getattr(vector, "envs", None):
         return method_of(copies[0], name)
     if hasattr(vector, "call") and all(vector.call("has_wrapper_attr", name)):
-        return lambda *arguments: vector.call(name, *arguments)[0]
+        raise TenonError(
+            f"{name} is out of reach, in the vector environment's own processes. Pass the id or "
+            "class of one environment instead, with num_envs and workers."
+        )
     return getattr(vector, name, None)
 
 

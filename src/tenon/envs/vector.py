@@ -132,7 +132,7 @@ class VectorBatch(SingleAgentBatch):
                     "the value of what would have followed is estimated from it.",
                 )
             if final is None:
-                # Nothing bootstraps from a terminal state, so the one before can stand in.
+                self.specs[None].allow_no_observation(terminated=True)
                 for batch, earlier in zip(observation, before.observation, strict=True):
                     batch[slot] = earlier[slot]
                 continue

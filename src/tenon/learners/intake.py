@@ -80,10 +80,10 @@ def watch_observations(
 
 def watch_rewards(trajectory: Trajectory, health: Health) -> None:
     (reward,) = _rows((trajectory.reward,), trajectory.valid)
-    if not _wildest(reward, np.zeros(()), WILD):
+    if not _wildest(reward, np.zeros(()), WILD, by_size=True):
         return
     health.has_rare_rewards = True
-    if found := _wildest(reward, np.zeros(()), _DROWNING):
+    if found := _wildest(reward, np.zeros(()), _DROWNING, by_size=True):
         health.warn_once(
             "reward",
             f"A reward of {reward[found[0]]:g} came, where they are usually {found[1]}. It may be "
@@ -111,13 +111,21 @@ def _numbers(
             yield leaf, scaler, batch
 
 
-def _wildest(batch: np.ndarray, spread: np.ndarray, times: float) -> tuple[Any, str] | None:
-    """Its index, and words for the others' range. A rare flag among constant values is none."""
+def _wildest(
+    batch: np.ndarray, spread: np.ndarray, times: float, by_size: bool = False
+) -> tuple[Any, str] | None:
+    """Its index, and words for the others' range.
+
+    Beside constant values it could be a rare flag, and is none, unless it is to go `by_size`.
+    """
     axes = pooled_axes(spread.shape)
     width = batch.max(axes, keepdims=True) - batch.min(axes, keepdims=True).astype(float)
     if not (width > times * spread).any():
         return None
     bulk = Bulk.of(batch.astype(float), np.ones(len(batch), bool), axes)
+    if by_size and not bulk.radius.any():
+        (far,) = np.nonzero(np.abs(batch - bulk.middle) > times * np.abs(bulk.middle))
+        return ((far[0],), f"{bulk.middle[0]:g}") if len(far) and bulk.middle.any() else None
     is_wild = bulk.is_wild(batch, spread, times) & (bulk.radius > 0)
     if not is_wild.any():
         return None

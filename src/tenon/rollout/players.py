@@ -13,7 +13,7 @@ from tenon.data.policy_state import PolicyState, noise_to_hold
 from tenon.data.trajectory import View, stacked
 from tenon.envs.batch import Turn
 from tenon.envs.faults import blame
-from tenon.errors import TenonError
+from tenon.errors import TenonError, warn
 from tenon.settings.players import Name
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
 from tenon.spaces.interface import Interface
@@ -148,6 +148,7 @@ class FunctionPlayer(Player):
     def __init__(self, function: Callable[..., Any], interface: Interface) -> None:
         self._function, self._reader = function, interface.given_actions
         self._has_state = _reset_of(function) is not None
+        self._shares_its_state = False
         self._holder: Callable[[], _RuleState | None] = lambda: None
         """Who has the user's own object, if anyone still does."""
         self._observations = interface.observations
@@ -201,20 +202,30 @@ class FunctionPlayer(Player):
         if self._holder() is None:
             self._holder = weakref.ref(state := _RuleState(self._function))
             return state
-        if (rule := copy.deepcopy(self._function)) is self._function:
-            raise TenonError(
-                "It has a reset, and has to play several episodes at once, but a function's state "
-                "can't be copied. Make it an object with __call__ and reset."
+        try:
+            rule = copy.deepcopy(self._function)
+        except (TypeError, copy.Error):
+            rule = self._function
+        if rule is self._function and not self._shares_its_state:
+            self._shares_its_state = True
+            warn(
+                "A rule that has a reset is playing several episodes at once, and can't be copied, "
+                "so they share its state. Make it an object with __call__ and reset that "
+                "copy.deepcopy can copy, or pass num_envs=1."
             )
         return _RuleState(rule)
 
 
 def _reset_of(rule: Any) -> Any:
-    """A method's is its object's, unless that is an environment which brings its own expert."""
+    """A method's is its object's, unless that is an environment with an expert, or an agent."""
     owner = getattr(rule, "__self__", rule)
-    is_an_environment = owner is not rule and hasattr(owner, "observation_space")
-    reset = None if is_an_environment else getattr(owner, "reset", None)
-    return reset if callable(reset) else None
+    if owner is not rule and any(hasattr(owner, x) for x in ("observation_space", "_predictor")):
+        return None
+    try:
+        inspect.signature(reset := owner.reset).bind()
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return reset
 
 
 def turn_in(view: View, row: int, space: ObservationSpace) -> Turn:

@@ -64,6 +64,9 @@ class GoalSpace:
             changed[place][chosen] = values if origin is None else values - origin
         return tuple(changed)
 
+    def blank(self) -> Goals:
+        return tuple(self._leaves[place].blank()[None] for place in self._places[DESIRED])
+
     def batched(self, goals: Goals) -> Any:
         """As a vectorized function takes them."""
         return tree.join(self._space, iter(goals))

@@ -52,8 +52,8 @@ class LearningSeat(Seat):
     pool: OpponentPool | None = None
     schedule_origins: dict[str, int] = field(default_factory=dict)
     """The step at which a schedule began, if it replaced another setting on the way."""
-    search_steps: int = 0
-    """How long it has had to wait for a reward, if that was beyond the warm-up."""
+    is_searching: bool = False
+    """From a warm-up without rewards until one has come, and epsilon has fallen after that."""
 
     def __post_init__(self) -> None:
         self._players: dict[tuple[bool, int | None], Player] = {}
@@ -105,7 +105,7 @@ class LearningSeat(Seat):
     def explorer(self) -> Player:
         settings = vars(core(self.settings))
         hold = settings.get("noise_hold")
-        return self.player(False, hold or (_HOLD_IN_A_SEARCH if self.search_steps else None))
+        return self.player(False, hold or (_HOLD_IN_A_SEARCH if self.is_searching else None))
 
     def frozen(self, place: Assignment, origin: str) -> Seat:
         return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
@@ -130,9 +130,13 @@ class LearningSeat(Seat):
     def advance_from(self, step: int) -> None:
         """With nothing to exploit yet, epsilon's schedule is still to begin."""
         settings = vars(core(self.settings))
-        searches = settings.get("search_for_reward") and step > settings["warmup_steps"]
-        if searches and not np.asarray(self.policy.rewards.largest_reward):
-            self.schedule_origins["epsilon"] = self.search_steps = step
+        if not settings.get("search_for_reward") or step <= settings["warmup_steps"]:
+            self.is_searching = False
+        elif not np.asarray(self.policy.rewards.largest_reward):
+            self.schedule_origins["epsilon"], self.is_searching = step, True
+        elif self.is_searching:
+            now, later = (self.scheduled(x)["epsilon"] for x in (step, step + 1))
+            self.is_searching = later < now
 
     def scheduled(self, step: int, settings: Settings | None = None) -> Scheduled:
         settings = settings or self.settings
@@ -158,7 +162,7 @@ class LearningSeat(Seat):
             "automatic": self.automatic,
             "given": sorted(given_names(self.settings)),
             "schedule_origins": dict(self.schedule_origins),
-            "search_steps": self.search_steps,
+            "is_searching": self.is_searching,
         }
         if not policy_only:
             snapshot["learner"] = self.learner.snapshot()
@@ -205,7 +209,7 @@ class LearningSeat(Seat):
             if pool is not None:
                 pool.restore(snapshot["pool"])
         return cls(
-            place, interface, learner, automatic, pool, origins, snapshot.get("search_steps", 0)
+            place, interface, learner, automatic, pool, origins, snapshot.get("is_searching", False)
         )
 
     def __str__(self) -> str:

@@ -1,7 +1,7 @@
 """All the seats at an environment."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from tenon.envs.batch import AgentSpec
 from tenon.errors import TenonError, brief, nearest
@@ -54,8 +54,9 @@ class Seating:
             name: AgentSpec(
                 seat.interface,
                 self.mask_origins[name],
-                training and seat in self.learning,
+                learns := training and seat in self.learning,
                 isinstance(seat, FunctionSeat),
+                needs_goals=learns and by_name(cast(Any, seat).settings).get("hindsight", False),
             )
             for name in self.names
             for seat in [self.seat_of[name]]

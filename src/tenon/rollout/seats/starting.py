@@ -92,6 +92,8 @@ def _defaults_after(source: PolicySeat | None, given: Settings) -> dict[str, Any
         defaults |= {"layer_norm": False} if core(given).acts_on_values else {}
     if not core(given).normalize_observations:
         defaults.pop("subtract_background", None)
+    if not by_name(given).get("normalize_rewards"):
+        defaults.pop("value_atoms", None)
     return defaults
 
 
