@@ -130,7 +130,7 @@ def test_a_resumed_run_equals_an_unbroken_one(name, make):
 def test_a_wild_learning_rate_is_warned_of_once(name):
     agent = tenon.Agent("Pendulum-v1", getattr(tenon, name)(learning_rate=1.0))
     with pytest.warns(TenonWarning, match="Lower learning_rate") as seen:
-        agent.learn(1500 if name in OFF_POLICY else 20_000)
+        agent.learn(1500 if name in OFF_POLICY else 10_000)
     symptoms = [str(each.message)[:12] for each in seen]
     assert len(symptoms) == len(set(symptoms))
     assert np.isfinite(weights(agent)).all()

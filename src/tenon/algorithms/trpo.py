@@ -37,17 +37,19 @@ class TRPO(on_policy.TRPO, OnPolicyAlgorithm):
         rollout = batch.with_standardized_advantages()
         actor, share = self._natural_step(state.actor, rollout.whole(), rollout.significance)
 
-        def fit(index: Array, carry: Any) -> Any:
+        def error(critic: Any, index: Array | int) -> tuple[Array, None]:
             batch = rollout.minibatch(index)
+            return weighted_mean((critic(batch.view) - batch.target) ** 2, batch.weight), None
 
-            def loss(critic: Any) -> tuple[Array, None]:
-                return weighted_mean((critic(batch.view) - batch.target) ** 2, batch.weight), None
-
-            return self.optimizer.minimize(loss, *carry)[:2]
+        def fit(index: Array, carry: Any) -> Any:
+            return self.optimizer.minimize(lambda critic: error(critic, index), *carry)[:2]
 
         count = rollout.minibatch_count
         critic, moments = jax.lax.fori_loop(0, count, fit, (state.critic, state.optimizer))
-        return State(actor, critic, moments), {"step_share": share, "gradient_steps": count}
+        # The learning rate moves only the critic, so one that is too high shows nowhere else.
+        fit_errors = {"error_before": error(state.critic, 0)[0], "error_after": error(critic, 0)[0]}
+        metrics = {"step_share": share, "gradient_steps": count}
+        return State(actor, critic, moments), metrics | fit_errors
 
     def _natural_step(self, actor: Actor, batch: Batch, length: Array) -> tuple[Actor, Array]:
         """The improved actor, and the share that it took of a step of that `length`."""

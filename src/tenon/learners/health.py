@@ -57,15 +57,22 @@ class Health:
             )
 
     def watch_critic(self, explained_variance: float, squared_error: float) -> None:
-        # Where returns hardly vary, even a small error explains less than nothing. A critic that
-        # swings passes through middling fits, so only a good one clears the count.
-        is_good = explained_variance > 0.5 or squared_error < 0.5
-        self.poor_critics = 0 if is_good else self.poor_critics + (explained_variance < -1)
+        # Where returns hardly vary, even a small error explains less than nothing.
+        poor = explained_variance < -1 and squared_error > 0.5
+        self.poor_critics = self.poor_critics + 1 if poor else 0
         if self.poor_critics >= _MOST_POOR_CRITICS:
             self.warn_once(
                 "critic",
-                f"In {self.poor_critics} iterations the critic has predicted returns far worse "
+                f"For {self.poor_critics} iterations the critic has predicted returns far worse "
                 "than a constant would. Lower learning_rate, and leave normalization on.",
+            )
+
+    def watch_fit(self, error_before: float, error_after: float) -> None:
+        if error_after > max(2 * error_before, 0.5):
+            self.warn_once(
+                "fit",
+                f"Fitting the critic raised its error on the same steps, from {error_before:.2g} "
+                f"to {error_after:.2g}. Lower learning_rate.",
             )
 
     def watch_policy(self, kl: float, entropy_before: float, entropy: float, width: int) -> None:

@@ -198,6 +198,8 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
             return
         self.policy, self.state, self.returns_so_far = policy, state, np.asarray(returns_so_far)
         self.health.watch_values(bool(metrics.pop("diverged")))
+        if "error_after" in metrics:
+            self.health.watch_fit(metrics.pop("error_before"), metrics.pop("error_after"))
         entropies = metrics.pop("entropy_before"), metrics["entropy"]
         self.health.watch_policy(metrics["kl"], *entropies, trajectory.action.shape[-1])
         self.totals.gradient_steps += int(metrics.pop("gradient_steps"))
