@@ -20,7 +20,7 @@ from benchmarks.speed import row, table
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[1]
-TURNS = 6
+TURNS = 12
 NAMES = [*WORKLOADS, "gail:ppo-cartpole", "gail:ppo-halfcheetah", "game", "centralized game"]
 
 

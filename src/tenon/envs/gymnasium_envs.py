@@ -56,10 +56,11 @@ class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
         lost, self._lost = self._lost, ()
         reply, failed = self._step_copies(_without(members, lost))
         self.view, reward, terminated, truncated, extras, self.raw, _ = reply
-        failed = sorted({*failed, *lost} & members.keys()) if failed or lost else []
-        for slot in failed:
-            reward[slot], terminated[slot], truncated[slot] = 0.0, False, False
-        members = _without(members, failed)
+        if failed := [*failed, *lost]:
+            failed = sorted(members.keys() & failed)
+            for slot in failed:
+                reward[slot], terminated[slot], truncated[slot] = 0.0, False, False
+            members = _without(members, failed)
         self._ended = [slot for slot in members if terminated[slot] or truncated[slot]] + failed
         valid = [slot in members for slot in range(self.size)]
         return StepResult(self.view, reward, terminated, truncated, valid, extras, None, failed)

@@ -9,7 +9,14 @@ import numpy as np
 from tenon.data.trajectory import Trajectory, View
 from tenon.learners.health import Health
 from tenon.networks.moments import pooled_axes
-from tenon.networks.normalization import ByTable, Origins, Scaler, Standardized, narrowed
+from tenon.networks.normalization import (
+    ByTable,
+    ObservationNormalizer,
+    Origins,
+    Scaler,
+    Standardized,
+    narrowed,
+)
 from tenon.networks.outliers import WILD, Bulk
 from tenon.networks.policy import Policy
 from tenon.spaces import bounds
@@ -29,7 +36,8 @@ class Intake(NamedTuple):
 
     @classmethod
     def of(cls, policy: Policy, reward_bounds: tuple[float, float] | None) -> Self:
-        return cls(policy.observations.origins(), policy.context.origins(), reward_bounds)
+        origins = ObservationNormalizer.origins
+        return cls(origins(policy.observations), origins(policy.context), reward_bounds)
 
     @property
     def has_origins(self) -> bool:

@@ -154,7 +154,8 @@ class ObservationNormalizer(eqx.Module):
         return type(self)(tuple(scaler.frozen() for scaler in self.leaves))
 
     def origins(self, xp: Any = np) -> Origins:
-        return tuple(scaler.origin_in(xp) for scaler in self.leaves)
+        # Through the class, since Equinox builds a module for each method that it binds.
+        return tuple(type(scaler).origin_in(scaler, xp) for scaler in self.leaves)
 
     def anchored(self, observation: Observation) -> Self:
         pairs = zip(self.leaves, observation, strict=True)

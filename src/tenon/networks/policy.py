@@ -115,12 +115,14 @@ class CompiledPolicy:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self._arrays, structure = jax.tree.flatten(policy)
+        # Each array that is passed costs time at every step, and acting needs no rewards.
+        acting = policy.observations, policy.context, None, policy.actor
+        self._arrays, structure = jax.tree.flatten(acting)
         self._placed: dict[int, list[Array]] = {}
         self._decide = _compiled(structure)
         if jax.config.read("jax_enable_x64"):
             self._decide = in_32_bits(self._decide)
-        origins = policy.observations.origins()
+        origins = ObservationNormalizer.origins(policy.observations)
         self._origins = origins if any(x is not None and x.any() for x in origins) else None
         self._noise_size = policy.actor.head.noise_size
 
@@ -140,4 +142,7 @@ class CompiledPolicy:
 
 @functools.lru_cache(maxsize=64)
 def _compiled(structure: Any) -> Callable[..., Array]:
-    return jax.jit(lambda arrays, view, noise: structure.unflatten(arrays).decide(view, noise))
+    def decide(arrays: list[Array], view: View, noise: Array | None) -> Array:
+        return Policy(*structure.unflatten(arrays)).decide(view, noise)
+
+    return jax.jit(decide)

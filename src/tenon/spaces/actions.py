@@ -18,6 +18,7 @@ MAX_INTEGER_CHOICES = 64
 """An integer Box element with more values than this is treated as continuous, and rounded."""
 
 MAX_CHOICES = 2**20
+_MOST_LISTED = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +125,10 @@ class ActionLeaf:
         self._rounds = self._dtype.kind != "f" and not chosen.all()
         self._uniform = len(self.parts) == 1 and self.width == low.size
         self._clips = any(isinstance(part, Unbounded) for part in self.parts)
+        # The commonest action is quicker to look up than to compute.
+        self._listed: list[Any] | None = None
+        if isinstance(space, spaces.Discrete) and space.n <= _MOST_LISTED:
+            self._listed = list(self.batch(np.arange(space.n)[:, None]))
 
     def _choices(self, mask_start: int) -> Iterator[Part]:
         starts = mask_start + np.cumsum(self.options) - self.options
@@ -156,6 +161,8 @@ class ActionLeaf:
         return flat.reshape(len(inner), *self._shape)
 
     def members(self, inner: np.ndarray) -> Sequence[Any]:
+        if self._listed is not None:
+            return [self._listed[int(option)] for option in inner[:, 0].tolist()]
         batch = self.batch(inner)
         if self._shape or self._scalar:
             return list(batch)

@@ -11,6 +11,7 @@ from tenon.data.trajectory import View
 from tenon.errors import TenonError, brief, nearest
 from tenon.networks.arrays import from_arrays
 from tenon.networks.policy import Policy
+from tenon.networks.precision import in_32_bits
 from tenon.settings import Settings, algorithm_named
 from tenon.settings.code import CODE_SETTINGS, OWN
 from tenon.settings.declaring import OwnAlgorithm
@@ -82,6 +83,7 @@ def _features(policy: Policy, view: View) -> jax.Array:
     return policy.actor.encoder(policy.normalized(view))
 
 
+@in_32_bits
 def probe(policy: Policy, interface: Interface) -> np.ndarray | None:
     """What the user's own networks make of one fixed observation, if there are any."""
     if not _has_own_networks(policy):
