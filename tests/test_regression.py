@@ -73,7 +73,8 @@ CASES = {
     "GAIL with DQN, plain": lambda: alone("GAIL with DQN"),
     "DQN, priorities": lambda: alone("DQN", prioritized=True, warmup_steps=320),
     "PPO, self-play with memory": lambda: tenon.Agent(
-        "classic/tictactoe-v3", tenon.SelfPlay(small("PPO", **MEMORY), pool_interval=100)
+        "classic/tictactoe-v3",
+        tenon.SelfPlay(small("PPO", **MEMORY, entropy_bonus=None), pool_interval=100),
     ),
     **{f"{x}, a start": lambda x=x: after_a_start(x) for x in ("PPO", "SAC", "DQN")},
 }

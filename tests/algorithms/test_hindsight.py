@@ -275,7 +275,40 @@ def test_copies_in_a_vector_environments_own_processes_are_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["DQN", "SAC", "TD3"])
+@pytest.mark.parametrize("name", ["DQN", "SAC"])
 def test_it_flips_fifteen_bits(name):
     agent = tenon.Agent(BitFlipping, getattr(tenon, name)(hindsight=True)).learn(40_000)
     assert np.mean(np.array(agent.evaluate(200).returns) > -15) >= 0.95
+
+
+class Reaching(gym.Env):
+    """A point in four dimensions has 20 steps to come near its goal."""
+
+    action_space = spaces.Box(-1, 1, (4,))
+    observation_space = spaces.Dict(achieved_goal=action_space, desired_goal=action_space)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.point, self.goal), self.time = self.np_random.uniform(-1, 1, (2, 4)), 0
+        return {"achieved_goal": self.point, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.point, self.time = np.clip(self.point + 0.2 * action, -1, 1), self.time + 1
+        reward = self.compute_reward(self.point, self.goal, {})
+        seen = {"achieved_goal": self.point, "desired_goal": self.goal}
+        return seen, reward, False, self.time == 20, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.2) - 1.0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SAC", "TD3"])
+def test_continuous_goals_are_reached_with_it_and_not_without(name):
+    def successes(hindsight):
+        settings = getattr(tenon, name)(hindsight=hindsight, hidden=(64, 64))
+        agent = tenon.Agent(Reaching, settings).learn(10_000)
+        return np.mean(np.array(agent.evaluate(100).returns) > -20)
+
+    assert successes(True) >= 0.9
+    assert successes(False) < 0.2

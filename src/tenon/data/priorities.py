@@ -69,6 +69,7 @@ class PrioritizedSampler(UniformSampler):
     def __init__(self, replay: ReplayBuffer) -> None:
         super().__init__(replay)
         self._tree, self._highest = SumTree(replay.capacity), 1.0
+        self._tree.set(np.arange(len(replay)), self._highest)
 
     def add(self, trajectory: Trajectory) -> None:
         written, acted = self.replay.add(trajectory)

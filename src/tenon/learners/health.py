@@ -9,6 +9,9 @@ from tenon.errors import TenonError, warn
 from tenon.networks.policy import Policy
 from tenon.settings.algorithm import RLSettings
 
+DROWNING = "reward"
+"""The symptom of a rare reward that dwarfs the others."""
+
 _MOST_FAILED_UPDATES = 5
 _MOST_POOR_CRITICS = 3
 _FEW_MOVES = 256

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tenon.data.trajectory import Trajectory, View
-from tenon.learners.health import Health
+from tenon.learners.health import DROWNING, Health
 from tenon.networks.moments import pooled_axes
 from tenon.networks.normalization import (
     ByTable,
@@ -24,7 +24,7 @@ from tenon.spaces.leaves import Leaf, Numbers, Observation
 from tenon.spaces.varying import Tables
 
 # A goal or a crash is commonly worth a thousand ordinary steps, and is meant to be.
-_DROWNING = 10_000
+_DROWNING_SPREADS = 10_000
 
 
 class Intake(NamedTuple):
@@ -91,9 +91,9 @@ def watch_rewards(trajectory: Trajectory, health: Health) -> None:
     if not _wildest(reward, np.zeros(()), WILD, by_size=True):
         return
     health.has_rare_rewards = True
-    if found := _wildest(reward, np.zeros(()), _DROWNING, by_size=True):
+    if found := _wildest(reward, np.zeros(()), _DROWNING_SPREADS, by_size=True):
         health.warn_once(
-            "reward",
+            DROWNING,
             f"A reward of {reward[found[0]]:g} came, where they are usually {found[1]}. It may be "
             "a real risk, so it is learnt from as it is, and will drown the others. If it is not, "
             "clip it with reward_bounds=(low, high).",

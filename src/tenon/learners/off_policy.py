@@ -19,7 +19,7 @@ from tenon.data.trajectory import Trajectory
 from tenon.data.transforms import Transform, n_step_returns, transformed
 from tenon.errors import TenonError
 from tenon.learners.handover import Handover
-from tenon.learners.health import has_diverged
+from tenon.learners.health import DROWNING, has_diverged
 from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_of, key_words
 from tenon.learners.statistics import fold_statistics
 from tenon.networks.arrays import from_arrays, to_arrays
@@ -200,6 +200,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         return FusedUpdate(Partial(_fold_and_update, *arrays), adopt)
 
     def _store(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
+        is_drowning = self.settings.robust_normalization and DROWNING in self.health.warned
+        if is_drowning and not isinstance(self._sampler, PrioritizedSampler):
+            # Drawn evenly, a rare, huge reward jolts the values, and is forgotten before it recurs.
+            self._sampler = PrioritizedSampler(self.replay)
         self._sampler.add(trajectory)
         self.policy = replace(statistics, actor=self.policy.actor)
         self.returns_so_far = np.asarray(returns_so_far)
@@ -224,7 +228,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         """The rows drawn for `most` batches, and what `_updates` takes to update on `count`."""
         settings, span = self.settings, self.settings.span
         shape = most, span.count_for(settings.batch_size)
-        rows, weights = self._sampler.draw(shape, scheduled["importance_exponent"], rng)
+        correction = scheduled["importance_exponent"] if settings.prioritized else 1.0
+        rows, weights = self._sampler.draw(shape, correction, rng)
         steps = self.replay.steps(rows, span, decided(settings.n_step))
         if self._hindsight is not None:
             share = settings.hindsight_share
@@ -266,6 +271,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
     def restore(self, snapshot: dict[str, Any], saved_settings: Any) -> None:
         super().restore(snapshot, saved_settings)
+        if "priorities" in snapshot["replay"]:
+            self._sampler = PrioritizedSampler(self.replay)
         self._sampler.restore(snapshot["replay"])
         self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])
