@@ -184,6 +184,15 @@ def test_a_huge_reward_is_replayed_often_at_its_true_weight_also_after_a_resume(
     assert (weights * is_huge).mean() == pytest.approx(1 / 1024, rel=0.4)
 
 
+@pytest.mark.parametrize(("reading", "warns"), [(-999, True), (812.3, False), (81234.5, True)])
+def test_a_code_or_an_absurd_reading_is_warned_of_and_a_hard_contact_is_not(reading, warns):
+    env = Scripted(observe=lambda env: np.float32([reading if env.steps == 61 else env.time]))
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        tenon.Agent(env, small("DQN", warmup_steps=10**6)).learn(1)
+    assert [f"read {reading}" in str(x.message) for x in said] == [True] * warns
+
+
 def centring(rewards, ends, truncates=False):
     """The amount, the scale and the mean value taken off, if episodes end at these steps."""
     agent = tenon.Agent(Scripted(), tenon.PPO())

@@ -25,6 +25,8 @@ from tenon.spaces.varying import Tables
 
 # A goal or a crash is commonly worth a thousand ordinary steps, and is meant to be.
 _DROWNING_SPREADS = 10_000
+# A robot's first hard contact can lie some thousand spreads out, and is real.
+_SURELY_WRONG = 10_000
 
 
 class Intake(NamedTuple):
@@ -71,8 +73,11 @@ def watch_observations(
     rows = _rows(trajectory.view.observation, trajectory.valid)
     for leaf, scaler, batch in _numbers(leaves, policy.observations.leaves, rows):
         if isinstance(scaler, Standardized) and scaler.is_robust:
-            variance = np.asarray(scaler.moments.variance)[0]
-            if found := _wildest(batch, np.sqrt(np.abs(variance)), WILD):
+            spread = np.sqrt(np.abs(np.asarray(scaler.moments.variance)[0]))
+            found = _wildest(batch, spread, WILD)
+            if found and not _looks_like_a_code(batch[found[0]]):
+                found = _wildest(batch, spread, _SURELY_WRONG)
+            if found:
                 index, usual = found
                 value, place = batch[index], list(index[1 + (leaf.frames > 1) :])
                 health.warn_once(
@@ -98,6 +103,11 @@ def watch_rewards(trajectory: Trajectory, health: Health) -> None:
             "a real risk, so it is learnt from as it is, and will drown the others. If it is not, "
             "clip it with reward_bounds=(low, high).",
         )
+
+
+def _looks_like_a_code(value: float) -> bool:
+    """As -999 and 65535 do, which stand for "missing"."""
+    return bool(abs(value) >= 99 and value == round(value))
 
 
 def _rows(observation: Observation, valid: np.ndarray) -> Observation:
