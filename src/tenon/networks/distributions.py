@@ -278,7 +278,10 @@ class Product(Distribution):
         return jnp.concatenate([factor.mode() for factor in self.factors], axis=-1)
 
     def saturation(self) -> Array:
-        return sum((factor.saturation() for factor in self.factors), jnp.zeros(()))
+        """Also counts a mean past the limit at which draws are clipped, where all act alike."""
+        clipped = (x for x in self.factors if isinstance(x, Gaussian) and x.limit < math.inf)
+        past = [(jax.nn.relu(jnp.abs(x.mean) - x.limit) ** 2).sum(-1) for x in clipped]
+        return sum([*past, *(factor.saturation() for factor in self.factors)], jnp.zeros(()))
 
     def action(self, draw: Array) -> Array:
         return jnp.concatenate(
