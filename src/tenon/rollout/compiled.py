@@ -24,8 +24,8 @@ def compiled_rollout(
     state: PolicyState,
     starting: np.ndarray,
     rng: np.random.Generator,
-    update: Update | None,
     noise_hold: int | None,
+    update: Update | None,
 ) -> tuple[Trajectory, PolicyState, PolicyState, Any]:
     """The checked steps, the policy's two states at each, and the update's results."""
     if noise_hold:

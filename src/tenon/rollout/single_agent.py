@@ -125,7 +125,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         start = (self._state or blank).taken_over_by(blank), self._starting, rng
         if isinstance(envs, JaxBatch) and isinstance(behaviour, CompiledPolicy):
             played, *states, results = compiled_rollout(
-                envs, behaviour.policy, length, *start, update, player.noise_hold
+                envs, behaviour.policy, length, *start, player.noise_hold, update
             )
             last = jax.tree.map(lambda array: array[-1], states[1])
             return Rollout(played, with_states(played, *states), last, results)
