@@ -200,10 +200,9 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         return FusedUpdate(Partial(_fold_and_update, *arrays), adopt)
 
     def _store(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
-        is_drowning = self.settings.robust_normalization and DROWNING in self.health.warned
-        if is_drowning and not isinstance(self._sampler, PrioritizedSampler):
+        if self.settings.robust_normalization and DROWNING in self.health.warned:
             # Drawn evenly, a rare, huge reward jolts the values, and is forgotten before it recurs.
-            self._sampler = PrioritizedSampler(self.replay)
+            self._prioritize()
         self._sampler.add(trajectory)
         self.policy = replace(statistics, actor=self.policy.actor)
         self.returns_so_far = np.asarray(returns_so_far)
@@ -211,6 +210,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self._owed += self._earned(steps)
         self._steps += steps
         self.totals.steps += steps
+
+    def _prioritize(self) -> None:
+        if not isinstance(self._sampler, PrioritizedSampler):
+            self._sampler = PrioritizedSampler(self.replay)
 
     def _earned(self, steps: int) -> float:
         """The gradient steps that so many more steps call for."""
@@ -272,7 +275,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     def restore(self, snapshot: dict[str, Any], saved_settings: Any) -> None:
         super().restore(snapshot, saved_settings)
         if "priorities" in snapshot["replay"]:
-            self._sampler = PrioritizedSampler(self.replay)
+            self._prioritize()
         self._sampler.restore(snapshot["replay"])
         self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])
