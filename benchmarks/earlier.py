@@ -12,9 +12,11 @@ import sys
 import tarfile
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import tenon
 from benchmarks import trial
 from benchmarks.speed import row, table
 from benchmarks.workloads import WORKLOADS
@@ -30,6 +32,9 @@ def serve(name):
         runner, warm_up, steps = trial.TenonInGame(0, "centralized" in name), 2048, 2048
     else:
         workload = WORKLOADS[name.removeprefix("gail:")]
+        # A commit that lacks one of these settings did as the workload has it.
+        known = vars(getattr(tenon, workload.algorithm)())
+        workload = replace(workload, tenon={k: x for k, x in workload.tenon.items() if k in known})
         runner = (trial.TenonImitating if "gail" in name else trial.Tenon)(workload, 0)
         warm_up, steps = workload.warm_up, workload.steps["tenon"] // 12
     print(trial.rate_of(runner, warm_up), flush=True)

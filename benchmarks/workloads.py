@@ -58,6 +58,17 @@ def recurrent_ppo(size, steps):
     return replace(usual, tenon=usual.tenon | ours, peers=usual.peers | theirs)
 
 
+PLAIN_SAC = {
+    **dict.fromkeys(("layer_norm", "actor_layer_norm", "weight_norm"), False),
+    "hidden": (256, 256),
+    "value_atoms": None,
+    "policy_delay": 1,
+    "n_step": 1,
+    "continuous_entropy": -1.0,
+}
+"""The algorithm of the paper, which is the one that the peers have."""
+
+
 def sac(env, steps):
     shared = {"learning_rate": 3e-4, "batch_size": 256, "tau": 0.005, "buffer_size": 1_000_000}
     return Workload(
@@ -66,8 +77,7 @@ def sac(env, steps):
         num_envs=1,
         warm_up=512,
         steps=steps,
-        tenon=shared
-        | {"hidden": (256, 256), "layer_norm": False, "max_grad_norm": None, "warmup_steps": 384},
+        tenon=shared | PLAIN_SAC | {"max_grad_norm": None, "warmup_steps": 384},
         peers=shared | {"policy_kwargs": {"net_arch": [256, 256]}, "learning_starts": 384},
     )
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +29,7 @@ from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
 from tenon.training.progress import Progress
 from tenon.training.run import Run
 from tenon.training.stalls import watch_for_a_stall
+from tenon.training.waiting import suggest_the_recipe
 
 __all__ = ["Agent", "Demonstrations", "Evaluation", "load"]
 
@@ -113,6 +114,7 @@ class Agent:
         self._has_borrowed = False
         watches = partial(warn_of_idle_seats, run.trainer), partial(watch_for_a_stall, run)
         self._hooks: list[Hook] = [calling(watch) for watch in watches]
+        self._hooks.append(lambda _: nullcontext(partial(suggest_the_recipe, run)))
         if run_dir is not None:
             self._hooks.append(RunFolder(run_dir, run, loaded_from))
             self._hooks.append(partial(logging_failures, PATH.read("run_dir", run_dir).absolute()))

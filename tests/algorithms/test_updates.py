@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit, log_softmax, ndtri
+from scipy.special import expit, log_softmax, ndtri, softmax
 
 import tenon
 from tenon.data.batch import Batch
 from tenon.data.trajectory import Trajectory, View
+from tenon.networks.value_heads import CategoricalHead
 from tests.environments import Scripted
 from tests.support import learners
 
@@ -121,7 +122,7 @@ def twins(critic):
 
 
 def test_sac_counts_the_entropy_of_the_states_between():
-    settings = tenon.SAC(**LINEAR, learning_rate=RATE, temperature=0.2, tau=0.1)
+    settings = tenon.SAC(**LINEAR, learning_rate=RATE, temperature=0.2, tau=0.1, value_atoms=None)
     reach = np.float32([0.95, 0, 0.95, 0.9, 0, 0])
     between = ((View((BETWEEN,), None), reach),)
     action = np.float32(np.column_stack([CHOICE, VALUE]))
@@ -150,14 +151,76 @@ def test_sac_counts_the_entropy_of_the_states_between():
     assert_took(new.critic_optimizer, gradient(critic_loss, twins(old.critic)))
     slope = gradient(lambda x: -soft_value(x, twins(new.critic), NOW, NOISE).mean(), actor)
     assert_took(new.actor_optimizer, slope)
-    excess = play(actor, NOW, NOISE)[2].mean(0) - [0.4 * np.log(2), -1]
+    excess = play(actor, NOW, NOISE)[2].mean(0) - [0.4 * np.log(2), -0.5]
     assert_took(new.temperature_optimizer, excess)
     assert_allclose(twins(new.target), 0.9 * twins(old.target) + 0.1 * twins(new.critic), atol=1e-6)
 
 
+ATOMS = CategoricalHead(11).atoms.astype(float)
+
+
+def chances_of(outputs):
+    """`[row, option, atom]`"""
+    return softmax(outputs.reshape(ROWS, -1, len(ATOMS)) - np.log1p(ATOMS**2), -1)
+
+
+def backed_up(chances, reward):
+    """Algorithm 1 of Bellemare et al., for atoms that are not evenly spaced."""
+    target = np.zeros((ROWS, len(ATOMS)))
+    for row, atom in np.ndindex(target.shape):
+        place = np.interp(reward[row] + DISCOUNT[row] * ATOMS[atom], ATOMS, np.arange(len(ATOMS)))
+        below = min(int(place), len(ATOMS) - 2)
+        target[row, below] += chances[row, atom] * (below + 1 - place)
+        target[row, below + 1] += chances[row, atom] * (place - below)
+    return target
+
+
+def cross_entropy(target, outputs):
+    return np.mean(-WEIGHT * (target * np.log(chances_of(outputs)[EACH, CHOICE])).sum(1))
+
+
+def test_dqn_backs_up_the_distribution_of_the_best_action():
+    settings = tenon.DQN(
+        **LINEAR, learning_rate=RATE, epsilon=0.3, dueling=False, value_atoms=len(ATOMS)
+    )
+    old, new, _ = updated(settings, spaces.Discrete(2), replayed(np.float32(CHOICE)[:, None]))
+    online = matrix(old.actor.torso)
+    best = (chances_of(linear(online, LATER)) @ ATOMS).argmax(1)
+    target = backed_up(chances_of(linear(matrix(old.target.torso), LATER))[EACH, best], REWARD)
+    assert_took(new.optimizer, gradient(lambda x: cross_entropy(target, linear(x, NOW)), online))
+
+
+def test_sac_backs_up_a_mixture_of_each_choices_lower_distribution_and_delays_its_actor():
+    settings = tenon.SAC(**LINEAR, learning_rate=RATE, temperature=0.2, value_atoms=len(ATOMS))
+    batch = replayed(np.float32(CHOICE)[:, None], noise=NOISE[:, :2], next_noise=NEXT_NOISE[:, :2])
+    old, first, second, third, _ = updated(settings, spaces.Discrete(2), batch, times=3)
+
+    policy = softmax(linear(matrix(old.actor.torso), LATER), 1)
+    one, other = (chances_of(linear(x, LATER)) for x in twins(old.target))
+    is_lower = one @ ATOMS < other @ ATOMS
+    assert (is_lower[:, 0] != is_lower[:, 1]).any()
+    mixture = (policy[..., None] * np.where(is_lower[..., None], one, other)).sum(1)
+    bonus = -0.2 * np.exp(old.log_temperature) * (policy * np.log(policy)).sum(1)
+    target = backed_up(mixture, REWARD + DISCOUNT * bonus)
+
+    def critic_loss(critics):
+        return np.mean([cross_entropy(target, linear(x, NOW)) for x in critics])
+
+    assert_took(first.critic_optimizer, gradient(critic_loss, twins(old.critic)))
+    for before, after, is_due in (
+        (old, first, True),
+        (first, second, False),
+        (second, third, True),
+    ):
+        assert (twins(before.critic) != twins(after.critic)).any()
+        assert (matrix(before.actor.torso) != matrix(after.actor.torso)).any() == is_due
+        assert (before.log_temperature != after.log_temperature).any() == is_due
+    assert second.entropy == first.entropy > 0
+
+
 def test_td3_smooths_its_target_and_delays_its_actor():
     noises = {"target_noise": 0.4, "target_noise_clip": 0.3, "exploration_noise": 0.15}
-    settings = tenon.TD3(**LINEAR, learning_rate=RATE, tau=0.1, **noises)
+    settings = tenon.TD3(**LINEAR, learning_rate=RATE, tau=0.1, value_atoms=None, **noises)
     batch = replayed(VALUE[:, None], noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1])
     old, first, second, _ = updated(settings, spaces.Box(-1, 1), batch, times=2)
     actor, target_actor = matrix(old.actor.torso), matrix(old.target_actor.torso)

@@ -1,6 +1,7 @@
 """Simulators that are slow, or of which there can be only one."""
 
 import json
+import re
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -9,7 +10,11 @@ from numpy.testing import assert_array_equal
 
 import tenon
 from tenon import TenonError
-from tenon.training import loop
+from tenon.settings import ALGORITHMS
+from tenon.settings.config import read_config
+from tenon.training import loop, waiting
+from tenon.training.run import Pace
+from tenon.training.waiting import RECIPE, suggest_the_recipe
 from tests.environments import Drifting, Factory, Licensed
 from tests.support import (
     command,
@@ -81,3 +86,53 @@ def test_every_step_of_the_warm_up_can_be_learnt_from():
     agent = tenon.Agent(make, small("DQN", warmup_steps=512)).learn(1)
     links = learners(agent)[0].replay.snapshot()["columns"]["link"]
     assert sum(env.steps for env in make.made) == (links > 0).sum() == agent.steps == 512
+
+
+def paced(settings, steps, seconds, waited):
+    run = tenon.Agent(Drifting, settings)._run
+    run.pace = Pace(steps, seconds, waited)
+    return run
+
+
+def recipe():
+    settings = read_config(RECIPE)
+    return ALGORITHMS[settings.pop("alg")](**settings)
+
+
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
+def test_a_learner_that_mostly_waits_is_told_of_the_recipe_once(name):
+    run = paced(small(name), 2000, 125, 100)
+    with pytest.warns(tenon.TenonWarning, match="takes 50 ms.*waits for 80%") as caught:
+        suggest_the_recipe(run, {})
+    suggest_the_recipe(run, {})
+    (message,) = (str(x.message) for x in caught)
+    python, flag = re.search(r"(tenon\.SAC\(.*\)), or (--config .*)\.$", message).groups()
+    assert eval(python) == recipe()
+    assert command(f"train --env CartPole-v1 {flag} --steps 1 --out run") == 0
+    assert tenon.load("run").algorithm.updates_per_step == recipe().updates_per_step
+
+
+@pytest.mark.parametrize(
+    ("settings", "pace"),
+    [
+        (small_ppo, (100, 31, 30)),
+        (small_ppo, (100_000, 110, 100)),
+        (small_ppo, (2000, 200, 100)),
+        (recipe, (2000, 101, 100)),
+    ],
+    ids=["too early to tell", "quick steps", "a busy learner", "the recipe itself"],
+)
+def test_others_are_not(settings, pace):
+    run = paced(settings(), *pace)
+    suggest_the_recipe(run, {})
+    assert run.trainer.online[0].health.warned == []
+
+
+def test_a_run_measures_its_own_waiting(monkeypatch):
+    for name in ("SECONDS_TO_TELL", "_SLOW_STEP", "_MOSTLY"):
+        monkeypatch.setattr(waiting, name, 1e-9)
+    with pytest.warns(tenon.TenonWarning, match="recipe for slow simulators"):
+        agent = tenon.Agent(Drifting, small_ppo()).learn(200)
+    steps, seconds, waited = agent._run.pace
+    assert steps == agent.steps
+    assert 0 < waited < seconds == pytest.approx(agent._run.trainer.seconds)

@@ -5,6 +5,7 @@ That each checkpoint also trains on, from its very place, is in test_further_upd
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,24 @@ def test_a_study_with_replay_trains_on():
     assert (row["settings"], list(row["returns"])) == ({"gamma": 0.9}, ["0", "1"])
     lines = Path("study/gamma=0.9/seed-1/metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["steps"] for line in lines] == [512, 1024]
+
+
+def test_runs_that_join_an_older_study_have_its_defaults():
+    shutil.copytree(FORMAT_3 / "sac-study", "study")
+    Path("more.toml").write_text(Path("study/study.toml").read_text().replace("0.9,", "0.9, 0.8"))
+    assert command("train --config more.toml --out study --resume --seeds 0-1 --jobs 1") == 0
+    first = replace(tenon.load("study/gamma=0.9/seed-0").algorithm, gamma=0.5)
+    assert (first.n_step, first.continuous_entropy, first.weight_norm) == (1, -1, False)
+    for run in ("gamma=0.9/seed-1", "gamma=0.8/seed-0"):
+        assert replace(tenon.load(f"study/{run}").algorithm, gamma=0.5) == first
+
+
+def test_a_change_on_loading_leaves_what_an_older_version_decided():
+    def loaded(**changes):
+        return tenon.load(FORMAT_3 / "sac-study/gamma=0.9/seed-0", settings=changes).algorithm
+
+    assert loaded(gamma=0.5) == replace(loaded(), gamma=0.5)
+    assert loaded(tune_temperature=False).continuous_entropy is None
 
 
 PARTS = {"encoder": Flat, "torso": two_layers, "distribution": Logistic, "algorithm": GentlePPO}

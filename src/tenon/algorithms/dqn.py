@@ -30,13 +30,13 @@ class DQN(off_policy.DQN, OffPolicyAlgorithm):
         head = GreedyHead(
             networks.interface.actions, bins, reach, self.dueling, networks.value_head
         )
-        network = networks.actor_with(head, self.layer_norm)
+        network = networks.actor_with(head)
         return State(network, network, self.optimizer.init(network))
 
     def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         later = state.target(batch.next_view)
         best = state.actor(batch.next_view).mode() if self.double else later.mode()
-        target = batch.reward + batch.discount * later.value(best)
+        target = later.returns(best).backed_up(batch.reward, batch.discount)
 
         def loss(network: Actor) -> tuple[Array, Array]:
             values = network(batch.view)
@@ -47,7 +47,7 @@ class DQN(off_policy.DQN, OffPolicyAlgorithm):
         # Until the first update, that is throughout the warm-up, epsilon stays at 1.
         network = self.explore(network)
         state = State(network, self.follow(state.target, network, moments), moments)
-        return state, {"value": value, "td_error": value - target, "epsilon": self.epsilon}
+        return state, {"value": value, "td_error": value - target.mean, "epsilon": self.epsilon}
 
     def explore(self, actor: Any) -> Any:
         return actor.exploring(self.epsilon)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,7 +20,7 @@ from tenon.settings.declaring import where_it_applies
 from tenon.spaces.interface import Interface
 
 # A temperature's logarithm moves by about this much in a step, and this far from the first one.
-_TUNER = Adam(1e-3)
+_TEMPERATURE_RATE = 1e-3
 _TEMPERATURE_RANGE = 12.0
 
 
@@ -29,6 +30,8 @@ class State(NamedTuple):
     target: QCritic
     log_temperature: Array
     """For each part, the logarithm of its temperature over the one in the settings."""
+    entropy: Array
+    """The policy's, at its last step."""
     actor_optimizer: Any
     critic_optimizer: Any
     temperature_optimizer: Any
@@ -43,50 +46,60 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
         actor, critic = networks.actor(), networks.q_critic(2)
         log_temperature = on_device(np.zeros(len(critic.coding.parts)))
         optimizers = map(self.optimizer.init, (actor, critic, log_temperature))
-        return State(actor, critic, critic, log_temperature, *optimizers)
+        return State(actor, critic, critic, log_temperature, on_device(np.zeros(())), *optimizers)
 
     def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         alpha, coding = self.temperature * jnp.exp(state.log_temperature), state.critic.coding
 
         # y = r + Σ γᵏ α H(π(·|s_k)) + γⁿ (E[min Q(s', a')] + α H(π(·|s'))), for 0 < k < n
         next_policy = state.actor(batch.next_view)
-        value, entropy = state.target.expected(batch.next_view, next_policy, batch.next_noise)
-        target = batch.reward + batch.discount * (value + entropy @ alpha)
+        later, entropy = state.target.returns(batch.next_view, next_policy, batch.next_noise)
+        reward = batch.reward + batch.discount * (entropy @ alpha)
         for view, discount in batch.between:
             *_, entropy = coding.of_policy(state.actor(view), batch.next_noise)
-            target += discount * (entropy @ alpha)
+            reward += discount * (entropy @ alpha)
+        target = later.backed_up(reward, batch.discount)
 
         def critic_loss(critic: QCritic) -> tuple[Array, Array]:
             losses, values = critic.loss(batch.view, batch.action, target)
             return (batch.weight * losses).mean(), values
 
-        critic, critic_moments, values = self.optimizer.minimize(
+        critic, moments, values = self.optimizer.minimize(
             critic_loss, state.critic, state.critic_optimizer
         )
+        followed = self.follow(state.target, critic, moments)
+        state = state._replace(critic=critic, target=followed, critic_optimizer=moments)
+
+        is_due = (moments.count - 1) % self.policy_delay == 0
+        state = jax.lax.cond(is_due, self._improved, lambda state, *_: state, state, batch, alpha)
+        return state, {
+            "value": values,
+            "td_error": values - target.mean[None],
+            "entropy": state.entropy,
+            "temperature": alpha,
+        }
+
+    def _improved(self, state: State, batch: Batch, alpha: Array) -> State:
+        """After a step of the actor and of the temperatures."""
 
         def actor_loss(actor: Actor) -> tuple[Array, Any]:
             policy = actor(batch.view)
-            value, entropy = critic.expected(batch.view, policy, batch.noise)
+            value, entropy = state.critic.expected(batch.view, policy, batch.noise)
             return -(value + entropy @ alpha).mean(), (policy, entropy.mean(0))
 
-        actor, actor_moments, (policy, entropy) = self.optimizer.minimize(
+        actor, moments, (policy, entropy) = self.optimizer.minimize(
             actor_loss, state.actor, state.actor_optimizer
         )
-
-        log_temperature, tuner_moments = state.log_temperature, state.temperature_optimizer
-        if self.tune_temperature:
-            wanted = coding.entropy_targets(policy, self.continuous_entropy, self.discrete_entropy)
-            tuned, tuner_moments = _TUNER.descend(log_temperature, entropy - wanted, tuner_moments)
-            log_temperature = jnp.clip(tuned, -_TEMPERATURE_RANGE, _TEMPERATURE_RANGE)
-
-        followed = self.follow(state.target, critic, critic_moments)
-        moments = actor_moments, critic_moments, tuner_moments
-        return State(actor, critic, followed, log_temperature, *moments), {
-            "value": values,
-            "td_error": values - target[None],
-            "entropy": entropy.sum(),
-            "temperature": alpha,
-        }
+        state = state._replace(actor=actor, actor_optimizer=moments, entropy=entropy.sum())
+        if not self.tune_temperature:
+            return state
+        targets = self.continuous_entropy, self.discrete_entropy
+        excess = entropy - state.critic.coding.entropy_targets(policy, *targets)
+        tuned, moments = Adam(_TEMPERATURE_RATE * self.policy_delay).descend(
+            state.log_temperature, excess, state.temperature_optimizer
+        )
+        tuned = jnp.clip(tuned, -_TEMPERATURE_RANGE, _TEMPERATURE_RANGE)
+        return state._replace(log_temperature=tuned, temperature_optimizer=moments)
 
     def decide(self, interface: Interface) -> dict[str, Any]:
         def target(kind: str, default: float, present: bool) -> float | None:
@@ -94,6 +107,6 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
             return where_it_applies(self, f"{kind}_entropy", default, applies, needs)
 
         return {
-            "continuous_entropy": target("continuous", -1.0, interface.actions.has_continuous),
+            "continuous_entropy": target("continuous", -0.5, interface.actions.has_continuous),
             "discrete_entropy": target("discrete", 0.4, interface.actions.has_discrete),
         }

@@ -43,8 +43,8 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
         # y = r + γ min Q'(s', π'(s') + clip(ε))
         next_policy = state.target_actor(batch.next_view)
         smoothed = with_noise(next_policy, self.target_noise, self.target_noise_clip)
-        value, _ = state.target_critic.expected(batch.next_view, smoothed, batch.next_noise)
-        target = batch.reward + batch.discount * value
+        later, _ = state.target_critic.returns(batch.next_view, smoothed, batch.next_noise)
+        target = later.backed_up(batch.reward, batch.discount)
 
         def critic_loss(critic: QCritic) -> tuple[Array, Array]:
             losses, values = critic.loss(batch.view, batch.action, target)
@@ -75,7 +75,7 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
 
         is_due = moments.count % self.policy_delay == 0
         state = jax.lax.cond(is_due, delayed_update, lambda state: state, state)
-        return state, {"value": values, "td_error": values - target[None]}
+        return state, {"value": values, "td_error": values - target.mean[None]}
 
     def explore(self, actor: Any) -> Any:
         return actor if self.exploration_noise is None else actor.exploring(self.exploration_noise)

@@ -134,11 +134,23 @@ def _to_5(snapshot: Snapshot) -> None:
         collector |= {"failures": 0, "waiting": 0, "paused_rng": None, "begun": None}
 
 
+def _to_6(snapshot: Snapshot) -> None:
+    if any(seat["settings"].get("value_atoms", "none") != "none" for seat in _seats(snapshot)):
+        raise ValueError("its value_atoms lie where no release of Tenon has had them")
+    plain = {"actor_layer_norm": False, "weight_norm": False, "value_atoms": "none"}
+    _add_settings(snapshot, plain, "sac", "td3")
+    _add_settings(snapshot, {"policy_delay": 1}, "sac")
+    for seat in _seats(snapshot):
+        seat.setdefault("is_searching", False)
+    for learner in _learners(snapshot, "sac"):
+        learner["state"]["entropy"] = np.zeros((), np.float32)
+
+
 def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4, _to_5)
+_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6)
 FORMAT = 1 + len(_STEPS)
 
 

@@ -13,6 +13,7 @@ from tenon.errors import TenonError, quoted
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_config
 from tenon.studies import design, table
+from tenon.studies.defaults import keep_first_defaults
 from tenon.studies.folder import StudyFolder
 from tenon.studies.study import Study, machines_for, require_environments
 from tenon.training import layout
@@ -73,6 +74,7 @@ def run(options: Options, request: PlayerOptions) -> None:
     resume, overwrite = bool(options.get("resume")), bool(options.get("overwrite"))
     again = f"run again with: --out {quoted(out)} --resume"
     with folder.open(record, [trial.name for trial in trials], resume, overwrite):
+        keep_first_defaults(trials, out)
         study = Study(trials, steps, folder, prepare_from, partial(say, options))
         try:
             entries = study.run(machines)

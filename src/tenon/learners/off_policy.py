@@ -22,6 +22,7 @@ from tenon.learners.handover import Handover
 from tenon.learners.health import DROWNING, has_diverged
 from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_of, key_words
 from tenon.learners.statistics import fold_statistics
+from tenon.networks.action_coding import ActionCoding
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
@@ -134,12 +135,17 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         row = bytes_per_row(interface, frames) + 8 * settings.prioritized
         # A sampled action teaches less in a step than an exact expectation over choices does.
         samples = interface.actions.has_continuous and not settings.acts_on_values
+        # Each of a critic's outputs needs its own atoms.
+        has_few_outputs = ActionCoding.of(interface.actions).output_size <= 8
         usual = {
             "rollout_steps": math.ceil(settings.default_rollout / slots),
             "updates_per_step": 1.0 if samples else 0.25,
             # The later steps of a return were taken toward another goal.
-            "n_step": 1 if samples or settings.hindsight else 3,
+            "n_step": 1 if settings.hindsight else 3,
             "tau": 1.0 if settings.target_interval > 1 else 0.01,
+            "value_atoms": 64
+            if samples and has_few_outputs and settings.normalize_rewards
+            else None,
             "buffer_size": min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row),
         }
         decisions = {name: x for name, x in usual.items() if getattr(settings, name) == "auto"}

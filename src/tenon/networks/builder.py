@@ -1,5 +1,6 @@
 """Making the networks that an algorithm asks for, to fit the spaces and the settings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,13 @@ class Networks:
         family = self.settings.distribution
         return self.actor_with(ProductHead(self.interface.actions, family, spread_by_state))
 
-    def actor_with(self, head: Head, layer_norm: bool = False) -> Actor:
+    def actor_with(self, head: Head) -> Actor:
         """Its last layer is zero, so that it acts alike whatever it sees.
 
         Its first steps can therefore warm the statistics up and still be learnt from.
         """
-        encoder = self.trunk(Purpose.POLICY)
+        settings, encoder = self.settings, self.trunk(Purpose.POLICY)
+        layer_norm = settings.layer_norm if settings.acts_on_values else settings.actor_layer_norm
         return Actor(encoder, self.body(encoder.size, head.size, 0.0, layer_norm), head)
 
     def q_critic(self, estimates: int = 2) -> QCritic:
@@ -41,7 +43,8 @@ class Networks:
         remedies = Remedies(settings.pull_to_best, settings.saturation_push)
         coding = ActionCoding.of(self.interface.actions, remedies)
         sizes = encoder.size + coding.input_size, coding.output_size * self.value_head.size
-        torsos = [self.body(*sizes, 0.0, settings.layer_norm) for _ in range(estimates)]
+        form = settings.layer_norm, settings.critic_hidden
+        torsos = [self.body(*sizes, 0.0, *form) for _ in range(estimates)]
         return QCritic(encoder, torsos, coding, self.value_head)
 
     def v_critic(self, sharing_with: Actor | None = None) -> SharingCritic | SeparateCritic:
@@ -57,7 +60,16 @@ class Networks:
     def trunk(self, purpose: Purpose) -> Trunk:
         return Trunk(purpose, self.interface, self.settings, self.rng)
 
-    def body(self, inputs: int, outputs: int, gain: float, layer_norm: bool = False) -> MLP:
+    def body(
+        self,
+        inputs: int,
+        outputs: int,
+        gain: float,
+        layer_norm: bool = False,
+        hidden: Sequence[int] | None = None,
+    ) -> MLP:
         """The layers between a trunk and a head."""
-        hidden, activation = self.settings.hidden, self.settings.activation
-        return MLP(inputs, hidden, outputs, activation, self.rng, gain, layer_norm)
+        settings = self.settings
+        hidden = settings.hidden if hidden is None else hidden
+        norms = layer_norm, layer_norm and getattr(settings, "weight_norm", False)
+        return MLP(inputs, hidden, outputs, settings.activation, self.rng, gain, *norms)

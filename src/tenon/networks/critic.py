@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,7 +15,7 @@ from tenon.networks.encoders import Encoder
 from tenon.networks.layers import MLP
 from tenon.networks.policy import Actor
 from tenon.networks.trunk import Trunk
-from tenon.networks.value_heads import ValueHead
+from tenon.networks.value_heads import Returns, ValueHead
 
 
 class SharingCritic(NamedTuple):
@@ -62,11 +63,21 @@ class QCritic(eqx.Module):
     coding: ActionCoding = eqx.field(static=True)
     head: ValueHead = eqx.field(static=True)
 
-    def loss(self, view: View, action: Array, target: Array) -> tuple[Array, Array]:
+    def loss(self, view: View, action: Array, target: Returns | Array) -> tuple[Array, Array]:
         """For each row, the estimates' mean loss. Also the estimates, `[estimate, row]`."""
         inputs, taken = self.coding.taken(action)
         outputs = (self._outputs(view, inputs) * taken[None, :, :, None]).sum(-2)
-        return self.head.loss(outputs, target[None]).mean(0), self.head.value(outputs)
+        target = target if isinstance(target, Returns) else self.head.around(target)
+        for_each = Returns(target.atoms[None], target.chances[None])
+        return self.head.loss(outputs, for_each).mean(0), self.head.value(outputs)
+
+    def returns(self, view: View, policy: Product, noise: Array) -> tuple[Returns, Array]:
+        """For a target: the whole distribution whose mean `expected` gives, and the entropies."""
+        inputs, chances, entropies = self.coding.of_policy(policy, noise)
+        outputs = self._outputs(view, inputs)
+        which = self.head.value(outputs).argmin(0)[..., None]
+        lower = jax.lax.select_n(jnp.broadcast_to(which, outputs.shape[1:]), *outputs)
+        return self.head.mixture(lower, chances), entropies
 
     def expected(
         self, view: View, policy: Product, noise: Array, combine: Callable[[Array], Array] = lowest

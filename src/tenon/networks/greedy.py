@@ -19,7 +19,7 @@ from jax import Array
 from tenon.networks.distributions import ILLEGAL, Categorical, Distribution
 from tenon.networks.heads import Head
 from tenon.networks.layers import on_device
-from tenon.networks.value_heads import ValueHead
+from tenon.networks.value_heads import Returns, ValueHead
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
 
 MAX_COMBINATIONS = 128
@@ -137,11 +137,16 @@ class EpsilonGreedy(Distribution):
     def value(self, draw: Array) -> Array:
         return self.value_head.value(self._chosen(draw)).mean(-1)
 
-    def loss(self, draw: Array, target: Array) -> Array:
+    def returns(self, draw: Array) -> Returns:
+        """The whole distribution whose mean is `value`."""
+        return self.value_head.mixture(self._chosen(draw), jnp.full(draw.shape, 1 / self.count))
+
+    def loss(self, draw: Array, target: Returns) -> Array:
         """Each branch is moved by the error of their mean."""
         outputs = self._chosen(draw)
         values = jax.lax.stop_gradient(self.value_head.value(outputs))
-        targets = target[:, None] + (values - values.mean(-1, keepdims=True))
+        leads = values - values.mean(-1, keepdims=True)
+        targets = Returns(target.atoms[:, None] + leads[..., None], target.chances[:, None])
         return self.value_head.loss(outputs, targets).mean(-1)
 
     def sample(self, noise: Array) -> Array:

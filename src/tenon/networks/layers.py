@@ -35,15 +35,18 @@ class Dense(eqx.Module):
         inputs: int,
         outputs: int,
         rng: np.random.Generator,
-        gain: float = math.sqrt(2),
+        gain: float | None = math.sqrt(2),
         bias: float = 0.0,
     ) -> None:
+        """With no `gain`, each unit's weights have length 1."""
         if inputs * outputs > MAX_LAYER_WEIGHTS:
             raise TenonError(
                 f"A layer from {inputs:,} to {outputs:,} values has more than "
                 f"{MAX_LAYER_WEIGHTS:,} weights. Make hidden or the space smaller."
             )
-        self.weight = on_device(gain * _orthogonal(inputs, outputs, rng))
+        weight = _orthogonal(inputs, outputs, rng)
+        scale = 1 / np.linalg.norm(weight, axis=0) if gain is None else gain
+        self.weight = on_device(scale * weight)
         self.bias = on_device(np.full(outputs, bias))
 
     def __call__(self, x: Array) -> Array:
@@ -61,6 +64,8 @@ class MLP(eqx.Module):
     output: Dense
     activation: str = eqx.field(static=True)
     layer_norm: bool = eqx.field(static=True)
+    weight_norm: bool = eqx.field(static=True)
+    """Whether the weights of each hidden unit stay on a sphere. It needs `layer_norm`."""
 
     def __init__(
         self,
@@ -71,14 +76,29 @@ class MLP(eqx.Module):
         rng: np.random.Generator,
         output_gain: float,
         layer_norm: bool = False,
+        weight_norm: bool = False,
     ) -> None:
         widths = (inputs, *hidden)
         # A constant observation is normalized to 0, where a ReLU without a bias has no gradient.
         bias = 0.01 if activation == "relu" else 0.0
-        self.hidden = tuple(Dense(*pair, rng, bias=bias) for pair in itertools.pairwise(widths))
+        gain = None if weight_norm else math.sqrt(2)
+        self.hidden = tuple(Dense(*pair, rng, gain, bias) for pair in itertools.pairwise(widths))
         self.output = Dense(widths[-1], outputs, rng, output_gain)
         self.activation = activation
-        self.layer_norm = layer_norm
+        self.layer_norm, self.weight_norm = layer_norm, weight_norm
+
+    def projected(self) -> "MLP":
+        """Back on its spheres, after a gradient step.
+
+        A normalized layer's weights would otherwise grow, which changes nothing that it computes,
+        but has each step change it less (Lyle et al., 2024).
+        """
+        if not (self.weight_norm and self.hidden):
+            return self
+        weights = [
+            x.weight * jax.lax.rsqrt((x.weight**2).sum(0, keepdims=True)) for x in self.hidden
+        ]
+        return eqx.tree_at(lambda mlp: [layer.weight for layer in mlp.hidden], self, weights)
 
     def __call__(self, x: Array) -> Array:
         for layer in self.hidden:

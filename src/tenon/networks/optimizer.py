@@ -14,6 +14,8 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from tenon.networks.layers import MLP
+
 T = TypeVar("T")
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
@@ -47,7 +49,15 @@ class Adam(NamedTuple):
         if self.max_grad_norm is not None:
             vector *= self.max_grad_norm / jnp.maximum(jnp.linalg.norm(vector), self.max_grad_norm)
         direction, state = _ADAM.update(vector, state)
-        return jax.tree.map(jnp.subtract, weights, unravel(self.learning_rate * direction)), state
+        stepped = jax.tree.map(jnp.subtract, weights, unravel(self.learning_rate * direction))
+        return _projected(stepped), state
+
+
+def _projected(weights: T) -> T:
+    def is_mlp(node: Any) -> bool:
+        return isinstance(node, MLP)
+
+    return jax.tree.map(lambda x: x.projected() if is_mlp(x) else x, weights, is_leaf=is_mlp)
 
 
 def all_finite(tree: Any) -> Array:

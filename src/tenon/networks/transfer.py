@@ -17,7 +17,7 @@ from tenon.networks.heads import ChoiceHead, ContinuousHead, Head, OwnHead, Prod
 from tenon.networks.layers import on_device
 from tenon.networks.normalization import ByTable
 from tenon.networks.own_networks import UserModule
-from tenon.networks.policy import Policy
+from tenon.networks.policy import Actor, Policy
 
 # A clone can be all but deterministic, which would leave nothing to explore with.
 _LEAST_LOG_SPREAD = -2.0
@@ -30,7 +30,8 @@ Layer = np.ndarray
 def transferred(source: Policy, target: Policy) -> Policy | None:
     """`target`, acting as `source` does. None if their networks are too different."""
     old, new = source.actor, target.actor
-    if _build(source) != _build(target):
+    # Moving weights onto their spheres would change what they compute.
+    if _build(source) != _build(target) or new.torso.weight_norm > old.torso.weight_norm:
         return None
     layer = np.vstack([old.torso.output.weight, old.torso.output.bias])
     converted = _converted(old.head, layer, new.head)
@@ -39,7 +40,7 @@ def transferred(source: Policy, target: Policy) -> Policy | None:
     head, layer = converted
     actor = eqx.tree_at(
         lambda actor: (actor.torso.output.weight, actor.torso.output.bias, actor.head),
-        replace(old, encoder=_refilled(new.encoder, old.encoder)),
+        Actor(_refilled(new.encoder, old.encoder), _refilled(new.torso, old.torso), old.head),
         (on_device(layer[:-1]), on_device(layer[-1]), head),
     )
     observations = _refilled(target.observations, source.observations).frozen()

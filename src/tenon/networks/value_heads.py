@@ -1,17 +1,33 @@
 """Value heads: how a network's `size` outputs stand for a value, and how they are trained."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-# In scaled rewards, whose returns have a spread near 1. The atoms are evenly spaced within about
-# the first, and from there on in proportion to their size, up to the second.
-_EVEN, _REACH = 1.0, 1000.0
+# In scaled rewards, whose returns have a spread near 1. Three quarters of the atoms are evenly
+# spaced, as if all were to span the first. The rest spread out quickly, as far as the second.
+_EVEN, _REACH = 10.0, 1000.0
+_STEEPNESS = 25
+
+
+class Returns(NamedTuple):
+    """For each row, a distribution of returns: values `[row, atom]` and their probabilities."""
+
+    atoms: Array
+    chances: Array
+
+    @property
+    def mean(self) -> Array:
+        return (self.atoms * self.chances).sum(-1)
+
+    def backed_up(self, reward: Array, discount: Array) -> "Returns":
+        """`reward + discount * return`"""
+        return self._replace(atoms=reward[..., None] + discount[..., None] * self.atoms)
 
 
 @dataclass(frozen=True)
@@ -26,50 +42,69 @@ class ScalarHead:
     def value(self, outputs: Array) -> Array:
         return outputs[..., 0]
 
-    def loss(self, outputs: Array, target: Array) -> Array:
-        return (self.value(outputs) - target) ** 2
+    def mixture(self, outputs: Array, weights: Array) -> Returns:
+        """Of several estimates `[row, estimate, output]`, whose weights add up to 1."""
+        mean = (weights * self.value(outputs)).sum(-1, keepdims=True)
+        return Returns(mean, jnp.ones_like(mean))
+
+    def around(self, value: Array) -> Returns:
+        """A target that has this mean."""
+        return Returns(value[..., None], jnp.ones_like(value[..., None]))
+
+    def loss(self, outputs: Array, target: Returns) -> Array:
+        return (self.value(outputs) - target.mean) ** 2
 
 
 @dataclass(frozen=True)
 class CategoricalHead:
-    """A value is the mean of a distribution over atoms, trained by cross-entropy.
-
-    The target is spread over its nearest atoms (Farebrother et al., 2024), in a way that keeps its
-    mean exactly. A small bias would add up over the horizon.
-    """
+    """A value is the mean of a distribution over fixed atoms (Bellemare et al., 2017)."""
 
     size: int
 
     @cached_property
     def atoms(self) -> np.ndarray:
-        steps = np.linspace(-1, 1, self.size) * np.arcsinh(_REACH / _EVEN)
-        return (_EVEN * np.sinh(steps)).astype(np.float32)
+        steps = np.linspace(-1, 1, self.size)
+        return (_EVEN * steps + (_REACH - _EVEN) * steps**_STEEPNESS).astype(np.float32)
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """A far atom starts out unlikely, or its least chance would outweigh all the near ones."""
+        weights = 1 / (1 + self.atoms**2)
+        return weights / weights.sum()
 
     @property
     def upward(self) -> np.ndarray:
-        return np.tanh(self.atoms)
+        return np.tanh(self.atoms) / (self.prior @ (np.tanh(self.atoms) * self.atoms))
 
     def value(self, outputs: Array) -> Array:
-        return self._chances(outputs, jax.nn.softmax) @ self.atoms
+        return jax.nn.softmax(self._logits(outputs)) @ self.atoms
 
-    def loss(self, outputs: Array, target: Array) -> Array:
-        return -(self.spread(target) * self._chances(outputs, jax.nn.log_softmax)).sum(-1)
+    def mixture(self, outputs: Array, weights: Array) -> Returns:
+        chances = (weights[..., None] * jax.nn.softmax(self._logits(outputs))).sum(-2)
+        return Returns(jnp.broadcast_to(self.atoms, chances.shape), chances)
 
-    def spread(self, target: Array) -> Array:
-        gap = float(np.diff(np.arcsinh(self.atoms / _EVEN)).mean()) * jnp.hypot(target, _EVEN)
-        below, at, above = (self._between_two(target + shift * gap) for shift in (-0.75, 0, 0.75))
-        return (below + at + above) / 3
+    def around(self, value: Array) -> Returns:
+        """It covers a few atoms, which is learnt faster than two (Farebrother et al., 2024)."""
+        shift = 1.5 * _EVEN / (self.size - 1)
+        atoms = jnp.stack([value - shift, value, value + shift], -1)
+        return Returns(atoms, jnp.full_like(atoms, 1 / 3))
 
-    def _between_two(self, target: Array) -> Array:
-        atoms = self.atoms[(None,) * target.ndim]
-        passed = jnp.clip((target[..., None] - atoms[..., :-1]) / np.diff(atoms), 0, 1)
-        ends = jnp.ones_like(passed[..., :1])
-        return -jnp.diff(passed, prepend=ends, append=0 * ends)
+    def loss(self, outputs: Array, target: Returns) -> Array:
+        return -(self.projected(target) * jax.nn.log_softmax(self._logits(outputs))).sum(-1)
 
-    def _chances(self, outputs: Array, softmax: Callable[[Array], Array]) -> Array:
-        """A far atom starts out unlikely, or its least chance would outweigh all the near ones."""
-        prior = -2 * np.log(np.hypot(self.atoms, _EVEN))
-        return softmax(outputs + prior[(None,) * (outputs.ndim - 1)])
+    def projected(self, returns: Returns) -> Array:
+        """Each atom's probability is shared between its two neighbours here, keeping the mean."""
+        # On a CPU, XLA takes fifty times as long for this with further leading axes.
+        atoms, chances = (x.reshape(-1, x.shape[-1]) for x in jnp.broadcast_arrays(*returns))
+        starts, gaps = self.atoms[None, None, :-1], np.diff(self.atoms)[None, None]
+        passed = jnp.clip((atoms[..., None] - starts) * (1 / gaps), 0, 1)
+        beyond = jnp.einsum("ra,rag->rg", chances, passed)
+        total = chances.sum(-1, keepdims=True)
+        shares = -jnp.diff(beyond, prepend=total, append=0 * total)
+        return shares.reshape(*returns.atoms.shape[:-1], self.size)
+
+    def _logits(self, outputs: Array) -> Array:
+        return outputs + np.log(self.prior)[(None,) * (outputs.ndim - 1)]
 
 
 ValueHead = ScalarHead | CategoricalHead

@@ -27,6 +27,7 @@ Activation = Literal["tanh", "relu"]
 Family = Literal["gaussian", "squashed", "beta"] | Code
 ImageLayout = Literal["channels_first", "channels_last"]
 
+WIDTHS = several(count(1, 16_384), "a list of up to 64 widths from 1 to 16,384, such as 64,64")
 _LAYOUT = one_of("channels_first", "channels_last")
 _NETWORK = OFF | code("an Equinox module, or a class or function that makes one")
 
@@ -103,10 +104,7 @@ class PolicySettings(Settings):
         structural=True,
     )
     hidden: tuple[int, ...] = setting(
-        (64, 64),
-        several(count(1, 16_384), "a list of up to 64 widths from 1 to 16,384, such as 64,64"),
-        "the widths of the hidden layers",
-        structural=True,
+        (64, 64), WIDTHS, "the widths of the hidden layers", structural=True
     )
     activation: Activation = setting(
         "tanh", one_of("tanh", "relu"), "the hidden layers' nonlinearity", structural=True
@@ -249,4 +247,7 @@ class StochasticSettings(PolicySettings):
         AUTO | one_of("gaussian", "squashed", "beta") | OFF | code("a class of your own"),
         "the distribution of bounded continuous actions",
         structural=True,
+    )
+    actor_layer_norm: bool = setting(
+        False, SWITCH, "normalize the policy's hidden layers", structural=True
     )

@@ -4,7 +4,13 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import PolicySettings, RLSettings, StochasticSettings, burn_in_setting
+from tenon.settings.algorithm import (
+    WIDTHS,
+    PolicySettings,
+    RLSettings,
+    StochasticSettings,
+    burn_in_setting,
+)
 from tenon.settings.declaring import (
     ALGORITHMS,
     Auto,
@@ -112,7 +118,7 @@ class GAIL(Imitation):
     )
     discriminator_hidden: tuple[int, ...] = setting(
         (64, 64),
-        PolicySettings.__dataclass_fields__["hidden"].metadata["kind"],
+        WIDTHS,
         "the widths of the discriminator's hidden layers",
         structural=True,
     )

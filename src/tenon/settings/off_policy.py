@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tenon.settings.algorithm import (
+    WIDTHS,
     Activation,
     PolicySettings,
     RLSettings,
@@ -44,10 +45,13 @@ class OffPolicySettings(RLSettings):
     layer_norm: bool = setting(
         True, SWITCH, "normalize the hidden layers of Q-networks", structural=True
     )
-    value_atoms: int | None = setting(
+    weight_norm: bool = setting(
+        False, SWITCH, "keep the weights of each normalized unit at length 1", structural=True
+    )
+    value_atoms: int | Auto | None = setting(
         None,
-        count(11, 1001) | OFF,
-        "learn a value as a distribution over so many atoms, by cross-entropy",
+        AUTO | count(11, 1001) | OFF,
+        "learn the distribution of returns, over so many atoms",
         structural=True,
     )
     batch_size: int = setting(128, count(1, 2**20), "steps in each gradient step")
@@ -92,7 +96,8 @@ class OffPolicySettings(RLSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         # The atoms' range is in scaled rewards.
-        self._require_default("value_atoms", self.normalize_rewards, switch="normalize_rewards")
+        if self.value_atoms is not None:
+            self._require_default("value_atoms", self.normalize_rewards, "normalize_rewards")
         self._require_default("hindsight_share", unless=self.hindsight, switch="hindsight")
         self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)
         self._require_default("target_interval", unless=self.tau, switch="tau")
@@ -115,6 +120,9 @@ class ActorCriticSettings(OffPolicySettings, StochasticSettings):
     defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": (256,)}
 
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (256, 256))
+    critic_hidden: tuple[int, ...] | None = setting(
+        None, OFF | WIDTHS, "the widths of the critics' layers, if not hidden", structural=True
+    )
     critic_only: tuple[str, ...] = critic_only_setting()
     pull_to_best: bool = setting(
         True, SWITCH, "pull several choices toward the combination that the critics value most"
@@ -125,7 +133,17 @@ class ActorCriticSettings(OffPolicySettings, StochasticSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SAC(ActorCriticSettings):
+class DelayedActorSettings(ActorCriticSettings):
+    """What SAC and TD3 share."""
+
+    actor_layer_norm: bool = inherited(ActorCriticSettings, "actor_layer_norm", True)
+    weight_norm: bool = inherited(ActorCriticSettings, "weight_norm", True)
+    value_atoms: int | Auto | None = inherited(ActorCriticSettings, "value_atoms", "auto")
+    policy_delay: int = setting(2, count(), "the critics' gradient steps for each of the actor's")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAC(DelayedActorSettings):
     """Soft actor-critic (Haarnoja et al., 2018)."""
 
     name: ClassVar[str] = "sac"
@@ -145,7 +163,7 @@ class SAC(ActorCriticSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3(ActorCriticSettings):
+class TD3(DelayedActorSettings):
     """Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
 
     name: ClassVar[str] = "td3"
@@ -161,7 +179,6 @@ class TD3(ActorCriticSettings):
     target_noise_clip: float | Auto | None = setting(
         "auto", AUTO | POSITIVE | OFF, "the most that this noise moves an action"
     )
-    policy_delay: int = setting(2, count(), "the critics' gradient steps for each of the actor's")
     entropy_bonus: float | Linear | None = setting(
         0.01, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
     )

@@ -64,10 +64,11 @@ def learn(run: Run, envs: Callable[[], EnvBatch], steps: int, hooks: Sequence[Ho
                     trainer.learn_offline()
                 else:
                     is_whole = _play(run, batch, last, signalled, watchdog)
-            run.workers = batch.workers
+            run.workers, seconds = batch.workers, time.perf_counter() - began
+            run.pace = run.pace.after(trainer.steps + collector.waiting - before, seconds)
             metrics = trainer.report(
                 before,
-                time.perf_counter() - began,
+                seconds,
                 {} if trainer.offline else collector.report(is_whole),
                 None if is_whole else collector.waiting,
             )
@@ -111,6 +112,7 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: W
         is_whole = not collector.waiting and (trainer.has_a_report or trainer.steps >= last)
         if is_whole or is_late:
             envs.set_aside()
+            run.pace = run.pace.after(waited=spent)
             return is_whole
 
 

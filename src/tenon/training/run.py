@@ -1,10 +1,10 @@
 """Everything about an agent that a checkpoint holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tenon import checkpoint
 from tenon.envs.environment import DEFAULT_COPIES, Environment
@@ -21,6 +21,18 @@ from tenon.training.env_record import EnvRecord
 from tenon.training.trainer import Trainer
 
 
+class Pace(NamedTuple):
+    """Of the training in this process."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    waited: float = 0.0
+    """The seconds that went on stepping environments."""
+
+    def after(self, steps: int = 0, seconds: float = 0.0, waited: float = 0.0) -> "Pace":
+        return Pace(self.steps + steps, self.seconds + seconds, self.waited + waited)
+
+
 @dataclass
 class Run:
     seed: int
@@ -34,6 +46,7 @@ class Run:
     """Where updates run, once that is known."""
     workers: int = 0
     """In the last iteration."""
+    pace: Pace = field(default_factory=Pace)
 
     def __post_init__(self) -> None:
         self.trainer = Trainer(self.seating.learning, self.seed)

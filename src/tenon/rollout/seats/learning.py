@@ -191,7 +191,14 @@ class LearningSeat(Seat):
         if settings != saved:
             automatic = [name for name in automatic if changes.get(name, "auto") == "auto"]
             slots = copies * len(place.agents)
-            settings = kind.resolve(undecided(settings, automatic), interface, slots)
+            before, settings = (
+                kind.resolve(undecided(each, automatic), interface, slots)
+                for each in (saved, settings)
+            )
+            # What the changes don't bear on stays, though this version might decide otherwise.
+            old, unchanged, new = map(by_name, (saved, before, settings))
+            kept = {x: old[x] for x in automatic if old[x] != unchanged[x] == new[x]}
+            settings = replace(settings, **kept)
         origins = dict(snapshot["schedule_origins"])
         for name, value in schedulable(settings).items():
             if value != by_name(saved)[name]:
@@ -208,9 +215,7 @@ class LearningSeat(Seat):
                 learner.reread()
             if pool is not None:
                 pool.restore(snapshot["pool"])
-        return cls(
-            place, interface, learner, automatic, pool, origins, snapshot.get("is_searching", False)
-        )
+        return cls(place, interface, learner, automatic, pool, origins, snapshot["is_searching"])
 
     def __str__(self) -> str:
         return type(self.settings).__name__ + ("" if self.pool is None else " in self-play")

@@ -29,7 +29,7 @@ _INPUTS = (
     *("frame_stack", "encoder", "torso", "memory", "memory_size"),
     *("max_elements", "max_edges", "max_text_bytes", "pooling", "ordered", "message_rounds"),
 )
-_Q_NETWORK = ("bins", "unbounded_range", "dueling", "layer_norm", "value_atoms")
+_Q_NETWORK = ("bins", "unbounded_range", "dueling", "layer_norm", "weight_norm", "value_atoms")
 
 
 _RECORDED_STEPS = 16_384
@@ -88,8 +88,10 @@ def _defaults_after(source: PolicySeat | None, given: Settings) -> dict[str, Any
             defaults |= {name: theirs[name] for name in _NETWORK + _Q_NETWORK}
     else:
         defaults |= {name: theirs[name] for name in (*_NETWORK, "distribution")}
-        # Only a Q-network that acts has layer_norm in its policy.
-        defaults |= {"layer_norm": False} if core(given).acts_on_values else {}
+        torso = source.policy.actor.torso
+        switch = "layer_norm" if core(given).acts_on_values else "actor_layer_norm"
+        defaults[switch] = torso.layer_norm
+        defaults |= {"weight_norm": False} if torso.layer_norm > torso.weight_norm else {}
     if not core(given).normalize_observations:
         defaults.pop("subtract_background", None)
     if not by_name(given).get("normalize_rewards"):
