@@ -19,7 +19,7 @@ def networks(agent):
     found = defaultdict(list)
     for name, array in sorted(load_file("measured.tenon").items()):
         match = re.match(r"seats/(\d+/(policy/actor|(learner/)+state/\w+))", name)
-        if match and "optimizer" not in name:
+        if match and not re.search("optimizer|state/entropy", name):
             found[match[1]].append(np.ravel(array))
     return {name: np.concatenate(arrays).astype(float) for name, arrays in found.items()}
 

@@ -106,7 +106,9 @@ def test_a_learner_that_mostly_waits_is_told_of_the_recipe_once(name):
         suggest_the_recipe(run, {})
     suggest_the_recipe(run, {})
     (message,) = (str(x.message) for x in caught)
-    python, flag = re.search(r"(tenon\.SAC\(.*\)), or (--config .*)\.$", message).groups()
+    python, flag = re.search(
+        r"(tenon\.SAC\(.*\)), or in place of --alg, (--config .*)\.$", message
+    ).groups()
     assert eval(python) == recipe()
     assert command(f"train --env CartPole-v1 {flag} --steps 1 --out run") == 0
     assert tenon.load("run").algorithm.updates_per_step == recipe().updates_per_step
@@ -118,9 +120,16 @@ def test_a_learner_that_mostly_waits_is_told_of_the_recipe_once(name):
         (small_ppo, (100, 31, 30)),
         (small_ppo, (100_000, 110, 100)),
         (small_ppo, (2000, 200, 100)),
+        (small_ppo, (0, 100, 100)),
         (recipe, (2000, 101, 100)),
     ],
-    ids=["too early to tell", "quick steps", "a busy learner", "the recipe itself"],
+    ids=[
+        "too early to tell",
+        "quick steps",
+        "a busy learner",
+        "only failures",
+        "the recipe itself",
+    ],
 )
 def test_others_are_not(settings, pace):
     run = paced(settings(), *pace)

@@ -44,6 +44,17 @@ def test_only_normalized_layers_are_kept_on_spheres(name):
     assert len(on_spheres) == {"DQN": 1}.get(name, 3)
 
 
+def test_a_single_input_keeps_its_size_through_the_norm():
+    mlp = MLP(1, (64,), 16, "relu", np.random.default_rng(0), 1.0, True, True)
+    near, far = np.array(mlp(np.float32([[1], [2]])))
+    assert np.linalg.norm(far - near) > 0.15 * np.linalg.norm(near)
+
+
+def test_weights_without_a_norm_after_them_are_not_put_on_spheres():
+    with pytest.raises(tenon.TenonError, match="weight_norm belongs to layer_norm"):
+        tenon.DQN(weight_norm=True, layer_norm=False)
+
+
 def test_critics_have_widths_of_their_own():
     agent = tenon.Agent(Cue, tenon.TD3(hidden=(3,), critic_hidden=(5, 7)))
     assert sorted(len(lengths(mlp)) for mlp in networks(agent)) == [3] * 2 + [12] * 4

@@ -56,9 +56,10 @@ def test_the_gradient_is_that_of_a_cross_entropy_and_vanishes_at_the_target():
     assert abs(HEAD.value(np.zeros(51))) < 1e-6
 
 
-def test_it_needs_scaled_rewards():
-    with pytest.raises(tenon.TenonError, match="value_atoms belongs to normalize_rewards"):
-        tenon.SAC(value_atoms=51, normalize_rewards=False)
+def test_it_wants_scaled_rewards():
+    tenon.Agent("Pendulum-v1", small("SAC")).save("agent.tenon")
+    with pytest.warns(tenon.TenonWarning, match="scale the rewards yourself"):
+        tenon.load("agent.tenon", settings={"normalize_rewards": False})
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from tenon.data.priorities import PrioritizedSampler, UniformSampler
 from tenon.data.replay import ReplayBuffer, bytes_per_row, frames_in_a_stack, require_room
 from tenon.data.trajectory import Trajectory
 from tenon.data.transforms import Transform, n_step_returns, transformed
-from tenon.errors import TenonError
+from tenon.errors import TenonError, warn
 from tenon.learners.handover import Handover
 from tenon.learners.health import DROWNING, has_diverged
 from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_of, key_words
@@ -113,6 +113,12 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
     def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
+        if settings.value_atoms and not settings.normalize_rewards:
+            warn(
+                "The critics' atoms suit returns of about 1 to 10, and clip those past 1,000. With "
+                "normalize_rewards off, scale the rewards yourself, or train a new agent with "
+                "value_atoms=None."
+            )
         self.replay = ReplayBuffer(interface, settings.buffer_size, _frames(settings, interface))
         self._sampler = (PrioritizedSampler if settings.prioritized else UniformSampler)(
             self.replay
@@ -136,16 +142,14 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         # A sampled action teaches less in a step than an exact expectation over choices does.
         samples = interface.actions.has_continuous and not settings.acts_on_values
         # Each of a critic's outputs needs its own atoms.
-        has_few_outputs = ActionCoding.of(interface.actions).output_size <= 8
+        wants_atoms = samples and ActionCoding.of(interface.actions).output_size <= 8
         usual = {
             "rollout_steps": math.ceil(settings.default_rollout / slots),
             "updates_per_step": 1.0 if samples else 0.25,
             # The later steps of a return were taken toward another goal.
             "n_step": 1 if settings.hindsight else 3,
             "tau": 1.0 if settings.target_interval > 1 else 0.01,
-            "value_atoms": 64
-            if samples and has_few_outputs and settings.normalize_rewards
-            else None,
+            "value_atoms": 64 if wants_atoms and settings.normalize_rewards else None,
             "buffer_size": min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row),
         }
         decisions = {name: x for name, x in usual.items() if getattr(settings, name) == "auto"}

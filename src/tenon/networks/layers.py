@@ -6,6 +6,7 @@ NumPy draws the first weights: JAX would compile a program for each shape, at ev
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -36,7 +37,7 @@ class Dense(eqx.Module):
         outputs: int,
         rng: np.random.Generator,
         gain: float | None = math.sqrt(2),
-        bias: float = 0.0,
+        bias: float | np.ndarray = 0.0,
     ) -> None:
         """With no `gain`, each unit's weights have length 1."""
         if inputs * outputs > MAX_LAYER_WEIGHTS:
@@ -80,9 +81,14 @@ class MLP(eqx.Module):
     ) -> None:
         widths = (inputs, *hidden)
         # A constant observation is normalized to 0, where a ReLU without a bias has no gradient.
-        bias = 0.01 if activation == "relu" else 0.0
+        biases: list[Any] = [0.01 if activation == "relu" else 0.0] * len(hidden)
+        if weight_norm and hidden:
+            # As for one more input that is always 1. Without it, the norm would leave only the
+            # inputs' direction, which for a single input is its sign (Lee et al., 2025).
+            biases[0] = rng.standard_normal(hidden[0]) / math.sqrt(max(inputs, 1))
         gain = None if weight_norm else math.sqrt(2)
-        self.hidden = tuple(Dense(*pair, rng, gain, bias) for pair in itertools.pairwise(widths))
+        layers = zip(itertools.pairwise(widths), biases, strict=True)
+        self.hidden = tuple(Dense(*pair, rng, gain, bias) for pair, bias in layers)
         self.output = Dense(widths[-1], outputs, rng, output_gain)
         self.activation = activation
         self.layer_norm, self.weight_norm = layer_norm, weight_norm

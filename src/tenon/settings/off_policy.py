@@ -95,9 +95,9 @@ class OffPolicySettings(RLSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # The atoms' range is in scaled rewards.
-        if self.value_atoms is not None:
-            self._require_default("value_atoms", self.normalize_rewards, "normalize_rewards")
+        if self.weight_norm:
+            has_a_norm = self.layer_norm or getattr(self, "actor_layer_norm", False)
+            self._require_default("weight_norm", has_a_norm, switch="layer_norm")
         self._require_default("hindsight_share", unless=self.hindsight, switch="hindsight")
         self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)
         self._require_default("target_interval", unless=self.tau, switch="tau")

@@ -4,60 +4,69 @@ from pathlib import Path
 from typing import Any
 
 from tenon import checkpoint
-from tenon.errors import TenonError
-from tenon.settings import algorithm_named
-from tenon.settings.declaring import plain
-from tenon.studies.design import Trial
+from tenon.errors import TenonError, warn
+from tenon.studies.design import Trial, Variant
 from tenon.training import layout
 
 _CHANGED = (
     *("robust_normalization", "center_rewards", "bound_features", "search_for_reward"),
     *("actor_layer_norm", "weight_norm", "value_atoms", "policy_delay"),
+    *("n_step", "continuous_entropy"),
 )
 """The settings whose default is not what a released Tenon did."""
-_DECIDED_OTHERWISE = ("n_step", "continuous_entropy")
 
-_THE_TASK = ("env", "env_kwargs", "wrappers", "alg", "learner", "seats")
+_THE_TASK = (
+    *("env", "env_kwargs", "wrappers", "alg", "learner", "seats"),
+    *("start_from", "tune_temperature", "hindsight"),
+)
+"""What those defaults depend on."""
 
 
 def keep_first_defaults(trials: list[Trial], folder: Path) -> None:
     """Adds to the configs of the runs that are yet to begin what an older run had by default."""
-    begun, waiting = [], {}
+    begun: dict[str, tuple[Path, Variant]] = {}
+    waiting = {}
     for trial in trials:
-        if (folder / trial.name / layout.LATEST).exists():
-            begun.append(trial)
+        if (file := folder / trial.name / layout.LATEST).exists():
+            begun.setdefault(_task(trial.variant), (file, trial.variant))
         else:
             waiting[trial.variant.folder] = trial.variant
-    for variant in waiting.values():
-        alike = [
-            x
-            for x in begun
-            if all(x.variant.config.get(key) == variant.config.get(key) for key in _THE_TASK)
-        ]
-        if alike:
-            model = max(alike, key=lambda trial: trial.variant is variant)
-            for seat in _learning_seats(folder / model.name / layout.LATEST):
-                _add_defaults(seat, variant.config)
+    older = {task: _older_defaults(*run) for task, run in begun.items() if waiting}
+    for variant in waiting.values() if any(older.values()) else ():
+        if (task := _task(variant)) not in older:
+            warn(
+                f"This study was begun by an older Tenon, and {variant.label} has no run from "
+                "then. It takes today's defaults, so compare it with care, or begin a new study."
+            )
+        for key, defaults in older.get(task, {}).items():
+            table = _table_of(key, variant.config)
+            table |= {x: defaults[x] for x in defaults if x not in table | variant.config}
 
 
-def _learning_seats(file: Path) -> list[dict[str, Any]]:
+def _task(variant: Variant) -> str:
+    return repr([variant.config.get(key) for key in _THE_TASK])
+
+
+def _older_defaults(file: Path, variant: Variant) -> dict[str, dict[str, Any]]:
+    """By seat. They are empty for a run of this version, which has robust normalization."""
     try:
-        return [seat for seat in checkpoint.read(file)["seats"] if "settings" in seat]
+        seats = checkpoint.read(file)["seats"]
     except TenonError:
         # That run reports its own damage, and needn't hold the others up.
-        return []
+        return {}
+    return {
+        seat["place"]["key"]: {x: seat["settings"][x] for x in _CHANGED if x in seat["settings"]}
+        for seat in seats
+        if seat["kind"] == "learning"
+        and not seat["settings"]["robust_normalization"]
+        and "robust_normalization" not in repr(variant.config)
+    }
 
 
-def _add_defaults(seat: dict[str, Any], config: dict[str, Any]) -> None:
-    own, saved = config, seat["settings"]
-    if seats := config.get("seats"):
-        own = seats[seat["place"]["key"]]
-    kinds = map(algorithm_named, filter(None, (seat["algorithm"], saved.get("learner"))))
-    usual = {x: plain(getattr(kind, x)) for kind in kinds for x in _CHANGED if hasattr(kind, x)}
-    left_out = saved.keys() - config.keys() - own.keys()
-    if older := [
-        name
-        for name in left_out.intersection(usual).difference(seat["automatic"])
-        if saved[name] != usual[name]
-    ]:
-        own |= {name: saved[name] for name in left_out.intersection((*older, *_DECIDED_OTHERWISE))}
+def _table_of(key: str, config: dict[str, Any]) -> dict[str, Any]:
+    """Where a seat's settings go."""
+    if not (seats := config.get("seats")):
+        return config
+    if isinstance(seats[key], str):
+        seats[key] = {"alg": seats[key]}
+    return seats[key]

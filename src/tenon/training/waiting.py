@@ -20,7 +20,7 @@ _MOSTLY = 0.75
 
 def suggest_the_recipe(run: Run, metrics: Metrics) -> None:
     steps, seconds, waited = run.pace
-    if waited < SECONDS_TO_TELL or waited < max(_SLOW_STEP * steps, _MOSTLY * seconds):
+    if not steps or waited < max(SECONDS_TO_TELL, _SLOW_STEP * steps, _MOSTLY * seconds):
         return
     recipe, (seat, *others) = read_config(RECIPE), run.trainer.seats
     algorithm, own = recipe.pop("alg").upper(), seat.settings
@@ -37,5 +37,6 @@ def suggest_the_recipe(run: Run, metrics: Metrics) -> None:
         "waiting",
         f"A step takes {1000 * waited / steps:,.0f} ms, and the learner waits for "
         f"{waited / seconds:.0%} of the time. The recipe for slow simulators uses that time to "
-        f"learn from fewer steps: tenon.{algorithm}({settings}), or --config {quoted(RECIPE)}.",
+        f"learn from fewer steps: tenon.{algorithm}({settings}), or in place of --alg, "
+        f"--config {quoted(RECIPE)}.",
     )

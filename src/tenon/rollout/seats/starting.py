@@ -96,6 +96,8 @@ def _defaults_after(source: PolicySeat | None, given: Settings) -> dict[str, Any
         defaults.pop("subtract_background", None)
     if not by_name(given).get("normalize_rewards"):
         defaults.pop("value_atoms", None)
+    if core(given).acts_on_values and not by_name(given)["layer_norm"]:
+        defaults.pop("weight_norm", None)
     return defaults
 
 
