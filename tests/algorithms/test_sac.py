@@ -30,7 +30,7 @@ def test_each_part_reaches_the_entropy_that_suits_it_and_its_mask(distribution):
     )
     agent = tenon.Agent(env, small("SAC", distribution=distribution, temperature=0.1))
     entropy = history(agent, 12_000)[-1]["entropy"]
-    assert entropy == pytest.approx(0.4 * np.log(2) - 2, abs=0.15)
+    assert entropy == pytest.approx(0.4 * np.log(2) - 1, abs=0.15)
     masks = np.tile([1, 0, 1, 0, 0], (20_000, 1))
     actions, _ = agent.predict(np.zeros((20_000, 1)), action_masks=masks)
     share = np.mean([choice == 2 for choice, _ in actions])

@@ -1,5 +1,6 @@
 """Noticing that a run has gone bad, and saying so once."""
 
+import math
 from dataclasses import dataclass, field
 
 import jax.numpy as jnp
@@ -57,6 +58,16 @@ class Health:
                 "values",
                 "The value estimates have diverged: they or their errors are larger than any "
                 "return can be. Lower learning_rate, and leave normalization on.",
+            )
+
+    def watch_step_size(self, rate: float, width: int) -> None:
+        """For networks whose values are bounded, and so would go flat instead of diverging."""
+        if rate * math.sqrt(width) > 0.5:
+            self.warn_once(
+                "step size",
+                f"At a learning_rate of {rate:g}, one step can change a unit's {width:,} weights "
+                "by half their length, and the networks stop responding to their inputs. Lower "
+                "learning_rate.",
             )
 
     def watch_critic(self, explained_variance: float, squared_error: float) -> None:

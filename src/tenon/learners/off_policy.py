@@ -259,7 +259,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         return rows, (self.algorithm(scheduled), batches, np.int32(count), key_words(rng), handover)
 
     def _note(self, scheduled: Scheduled) -> None:
-        rate = scheduled["learning_rate"]
+        settings, rate = self.settings, scheduled["learning_rate"]
+        if self.totals.updates and (settings.weight_norm or settings.value_atoms):
+            widths = getattr(settings, "critic_hidden", None) or settings.hidden
+            self.health.watch_step_size(rate, max(widths, default=1))
         self.totals.latest = {"learning_rate": rate, "replay_size": len(self.replay)}
 
     def _keep(self, rows: np.ndarray, actor: Actor, state: Any, errors: Any, results: Any) -> None:

@@ -149,6 +149,11 @@ class SAC(DelayedActorSettings):
     name: ClassVar[str] = "sac"
     # The usual target would keep it from matching an expert that never wavers.
     defaults_for_imitation: ClassVar[Mapping[str, Any]] = {"discrete_entropy": 0.1}
+    # With a delayed actor, a good policy's score dips as the handover ends.
+    defaults_after_start: ClassVar[Mapping[str, Any]] = {
+        **ActorCriticSettings.defaults_after_start,
+        "policy_delay": 1,
+    }
 
     temperature: float = setting(0.01, POSITIVE, "the first weight of entropy")
     tune_temperature: bool = setting(True, SWITCH, "steer entropy toward its targets")

@@ -90,8 +90,7 @@ def _defaults_after(source: PolicySeat | None, given: Settings) -> dict[str, Any
         defaults |= {name: theirs[name] for name in (*_NETWORK, "distribution")}
         torso = source.policy.actor.torso
         switch = "layer_norm" if core(given).acts_on_values else "actor_layer_norm"
-        defaults[switch] = torso.layer_norm
-        defaults |= {"weight_norm": False} if torso.layer_norm > torso.weight_norm else {}
+        defaults |= {switch: torso.layer_norm, "weight_norm": torso.weight_norm}
     if not core(given).normalize_observations:
         defaults.pop("subtract_background", None)
     if not by_name(given).get("normalize_rewards"):
