@@ -20,7 +20,7 @@ import numpy as np
 
 import tenon
 from benchmarks.speed import row, table
-from tenon.learners import off_policy
+from tenon.learners.replaying import replay_updates
 from tenon.settings import ALGORITHMS
 
 SCALES = {
@@ -51,7 +51,7 @@ def gflop_a_step(agent):
     (seat,) = agent._run.seating.learning
     learner = seat.learner
     _, drawn = learner._draw(1, 1, seat.scheduled(agent.steps), np.random.default_rng(0))
-    flop = off_policy._updates.lower(learner.policy, learner.state, *drawn).cost_analysis()["flops"]
+    flop = replay_updates.lower(learner.policy, learner.state, *drawn).cost_analysis()["flops"]
     return flop * seat.settings.updates_per_step / 1e9
 
 

@@ -94,7 +94,7 @@ def test_acting_and_an_update_keep_their_shapes(cell, monkeypatch):
         return np.zeros(real.eval_shape(state, batches).shape, np.float32)
 
     tracing(on_policy, "_update", 2, 1)
-    tracing(off_policy, "_updates", 1, 1)
+    tracing(off_policy, "replay_updates", 1, 1)
     tracing(offline, "updates", 2, 0)
     tracing(gail, "_train", 1, 0)
     monkeypatch.setattr(gail, "_logits", logits)

@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING, Any
 from tenon.errors import TenonError, TenonWarning
 from tenon.settings.imitation import BC, GAIL
 from tenon.settings.off_policy import DQN, SAC, TD3
+from tenon.settings.offline import IQL
 from tenon.settings.on_policy import A2C, PPO, TRPO
 from tenon.settings.players import RandomPlayer, SelfPlay
 from tenon.settings.schedules import Linear
 
 if TYPE_CHECKING:
-    from tenon.agent import Agent, Demonstrations, Evaluation, load
+    from tenon.agent import Agent, Demonstrations, Evaluation, Spaces, load
 
 __all__ = [
     "A2C",
     "BC",
     "DQN",
     "GAIL",
+    "IQL",
     "PPO",
     "SAC",
     "TD3",
@@ -31,6 +33,7 @@ __all__ = [
     "Linear",
     "RandomPlayer",
     "SelfPlay",
+    "Spaces",
     "TenonError",
     "TenonWarning",
     "load",

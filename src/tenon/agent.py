@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
@@ -10,7 +11,6 @@ from typing import Any, Self
 
 from tenon import checkpoint
 from tenon.data.demonstrations.demonstrations import Demonstrations
-from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.envs.wrapping import wrappers_of
@@ -21,17 +21,19 @@ from tenon.rollout.recording import demonstrations_of
 from tenon.rollout.seats.arranging import Saved, with_opponents
 from tenon.settings import ALGORITHMS, SelfPlay, Settings
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
+from tenon.spaces.declared import Spaces
 from tenon.training import layout, loop
-from tenon.training.env_record import EnvRecord
+from tenon.training.environments import Environments
 from tenon.training.failure_log import logging_failures
 from tenon.training.folder import RunFolder
 from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
 from tenon.training.progress import Progress
 from tenon.training.run import Run
 from tenon.training.stalls import watch_for_a_stall
+from tenon.training.user_loop import UserLoop
 from tenon.training.waiting import suggest_the_recipe
 
-__all__ = ["Agent", "Demonstrations", "Evaluation", "load"]
+__all__ = ["Agent", "Demonstrations", "Evaluation", "Spaces", "load"]
 
 PathLike = str | os.PathLike[str]
 
@@ -44,7 +46,7 @@ class Agent:
     Args:
         env: A registered id, `file.py:Name`, a class or function that makes an environment, one
             environment, or a vector environment. It may follow Gymnasium, PettingZoo, Gym, dm_env,
-            TF-Agents or Stable-Baselines3.
+            TF-Agents or Stable-Baselines3. With no simulator, pass `Spaces`.
         algorithm: Such as `PPO()`. In a multi-agent environment, agents with equal spaces share a
             policy. Or a mapping from agents' names or glob patterns to players: algorithms,
             `SelfPlay`, `RandomPlayer`, functions, and other agents or their files. A function or
@@ -90,7 +92,7 @@ class Agent:
                 run, environment, environment.wrappers, worker_options, run_dir, progress
             )
             # Faults in the environment show now, and so does whether it has masks.
-            self._training_envs()
+            self._environments.for_training()
         except BaseException:
             environment.close()
             raise
@@ -107,11 +109,8 @@ class Agent:
     ) -> None:
         self._run = run
         self._predictor = Predictor(run.seating, run.seed)
-        self._environment, self._worker_options = environment, worker_options
-        self._wrappers = wrappers
-        self._twin: Environment | None = None
-        self._env_batch: EnvBatch | None = None
-        self._has_borrowed = False
+        self._environments = Environments(run, environment, wrappers, worker_options)
+        self._user_loop: UserLoop | None = None
         watches = partial(warn_of_idle_seats, run.trainer), partial(watch_for_a_stall, run)
         self._hooks: list[Hook] = [calling(watch) for watch in watches]
         self._hooks.append(lambda _: nullcontext(partial(suggest_the_recipe, run)))
@@ -134,22 +133,52 @@ class Agent:
     @property
     def workers(self) -> int:
         """How many other processes are stepping environments now."""
-        return 0 if self._env_batch is None else self._env_batch.workers
+        return 0 if (batch := self._environments.batch) is None else batch.workers
 
     def learn(self, steps: float, *, callback: Callback | None = None) -> Self:
         """Trains for at least `steps` more steps, ending on a whole iteration.
 
         `callback` gets each iteration's metrics. It may evaluate and save, and it stops the run by
-        returning False. BC counts samples as steps, and stops early once it no longer improves.
+        returning False. Offline learning counts samples as steps, and BC stops early once it no
+        longer improves.
         """
         if steps := count(0).read("steps", steps):
-            self._training_envs()
-            if not self._run.is_whole:
-                warn("Only a policy was loaded, so the critic and the optimizer start afresh.")
-                self._run.is_whole = True
+            self._leave_own_loop()
+            self._environments.for_training()
+            self._begin_training()
             hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
-            loop.learn(self._run, self._training_envs, steps, hooks)
+            loop.learn(self._run, self._environments.for_training, steps, hooks)
         return self
+
+    def explore(self, observation: Any, *, mask: Any = None) -> Any:
+        """The action to try in your own loop, with the algorithm's exploration and warm-up.
+
+        Apply it, and pass what followed to `observe`. The first call, and the first after an
+        ending, begins an episode.
+        """
+        return self._own_loop().explore(observation, mask)
+
+    def observe(
+        self,
+        observation: Any,
+        reward: float,
+        terminated: bool = False,
+        truncated: bool = False,
+        info: Mapping[str, Any] | None = None,
+        *,
+        action: Any = None,
+        mask: Any = None,
+    ) -> dict[str, float] | None:
+        """Takes what followed the last `explore`, and updates when an update is due.
+
+        It returns an iteration's metrics when one has ended, and otherwise None.
+
+        Args:
+            action: What was really applied, if something overrode the agent.
+            mask: The one that goes with `observation`. By default it is `info["action_mask"]`.
+        """
+        flags = terminated, truncated
+        return self._own_loop().observe(observation, reward, flags, info, action, mask)
 
     def act(
         self, observation: Any, *, mask: Any = None, deterministic: bool = True, name: Any = None
@@ -238,13 +267,10 @@ class Agent:
     def close(self) -> None:
         """Ends the environments and workers that Tenon made, as leaving a `with` block does.
 
-        They come back if they are needed.
+        They come back if they are needed. After `explore`, it also saves and unlocks `run_dir`.
         """
-        if self._environment is not None and self._environment.can_be_copied:
-            self._leave_training_envs()
-            self._environment.close()
-        if self._twin is not None:
-            self._twin.close()
+        self._leave_own_loop()
+        self._environments.close()
 
     def __enter__(self) -> Self:
         return self
@@ -256,34 +282,23 @@ class Agent:
         players = ", ".join(map(str, self._run.seating.seats))
         return f"<tenon.Agent: {players} on {self._run.env_record.name}, {self.steps:,} steps>"
 
-    def _own_environment(self) -> Environment:
-        if self._environment is None:
-            self._environment = self._run.env_record.remake(wrappers=self._wrappers)
-        return self._environment
+    def _begin_training(self) -> None:
+        if not self._run.is_whole:
+            warn("Only a policy was loaded, so the critic and the optimizer start afresh.")
+            self._run.is_whole = True
 
-    def _training_envs(self) -> EnvBatch:
-        if self._env_batch is None:
-            run, environment = self._run, self._own_environment()
-            worker_options = loop.worker_options(run, self._worker_options)
-            env_batch = environment.open(
-                run.seating.specs(training=True), run.num_envs, worker_options
-            )
-            try:
-                run.env_record = EnvRecord.of(environment)
-                loop.begin(run, env_batch, environment)
-            except BaseException:
-                env_batch.close()
-                raise
-            # The same dictionary, because the environments go on finding origins as agents join.
-            run.seating.mask_origins, self._env_batch = env_batch.mask_origins, env_batch
-        return self._env_batch
+    def _own_loop(self) -> UserLoop:
+        if self._user_loop is None:
+            self._begin_training()
+            self._user_loop = UserLoop(self._run, self._environments, self._hooks)
+            # A program that just ends still has its last steps saved.
+            self._end_user_loop = weakref.finalize(self, self._user_loop.close)
+        return self._user_loop
 
-    def _leave_training_envs(self) -> None:
-        """Training comes back to its place in them, as it does after loading."""
-        self._run.collector.leave()
-        env_batch, self._env_batch = self._env_batch, None
-        if env_batch is not None:
-            env_batch.close()
+    def _leave_own_loop(self) -> None:
+        if self._user_loop is not None:
+            self._user_loop = None
+            self._end_user_loop()
 
     @contextmanager
     def _playing(
@@ -302,8 +317,8 @@ class Agent:
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
             seating = with_opponents(seating, _with_saved_agents(opponents))
         players = seating.players(deterministic)
-        options = NO_WORKERS if most_copies else loop.worker_options(run, self._worker_options)
-        with self._evaluation_environment(env) as environment:
+        options = NO_WORKERS if most_copies else self._environments.worker_options
+        with self._environments.for_evaluation(env) as environment:
             envs = plan.open(
                 environment, seating.specs(False), most_copies or run.num_envs, options
             )
@@ -313,37 +328,6 @@ class Agent:
             warn(
                 f"The environment failed {envs.budget.count} times in these episodes. Each that "
                 "it struck counts only up to its last good step."
-            )
-
-    @contextmanager
-    def _evaluation_environment(self, given: Any) -> Iterator[Environment]:
-        # A simulator that allows one instance may not even say so, if its state is global.
-        is_scarce = self._run.num_envs == 1
-        if given is None and (own := self._own_environment()).can_be_copied:
-            if is_scarce and own.steps_single_copies:
-                self._leave_training_envs()
-                yield own
-            else:
-                self._twin = self._twin or own.twin()
-                yield self._twin
-            return
-        other = self._own_environment() if given is None else _environment_of(given)
-        if other.can_be_copied and self._run.env_record.is_named(other.name):
-            self._run.env_record.complete(other, self._wrappers)
-            if is_scarce:
-                self.close()
-        with closing(other):
-            if self._env_batch and other.shares_a_copy_with(self._own_environment()):
-                self._lend_training_environment()
-            yield other
-
-    def _lend_training_environment(self) -> None:
-        self._run.collector.abandon()
-        if self.steps and self._run.trainer.online and not self._has_borrowed:
-            self._has_borrowed = True
-            warn(
-                "Evaluating in the training environment, which can't be copied, so its open "
-                "episode is truncated. To avoid that, pass evaluate an env of its own."
             )
 
 
@@ -390,10 +374,6 @@ def load(
     if environment is not None:
         environment.require_fit(run.seating.specs(training=False))
     return agent
-
-
-def _environment_of(given: Any) -> Environment:
-    return given if isinstance(given, Environment) else Environment(given)
 
 
 def _worker_options(workers: Any, ray: Any) -> WorkerOptions:

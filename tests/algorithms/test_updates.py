@@ -248,6 +248,67 @@ def test_td3_smooths_its_target_and_delays_its_actor():
     assert second.actor.head.exploration == pytest.approx(0.15)
 
 
+LOG = tenon.Demonstrations(
+    [{"observations": NOW, "actions": VALUE[:, None], "rewards": REWARD, "terminated": True}]
+)
+
+
+def test_td3_clones_the_logged_rows_in_its_actor_and_in_its_target():
+    weights = {"cloning_weight": 0.7, "target_cloning_weight": 2.0, "gamma": 0.9}
+    plain = {"value_atoms": None, "target_noise": 0, "policy_delay": 1}
+    settings = tenon.TD3(**LINEAR, learning_rate=RATE, data=LOG, **weights, **plain)
+    logged, next_logged = np.float32([[1, 1, 1, 1, 0, 0], [1, 0, 1, 1, 0, 0]])
+    batch = replayed(VALUE[:, None], noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1])
+    batch = batch._replace(logged=logged, next_logged=next_logged, next_action=-VALUE[:, None])
+    old, new, _ = updated(settings, spaces.Box(-1, 1), batch)
+
+    later = np.tanh(linear(matrix(old.target_actor.torso), LATER)[:, 0])
+    q = np.min([linear(x, LATER, later)[:, 0] for x in twins(old.target_critic)], 0)
+    y = REWARD + DISCOUNT * (q - 2 * 0.1 * np.abs(q).mean() * next_logged * (later + VALUE) ** 2)
+
+    def critic_loss(critics):
+        return np.mean([WEIGHT * (linear(x, NOW, VALUE)[:, 0] - y) ** 2 for x in critics])
+
+    assert_took(new.critic_optimizer, gradient(critic_loss, twins(old.critic)))
+    size = np.abs([linear(x, NOW, VALUE) for x in twins(old.critic)]).mean()
+
+    def actor_loss(weights):
+        action = np.tanh(linear(weights, NOW)[:, 0])
+        value = linear(twins(new.critic)[0], NOW, action)[:, 0]
+        return np.mean(0.7 * size * logged * (action - VALUE) ** 2 - value)
+
+    assert_took(new.actor_optimizer, gradient(actor_loss, matrix(old.actor.torso)))
+
+
+@pytest.mark.parametrize("normalizes", [False, True])
+def test_iql(normalizes):
+    log = tenon.Demonstrations([LOG[0] | {"actions": CHOICE}])
+    own = {"expectile": 0.8, "inverse_temperature": 4.0, "normalize_advantages": normalizes}
+    settings = tenon.IQL(log, **LINEAR, learning_rate=RATE, tau=0.1, **own)
+    old, new, _ = updated(settings, spaces.Discrete(2), replayed(np.float32(CHOICE)[:, None]))
+    q = np.min([linear(x, NOW)[EACH, CHOICE] for x in twins(old.target)], 0)
+
+    def value_loss(weights):
+        u = q - linear(weights, NOW)[:, 0]
+        return np.mean(np.where(u < 0, 0.2, 0.8) * u**2)
+
+    assert_took(new.value_optimizer, gradient(value_loss, value := matrix(old.value.torso)))
+    y = REWARD + DISCOUNT * linear(matrix(new.value.torso), LATER)[:, 0]
+
+    def critic_loss(critics):
+        return np.mean([(linear(x, NOW)[EACH, CHOICE] - y) ** 2 for x in critics])
+
+    assert_took(new.critic_optimizer, gradient(critic_loss, twins(old.critic)))
+    advantage = q - linear(value, NOW)[:, 0]
+    weight = np.minimum(np.exp(4 * advantage / (advantage.std() if normalizes else 1)), 100)
+
+    def actor_loss(weights):
+        return -np.mean(weight * log_softmax(linear(weights, NOW), 1)[EACH, CHOICE])
+
+    assert_took(new.actor_optimizer, gradient(actor_loss, matrix(old.actor.torso)))
+    assert_allclose(twins(new.target), 0.9 * twins(old.target) + 0.1 * twins(new.critic), atol=1e-6)
+
+
 TERMINATED, TRUNCATED = (np.arange(ROWS) == row for row in (1, 3))
 NEXT = np.where((TERMINATED | TRUNCATED)[:, None], LATER, np.roll(NOW, -1, 0))
 OLD_LOG_PROB = np.log([0.05, 0.9, 0.05, 0.35, 0.9, 0.6]).astype(np.float32)

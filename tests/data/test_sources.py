@@ -9,7 +9,7 @@ import tenon
 from tenon.data.batch import sample
 from tenon.data.dataset import Dataset
 from tenon.data.latest_rollout import LatestRollout
-from tenon.data.mixture import Mixture
+from tenon.data.mixture import mixed
 from tenon.data.replay import ReplayBuffer
 from tenon.data.trajectory import View
 from tenon.data.transforms import n_step_returns, transformed
@@ -54,10 +54,10 @@ def test_the_same_transform_pays_a_rollout():
 
 
 @pytest.mark.parametrize("memory", [None, "gru"])
-def test_a_mixture_gives_each_source_its_share_and_keeps_its_rows_together(memory):
+def test_a_mixture_keeps_each_sources_rows_together(memory):
     span = SequenceSpec(3, 2) if memory else SequenceSpec()
-    mixture = Mixture([replay(0, memory=memory), replay(100, memory=memory)], [3, 1])
-    batch = drawn(mixture, (2, 8), span=span)
+    parts = [drawn(replay(x, memory=memory), (2, n), span=span) for x, n in ((0, 6), (100, 2))]
+    batch = mixed(parts, [np.zeros((2, 6)), np.zeros((2, 2))])
 
     def shown(view):
         seen = view.observation[0][..., 0]
@@ -70,9 +70,8 @@ def test_a_mixture_gives_each_source_its_share_and_keeps_its_rows_together(memor
 
 def test_a_mixture_lacks_what_one_of_its_sources_does():
     dataset = Dataset(View((np.full((5, 1), -1, np.float32),), None), np.ones((5, 1), np.float32))
-    batch = sample(
-        Mixture([replay(0), dataset], [1, 1]), 3, 4, SequenceSpec(), np.random.default_rng(0)
-    )
+    cloned = sample(dataset, 3, 2, SequenceSpec(), np.random.default_rng(0))
+    batch = mixed([drawn(replay(0), (3, 2)), cloned], [np.zeros((3, 2))] * 2)
     assert_array_equal(batch.action[..., 0], [[0, 0, 1, 1]] * 3)
     assert_array_equal(batch.view.observation[0] < 0, batch.action)
     assert batch.reward is None

@@ -18,7 +18,7 @@ jax.config.update("jax_default_device", accelerator)
 def places(agent):
     (seat,) = agent._run.seating.learning
     acting = seat.player(deterministic=True).behaviour
-    acting(agent._env_batch.view, None)
+    acting(agent._environments.batch.view, None)
     arrays = seat.policy.actor.torso.output.weight, *acting._placed[8][-1:]
     return [device for array in arrays for device in array.devices()]
 

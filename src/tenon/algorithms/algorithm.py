@@ -19,9 +19,9 @@ from tenon.algorithms.rollout_buffer import RolloutBuffer
 from tenon.networks.builder import Networks
 from tenon.networks.optimizer import Adam
 from tenon.settings import Settings
-from tenon.settings.imitation import InMemory
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.settings.on_policy import OnPolicySettings
+from tenon.settings.sources import InMemory
 from tenon.spaces.interface import Interface
 
 T = TypeVar("T")

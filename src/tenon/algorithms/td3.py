@@ -2,18 +2,22 @@
 
 A choice has no gradient to follow. It keeps a categorical policy, which maximizes the critic's
 exact expectation and explores by its entropy.
+
+With `cloning_weight` it is TD3+BC (Fujimoto and Gu, 2021), with ReBRAC's penalty in the target too
+(Tarasov et al., 2023).
 """
 
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from tenon.algorithms.algorithm import Metrics, OffPolicyAlgorithm
 from tenon.data.batch import Batch
 from tenon.networks.builder import Networks
 from tenon.networks.critic import QCritic
-from tenon.networks.deterministic import DeterministicHead, with_noise
+from tenon.networks.deterministic import DeterministicHead, cloning_loss, with_noise
 from tenon.networks.policy import Actor
 from tenon.settings import off_policy
 from tenon.settings.declaring import where_it_applies
@@ -31,6 +35,7 @@ class State(NamedTuple):
 
 class TD3(off_policy.TD3, OffPolicyAlgorithm):
     entropy_bonus: Any
+    cloning_weight: Any
 
     def init(self, networks: Networks) -> State:
         actor = networks.actor_with(
@@ -44,7 +49,13 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
         next_policy = state.target_actor(batch.next_view)
         smoothed = with_noise(next_policy, self.target_noise, self.target_noise_clip)
         later, _ = state.target_critic.returns(batch.next_view, smoothed, batch.next_noise)
-        target = later.backed_up(batch.reward, batch.discount)
+        reward = batch.reward
+        if self.cloning_weight is not None:
+            # In units of a step's share of the value, so that the rewards' own don't matter.
+            unit = (1 - self.gamma) * jnp.abs(later.mean).mean()
+            distance = batch.next_logged * cloning_loss(next_policy, batch.next_action)
+            reward -= batch.discount * self.target_cloning_weight * unit * distance
+        target = later.backed_up(reward, batch.discount)
 
         def critic_loss(critic: QCritic) -> tuple[Array, Array]:
             losses, values = critic.loss(batch.view, batch.action, target)
@@ -58,6 +69,10 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
         def actor_loss(actor: Actor) -> tuple[Array, None]:
             policy = with_noise(actor(batch.view))
             value, entropy = critic.expected(batch.view, policy, batch.noise, lambda q: q[0])
+            if self.cloning_weight is not None:
+                # -Q / mean |Q| + β |π(s) - a|², multiplied by that mean.
+                weight = self.cloning_weight * jnp.abs(values).mean() * batch.logged
+                value -= weight * cloning_loss(policy, batch.action)
             if self.entropy_bonus is not None:
                 value += self.entropy_bonus * entropy.sum(-1)
             return -value.mean(), None

@@ -2,12 +2,30 @@
 
 import textwrap
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tenon.cli.options import merge, require_an_environment, settings_flags
+from tenon.cli.options import (
+    Options,
+    config_named_by,
+    merge,
+    require_an_environment,
+    settings_flags,
+)
 from tenon.cli.parser import Parser
-from tenon.errors import TenonError
+from tenon.cli.players import PlayerOptions
+from tenon.cli.tables import (
+    is_a_table,
+    read_data,
+    require_no_table_flags,
+    source_setting,
+    table_flags,
+    table_options,
+)
+from tenon.errors import TenonError, needing
 from tenon.settings.values import POSITIVE
+
+if TYPE_CHECKING:
+    from tenon.checking.report import Report
 
 DEFAULT_SECONDS = 3
 
@@ -15,22 +33,42 @@ DEFAULT_SECONDS = 3
 def parser() -> Parser:
     parser = Parser(
         prog="tenon check",
-        usage="tenon check --env ENV [--alg ALG] [--seconds X] [options]",
-        description="Find what in an environment would spoil training.",
+        usage="tenon check (--env ENV | --data FILE) [--alg ALG] [options]",
+        description="Find what in an environment or a log would spoil training.",
     )
     parser.environment_flags()
     parser.flag("alg", metavar="ALG", help="whose encoders and heads to show (default: ppo)")
     parser.flag("seconds", metavar="X", help=f"how long to play (default: {DEFAULT_SECONDS})")
     parser.flag("seed", metavar="N", help="chooses the episodes and actions (default: 0)")
+    parser.flag("config", metavar="FILE", help="a TOML file of tenon train's options")
+    table_flags(parser)
     settings_flags(parser)
     return parser
 
 
 def run(flags: dict[str, Any]) -> None:
     seconds = POSITIVE.read("seconds", flags.pop("seconds", DEFAULT_SECONDS))
-    options, request = merge({}, flags)
-    require_an_environment(options, "check")
+    options, request = merge(config_named_by(flags), flags)
+    if (source := source_setting(request)) and (
+        "env" not in options or is_a_table(request.common.settings[source])
+    ):
+        report = _of_data(request.common.settings[source], options)
+    else:
+        require_an_environment(options, "check")
+        require_no_table_flags(options)
+        report = _of_an_environment(options, request, seconds)
+    print(*report.facts, sep="\n")
+    kinds = {"note": report.notes, "warning": report.warnings, "problem": report.problems}
+    for kind, findings in kinds.items():
+        for finding in findings.values():
+            print("\n" + textwrap.fill(f"{kind}: {finding}", 100, subsequent_indent="  "))
+    print(flush=True)
+    if count := len(report.problems):
+        raise TenonError(f"{count} problem{'s' * (count > 1)} would spoil training. See above.")
+    print("Nothing was found that would spoil training.")
 
+
+def _of_an_environment(options: Options, request: PlayerOptions, seconds: float) -> "Report":
     from tenon.checking.examination import examine, reporting
     from tenon.envs.environment import Environment
     from tenon.training.progress import described
@@ -41,13 +79,27 @@ def run(flags: dict[str, Any]) -> None:
         run = Run.new(environment, request.players(), options.get("seed", 0), None, None)
         run.trainer.prepare(environment)
         examine(environment, run.seating, run.seed, seconds, report)
-    print(environment.name, *described(run.seating, with_settings=False), sep="\n")
-    print("", *report.facts, sep="\n")
-    kinds = {"note": report.notes, "warning": report.warnings, "problem": report.problems}
-    for kind, findings in kinds.items():
-        for finding in findings.values():
-            print("\n" + textwrap.fill(f"{kind}: {finding}", 100, subsequent_indent="  "))
-    print(flush=True)
-    if count := len(report.problems):
-        raise TenonError(f"{count} problem{'s' * (count > 1)} would spoil training. See above.")
-    print("Nothing was found that would spoil training.")
+    print(environment.name, *described(run.seating, with_settings=False), "", sep="\n")
+    return report
+
+
+def _of_data(source: str, options: Options) -> "Report":
+    from tenon.checking.examination import reporting
+    from tenon.checking.logs import examine_log
+    from tenon.envs.environment import Environment
+    from tenon.rollout.seats.seat import recording_interface
+
+    with reporting() as report:
+        if is_a_table(source) and not options.keys() & {"observations", "actions"}:
+            with needing("tables", "Reading a table"):
+                from tenon.data.tables.survey import survey
+            report.facts += survey(source, table_options(options))
+            report.note("To see what it can teach, add --time, --observations and --actions.")
+            return report
+        data, summary = read_data(source, options)
+        report.facts += summary or [f"{data.steps:,} steps in {len(data):,} episodes."]
+        given = options.get("env") or data.spaces, options["env_kwargs"], options.get("wrappers")
+        with closing(Environment(*given)) as environment:
+            spaces, *_ = environment.spaces().values()
+        examine_log(data, recording_interface(spaces), report)
+    return report

@@ -46,6 +46,7 @@ def run(given: dict[str, Any]) -> None:
     print(f"Wrote {out}")
     for side, ports in (("input", model.graph.input), ("output", model.graph.output)):
         print(*(f"  {side} {described(port)}" for port in ports), sep="\n")
+    print(*(f"  {x.key}: {x.value}\n" for x in model.metadata_props), sep="", end="")
     if wrappers := agent._run.env_record.wrappers:
         print(f"The file doesn't hold the wrappers, so apply them around it: {', '.join(wrappers)}")
     print(

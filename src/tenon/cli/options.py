@@ -12,16 +12,23 @@ from typing import Any
 
 from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
+from tenon.cli.tables import with_scalars
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings import ALGORITHMS
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import ConfigFile, read_kwargs, usual_spelling
 from tenon.settings.declaring import FOREIGN_NAMES, plain
 from tenon.settings.players import POOL_SETTINGS
+from tenon.settings.table import TABLE_OPTIONS
 from tenon.settings.values import NUM_ENVS, PATH, SEED, SWITCH, TEXT, WORKERS, Kind, count
 from tenon.studies.design import SEEDS
 
 DEFAULT_STEPS = 1_000_000
+
+
+def _as_written(kind: Kind) -> Kind:
+    return Kind(kind.expected, lambda value: (kind.parse(value), value)[1])
+
 
 # What a run has besides its algorithm's settings.
 _OPTIONS = {
@@ -39,6 +46,8 @@ _OPTIONS = {
         "a list of names such as module:Name or FILE.py:Name",
         lambda value: list(map(TEXT.parse, value if isinstance(value, list) else [value])),
     ),
+    # They are checked here, and kept as they were written, for the run's settings file.
+    **{name: _as_written(x.metadata["kind"]) for name, x in TABLE_OPTIONS.items()},
     "grid": Kind("a table", lambda value: value),
 }
 _OF_PLAYERS = {"alg": TEXT, "self_play": SWITCH}
@@ -54,7 +63,7 @@ def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Playe
     if flags.keys() & {"seed", "seeds"}:
         config = {key: value for key, value in config.items() if key not in ("seed", "seeds")}
     kwargs = read_kwargs(config.pop("env_kwargs", {})) | read_kwargs(flags.pop("env_kwargs", {}))
-    given = config | flags
+    given = config | with_scalars(flags)
     options = {key: _OPTIONS[key].read(key, given[key]) for key in given.keys() & _OPTIONS}
     if options.get("resume") and ("out" not in options or options.get("overwrite")):
         raise UsageError("--resume needs --out, the run's folder, and can't go with --overwrite.")

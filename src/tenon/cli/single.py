@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tenon.cli.options import DEFAULT_STEPS, Options, folder_for, merge, require_an_environment, say
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
+from tenon.cli.tables import is_a_table, read_data, require_no_table_flags, source_setting
 from tenon.errors import TenonError, quoted
 from tenon.training import layout
 
@@ -64,21 +65,39 @@ def _prepare(out: Path, options: Options, request: PlayerOptions) -> tuple["Agen
 def _new_agent(run_dir: os.PathLike[str], options: Options, request: PlayerOptions) -> "Agent":
     if "part" in options and "start_from" not in options:
         raise UsageError("--part is for a saved run. Use --encoder, --torso or --distribution.")
+    source = source_setting(request)
+    # Once before any long reading, to check the settings.
+    request.players()
+    if source is None:
+        require_an_environment(options)
+    data = _with_data(request, options, is_needed="env" not in options)
     algorithm = request.players()
-    require_an_environment(options)
     from tenon.agent import Agent, saved_agent
     from tenon.cli.saved import parts_named
 
     if "part" in options:
-        source = saved_agent("start_from", options["start_from"], parts_named(options["part"]))
-        options = options | {"start_from": source}
+        saved = saved_agent("start_from", options["start_from"], parts_named(options["part"]))
+        options = options | {"start_from": saved}
     return Agent(
-        options["env"],
+        options.get("env") or data.spaces,
         algorithm,
         **{name: options[name] for name in _OF_AN_AGENT if name in options},
         run_dir=run_dir,
         progress=not options.get("quiet"),
     )
+
+
+def _with_data(request: PlayerOptions, options: Options, is_needed: bool = False) -> Any:
+    """Puts a table's episodes in the place of its name. Other files are the learner's to read."""
+    source, settings = source_setting(request), request.common.settings
+    if source is None or not (is_needed or is_a_table(settings[source])):
+        require_no_table_flags(options)
+        return None
+    data, summary = read_data(settings[source], options)
+    if summary:
+        settings[source] = data
+        say(options, "\n  ".join(summary))
+    return data
 
 
 def _load(
@@ -88,7 +107,13 @@ def _load(
     from tenon.cli import saved
 
     saved.require_agreement(file, options, same_environment=file.parent == run_dir)
-    env = saved.environment_for(file, options)
+    has_none = "env" not in options and not saved.env_record_of(file).has_a_simulator
+    env = None if has_none else saved.environment_for(file, options)
+    source, settings = source_setting(request), request.common.settings
+    if source and is_a_table(settings[source]) and not Path(settings[source]).exists():
+        say(options, f"{settings.pop(source)} isn't there, so the checkpoint's own copy is used.")
+    else:
+        _with_data(request, options)
     changes, parts = saved.changes_and_parts(file, request)
     return load(
         file,

@@ -9,19 +9,21 @@ from tenon.cli.options import DEFAULT_STEPS, Options, say
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.single import prepare_from
+from tenon.cli.tables import source_setting
 from tenon.errors import TenonError, quoted
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_config
+from tenon.settings.table import TABLE_OPTIONS
 from tenon.studies import design, table
 from tenon.studies.defaults import keep_first_defaults
 from tenon.studies.folder import StudyFolder
 from tenon.studies.study import Study, machines_for, require_environments
 from tenon.training import layout
 
-_OF_EACH_RUN = ("env", "env_kwargs", "wrappers", "num_envs", "start_from")
+_OF_EACH_RUN = ("env", "env_kwargs", "wrappers", "num_envs", "start_from", *TABLE_OPTIONS)
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
 _OF_ONE_RUN = ("out", "log_path", "save_path", "load_path", "resume", "overwrite", "quiet")
-_MAY_NAME_CODE = ("env", "wrappers", "alg", "seats", "grid", *CODE_SETTINGS)
+_MAY_NAME_CODE = ("env", "wrappers", "alg", "seats", "grid", "reward", "terminated", *CODE_SETTINGS)
 
 
 def saved_config(out: Path, given: Options, has_config: bool) -> dict[str, Any]:
@@ -54,13 +56,14 @@ def run(options: Options, request: PlayerOptions) -> None:
         if key in _NOT_IN_A_GRID + _OF_ONE_RUN:
             raise TenonError(f"{key} can't be in the grid. Set it above [grid].")
 
-    own = {name: options[name] for name in _OF_EACH_RUN if options.get(name)}
+    own = {name: options[name] for name in _OF_EACH_RUN if options.get(name) not in (None, {}, [])}
     common = {name: str(x) if isinstance(x, Path) else x for name, x in own.items()}
     common |= request.config() | {"steps": steps}
     trials = design.trials(common, grid, seeds)
     each_variants = []
     for trial in trials[:: len(seeds)]:
         its_options, its_request = reading.merge(trial.variant.config, {})
+        source_setting(its_request)
         its_request.players()
         # The runs fill the cores already, so none starts more workers than a timeout needs.
         trial.variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))

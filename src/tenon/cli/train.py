@@ -5,6 +5,7 @@ from typing import Any
 from tenon.cli import single
 from tenon.cli.options import config_named_by, merge, settings_flags
 from tenon.cli.parser import Parser
+from tenon.cli.tables import table_flags
 from tenon.settings import ALGORITHMS
 from tenon.settings.players import POOL_SETTINGS
 from tenon.training import layout
@@ -55,6 +56,7 @@ def parser() -> Parser:
         text = f"{declared.metadata['meaning']} (default: {declared.default})"
         parser.flag(name, group=group, metavar="X", help=text)
 
+    table_flags(parser)
     settings_flags(parser)
     return parser
 

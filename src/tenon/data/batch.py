@@ -30,6 +30,13 @@ class Batch(NamedTuple):
     next_noise: Array = None
     """Uniform numbers to sample the policy with. NumPy draws them faster than JAX would."""
 
+    # For a cloning term:
+    logged: Array = None
+    """1 in a row that comes from `data`."""
+    next_action: Array = None
+    next_logged: Array = None
+    """1 where `data` says what was done in `next_view`."""
+
     # From an on-policy rollout:
     draw: Array = None
     log_prob: Array = None
@@ -49,7 +56,7 @@ class Batch(NamedTuple):
 
 
 class Source(Protocol):
-    """Stored steps: a replay buffer, a dataset, the latest rollout, or a mixture of those."""
+    """Stored steps: a replay buffer, a dataset or the latest rollout."""
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Row numbers. With memory, each stands for the sequence that ends there."""

@@ -12,6 +12,16 @@ from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 
 
+def in_stacks(view: View, start: np.ndarray, frames: int) -> View:
+    """Consecutive observations, each with those before it. An episode's first fills its stack."""
+    if frames == 1:
+        return view
+    rows = np.arange(len(start))
+    first = np.maximum.accumulate(np.where(start, rows, 0))
+    stacks = np.maximum(rows[:, None] + np.arange(1 - frames, 1), first[:, None])
+    return view._replace(observation=tuple(leaf[stacks] for leaf in view.observation))
+
+
 class Dataset(NamedTuple):
     view: View
     action: Array
@@ -19,23 +29,23 @@ class Dataset(NamedTuple):
     """Which rows begin an episode, where rows are consecutive steps and that matters."""
     usable: Array = None
     """The rows that may be learnt from. The others still bring a memory up to date."""
+    usable_rows: Array = None
 
     @classmethod
     def of_episodes(cls, view: View, action: Array, start: Array, interface: Interface) -> Self:
         """From consecutive steps, as the environment showed them."""
-        if interface.frames > 1:
-            rows = np.arange(len(start))
-            first = np.maximum.accumulate(np.where(start, rows, 0))
-            stacks = np.maximum(rows[:, None] + np.arange(1 - interface.frames, 1), first[:, None])
-            view = view._replace(observation=tuple(leaf[stacks] for leaf in view.observation))
+        view = in_stacks(view, start, interface.frames)
         return cls(view, action, start if interface.memory_width else None)
+
+    def only(self, usable: np.ndarray) -> Self:
+        return self._replace(usable=usable, usable_rows=np.flatnonzero(usable))
 
     @property
     def size(self) -> int:
         return len(self.action)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        return rng.choice(self.size if self.usable is None else np.flatnonzero(self.usable), shape)
+        return rng.choice(self.size if self.usable is None else self.usable_rows, shape)
 
     def steps(self, rows: np.ndarray, span: SequenceSpec, count: int = 0) -> Iterator[Batch]:
         """A memory begins each sequence empty."""

@@ -1,34 +1,17 @@
-"""Several sources as one."""
+"""Batches from several sources as one."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tenon.data.batch import Batch, Source
+from tenon.data.batch import Batch
 from tenon.data.trajectory import SequenceLayout
-from tenon.settings.algorithm import SequenceSpec
 
 
-class Mixture(NamedTuple):
-    """Each source fills its share of every batch. What one of them lacks, the batch lacks."""
-
-    sources: Sequence[Source]
-    shares: Sequence[float]
-
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        parts = zip(self.sources, self._split(np.empty(shape)), strict=True)
-        return np.concatenate([source.draw(part.shape, rng) for source, part in parts], axis=-1)
-
-    def steps(self, rows: np.ndarray, span: SequenceSpec, count: int = 0) -> Iterator[Batch]:
-        parts = self._split(rows)
-        steps = [x.steps(part, span, count) for x, part in zip(self.sources, parts, strict=True)]
-        for batches in zip(*steps, strict=True):
-            yield _joined(batches, [part.shape for part in parts])
-
-    def _split(self, rows: np.ndarray) -> list[np.ndarray]:
-        edges = np.cumsum(self.shares)[:-1] / sum(self.shares) * rows.shape[-1]
-        return np.split(rows, np.rint(edges).astype(int), axis=-1)
+def mixed(batches: Sequence[Batch], rows: Sequence[np.ndarray]) -> Batch:
+    """Given the rows that were drawn for each. What one of them lacks, the mixture lacks."""
+    return batches[0] if len(batches) == 1 else _joined(batches, [each.shape for each in rows])
 
 
 def _joined(parts: Sequence[Any], shapes: list[tuple[int, ...]]) -> Any:

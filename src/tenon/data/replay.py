@@ -13,7 +13,7 @@ slot's row before it is, whichever episode that belongs to.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -81,6 +81,21 @@ class ReplayBuffer:
         """The serial number of each slot's last row."""
         self._masked = False
         self._info_keys = interface.info_keys
+
+    @classmethod
+    def holding(cls, interface: Interface, view: View, **columns: np.ndarray) -> Self:
+        """A full one, from rows that follow each other, with `link` 0 where an episode ends."""
+        buffer = cls(interface, size := len(columns["link"]))
+        columns |= dict(zip(buffer._leaves, view.observation, strict=True))
+        if view.mask is not None:
+            columns["illegal"] = ~view.mask
+        if interface.memory_width:
+            # No memory is known, so each sequence begins with none.
+            columns["before"] = np.minimum(np.arange(size, dtype=np.int32), 1)
+        saved = {"written": size, "newest": buffer._newest, "masked": view.mask is not None}
+        buffer.restore(saved | {"columns": columns})
+        buffer._reserve()
+        return buffer
 
     def __len__(self) -> int:
         return min(self._written, self.capacity)

@@ -1,6 +1,7 @@
 """What happens to steps between a source and an update."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,6 +17,12 @@ def transformed(steps: Iterator[Batch], transforms: Sequence[Transform]) -> Iter
     return steps
 
 
+def with_next_actions(steps: Iterator[Batch]) -> Iterator[Batch]:
+    """All but the last, each with the action that followed it."""
+    for step, following in pairwise(steps):
+        yield step._replace(next_action=following.action, next_logged=following.weight)
+
+
 def n_step_returns(steps: Iterator[Batch], gamma: float, keep_between: bool = False) -> Batch:
     """Consecutive steps as one transition, whose reward and extras are discounted sums."""
     total = next(steps)
@@ -27,6 +34,8 @@ def n_step_returns(steps: Iterator[Batch], gamma: float, keep_between: bool = Fa
             extras={key: x + reach * step.extras[key] for key, x in total.extras.items()},
             discount=np.where(step.weight, reach * gamma * step.discount, total.discount),
             next_view=step.next_view,
+            next_action=step.next_action,
+            next_logged=step.next_logged,
             between=(*total.between, (step.view, reach)) if keep_between else (),
         )
     return total

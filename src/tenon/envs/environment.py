@@ -19,6 +19,7 @@ from tenon.envs.games.shard import GameShard
 from tenon.envs.gymnasium_envs import GymnasiumBatch, GymnasiumShard
 from tenon.envs.jax_envs.protocol import is_pure
 from tenon.envs.kinds import core_of, is_environment, method_of, name_of, spaces_of
+from tenon.envs.no_simulator import NoSimulator
 from tenon.envs.single_agent import BatchedEnv
 from tenon.envs.vector import VectorBatch
 from tenon.envs.workers.pool import NO_WORKERS, ShardFactory, WorkerOptions, WorkerPool
@@ -27,7 +28,7 @@ from tenon.envs.wrapping import wrapped, wrappers_of
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
-from tenon.spaces.interface import Spaces
+from tenon.spaces.interface import SpacePair
 from tenon.storage.packing import can_be_packed
 
 DEFAULT_COPIES = 8
@@ -83,6 +84,10 @@ class Environment:
         return self._factory is not None
 
     @property
+    def has_a_simulator(self) -> bool:
+        return self.can_be_copied or not isinstance(self.first(), NoSimulator)
+
+    @property
     def steps_single_copies(self) -> bool:
         """Whether Tenon makes each copy and steps it, and so can do that in another process."""
         return self.can_be_copied and not isinstance(self.first(), BatchedEnv | VectorEnv)
@@ -117,7 +122,7 @@ class Environment:
     def first(self) -> Any:
         return self._first(1)[0]
 
-    def spaces(self) -> dict[Name, Spaces]:
+    def spaces(self) -> dict[Name, SpacePair]:
         """By agent."""
         return spaces_of(self.first())
 
@@ -182,6 +187,12 @@ class Environment:
             return NO_WORKERS
         return options if self.can_be_copied else WorkerOptions(failure_rate=options.failure_rate)
 
+    def require_no_workers(self, options: WorkerOptions) -> None:
+        if options.is_asked_for:
+            raise self._refusal("workers, ray and step_timeout")
+        if options.failure_rate:
+            raise self._refusal("max_failure_rate")
+
     def open(
         self,
         specs: Mapping[Name, AgentSpec],
@@ -193,10 +204,9 @@ class Environment:
         first, copies = self.first(), self.fixed_size() or copies
         rate = worker_options.failure_rate
         if worker_options.is_asked_for and not self.steps_single_copies:
-            raise self._refusal("workers, ray and step_timeout")
+            self.require_no_workers(worker_options)
         if isinstance(first, BatchedEnv | VectorEnv):
-            if rate:
-                raise self._refusal("max_failure_rate")
+            self.require_no_workers(worker_options)
             if isinstance(first, BatchedEnv):
                 return first.open(specs[None], copies)
             return VectorBatch(first, specs[None])

@@ -14,10 +14,12 @@ from tenon.envs.adapters.time_steps import TimeStepEnv, has_specs
 from tenon.envs.adapters.vec_env import VecEnv
 from tenon.envs.games import declarations
 from tenon.envs.jax_envs.protocol import is_pure
+from tenon.envs.no_simulator import NAME, NoSimulator
 from tenon.envs.single_agent import BatchedEnv
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name
-from tenon.spaces.interface import Spaces
+from tenon.spaces.declared import Spaces
+from tenon.spaces.interface import SpacePair
 
 
 def core_of(env: Any) -> Any:
@@ -26,12 +28,12 @@ def core_of(env: Any) -> Any:
     return core_of(core.core) if isinstance(core, Adapter) else core
 
 
-def spaces_of(env: Any) -> dict[Name, Spaces]:
+def spaces_of(env: Any) -> dict[Name, SpacePair]:
     if isinstance(env, VectorEnv):
-        return {None: Spaces(env.single_observation_space, env.single_action_space)}
+        return {None: SpacePair(env.single_observation_space, env.single_action_space)}
     if declarations.is_game(env):
         return declarations.spaces_of(env)
-    return {None: Spaces(env.observation_space, env.action_space)}
+    return {None: SpacePair(env.observation_space, env.action_space)}
 
 
 def method_of(env: Any, name: str) -> Any:
@@ -55,6 +57,8 @@ def name_of(found: Any) -> str:
     """What to call an environment, or any function of the user's."""
     if isinstance(found, registry.Registered):
         return found.id
+    if isinstance(found, Spaces):
+        return NAME
     if isinstance(found, partial):
         return f"partial({name_of(found.func).rpartition(':')[2]})"
     if is_environment(found):
@@ -80,6 +84,8 @@ def is_environment(candidate: Any) -> bool:
 
 def checked(env: Any, subject: str) -> Any:
     """The environment as Tenon steps it: in an adapter, if it has another library's interface."""
+    if isinstance(env, Spaces):
+        return NoSimulator(env)
     if is_pure(env):
         # Only now, so that workers never load JAX for Python environments.
         from tenon.envs.jax_envs.batch import JaxEnv

@@ -7,6 +7,7 @@ from tenon.envs import code
 from tenon.envs.faults import blaming
 from tenon.envs.jax_envs.protocol import is_pure
 from tenon.envs.kinds import checked, is_environment, name_of
+from tenon.envs.no_simulator import NoSimulator
 from tenon.envs.single_agent import BatchedEnv
 from tenon.errors import TenonError, brief
 
@@ -44,6 +45,8 @@ def wrappers_of(given: Any) -> list[Wrapper]:
 def wrapped(made: Any, wrappers: Sequence[Wrapper], subject: str) -> Any:
     """Wrappers get an environment in Gymnasium's interface, but a game or a JAX one as it is."""
     env = made if is_pure(made) else checked(made, subject)
+    if wrappers and isinstance(env, NoSimulator):
+        raise TenonError("wrappers can't apply without a simulator to wrap. Leave them out.")
     if wrappers and isinstance(env, BatchedEnv):
         raise TenonError(
             "wrappers can't apply to Atari's own preprocessing, which steps all copies at once. "

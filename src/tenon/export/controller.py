@@ -1,5 +1,6 @@
 """All that `act` does, as the inputs, nodes and outputs of an ONNX graph."""
 
+import json
 import math
 from functools import cached_property, partial
 from typing import Any
@@ -72,7 +73,18 @@ class Controller:
         with jax.enable_x64():
             leaves = translate(partial(action_leaves, actions), row)
         outputs = dict(zip(self.outputs, leaves, strict=True))
-        return graph.model(outputs if state is None else outputs | {NEXT_STATE: state})
+        model = graph.model(outputs if state is None else outputs | {NEXT_STATE: state})
+        onnx.helper.set_model_props(model, self._columns())
+        return model
+
+    def _columns(self) -> dict[str, str]:
+        """For each input and output that a table had, its columns as a JSON list."""
+        if (table := self.interface.table) is None:
+            return {}
+        leaves = [*self.inputs, *self.interface.actions.leaves]
+        ports = zip(leaves, [*self.inputs.values(), *self.outputs], strict=True)
+        described = {port: table.described(leaf.name) for leaf, port in ports}  # type: ignore[attr-defined]
+        return {port: json.dumps(x, ensure_ascii=False) for port, x in described.items() if x}
 
     def _view(self, raw: list[Array], mask: Array | None) -> View:
         whole = self.interface.observations

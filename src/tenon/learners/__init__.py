@@ -4,13 +4,17 @@ from typing import Any
 
 from tenon.learners.gail import GAILLearner, rl_learner_for
 from tenon.learners.learner import Learner
-from tenon.learners.offline import OfflineLearner
+from tenon.learners.offline import CloningLearner
+from tenon.learners.offline_rl import OfflineRLLearner
 from tenon.settings import Settings
 from tenon.settings.algorithm import RLSettings
 from tenon.settings.imitation import OfflineSettings
+from tenon.settings.offline import IQL
 
 
 def learner_for(settings: Settings) -> type[Learner[Any]]:
     if isinstance(settings, RLSettings):
         return rl_learner_for(settings)
-    return OfflineLearner if isinstance(settings, OfflineSettings) else GAILLearner
+    if isinstance(settings, IQL):
+        return OfflineRLLearner
+    return CloningLearner if isinstance(settings, OfflineSettings) else GAILLearner

@@ -13,7 +13,7 @@ from tenon.algorithms.gail import State, has_several_choices
 from tenon.data.batch import Batch, sample
 from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
-from tenon.data.demonstrations.fitting import dataset_of, terminations
+from tenon.data.demonstrations.fitting import dataset_of, endings
 from tenon.data.latest_rollout import LatestRollout
 from tenon.data.trajectory import Trajectory
 from tenon.errors import TenonError
@@ -78,6 +78,10 @@ class GAILLearner(OnlineLearner[GAIL]):
         for name in ("reward_bounds", "hindsight"):
             if getattr(given, name, None):
                 raise TenonError(f"{name} can't apply: GAIL makes its own rewards. Leave it out.")
+        if getattr(given, "data", None):
+            raise TenonError(
+                "data can't apply: GAIL makes its own rewards, from demonstrations. Leave it out."
+            )
         if has_several_choices(interface):
             given = with_other_defaults(given, given.defaults_for_imitating_several_choices)
         learner = rl_learner_for(given).resolve(given, interface, slots)
@@ -115,7 +119,7 @@ class GAILLearner(OnlineLearner[GAIL]):
             demonstrations = from_setting(self.settings.demonstrations)
             dataset = dataset_of(demonstrations, self.interface)
             dataset, self.inner.policy = anchored_to(dataset, self.policy)
-            self._expert_rate = terminations(demonstrations, task.time_limit()) / dataset.size
+            self._expert_rate = int(endings(demonstrations, task.time_limit()).sum()) / dataset.size
             self.dataset, self._is_due = dataset, False
 
     def reread(self) -> None:
@@ -148,7 +152,7 @@ class GAILLearner(OnlineLearner[GAIL]):
         mix = rng.random((*own.action.shape[:2], 1), np.float32)
         pairs = expert, own._replace(noise=mix)
         state, results = _train(self.algorithm(scheduled), self.state, pairs, key_words(rng))
-        if (metrics := self._accepted(results)) is not None:
+        if (metrics := self.accepted(results)) is not None:
             self.state = state
             self.totals.sums.update(metrics)
             self.totals.updates += 1

@@ -12,9 +12,10 @@ from tenon.networks.greedy import VALUE_PER_NAT
 from tenon.networks.policy import Actor
 
 
-def progress(step: int, length: int) -> dict[str, float]:
-    """For `Scheduled`. In the first half, only the critic learns."""
-    return {"handover": min(max(2 * step / length - 1, 0.0), 1.0)}
+def progress(step: int, length: int, is_pretrained: bool = False) -> dict[str, float]:
+    """For `Scheduled`. A critic that isn't pretrained learns alone for half the time."""
+    share = step / length if is_pretrained else 2 * step / length - 1
+    return {"handover": min(max(share, 0.0), 1.0)}
 
 
 class Handover(NamedTuple):

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from tenon.errors import TenonError, warn
 from tenon.networks.policy import Policy
-from tenon.settings.algorithm import RLSettings
 
 DROWNING = "reward"
 """The symptom of a rare reward that dwarfs the others."""
@@ -20,7 +20,7 @@ _RESTLESS_KL = 0.25
 _MOST_RESTLESS_UPDATES = 10
 
 
-def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: RLSettings) -> Array:
+def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: Any) -> Array:
     """Whether a critic's mean value or error, in scaled units, is beyond any possible return."""
     # The floors leave room for an entropy bonus and for an untrained critic's guesses.
     horizon = 1 / jnp.clip(1 - settings.gamma, 1e-4, 0.01)
@@ -58,6 +58,18 @@ class Health:
                 "values",
                 "The value estimates have diverged: they or their errors are larger than any "
                 "return can be. Lower learning_rate, and leave normalization on.",
+            )
+
+    def watch_offline_values(self, value: float, least: float, most: float) -> None:
+        """With no new steps to correct them, values that have left what is possible stay wrong."""
+        # Above, since a policy seeks errors upward, and the lower of two critics errs downward.
+        if value > most + 0.1 * (most - least) or value < least - (most - least):
+            self.warn_once(
+                "values",
+                f"The value estimates have diverged: they average {value:.4g}, and the log's "
+                f"rewards can only add up to between {least:.4g} and {most:.4g}. Don't use this "
+                "policy. Lower gamma or learning_rate, and raise TD3's cloning_weight or lower "
+                "IQL's expectile.",
             )
 
     def watch_step_size(self, rate: float, width: int) -> None:

@@ -94,6 +94,24 @@ class Learner(ABC, Generic[S]):
     def batch_size(self) -> int:
         """The rows in a gradient step."""
 
+    @property
+    def data_has_masks(self) -> bool:
+        """Whether it learns from a dataset under masks, and so can't act without."""
+        return False
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has stopped early."""
+        return False
+
+    @property
+    def can_learn_offline(self) -> bool:
+        return True
+
+    def learn_offline(self, scheduled: Scheduled, rng: np.random.Generator) -> int:
+        """Does an iteration's work on a dataset, and returns the number of samples."""
+        raise NotImplementedError
+
     def algorithm(self, scheduled: Scheduled) -> Algorithm:
         return algorithm_for(self.settings).at(scheduled)
 
@@ -150,7 +168,7 @@ class Learner(ABC, Generic[S]):
             )
         return Policy.around(self.state.actor, self.interface, core(self.settings))
 
-    def _accepted(self, results: Mapping[str, Any]) -> Metrics | None:
+    def accepted(self, results: Mapping[str, Any]) -> Metrics | None:
         """An update's results as numbers, unless it has to be dropped."""
         metrics = {name: np.asarray(value).item() for name, value in results.items()}
         return metrics if self.health.accepts(bool(metrics.pop("finite"))) else None
@@ -161,6 +179,10 @@ class OnlineLearner(Learner[S]):
 
     iteration_steps: int
     """How many steps it learns from before it has something to report."""
+
+    @property
+    def can_learn_offline(self) -> bool:
+        return False
 
     @property
     def intake(self) -> Intake:
@@ -204,7 +226,7 @@ class RLLearner(OnlineLearner[S]):
         if self.awaits_origins:
             self.policy = anchored(self.policy, played)
         if vars(self.settings)["reward_bounds"] is None:
-            watch_rewards(played, self.health)
+            watch_rewards(played.reward, played.valid, self.health)
         return super().take_in(played)
 
     def snapshot(self) -> dict[str, Any]:

@@ -5,86 +5,44 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from tenon.algorithms.algorithm import OffPolicyAlgorithm, algorithm_for
-from tenon.data.batch import Batch
+from tenon.algorithms.algorithm import algorithm_for
 from tenon.data.hindsight import Hindsight
 from tenon.data.priorities import PrioritizedSampler, UniformSampler
 from tenon.data.replay import ReplayBuffer, bytes_per_row, frames_in_a_stack, require_room
 from tenon.data.trajectory import Trajectory
-from tenon.data.transforms import Transform, n_step_returns, transformed
+from tenon.data.transforms import Transform
 from tenon.errors import TenonError, warn
 from tenon.learners.handover import Handover
-from tenon.learners.health import DROWNING, has_diverged
-from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_of, key_words
+from tenon.learners.health import DROWNING
+from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_words
+from tenon.learners.logged_data import LoggedData
+from tenon.learners.offline_rl import offline_iteration
+from tenon.learners.replaying import (
+    Draw,
+    batches_of,
+    keep,
+    most_batches,
+    replay_updates,
+    watch_step_size,
+)
 from tenon.learners.statistics import fold_statistics
 from tenon.networks.action_coding import ActionCoding
 from tenon.networks.arrays import from_arrays, to_arrays
-from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
 from tenon.processes import memory_limit
-from tenon.settings.declaring import OwnAlgorithm, decided
+from tenon.settings.declaring import decided
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.goals import GoalSpace
 from tenon.spaces.interface import Interface
 
 _DEFAULT_BUFFER_ROWS = 1_000_000
 _DEFAULT_BUFFER_BYTES = 2**32
-_BYTES_AT_ONCE = 2**25
-
-
-def _summarized(algorithm: OffPolicyAlgorithm, metrics: Any, rows: int) -> tuple[Array, Any]:
-    """Each row's error, for its priority, and an update's metrics as means."""
-    for name in ("value", "td_error"):
-        if not isinstance(metrics, dict) or jnp.shape(metrics.get(name, 0))[-1:] != (rows,):
-            raise TenonError(
-                f"{type(algorithm).__name__}.update must return the state and a dictionary, in "
-                f"which {name!r} has a number for each of the batch's {rows} rows on its last axis."
-            )
-    value, error = metrics.pop("value"), metrics.pop("td_error").reshape(-1, rows)
-    prefix = "own/" if isinstance(algorithm, OwnAlgorithm) else ""
-    means = {prefix + name: jnp.mean(each) for name, each in metrics.items()}
-    return jnp.abs(error).mean(0), means | {"value": value.mean(), "value_loss": (error**2).mean()}
-
-
-@jax.jit
-def _updates(
-    policy: Policy,
-    state: Any,
-    algorithm: OffPolicyAlgorithm,
-    batches: Batch,
-    count: Array,
-    words: Array,
-    handover: Handover,
-) -> tuple[Actor, Any, Array, dict[str, Array]]:
-    """Updates on each of the first `count` batches, and sums the metrics."""
-    scale, state = policy.reward_scale(algorithm), state._replace(actor=policy.actor)
-
-    @jax.jit  # So that it is traced once, for its shapes and for the loop.
-    def update(state: Any, index: Array) -> Any:
-        batch = jax.tree.map(lambda array: array[index], batches).with_views(policy.normalized)
-        batch = batch._replace(reward=batch.reward / scale)
-        state, metrics = handover.update(algorithm, state, batch, key_of(words, index))
-        return state, *_summarized(algorithm, metrics, len(batch.reward))
-
-    def body(index: Array, carry: Any) -> Any:
-        state, error, metrics = update(carry[0], index)
-        return state, carry[1].at[index].set(error), jax.tree.map(jnp.add, carry[2], metrics)
-
-    sums = dict.fromkeys(update.eval_shape(state, count)[2], jnp.zeros(()))
-    start = state, jnp.zeros_like(batches.reward), sums
-    state, errors, sums = jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
-    diverged = has_diverged(sums["value"] / count, sums["value_loss"] / count, policy, algorithm)
-    sums |= {
-        "value": count * policy.raw_value(sums["value"] / count, algorithm),
-        "diverged": diverged,
-    }
-    sums["finite"] = all_finite((state, sums))
-    return state.actor, state._replace(actor=None), errors, sums
+# Replay fills no more of a batch than this share of what it holds, which would be learnt by heart.
+_LARGEST_SHARE_OF_REPLAY = 1 / 8
 
 
 _fold = jax.jit(fold_statistics)
@@ -99,11 +57,22 @@ def _fold_and_update(
     policy: Policy, state: Any, returns_so_far: Array, drawn: Any, trajectory: Trajectory
 ) -> tuple[Any, Any]:
     policy, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, drawn[0].gamma)
-    return (_without_actor(policy), returns_so_far), _updates(policy, state, *drawn)
+    return (_without_actor(policy), returns_so_far), replay_updates(policy, state, *drawn)
 
 
 def _frames(settings: OffPolicySettings, interface: Interface) -> int:
     return frames_in_a_stack(interface) if settings.stacked_frames else 1
+
+
+def _require_room_for_data(settings: OffPolicySettings) -> None:
+    size = settings.span.count_for(settings.batch_size)
+    if not 0 < round(settings.data_share * size) < size:
+        raise TenonError(
+            f"A data_share of {settings.data_share:g} leaves one of data and replay no part of a "
+            f"batch of {settings.batch_size} steps. Raise batch_size."
+        )
+    for key in settings.info_keys:
+        raise TenonError(f"data has no info[{key!r}], which the algorithm needs. Leave data out.")
 
 
 class OffPolicyLearner(RLLearner[OffPolicySettings]):
@@ -123,11 +92,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self._sampler = (PrioritizedSampler if settings.prioritized else UniformSampler)(
             self.replay
         )
-        self._keeps_between = algorithm_for(settings).needs_states_between
-        span, views = settings.span, 1 + (settings.n_step if self._keeps_between else 1)
-        rows = views * span.count_for(settings.batch_size) * sum(span)
-        self._most_at_once = max(_BYTES_AT_ONCE // (rows * bytes_per_row(interface)), 1)
-        self._noise_size = 0 if settings.acts_on_values else self.policy.actor.head.noise_size
+        self._most_at_once = most_batches(algorithm_for(settings), interface)
+        self.data = LoggedData(interface)
         self._first_actor: Actor | None = None
         self._goals = GoalSpace(interface) if settings.hindsight else None
         self._hindsight: Hindsight | None = None
@@ -137,6 +103,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
     @classmethod
     def resolve(cls, settings: Any, interface: Interface, slots: int) -> Any:
+        if settings.data is not None:
+            _require_room_for_data(settings)
         frames = _frames(settings, interface)
         row = bytes_per_row(interface, frames) + 8 * settings.prioritized
         # A sampled action teaches less in a step than an exact expectation over choices does.
@@ -166,9 +134,25 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     def batch_size(self) -> int:
         return self.settings.batch_size
 
+    @property
+    def data_has_masks(self) -> bool:
+        return self.data.has_masks
+
+    @property
+    def can_learn_offline(self) -> bool:
+        return getattr(self.settings, "cloning_weight", None) is not None
+
+    def reread(self) -> None:
+        self.data.is_due = True
+
+    def learn_offline(self, scheduled: Scheduled, rng: np.random.Generator) -> int:
+        return offline_iteration(self, self.data, scheduled, rng, self._relabelling)
+
     def prepare(self, task: Task) -> None:
+        self.policy = self.data.prepare(self.settings, self.policy, task, self.health)
         if self._goals is not None:
-            self._hindsight = Hindsight.of(self._goals, task.method, self.settings.reward_bounds)
+            hindsight = Hindsight.of(self._goals, task.method, self.settings.reward_bounds)
+            self._hindsight = hindsight._replace(origins=self.policy.observations.origins())
 
     def adopt(self, policy: Policy) -> None:
         super().adopt(policy)
@@ -176,16 +160,21 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
         before, gamma = self._returns_so_far(trajectory.valid.shape[1]), self.settings.gamma
-        seen = trajectory
+        seen, pretrains = trajectory, not self._steps
+        self.data.require_masks_to_agree(trajectory.view.mask is not None)
         if self._hindsight is not None:
             self._hindsight = self._hindsight._replace(origins=self.policy.observations.origins())
             self.health.watch_goal_rewards(self._hindsight.disagreement(trajectory))
             seen = self._hindsight.for_statistics(trajectory, rng)
         self._store(trajectory, *_fold(_without_actor(self.policy), seen, before, gamma))
+        most = self._batches_at_once(trajectory.valid)
+        for left in range((self.settings.pretrain_updates or 0) * pretrains, 0, -most):
+            _, drawn = self._draw(most, count := min(left, most), scheduled, rng, only_data=True)
+            actor, state, _, results = replay_updates(self.policy, self.state, *drawn)
+            keep(self, count, actor, state, results)
         while self._owed >= 1:
-            count = min(int(self._owed), most := self._batches_at_once(trajectory.valid))
-            rows, drawn = self._draw(most, count, scheduled, rng)
-            self._keep(rows[:count], *_updates(self.policy, self.state, *drawn))
+            rows, drawn = self._draw(most, count := min(int(self._owed), most), scheduled, rng)
+            self._keep(rows[:count], *replay_updates(self.policy, self.state, *drawn))
         self._note(scheduled)
 
     def fused_update(
@@ -236,50 +225,53 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         return min(usual, self._most_at_once)
 
     def _draw(
-        self, most: int, count: int, scheduled: Scheduled, rng: np.random.Generator
+        self,
+        most: int,
+        count: int,
+        scheduled: Scheduled,
+        rng: np.random.Generator,
+        only_data: bool = False,
     ) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """The rows drawn for `most` batches, and what `_updates` takes to update on `count`."""
+        """Replay's rows in `most` batches, and what `replay_updates` takes to update on `count`."""
         settings, span = self.settings, self.settings.span
-        shape = most, span.count_for(settings.batch_size)
-        correction = scheduled["importance_exponent"] if settings.prioritized else 1.0
-        rows, weights = self._sampler.draw(shape, correction, rng)
-        steps = self.replay.steps(rows, span, decided(settings.n_step))
-        if self._hindsight is not None:
-            share = settings.hindsight_share
-            steps = map(self._hindsight.transform(self.replay, rows, share, rng), steps)
-        steps = transformed(steps, self.transforms)
-        if offset := np.asarray(self.policy.reward_offset(settings)):
-            steps = (step._replace(reward=step.reward - offset) for step in steps)
-        batches = n_step_returns(steps, settings.gamma, self._keeps_between)
-        noise = rng.random((*batches.reward.shape, 2, self._noise_size), np.float32)
-        batches = batches._replace(
-            weight=np.tile(weights, span.length), noise=noise[:, :, 0], next_noise=noise[:, :, 1]
-        )
+        own = size = span.count_for(settings.batch_size)
+        if settings.data is not None:
+            allowed = int(_LARGEST_SHARE_OF_REPLAY * self._steps / span.length) * (not only_data)
+            own = min(size - round(settings.data_share * size), allowed)
+        rows, draws = np.zeros((most, 0), int), []
+        if own:
+            correction = scheduled["importance_exponent"] if settings.prioritized else 1.0
+            rows, weights = self._sampler.draw((most, own), correction, rng)
+            draws.append(Draw(self.replay, rows, weights, self.transforms))
+        if own < size:
+            draws.append(self.data.draw((most, size - own), rng))
+        draws = [self._relabelling(draw, rng) for draw in draws]
+        batches = batches_of(draws, algorithm_for(settings), self.policy, rng)
         handover = Handover.at(scheduled, self._first_actor)
         return rows, (self.algorithm(scheduled), batches, np.int32(count), key_words(rng), handover)
 
+    def _relabelling(self, draw: Draw, rng: np.random.Generator) -> Draw:
+        if self._hindsight is None:
+            return draw
+        share = self.settings.hindsight_share
+        transform = self._hindsight.transform(draw.source, draw.rows, share, rng)
+        return draw._replace(transforms=(transform, *draw.transforms))
+
     def _note(self, scheduled: Scheduled) -> None:
-        settings, rate = self.settings, scheduled["learning_rate"]
-        if self.totals.updates and (settings.weight_norm or settings.value_atoms):
-            widths = getattr(settings, "critic_hidden", None) or settings.hidden
-            self.health.watch_step_size(rate, max(widths, default=1))
+        watch_step_size(self, rate := scheduled["learning_rate"])
         self.totals.latest = {"learning_rate": rate, "replay_size": len(self.replay)}
 
     def _keep(self, rows: np.ndarray, actor: Actor, state: Any, errors: Any, results: Any) -> None:
         self._owed -= (count := len(rows))
-        if (sums := self._accepted(results)) is None:
-            return
-        self.policy, self.state = replace(self.policy, actor=actor), state
-        by_time = np.asarray(errors)[:count].reshape(count, -1, rows.shape[1])
-        self._sampler.reprioritize(rows, by_time, self.settings.priority_exponent)
-        self.health.watch_values(bool(sums.pop("diverged")))
-        self.totals.sums.update(sums)
-        self.totals.updates += count
-        self.totals.gradient_steps += count
+        if keep(self, count, actor, state, results) and rows.size:
+            by_time = np.asarray(errors)[:count].reshape(count, self.settings.span.length, -1)
+            own = by_time[..., : rows.shape[1]]
+            self._sampler.reprioritize(rows, own, self.settings.priority_exponent)
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {
             "replay": self._sampler.snapshot(),
+            "data": self.data.snapshot(),
             "first_actor": to_arrays(self._first_actor),
             "steps": self._steps,
             "owed": self._owed,
@@ -290,5 +282,6 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         if "priorities" in snapshot["replay"]:
             self._prioritize()
         self._sampler.restore(snapshot["replay"])
+        self.data.restore(snapshot.get("data"), self.settings)
         self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])

@@ -1,7 +1,8 @@
-"""Learning from a dataset, with a part held out to choose the best policy by."""
+"""Cloning a dataset's actions, with a part held out to choose the best policy by."""
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import equinox as eqx
@@ -16,6 +17,7 @@ from tenon.data.batch import Batch, sample
 from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import dataset_of
+from tenon.data.held_out import evenly, held_out_rows
 from tenon.learners.learner import Learner, Scheduled, Task, key_of, key_words
 from tenon.learners.statistics import ROWS_AT_ONCE, anchored_to, chunks, with_statistics_of
 from tenon.networks.optimizer import all_finite
@@ -26,7 +28,7 @@ from tenon.settings.imitation import OfflineSettings
 from tenon.spaces.interface import Interface
 
 _ITERATION_SAMPLES = 4096
-_HELD_OUT_STRETCHES = 20
+_JUDGED_ROWS = 10_000
 _CLONING_ROUNDS = 64
 
 
@@ -50,18 +52,6 @@ def _losses(algorithm: Any, policy: Policy, actor: Actor, batch: Batch) -> Array
     return algorithm.losses(actor, batch.with_views(policy.normalized))
 
 
-def held_out_rows(count: int, share: float | None) -> np.ndarray:
-    """Flags stretches that are spread over the rows, since neighbouring steps are nearly alike."""
-    period = count / _HELD_OUT_STRETCHES
-    if share is None or count * share < _HELD_OUT_STRETCHES:
-        # So few rows couldn't judge a policy, and each may be the only one of its kind.
-        return np.zeros(count, bool)
-    # The golden ratio staggers the stretches, which would otherwise be the same part of each of
-    # a set of equally long episodes.
-    stretch, place = np.divmod(np.arange(count) / period, 1)
-    return (place + stretch * (math.sqrt(5) - 1) / 2) % 1 >= 1 - share
-
-
 @in_32_bits
 def cloned(blank: Policy, dataset: Dataset, span: SequenceSpec, rng: np.random.Generator) -> Policy:
     """A policy of any kind, fitted to the dataset's actions."""
@@ -76,7 +66,7 @@ def cloned(blank: Policy, dataset: Dataset, span: SequenceSpec, rng: np.random.G
     return replace(policy, actor=state.actor)
 
 
-class OfflineLearner(Learner[OfflineSettings]):
+class CloningLearner(Learner[OfflineSettings]):
     """Its state has the actor that is in training, and its policy the best so far."""
 
     def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
@@ -91,8 +81,7 @@ class OfflineLearner(Learner[OfflineSettings]):
         return self.settings.batch_size
 
     @property
-    def has_masks(self) -> bool:
-        """Whether it learns under masks, and so can't act without."""
+    def data_has_masks(self) -> bool:
         return self.dataset is not None and self.dataset.view.mask is not None
 
     @property
@@ -108,32 +97,41 @@ class OfflineLearner(Learner[OfflineSettings]):
             self._best_loss, self._iterations_since_best = math.inf, 0
             self.policy = with_statistics_of(dataset, self.policy)
         self.dataset, self._is_due = dataset, False
+        vars(self).pop("_split", None)
 
     def reread(self) -> None:
         self._is_due = True
 
-    def learn(self, scheduled: Scheduled, rng: np.random.Generator) -> int:
-        """Does an iteration's work, and returns the number of samples."""
-        settings, dataset, algorithm = self.settings, self.dataset, self.algorithm(scheduled)
-        assert dataset is not None
-        held_out = held_out_rows(dataset.size, settings.held_out)
+    @cached_property
+    def _split(self) -> tuple[Dataset, Dataset, np.ndarray]:
+        """The part to learn from, the held-out one, and the ends of its sequences that judge."""
+        assert self.dataset is not None
+        flags, length = (
+            held_out_rows(self.dataset.size, self.settings.held_out),
+            self.settings.span.length,
+        )
+        held_out = self.dataset.only(flags)
+        ends = evenly(held_out.usable_rows[::-length][::-1], -(-_JUDGED_ROWS // length))
+        return self.dataset.only(~flags), held_out, ends
+
+    def learn_offline(self, scheduled: Scheduled, rng: np.random.Generator) -> int:
+        settings, algorithm = self.settings, self.algorithm(scheduled)
+        training, held_out, ends = self._split
         count = -(-_ITERATION_SAMPLES // self.batch_size)
-        training = dataset._replace(usable=~held_out)
         batches = sample(training, count, self.batch_size, settings.span, rng)
         state, results = updates(algorithm, self.policy, self.state, batches, key_words(rng))
-        if (metrics := self._accepted(results)) is not None:
+        if (metrics := self.accepted(results)) is not None:
             self.state = state
             self.totals.gradient_steps += count
             self.totals.latest = {**metrics, **scheduled}
-            if held_out.any():
-                self._judge(algorithm, dataset._replace(usable=held_out))
+            if len(ends):
+                self._judge(algorithm, held_out, ends)
             if not self._iterations_since_best:
                 self.policy = replace(self.policy, actor=state.actor)
         return batches.action[..., 0].size
 
-    def _judge(self, algorithm: Algorithm, held_out: Dataset) -> None:
+    def _judge(self, algorithm: Algorithm, held_out: Dataset, ends: np.ndarray) -> None:
         span, losses = self.settings.span, []
-        ends = np.flatnonzero(held_out.usable)[:: -span.length][::-1]
         for rows, valid in chunks(ends, span.count_for(ROWS_AT_ONCE)):
             each = _losses(algorithm, self.policy, self.state.actor, *held_out.steps(rows, span))
             losses.append(np.asarray(each)[np.tile(valid, span.length)])

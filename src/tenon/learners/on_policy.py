@@ -194,7 +194,7 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
         (policy, state, returns_so_far, results), moves = updated, int(trajectory.valid.sum())
         self.totals.steps += moves
         self.health.watch_rollout(moves, trajectory.valid.size)
-        if (metrics := self._accepted(results)) is None:
+        if (metrics := self.accepted(results)) is None:
             return
         self.policy, self.state, self.returns_so_far = policy, state, np.asarray(returns_so_far)
         self.health.watch_values(bool(metrics.pop("diverged")))

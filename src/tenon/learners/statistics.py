@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 
 from tenon.data.dataset import Dataset
-from tenon.data.trajectory import Trajectory
+from tenon.data.held_out import evenly
+from tenon.data.log import Log
+from tenon.data.trajectory import Trajectory, View
 from tenon.losses.returns import running_returns
 from tenon.networks.large_rows import thinned
 from tenon.networks.normalization import ObservationNormalizer, narrowed
@@ -18,8 +20,11 @@ from tenon.networks.policy import Policy
 from tenon.networks.reward_scaling import RewardNormalizer
 
 T = TypeVar("T")
+D = TypeVar("D", Dataset, Log)
 
 ROWS_AT_ONCE = 1024
+_MOST_ROWS = 2**18
+"""Of a dataset, for the statistics of its observations."""
 
 
 def flattened(tree: T) -> T:
@@ -79,17 +84,40 @@ def chunks(rows: np.ndarray, most: int) -> list[tuple[np.ndarray, np.ndarray]]:
 _fold = jax.jit(ObservationNormalizer.fold)
 
 
-def anchored_to(dataset: Dataset, policy: Policy) -> tuple[Dataset, Policy]:
-    """The dataset narrowed, by origins that it decides if the policy has seen nothing yet."""
-    normalizer = policy.observations.anchored(dataset.view.observation)
-    view = dataset.view._replace(
-        observation=narrowed(dataset.view.observation, normalizer.origins())
+def anchored_to(data: D, policy: Policy) -> tuple[D, Policy]:
+    """The data narrowed, by origins that it decides if the policy has seen nothing yet."""
+    sample = evenly(np.arange(len(data.action)), _MOST_ROWS)
+    normalizer = policy.observations.anchored(data.view.rows(sample).observation)
+    view = data.view._replace(observation=narrowed(data.view.observation, normalizer.origins()))
+    return data._replace(view=view), replace(policy, observations=normalizer)
+
+
+def _with_observations(view: View, policy: Policy) -> Policy:
+    normalizer, sample = (
+        policy.observations,
+        evenly(np.arange(len(view.observation[0])), _MOST_ROWS),
     )
-    return dataset._replace(view=view), replace(policy, observations=normalizer)
+    for rows, valid in chunks(sample, ROWS_AT_ONCE):
+        normalizer = _fold(normalizer, view.rows(rows).observation, valid)
+    return replace(policy, observations=normalizer)
 
 
 def with_statistics_of(dataset: Dataset, policy: Policy) -> Policy:
-    normalizer = policy.observations
-    for rows, valid in chunks(np.arange(dataset.size), ROWS_AT_ONCE):
-        normalizer = _fold(normalizer, dataset.view.rows(rows).observation, valid)
+    """They take in nothing after that."""
+    normalizer = _with_observations(dataset.view, policy).observations
     return replace(policy, observations=normalizer.frozen())
+
+
+_fold_logged_rewards = jax.jit(_fold_rewards)
+
+
+def with_statistics_of_log(log: Log, policy: Policy, settings: Any) -> Policy:
+    """Of all its rewards, since one termination or one large reward can decide their scale."""
+    rewards, so_far = policy.rewards, running_totals_at_first(policy, 1)
+    truncated = ~np.roll(log.acted, -1) & ~log.terminated
+    columns = log.rewards_within(settings.reward_bounds), log.start, log.terminated, truncated
+    for rows, valid in chunks(np.flatnonzero(log.acted), 16 * ROWS_AT_ONCE):
+        reward, *flags = (column[rows, None] for column in columns)
+        steps = Trajectory(None, None, None, None, reward, None, *flags, valid[:, None])  # type: ignore[arg-type, call-arg]
+        rewards, so_far = _fold_logged_rewards(rewards, steps, so_far, settings.gamma)
+    return replace(_with_observations(log.view, policy), rewards=rewards)

@@ -40,7 +40,7 @@ class Networks:
     def q_critic(self, estimates: int = 2) -> QCritic:
         """Estimates of Q(s, a)."""
         settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
-        remedies = Remedies(settings.pull_to_best, settings.saturation_push)
+        remedies = Remedies(*(getattr(settings, name, False) for name in Remedies._fields))
         coding = ActionCoding.of(self.interface.actions, remedies)
         sizes = encoder.size + coding.input_size, coding.output_size * self.value_head.size
         form = settings.layer_norm, settings.critic_hidden
@@ -56,6 +56,12 @@ class Networks:
         unseen = [True] * len(context) + [not each for each in sees]
         rest = encoder_for(context + self.interface.leaves, self.settings, self.rng, unseen)
         return SharingCritic(rest, self.body(sharing_with.encoder.size + rest.size, 1, 1.0))
+
+    def replayed_v_critic(self) -> SeparateCritic:
+        """An estimate of V(s) that is built as Q's are, with a memory of its own."""
+        settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
+        torso = self.body(encoder.size, 1, 0.0, settings.layer_norm, settings.critic_hidden)
+        return SeparateCritic(encoder, torso)
 
     def trunk(self, purpose: Purpose) -> Trunk:
         return Trunk(purpose, self.interface, self.settings, self.rng)

@@ -65,11 +65,14 @@ class QCritic(eqx.Module):
 
     def loss(self, view: View, action: Array, target: Returns | Array) -> tuple[Array, Array]:
         """For each row, the estimates' mean loss. Also the estimates, `[estimate, row]`."""
-        inputs, taken = self.coding.taken(action)
-        outputs = (self._outputs(view, inputs) * taken[None, :, :, None]).sum(-2)
+        outputs = self._of_action(view, action)
         target = target if isinstance(target, Returns) else self.head.around(target)
         for_each = Returns(target.atoms[None], target.chances[None])
         return self.head.loss(outputs, for_each).mean(0), self.head.value(outputs)
+
+    def values(self, view: View, action: Array) -> Array:
+        """`[estimate, row]`"""
+        return self.head.value(self._of_action(view, action))
 
     def returns(self, view: View, policy: Product, noise: Array) -> tuple[Returns, Array]:
         """For a target: the whole distribution whose mean `expected` gives, and the entropies."""
@@ -89,6 +92,10 @@ class QCritic(eqx.Module):
         inputs, chances, entropies = self.coding.of_policy(policy, noise)
         values = combine(self.head.value(self._outputs(view, inputs)))
         return self.coding.expectation(policy, chances, values), entropies
+
+    def _of_action(self, view: View, action: Array) -> Array:
+        inputs, taken = self.coding.taken(action)
+        return (self._outputs(view, inputs) * taken[None, :, :, None]).sum(-2)
 
     def _outputs(self, view: View, inputs: Array) -> Array:
         features = self.encoder(view, inputs)

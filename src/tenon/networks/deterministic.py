@@ -16,6 +16,7 @@ from tenon.networks.distributions import (
     Product,
     Squashed,
     standard_normal,
+    stretches,
 )
 from tenon.networks.heads import ChoiceHead, ProductHead
 from tenon.networks.layers import on_device
@@ -51,6 +52,16 @@ def with_noise(policy: Product, std: Any = 1.0, clip: Any = 0.0) -> Product:
         return replace(factor, log_std=jnp.full_like(factor.mean, log_std), clip=clip)
 
     return replace(policy, factors=tuple(map(changed, policy.factors)))
+
+
+def cloning_loss(policy: Product, action: Array) -> Array:
+    """The squared distance of continuous elements from an action's, and choices' cross-entropy."""
+    shares = stretches(action, [factor.count for factor in policy.factors])
+    losses = (
+        ((x.mean - share) ** 2).sum(-1) if isinstance(x, Noisy) else -x.log_likelihood(share)
+        for x, share in zip(policy.factors, shares, strict=True)
+    )
+    return policy.of_those_used(losses, action)
 
 
 def _excess(factor: Distribution) -> Array:

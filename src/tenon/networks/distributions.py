@@ -289,11 +289,11 @@ class Product(Distribution):
         )
 
     def log_prob(self, draw: Array) -> Array:
-        return self._of_those_used((x.log_prob(share) for x, share in self._by_factor(draw)), draw)
+        return self.of_those_used((x.log_prob(share) for x, share in self._by_factor(draw)), draw)
 
     def log_likelihood(self, action: Array) -> Array:
         terms = (factor.log_likelihood(share) for factor, share in self._by_factor(action))
-        return self._of_those_used(terms, action)
+        return self.of_those_used(terms, action)
 
     def entropy(self) -> Array:
         return self._expected(factor.entropy() for factor in self.factors)
@@ -301,7 +301,8 @@ class Product(Distribution):
     def kl(self, other: Self) -> Array:
         return self._expected(p.kl(q) for p, q in zip(self.factors, other.factors, strict=True))
 
-    def _of_those_used(self, terms: Iterator[Array], rows: Array) -> Array:
+    def of_those_used(self, terms: Iterator[Array], rows: Array) -> Array:
+        """The sum of a term for each factor, but for alternatives that a row didn't choose."""
         pairs = zip_longest(terms, self.conditions)
         return _total(jnp.where(in_use(when, rows), x, 0) if when else x for x, when in pairs)
 

@@ -19,7 +19,7 @@ from tenon.networks.normalization import ObservationNormalizer, narrowed
 from tenon.networks.precision import in_32_bits
 from tenon.networks.reward_scaling import RewardNormalizer
 from tenon.networks.trunk import Trunk
-from tenon.settings.algorithm import PolicySettings, RLSettings
+from tenon.settings.algorithm import PolicySettings
 from tenon.spaces.interface import Interface
 
 
@@ -70,15 +70,15 @@ class Policy(eqx.Module):
     def has_seen_anything(self) -> Array:
         return self.rewards.returns.count[0] > 0
 
-    def reward_scale(self, settings: RLSettings) -> Array:
+    def reward_scale(self, settings: Any) -> Array:
         return self.rewards.scale() if settings.normalize_rewards else jnp.ones(())
 
-    def reward_offset(self, settings: RLSettings) -> Any:
+    def reward_offset(self, settings: Any) -> Any:
         """What to take off each reward, before it is scaled."""
         offset = self.rewards.offset
         return offset.amount if offset and settings.normalize_rewards else np.float32(0)
 
-    def raw_value(self, value: Array, settings: RLSettings) -> Array:
+    def raw_value(self, value: Array, settings: Any) -> Array:
         """A critic's mean value, in the environment's units."""
         value, offset = value * self.reward_scale(settings), self.rewards.offset
         if offset and settings.normalize_rewards:

@@ -20,7 +20,7 @@ from tenon.rollout.evaluation import EvaluationSetup
 from tenon.rollout.playing import GamePlay, Step, episode_steps
 from tenon.rollout.seats.seat import recording_interface
 from tenon.settings.players import Name, listed, matching
-from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.varying import Unread, loose
 
 
@@ -33,7 +33,7 @@ def demonstrations_of(setup: EvaluationSetup, name: Any) -> Demonstrations:
     return together(played, specs[names[0]].interface)
 
 
-def recorded_agents(spaces: Mapping[Name, Spaces], name: Any) -> list[Name]:
+def recorded_agents(spaces: Mapping[Name, SpacePair], name: Any) -> list[Name]:
     """Those that `name` stands for, or all."""
     names = list(spaces) if name is None else matching(name, list(spaces))
     if others := [each for each in names if not spaces[each].is_same(spaces[names[0]])]:

@@ -19,6 +19,7 @@ from tenon.settings.values import (
     TEXT,
     Kind,
     count,
+    number,
     one_of,
     several,
 )
@@ -58,6 +59,12 @@ def burn_in_setting(default: int) -> Any:
     return setting(default, count(0, 4096), meaning)
 
 
+def held_out_setting() -> Any:
+    share = number("a number above 0 and at most 0.5", lambda value: 0 < value <= 0.5)
+    meaning = "the share of the data that only judges offline learning"
+    return setting(0.1, share | OFF, meaning, structural=True)
+
+
 def critic_only_setting() -> Any:
     meaning = "keys of the observation that the critic sees and the policy doesn't"
     return setting((), several(TEXT, "a list of keys", 1024), meaning, structural=True)
@@ -69,6 +76,12 @@ class PolicySettings(Settings):
 
     defaults_after_start: ClassVar[Mapping[str, Any]] = {}
     """The defaults that differ with `start_from`."""
+
+    defaults_after_start_with_data: ClassVar[Mapping[str, Any]] = {}
+    """Those that differ further if there is `data`, on which the critic can learn beforehand."""
+
+    defaults_offline: ClassVar[Mapping[str, Any]] = {}
+    """Those that differ with `data` and no simulator."""
 
     defaults_for_screens: ClassVar[Mapping[str, Any]] = {"hidden": (), "activation": "relu"}
     """Those that differ for large images, whose encoder ends in a wide layer of its own."""

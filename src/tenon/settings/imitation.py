@@ -10,6 +10,7 @@ from tenon.settings.algorithm import (
     RLSettings,
     StochasticSettings,
     burn_in_setting,
+    held_out_setting,
 )
 from tenon.settings.declaring import (
     ALGORITHMS,
@@ -22,27 +23,18 @@ from tenon.settings.declaring import (
 )
 from tenon.settings.on_policy import PPO
 from tenon.settings.schedules import Linear, scheduled
+from tenon.settings.sources import SOURCE
 from tenon.settings.values import (
     AUTO,
     FRACTION,
     NOT_NEGATIVE,
     OFF,
-    PATH,
     POSITIVE,
     SWITCH,
     Kind,
     count,
-    number,
     words,
 )
-
-
-class InMemory:
-    """The base of `Demonstrations`, by which settings know them without loading NumPy."""
-
-
-def _source(value: Any) -> InMemory | str:
-    return value if isinstance(value, InMemory) else str(PATH.parse(value))
 
 
 def _learner(value: Any) -> RLSettings:
@@ -52,14 +44,13 @@ def _learner(value: Any) -> RLSettings:
     return words(**kinds).parse(value)()
 
 
-_SOURCE = Kind("a path or tenon.Demonstrations(episodes)", _source)
 _LEARNER = Kind("a reinforcement-learning algorithm, such as tenon.TRPO() or trpo", _learner)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Imitation(Settings):
     demonstrations: Any = setting(
-        None, _SOURCE, "the file or Minari folder of episodes to imitate", positional=True
+        None, SOURCE, "the file or Minari folder of episodes to imitate", positional=True
     )
 
     def __post_init__(self) -> None:
@@ -80,12 +71,7 @@ class OfflineSettings(PolicySettings, Imitation):
     max_grad_norm: float | None = inherited(PolicySettings, "max_grad_norm", 10.0)
     batch_size: int = setting(64, count(1, 2**20), "steps in each gradient step")
     burn_in: int = burn_in_setting(32)
-    held_out: float | None = setting(
-        0.1,
-        number("a number above 0 and at most 0.5", lambda value: 0 < value <= 0.5) | OFF,
-        "the share of the demonstrations that only judges the policy",
-        structural=True,
-    )
+    held_out: float | None = held_out_setting()
     patience: int | None = setting(
         20, count() | OFF, "iterations without a better held-out loss before learning stops"
     )

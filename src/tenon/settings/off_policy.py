@@ -12,9 +12,11 @@ from tenon.settings.algorithm import (
     StochasticSettings,
     burn_in_setting,
     critic_only_setting,
+    held_out_setting,
 )
 from tenon.settings.declaring import Auto, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
+from tenon.settings.sources import SOURCE
 from tenon.settings.values import (
     AUTO,
     FRACTION,
@@ -37,6 +39,11 @@ class OffPolicySettings(RLSettings):
         "batch_size": 32,
         "warmup_steps": 5000,
         "epsilon": Linear(1.0, 0.02, 100_000),
+    }
+    defaults_after_start_with_data: ClassVar[Mapping[str, Any]] = {
+        "pretrain_updates": 2000,
+        "warmup_steps": 0,
+        "handover_steps": 10_000,
     }
 
     learning_rate: float | Linear = inherited(PolicySettings, "learning_rate", Linear(1e-3, 1e-4))
@@ -92,6 +99,15 @@ class OffPolicySettings(RLSettings):
         False, SWITCH, "also replay steps with goals that were achieved later"
     )
     hindsight_share: float = setting(0.8, SHARE, "the share of replayed steps that get such a goal")
+    data: Any = setting(None, OFF | SOURCE, "a file or table of logged steps, with their rewards")
+    data_share: float = setting(
+        0.5,
+        number("a number between 0 and 1", lambda value: 0 < value < 1),
+        "the share of each batch that comes from data",
+    )
+    pretrain_updates: int | None = setting(
+        None, count() | OFF, "gradient steps on data alone, before the first on any other steps"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,6 +115,8 @@ class OffPolicySettings(RLSettings):
             has_a_norm = self.layer_norm or getattr(self, "actor_layer_norm", False)
             self._require_default("weight_norm", has_a_norm, switch="layer_norm")
         self._require_default("hindsight_share", unless=self.hindsight, switch="hindsight")
+        for name in ("data_share", "pretrain_updates"):
+            self._require_default(name, unless=self.data, switch="data")
         self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)
         self._require_default("target_interval", unless=self.tau, switch="tau")
         for name in ("priority_exponent", "importance_exponent"):
@@ -172,6 +190,12 @@ class TD3(DelayedActorSettings):
     """Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
 
     name: ClassVar[str] = "td3"
+    # The later steps of a return would be the logged controller's, and value that one.
+    defaults_offline: ClassVar[Mapping[str, Any]] = {
+        "cloning_weight": 0.03,
+        "n_step": 1,
+        "batch_size": 256,
+    }
 
     exploration_noise: float | Linear | Auto | None = setting(
         "auto",
@@ -187,6 +211,19 @@ class TD3(DelayedActorSettings):
     entropy_bonus: float | Linear | None = setting(
         0.01, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
     )
+    cloning_weight: float | Linear | None = setting(
+        None, scheduled(POSITIVE) | OFF, "how strongly the policy is held to the actions in data"
+    )
+    target_cloning_weight: float = setting(
+        0.01, NOT_NEGATIVE, "how much a target's value falls as its action leaves the logged one"
+    )
+    held_out: float | None = held_out_setting()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("cloning_weight", "held_out"):
+            self._require_default(name, unless=self.data, switch="data")
+        self._require_default("target_cloning_weight", self.cloning_weight, "cloning_weight")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,12 +14,27 @@ from tenon.spaces.actions import ActionSpace, Choice
 from tenon.spaces.alternatives import in_use
 from tenon.spaces.leaves import Leaf, MisfitError
 
+SLACK = 0.05
+"""How far a logged action may pass its bound, as a share of its range, and still be clipped."""
+
 
 class _Given(Leaf):
     def __init__(self, name: str, space: tree.Space) -> None:
         super().__init__(name, space)
         self.dtype = np.dtype(space.dtype)
         self._low, self._high = tree.bounds(space)
+
+    def clipped(self, batch: np.ndarray) -> tuple[np.ndarray, int]:
+        """With the values that are a little past a bound put on it, and how many those were."""
+        if self.dtype.kind != "f":
+            return batch, 0
+        with np.errstate(over="ignore"):
+            batch = batch.astype(self.dtype)
+        bounded = tree.is_limit(self._low) & tree.is_limit(self._high)
+        slack = SLACK * (np.where(bounded, self._high, 0.0) - np.where(bounded, self._low, 0.0))
+        outside = (batch < self._low) | (batch > self._high)
+        near = outside & (batch >= self._low - slack) & (batch <= self._high + slack)
+        return np.where(near, batch.clip(self._low, self._high), batch), int(near.sum())
 
     def convert(self, batch: np.ndarray) -> np.ndarray:
         if self.dtype.kind == "f":

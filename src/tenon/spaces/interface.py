@@ -17,21 +17,22 @@ from tenon.spaces.leaves import Image
 from tenon.spaces.masks import MASK_KEY, MaskReader
 from tenon.spaces.observations import ObservationSpace
 from tenon.spaces.sizing import decisions_for
+from tenon.spaces.table_record import TableRecord
 from tenon.spaces.varying import Limits, Varying
 
 _LIMITS = ("max_elements", "max_edges", "max_text_bytes")
 _STATES = {None: 0, "gru": 1, "lstm": 2}
 
 
-class Spaces(NamedTuple):
+class SpacePair(NamedTuple):
     observation: tree.Space
     action: tree.Space
 
-    def is_same(self, other: "Spaces") -> bool:
+    def is_same(self, other: "SpacePair") -> bool:
         return all(map(description.is_same, self, other))
 
     @classmethod
-    def restore(cls, snapshot: dict[str, Any]) -> "Spaces":
+    def restore(cls, snapshot: dict[str, Any]) -> "SpacePair":
         return cls(*(description.rebuild(snapshot[name]) for name in cls._fields))
 
 
@@ -46,7 +47,7 @@ class Interface:
         pads: bool = True,
     ) -> None:
         """Unless it `pads`, leaves whose size varies are left unread."""
-        self.spaces = Spaces(observation, action)
+        self.spaces = SpacePair(observation, action)
         seen = [observation, context.space.declared] if context else [observation]
         self._sizes = sizes = decisions_for(seen, settings)
         limits = Limits(*(sizes[name] for name in _LIMITS)) if pads else None
@@ -70,6 +71,14 @@ class Interface:
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())
         self.context = context and context.within(limits)
         self.context_leaves = self.context.space.leaves if self.context else ()
+        self.table: TableRecord | None = None
+
+    def name_columns(self, table: TableRecord | None) -> None:
+        """Has messages and exports speak of a table's columns."""
+        self.table = table
+        for leaf in (*self.observations.leaves, *self.given_actions.leaves):
+            columns = table.columns.get(leaf.name, []) if table else []
+            leaf.columns = columns if len(columns) == leaf.size and len(leaf.shape) < 2 else ()
 
     @cached_property
     def given_actions(self) -> ActionReader:
@@ -89,15 +98,21 @@ class Interface:
             decisions = {"network": "cnn", "picture_layout": layout}
         return replace(settings, **decisions, **self._sizes)
 
-    def require_same(self, spaces: Spaces, whose: str = "") -> None:
-        for name, ours, theirs in zip(Spaces._fields, self.spaces, spaces, strict=True):
+    def require_same(self, spaces: SpacePair, whose: str = "") -> None:
+        for name, ours, theirs in zip(SpacePair._fields, self.spaces, spaces, strict=True):
             description.require_same(whose + name, ours, theirs)
 
     def snapshot(self) -> dict[str, Any]:
         spaces = {name: description.describe(each) for name, each in self.spaces._asdict().items()}
-        return spaces | {"context": self.context and self.context.snapshot()}
+        return spaces | {
+            "context": self.context and self.context.snapshot(),
+            "table": self.table and self.table._asdict(),
+        }
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any], settings: PolicySettings) -> "Interface":
         context = snapshot["context"] and Context.restore(snapshot["context"])
-        return cls(*Spaces.restore(snapshot), settings, context)
+        interface = cls(*SpacePair.restore(snapshot), settings, context)
+        if table := snapshot.get("table"):
+            interface.name_columns(TableRecord(**table))
+        return interface

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -63,6 +63,8 @@ class Leaf:
     dtype: np.dtype[Any]
     """What it is stored as."""
     frames = 1
+    columns: Sequence[str] = ()
+    """Each element's, if they came from a table."""
 
     def __init__(self, name: str, space: tree.Space) -> None:
         self.name = name
@@ -119,12 +121,16 @@ class Leaf:
     def __str__(self) -> str:
         return f"{type(self).__name__.lower()} of shape {self.shape}"
 
+    def column_at(self, element: Sequence[int]) -> str:
+        """For a message."""
+        return f" (the column {self.columns[sum(element)]!r})" if self.columns else ""
+
     def _require(
         self, fits: np.ndarray, batch: np.ndarray, remedy: str = "", fault: Any = MisfitError
     ) -> None:
         if np.count_nonzero(fits) < fits.size:
             row, *element = (int(index) for index in np.argwhere(~fits)[0])
-            place = f" at {element}" if element else ""
+            place = (f" at {element}" if element else "") + self.column_at(element)
             value = batch[row, *element]
             fault = fault if np.isfinite(value) else NotFiniteError
             raise fault(row, self.complaint(f"{value}{place}") + remedy)

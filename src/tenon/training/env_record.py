@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from tenon.envs import registry
 from tenon.envs.environment import Environment
+from tenon.envs.no_simulator import nothing_to_play_in
 from tenon.envs.wrapping import wrappers_of
 from tenon.errors import TenonError, brief, warn
 from tenon.storage.packing import can_be_packed
@@ -21,6 +22,7 @@ class EnvRecord:
     """The names of arguments that weren't plain data."""
     wrappers: list[str] = field(default_factory=list)
     """Their names alone, since they are code."""
+    has_a_simulator: bool = True
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
@@ -28,7 +30,8 @@ class EnvRecord:
         kept = {key: each for key, each in arguments.items() if can_be_packed(each)}
         lost = [key for key in arguments if key not in kept]
         wrappers = [wrapper.name for wrapper in environment.wrappers]
-        return cls(environment.name, environment.registered_id, kept, lost, wrappers)
+        names = environment.name, environment.registered_id
+        return cls(*names, kept, lost, wrappers, environment.has_a_simulator)
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is this environment's, though its file may have moved."""
@@ -38,6 +41,8 @@ class EnvRecord:
         self, kwargs: dict[str, Any] | None = None, wrappers: Sequence[Any] = ()
     ) -> Environment:
         """Makes the environment from its id. Nothing that the checkpoint names is imported."""
+        if not self.has_a_simulator:
+            raise nothing_to_play_in()
         reason = "it had no registered id"
         if self.registered_id is not None:
             try:

@@ -117,7 +117,7 @@ class RunFolder:
     def _opened_log(self) -> Iterator[MetricsLog]:
         last = json.loads(self._unlogged or "{}")
         # Interim reports count the steps of a rollout that has paused.
-        held = self._steps + self._run.collector.waiting
+        held = self._steps + self._run.waiting
         is_owed = last.get("steps", math.inf) <= held
         # Either of the log's two files may have got them, so both are first cut back.
         with MetricsLog(self._path, last["steps"] - 1 if is_owed else held) as log:
@@ -128,7 +128,7 @@ class RunFolder:
     def _report(self, log: MetricsLog, metrics: Metrics) -> None:
         score = metrics.get("episode_return", -math.inf)
         # The policy of a learner that never plays is always its best so far.
-        if score > self._best_return or self._run.trainer.offline:
+        if score > self._best_return or self._run.trainer.is_offline:
             self._best_return = score
             self._unsaved_best = self._run.snapshot(policy_only=True)
         self._log(log, metrics)
@@ -169,6 +169,8 @@ class RunFolder:
             "seed": run.seed,
             "num_envs": run.num_envs,
         }
+        if not run.env_record.has_a_simulator:
+            del options["env"], options["num_envs"]
         if wrappers := run.env_record.wrappers:
             options["wrappers"] = wrappers
         if lost := run.env_record.lost_kwargs:

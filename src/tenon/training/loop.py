@@ -38,18 +38,30 @@ def worker_options(run: Run, asked: WorkerOptions) -> WorkerOptions:
     return asked if may_come or asked.workers is not None else asked._replace(workers=0)
 
 
-def begin(run: Run, envs: EnvBatch, task: Task) -> None:
-    run.device = default_device() if envs.compiles else device_for(run.trainer.products_per_update)
+def prepare(run: Run, task: Task, compiles: bool = False) -> None:
+    run.device = default_device() if compiles else device_for(run.trainer.products_per_update)
     run.trainer.prepare(task)
+    if not run.env_record.has_a_simulator and (seats := run.trainer.seats):
+        origins, (seat,) = run.seating.mask_origins, seats
+        if seat.interface.mask_in_observation:
+            origins[None] = MaskOrigin.OBSERVATION
+        elif seat.learner.data_has_masks:
+            origins[None] = MaskOrigin.INFO
+
+
+def begin(run: Run, envs: EnvBatch, task: Task) -> None:
+    prepare(run, task, envs.compiles)
     if run.trainer.offline:
         _find_masks(run, envs)
     else:
         _enter(run, envs)
 
 
-def learn(run: Run, envs: Callable[[], EnvBatch], steps: int, hooks: Sequence[Hook]) -> None:
+def learn(run: Run, envs: Callable[[], EnvBatch | None], steps: int, hooks: Sequence[Hook]) -> None:
     """`envs` is asked again after the hooks, which may have closed the environments."""
     trainer, collector = run.trainer, run.collector
+    if envs() is None:
+        trainer.require_offline_learning()
     trainer.plan(steps)
     target, is_whole = trainer.steps + steps, True
     with deferred_signals() as signalled, watching() as watchdog, ExitStack() as stack:
@@ -60,18 +72,16 @@ def learn(run: Run, envs: Callable[[], EnvBatch], steps: int, hooks: Sequence[Ho
             batch, began = envs(), time.perf_counter()
             before = trainer.steps + collector.waiting
             with computing_on(run.device):
-                if trainer.offline:
+                if batch is None or trainer.offline:
                     trainer.learn_offline()
+                    of_episodes = {}
                 else:
                     is_whole = _play(run, batch, last, signalled, watchdog)
-            run.workers, seconds = batch.workers, time.perf_counter() - began
+                    run.workers, of_episodes = batch.workers, collector.report(is_whole)
+            seconds = time.perf_counter() - began
             run.pace = run.pace.after(trainer.steps + collector.waiting - before, seconds)
-            metrics = trainer.report(
-                before,
-                seconds,
-                {} if trainer.offline else collector.report(is_whole),
-                None if is_whole else collector.waiting,
-            )
+            waiting = None if is_whole else collector.waiting
+            metrics = trainer.report(before, seconds, of_episodes, waiting)
             if [listener for listener in listeners if stops(listener(metrics))]:
                 break
 
@@ -125,10 +135,10 @@ def _find_masks(run: Run, envs: EnvBatch) -> None:
     """Without a step. A game's reset shows only the masks of those who move first."""
     envs.reset(range(envs.size))
     for seat, learner in zip(run.trainer.seats, run.trainer.offline, strict=True):
-        for name in seat.place.agents if learner.has_masks else ():
+        for name in seat.place.agents if learner.data_has_masks else ():
             if name is None and envs.mask_origins[name] is None:
                 raise TenonError(
-                    "The demonstrations have masks, and the environment gives none, so a clone "
+                    "The demonstrations have masks, and the environment gives none, so the policy "
                     "wouldn't learn to avoid what they forbid. Pass an environment with masks, "
                     "or demonstrations without."
                 )

@@ -29,14 +29,15 @@ class Progress:
             print(summary(self._run), flush=True)
             self._introduced = True
         status = _Status(self._run, target)
-        return _bar(status) if sys.stdout.isatty() else _lines(status)
+        return _bar(status) if sys.stdout.isatty() and status.has_an_end else _lines(status)
 
 
 def summary(run: Run) -> str:
     seating = run.seating
+    copies = f"{run.num_envs} environments" if run.env_record.has_a_simulator else "no simulator"
     lines = [
         f"{'Playing' if seating.is_game else f'{seating.seats[0]} on'} {run.env_record.name}: "
-        f"{run.num_envs} environments, seed {run.seed}, {_devices(run)}"
+        f"{copies}, seed {run.seed}, {_devices(run)}"
     ]
     return "\n".join([*lines, *described(seating, with_settings=True)])
 
@@ -95,6 +96,7 @@ def _inapplicable(seat: LearningSeat) -> set[str]:
         "centralized_critic": None not in seat.place.agents,
         "pull_to_best": actions.width - actions.continuous_count > 1,
         "hindsight": values.get("hindsight"),
+        "data": values.get("data"),
         "handover_steps": values.get("handover_steps"),
     }
     # A limit on the KL would apply to any task.
@@ -105,6 +107,8 @@ def _inapplicable(seat: LearningSeat) -> set[str]:
 class _Status:
     def __init__(self, run: Run, target: int) -> None:
         self._run, self.steps, self.target = run, run.trainer.steps, target
+        self.has_an_end = target > self.steps
+        """A user's own loop has none that Tenon knows of."""
         agents = run.seating.names
         self._rate: float | None = None
         self._standing, self._failures = "return none yet", 0
@@ -123,13 +127,18 @@ class _Status:
             self._standing = f"return {metrics['episode_return']:.5g}"
         elif "reward_per_move" in metrics:
             self._standing = f"return {metrics['reward_per_move']:.4g} a move"
+        elif "reward_per_step" in metrics:
+            self._standing = f"reward {metrics['reward_per_step']:.4g} a step"
+        elif "held_out_value" in metrics:
+            value, real = metrics["held_out_value"], metrics["held_out_return"]
+            self._standing = f"held out: value {value:.4g}, logged return {real:.4g}"
         elif losses := [name for name in metrics if name.endswith(("held_out_loss", "/loss"))]:
             self._standing = ", ".join(f"{name} {metrics[name]:.4g}" for name in losses)
         elif "loss" in metrics:
             self._standing = f"loss {metrics['loss']:.4g}"
 
     def __str__(self) -> str:
-        steps = f"{self.steps:,}/{self.target:,} steps"
+        steps = f"{self.steps:,}{f'/{self.target:,}' * self.has_an_end} steps"
         if self._rate is None:
             return steps
         left = timedelta(seconds=round(max(self.target - self.steps, 0) / max(self._rate, 1e-3)))
@@ -137,7 +146,7 @@ class _Status:
         helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
         rate = f"{self._rate:,.{0 if self._rate >= 10 else 2}f}/s{helped}"
         failures = f"  {self._failures:,} failed" * bool(self._failures)
-        return f"{steps}  {rate}  {left} left  {self._standing}{failures}"
+        return f"{steps}  {rate}  {f'{left} left  ' * self.has_an_end}{self._standing}{failures}"
 
 
 @contextmanager

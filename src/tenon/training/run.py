@@ -6,6 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from tenon import checkpoint
 from tenon.envs.environment import DEFAULT_COPIES, Environment
 from tenon.errors import TenonError
@@ -15,6 +17,7 @@ from tenon.rollout.seats.arranging import Saved, arrange
 from tenon.rollout.seats.parts import Parts
 from tenon.rollout.seats.seating import Seating
 from tenon.rollout.single_agent import SingleAgentCollector
+from tenon.rollout.user_steps import UserSteps
 from tenon.seeding import Stream, first_episode_seed
 from tenon.settings.values import NUM_ENVS, SEED
 from tenon.training.env_record import EnvRecord
@@ -47,6 +50,10 @@ class Run:
     workers: int = 0
     """In the last iteration."""
     pace: Pace = field(default_factory=Pace)
+    user_steps: UserSteps | None = None
+    """Once there has been an `explore`."""
+    rng_in_use: np.random.Generator | None = None
+    """For the rollout that the user's steps are filling."""
 
     def __post_init__(self) -> None:
         self.trainer = Trainer(self.seating.learning, self.seed)
@@ -58,6 +65,15 @@ class Run:
             else SingleAgentCollector(first_seed, specs)
         )
 
+    @property
+    def waiting(self) -> int:
+        """The steps of a rollout that is not yet full."""
+        return max(self.collector.waiting, self.user_steps.waiting if self.user_steps else 0)
+
+    def user_rng(self) -> np.random.Generator:
+        self.rng_in_use = self.rng_in_use or self.trainer.rng()
+        return self.rng_in_use
+
     @classmethod
     def new(
         cls,
@@ -68,6 +84,8 @@ class Run:
         start_from: Saved | None,
     ) -> Self:
         fixed = environment.fixed_size()
+        if copies not in (None, 1) and not environment.has_a_simulator:
+            raise TenonError("num_envs can't apply without a simulator to copy. Leave it out.")
         if copies is not None and fixed not in (None, copies):
             raise TenonError(
                 f"num_envs={copies} can't apply: env is already made, with {fixed}. To have it "
@@ -91,10 +109,20 @@ class Run:
             run.trainer.restore(snapshot)
             if is_whole:
                 run.collector.restore(snapshot["collector"])
+            if saved := snapshot.get("user_steps"):
+                run.user_steps = UserSteps(seating, copies)
+                run.user_steps.restore(saved)
+                run.user_rng().bit_generator.state = saved["rng"]
         return run
 
     def snapshot(self, policy_only: bool = False) -> dict[str, Any]:
         policy_only = policy_only or not self.is_whole
+        of_training: dict[str, Any] = (
+            {} if policy_only else {"collector": self.collector.snapshot()}
+        )
+        if of_training and self.user_steps:
+            rng = (self.rng_in_use or self.trainer.rng()).bit_generator.state
+            of_training["user_steps"] = self.user_steps.snapshot() | {"rng": rng}
         return {
             "tenon": version("tenon-rl"),
             "seed": self.seed,
@@ -104,5 +132,5 @@ class Run:
             "folder": None,
             **self.seating.snapshot(policy_only),
             **self.trainer.snapshot(),
-            **({} if policy_only else {"collector": self.collector.snapshot()}),
+            **of_training,
         }

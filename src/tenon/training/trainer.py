@@ -10,7 +10,6 @@ from tenon.data.trajectory import Trajectory, Update
 from tenon.errors import TenonError, warn
 from tenon.learners.intake import Intake
 from tenon.learners.learner import FusedUpdate, Metrics, OnlineLearner, RLLearner, Task
-from tenon.learners.offline import OfflineLearner
 from tenon.networks.precision import in_32_bits
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import about
@@ -30,14 +29,18 @@ class Trainer:
     def __init__(self, seats: Sequence[LearningSeat], seed: int) -> None:
         self.seats, self._seed = seats, seed
         self.online = [x.learner for x in seats if isinstance(x.learner, OnlineLearner)]
-        self.offline = [x.learner for x in seats if isinstance(x.learner, OfflineLearner)]
+        self.offline = [x.learner for x in seats if not isinstance(x.learner, OnlineLearner)]
         if self.online and self.offline:
             raise TenonError(
-                "BC makes no steps, so it can't learn beside an algorithm that does. Clone first, "
-                "with fixed players in the other seats, and then seat the clone or start_from it."
+                f"{type(self.offline[0].settings).__name__} makes no steps, so it can't learn "
+                "beside an algorithm that does. Train it first, with fixed players in the other "
+                "seats, and then seat that agent or start_from it."
             )
         self.steps = self.collections = self.iterations = 0
         self.seconds = 0.0
+        self.is_offline = False
+        """Whether the last update was on data alone."""
+        self._was_from_the_user = False
         self.lagging: list[LearningSeat] = []
         """Those that had nothing to report when the last iteration ended."""
 
@@ -60,6 +63,14 @@ class Trainer:
             with about(seat.place):
                 seat.learner.prepare(task)
 
+    def require_offline_learning(self) -> None:
+        for seat in (seat for seat in self.seats if not seat.learner.can_learn_offline):
+            raise TenonError(
+                f"{seat} learns from its own steps, and this agent has no simulator. Make the "
+                "steps yourself, with explore and observe. To learn from a log alone, use IQL, BC, "
+                "or TD3 with data and a cloning_weight."
+            )
+
     def plan(self, steps: int) -> None:
         """Fits schedules that have no length to the `steps` ahead."""
         if not self.seats:
@@ -75,24 +86,29 @@ class Trainer:
 
     def rng(self) -> np.random.Generator:
         """For the next rollout, and for the updates that follow it."""
-        counter = self.iterations if self.offline else self.collections
-        return generator(self._seed, Stream.TRAINING, counter)
+        return generator(self._seed, Stream.TRAINING, self.collections)
 
     @in_32_bits
     def take(
-        self, steps: int, trajectories: Sequence[Trajectory | None], rng: np.random.Generator
+        self,
+        steps: int,
+        trajectories: Sequence[Trajectory | None],
+        rng: np.random.Generator,
+        from_the_user: bool = False,
     ) -> None:
         """Each seat's rollout, if it has one, after so many steps. It updates what is due."""
         before = self._advance(steps)
         for seat, learner, trajectory in zip(self.seats, self.online, trajectories, strict=True):
             if trajectory is not None:
-                seat.learn(learner.take_in(trajectory), before, rng)
+                seat.learn(learner.take_in(self._apart(trajectory, from_the_user)), before, rng)
 
     def fused_update(self, slots: int, rng: np.random.Generator) -> FusedUpdate | None:
         """`take` for a lone learner's next rollout, as a function that can be compiled with it."""
         (seat,), (learner,) = self.seats, self.online
         valid = np.ones((seat.rollout_spec.length, slots), bool)
         if isinstance(learner, RLLearner) and learner.awaits_origins:
+            return None
+        if self._was_from_the_user:
             return None
         if (fused := learner.fused_update(valid, seat.scheduled(self.steps), rng)) is None:
             return None
@@ -105,8 +121,10 @@ class Trainer:
 
     @in_32_bits
     def learn_offline(self) -> None:
-        pairs, rng = zip(self.offline, self.seats, strict=True), self.rng()
-        self.steps += max([learner.learn(x.scheduled(self.steps), rng) for learner, x in pairs])
+        rng, self.is_offline = generator(self._seed, Stream.TRAINING, self.iterations), True
+        self.steps += max(
+            [x.learner.learn_offline(x.scheduled(self.steps), rng) for x in self.seats]
+        )
 
     def report(
         self, steps_before: int, seconds: float, of_episodes: Metrics, waiting: int | None = None
@@ -136,13 +154,24 @@ class Trainer:
         }
 
     def snapshot(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _COUNTERS}
+        counters = {name: getattr(self, name) for name in _COUNTERS}
+        return counters | {"was_from_the_user": self._was_from_the_user}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         for name in _COUNTERS:
             setattr(self, name, type(getattr(self, name))(snapshot[name]))
+        self._was_from_the_user = bool(snapshot.get("was_from_the_user"))
+
+    def _apart(self, trajectory: Trajectory, from_the_user: bool) -> Trajectory:
+        """The user's episodes and the collector's never continue each other."""
+        was, self._was_from_the_user = self._was_from_the_user, from_the_user
+        if was == from_the_user:
+            return trajectory
+        first = trajectory.valid & (trajectory.valid.cumsum(0) == 1)
+        return trajectory._replace(start=trajectory.start | first)
 
     def _advance(self, steps: int) -> int:
+        self.is_offline = False
         for seat in self.seats:
             seat.advance_from(self.steps)
         self.steps, self.collections = self.steps + steps, self.collections + 1

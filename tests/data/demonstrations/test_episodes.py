@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import tenon
 from tenon import Demonstrations, TenonError, TenonWarning
-from tenon.data.demonstrations.fitting import dataset_of, terminations
+from tenon.data.demonstrations.fitting import dataset_of, endings
 from tenon.spaces.interface import Interface
 
 
@@ -126,4 +126,4 @@ def test_an_action_that_its_mask_forbids_is_refused():
 def test_what_is_assumed_of_unknown_ends_is_said(lengths, limit, terminated):
     episodes = [*map(episode, lengths), episode(terminated=True), episode(truncated=True)]
     with pytest.warns(TenonWarning, match=f"truncated and {terminated} terminated"):
-        assert terminations(Demonstrations(episodes), limit) == terminated + 1
+        assert endings(Demonstrations(episodes), limit).sum() == terminated + 1

@@ -16,7 +16,8 @@ from tenon.data.demonstrations.episode import Array, Episode, split
 from tenon.data.demonstrations.limits import require_room
 from tenon.errors import TenonError, brief, fault
 from tenon.spaces import description
-from tenon.spaces.interface import Spaces
+from tenon.spaces.interface import SpacePair
+from tenon.spaces.table_record import TableRecord
 from tenon.storage.files import replacing
 from tenon.storage.packing import pack, unpack
 
@@ -72,7 +73,7 @@ class _Arrays:
         return self.named(name) if name in self.names else None
 
 
-def read(path: Path) -> tuple[list[Episode], Spaces | None]:
+def read(path: Path) -> tuple[list[Episode], SpacePair | None, TableRecord | None]:
     if not zipfile.is_zipfile(path):
         raise TenonError(
             "It is no .npz archive, or one that is cut off. Pass a whole .npz file, or the folder "
@@ -86,7 +87,7 @@ def read(path: Path) -> tuple[list[Episode], Spaces | None]:
                 return _own(arrays)
             for needed, reader in _FOREIGN.items():
                 if arrays.names.issuperset(needed):
-                    return reader(arrays), None
+                    return reader(arrays), None, None
     except _DAMAGE as error:
         raise TenonError(f"It is damaged ({fault(error)}). Use another copy of it.") from error
     raise TenonError(
@@ -95,7 +96,9 @@ def read(path: Path) -> tuple[list[Episode], Spaces | None]:
     )
 
 
-def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> None:
+def write(
+    path: Path, episodes: Sequence[Episode], spaces: SpacePair | None, table: TableRecord | None
+) -> None:
     series = {
         name: columns.joined([getattr(each, name) for each in episodes])
         for name in ("observations", "actions", "rewards", "masks")
@@ -107,6 +110,7 @@ def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> Non
         "observation_counts": np.array([columns.length(x.observations, "") for x in episodes]),
         "terminated": np.array(flags, np.int8),
         "spaces": spaces and [description.describe(space) for space in spaces],
+        "table": table and {"columns": table.columns, "choices": table.choices},
     }
     arrays: dict[str, Any] = {"tenon_format": np.array(FORMAT)}
     try:
@@ -119,7 +123,7 @@ def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> Non
         np.savez_compressed(file, **arrays)
 
 
-def _own(arrays: _Arrays) -> tuple[list[Episode], Spaces | None]:
+def _own(arrays: _Arrays) -> tuple[list[Episode], SpacePair | None, TableRecord | None]:
     with _reading("tenon_format"):
         version = int(arrays["tenon_format"].item())
     if version > FORMAT:
@@ -129,7 +133,8 @@ def _own(arrays: _Arrays) -> tuple[list[Episode], Spaces | None]:
         )
     with _reading("structure"):
         contents = unpack(json.loads(arrays["structure"].item()), arrays)
-        spaces = contents["spaces"] and Spaces(*map(description.rebuild, contents["spaces"]))
+        spaces = contents["spaces"] and SpacePair(*map(description.rebuild, contents["spaces"]))
+        table = contents.get("table") and TableRecord(**contents["table"], options={})
 
     def needed(name: str) -> Array:
         with _reading(name):
@@ -142,7 +147,7 @@ def _own(arrays: _Arrays) -> tuple[list[Episode], Spaces | None]:
         *map(needed, ("lengths", "observation_counts", "observations", "actions")),
         *map(optional, ("rewards", "terminated", "masks")),
     )
-    return episodes, spaces
+    return episodes, spaces, table
 
 
 def _stable_baselines(arrays: _Arrays) -> list[Episode]:

@@ -19,7 +19,7 @@ from tenon.data.demonstrations.episode import Episode, in_episode
 from tenon.data.demonstrations.limits import require_room
 from tenon.errors import TenonError, brief, fault, needing, warn
 from tenon.spaces import tree
-from tenon.spaces.interface import Spaces
+from tenon.spaces.interface import SpacePair
 from tenon.spaces.varying import loose
 from tenon.storage.files import PARTIAL, writing
 
@@ -51,7 +51,7 @@ def data_folder(path: Path) -> Path | None:
     return path if (path / _METADATA).exists() else path / "data"
 
 
-def read(folder: Path) -> tuple[list[Episode], Spaces]:
+def read(folder: Path) -> tuple[list[Episode], SpacePair]:
     if not ((folder / _DATA).is_file() and (folder / _METADATA).is_file()):
         raise TenonError(
             f"It has no data/{_DATA} and data/{_METADATA}. Pass a Minari dataset in the HDF5 "
@@ -61,7 +61,7 @@ def read(folder: Path) -> tuple[list[Episode], Spaces]:
     with _reading(_METADATA):
         _require_spaces(folder / _METADATA)
         storage = minari.dataset.minari_storage.MinariStorage.read(folder)
-        spaces = Spaces(storage.observation_space, storage.action_space)
+        spaces = SpacePair(storage.observation_space, storage.action_space)
     with _reading(_DATA):
         count = _count_episodes(folder / _DATA, spaces)
         in_order = iter(storage.get_episodes(range(count)))
@@ -86,7 +86,7 @@ def _reading(part: str) -> Iterator[None]:
         raise TenonError(f"Its {part} is damaged ({fault(error)}). Use another copy.") from error
 
 
-def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> None:
+def write(path: Path, episodes: Sequence[Episode], spaces: SpacePair | None) -> None:
     minari = require_writable(path)
     if columns.is_loose((episodes[0].observations, episodes[0].actions)):
         raise TenonError(_VARYING)
@@ -94,7 +94,9 @@ def write(path: Path, episodes: Sequence[Episode], spaces: Spaces | None) -> Non
     if spaces is None:
         assumed.append("its spaces are the widest that fit the values")
         seen = columns.joined([each.observations for each in episodes])
-        spaces = Spaces(_space_of(seen), _space_of(columns.joined([x.actions for x in episodes])))
+        spaces = SpacePair(
+            _space_of(seen), _space_of(columns.joined([x.actions for x in episodes]))
+        )
     require_plain_keys(spaces)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -149,7 +151,7 @@ def _require_spaces(file: Path) -> None:
         )
 
 
-def _count_episodes(file: Path, spaces: Spaces) -> int:
+def _count_episodes(file: Path, spaces: SpacePair) -> int:
     """Also refuses a file that is too large, or that leads to other files."""
     import h5py
 

@@ -2,23 +2,27 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 from tenon.data.demonstrations import archives, columns, datasets
 from tenon.data.demonstrations.episode import Episode, in_episode
-from tenon.errors import TenonError, brief, nearest
-from tenon.settings.imitation import InMemory
+from tenon.errors import TenonError, brief, escaping_output, nearest, needing
+from tenon.settings.sources import InMemory
+from tenon.settings.table import SUFFIXES, TABLE_OPTIONS, TableOptions
 from tenon.settings.values import PATH, one_of
-from tenon.spaces.interface import Spaces
+from tenon.spaces.declared import Spaces
+from tenon.spaces.interface import SpacePair
 from tenon.spaces.leaves import MisfitError
+from tenon.spaces.table_record import TableRecord
 
 _FORMATS = one_of("npz", "minari")
 
 
 class Demonstrations(InMemory):
-    """An expert's episodes.
+    """Episodes to learn from: an expert's, or any controller's log.
 
     Each is a mapping of `observations` (T or T+1 raw values) and `actions` (T), and optionally of
     `rewards`, `terminated` and `masks`. Indexing and iterating give such mappings back.
@@ -31,7 +35,8 @@ class Demonstrations(InMemory):
                 "call Demonstrations.load(path)."
             )
         self._episodes: list[Episode] = []
-        self._spaces: Spaces | None = None
+        self._spaces: SpacePair | None = None
+        self._table: TableRecord | None = None
         for index, given in enumerate(episodes):
             with in_episode(index):
                 self._episodes.append(given if isinstance(given, Episode) else Episode.of(given))
@@ -43,23 +48,95 @@ class Demonstrations(InMemory):
     def load(path: str | os.PathLike[str]) -> "Demonstrations":
         """Reads a `.npz` file or a Minari dataset, in a layout that is told from the content."""
         path = PATH.read("path", path)
+        if path.suffix.lower() in SUFFIXES:
+            raise TenonError(
+                f"{path} is a table, so say what its columns are: with Demonstrations.from_table, "
+                "or with --data, --observations and --actions."
+            )
         try:
             path.stat()
             folder = datasets.data_folder(path)
-            episodes, spaces = archives.read(path) if folder is None else datasets.read(folder)
-            return gathered(episodes, spaces)
+            return gathered(*archives.read(path) if folder is None else datasets.read(folder))
         except OSError as error:
             hint = nearest(path, map(str, path.parent.glob("*.npz")))
             raise TenonError(f"Can't read {path}: {error.strerror or error}.{hint}") from None
         except TenonError as error:
             raise TenonError(f"Can't use {path}. {error}") from error.__cause__
 
+    @staticmethod
+    def from_table(
+        source: Any,
+        *,
+        observations: Any,
+        actions: Any,
+        reward: Any = None,
+        time: str | Sequence[str] | None = None,
+        episode: str | None = None,
+        terminated: Any = None,
+        period: Any = None,
+        hold: Any = None,
+        choices: Mapping[str, Sequence[str]] | None = None,
+        day_first: bool | None = None,
+        decimal: str | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        quiet: bool = False,
+    ) -> "Demonstrations":
+        """Reads a log that has a row for each step, and prints what it kept, dropped and assumed.
+
+        An episode is cut, as a truncation, at a gap in time and at a row that can't be used.
+
+        Args:
+            source: A CSV, TSV, Parquet or Excel file, a DataFrame, or a list of those.
+            observations: A column's name for a scalar, a list of names for a vector, or a mapping
+                of those for a Dict.
+            actions: The same. A row's action is the one that was taken on its observation.
+            reward: A column, or a function `(row, after)` of two mappings from each column's name
+                to an array: the rows, and the rows that follow them.
+            time: The column of times, or a list of the date's and the time of day's.
+            episode: A column that tells episodes, or the units of a plant, apart.
+            terminated: Like `reward`, for the steps that truly end an episode.
+            period: The time of a step, as seconds or as text such as `"15min"`. By default it is
+                the usual time between rows.
+            hold: The longest time for which a value stands in for the blanks after it, or a mapping
+                from columns to such times. Without `time`, it counts rows.
+            choices: For a column of words, those that stand for 0, 1 and so on.
+            day_first: Whether 01/02/2025 is in February, where the dates don't show that.
+            decimal: `"."` or `","`, where the numbers don't show it.
+            sheet: Of a workbook in which several have the columns.
+            encoding: Of a text file that isn't UTF-8.
+            quiet: Whether to print nothing.
+        """
+        given = {name: value for name, value in locals().items() if name in TABLE_OPTIONS}
+        demonstrations, summary = read_table(source, TableOptions(**given))
+        if not quiet:
+            with escaping_output():
+                print("\n  ".join(summary), flush=True)
+        return demonstrations
+
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
         """Writes atomically. By default a name such as `expert-v0` gets a Minari dataset."""
         path = PATH.read("path", path)
         by_name = "minari" if datasets.is_named_as_one(path) else "npz"
-        writer = datasets if _FORMATS.read("format", format or by_name) == "minari" else archives
-        writer.write(path, self._episodes, self._spaces)
+        if _FORMATS.read("format", format or by_name) == "minari":
+            datasets.write(path, self._episodes, self._spaces)
+        else:
+            archives.write(path, self._episodes, self._spaces, self._table)
+
+    @property
+    def spaces(self) -> Spaces:
+        """Those that the episodes were recorded in, or that a table's columns suggest."""
+        if self._spaces is None:
+            raise TenonError(
+                "These episodes don't say what their spaces are. Name an environment, or make "
+                "tenon.Spaces(observation_space, action_space)."
+            )
+        return Spaces(*self._spaces)
+
+    @property
+    def choices(self) -> dict[str, list[str]]:
+        """For each of a table's columns of words, those that 0, 1 and so on stand for."""
+        return deepcopy(self._table.choices) if self._table else {}
 
     @property
     def steps(self) -> int:
@@ -79,21 +156,38 @@ class Demonstrations(InMemory):
     def __getitem__(self, index: int | slice) -> Any:
         """An episode, or for a slice, Demonstrations."""
         if isinstance(index, slice):
-            return gathered(self._episodes[index], self._spaces)
+            table = self._table and self._table._replace(options={})
+            return gathered(self._episodes[index], self._spaces, table)
         return self._episodes[operator.index(index)].as_mapping()
 
     def __repr__(self) -> str:
         return f"<{len(self):,} episodes of {self.steps:,} steps in memory>"
 
 
-def gathered(episodes: Iterable[Any], spaces: Spaces | None) -> Demonstrations:
+def gathered(
+    episodes: Iterable[Any], spaces: SpacePair | None, table: TableRecord | None = None
+) -> Demonstrations:
     """From Tenon's own episodes, with the spaces that they were played in, where known."""
     demonstrations = Demonstrations(episodes)
-    demonstrations._spaces = spaces
+    demonstrations._spaces, demonstrations._table = spaces, table
     return demonstrations
 
 
-def contents(demonstrations: Demonstrations) -> tuple[list[Episode], Spaces | None]:
+def read_table(
+    source: Any, options: TableOptions, flags: dict[str, Any] | None = None
+) -> tuple[Demonstrations, list[str]]:
+    """Also gives a summary. `flags` are what a command was given for it."""
+    with needing("tables", "Reading a table"):
+        from tenon.data.tables.episodes import read_episodes
+    episodes, spaces, record, summary = read_episodes(source, options)
+    return gathered(episodes, spaces, record._replace(options=flags or {})), summary
+
+
+def table_of(demonstrations: Demonstrations) -> TableRecord | None:
+    return demonstrations._table
+
+
+def contents(demonstrations: Demonstrations) -> tuple[list[Episode], SpacePair | None]:
     return demonstrations._episodes, demonstrations._spaces
 
 
@@ -121,13 +215,13 @@ def _require_alike(first: Episode, episode: Episode) -> None:
         )
 
 
-def from_setting(source: Demonstrations | str) -> Demonstrations:
+def from_setting(source: Demonstrations | str, name: str = "demonstrations") -> Demonstrations:
     if isinstance(source, Demonstrations):
         return source
     # A file of settings has only this description of those that were in memory.
     if source.startswith("<") and source.endswith(" in memory>"):
         raise TenonError(
-            f"The demonstrations were {source[1:-1]}, which weren't saved here. Pass them again, "
-            "with --demonstrations or with load's settings={'demonstrations': ...}."
+            f"The {name} were {source[1:-1]}, which weren't saved here. Pass them again, "
+            f"with --{name} or with load's settings={{{name!r}: ...}}."
         )
     return Demonstrations.load(source)

@@ -1,6 +1,7 @@
 """From demonstrations in an environment's units to a learner's dataset, checked on the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,41 +9,84 @@ import numpy as np
 from tenon.data.dataset import Dataset
 from tenon.data.demonstrations import columns
 from tenon.data.demonstrations.columns import Columns
-from tenon.data.demonstrations.demonstrations import Demonstrations, contents
+from tenon.data.demonstrations.demonstrations import Demonstrations, contents, table_of
 from tenon.data.demonstrations.episode import Episode, in_episode
+from tenon.data.log import Log
 from tenon.data.trajectory import View, stacked
 from tenon.errors import TenonError, brief, warn
 from tenon.spaces import tree
+from tenon.spaces.given import SLACK
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MisfitError, Numbers, each_row
 from tenon.spaces.masks import MASK_KEY
 from tenon.spaces.varying import Varying
 
+_LARGEST_REWARD = 1e15
 _REMEDY = " Pass demonstrations of this environment, with the same wrappers."
 
 
 def dataset_of(demonstrations: Demonstrations, interface: Interface) -> Dataset:
-    episodes, spaces = contents(demonstrations)
-    views, actions = [], []
-    for index, episode in enumerate(episodes):
-        with in_episode(index):
-            view, action = _read(episode, interface)
-        views.append(view)
-        actions.append(action)
-    view = stacked(views, demonstrations.steps)
-    if spaces is None or not spaces.is_same(interface.spaces):
-        _watch_bounds(view, interface, [len(episode) for episode in episodes])
-    start = np.concatenate([np.arange(len(episode)) == 0 for episode in episodes])
-    return Dataset.of_episodes(view, np.concatenate(actions), start, interface)
+    """Each action, with what it was chosen on."""
+    views, actions = _read_all(demonstrations, interface)
+    views = [view.rows(slice(len(action))) for view, action in zip(views, actions, strict=True)]
+    start = np.concatenate([np.arange(len(action)) == 0 for action in actions])
+    return Dataset.of_episodes(
+        _joined(views, demonstrations, interface), np.concatenate(actions), start, interface
+    )
 
 
-def terminations(demonstrations: Demonstrations, time_limit: int | None) -> int:
-    """How many episodes terminated. Says what it assumes of those that don't tell."""
+def log_of(
+    demonstrations: Demonstrations, interface: Interface, time_limit: Callable[[], int | None]
+) -> Log:
+    """Whole transitions. A cut episode's last step is left out if where it led isn't known."""
     episodes, _ = contents(demonstrations)
-    known = sum(bool(episode.terminated) for episode in episodes)
-    lengths = np.array([len(episode) for episode in episodes if episode.terminated is None])
+    if episodes[0].rewards is None:
+        raise TenonError(
+            "data has no rewards. Give each episode its rewards, or a table its reward. To learn "
+            "without any, use BC or GAIL."
+        )
+    views, actions = _read_all(demonstrations, interface)
+    is_unsure = any(episode.terminated is None for episode in episodes)
+    ended = endings(demonstrations, time_limit() if is_unsure else None)
+    steps = np.array([len(action) for action in actions])
+    for index, view in enumerate(views):
+        known = len(view.observation[0] if view.mask is None else view.mask)
+        steps[index] -= known == steps[index] and not ended[index]
+        # Nothing bootstraps from a terminal state, so the one before it can stand in.
+        rows = np.minimum(np.arange(steps[index] + 1), known - 1)
+        views[index] = view if len(view.observation[0]) == known == len(rows) else view.rows(rows)
+    if not steps.any():
+        raise TenonError("data has no step whose next observation is known. Add the last ones.")
+    lasts = np.cumsum(steps + 1) - 1
+    acted = np.ones(lasts[-1] + 1, bool)
+    acted[lasts] = False
+
+    def by_row(series: Sequence[Any]) -> np.ndarray:
+        column = np.zeros((len(acted), *series[0].shape[1:]), np.float32)
+        with np.errstate(over="ignore"):
+            column[acted] = np.concatenate([x[:n] for x, n in zip(series, steps, strict=True)])
+        return column
+
+    reward, terminated = by_row([x.rewards for x in episodes]), np.zeros(len(acted), bool)
+    terminated[lasts[ended] - 1] = True
+    for row in np.flatnonzero(~(np.abs(reward) < _LARGEST_REWARD))[:1]:
+        episode = int(np.searchsorted(lasts, row))
+        raise TenonError(
+            f"Demonstrations, episode {episode}, row {row - lasts[episode] + steps[episode]}: the "
+            f"reward is {reward[row]}. Give finite numbers of a size below 1e15."
+        )
+    view = _joined(views, demonstrations, interface)
+    return Log(view, by_row(actions), reward, terminated, acted).with_stacks(interface.frames)
+
+
+def endings(demonstrations: Demonstrations, time_limit: int | None) -> np.ndarray:
+    """Which episodes terminated. Says what it assumes of those that don't tell."""
+    episodes, _ = contents(demonstrations)
+    ended = np.array([bool(episode.terminated) for episode in episodes])
+    unsure = np.array([episode.terminated is None for episode in episodes])
+    lengths = np.array([len(episode) for episode in episodes])[unsure]
     if not lengths.size:
-        return known
+        return ended
     longest = int(lengths.max())
     if np.count_nonzero(lengths == longest) > 1 and time_limit is None:
         time_limit, rule = longest, f"the longest ones, of {longest:,} steps, met a time limit"
@@ -50,59 +94,116 @@ def terminations(demonstrations: Demonstrations, time_limit: int | None) -> int:
         rule = "the environment states no time limit"
     else:
         rule = f"the environment states a time limit of {time_limit:,} steps"
-    shorter = int(np.count_nonzero(lengths < (time_limit or np.inf)))
+    ended[unsure] = shorter = lengths < (time_limit or np.inf)
     warn(
         f"{lengths.size:,} demonstrations don't say how they ended. Since {rule}, Tenon assumes "
-        f"that {lengths.size - shorter:,} were truncated and {shorter:,} terminated. To say "
+        f"that {(~shorter).sum():,} were truncated and {shorter.sum():,} terminated. To say "
         "otherwise, give each episode its terminated."
     )
-    return known + shorter
+    return ended
 
 
-def _read(episode: Episode, interface: Interface) -> tuple[View, np.ndarray]:
-    """Of several faults, it reports the one in the earliest row."""
+def _joined(views: Sequence[View], demonstrations: Demonstrations, interface: Interface) -> View:
+    lengths = [len(view.observation[0]) for view in views]
+    view, (_, spaces) = stacked(views, sum(lengths)), contents(demonstrations)
+    if spaces is None or not spaces.is_same(interface.spaces):
+        _watch_bounds(view, interface, lengths)
+    return view
+
+
+def _read_all(
+    demonstrations: Demonstrations, interface: Interface
+) -> tuple[list[View], list[np.ndarray]]:
+    episodes, _ = contents(demonstrations)
+    # Other episodes of the same spaces keep the names, though they are read in another way.
+    earlier = interface.table and interface.table._replace(options={})
+    interface.name_columns(table_of(demonstrations) or earlier)
+    views, actions, clipped = [], [], 0
+    for index, episode in enumerate(episodes):
+        with in_episode(index):
+            view, action, count = _read(episode, interface, episodes)
+        views.append(view)
+        actions.append(action)
+        clipped += count
+    if clipped:
+        warn(
+            f"{clipped:,} of the logged actions' values lie past their bounds, by no more than "
+            f"{SLACK:.0%} of the range. They are clipped."
+        )
+    return views, actions
+
+
+def _read(
+    episode: Episode, interface: Interface, all_episodes: Sequence[Episode]
+) -> tuple[View, np.ndarray, int]:
+    """Every observation, the masks that there are, the actions, and how many were clipped.
+
+    Of several faults, it reports the one in the earliest row.
+    """
     faults: list[MisfitError] = []
 
-    def convert(leaves: Sequence[Any], space: tree.Space, series: Columns, name: str) -> list[Any]:
-        series, converted = columns.for_space(series, space), []
-        _at_row_0(lambda: tree.split(space, columns.cut(series, 0), name))
-        for leaf, column in zip(leaves, tree.split(space, series, name), strict=True):
-            _at_row_0(lambda: leaf.copy(columns.cut(column, 0)))  # noqa: B023  It is called here.
-            try:
-                converted.append(leaf.convert(column.reshape(len(column), *leaf.shape)))
-            except MisfitError as fault:
-                faults.append(fault)
-        return converted
-
-    def by_row(read: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+    def by_row(read: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return read()
+            return read(*arguments)
         except MisfitError as fault:
             faults.append(fault)
             return ()
 
-    reader, spaces, steps = interface.given_actions, interface.spaces, slice(len(episode))
-    seen = episode.observations
-    space = interface.observations
+    reader, spaces, clipped = interface.given_actions, interface.spaces, 0
+    seen, space = episode.observations, interface.observations
     if columns.is_loose(seen) or any(isinstance(leaf, Varying) for leaf in space.leaves):
         observation = by_row(lambda: space.stack(each_row(space.copy, columns.steps(seen))))
     else:
-        observation = convert(space.leaves, spaces.observation, seen, "observation")
+        by_leaf = _by_leaf(space.leaves, spaces.observation, seen, "observation")
+        observation = [by_row(leaf.convert, column) for leaf, column in by_leaf]
     if columns.is_loose(episode.actions) or interface.actions.has_alternatives:
-        flat = by_row(lambda: [np.vstack(each_row(reader.read, columns.steps(episode.actions)))])
+        flat = [by_row(lambda: np.vstack(each_row(reader.read, columns.steps(episode.actions))))]
     else:
-        flat = convert(reader.leaves, spaces.action, episode.actions, "action")
+        flat = []
+        for leaf, column in _by_leaf(reader.leaves, spaces.action, episode.actions, "action"):
+            column, count = leaf.clipped(column)
+            flat.append(by_row(leaf.convert, column))
+            clipped += count
     if faults:
         first = min(faults, key=lambda fault: fault.row)
-        unclipped = str(first).startswith("action") and interface.actions.has_bounded
-        advice = " If the environment clipped the expert's actions, clip them too." * unclipped
+        is_beyond = str(first).startswith("action") and interface.actions.has_bounded
+        advice = _about_ranges(all_episodes, interface) if is_beyond else ""
         raise MisfitError(first.row, f"{first}{_REMEDY}{advice}")
     action = np.hstack(flat)
     masks = seen[MASK_KEY] if interface.mask_in_observation else episode.masks
     if masks is not None:
-        masks = np.array(each_row(interface.masks.read, columns.steps(columns.cut(masks, steps))))
-        reader.require_legal(action, masks)
-    return View(tuple(leaf[steps] for leaf in observation), masks), reader.rows(action)
+        masks = np.array(each_row(interface.masks.read, columns.steps(masks)))
+        reader.require_legal(action, masks[: len(episode)])
+    return View(tuple(observation), masks), reader.rows(action), clipped
+
+
+def _by_leaf(
+    leaves: Sequence[Any], space: tree.Space, series: Columns, name: str
+) -> Iterator[tuple[Any, np.ndarray]]:
+    series = columns.for_space(series, space)
+    _at_row_0(lambda: tree.split(space, columns.cut(series, 0), name))
+    for leaf, column in zip(leaves, tree.split(space, series, name), strict=True):
+        _at_row_0(partial(leaf.copy, columns.cut(column, 0)))
+        yield leaf, column.reshape(len(column), *leaf.shape)
+
+
+def _about_ranges(episodes: Sequence[Episode], interface: Interface) -> str:
+    """Actions that are far out are more often in other units than wrong."""
+    advice = " If the environment clipped the expert's actions, clip them too."
+    series = columns.joined([episode.actions for episode in episodes])
+    if columns.is_loose(series) or interface.actions.has_alternatives:
+        return advice
+    leaves, space = interface.given_actions.leaves, interface.spaces.action
+    for leaf, column in _by_leaf(leaves, space, series, "action"):
+        low, high = tree.bounds(leaf.space)
+        least, most = np.fmin.reduce(column), np.fmax.reduce(column)
+        for element in map(tuple, np.argwhere((least < low) | (most > high))):
+            return (
+                f" The logged values run from {least[element]:g} to {most[element]:g}, and the "
+                f"space from {low[element]:g} to {high[element]:g}. If their units differ, convert "
+                f"them.{advice}"
+            )
+    return advice
 
 
 def _at_row_0(check: Callable[[], object]) -> None:

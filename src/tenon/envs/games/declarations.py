@@ -9,7 +9,7 @@ from tenon.envs.faults import blaming
 from tenon.errors import TenonError, brief
 from tenon.settings.players import Name
 from tenon.spaces.context import Context
-from tenon.spaces.interface import Spaces
+from tenon.spaces.interface import SpacePair
 
 
 def is_game(env: Any) -> bool:
@@ -33,18 +33,18 @@ def _is_number(agent: Any) -> bool:
     return type(agent) is int or isinstance(agent, np.integer)
 
 
-def spaces_of(env: Any) -> dict[Name, Spaces]:
+def spaces_of(env: Any) -> dict[Name, SpacePair]:
     for method in ("observation_space", "action_space"):
         if not callable(getattr(env, method, None)):
             raise TenonError(f"A game's {method} is a method. Define {method}(self, agent).")
     with blaming("Asking for the agents' spaces"):
         return {
-            name: Spaces(env.observation_space(agent), env.action_space(agent))
+            name: SpacePair(env.observation_space(agent), env.action_space(agent))
             for agent, name in names_of(env).items()
         }
 
 
-def context_of(env: Any, spaces: Mapping[Name, Spaces]) -> Context:
+def context_of(env: Any, spaces: Mapping[Name, SpacePair]) -> Context:
     """PettingZoo gives every game a `state`, so only a call tells whether this one has any."""
     with blaming("Asking for the game's state"):
         env.reset(seed=0)

@@ -23,7 +23,7 @@ from tenon.seeding import Stream, generator
 from tenon.settings import RandomPlayer, SelfPlay, Settings, core
 from tenon.settings.declaring import is_an_algorithm
 from tenon.settings.players import Name, assign, key_for, key_text, listed
-from tenon.spaces.interface import Spaces
+from tenon.spaces.interface import SpacePair
 from tenon.spaces.masks import MaskOrigin
 
 
@@ -59,6 +59,7 @@ def arrange(
                 own,
                 environment.stacks_frames,
                 isinstance(entry, SelfPlay),
+                environment.has_a_simulator,
             )
             shown = context() if core(settings).needs_context else None
             rng = generator(seed, Stream.WEIGHTS, index)
@@ -109,7 +110,7 @@ def _is_a_rule(entry: Any) -> bool:
     return isinstance(entry, RandomPlayer) or (callable(entry) and not isinstance(entry, type))
 
 
-def _places(asked: Any, spaces: Mapping[Name, Spaces], env: str) -> list[tuple[Assignment, Any]]:
+def _places(asked: Any, spaces: Mapping[Name, SpacePair], env: str) -> list[tuple[Assignment, Any]]:
     names = list(spaces)
     if names == [None]:
         if isinstance(asked, Mapping | SelfPlay):
@@ -139,7 +140,7 @@ def _assigned(mapping: Mapping[Any, Any], names: Sequence[Name]) -> list[tuple[A
     ]
 
 
-def _by_spaces(agents: Sequence[Name], spaces: Mapping[Name, Spaces]) -> list[list[Name]]:
+def _by_spaces(agents: Sequence[Name], spaces: Mapping[Name, SpacePair]) -> list[list[Name]]:
     groups: dict[Name, list[Name]] = defaultdict(list)
     for name in agents:
         groups[next((x for x in groups if spaces[x].is_same(spaces[name])), name)].append(name)
@@ -149,7 +150,7 @@ def _by_spaces(agents: Sequence[Name], spaces: Mapping[Name, Spaces]) -> list[li
 def _fixed_seats(
     place: Assignment,
     entry: Any,
-    spaces: Mapping[Name, Spaces],
+    spaces: Mapping[Name, SpacePair],
     origins: dict[Name, MaskOrigin | None],
 ) -> Iterator[Seat]:
     """Also notes in `origins` which masks the players rely on."""
@@ -176,7 +177,7 @@ def _fixed_seats(
         )
 
 
-def _stand_in(saved: Saved, name: Name, spaces: Spaces) -> Name:
+def _stand_in(saved: Saved, name: Name, spaces: SpacePair) -> Name:
     """Whose policy plays `name`: its namesake's, or else the only one that fits."""
     seating = saved.seating
     fitting = [
@@ -201,7 +202,7 @@ def _stand_in(saved: Saved, name: Name, spaces: Spaces) -> Name:
     )
 
 
-def _source(saved: Saved, place: Assignment, spaces: Spaces) -> Any:
+def _source(saved: Saved, place: Assignment, spaces: SpacePair) -> Any:
     """The seat whose policy a learner starts from."""
     seats = {saved.seating.seat_of[_stand_in(saved, name, spaces)] for name in place.agents}
     if len(seats) > 1:

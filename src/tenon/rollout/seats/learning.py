@@ -36,8 +36,9 @@ from tenon.settings.declaring import (
 )
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
+from tenon.settings.sources import SOURCE_SETTINGS
 from tenon.spaces.context import Context
-from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.interface import Interface, SpacePair
 
 _HOLD_IN_A_SEARCH = 100
 
@@ -64,7 +65,7 @@ class LearningSeat(Seat):
         cls,
         place: Assignment,
         given: Settings,
-        spaces: Spaces,
+        spaces: SpacePair,
         context: Context | None,
         copies: int,
         rng: np.random.Generator,
@@ -144,15 +145,22 @@ class LearningSeat(Seat):
             name: value_at(value, step - self.schedule_origins.get(name, 0))
             for name, value in schedulable(settings).items()
         }
-        length = getattr(core(settings), "handover_steps", None)
-        return now | handover.progress(step, length) if length else now
+        own = vars(core(settings))
+        if not (length := own.get("handover_steps")):
+            return now
+        return now | handover.progress(step, length, bool(own.get("pretrain_updates")))
 
     def report(self) -> Metrics:
         return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})
 
     def config(self) -> dict[str, Any]:
         self_play = {} if self.pool is None else {"self_play": True, **self._pool_settings()}
-        return {"alg": self.settings.name, **self_play, **to_plain(self.settings)}
+        config = {"alg": self.settings.name, **self_play, **to_plain(self.settings)}
+        sources = [name for name in SOURCE_SETTINGS if config.get(name, "none") != "none"]
+        if sources and (table := self.interface.table) and table.options:
+            config |= {name: x for name, x in table.options.items() if name != "source"}
+            config[sources[0]] = table.options["source"]
+        return config
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
         snapshot = {
@@ -210,9 +218,10 @@ class LearningSeat(Seat):
         if "learner" in snapshot:
             learner.restore(snapshot["learner"], saved)
             # The command that began a run may be given again when its file has gone.
-            new, old = (by_name(each).get("demonstrations", "") for each in (settings, saved))
-            if "demonstrations" in changes and (new != old or Path(new).exists()):
-                learner.reread()
+            for name in changes.keys() & SOURCE_SETTINGS:
+                new, old = (by_name(each)[name] for each in (settings, saved))
+                if new is not None and (new != old or Path(new).exists()):
+                    learner.reread()
             if pool is not None:
                 pool.restore(snapshot["pool"])
         return cls(place, interface, learner, automatic, pool, origins, snapshot["is_searching"])

@@ -19,7 +19,7 @@ from tenon.rollout.seats.parts import Parts, probe, saved_policy
 from tenon.settings import PolicySettings, RandomPlayer, Settings, core
 from tenon.settings.declaring import to_plain
 from tenon.settings.players import Name
-from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.sizing import roomy
 
 # Without a network, nothing needs to be read as an image.
@@ -105,14 +105,14 @@ def policy_player(
     return BehaviourPlayer(behaviour, interface.actions, deterministic, learns, blank, noise_hold)
 
 
-def plain_interface(spaces: Spaces, agents: Sequence[Name]) -> Interface:
+def plain_interface(spaces: SpacePair, agents: Sequence[Name]) -> Interface:
     """For a player without a network. A lone agent's observations are recorded as they are read."""
     if None not in agents:
         return Interface(*spaces, _NO_NETWORK, pads=False)
     return recording_interface(spaces)
 
 
-def recording_interface(spaces: Spaces) -> Interface:
+def recording_interface(spaces: SpacePair) -> Interface:
     return Interface(*spaces, roomy(spaces.observation, _NO_NETWORK))
 
 
@@ -126,7 +126,7 @@ def policy_snapshot(settings: Settings, policy: Policy, interface: Interface) ->
 
 
 def _saved_plain_interface(snapshot: dict[str, Any]) -> Interface:
-    return plain_interface(Spaces.restore(snapshot["spaces"]), snapshot["place"]["agents"])
+    return plain_interface(SpacePair.restore(snapshot["spaces"]), snapshot["place"]["agents"])
 
 
 @dataclass(eq=False)

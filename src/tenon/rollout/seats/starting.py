@@ -18,7 +18,7 @@ from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.settings import Settings, core
 from tenon.settings.declaring import by_name, given_names, with_other_defaults
 from tenon.settings.players import SELF_PLAY_DEFAULTS, listed
-from tenon.spaces.interface import Interface, Spaces
+from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.sizing import EDGES_FOR_A_NODE
 
 _NETWORK = (
@@ -38,9 +38,10 @@ _RECORDED_STEPS = 16_384
 def settings_to_start(
     given: Settings,
     source: PolicySeat | None,
-    spaces: Spaces,
+    spaces: SpacePair,
     stacks_frames: bool,
     in_self_play: bool = False,
+    has_a_simulator: bool = True,
 ) -> Settings:
     """With the defaults that suit the environment, and before those the policy to start from."""
     if source is not None:
@@ -59,7 +60,11 @@ def settings_to_start(
             del suited["hidden"]
     if algorithm.torso:
         suited |= algorithm.defaults_with_a_torso
-    return with_other_defaults(given, suited | _defaults_after(source, given))
+    suited |= _defaults_after(source, given)
+    if getattr(algorithm, "data", None) is not None:
+        suited |= {} if source is None else algorithm.defaults_after_start_with_data
+        suited = suited if has_a_simulator else {**algorithm.defaults_offline, **suited}
+    return with_other_defaults(given, suited)
 
 
 def _inputs_of(source: PolicySeat, given: Settings) -> dict[str, Any]:
@@ -112,10 +117,13 @@ def start(
             f"start_from showed {listed(sorted(seen))} only to its critic, and this {seat}'s "
             "policy will need that to act. To keep it hidden, use one that has critic_only."
         )
+    if table := source.interface.table:
+        seat.interface.name_columns(table._replace(options={}))
     policy = transferred(source.policy, seat.policy)
     if policy is None:
         unfit = f"The weights of start_from don't fit this {seat}'s network"
-        if seat.place.agents != [None] or _padding(source.interface) != _padding(seat.interface):
+        can_be_played = seat.place.agents == [None] and environment.has_a_simulator
+        if not can_be_played or _padding(source.interface) != _padding(seat.interface):
             raise TenonError(
                 f"{unfit}. Use the same algorithm, and leave its network's settings out."
             )

@@ -1,0 +1,78 @@
+"""Logged transitions with their rewards: what `data` becomes."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tenon.data.dataset import in_stacks
+from tenon.data.replay import ReplayBuffer
+from tenon.data.trajectory import View
+from tenon.spaces.interface import Interface
+
+_FARTHEST = 2000
+_NEGLIGIBLE = 1e-3
+
+
+class Log(NamedTuple):
+    """A row for each observation, an episode's last one too."""
+
+    view: View
+    action: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    acted: np.ndarray
+    """False in an episode's last row, whose action and reward mean nothing."""
+
+    @property
+    def start(self) -> np.ndarray:
+        return ~np.roll(self.acted, 1)
+
+    def with_stacks(self, frames: int) -> Self:
+        return self._replace(view=in_stacks(self.view, self.start, frames))
+
+    def as_replay(self, interface: Interface, reward_bounds: Any) -> ReplayBuffer:
+        return ReplayBuffer.holding(
+            interface,
+            self.view,
+            action=self.action,
+            reward=self.rewards_within(reward_bounds),
+            terminated=self.terminated,
+            link=self.acted.astype(np.int32),
+        )
+
+    def rewards_within(self, bounds: Any) -> np.ndarray:
+        return self.reward if bounds is None else self.reward.clip(*bounds)
+
+    def returns(self, rows: np.ndarray, gamma: float, reward_bounds: Any) -> np.ndarray:
+        """The discounted rewards that really followed each row.
+
+        An episode that was cut goes on as the log's average step does, in reward and in its chance
+        of terminating. That keeps the critic out of the figure that it is compared with.
+        """
+        reward, steps = self.rewards_within(reward_bounds), self.acted.sum()
+        surviving = gamma * (1 - self.terminated.sum() / steps)
+        beyond = reward.sum(dtype=float, where=self.acted) / steps / max(1 - surviving, 1e-6)
+        total, weight = np.zeros(len(rows)), np.ones(len(rows))
+        for _ in range(_FARTHEST):
+            acted = self.acted[rows]
+            if (weight * acted).max() < _NEGLIGIBLE:
+                break
+            total += weight * acted * reward[rows]
+            weight *= np.where(acted, gamma * ~self.terminated[rows], 1)
+            rows = rows + acted
+        return total + weight * beyond
+
+    def possible_values(self, gamma: float, reward_bounds: Any) -> tuple[float, float]:
+        """The least and the most that any sequence of these rewards is worth."""
+        reward = self.rewards_within(reward_bounds)[self.acted]
+        horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
+        low, high = float(reward.min()), float(reward.max())
+        return low * horizon if low < 0 else 0.0, high * horizon if high > 0 else 0.0
+
+    def snapshot(self) -> dict[str, Any]:
+        return self._asdict() | {"view": tuple(self.view[:2])}
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> Self:
+        return cls(**snapshot)._replace(view=View(*snapshot["view"]))

@@ -1,0 +1,100 @@
+"""A learner's `data`: reading it, and keeping it. A checkpoint holds it, as it holds replay."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from tenon.data.demonstrations.demonstrations import from_setting
+from tenon.data.demonstrations.fitting import log_of
+from tenon.data.held_out import evenly, held_out_episodes
+from tenon.data.log import Log
+from tenon.data.replay import ReplayBuffer
+from tenon.errors import TenonError
+from tenon.learners.health import Health
+from tenon.learners.intake import watch_log
+from tenon.learners.learner import Task
+from tenon.learners.replaying import Draw
+from tenon.learners.statistics import anchored_to, with_statistics_of_log
+from tenon.networks.policy import Policy
+from tenon.spaces.interface import Interface
+
+_JUDGED_ROWS = 1024
+
+
+class Split(NamedTuple):
+    """For offline learning."""
+
+    training: np.ndarray
+    judged: np.ndarray
+    """A sample of the held-out rows, `[batch, sequence]`."""
+    mean_return: float
+    """What really followed those."""
+    possible_values: tuple[float, float]
+
+
+class LoggedData:
+    log: Log | None = None
+    replay: ReplayBuffer
+    is_due = False
+    """Whether to read the source again, though it is here."""
+
+    def __init__(self, interface: Interface) -> None:
+        self._interface = interface
+
+    @property
+    def has_masks(self) -> bool:
+        return self.log is not None and self.log.view.mask is not None
+
+    def prepare(self, settings: Any, policy: Policy, task: Task, health: Health) -> Policy:
+        """The policy, with the data in its statistics."""
+        if settings.data is None or (self.log is not None and not self.is_due):
+            return policy
+        log = log_of(from_setting(settings.data, "data"), self._interface, task.time_limit)
+        log, policy = anchored_to(log, policy)
+        if not eqx.tree_equal(log, self.log):
+            policy = with_statistics_of_log(log, policy, settings)
+            watch_log(log, settings, health)
+            self._hold(log, settings)
+        self.is_due = False
+        return policy
+
+    def require_masks_to_agree(self, task_has_masks: bool) -> None:
+        if self.log is not None and self.has_masks != task_has_masks:
+            has, lacks = ("data", "the environment")[:: 1 if self.has_masks else -1]
+            raise TenonError(
+                f"There are masks in {has} and none in {lacks}, so targets would value actions "
+                "that are forbidden. Give both their masks."
+            )
+
+    def draw(self, shape: tuple[int, int], rng: np.random.Generator) -> Draw:
+        return self.of_rows(self.replay.draw(shape, rng))
+
+    def of_rows(self, rows: np.ndarray) -> Draw:
+        return Draw(self.replay, rows, np.ones(rows.shape, np.float32), is_logged=True)
+
+    @cached_property
+    def split(self) -> Split:
+        log, settings = self.log, self._settings
+        assert log is not None
+        held_out = held_out_episodes(log.start, settings.held_out)
+        size = settings.span.count_for(settings.batch_size)
+        judged = evenly(np.flatnonzero(log.acted & held_out), _JUDGED_ROWS // settings.span.length)
+        judged = np.resize(judged, (-(-len(judged) // size), size))
+        worth = settings.gamma, settings.reward_bounds
+        mean_return = float(log.returns(judged.ravel(), *worth).mean()) if judged.size else 0.0
+        training = np.flatnonzero(log.acted & ~held_out)
+        return Split(training, judged, mean_return, log.possible_values(*worth))
+
+    def snapshot(self) -> dict[str, Any] | None:
+        return self.log and self.log.snapshot()
+
+    def restore(self, snapshot: dict[str, Any] | None, settings: Any) -> None:
+        if snapshot is not None and settings.data is not None:
+            self._hold(Log.restore(snapshot), settings)
+
+    def _hold(self, log: Log, settings: Any) -> None:
+        self.log, self._settings = log, settings
+        self.replay = log.as_replay(self._interface, settings.reward_bounds)
+        vars(self).pop("split", None)

@@ -1,0 +1,138 @@
+"""Gradient steps on stored transitions, whether they were played or logged."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.algorithms.algorithm import Algorithm
+from tenon.data.batch import Batch
+from tenon.data.mixture import mixed
+from tenon.data.replay import ReplayBuffer, bytes_per_row
+from tenon.data.transforms import Transform, n_step_returns, transformed, with_next_actions
+from tenon.errors import TenonError
+from tenon.learners.handover import Handover
+from tenon.learners.health import has_diverged
+from tenon.learners.learner import Learner, key_of
+from tenon.networks.optimizer import all_finite
+from tenon.networks.policy import Actor, Policy
+from tenon.settings.declaring import OwnAlgorithm
+from tenon.spaces.interface import Interface
+
+_BYTES_AT_ONCE = 2**25
+
+
+class Draw(NamedTuple):
+    """One source's part of several batches."""
+
+    source: ReplayBuffer
+    rows: np.ndarray
+    """`[batch, sequence]`"""
+    weights: np.ndarray
+    transforms: Sequence[Transform] = ()
+    is_logged: bool = False
+
+
+def most_batches(algorithm: Any, interface: Interface) -> int:
+    """How many to draw at once, so that they take little memory."""
+    views = 1 + (algorithm.n_step if getattr(algorithm, "needs_states_between", False) else 1)
+    rows = views * algorithm.span.count_for(algorithm.batch_size) * sum(algorithm.span)
+    return max(_BYTES_AT_ONCE // (rows * bytes_per_row(interface)), 1)
+
+
+def batches_of(
+    draws: Sequence[Draw], algorithm: Any, policy: Policy, rng: np.random.Generator
+) -> Batch:
+    """N-step transitions. `algorithm` is to have its settings' own numbers, not traced ones."""
+    span, offset = algorithm.span, np.asarray(policy.reward_offset(algorithm))
+    clones = getattr(algorithm, "cloning_weight", None) is not None
+    keeps_between = getattr(algorithm, "needs_states_between", False)
+
+    def batches(draw: Draw) -> Batch:
+        steps = draw.source.steps(draw.rows, span, algorithm.n_step + clones)
+        steps = transformed(with_next_actions(steps) if clones else steps, draw.transforms)
+        if offset:
+            steps = (step._replace(reward=step.reward - offset) for step in steps)
+        summed = n_step_returns(steps, algorithm.gamma, keeps_between)
+        if clones:
+            logged = np.full_like(summed.reward, draw.is_logged)
+            summed = summed._replace(logged=logged, next_logged=logged * summed.next_logged)
+        return summed._replace(weight=np.tile(draw.weights, span.length))
+
+    all_batches = mixed(list(map(batches, draws)), [draw.rows for draw in draws])
+    size = 0 if algorithm.acts_on_values else policy.actor.head.noise_size
+    noise = rng.random((*all_batches.reward.shape, 2, size), np.float32)
+    return all_batches._replace(noise=noise[:, :, 0], next_noise=noise[:, :, 1])
+
+
+def summarized(algorithm: Algorithm, metrics: Any, rows: int) -> tuple[Array, Any]:
+    """Each row's error, for its priority, and an update's metrics as means."""
+    for name in ("value", "td_error"):
+        if not isinstance(metrics, dict) or jnp.shape(metrics.get(name, 0))[-1:] != (rows,):
+            raise TenonError(
+                f"{type(algorithm).__name__}.update must return the state and a dictionary, in "
+                f"which {name!r} has a number for each of the batch's {rows} rows on its last axis."
+            )
+    value, error = metrics.pop("value"), metrics.pop("td_error").reshape(-1, rows)
+    prefix = "own/" if isinstance(algorithm, OwnAlgorithm) else ""
+    means = {prefix + name: jnp.mean(each) for name, each in metrics.items()}
+    return jnp.abs(error).mean(0), means | {"value": value.mean(), "value_loss": (error**2).mean()}
+
+
+@jax.jit
+def replay_updates(
+    policy: Policy,
+    state: Any,
+    algorithm: Algorithm,
+    batches: Batch,
+    count: Array,
+    words: Array,
+    handover: Handover,
+) -> tuple[Actor, Any, Array, dict[str, Array]]:
+    """Updates on each of the first `count` batches, and sums the metrics."""
+    scale, state = policy.reward_scale(algorithm), state._replace(actor=policy.actor)
+
+    @jax.jit  # So that it is traced once, for its shapes and for the loop.
+    def update(state: Any, index: Array) -> Any:
+        batch = jax.tree.map(lambda array: array[index], batches).with_views(policy.normalized)
+        batch = batch._replace(reward=batch.reward / scale)
+        state, metrics = handover.update(algorithm, state, batch, key_of(words, index))
+        return state, *summarized(algorithm, metrics, len(batch.reward))
+
+    def body(index: Array, carry: Any) -> Any:
+        state, error, metrics = update(carry[0], index)
+        return state, carry[1].at[index].set(error), jax.tree.map(jnp.add, carry[2], metrics)
+
+    sums = dict.fromkeys(update.eval_shape(state, count)[2], jnp.zeros(()))
+    start = state, jnp.zeros_like(batches.reward), sums
+    state, errors, sums = jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
+    diverged = has_diverged(sums["value"] / count, sums["value_loss"] / count, policy, algorithm)
+    sums |= {
+        "value": count * policy.raw_value(sums["value"] / count, algorithm),
+        "diverged": diverged,
+    }
+    sums["finite"] = all_finite((state, sums))
+    return state.actor, state._replace(actor=None), errors, sums
+
+
+def keep(learner: Learner[Any], count: int, actor: Actor, state: Any, results: Any) -> bool:
+    """Gives the learner the outcome of `replay_updates`, if that is finite."""
+    if (sums := learner.accepted(results)) is None:
+        return False
+    learner.policy, learner.state = replace(learner.policy, actor=actor), state
+    learner.health.watch_values(bool(sums.pop("diverged")))
+    learner.totals.sums.update(sums)
+    learner.totals.updates += count
+    learner.totals.gradient_steps += count
+    return True
+
+
+def watch_step_size(learner: Learner[Any], rate: float) -> None:
+    settings = learner.settings
+    if learner.totals.updates and (settings.weight_norm or getattr(settings, "value_atoms", None)):
+        widths = *settings.hidden, *(getattr(settings, "critic_hidden", None) or ())
+        learner.health.watch_step_size(rate, max(widths, default=1))

@@ -1,0 +1,55 @@
+"""The spaces that columns of logged values suggest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tenon.spaces.tree import Space
+
+MOST_LEVELS = 16
+"""An action of whole numbers is a choice if it takes every value in a range of at most so many."""
+
+# In a column's own ranges. Beyond it, float32 keeps under four digits of the signal.
+_LARGE_OFFSET = 1024
+
+
+def keyed(by_key: dict[str, Space]) -> Space:
+    return spaces.Dict(by_key)
+
+
+def observation_space(
+    columns: Sequence[np.ndarray], options: Sequence[int], is_scalar: bool
+) -> Space:
+    """`options` counts each column's choices, and is 0 for numbers. Those get no bounds."""
+    if all(options):
+        return _choices(options, [0] * len(options), is_scalar)
+    return spaces.Box(-np.inf, np.inf, () if is_scalar else (len(columns),), _dtype(columns))
+
+
+def action_space(columns: Sequence[np.ndarray], options: Sequence[int], is_scalar: bool) -> Space:
+    """Numbers are bounded by the log's least and greatest, since it says nothing beyond those."""
+    if all(options):
+        return _choices(options, [0] * len(options), is_scalar)
+    low, high = (np.array([bound(x) for x in columns]) for bound in (np.min, np.max))
+    if (high - low < MOST_LEVELS).all() and all(map(_takes_each_whole_number, columns)):
+        return _choices((high - low + 1).astype(int).tolist(), low.astype(int).tolist(), is_scalar)
+    dtype, shape = _dtype(columns), () if is_scalar else (len(columns),)
+    low, high = (bound.astype(dtype).reshape(shape) for bound in (low, high))
+    return spaces.Box(low, high, shape, dtype)
+
+
+def _takes_each_whole_number(column: np.ndarray) -> bool:
+    return bool((column == column.round()).all() and len(np.unique(column)) == np.ptp(column) + 1)
+
+
+def _choices(options: Sequence[int], starts: Sequence[int], is_scalar: bool) -> Space:
+    if is_scalar:
+        return spaces.Discrete(options[0], start=starts[0])
+    return spaces.MultiDiscrete(list(options), start=list(starts))
+
+
+def _dtype(columns: Sequence[np.ndarray]) -> Any:
+    is_wide = any(0 < _LARGE_OFFSET * np.ptp(x) < abs(x[0]) for x in columns)
+    return np.float64 if is_wide else np.float32

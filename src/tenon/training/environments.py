@@ -1,0 +1,125 @@
+"""An agent's environments: the copies that it trains in, and those that it is evaluated in."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from tenon.envs.batch import EnvBatch
+from tenon.envs.environment import Environment
+from tenon.envs.no_simulator import nothing_to_play_in
+from tenon.envs.workers.pool import WorkerOptions
+from tenon.errors import warn
+from tenon.spaces.declared import Spaces
+from tenon.training import loop
+from tenon.training.env_record import EnvRecord
+from tenon.training.run import Run
+
+
+class Environments:
+    """Each is made when it is first needed. It is also a learner's `Task`."""
+
+    def __init__(
+        self,
+        run: Run,
+        environment: Environment | None,
+        wrappers: Sequence[Any],
+        workers: WorkerOptions,
+    ) -> None:
+        self._run, self._environment, self._wrappers = run, environment, wrappers
+        self._workers = workers
+        self._twin: Environment | None = None
+        self._has_borrowed = False
+        self.batch: EnvBatch | None = None
+        """The training copies, while they are open."""
+
+    @property
+    def own(self) -> Environment:
+        if self._environment is None:
+            record, seat = self._run.env_record, self._run.seating.seats[0]
+            self._environment = (
+                record.remake(wrappers=self._wrappers)
+                if record.has_a_simulator
+                else Environment(Spaces(*seat.interface.spaces))
+            )
+        return self._environment
+
+    @property
+    def worker_options(self) -> WorkerOptions:
+        return loop.worker_options(self._run, self._workers)
+
+    def time_limit(self) -> int | None:
+        return self.own.time_limit()
+
+    def method(self, name: str) -> Callable[..., Any] | None:
+        return self.own.method(name)
+
+    def for_training(self) -> EnvBatch | None:
+        """None if there is no simulator."""
+        run, environment = self._run, self.own
+        if not environment.has_a_simulator:
+            environment.require_no_workers(self.worker_options)
+            run.env_record = EnvRecord.of(environment)
+            loop.prepare(run, environment)
+        elif self.batch is None:
+            specs = run.seating.specs(training=True)
+            batch = environment.open(specs, run.num_envs, self.worker_options)
+            try:
+                run.env_record = EnvRecord.of(environment)
+                loop.begin(run, batch, environment)
+            except BaseException:
+                batch.close()
+                raise
+            # The same dictionary, because the environments go on finding origins as agents join.
+            run.seating.mask_origins, self.batch = batch.mask_origins, batch
+        return self.batch
+
+    @contextmanager
+    def for_evaluation(self, given: Any) -> Iterator[Environment]:
+        # A simulator that allows one instance may not even say so, if its state is global.
+        is_scarce = self._run.num_envs == 1
+        if given is None and (own := self.own).can_be_copied:
+            if is_scarce and own.steps_single_copies:
+                self._leave_training()
+                yield own
+            else:
+                self._twin = self._twin or own.twin()
+                yield self._twin
+            return
+        other = self.own if given is None else _environment_of(given)
+        if not other.has_a_simulator:
+            raise nothing_to_play_in()
+        if other.can_be_copied and self._run.env_record.is_named(other.name):
+            self._run.env_record.complete(other, self._wrappers)
+            if is_scarce:
+                self.close()
+        with closing(other):
+            if self.batch and other.shares_a_copy_with(self.own):
+                self._lend_training_environment()
+            yield other
+
+    def close(self) -> None:
+        if self._environment is not None and self._environment.can_be_copied:
+            self._leave_training()
+            self._environment.close()
+        if self._twin is not None:
+            self._twin.close()
+
+    def _leave_training(self) -> None:
+        """Training comes back to its place in the copies, as it does after loading."""
+        self._run.collector.leave()
+        batch, self.batch = self.batch, None
+        if batch is not None:
+            batch.close()
+
+    def _lend_training_environment(self) -> None:
+        self._run.collector.abandon()
+        if self._run.trainer.steps and self._run.trainer.online and not self._has_borrowed:
+            self._has_borrowed = True
+            warn(
+                "Evaluating in the training environment, which can't be copied, so its open "
+                "episode is truncated. To avoid that, pass evaluate an env of its own."
+            )
+
+
+def _environment_of(given: Any) -> Environment:
+    return given if isinstance(given, Environment) else Environment(given)

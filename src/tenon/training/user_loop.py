@@ -1,0 +1,92 @@
+"""Training from `explore` and `observe`: what `loop.py` does, between the user's calls."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import jax
+
+from tenon.errors import TenonError, warn
+from tenon.learners.learner import Metrics, Task
+from tenon.networks.devices import computing_on
+from tenon.rollout.user_steps import UserSteps
+from tenon.settings.declaring import given_names, schedulable, with_schedule_lengths
+from tenon.settings.schedules import Linear
+from tenon.training import loop
+from tenon.training.hooks import Hook
+from tenon.training.run import Run
+from tenon.training.signals import deferred_signals
+
+SCHEDULE_STEPS = 1_000_000
+"""The length of a schedule that has none, since no call says how long the training will be."""
+
+
+class UserLoop:
+    """Its hooks stay open, and so a run's folder stays locked, until it is closed."""
+
+    def __init__(self, run: Run, task: Task, hooks: Sequence[Hook]) -> None:
+        self._run, trainer = run, run.trainer
+        _require_one_online_learner(run)
+        loop.prepare(run, task)
+        _give_schedules_a_length(run)
+        self._steps = run.user_steps = run.user_steps or UserSteps(run.seating, run.num_envs)
+        self._reported = trainer.steps + self._steps.waiting, time.perf_counter()
+        with ExitStack() as stack:
+            self._listeners = [stack.enter_context(hook(trainer.steps)) for hook in hooks]
+            self.close = stack.pop_all().close
+
+    def explore(self, observation: Any, mask: Any) -> Any:
+        with computing_on(self._run.device):
+            return self._steps.explore(observation, mask, self._run.user_rng())
+
+    def observe(self, *outcome: Any) -> Metrics | None:
+        """`outcome` is what `UserSteps.observe` takes."""
+        run, trainer = self._run, self._run.trainer
+        self._steps.observe(*outcome)
+        if (rollout := self._steps.rollout()) is not None:
+            with deferred_signals(), computing_on(run.device):
+                rng, run.rng_in_use = run.user_rng(), None
+                trainer.plan(len(rollout.valid))
+                trainer.take(len(rollout.valid), [rollout], rng, from_the_user=True)
+                self._steps.compile(jax.tree.map(lambda array: array[-1], rollout.view))
+                if trainer.has_a_report:
+                    return self._report(is_whole=True)
+        if time.perf_counter() - self._reported[1] > loop.SECONDS_TO_REPORT:
+            self._report(is_whole=False)
+        return None
+
+    def _report(self, is_whole: bool) -> Metrics:
+        (before, began), now, waiting = self._reported, time.perf_counter(), self._steps.waiting
+        self._reported = self._run.trainer.steps + waiting, now
+        of_episodes = self._steps.report(is_whole)
+        metrics = self._run.trainer.report(
+            before, now - began, of_episodes, None if is_whole else waiting
+        )
+        for listener in self._listeners:
+            listener(metrics)
+        return metrics
+
+
+def _require_one_online_learner(run: Run) -> None:
+    if run.seating.is_game:
+        raise TenonError(
+            "explore and observe are for one agent, and this is a game. Give each player an Agent "
+            "of its own, made with tenon.Spaces."
+        )
+    if not run.trainer.online:
+        raise TenonError(
+            f"{run.seating.seats[0]} doesn't learn from its own steps. To use it, call act. To "
+            "learn on from it, pass it as start_from to an agent with an algorithm such as SAC."
+        )
+
+
+def _give_schedules_a_length(run: Run) -> None:
+    (seat,) = run.trainer.seats
+    for name, value in schedulable(seat.settings).items():
+        if isinstance(value, Linear) and not value.steps and name in given_names(seat.settings):
+            warn(
+                f"{name}={value} has no length, and explore can't know how long you will train, "
+                f"so it takes {SCHEDULE_STEPS:,} steps. Give it one: Linear(start, end, steps)."
+            )
+    seat.learner.settings = with_schedule_lengths(seat.settings, SCHEDULE_STEPS)
