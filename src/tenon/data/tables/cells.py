@@ -1,6 +1,7 @@
 """A column's cells as numbers or as choices, however they were written."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,7 +41,15 @@ def decimal_mark(texts: pd.Series) -> str | None:
 
 
 def as_text(cells: pd.Series) -> pd.Series:
-    return cells.astype("string[pyarrow]").fillna("").str.strip()
+    texts = cells.astype("string[pyarrow]").fillna("")
+    if (is_foreign := texts.str.contains(r"[^\x00-\x7f]")).any():
+        texts = texts.mask(is_foreign, texts[is_foreign].str.normalize("NFKC"))
+    return texts.str.strip()
+
+
+def word_key(word: str) -> str:
+    """What tells one choice from another."""
+    return unicodedata.normalize("NFKC", word).casefold().removesuffix(".")
 
 
 def numbers_in(cells: pd.Series, decimal: str | None) -> tuple[np.ndarray, pd.Series]:
@@ -51,7 +60,10 @@ def numbers_in(cells: pd.Series, decimal: str | None) -> tuple[np.ndarray, pd.Se
         return np.where(np.isfinite(values), values, np.nan), as_text(cells[:0])
     texts = as_text(cells)
     bare = texts.str.replace("\N{MINUS SIGN}", "-")
-    bare = bare.str.replace(r"(\d)[ '\x{a0}\x{202f}\x{2019}](\d{3})", r"\1\2", regex=True)
+    if bare.str.contains(r"[ '\x{2019}(]|-$").any():
+        bare = bare.str.replace(r"(\d)[ '\x{2019}](\d{3})", r"\1\2", regex=True)
+        # As accountants write them: (1.5), or 1.5-.
+        bare = bare.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)
     if decimal == "," or bare.str.contains(",", regex=False).any():
         if (decimal := decimal_mark(bare[:10_000]) or decimal) is None:
             for text in bare[bare.str.fullmatch(_EITHER)][:1]:
@@ -107,13 +119,13 @@ class Cells:
         values, rows, codes = self._gathered()
         first = self._spellings[0] if self._spellings else None
         if choices is not None:
-            order = {word.casefold(): code for code, word in enumerate(choices)}
+            order = {word_key(word): code for code, word in enumerate(choices)}
             for number in np.unique(values[~np.isnan(values)])[:MAX_CHOICES]:
                 rows = np.append(rows, found := np.flatnonzero(values == number))
                 codes = np.append(codes, np.full(len(found), self._code(f"{number:g}")))
             values[:] = np.nan
             values[rows] = np.array([order.get(x, np.nan) for x in self._codes])[codes]
-            unknown = (x for x in self._spellings if x.casefold() not in order)
+            unknown = (x for x in self._spellings if word_key(x) not in order)
             return Column(values, tuple(choices), next(unknown, None))
         are_names = len(self._codes) <= MAX_CHOICES and not all(
             re.match(r"\W*\d", word) for word in self._spellings
@@ -135,10 +147,10 @@ class Cells:
         return labels
 
     def _code(self, word: str) -> int:
-        if word.casefold() not in self._codes and len(self._codes) <= MAX_WORDS:
-            self._codes[word.casefold()] = len(self._codes)
+        if word_key(word) not in self._codes and len(self._codes) <= MAX_WORDS:
+            self._codes[word_key(word)] = len(self._codes)
             self._spellings.append(word)
-        return self._codes.get(word.casefold(), MAX_WORDS)
+        return self._codes.get(word_key(word), MAX_WORDS)
 
     def _gathered(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values, self._numbers = np.concatenate([np.zeros(0), *self._numbers]), []
@@ -149,11 +161,9 @@ class Cells:
 def in_order(column: Column) -> Column:
     """With only the words that occur, numbered by the alphabet, or as 0 for off and 1 for on."""
     codes = column.values.astype(int)
-    words = {column.words[code].casefold(): column.words[code] for code in np.unique(codes)}
+    words = {word_key(column.words[code]): column.words[code] for code in np.unique(codes)}
     order = next((pair for pair in _PAIRS if words.keys() <= set(pair)), sorted(words))
-    new = np.array(
-        [order.index(x.casefold()) if x.casefold() in words else -1 for x in column.words]
-    )
+    new = np.array([order.index(word_key(x)) if word_key(x) in words else -1 for x in column.words])
     return Column(new[codes].astype(float), [words.get(word, word) for word in order])
 
 
@@ -162,7 +172,7 @@ def flags_of(column: Column, name: str) -> np.ndarray:
     known = ~np.isnan(column.values)
     if column.words:
         meanings = {word: code for pair in _PAIRS[:3] for code, word in enumerate(pair)}
-        codes = np.array([meanings.get(word.casefold(), -1) for word in column.words])
+        codes = np.array([meanings.get(word_key(word), -1) for word in column.words])
         values = codes[column.values[known].astype(int)]
     else:
         values = column.values[known]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.tables.cells import Column, in_order
+from tenon.data.tables.cells import Column, in_order, word_key
 from tenon.data.tables.sheets import Sheet
 from tenon.data.tables.table import Table, read_table
 from tenon.errors import TenonError, brief
@@ -23,8 +23,8 @@ class Coded(np.ndarray[Any, Any]):
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, str):
-            words = [word.casefold() for word in self.words]
-            other = words.index(other.casefold()) if other.casefold() in words else -1
+            words = [word_key(word) for word in self.words]
+            other = words.index(word_key(other)) if word_key(other) in words else -1
         return np.asarray(self) == other
 
     def __ne__(self, other: object) -> Any:
