@@ -26,12 +26,13 @@ ACTION_KINDS = ["Discrete", "masked", "MultiDiscrete", "MultiBinary", "Box", "Di
 VARYING_KINDS = ["Sequence", "Graph", "Text", "OneOf"]
 ALL_OBSERVATIONS, ALL_ACTIONS = OBSERVATION_KINDS + VARYING_KINDS, [*ACTION_KINDS, "OneOf"]
 
-ALGORITHMS = list(dict.fromkeys(["PPO", "TRPO", "SAC", "DQN", "GAIL", "BC", *KINDS]))
+ALGORITHMS = list(dict.fromkeys(["PPO", "TRPO", "SAC", "DQN", "GAIL", "BC", *KINDS, "IQL"]))
 """The order decides which cells there are, so new algorithms come last."""
 
 PASS_MARK = 0.9
 MOST_STEPS = 20_000
 MOST_SAMPLES = 200_000
+RANDOM_EPISODES = 3000
 MOST_STEPS_OF_A2C = 4 * MOST_STEPS
 """It learns from a step once, where the other on-policy ones do so four times."""
 
@@ -132,24 +133,30 @@ def learner_of(cell):
     if cell.algorithm != "GAIL" or cell.learner:
         return cell.learner or cell.algorithm
     # The learners take turns, so that each meets every kind of observation and of action.
-    cells = CELLS + VARYING_CELLS + EXTRA_CELLS
+    cells = [x for x in CELLS + VARYING_CELLS + EXTRA_CELLS if x.algorithm != "IQL"]
     turn = cells.index(cell) if cell in cells else len(cell.action)
     learners = [x for x in NAMES if cell.distribution in (None, *distributions(x, cell.action))]
     return learners[(turn + turn // 12) % len(learners)]
 
 
-def settings_of(cell):
+def settings_of(cell, random_episodes=RANDOM_EPISODES):
     name, settings = learner_of(cell), {"normalize_observations": cell.normalized}
     settings |= EXTRAS.get(cell.extra, {}) | LIMITS.get(cell.observation, {})
     is_own = cell.extra == "own parts" and ACTIONS[cell.action].continuous
     if name != "DQN" and (is_own or cell.distribution):
         settings["distribution"] = cell.distribution or Logistic
-    if "memory" in settings and name in (*OFF_POLICY, "BC"):
+    if "memory" in settings and name in (*OFF_POLICY, "BC", "IQL"):
         settings["burn_in"] = 2
     if "memory" in settings and cell.observation == "Graph" and name != "BC":
         settings["learning_rate"] = 1e-3
     if cell.algorithm in KINDS:
         return small(name, normalize_rewards=cell.normalized, **settings)
+    if name == "IQL":
+        log = tenon.Agent(Cue, tenon.RandomPlayer(), env_kwargs=task_of(cell)).record(
+            random_episodes
+        )
+        sizes = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 3e-3}
+        return tenon.IQL(log, normalize_rewards=cell.normalized, **sizes | settings)
     expert = tenon.Demonstrations(expert_episodes(**task_of(cell)))
     if name == "BC":
         return tenon.BC(expert, **settings)
@@ -172,7 +179,9 @@ def grade(cell):
         grades.append(grade_of(agent, **task))
         return min(grades[-3:]) < PASS_MARK
 
-    most = {"BC": MOST_SAMPLES, "A2C": MOST_STEPS_OF_A2C}.get(learner_of(cell), MOST_STEPS)
+    most = {"BC": MOST_SAMPLES, "IQL": MOST_SAMPLES, "A2C": MOST_STEPS_OF_A2C}.get(
+        learner_of(cell), MOST_STEPS
+    )
     agent.learn(most, callback=still_learning)
     return min(grades[-3:])
 
@@ -198,8 +207,9 @@ quick, cells have small networks and a learning rate of 0.003. A recurrent layer
 deepest network, has 0.001, since at the higher rate it fails on some seeds. Each entry has two
 marks: with normalization, and without.
 
-GAIL and BC learn from 40 of an expert's episodes, and BC within {samples:,} samples. In GAIL's
-cells, the built-in algorithms take turns as the learner. DQN has bins in place of a distribution,
+GAIL and BC learn from 40 of an expert's episodes, and IQL from {random:,} of random play.
+BC and IQL have {samples:,} samples. In GAIL's cells, the built-in algorithms take turns as the
+learner. DQN has bins in place of a distribution,
 and TD3 is deterministic, so they have no rows for those. REDQ is the
 [example of an algorithm from outside the package](own-algorithms.md#an-off-policy-algorithm).
 """
@@ -224,6 +234,7 @@ def table(corner, columns, rows):
 
 def page(results):
     counts = {"passed": sum(results.values()), "total": len(results), "all": len(EVERY_CELL)}
+    counts["random"] = RANDOM_EPISODES
     lines = [INTRODUCTION.format(**counts, steps=MOST_STEPS, samples=MOST_SAMPLES, mark=PASS_MARK)]
 
     def marks(cells, **wanted):

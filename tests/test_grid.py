@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tenon
-from tenon.learners import gail, off_policy, offline, on_policy
+from tenon.learners import gail, logged_data, off_policy, offline, offline_rl, on_policy
 from tenon.networks.policy import CompiledPolicy
 from tenon.rollout.players import at_random
 from tests.grid import (
@@ -62,8 +62,10 @@ def form(tree):
 @pytest.mark.parametrize("cell", PAIRWISE, ids=str)
 def test_acting_and_an_update_keep_their_shapes(cell, monkeypatch):
     """Real rollouts of random actions reach the update, which is traced but never compiled."""
-    settings = settings_of(cell)
-    early = {"warmup_steps": 0} if hasattr(getattr(settings, "learner", settings), "tau") else {}
+    settings = settings_of(cell, random_episodes=20)
+    replays = hasattr(getattr(settings, "learner", settings), "warmup_steps")
+    early = {"warmup_steps": 0} if replays else {}
+    monkeypatch.setattr(logged_data, "with_statistics_of_log", lambda log, policy, _: policy)
     agent = tenon.Agent(Cue, replace(settings, **early), env_kwargs=task_of(cell))
     (seat,) = agent._run.seating.learning
     policy, chance, rows = seat.policy, at_random(seat.interface.actions), []
@@ -95,6 +97,7 @@ def test_acting_and_an_update_keep_their_shapes(cell, monkeypatch):
 
     tracing(on_policy, "_update", 2, 1)
     tracing(off_policy, "replay_updates", 1, 1)
+    tracing(offline_rl, "replay_updates", 1, 1)
     tracing(offline, "updates", 2, 0)
     tracing(gail, "_train", 1, 0)
     monkeypatch.setattr(gail, "_logits", logits)

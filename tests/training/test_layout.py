@@ -34,6 +34,7 @@ CASES = {
     **{name: lambda name=name: cue(small("PPO", hidden=(3,)), name) for name in OBSERVATIONS},
     "BC": lambda: cue(tenon.BC(expert())),
     "GAIL": lambda: cue(tenon.GAIL(expert(), learner=small("DQN", prioritized=True))),
+    "IQL": lambda: cue(tenon.IQL(cue(tenon.RandomPlayer()).record(2), hidden=(3,), **MEMORY)),
     "attention": lambda: cue(small("PPO", pooling="attention", ordered=True), "Sequence"),
     "a background": lambda: cue(small("PPO", subtract_background=True), "picture"),
     "bounds": lambda: cue(small("PPO", normalize_observations=False, shared_features=False)),

@@ -98,7 +98,8 @@ class Cells:
     """Gathers a column, chunk by chunk."""
 
     def __init__(self) -> None:
-        self._numbers: list[np.ndarray] = []
+        self._numbers = bytearray()
+        """It grows in place. Joining chunks at the end would take twice the memory."""
         self._words: list[tuple[np.ndarray, np.ndarray]] = []
         """Rows, and their words' codes."""
         self._codes: dict[str, int] = {}
@@ -111,7 +112,7 @@ class Cells:
             codes, distinct = words.factorize()
             own = np.array([self._code(word) for word in distinct], np.int32)
             self._words.append((self._size + words.index.to_numpy(), own[codes]))
-        self._numbers.append(values)
+        self._numbers += values.tobytes()
         self._size += len(values)
 
     def column(self, choices: Sequence[str] | None = None) -> Column:
@@ -153,7 +154,7 @@ class Cells:
         return self._codes.get(word_key(word), MAX_WORDS)
 
     def _gathered(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        values, self._numbers = np.concatenate([np.zeros(0), *self._numbers]), []
+        values, self._numbers = np.frombuffer(self._numbers), bytearray()
         rows, codes = zip((np.zeros(0, int), np.zeros(0, int)), *self._words, strict=True)
         return values, np.concatenate(rows), np.concatenate(codes)
 

@@ -69,10 +69,14 @@ def read_episodes(source: Any, options: TableOptions) -> Reading:
     )
     spaces = SpacePair(*(_space(x, table.columns, side) for side, x in layouts.items()))
     lines += summary.of_the_columns(table.columns, record, spaces, options)
-    seen, done = (_arrays(layout, table.columns) for layout in layouts.values())
-    table.columns.clear()
+    # Each part of a large table goes as soon as it can, since the next step copies the rest.
+    columns = {name: table.columns[name] for names in record.columns.values() for name in names}
+    del table, rows
+    seen, done = (_arrays(layout, columns) for layout in layouts.values())
+    columns.clear()
     episodes = list(_episodes(seen, done, reward, first, after, terminated))
-    return Reading(episodes, spaces, record, [summary.headline(episodes, findings, table), *lines])
+    headline = summary.headline(episodes, findings, options)
+    return Reading(episodes, spaces, record, [headline, *lines])
 
 
 def with_own_spellings(options: TableOptions, names: list[str], sheet: Sheet) -> TableOptions:

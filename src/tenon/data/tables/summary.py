@@ -60,8 +60,8 @@ def require_enough(steps: int, found: Findings, table: Table, options: TableOpti
     )
 
 
-def headline(episodes: Sequence[Episode], found: Findings, table: Table) -> str:
-    period = "" if table.times is None else f" of {duration(found.period)}"
+def headline(episodes: Sequence[Episode], found: Findings, options: TableOptions) -> str:
+    period = "" if options.time is None else f" of {duration(found.period)}"
     ended = sum(bool(episode.terminated) for episode in episodes)
     return (
         f"Kept {sum(map(len, episodes)):,} steps{period} from {found.rows:,} rows, in "

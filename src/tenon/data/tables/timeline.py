@@ -53,13 +53,12 @@ class Timeline:
         self._end_units_where_terminated()
         self._drop_unusable()
         self._drop_doubtful()
-        self._keep(
-            ~_off_the_grid(self._time, self._spacing(), self.findings.period), "off the grid"
-        )
         period = self.findings.period
-        self.leads_on = np.append(np.abs(self._spacing() - period) <= JITTER * period, False)
+        self._keep(~_off_the_grid(self._time, self._spacing(), period), "off the grid")
+        spacing, slack = self._spacing(), JITTER * period
+        self.leads_on = np.zeros(len(self.rows), bool)
         """For each row that is left, whether the next is one step later."""
-        self.leads_on = self.leads_on[: len(self.rows)]
+        self.leads_on[:-1] = (spacing >= period - slack) & (spacing <= period + slack)
 
     def _spacing(self) -> np.ndarray:
         spacing = np.diff(self._time)
@@ -73,7 +72,10 @@ class Timeline:
                 self.findings.dropped[reason] += len(kept) - len(self.rows)
 
     def _take(self, index: np.ndarray) -> None:
-        self.rows, self._time, self._unit = self.rows[index], self._time[index], self._unit[index]
+        # One at a time, since ten million rows make each of them large.
+        self.rows = self.rows[index]
+        self._time = self._time[index]
+        self._unit = self._unit[index]
 
     def _place(self, table: Table) -> None:
         self._unit = np.searchsorted(table.ends, self.rows, side="right")
@@ -83,6 +85,7 @@ class Timeline:
             self._unlabelled = labels < 0
             labels = labels[np.maximum.accumulate(np.where(labels < 0, 0, self.rows))] + 1
             self._unit = self._unit * (int(labels.max()) + 1) + labels
+        self._unit = self._unit.astype(np.min_scalar_type(-1 - self._unit.max()))
         self._time = self.rows.astype(float) if table.times is None else table.times.seconds
         self._keep(~np.isnan(self._time), "without a time")
         if not len(self.rows):
@@ -90,11 +93,11 @@ class Timeline:
                 f"No cell of {' and '.join(map(repr, self._options.time or ()))} reads as a time. "
                 "Write times as 2025-01-31 08:15:00, or name another column."
             )
-        if (np.diff(self._unit) < 0).any():
+        if (self._unit[1:] < self._unit[:-1]).any():
             self._take(np.argsort(self._unit, kind="stable"))
         self._position = np.zeros(len(table.numbers), np.int32)
         """Of each row among its unit's, as the file has them."""
-        self._position[self.rows] = np.arange(len(self.rows))
+        self._position[self.rows] = np.arange(len(self.rows), dtype=np.int32)
         if table.times is None:
             self._time = np.arange(len(self.rows), dtype=float)
         elif (self._spacing() < 0).any():

@@ -48,7 +48,7 @@ class TimeCells:
     """Gathers a column, chunk by chunk. Only the whole of it may show which number is the day."""
 
     def __init__(self) -> None:
-        self._seconds: list[np.ndarray] = []
+        self._seconds = bytearray()
         self._dated: list[tuple[np.ndarray, np.ndarray]] = []
         """Rows whose seconds are only the time of day, and their dates' codes."""
         self._dates: dict[str, int] = {}
@@ -65,11 +65,11 @@ class TimeCells:
             self._numbers += int(np.isfinite(seconds).sum())
         else:
             seconds = self._of_text(as_text(cells).reset_index(drop=True), decimal)
-        self._seconds.append(seconds)
+        self._seconds += seconds.astype(float).tobytes()
         self._size += len(seconds)
 
     def times(self, day_first: bool | None) -> Times:
-        seconds, self._seconds = np.concatenate([np.zeros(0), *self._seconds]), []
+        seconds, self._seconds = np.frombuffer(self._seconds), bytearray()
         if self._dated:
             days = _days(list(self._dates), day_first)
             for rows, codes in self._dated:
