@@ -121,7 +121,7 @@ def test_a_checkpoint_holds_its_data_and_resumes_exactly(name):
 
 def test_data_can_be_added_to_a_run_and_taken_from_it():
     tenon.Agent(counting, small("SAC")).save("plain.tenon")
-    changes = {"data": Demonstrations([episode(0, 3)])}
+    changes = {"data": Demonstrations([episode(0, 3)]), "pretrain_updates": 3}
     tenon.load("plain.tenon", env=counting, settings=changes).learn(1).save("mixed.tenon")
     for changes, share in (({}, 0.5), ({"data": None}, 0)):
         (learner,) = learners(tenon.load("mixed.tenon", env=counting, settings=changes))

@@ -177,11 +177,24 @@ def test_no_transition_spans_a_restart(has_acted, rollouts):
 def test_replay_learns_an_override_and_an_on_policy_algorithm_its_own_action(name, rollouts):
     agent = tenon.Agent(PLANT, small(name, rollout_steps=1))
     own = agent.explore([0])
-    with pytest.raises(TenonError, match="action is declared as"):
-        agent.observe([1], 1, action=[11])
     agent.observe([1], 1, action=[7.5])
     learnt = 5 + 5 * np.clip(rollouts[0].action.item(), -1, 1)
     assert learnt == pytest.approx(7.5 if name == "SAC" else own.item(), abs=1e-5)
+
+
+def test_an_applied_action_is_clipped_if_a_little_out_and_refused_if_far(rollouts):
+    agent = tenon.Agent(PLANT, small("SAC", rollout_steps=1))
+    with pytest.raises(TenonError, match="action is declared as"):
+        step(agent, 0, 1, action=[11])
+    agent.observe([1], 1, action=[10.1])
+    assert rollouts[0].action.item() == 1
+
+
+def test_masks_that_the_data_lacks_are_an_error_at_once():
+    log = tenon.Agent(Cue, tenon.RandomPlayer()).record(5)
+    agent = tenon.Agent(log.spaces, small("DQN", data=log))
+    with pytest.raises(TenonError, match="masks in the environment and none in data"):
+        agent.explore(log[0]["observations"][0], mask=[1, 1, 0])
 
 
 def test_replay_needs_the_next_mask_and_explore_may_take_it_from_observe():

@@ -63,7 +63,8 @@ def run(options: Options, request: PlayerOptions) -> None:
     each_variants = []
     for trial in trials[:: len(seeds)]:
         its_options, its_request = reading.merge(trial.variant.config, {})
-        source_setting(its_request)
+        if source_setting(its_request) and "env" not in its_options:
+            raise UsageError("A study scores its runs by playing them, so it needs --env too.")
         its_request.players()
         # The runs fill the cores already, so none starts more workers than a timeout needs.
         trial.variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from gymnasium import Env
@@ -83,9 +83,9 @@ class Environment:
     def can_be_copied(self) -> bool:
         return self._factory is not None
 
-    @property
+    @cached_property
     def has_a_simulator(self) -> bool:
-        return self.can_be_copied or not isinstance(self.first(), NoSimulator)
+        return not isinstance(self.first(), NoSimulator)
 
     @property
     def steps_single_copies(self) -> bool:
@@ -179,7 +179,7 @@ class Environment:
         """The number of copies, where it isn't Tenon's to choose."""
         if isinstance(env := self.first(), VectorEnv):
             return env.num_envs
-        return None if self.can_be_copied else 1
+        return None if self.can_be_copied and self.has_a_simulator else 1
 
     def applicable(self, options: WorkerOptions) -> WorkerOptions:
         """Without those that `open` would refuse."""

@@ -63,7 +63,7 @@ class Health:
     def watch_offline_values(self, value: float, least: float, most: float) -> None:
         """With no new steps to correct them, values that have left what is possible stay wrong."""
         # Above, since a policy seeks errors upward, and the lower of two critics errs downward.
-        if value > most + 0.1 * (most - least) or value < least - (most - least):
+        if (span := most - least) and not least - span <= value <= most + 0.1 * span:
             self.warn_once(
                 "values",
                 f"The value estimates have diverged: they average {value:.4g}, and the log's "

@@ -188,6 +188,9 @@ class OnlineLearner(Learner[S]):
     def intake(self) -> Intake:
         return Intake.of(self.policy, vars(core(self.settings))["reward_bounds"])
 
+    def require_masks_to_agree(self, task_has_masks: bool) -> None:
+        """With those of any data that its steps are to be mixed with."""
+
     def take_in(self, played: Trajectory) -> Trajectory:
         """The rollout as `learn` is to get it. It warns of numbers that look wrong."""
         watch_observations(played, self.interface.leaves, self.policy, self.health)

@@ -142,6 +142,9 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     def can_learn_offline(self) -> bool:
         return getattr(self.settings, "cloning_weight", None) is not None
 
+    def require_masks_to_agree(self, task_has_masks: bool) -> None:
+        self.data.require_masks_to_agree(task_has_masks)
+
     def reread(self) -> None:
         self.data.is_due = True
 
@@ -161,7 +164,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
         before, gamma = self._returns_so_far(trajectory.valid.shape[1]), self.settings.gamma
         seen, pretrains = trajectory, not self._steps
-        self.data.require_masks_to_agree(trajectory.view.mask is not None)
+        self.require_masks_to_agree(trajectory.view.mask is not None)
         if self._hindsight is not None:
             self._hindsight = self._hindsight._replace(origins=self.policy.observations.origins())
             self.health.watch_goal_rewards(self._hindsight.disagreement(trajectory))

@@ -1,6 +1,6 @@
 """Collecting the steps that a user's own program makes, one call at a time."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import Turn, read_reward
 from tenon.errors import TenonError, brief
+from tenon.learners.learner import OnlineLearner
 from tenon.rollout.episodes import Episodes
 from tenon.rollout.seats.seating import Seating
 from tenon.rollout.transitions import TransitionBuilder
@@ -153,6 +154,7 @@ class UserSteps:
     def _require_a_mask(self, view: View, call: str, is_live: bool = True) -> None:
         origins = self._seating.mask_origins
         if view.mask is not None:
+            cast(OnlineLearner[Any], self._seat.learner).require_masks_to_agree(True)
             self._interface.masks.require_a_legal_action(view.mask, is_live)
             origins[None] = origins[None] or MaskOrigin.INFO
         elif origins[None] is not None and is_live:
@@ -181,8 +183,8 @@ class UserSteps:
 
     def _applied(self, decision: np.ndarray, action: Any) -> np.ndarray:
         """An on-policy update needs its own draw, so there an override is the system's doing."""
-        if action is None:
+        if action is None or not self._replays:
             return decision
         reader = self._interface.given_actions
-        (applied,) = reader.rows(reader.read(action))
-        return np.concatenate([applied, decision[len(applied) :]]) if self._replays else decision
+        (applied,) = reader.rows(reader.read(action, clips=True))
+        return np.concatenate([applied, decision[len(applied) :]])

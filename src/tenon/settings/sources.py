@@ -5,6 +5,8 @@ from typing import Any
 from tenon.settings.values import PATH, Kind
 
 SOURCE_SETTINGS = ("demonstrations", "data")
+DATA_SETTINGS = ("data_share", "pretrain_updates", "cloning_weight", "target_cloning_weight")
+"""Those that go when `data` does."""
 
 
 class InMemory:

@@ -70,7 +70,8 @@ def _choices(value: Any) -> dict[str, list[str]]:
     if isinstance(value, list):
         pairs = (str(each).rsplit("=", 1) for each in value)
         value = {name: listed.split(",") for name, listed in pairs}
-    return {TEXT.parse(name): _names(each) for name, each in dict(value).items()}
+    as_text = {x: y if isinstance(y, str) else list(map(str, y)) for x, y in dict(value).items()}
+    return {TEXT.parse(name): _names(each) for name, each in as_text.items()}
 
 
 def _encoding(value: Any) -> str:

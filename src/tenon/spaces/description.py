@@ -1,5 +1,6 @@
 """Spaces as plain data, so that a checkpoint can act without its environment."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,20 @@ def is_same(ours: tree.Space, theirs: tree.Space) -> bool:
     return True
 
 
-def require_same(name: str, known: tree.Space, other: tree.Space) -> None:
-    """Refuses a space in which the agent's numbers would mean something else."""
+def require_same(
+    name: str,
+    known: tree.Space,
+    other: tree.Space,
+    also: Callable[[tree.Space, tree.Space], bool] | None = None,
+) -> None:
+    """Refuses a space in which the agent's numbers would mean something else.
+
+    `also` accepts further pairs of leaves.
+    """
     ours, theirs = dict(tree.all_leaves(known, name)), dict(tree.all_leaves(other, name))
     for leaf in ours | theirs:
-        if leaf not in ours or leaf not in theirs or not _same_leaf(ours[leaf], theirs[leaf]):
+        tests = filter(None, (_same_leaf, also)) if leaf in ours and leaf in theirs else ()
+        if not any(test(ours[leaf], theirs[leaf]) for test in tests):
             raise TenonError(
                 f"The agent knows {leaf} as {ours.get(leaf, 'absent')}, but in this environment "
                 f"it is {theirs.get(leaf, 'absent')}. Pass an environment with the agent's spaces."

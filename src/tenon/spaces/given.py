@@ -59,10 +59,13 @@ class ActionReader:
         self._stretches = [slice(*pair) for pair in itertools.pairwise(ends)]
         self.size = ends[-1]
 
-    def read(self, action: Any) -> np.ndarray:
+    def read(self, action: Any, clips: bool = False) -> np.ndarray:
         """One action, checked, as a batch of one flat row."""
-        pairs = zip(self.leaves, self._actions.split(action), strict=True)
-        return np.hstack([leaf.convert(leaf.copy(value)[None]) for leaf, value in pairs])
+        flat = []
+        for leaf, value in zip(self.leaves, self._actions.split(action), strict=True):
+            batch = leaf.copy(value)[None]
+            flat.append(leaf.convert(leaf.clipped(batch)[0] if clips else batch))
+        return np.hstack(flat)
 
     def flatten(self, member: Any) -> list[float]:
         """The flat row of what is known to be a member of the space."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tenon.spaces import tree
 from tenon.spaces.tree import Space
 
 MOST_LEVELS = 16
@@ -38,6 +39,21 @@ def action_space(columns: Sequence[np.ndarray], options: Sequence[int], is_scala
     dtype, shape = _dtype(columns), () if is_scalar else (len(columns),)
     low, high = (bound.astype(dtype).reshape(shape) for bound in (low, high))
     return spaces.Box(low, high, shape, dtype)
+
+
+def serves_as_observation(ours: Space, theirs: Space) -> bool:
+    """Whether a leaf that was inferred can take an environment's, whatever its bounds."""
+    return _are_alike(ours, theirs) and not any(tree.is_limit(x).any() for x in tree.bounds(ours))
+
+
+def serves_as_action(ours: Space, theirs: Space) -> bool:
+    """Whether every action of a leaf that was inferred is one of an environment's."""
+    return _are_alike(ours, theirs) and all(map(theirs.contains, tree.bounds(ours)))
+
+
+def _are_alike(ours: Space, theirs: Space) -> bool:
+    are_boxes = isinstance(ours, spaces.Box) and isinstance(theirs, spaces.Box)
+    return are_boxes and ours.shape == theirs.shape and np.dtype(ours.dtype).kind == "f"
 
 
 def _takes_each_whole_number(column: np.ndarray) -> bool:

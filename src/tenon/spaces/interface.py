@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tenon.errors import TenonError
 from tenon.settings.algorithm import PolicySettings
 from tenon.settings.declaring import A
-from tenon.spaces import description, tree
+from tenon.spaces import description, inferred, tree
 from tenon.spaces.actions import ActionSpace
 from tenon.spaces.actor_inputs import ActorInputs
 from tenon.spaces.context import Context
@@ -99,8 +99,12 @@ class Interface:
         return replace(settings, **decisions, **self._sizes)
 
     def require_same(self, spaces: SpacePair, whose: str = "") -> None:
-        for name, ours, theirs in zip(SpacePair._fields, self.spaces, spaces, strict=True):
-            description.require_same(whose + name, ours, theirs)
+        """A table can't tell an environment's bounds, so an agent that knows one's is let off."""
+        serves = inferred.serves_as_observation, inferred.serves_as_action
+        for name, ours, theirs, also in zip(
+            spaces._fields, self.spaces, spaces, serves, strict=True
+        ):
+            description.require_same(whose + name, ours, theirs, also if self.table else None)
 
     def snapshot(self) -> dict[str, Any]:
         spaces = {name: description.describe(each) for name, each in self.spaces._asdict().items()}

@@ -6,7 +6,6 @@ from typing import Any
 
 from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
-from tenon.envs.no_simulator import nothing_to_play_in
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import warn
 from tenon.spaces.declared import Spaces
@@ -86,8 +85,6 @@ class Environments:
                 yield self._twin
             return
         other = self.own if given is None else _environment_of(given)
-        if not other.has_a_simulator:
-            raise nothing_to_play_in()
         if other.can_be_copied and self._run.env_record.is_named(other.name):
             self._run.env_record.complete(other, self._wrappers)
             if is_scarce:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tenon import checkpoint
+from tenon.envs import no_simulator
 from tenon.errors import TenonError
 from tenon.learners.learner import Metrics
 from tenon.settings.config import config_text
@@ -169,7 +170,7 @@ class RunFolder:
             "seed": run.seed,
             "num_envs": run.num_envs,
         }
-        if not run.env_record.has_a_simulator:
+        if options["env"] == no_simulator.NAME:
             del options["env"], options["num_envs"]
         if wrappers := run.env_record.wrappers:
             options["wrappers"] = wrappers

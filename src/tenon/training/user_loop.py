@@ -11,7 +11,8 @@ from tenon.errors import TenonError, warn
 from tenon.learners.learner import Metrics, Task
 from tenon.networks.devices import computing_on
 from tenon.rollout.user_steps import UserSteps
-from tenon.settings.declaring import given_names, schedulable, with_schedule_lengths
+from tenon.settings import core
+from tenon.settings.declaring import schedulable, with_schedule_lengths
 from tenon.settings.schedules import Linear
 from tenon.training import loop
 from tenon.training.hooks import Hook
@@ -83,8 +84,11 @@ def _require_one_online_learner(run: Run) -> None:
 
 def _give_schedules_a_length(run: Run) -> None:
     (seat,) = run.trainer.seats
+    own = core(seat.settings)
     for name, value in schedulable(seat.settings).items():
-        if isinstance(value, Linear) and not value.steps and name in given_names(seat.settings):
+        by_task = (x.get(name) for x in (own.defaults_after_start, own.defaults_for_screens))
+        is_a_default = value in (getattr(type(own), name, None), *by_task)
+        if isinstance(value, Linear) and not value.steps and not is_a_default:
             warn(
                 f"{name}={value} has no length, and explore can't know how long you will train, "
                 f"so it takes {SCHEDULE_STEPS:,} steps. Give it one: Linear(start, end, steps)."

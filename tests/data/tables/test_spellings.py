@@ -151,13 +151,16 @@ def test_a_doubtful_day_and_month_are_an_error_that_names_the_argument():
         read(formatted("%d/%m/%Y %H:%M"), day_first=False)
 
 
-def test_a_doubtful_decimal_mark_is_an_error_that_names_the_argument():
-    content, columns = 'x,a\n"1,234",1\n"2,345",2\n', {"observations": "x", "actions": "a"}
+@pytest.mark.parametrize(
+    ("content", "marks"), [('x,a\n"1,234",1\n"2,345",2\n', ",."), ("x;a\n1.234;1\n2.345;2\n", ".,")]
+)
+def test_a_doubtful_decimal_mark_is_an_error_that_names_the_argument(content, marks):
+    columns = {"observations": "x", "actions": "a"}
     columns |= {"time": None, "reward": None}
-    with pytest.raises(TenonError, match=r"column 'x': '1,234' could be .* decimal="):
+    with pytest.raises(TenonError, match=r"column 'x': '1.234' could be .* decimal="):
         read(content, **columns)
-    assert read(content, **columns, decimal=",")[0]["observations"].tolist() == [1.234, 2.345]
-    assert read(content, **columns, decimal=".")[0]["observations"].tolist() == [1234, 2345]
+    assert read(content, **columns, decimal=marks[0])[0]["observations"].tolist() == [1.234, 2.345]
+    assert read(content, **columns, decimal=marks[1])[0]["observations"].tolist() == [1234, 2345]
 
 
 def test_another_encoding_is_named():

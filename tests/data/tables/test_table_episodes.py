@@ -42,6 +42,28 @@ def test_an_unusable_row_cuts_the_episode_and_is_counted(bad, time, capsys):
     assert "by column: 'a' 1." in capsys.readouterr().out
 
 
+def test_a_row_that_is_bad_throughout_is_a_lost_step_and_an_empty_one_isnt():
+    Path("log.csv").write_text("x,a,r\n0,.5,0\n\n1,.6,0\nBad,Bad,Bad\n2,.5,0\n,,\n3,.5,0\n")
+    assert rows_of(read("log.csv", time=None)) == [[0, 1], [2, 3]]
+    assert rows_of(read(table(5).where(lambda x: x.x != 2), time=None)) == [[0, 1], [3, 4]]
+
+
+@pytest.mark.parametrize("labels", [["1.1", "1.10"], [2**60 + 1, 2**60 + 2], [9, 10]])
+def test_episodes_labels_are_never_rounded(labels):
+    (frame := table(4, run=np.repeat(labels, 2))).to_csv("log.csv", index=False)
+    assert rows_of(read(frame, episode="run")) == [[0, 1], [2, 3]]
+    assert rows_of(read("log.csv", episode="run")) == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize("unit", [1, 24])
+def test_a_time_of_day_may_be_a_number(unit, capsys):
+    frame = table(
+        4, t=["13.01.2025"] * 2 + ["14.01.2025"] * 2, hour=np.array([22, 23, 0, 1]) / unit
+    )
+    assert rows_of(read(frame, time=["t", "hour"])) == [[0, 1, 2, 3]]
+    assert "that 13.01.2025 is 2025-01-13, and that the time of day" in capsys.readouterr().out
+
+
 def test_the_summary_says_what_was_kept_dropped_and_assumed(capsys):
     frame = table(12, t=[60.0 * x for x in (0, 1, 2, 2.5, 3, 4, 7, 8, 9, 10, 11, 12)], c=1.5)
     assert rows_of(read(frame[::-1], observations=["x", "c"]))[0][-1] == [5, 1.5]
@@ -137,6 +159,45 @@ def test_a_terminated_column_ends_the_episode_with_that_rows_step():
         read(table(), terminated="r")
 
 
+def test_a_flag_may_be_blank_elsewhere_and_may_stand_in_the_terminal_states_row():
+    frame = table(6, done=[None, None, 1, None, 1, None], a=[0.5, 0.6, None, 0.5, 0.5, 0.5])
+    log = read(frame, terminated="done")
+    assert [(x["rewards"].tolist(), x["terminated"]) for x in log] == [
+        ([0, -1], True),
+        ([-3, -4], True),
+    ]
+
+
+def test_a_function_compares_choices_with_words_and_hears_of_one_that_never_occurs(capsys):
+    frame = table(4, mode=["heat", "Cool", "off", "off"])
+    log = read(frame, reward=lambda row, _: np.isin(row["mode"], ["HEAT", "cool"]))
+    assert log[0]["rewards"].tolist() == [1, 1, 0]
+    with pytest.warns(TenonWarning, match="'heating' in a column that holds only"):
+        read(frame, reward=lambda row, _: row["mode"] == "heating")
+    assert "gives 0 for every step" in capsys.readouterr().out
+
+
+def test_a_later_table_must_mean_the_same_by_its_numbers():
+    def log(observations=("x", "r"), modes=("heat", "off")):
+        return read(table(a=[*modes] * 5), observations=observations)
+
+    first = tenon.Agent(log().spaces, tenon.BC(log()))
+    with pytest.raises(TenonError, match=r"choices=\{'a': \['heat', 'off'\]\}"):
+        tenon.Agent(log().spaces, tenon.BC(log(modes=("cool", "heat"))), start_from=first)
+    with pytest.raises(TenonError, match=r"as the columns \['x', 'r'\].* first order"):
+        tenon.Agent(log().spaces, tenon.BC(log(("r", "x"))), start_from=first)
+
+
+def test_an_agent_with_inferred_spaces_plays_wherever_its_actions_are_allowed():
+    def clone(scale):
+        log = read(table(a=scale * np.linspace(-1, 1, 10)), observations=["x"] * 3, actions=["a"])
+        return tenon.Agent(log.spaces, tenon.BC(log))
+
+    assert len(clone(1.5).evaluate(2, env="Pendulum-v1").returns) == 2
+    with pytest.raises(TenonError, match="knows action as Box"):
+        clone(2.5).evaluate(2, env="Pendulum-v1")
+
+
 def test_a_terminal_state_begins_no_step():
     log = read(table(8), terminated=lambda row, after: (after["x"] == 2) | (after["x"] == 3))
     assert rows_of(log) == [[0, 1, 2], [4, 5, 6, 7]]
@@ -157,8 +218,9 @@ def test_a_function_reads_any_column_and_a_blank_there_cuts_too():
         (lambda row, after: np.log(3.5 - row["x"]), r"log\.csv, line 6: reward returned nan"),
         (lambda row, after: row["x"][:7], r"shape \(7,\), for 9 steps, so log\.csv, line 9 has no"),
         (lambda row, after: row["xx"], "no column 'xx'. The nearest are: 'x'"),
+        (lambda row, after: max(row["x"], 0), r"(?s)raised ValueError.*np\.maximum"),
     ],
-    ids=["NaN", "too short", "no such column"],
+    ids=["NaN", "too short", "no such column", "not for arrays"],
 )
 def test_a_faulty_reward_function_names_the_first_row(reward, message):
     table().to_csv("log.csv", index=False)

@@ -117,7 +117,9 @@ def _read_all(
     episodes, _ = contents(demonstrations)
     # Other episodes of the same spaces keep the names, though they are read in another way.
     earlier = interface.table and interface.table._replace(options={})
-    interface.name_columns(table_of(demonstrations) or earlier)
+    if (table := table_of(demonstrations)) and earlier:
+        table.require_same_meaning(earlier)
+    interface.name_columns(table or earlier)
     views, actions, clipped = [], [], 0
     for index, episode in enumerate(episodes):
         with in_episode(index):

@@ -12,6 +12,8 @@ from tenon.errors import TenonError, brief
 
 MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "Bad", "-")
 """The usual spellings, which the CSV parser can take at its own speed."""
+UNKNOWN_MARK = "?"
+"""As the decimal mark, where even a point may be none."""
 MAX_WORDS = 1_000_000
 MAX_CHOICES = 256
 
@@ -64,14 +66,14 @@ def numbers_in(cells: pd.Series, decimal: str | None) -> tuple[np.ndarray, pd.Se
         bare = bare.str.replace(r"(\d)[ '\x{2019}](\d{3})", r"\1\2", regex=True)
         # As accountants write them: (1.5), or 1.5-.
         bare = bare.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)
-    if decimal == "," or bare.str.contains(",", regex=False).any():
-        if (decimal := decimal_mark(bare[:10_000]) or decimal) is None:
+    if decimal in (",", UNKNOWN_MARK) or bare.str.contains(",", regex=False).any():
+        if (decimal := decimal_mark(bare[:10_000]) or decimal) in (None, UNKNOWN_MARK):
             for text in bare[bare.str.fullmatch(_EITHER)][:1]:
                 raise TenonError(
                     f"{brief(text)} could be a whole number or a fraction. Say which the decimal "
                     'mark is: decimal="," or decimal=".".'
                 )
-        grouped = bare.str.fullmatch(_with_marks(_GROUPED, decimal or "."))
+        grouped = bare.str.fullmatch(_with_marks(_GROUPED, "," if decimal == "," else "."))
         bare = bare.mask(grouped, bare.str.replace("." if decimal == "," else ",", "", regex=False))
         bare = bare.str.replace(",", ".", regex=False) if decimal == "," else bare
     is_numeric = bare.str.fullmatch(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?").to_numpy(bool)
@@ -137,16 +139,6 @@ class Cells:
         values[rows] = codes
         return Column(values, self._spellings)
 
-    def labels(self) -> np.ndarray:
-        """A number for each distinct value, in their sorted order; -1 for a blank."""
-        values, rows, codes = self._gathered()
-        if len(self._codes) > MAX_WORDS:
-            raise TenonError(f"episode has over {MAX_WORDS:,} values. Name another column.")
-        labels = pd.factorize(values, sort=True)[0].astype(np.int32)
-        ranks = np.argsort(np.argsort(list(self._codes)))
-        labels[rows] = labels.max(initial=0) + 1 + ranks[codes]
-        return labels
-
     def _code(self, word: str) -> int:
         if word_key(word) not in self._codes and len(self._codes) <= MAX_WORDS:
             self._codes[word_key(word)] = len(self._codes)
@@ -157,6 +149,28 @@ class Cells:
         values, self._numbers = np.frombuffer(self._numbers), bytearray()
         rows, codes = zip((np.zeros(0, int), np.zeros(0, int)), *self._words, strict=True)
         return values, np.concatenate(rows), np.concatenate(codes)
+
+
+class Labels:
+    """Gathers a column whose cells only name things, and so are never taken as numbers."""
+
+    def __init__(self) -> None:
+        self._chunks = [np.zeros(0, np.int32)]
+        self._codes = {"": 0}
+
+    def add(self, cells: pd.Series, decimal: str | None) -> None:
+        texts = as_text(cells)
+        codes, distinct = texts.mask(texts.str.lower().str.fullmatch(_IS_MISSING), "").factorize()
+        own = [self._codes.setdefault(word_key(x), len(self._codes)) for x in distinct]
+        self._chunks.append(np.array(own, np.int32)[codes])
+        if len(self._codes) > MAX_WORDS:
+            raise TenonError(f"It names over {MAX_WORDS:,} episodes. Name another column.")
+
+    def ranks(self) -> np.ndarray:
+        """Each row's place among the labels, in which 9 comes before 10; -1 for a blank."""
+        order = sorted(self._codes, key=lambda label: (len(label), label))
+        ranks = np.argsort([self._codes[label] for label in order]).astype(np.int32) - 1
+        return ranks[np.concatenate(self._chunks)]
 
 
 def in_order(column: Column) -> Column:

@@ -42,14 +42,15 @@ def read_episodes(source: Any, options: TableOptions) -> Reading:
     table = read_table(sheets, names, options)
     timeline = Timeline(table, options)
     rows, findings = timeline.rows, timeline.findings
-    is_last = np.zeros(len(rows), bool)
-    if isinstance(options.terminated, str):
-        is_last = flags_of(table.columns[options.terminated], options.terminated)[rows]
+    is_last = timeline.is_last
     first = np.flatnonzero(timeline.leads_on | is_last).astype(np.int32)
     after, terminated = first + timeline.leads_on[first], is_last[first]
     summary.require_enough(len(first), findings, table, options)
     del timeline
 
+    if isinstance(ending := options.terminated, str):
+        flags = Column(flags_of(table.columns[ending], ending).astype(float))
+        table.columns[ending] = flags
     for name, column in table.columns.items():
         has_no_order = column.words and name not in (options.choices or ())
         table.columns[name] = in_order(column.at(rows)) if has_no_order else column.at(rows)
@@ -61,6 +62,8 @@ def read_episodes(source: Any, options: TableOptions) -> Reading:
     reward = _rewards(table, rows, first, after, options)
 
     lines = summary.of_the_rows(findings, table, options)
+    if callable(options.reward) and reward is not None and not np.ptp(reward):
+        lines.append(f"The reward function gives {reward[0]:g} for every step.")
     layouts = {"observation": options.observations, "action": options.actions}
     record = TableRecord(
         {leaf: names for side, x in layouts.items() for leaf, names in leaves(x, side)},

@@ -12,7 +12,7 @@ import numpy as np
 from tenon.data.tables.cells import Column, in_order, word_key
 from tenon.data.tables.sheets import Sheet
 from tenon.data.tables.table import Table, read_table
-from tenon.errors import TenonError, brief
+from tenon.errors import TenonError, brief, fault, warn
 from tenon.settings.table import TableOptions
 
 
@@ -22,10 +22,20 @@ class Coded(np.ndarray[Any, Any]):
     words: Sequence[str] = ()
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, str):
-            words = [word_key(word) for word in self.words]
-            other = words.index(word_key(other)) if word_key(other) in words else -1
-        return np.asarray(self) == other
+        return np.asarray(self) == self._code(other)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.isin and args[0] is self:
+            return np.isin(np.asarray(self), list(map(self._code, args[1])), *args[2:], **kwargs)
+        return super().__array_function__(function, types, args, kwargs)
+
+    def _code(self, word: Any) -> Any:
+        if not isinstance(word, str):
+            return word
+        if word_key(word) in (keys := list(map(word_key, self.words))):
+            return keys.index(word_key(word))
+        warn(f"A function looks for {word!r} in a column that holds only {list(self.words)}.")
+        return -1
 
     def __ne__(self, other: object) -> Any:
         return ~(self == other)
@@ -103,7 +113,14 @@ def computed(
     count = len(steps[0])
     with np.errstate(all="ignore"):
         pair = (Rows(table.sheets[0].header, partial(read, places)) for places in steps)
-        result = getattr(options, name)(*pair)
+        try:
+            result = getattr(options, name)(*pair)
+        except (TypeError, ValueError) as error:
+            raise TenonError(
+                f"The {name} function raised {type(error).__name__}: {fault(error)}\nIt gets "
+                "(row, after), whose entries are arrays with all steps. Use NumPy's functions on "
+                "them, such as np.maximum and np.where."
+            ) from error
     values = np.asarray(result)
     if values.dtype.kind not in "biuf" or values.shape not in ((count,), (count, 1), ()):
         short = len(values) if values.ndim and len(values) < count else 0

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
 from tenon.data.demonstrations.limits import require_room
-from tenon.data.tables.cells import MISSING, decimal_mark, is_a_number
+from tenon.data.tables.cells import MISSING, UNKNOWN_MARK, decimal_mark, is_a_number
 from tenon.errors import TenonError, brief, fault, nearest
 from tenon.settings.table import SUFFIXES, TableOptions
 from tenon.settings.values import PATH
@@ -130,8 +130,15 @@ def _of_text(path: Path, options: TableOptions) -> Sheet:
     header = [cell.strip() for cell in next(reader)]
     skipped, head = found[separator][1] + reader.line_num, list(reader)
     width = max(map(len, [header, *head])) + 1
-    decimal = options.decimal or decimal_mark(pd.Series([x for y in head for x in y], dtype=str))
-    decimal = decimal or ("," if separator == ";" else None)
+    cells = pd.Series([cell for row in head for cell in row], dtype=str)
+    decimal = options.decimal or decimal_mark(cells)
+    if decimal is None and separator == ";":
+        # Such a file is often from where 1.234 is a whole number.
+        decimal = "," if cells.str.contains(r"\d,\d").any() else UNKNOWN_MARK
+    as_text: Sequence[int] = range(width) if decimal in (",", UNKNOWN_MARK) else []
+    if options.episode and not as_text:
+        # The labels 1.1 and 1.10 differ.
+        as_text = [index for index, x in enumerate(header) if key(x) == key(options.episode)]
 
     def chunks(_: Sequence[int]) -> Iterator[pd.DataFrame]:
         with _reading(path), opened() as file:
@@ -141,9 +148,9 @@ def _of_text(path: Path, options: TableOptions) -> Sheet:
                 file,
                 sep=separator,
                 names=range(width),
-                # Where a comma is the decimal mark, 1.234 may be a whole number.
-                dtype=str if decimal == "," else None,
-                na_values=MISSING,
+                dtype=dict.fromkeys(as_text, str),
+                # A row that is "Bad" throughout is a lost step, and no empty row.
+                na_values=dict.fromkeys(range(width), MISSING) | {0: ("",)},
                 keep_default_na=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
@@ -196,7 +203,7 @@ def _of_a_workbook(path: Path, options: TableOptions) -> Sheet:
         frame, row = pd.read_excel(book, best[0], **how), found[best[0]][1]
     frame.index += 1
     header = [str(cell).strip() for cell in frame.iloc[row].fillna("")]
-    return _in_memory(header, frame.iloc[row + 1 :], f"{path}, row", options)
+    return _in_memory(header, frame.iloc[row + 1 :].dropna(how="all"), f"{path}, row", options)
 
 
 def _of_a_frame(frame: Any, options: TableOptions) -> Sheet:
@@ -218,6 +225,6 @@ def _in_memory(header: list[str], frame: pd.DataFrame, word: str, options: Table
 
     def chunks(_: Sequence[int]) -> Iterator[pd.DataFrame]:
         for first in range(0, len(frame), max(size, 1)):
-            yield frame.iloc[first : first + max(size, 1)].dropna(how="all").infer_objects()
+            yield frame.iloc[first : first + max(size, 1)].infer_objects()
 
     return Sheet(header, chunks, word, decimal)

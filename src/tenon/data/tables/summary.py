@@ -33,6 +33,11 @@ def require_enough(steps: int, found: Findings, table: Table, options: TableOpti
     name, count = [*found.blank.most_common(1), ("", 0)][0]
     reason, others = [*found.dropped.most_common(1), ("", 0)][0]
     if name in table.columns and count > found.rows / 4:
+        if name == options.reward:
+            raise TenonError(
+                f"{lost} The reward, {name!r}, has no number in {count:,} of them. Write 0 where "
+                "a step earned nothing."
+            )
         if text := table.columns[name].unreadable:
             raise TenonError(
                 f"{lost} {name!r} has no number in {count:,} of them, and holds text such as "
@@ -100,7 +105,6 @@ def of_the_columns(
     lines = [
         f"{name!r} holds choices: {', '.join(f'{code} is {x!r}' for code, x in enumerate(words))}."
         for name, words in record.choices.items()
-        if name != options.terminated
     ]
     constant = [x for x in columns if x != options.terminated and not np.ptp(columns[x].values)]
     if constant:

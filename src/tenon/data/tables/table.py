@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tenon.data.demonstrations.limits import require_room
-from tenon.data.tables.cells import Cells, Column, as_text
+from tenon.data.tables.cells import Cells, Column, Labels, as_text
 from tenon.data.tables.sheets import Sheet
-from tenon.data.tables.times import TimeCells, Times
+from tenon.data.tables.times import TimeCells, Times, joined
 from tenon.errors import TenonError
 from tenon.settings.table import TableOptions
 
@@ -37,7 +37,7 @@ def read_table(
     sheets: Sequence[Sheet], names: Sequence[str], options: TableOptions, first_chunk: bool = False
 ) -> Table:
     cells, clocks = {x: Cells() for x in names}, {x: TimeCells() for x in options.time or ()}
-    labels = Cells()
+    labels = Labels()
     readers: list[tuple[str, Any]] = [*cells.items(), *clocks.items()]
     readers += [(options.episode, labels)] if options.episode else []
     numbers, ends, size = [np.zeros(0, np.int32)], [], 0
@@ -56,12 +56,10 @@ def read_table(
     if not size:
         raise TenonError("The table has a header and no rows. Pass one with at least two.")
     columns = {name: x.column((options.choices or {}).get(name)) for name, x in cells.items()}
-    times = None
-    if clocks:
-        parts = [clock.times(options.day_first) for clock in clocks.values()]
-        seconds = sum((part.seconds for part in parts[1:]), parts[0].seconds)
-        times = Times(seconds, any(x.are_dates for x in parts), parts[0].assumed)
-    episodes = labels.labels() if options.episode else None
+    times = (
+        joined([clock.times(options.day_first) for clock in clocks.values()]) if clocks else None
+    )
+    episodes = labels.ranks() if options.episode else None
     return Table(columns, times, episodes, np.concatenate(numbers), sheets, np.array(ends))
 
 

@@ -46,11 +46,11 @@ class Timeline:
         self._columns, self._options = table.columns, options
         self.findings = Findings(len(table.numbers))
         self.rows = np.arange(len(table.numbers), dtype=np.int32)
+        self._is_last = np.zeros(len(table.numbers), bool)
         self._place(table)
         self._find_the_period()
         self._drop_repeats()
         self._hold()
-        self._end_units_where_terminated()
         self._drop_unusable()
         self._drop_doubtful()
         period = self.findings.period
@@ -59,6 +59,8 @@ class Timeline:
         self.leads_on = np.zeros(len(self.rows), bool)
         """For each row that is left, whether the next is one step later."""
         self.leads_on[:-1] = (spacing >= period - slack) & (spacing <= period + slack)
+        self.is_last = self._is_last[self.rows]
+        """Whether the `terminated` column says that its step ends the episode."""
 
     def _spacing(self) -> np.ndarray:
         spacing = np.diff(self._time)
@@ -147,21 +149,26 @@ class Timeline:
             values[self.rows[blank[fresh]]] = values[self.rows[last[fresh]]]
             self.findings.held[name] = int(fresh.sum())
 
-    def _end_units_where_terminated(self) -> None:
-        """So that no step passes over an ending, even one whose row is dropped."""
-        if isinstance(name := self._options.terminated, str):
-            ends = flags_of(self._columns[name], name)[self.rows]
-            self._unit = np.cumsum(np.append(False, ends[:-1] | (np.diff(self._unit) != 0)))
-
     def _drop_unusable(self) -> None:
-        blanks = {name: np.isnan(column.values) for name, column in self._columns.items()}
+        ending = self._options.terminated
+        blanks = {name: np.isnan(x.values) for name, x in self._columns.items() if name != ending}
         if self._options.episode:
             blanks[self._options.episode] = self._unlabelled
         unusable = np.zeros(len(self.rows), bool)
         for name, blank in blanks.items():
             unusable |= (own := blank[self.rows])
             self.findings.blank[name] = int(own.sum())
+        if isinstance(ending, str):
+            self._end_units(flags_of(self._columns[ending], ending)[self.rows], unusable)
         self._keep(~unusable, "with a blank or unreadable cell")
+
+    def _end_units(self, flags: np.ndarray, unusable: np.ndarray) -> None:
+        """So that no step passes over an ending, even one whose row is dropped."""
+        period = self.findings.period
+        # A flagged row without an action is the terminal state, which the step before it reached.
+        reaches = (flags & unusable)[1:] & (self._spacing() <= (1 + JITTER) * period)
+        self._is_last[self.rows] = flags | np.append(reaches, False)
+        self._unit = np.cumsum(np.append(False, flags[:-1] | (self._unit[1:] != self._unit[:-1])))
 
     def _drop_doubtful(self) -> None:
         """Differing rows for one time, as when clocks go back. Jitter may part them a little."""

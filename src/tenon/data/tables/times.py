@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ _DAY = 86_400.0
 _EXCEL_DAYS = (25_569, 73_051)
 _CLOCK = r"(?i)^(.*?)[\sT,]*(\d{1,2}:\d\d.*)?$"
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{2}|\d{4})")
+_IN_UTC = "that times are wanted in UTC"
 _DIGITS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _PER_SECOND = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 
@@ -25,6 +27,23 @@ class Times(NamedTuple):
     are_dates: bool
     """If so, they count from 1970."""
     assumed: str | None = None
+
+
+def joined(parts: list[Times]) -> Times:
+    """A date's column and a time of day's."""
+    if len(parts) == 1:
+        return parts[0]
+    date, clock, *others = sorted(parts, key=lambda part: not part.are_dates)
+    if others or clock.are_dates or not date.are_dates:
+        raise TenonError("time takes one column, or two: the date's and the time of day's.")
+    scale, assumed = 1.0, [date.assumed]
+    if clock.assumed:
+        latest = np.nanmax(clock.seconds)
+        unit, scale = ("days", _DAY) if latest <= 1 else ("hours", 3600.0)
+        if latest > 24:
+            raise TenonError(f"A time of day is {latest:g}. Write it as 08:15, or in hours.")
+        assumed.append(f"that the time of day is in {unit}")
+    return Times(date.seconds + scale * clock.seconds, True, ", and ".join(filter(None, assumed)))
 
 
 def _seconds(dates: pd.Series) -> np.ndarray:
@@ -54,10 +73,12 @@ class TimeCells:
         self._dates: dict[str, int] = {}
         self._size = self._numbers = 0
         self._are_dates = False
+        self._assumed: str | None = None
 
     def add(self, cells: pd.Series, decimal: str | None) -> None:
         if cells.dtype.kind == "M":
             seconds, self._are_dates = _seconds(cells), True
+            self._assumed = _IN_UTC if cells.dt.tz else None
         elif cells.dtype.kind == "m":
             seconds = cells.dt.total_seconds().to_numpy()
         elif cells.dtype.kind in "iuf":
@@ -75,15 +96,20 @@ class TimeCells:
             for rows, codes in self._dated:
                 seconds[rows] += days[codes]
             self._are_dates |= bool(np.any(days > 0))
+            for date in islice(filter(_NUMERIC_DATE.fullmatch, self._dates), 1):
+                if not np.isnan(day := days[self._dates[date]]):
+                    self._assumed = f"that {date} is {np.datetime64(int(day // _DAY), 'D')}"
         if 2 * self._numbers > np.count_nonzero(~np.isnan(seconds)):
             return _of_numbers(seconds)
-        return Times(seconds, self._are_dates)
+        return Times(seconds, self._are_dates, self._assumed)
 
     def _of_text(self, texts: pd.Series, decimal: str | None) -> np.ndarray:
         seconds = np.full(len(texts), np.nan)
         is_iso = texts.str.match(r"\d{4}-\d\d-\d\d").to_numpy(bool)
         seconds[is_iso] = _parsed(texts[is_iso], "ISO8601")
         self._are_dates |= bool(is_iso.any())
+        if texts[:10].str.contains(r":\d\d[.\d]* ?[+-]\d\d").any():
+            self._assumed = _IN_UTC
         if not len(rest := texts[np.isnan(seconds)]):
             return seconds
         numbers, words = numbers_in(rest, decimal)

@@ -36,7 +36,7 @@ from tenon.settings.declaring import (
 )
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
-from tenon.settings.sources import SOURCE_SETTINGS
+from tenon.settings.sources import DATA_SETTINGS, SOURCE_SETTINGS
 from tenon.spaces.context import Context
 from tenon.spaces.interface import Interface, SpacePair
 
@@ -195,6 +195,9 @@ class LearningSeat(Seat):
         )
 
         remember_given(saved, snapshot["given"])
+        if str(changes.get("data", "")).lower() == "none":
+            of_data = by_name(saved).keys() & DATA_SETTINGS
+            changes = {name: getattr(type(core(saved)), name) for name in of_data} | changes
         settings = overridden(saved, changes)
         if settings != saved:
             automatic = [name for name in automatic if changes.get(name, "auto") == "auto"]
