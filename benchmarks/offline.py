@@ -22,7 +22,7 @@ import numpy as np
 import tenon
 from benchmarks import samples
 from benchmarks.speed import row, table
-from tenon.tasks.building import schedule
+from examples.building_log import varied_schedule
 
 FOLDER, SAMPLES = Path("runs/offline"), Path("runs/samples/alg=sac/100000")
 BUILDING = "tenon/Building-v0"
@@ -34,11 +34,6 @@ def at_random(env, steps, seed):
     )
     lengths = np.cumsum([len(episode["actions"]) for episode in played])
     return played[: int(np.searchsorted(lengths, steps, side="right"))]
-
-
-def varied_schedule(observation, rng):
-    setpoints = schedule(observation) + rng.normal(0, [8, 2.5])
-    return setpoints.clip([310, 285], [355, 300])
 
 
 def of_the_building(seed):

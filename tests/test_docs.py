@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import tenon.extend
+from examples import building_log
 from tenon import cli
 from tenon.cli.main import main
 from tenon.settings import ALGORITHMS
@@ -71,7 +72,7 @@ def test_commands_are_well_formed(page):
 
 
 @pytest.mark.filterwarnings("default::tenon.TenonWarning")
-@pages_with("python", slow=["building.md", "varying-sizes.md"])
+@pages_with("python", slow=["building.md", "logs-tutorial.md", "varying-sizes.md"])
 def test_examples_run(page, monkeypatch):
     """With one iteration for each training. The README's and the tutorial's commands run too."""
     learn, evaluate = tenon.Agent.learn, tenon.Agent.evaluate
@@ -81,12 +82,16 @@ def test_examples_run(page, monkeypatch):
     )
     if page.name == "first-lesson.md":
         save_the_tank(monkeypatch)
-    if page.name in ("README.md", "building.md", "first-lesson.md"):
+    runs_commands = page.name in ("README.md", "building.md", "first-lesson.md", "logs-tutorial.md")
+    if runs_commands:
         shutil.copytree(ROOT / "examples", "examples")
-        for arguments in commands("".join(blocks(page, "sh"))):
+    if page.name == "logs-tutorial.md":
+        building_log.write("building.csv", episodes=8)
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", PAGES[page], re.S):
+        if language == "python":
+            exec(code, {"__name__": "__main__"})
+        for arguments in commands(code) if language == "sh" and runs_commands else ():
             assert main(arguments) == 0
-    for code in blocks(page, "python"):
-        exec(code, {"__name__": "__main__"})
 
 
 @pytest.mark.slow

@@ -103,9 +103,10 @@ def test_saving_loading_and_acting_in_mid_episode_change_nothing(name):
     )
 
 
-def test_explore_compiles_nothing_after_the_first_update():
+@pytest.mark.parametrize("name", quick_only(NAMES, "PPO", "DQN"))
+def test_explore_compiles_nothing_after_the_first_update(name):
     driver, compiled = Driver(Cue(action="Box")), []
-    agent = driver.run(tenon.Agent(spaces_of(driver.env), sized("PPO")), 128)
+    agent = driver.run(tenon.Agent(spaces_of(driver.env), sized(name)), 384)
 
     def note(event, *_, **__):
         compiled.append(event)
@@ -116,12 +117,12 @@ def test_explore_compiles_nothing_after_the_first_update():
 
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
-        for _ in range(300):
+        for _ in range(384):
             compiled.clear()
             driver.run(agent, 1, between=checked)
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
-    assert agent.steps == 384
+    assert agent.steps == 768
 
 
 def test_calls_out_of_order_are_errors_that_give_the_order():

@@ -14,8 +14,10 @@ from tenon.networks.policy import Actor
 
 def progress(step: int, length: int, is_pretrained: bool = False) -> dict[str, float]:
     """For `Scheduled`. A critic that isn't pretrained learns alone for half the time."""
-    share = step / length if is_pretrained else 2 * step / length - 1
-    return {"handover": min(max(share, 0.0), 1.0)}
+    if not is_pretrained:
+        return {"handover": min(max(2 * step / length - 1, 0.0), 1.0)}
+    # Good data shows the critic no failures. A policy that was let go at once would find them all.
+    return {"handover": min(step / length, 1.0), "hold": 1 / (1 + 10 * step / length)}
 
 
 class Handover(NamedTuple):
@@ -23,12 +25,15 @@ class Handover(NamedTuple):
     """How much of an update the policy takes. None if there was no `start_from`."""
     first_actor: Actor | None = None
     """What an off-policy learner's policy is held to (after Hester et al., 2018)."""
+    hold: Any = None
+    """How strongly."""
 
     @classmethod
     def at(cls, scheduled: Scheduled, first_actor: Actor | None = None) -> Self:
         if "handover" not in scheduled:
             return cls()
-        return cls(np.float32(scheduled["handover"]), first_actor)
+        share = np.float32(scheduled["handover"])
+        return cls(share, first_actor, np.float32(scheduled.get("hold", 1 - share)))
 
     def update(
         self, algorithm: Algorithm, state: Any, batch: Any, key: Array
@@ -42,7 +47,7 @@ class Handover(NamedTuple):
                 if not isinstance(weights, Actor):
                     return 0.0
                 distance = first(batch.view).imitation_loss(weights(batch.view)).mean()
-                return (1 - self.share) * VALUE_PER_NAT * distance
+                return self.hold * VALUE_PER_NAT * distance
 
             algorithm = algorithm.with_penalty(hold)
         updated, metrics = algorithm.update(state, batch, key)

@@ -28,7 +28,7 @@ S = TypeVar("S", bound=Settings)
 Metrics = dict[str, float]
 Scheduled = Mapping[str, float]
 """The present value of each setting that may follow a schedule. After `start_from` it also has
-`handover`: how much of an update the policy is to take."""
+`handover`: how much of an update the policy is to take, and perhaps `hold`."""
 
 
 class Task(Protocol):

@@ -32,7 +32,7 @@ class IQL(StochasticSettings):
         None, SOURCE, "a file or table of logged steps, with their rewards", positional=True
     )
     expectile: float = setting(
-        0.8,
+        0.7,
         number("a number from 0.5 to below 1", lambda value: 0.5 <= value < 1),
         "0.5 values the logged actions' mean, and nearer 1 the best of them",
     )
