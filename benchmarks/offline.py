@@ -11,7 +11,7 @@ import json
 import time
 import tomllib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -81,6 +81,7 @@ class Task(NamedTuple):
     steps: float
     episodes: int = 100
     seeds: int = 3
+    settings: Mapping = {}
 
 
 SMALL = [
@@ -90,6 +91,7 @@ SMALL = [
 ]
 TASKS = [
     *(Task(*small[:3], name, small[3]) for small in SMALL for name in ("IQL", "TD3")),
+    Task(*SMALL[2][:3], "IQL", 6e6, settings={"gamma": 0.8, "hidden": [128, 128]}),
     *(
         Task("SAC's replay", f"{task}-v4", partial(replay_of, task), name, 5e6, 20, 1)
         for task in ("Hopper", "HalfCheetah")
@@ -126,10 +128,11 @@ def main():
     table("Task and log", "Algorithm", "The log's return", "Return, by seed", "Seconds")
     for task in TASKS:
         if all(word in f"{task.env} {task.log} {task.algorithm}".split() for word in given.words):
-            results = [result(task, seed, settings) for seed in range(given.seeds or task.seeds)]
+            own = task.settings | settings
+            results = [result(task, seed, own) for seed in range(given.seeds or task.seeds)]
             logged, found, seconds = np.transpose(results)
             figures = f"{logged.mean():,.4g}", " / ".join(f"{x:,.4g}" for x in found)
-            name = " ".join([task.algorithm, *given.set])
+            name = ", ".join([task.algorithm, *(f"{x}={y}" for x, y in own.items())])
             row(f"{task.env}, {task.log}", name, *figures, f"{seconds.mean():.0f}")
 
 
