@@ -138,6 +138,15 @@ def test_after_start_from_the_critic_learns_on_the_data_and_the_policy_at_once()
     assert (learners(agent)[0].policy.actor.torso.output.weight != before).any()
 
 
+def test_the_hold_on_the_first_policy_fades_slowly_even_once_the_data_has_gone():
+    log = random_log(5)
+    clone = tenon.Agent(Cue, tenon.BC(log))
+    tenon.Agent(Cue, tenon.SAC(data=log), start_from=clone).save("agent.tenon")
+    (seat,) = tenon.load("agent.tenon", settings={"data": None})._run.seating.learning
+    later = [seat.scheduled(steps) for steps in (4000, 19_000)]
+    assert [(x["handover"], x["hold"]) for x in later] == [(0.4, 1 / 5), (1, 1 / 20)]
+
+
 def test_offline_runs_report_on_held_out_episodes():
     """Every step is paid 1 and none terminates, so every value is 2. The greedy action is 0."""
     steps = {"observations": np.zeros((51, 1)), "rewards": np.ones(50), "terminated": False}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tenon import BC, GAIL, PPO, Linear, TenonError
+from tenon import PPO, Linear, TenonError
 from tenon.settings import ALGORITHMS
 from tenon.settings.config import config_text, read_config, read_kwargs
 from tenon.settings.declaring import overridden, to_plain
@@ -25,7 +25,7 @@ def test_text_and_python_values_mean_the_same():
 
 @pytest.mark.parametrize("kind", ALGORITHMS.values())
 def test_settings_are_frozen_data_that_survive_toml(kind):
-    source = ["expert.npz"] if kind in (GAIL, BC) else []
+    source = ["expert.npz"] if kind.name in ("gail", "bc", "iql") else []
     rate = Linear(0.1 + 0.2, 1e-7, 5)
     settings = kind(*source, learning_rate=rate, hidden=(), max_grad_norm=None)
     written = tomllib.loads(config_text({"alg": settings.name, **to_plain(settings)}, {}))

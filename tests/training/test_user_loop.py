@@ -230,6 +230,12 @@ def test_a_task_that_never_ends_reports_its_reward_and_keeps_its_folder(monkeypa
     assert [(x["steps"], "interim" in x) for x in lines] == [(512, False), (521, True), (522, True)]
 
 
+def test_closing_reports_the_steps_since_the_last_iteration():
+    with tenon.Agent(PLANT, small("DQN"), run_dir="run") as agent:
+        step(agent, 0, 1, terminated=True)
+    assert json.loads(Path("run/metrics.jsonl").read_text())["episode_return"] == 1
+
+
 def test_the_users_steps_and_the_collectors_never_join():
     def counter():
         return Scripted(length=10_000, observe=lambda env: [env.time])
@@ -258,13 +264,17 @@ def test_a_schedule_without_a_length_gets_one_and_the_users_own_is_warned_of():
         (lambda: tenon.Agent(PLANT, small("SAC"), num_envs=4), "num_envs can't apply"),
         (lambda: tenon.Agent(PLANT, small("SAC"), workers=2), "workers.* can't apply"),
         (lambda: tenon.Agent(PLANT, small("SAC"), wrappers=[abs]), "wrappers can't apply"),
+        (
+            lambda: tenon.Agent(PLANT, tenon.PPO(learning_rate=tenon.Linear(1, 0, 9))).explore([0]),
+            "reaches zero",
+        ),
         (lambda: tenon.Agent("tenon/Market-v0", small("PPO")).explore(0), "this is a game"),
         (
             lambda: tenon.Agent(Cue, tenon.BC(tenon.Demonstrations(expert_episodes()))).explore(0),
             "BC doesn't learn from its own steps.*start_from",
         ),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_cant_be_done_says_what_can(use, message):
     with pytest.raises(TenonError, match=message):

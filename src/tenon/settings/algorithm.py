@@ -59,10 +59,10 @@ def burn_in_setting(default: int) -> Any:
     return setting(default, count(0, 4096), meaning)
 
 
-def held_out_setting() -> Any:
+def held_out_setting(structural: bool = False) -> Any:
     share = number("a number above 0 and at most 0.5", lambda value: 0 < value <= 0.5)
     meaning = "the share of the data that only judges offline learning"
-    return setting(0.1, share | OFF, meaning, structural=True)
+    return setting(0.1, share | OFF, meaning, structural=structural)
 
 
 def critic_only_setting() -> Any:

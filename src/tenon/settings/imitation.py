@@ -71,7 +71,7 @@ class OfflineSettings(PolicySettings, Imitation):
     max_grad_norm: float | None = inherited(PolicySettings, "max_grad_norm", 10.0)
     batch_size: int = setting(64, count(1, 2**20), "steps in each gradient step")
     burn_in: int = burn_in_setting(32)
-    held_out: float | None = held_out_setting()
+    held_out: float | None = held_out_setting(structural=True)
     patience: int | None = setting(
         20, count() | OFF, "iterations without a better held-out loss before learning stops"
     )

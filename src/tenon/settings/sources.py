@@ -5,7 +5,13 @@ from typing import Any
 from tenon.settings.values import PATH, Kind
 
 SOURCE_SETTINGS = ("demonstrations", "data")
-DATA_SETTINGS = ("data_share", "pretrain_updates", "cloning_weight", "target_cloning_weight")
+DATA_SETTINGS = (
+    "data_share",
+    "held_out",
+    "pretrain_updates",
+    "cloning_weight",
+    "target_cloning_weight",
+)
 """Those that go when `data` does."""
 
 

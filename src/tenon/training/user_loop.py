@@ -35,20 +35,21 @@ class UserLoop:
         self._reported = trainer.steps + self._steps.waiting, time.perf_counter()
         with ExitStack() as stack:
             self._listeners = [stack.enter_context(hook(trainer.steps)) for hook in hooks]
+            stack.callback(self._report_the_rest)
             self.close = stack.pop_all().close
 
     def explore(self, observation: Any, mask: Any) -> Any:
         with computing_on(self._run.device):
             return self._steps.explore(observation, mask, self._run.user_rng())
 
-    def observe(self, *outcome: Any) -> Metrics | None:
-        """`outcome` is what `UserSteps.observe` takes."""
+    def observe(
+        self, observation: Any, reward: Any, flags: Any, info: Any, action: Any, mask: Any
+    ) -> Metrics | None:
         run, trainer = self._run, self._run.trainer
-        self._steps.observe(*outcome)
+        self._steps.observe(observation, reward, flags, info, action, mask)
         if (rollout := self._steps.rollout()) is not None:
             with deferred_signals(), computing_on(run.device):
                 rng, run.rng_in_use = run.user_rng(), None
-                trainer.plan(len(rollout.valid))
                 trainer.take(len(rollout.valid), [rollout], rng, from_the_user=True)
                 self._steps.compile(jax.tree.map(lambda array: array[-1], rollout.view))
                 if trainer.has_a_report:
@@ -56,6 +57,10 @@ class UserLoop:
         if time.perf_counter() - self._reported[1] > loop.SECONDS_TO_REPORT:
             self._report(is_whole=False)
         return None
+
+    def _report_the_rest(self) -> None:
+        if self._run.trainer.steps + self._steps.waiting > self._reported[0]:
+            self._report(is_whole=False)
 
     def _report(self, is_whole: bool) -> Metrics:
         (before, began), now, waiting = self._reported, time.perf_counter(), self._steps.waiting
@@ -85,6 +90,11 @@ def _require_one_online_learner(run: Run) -> None:
 def _give_schedules_a_length(run: Run) -> None:
     (seat,) = run.trainer.seats
     own = core(seat.settings)
+    if isinstance(rate := own.learning_rate, Linear) and not rate.end:
+        raise TenonError(
+            f"learning_rate={rate} reaches zero, and your loop may go on past that, learning "
+            "nothing. End the schedule above zero."
+        )
     for name, value in schedulable(seat.settings).items():
         by_task = (x.get(name) for x in (own.defaults_after_start, own.defaults_for_screens))
         is_a_default = value in (getattr(type(own), name, None), *by_task)

@@ -56,7 +56,10 @@ def log_of(
         rows = np.minimum(np.arange(steps[index] + 1), known - 1)
         views[index] = view if len(view.observation[0]) == known == len(rows) else view.rows(rows)
     if not steps.any():
-        raise TenonError("data has no step whose next observation is known. Add the last ones.")
+        raise TenonError(
+            "data has no step whose outcome is known. Give episodes their last "
+            "observations, and make those with masks longer than one step."
+        )
     lasts = np.cumsum(steps + 1) - 1
     acted = np.ones(lasts[-1] + 1, bool)
     acted[lasts] = False

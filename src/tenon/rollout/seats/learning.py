@@ -55,6 +55,8 @@ class LearningSeat(Seat):
     """The step at which a schedule began, if it replaced another setting on the way."""
     is_searching: bool = False
     """From a warm-up without rewards until one has come, and epsilon has fallen after that."""
+    is_pretrained: bool = False
+    """Whether it began with `pretrain_updates`. That shapes its handover, even once `data` goes."""
 
     def __post_init__(self) -> None:
         self._players: dict[tuple[bool, int | None], Player] = {}
@@ -74,7 +76,8 @@ class LearningSeat(Seat):
         settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
         learner = kind(settings, interface, rng)
         automatic = [name for name, value in by_name(given).items() if value == "auto"]
-        return cls(place, interface, learner, automatic)
+        is_pretrained = bool(by_name(settings).get("pretrain_updates"))
+        return cls(place, interface, learner, automatic, is_pretrained=is_pretrained)
 
     @property
     def settings(self) -> Settings:
@@ -145,10 +148,8 @@ class LearningSeat(Seat):
             name: value_at(value, step - self.schedule_origins.get(name, 0))
             for name, value in schedulable(settings).items()
         }
-        own = vars(core(settings))
-        if not (length := own.get("handover_steps")):
-            return now
-        return now | handover.progress(step, length, bool(own.get("pretrain_updates")))
+        length = getattr(core(settings), "handover_steps", None)
+        return now | handover.progress(step, length, self.is_pretrained) if length else now
 
     def report(self) -> Metrics:
         return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})
@@ -171,6 +172,7 @@ class LearningSeat(Seat):
             "given": sorted(given_names(self.settings)),
             "schedule_origins": dict(self.schedule_origins),
             "is_searching": self.is_searching,
+            "is_pretrained": self.is_pretrained,
         }
         if not policy_only:
             snapshot["learner"] = self.learner.snapshot()
@@ -227,7 +229,8 @@ class LearningSeat(Seat):
                     learner.reread()
             if pool is not None:
                 pool.restore(snapshot["pool"])
-        return cls(place, interface, learner, automatic, pool, origins, snapshot["is_searching"])
+        flags = snapshot["is_searching"], snapshot.get("is_pretrained", False)
+        return cls(place, interface, learner, automatic, pool, origins, *flags)
 
     def __str__(self) -> str:
         return type(self.settings).__name__ + ("" if self.pool is None else " in self-play")
