@@ -94,7 +94,8 @@ class Health:
             )
 
     def watch_fit(self, error_before: float, error_after: float) -> None:
-        if error_after > max(2 * error_before, 0.5):
+        # Scaled returns have a spread near 1, and a healthy fit may overshoot by as much, once.
+        if error_after > max(2 * error_before, 2.0):
             self.warn_once(
                 "fit",
                 f"Fitting the critic raised its error on the same steps, from {error_before:.2g} "
