@@ -40,7 +40,7 @@ def mean_losses(season):
         for now in map(conditions.at, range(3 * STEPS_A_DAY)):
             setpoints = timetable.setpoints(now.weekday, now.hour)
             temperatures, _, meters = plant.stepped(temperatures, setpoints, now)
-            total -= meters.reward
+            total -= meters.reward()
         return total.mean((1, 2))
 
     return loss

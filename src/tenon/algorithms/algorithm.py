@@ -5,7 +5,7 @@ An algorithm is also a tree of arrays, whose leaves are its numbers. Inside a co
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from importlib import import_module
 from typing import Any, ClassVar, Self, TypeVar
@@ -18,6 +18,7 @@ from jax import Array
 from tenon.algorithms.rollout_buffer import RolloutBuffer
 from tenon.networks.builder import Networks
 from tenon.networks.optimizer import Adam
+from tenon.networks.policy import Actor
 from tenon.settings import Settings
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.settings.on_policy import OnPolicySettings
@@ -59,7 +60,12 @@ class Algorithm(Settings, ABC):
     @property
     def optimizer(self) -> Adam:
         settings: Any = self
-        return Adam(settings.learning_rate, settings.max_grad_norm, vars(self).get("_penalty"))
+        penalties = vars(self).get("_penalties", ())
+
+        def penalty(weights: Any) -> Any:
+            return sum(each(weights) for each in penalties) if isinstance(weights, Actor) else 0.0
+
+        return Adam(settings.learning_rate, settings.max_grad_norm, penalty if penalties else None)
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -84,11 +90,14 @@ class Algorithm(Settings, ABC):
             # A whole number in a user's own field may well be a shape.
             elif type(value) is int and (declared.metadata or declared.type in (float, "float")):
                 numbers[declared.name] = np.int32(min(value, _LARGEST_COUNT))
-        return self.made_of(vars(self) | numbers | {"_traced": tuple(numbers)})
+        # An update needs no bounds or gains, which would only keep programs apart.
+        unused = dict.fromkeys(vars(self).keys() & {"limits", "limit_gains"})
+        return self.made_of(vars(self) | numbers | unused | {"_traced": tuple(numbers)})
 
-    def with_penalty(self, penalty: Any) -> Self:
-        """Whose optimizer adds `penalty(weights)` to each loss."""
-        return self.made_of(vars(self) | {"_penalty": penalty})
+    def with_penalty(self, penalty: Callable[[Actor], Array]) -> Self:
+        """Whose optimizer adds `penalty(actor)` to each loss of the actor."""
+        penalties = *vars(self).get("_penalties", ()), penalty
+        return self.made_of(vars(self) | {"_penalties": penalties})
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

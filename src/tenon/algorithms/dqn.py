@@ -27,9 +27,8 @@ class DQN(off_policy.DQN, OffPolicyAlgorithm):
 
     def init(self, networks: Networks) -> State:
         bins, reach = decided(self.bins) or 0, decided(self.unbounded_range) or 0
-        head = GreedyHead(
-            networks.interface.actions, bins, reach, self.dueling, networks.value_head
-        )
+        outputs = self.dueling, networks.value_head, len(self.limits or ())
+        head = GreedyHead(networks.interface.actions, bins, reach, *outputs)
         network = networks.actor_with(head)
         return State(network, network, self.optimizer.init(network))
 

@@ -111,7 +111,7 @@ class _Examiner:
             second = self._play(number, self._longest)
             agree = [a == b for a, b in zip(first.prints, second.prints, strict=False)]
             if first.played and second.played:
-                agree.append(first.played == second.played)
+                agree.append(first.played[:3] == second.played[:3])
             if not all(agree):
                 self._report.warning(_why_unrepeatable(not agree[0], generators))
             if not all(agree) or time.monotonic() > self._deadline:

@@ -81,10 +81,16 @@ def config_named_by(flags: dict[str, Any]) -> dict[str, Any]:
         with file.blaming(keys):
             _require_known(name)
             if name not in flags:
-                is_an_axis = keys[0] == "grid" and isinstance(value, list)
-                for each in value if is_an_axis else [value]:
+                for each in _values_in(value) if keys[0] == "grid" else [value]:
                     _require_readable(name, each)
     return file.config
+
+
+def _values_in(axis: Any) -> list[Any]:
+    """A table in the grid, such as `limits`, has a list for each of its keys."""
+    if isinstance(axis, dict):
+        return [{key: x} for key, values in axis.items() for x in _values_in(values)]
+    return axis if isinstance(axis, list) else [axis]
 
 
 def _require_known(key: str) -> None:
@@ -133,8 +139,10 @@ def settings_flags(parser: Parser) -> None:
     group = parser.add_argument_group("settings", 'Write "none" to turn one off.')
     for name, (declared, defaults) in all_settings().items():
         options = {"nargs": "?", "const": "true"} if declared.metadata["kind"] is SWITCH else {}
+        if name == "limits":
+            options = {"nargs": "+", "action": "extend", "metavar": "KEY=BOUND"}
         text = f"{declared.metadata['meaning']} ({defaults})"
-        parser.flag(name, group=group, metavar="X", help=text, **options)
+        parser.flag(name, group=group, help=text, **{"metavar": "X"} | options)
 
 
 @cache

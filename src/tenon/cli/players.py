@@ -60,7 +60,7 @@ class SeatOptions:
                 self.player = TEXT.read(key, value)
             elif key == "self_play":
                 self.self_play = SWITCH.read(key, value)
-            elif isinstance(value, Mapping):
+            elif isinstance(value, Mapping) and key != "limits":
                 raise TenonError(f"{key} takes a value, not a table. A seat's is [seats.NAME].")
             else:
                 self.settings[key] = value

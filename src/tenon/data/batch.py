@@ -30,9 +30,10 @@ class Batch(NamedTuple):
     next_noise: Array = None
     """Uniform numbers to sample the policy with. NumPy draws them faster than JAX would."""
 
-    # For a cloning term:
     logged: Array = None
-    """1 in a row that comes from `data`."""
+    """1 in a row that comes from `data`, if the algorithm clones or has limits."""
+
+    # For a cloning term:
     next_action: Array = None
     next_logged: Array = None
     """1 where `data` says what was done in `next_view`."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Generic, NamedTuple
 
@@ -12,7 +13,7 @@ from tenon.envs.failures import REMEDY, FailureBudget
 from tenon.envs.workers.pool import WorkerPool
 from tenon.envs.workers.shard import CopyError, R
 from tenon.envs.workers.worker import WorkerLostError
-from tenon.errors import TenonError, brief
+from tenon.errors import TenonError, brief, nearest
 from tenon.seeding import episode_seed
 from tenon.settings.players import Name, listed
 from tenon.spaces.interface import Interface
@@ -37,6 +38,8 @@ class AgentSpec(NamedTuple):
     """Whether to take the time for checks that training leaves out."""
     needs_goals: bool = False
     """Whether even a terminal observation is read, for the goal that it has achieved."""
+    reads_all_info: bool = False
+    """If so, its `extras` are every number in `info`, by key, and not those that it asks for."""
 
     def allow_no_observation(self, terminated: Any) -> None:
         """Nothing bootstraps from a terminal state, so the observation before it can stand in."""
@@ -70,13 +73,20 @@ class AgentSpec(NamedTuple):
     def info_keys(self) -> tuple[str, ...]:
         return self.interface.info_keys if self.learns else ()
 
-    def extras(self, info: Any) -> Sequence[float]:
+    @property
+    def has_extras(self) -> bool:
+        return self.reads_all_info or bool(self.info_keys)
+
+    def extras(self, info: Any) -> Any:
         """From the `info` of a step."""
+        if self.reads_all_info:
+            return numbers_in(info or {})
         for key in self.info_keys:
             if key not in (info or {}):
                 raise TenonError(
-                    f"info has no {key!r}, which the algorithm needs from every step. Its keys "
-                    f"are: {listed(info or ()) or 'none'}."
+                    f"info has no {key!r}, which the algorithm needs from every step."
+                    f"{nearest(key, map(str, info or ()))} Its keys are: "
+                    f"{listed(info or ()) or 'none'}."
                 )
         return [read_reward(info[key], f"info[{key!r}]") for key in self.info_keys]
 
@@ -110,7 +120,7 @@ class Turn(NamedTuple):
     reward: float = 0.0
     """What the agent's last move has earned."""
     is_first: bool = True
-    extras: Sequence[float] = ()
+    extras: Any = ()
 
 
 class EnvBatch(ABC):
@@ -212,6 +222,18 @@ def generator_states(envs: Iterable[Any]) -> list[str]:
     """A fingerprint of environments, since nearly every reset draws from their generator."""
     generators = (getattr(env, "np_random", None) for env in envs)
     return [str(g.bit_generator.state) for g in generators if isinstance(g, np.random.Generator)]
+
+
+def numbers_in(info: Any) -> dict[str, float]:
+    """Text, tables and longer arrays are left out. A flag counts as 0 or 1."""
+    numbers = {}
+    for key, value in info.items():
+        if isinstance(value, float | int):
+            numbers[str(key)] = float(value)
+        elif getattr(value, "shape", None) in ((), (1,)) and key != MASK_KEY:
+            with suppress(TypeError, ValueError):
+                numbers[str(key)] = float(value.item() + 0)
+    return numbers
 
 
 def read_reward(reward: Any, name: str = "The reward") -> float:

@@ -24,7 +24,7 @@ class Reply(NamedTuple):
     reward: list[float]
     terminated: list[bool]
     truncated: list[bool]
-    extras: list[Sequence[float]]
+    extras: list[Any]
     raw: list[tuple[Any, Any]]
     mask_origin: MaskOrigin | None
 
@@ -142,7 +142,8 @@ class GymnasiumShard(Shard[Reply]):
 
     @staticmethod
     def digest(reply: Reply) -> object:
-        return fingerprint(reply.view, 1).tolist(), reply[1:]
+        # `info` may hold what never repeats, such as a solver's time.
+        return fingerprint(reply.view, 1).tolist(), reply._replace(extras=[])[1:]
 
     def _first_reset(self, env: Any, seed: int) -> tuple[Any, Any]:
         watch = MaskWatch(env, self._spec.is_strict)
@@ -172,8 +173,8 @@ class GymnasiumShard(Shard[Reply]):
             self._raw[row] = observation, mask
 
     def _no_outcomes(self) -> tuple[Any, Any, Any, Any]:
-        size, keys = self._size, self._spec.info_keys
-        extras = [[0.0] * len(keys)] * size if keys else []
+        size, spec = self._size, self._spec
+        extras = [[0.0] * len(spec.info_keys)] * size if spec.has_extras else []
         return [0.0] * size, [False] * size, [False] * size, extras
 
     def _reply(self, outcomes: tuple[Any, Any, Any, Any]) -> Reply:

@@ -25,7 +25,7 @@ class StepResult(NamedTuple):
     truncated: Sequence[bool]
     valid: Sequence[bool]
     extras: Any = ()
-    """`[slot, key]`, or nothing if no key was asked for."""
+    """For each slot what `AgentSpec.extras` gives, or nothing if nothing was asked for."""
     lost_life: np.ndarray | None = None
     """Where something ended that is less than an episode."""
     failed: Collection[int] = ()

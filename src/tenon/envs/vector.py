@@ -94,16 +94,19 @@ class VectorBatch(SingleAgentBatch):
         return np.array(each_row(read, range(self.size)))
 
     def _extras(self, info: Any, valid: np.ndarray, ended: np.ndarray) -> Any:
-        def read(slot: int) -> Sequence[float]:
+        def read(slot: int) -> Any:
             if not valid[slot]:
-                return [0.0] * len(keys)
+                return [0.0] * len(spec.info_keys)
             own = info.get("final_info", info) if ended[slot] else info
-            # The other entries are only named, for a message, since they needn't be by slot.
-            others = {x: None for x in own if x not in keys and not str(x).startswith("_")}
-            return self.specs[None].extras(others | _info_of(own, keys, slot))
+            # Other entries are only named, for a message, since they needn't be by slot.
+            named = {x: None for x in own if not str(x).startswith("_")}
+            by_slot = (x for x in named if getattr(own[x], "shape", ())[:1] == (self.size,))
+            keys = by_slot if spec.reads_all_info else spec.info_keys
+            others = {x: None for x in named if x not in spec.info_keys}
+            return spec.extras(others | _info_of(own, keys, slot))
 
-        keys = self.specs[None].info_keys
-        return keys and each_row(read, range(self.size))
+        spec = self.specs[None]
+        return each_row(read, range(self.size)) if spec.has_extras else ()
 
     def _with_final_states(
         self, info: Any, ended: np.ndarray, truncated: np.ndarray, before: View

@@ -55,6 +55,7 @@ class GAILLearner(OnlineLearner[GAIL]):
     def __init__(self, settings: GAIL, interface: Interface, rng: np.random.Generator) -> None:
         self.inner = rl_learner_for(settings.learner)(settings.learner, interface, rng)
         super().__init__(settings, interface, rng)
+        self.limits = self.inner.limits
         self._span = span = settings.learner.span
         self._replay = None
         if isinstance(self.inner, OffPolicyLearner):

@@ -43,10 +43,8 @@ class Handover(NamedTuple):
             return algorithm.update(state, batch, key)
         if (first := self.first_actor) is not None:
 
-            def hold(weights: Any) -> Any:
-                if not isinstance(weights, Actor):
-                    return 0.0
-                distance = first(batch.view).imitation_loss(weights(batch.view)).mean()
+            def hold(actor: Actor) -> Array:
+                distance = first(batch.view).imitation_loss(actor(batch.view)).mean()
                 return self.hold * VALUE_PER_NAT * distance
 
             algorithm = algorithm.with_penalty(hold)

@@ -11,10 +11,12 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm, algorithm_for
+from tenon.data.episode_totals import InfoTotals
 from tenon.data.trajectory import Trajectory, Update
 from tenon.errors import TenonError, brief
 from tenon.learners.health import Health
 from tenon.learners.intake import Intake, anchored, watch_observations, watch_rewards
+from tenon.learners.limits import LimitKeeper
 from tenon.learners.statistics import running_totals_at_first
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.builder import Networks
@@ -73,6 +75,7 @@ class Learner(ABC, Generic[S]):
     policy: Policy
     state: Any
     """The algorithm's. Where its actor is the policy's, that field is None between updates."""
+    limits: LimitKeeper | None = None
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         self.settings, self.interface = settings, interface
@@ -214,11 +217,41 @@ class OnlineLearner(Learner[S]):
 class RLLearner(OnlineLearner[S]):
     """One that learns from rewards, and keeps the statistics of what it sees."""
 
+    least_period: int
+    """About the fewest steps in which its policy can answer a change of the multipliers."""
+
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
         self.policy, self.state = self._first_policy(), self.state._replace(actor=None)
         self.returns_so_far = np.zeros(0, np.float32)
         """The totals of each slot's open episode, for the rewards' statistics."""
+        own: Any = settings
+        self._info_totals = InfoTotals(own.totalled_keys) if own.totalled_keys else None
+        if own.limits:
+            lagrangian = in_32_bits(self._lagrangian_kind().init)(Networks(interface, own, rng))
+            self.limits = LimitKeeper(lagrangian, self.least_period)
+
+    @abstractmethod
+    def _lagrangian_kind(self) -> Any: ...
+
+    @property
+    def lagrangian(self) -> Any:
+        """None without limits."""
+        return self.limits and self.limits.lagrangian
+
+    def count_costs(self, trajectory: Trajectory) -> None:
+        """Before an update on it, which is to have the multipliers that it leads to."""
+        if self._info_totals is not None:
+            self._info_totals.add(trajectory)
+            if self.limits is not None:
+                settings: Any = self.settings
+                self.limits.add(trajectory, self._info_totals, settings, self.health)
+
+    def report(self) -> Metrics:
+        metrics = super().report() | (self._info_totals.metrics() if self._info_totals else {})
+        if self.limits is not None:
+            metrics |= in_32_bits(self.limits.metrics)(self.policy, self.settings)
+        return metrics
 
     @property
     def awaits_origins(self) -> bool:
@@ -233,11 +266,19 @@ class RLLearner(OnlineLearner[S]):
         return super().take_in(played)
 
     def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"returns_so_far": self.returns_so_far}
+        parts = {name: part.snapshot() for name, part in self._parts_of_info.items()}
+        return super().snapshot() | parts | {"returns_so_far": self.returns_so_far}
 
     def restore(self, snapshot: dict[str, Any], saved_settings: S) -> None:
         super().restore(snapshot, saved_settings)
         self.returns_so_far = snapshot["returns_so_far"]
+        for name, part in self._parts_of_info.items():
+            part.restore(snapshot[name])
+
+    @property
+    def _parts_of_info(self) -> dict[str, InfoTotals | LimitKeeper]:
+        parts = {"info_totals": self._info_totals, "limits": self.limits}
+        return {name: part for name, part in parts.items() if part is not None}  # type: ignore[misc]
 
     def _returns_so_far(self, slots: int) -> np.ndarray:
         if len(self.returns_so_far) == slots:

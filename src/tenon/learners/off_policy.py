@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from tenon.algorithms.algorithm import algorithm_for
+from tenon.algorithms.lagrangian import ActorCriticLagrangian, GreedyLagrangian
 from tenon.data.hindsight import Hindsight
 from tenon.data.priorities import PrioritizedSampler, UniformSampler
 from tenon.data.replay import ReplayBuffer, bytes_per_row, frames_in_a_stack, require_room
@@ -23,6 +24,7 @@ from tenon.learners.logged_data import LoggedData
 from tenon.learners.offline_rl import offline_iteration
 from tenon.learners.replaying import (
     Draw,
+    Updated,
     batches_of,
     keep,
     most_batches,
@@ -77,6 +79,7 @@ def _require_room_for_data(settings: OffPolicySettings) -> None:
 
 class OffPolicyLearner(RLLearner[OffPolicySettings]):
     iteration_steps = 512
+    least_period = 512
     transforms: tuple[Transform, ...] = ()
     """What steps go through as they are drawn from the replay buffer."""
 
@@ -130,6 +133,9 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             )
         return super().resolve(settings, interface, slots)
 
+    def _lagrangian_kind(self) -> Any:
+        return GreedyLagrangian if self.settings.acts_on_values else ActorCriticLagrangian
+
     @property
     def batch_size(self) -> int:
         return self.settings.batch_size
@@ -149,6 +155,11 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self.data.is_due = True
 
     def learn_offline(self, scheduled: Scheduled, rng: np.random.Generator) -> int:
+        if self.limits is not None:
+            raise TenonError(
+                "limits can't apply to learning from data alone, which has no costs. Make steps "
+                "with explore and observe, or leave limits out and put the costs into the reward."
+            )
         return offline_iteration(self, self.data, scheduled, rng, self._relabelling)
 
     def prepare(self, task: Task) -> None:
@@ -165,6 +176,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         before, gamma = self._returns_so_far(trajectory.valid.shape[1]), self.settings.gamma
         seen, pretrains = trajectory, not self._steps
         self.require_masks_to_agree(trajectory.view.mask is not None)
+        self.count_costs(trajectory)
         if self._hindsight is not None:
             self._hindsight = self._hindsight._replace(origins=self.policy.observations.origins())
             self.health.watch_goal_rewards(self._hindsight.disagreement(trajectory))
@@ -173,11 +185,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         most = self._batches_at_once(trajectory.valid)
         for left in range((self.settings.pretrain_updates or 0) * pretrains, 0, -most):
             _, drawn = self._draw(most, count := min(left, most), scheduled, rng, only_data=True)
-            actor, state, _, results = replay_updates(self.policy, self.state, *drawn)
-            keep(self, count, actor, state, results)
+            keep(self, count, replay_updates(self.policy, self.state, *drawn))
         while self._owed >= 1:
             rows, drawn = self._draw(most, count := min(int(self._owed), most), scheduled, rng)
-            self._keep(rows[:count], *replay_updates(self.policy, self.state, *drawn))
+            self._keep(rows[:count], replay_updates(self.policy, self.state, *drawn))
         self._note(scheduled)
 
     def fused_update(
@@ -185,7 +196,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     ) -> FusedUpdate | None:
         """Its batches are drawn before the rollout is in replay, so that waits one round."""
         count, most = int(self._owed + self._earned(int(valid.sum()))), self._batches_at_once(valid)
-        if self._hindsight is not None or not (len(self.replay) and 0 < count <= most):
+        must_be_seen = self._hindsight is not None or self.settings.totalled_keys
+        if must_be_seen or not (len(self.replay) and 0 < count <= most):
             return None
         rows, drawn = self._draw(most, count, scheduled, rng)
 
@@ -193,7 +205,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             folded, updated = results
             # First, since storing may overwrite the rows whose priorities this sets.
             try:
-                self._keep(rows[:count], *updated)
+                self._keep(rows[:count], updated)
             finally:
                 self._store(trajectory, *folded)
             self._note(scheduled)
@@ -249,9 +261,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         if own < size:
             draws.append(self.data.draw((most, size - own), rng))
         draws = [self._relabelling(draw, rng) for draw in draws]
-        batches = batches_of(draws, algorithm_for(settings), self.policy, rng)
+        algorithm = algorithm_for(settings)
+        batches = batches_of(draws, algorithm, self.policy, rng), np.int32(count), key_words(rng)
         handover = Handover.at(scheduled, self._first_actor)
-        return rows, (self.algorithm(scheduled), batches, np.int32(count), key_words(rng), handover)
+        return rows, (algorithm.at(scheduled), *batches, handover, self.lagrangian)
 
     def _relabelling(self, draw: Draw, rng: np.random.Generator) -> Draw:
         if self._hindsight is None:
@@ -264,10 +277,12 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         watch_step_size(self, rate := scheduled["learning_rate"])
         self.totals.latest = {"learning_rate": rate, "replay_size": len(self.replay)}
 
-    def _keep(self, rows: np.ndarray, actor: Actor, state: Any, errors: Any, results: Any) -> None:
+    def _keep(self, rows: np.ndarray, updated: Updated) -> None:
         self._owed -= (count := len(rows))
-        if keep(self, count, actor, state, results) and rows.size:
-            by_time = np.asarray(errors)[:count].reshape(count, self.settings.span.length, -1)
+        if keep(self, count, updated) and rows.size:
+            by_time = np.asarray(updated.errors)[:count].reshape(
+                count, self.settings.span.length, -1
+            )
             own = by_time[..., : rows.shape[1]]
             self._sampler.reprioritize(rows, own, self.settings.priority_exponent)
 

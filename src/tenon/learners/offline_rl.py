@@ -44,8 +44,7 @@ def offline_iteration(
         draw = transformed(data.of_rows(rng.choice(data.split.training, (most, size))), rng)
         batches = batches_of([draw], settings, learner.policy, rng)
         drawn = algorithm, batches, np.int32(most), key_words(rng), Handover()
-        actor, state, _, results = replay_updates(learner.policy, learner.state, *drawn)
-        keep(learner, most, actor, state, results)
+        keep(learner, most, replay_updates(learner.policy, learner.state, *drawn))
         samples += batches.reward.size
     watch_step_size(learner, scheduled["learning_rate"])
     learner.totals.latest = {"learning_rate": scheduled["learning_rate"]}

@@ -12,6 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from tenon.algorithms.algorithm import OnPolicyAlgorithm
+from tenon.algorithms.lagrangian import OnPolicyLagrangian
 from tenon.algorithms.rollout_buffer import RolloutBuffer, shuffled_minibatches, shuffled_sequences
 from tenon.data.batch import Batch
 from tenon.data.sequences import in_sequences
@@ -92,8 +93,9 @@ def _update(
     words: Array,
     handover: Handover,
     has_rare_rewards: Array,
+    lagrangian: OnPolicyLagrangian | None,
     trajectory: Trajectory,
-) -> tuple[Policy, Any, Array, dict[str, Array]]:
+) -> tuple[Policy, Any, Array, Any, dict[str, Array]]:
     folded, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, algorithm.gamma)
     # The update must see observations as the collection did, so their new statistics wait until it
     # is over. The first rollout is the exception, and the warm-up: an untrained policy acts alike
@@ -109,6 +111,9 @@ def _update(
         # Rewards that have merely calmed down, as a regulator's do, hide no risk.
         significance = jnp.where(has_rare_rewards, policy.rewards.significance(spread), 1)
         rollout = rollout._replace(significance=significance)
+    if lagrangian is not None:
+        next_view = flattened(trajectory.next_view)
+        lagrangian, rollout = lagrangian.applied(algorithm, rollout, trajectory, next_view)
     state = state._replace(actor=policy.actor)
     state, reported = handover.update(algorithm, state, rollout, key_of(words))
     judged, after = rollout.under(state.actor)
@@ -118,10 +123,13 @@ def _update(
         "entropy_before": weighted_mean(judged.old_policy.entropy(), judged.weight),
     }
     policy, state = replace(folded, actor=state.actor), state._replace(actor=None)
-    return policy, state, returns_so_far, metrics | {"finite": all_finite((policy, state, metrics))}
+    metrics["finite"] = all_finite((policy, state, lagrangian, metrics))
+    return policy, state, returns_so_far, lagrangian, metrics
 
 
 class OnPolicyLearner(RLLearner[OnPolicySettings]):
+    least_period = 2048
+
     @classmethod
     def resolve(cls, settings: Any, interface: Interface, slots: int) -> Any:
         settings = super().resolve(settings, interface, slots)
@@ -148,6 +156,9 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
         super().__init__(settings, interface, rng)
         self.iteration_steps = settings.iteration_steps
 
+    def _lagrangian_kind(self) -> Any:
+        return OnPolicyLagrangian
+
     @property
     def batch_size(self) -> int:
         return getattr(self.settings, "minibatch_size", self.settings.default_rollout)
@@ -160,10 +171,16 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
         return metrics
 
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
-        update, adopt = self.fused_update(trajectory.valid, scheduled, rng)
+        self.count_costs(trajectory)
+        update, adopt = self._in_halves(trajectory.valid, scheduled, rng)
         adopt(trajectory, update(trajectory))
 
     def fused_update(
+        self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
+    ) -> FusedUpdate | None:
+        return None if self.settings.totalled_keys else self._in_halves(valid, scheduled, rng)
+
+    def _in_halves(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate:
         update = Partial(
@@ -176,6 +193,7 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
             key_words(rng),
             Handover.at(scheduled),
             np.bool_(self.health.has_rare_rewards),
+            self.lagrangian,
         )
         return FusedUpdate(update, partial(self._adopt, scheduled))
 
@@ -191,12 +209,15 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
         return shuffled_minibatches(*sizes, rng), sequences
 
     def _adopt(self, scheduled: Scheduled, trajectory: Trajectory, updated: Any) -> None:
-        (policy, state, returns_so_far, results), moves = updated, int(trajectory.valid.sum())
+        policy, state, returns_so_far, lagrangian, results = updated
+        moves = int(trajectory.valid.sum())
         self.totals.steps += moves
         self.health.watch_rollout(moves, trajectory.valid.size)
         if (metrics := self.accepted(results)) is None:
             return
         self.policy, self.state, self.returns_so_far = policy, state, np.asarray(returns_so_far)
+        if self.limits is not None:
+            self.limits.lagrangian = lagrangian
         self.health.watch_values(bool(metrics.pop("diverged")))
         if "error_after" in metrics:
             self.health.watch_fit(metrics.pop("error_before"), metrics.pop("error_after"))

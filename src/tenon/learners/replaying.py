@@ -58,9 +58,10 @@ def batches_of(
         if offset:
             steps = (step._replace(reward=step.reward - offset) for step in steps)
         summed = n_step_returns(steps, algorithm.gamma, keeps_between)
+        if clones or getattr(algorithm, "limits", None):
+            summed = summed._replace(logged=np.full_like(summed.reward, draw.is_logged))
         if clones:
-            logged = np.full_like(summed.reward, draw.is_logged)
-            summed = summed._replace(logged=logged, next_logged=logged * summed.next_logged)
+            summed = summed._replace(next_logged=summed.logged * summed.next_logged)
         return summed._replace(weight=np.tile(draw.weights, span.length))
 
     all_batches = mixed(list(map(batches, draws)), [draw.rows for draw in draws])
@@ -83,6 +84,16 @@ def summarized(algorithm: Algorithm, metrics: Any, rows: int) -> tuple[Array, An
     return jnp.abs(error).mean(0), means | {"value": value.mean(), "value_loss": (error**2).mean()}
 
 
+class Updated(NamedTuple):
+    actor: Actor
+    state: Any
+    lagrangian: Any
+    errors: Array
+    """`[batch, row]`"""
+    sums: dict[str, Array]
+    """Of each metric."""
+
+
 @jax.jit
 def replay_updates(
     policy: Policy,
@@ -92,38 +103,43 @@ def replay_updates(
     count: Array,
     words: Array,
     handover: Handover,
-) -> tuple[Actor, Any, Array, dict[str, Array]]:
-    """Updates on each of the first `count` batches, and sums the metrics."""
+    lagrangian: Any = None,
+) -> Updated:
+    """Updates on each of the first `count` batches."""
     scale, state = policy.reward_scale(algorithm), state._replace(actor=policy.actor)
 
     @jax.jit  # So that it is traced once, for its shapes and for the loop.
-    def update(state: Any, index: Array) -> Any:
+    def update(state: Any, lagrangian: Any, index: Array) -> Any:
         batch = jax.tree.map(lambda array: array[index], batches).with_views(policy.normalized)
-        batch = batch._replace(reward=batch.reward / scale)
-        state, metrics = handover.update(algorithm, state, batch, key_of(words, index))
-        return state, *summarized(algorithm, metrics, len(batch.reward))
+        batch, priced = batch._replace(reward=batch.reward / scale), algorithm
+        if lagrangian is not None:
+            lagrangian, priced, state = lagrangian.applied(algorithm, state, batch)
+        state, metrics = handover.update(priced, state, batch, key_of(words, index))
+        return (state, lagrangian), *summarized(algorithm, metrics, len(batch.reward))
 
     def body(index: Array, carry: Any) -> Any:
-        state, error, metrics = update(carry[0], index)
-        return state, carry[1].at[index].set(error), jax.tree.map(jnp.add, carry[2], metrics)
+        trained, error, metrics = update(*carry[0], index)
+        return trained, carry[1].at[index].set(error), jax.tree.map(jnp.add, carry[2], metrics)
 
-    sums = dict.fromkeys(update.eval_shape(state, count)[2], jnp.zeros(()))
-    start = state, jnp.zeros_like(batches.reward), sums
-    state, errors, sums = jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
+    sums = dict.fromkeys(update.eval_shape(state, lagrangian, count)[2], jnp.zeros(()))
+    start = (state, lagrangian), jnp.zeros_like(batches.reward), sums
+    (state, lagrangian), errors, sums = jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
     diverged = has_diverged(sums["value"] / count, sums["value_loss"] / count, policy, algorithm)
     sums |= {
         "value": count * policy.raw_value(sums["value"] / count, algorithm),
         "diverged": diverged,
     }
-    sums["finite"] = all_finite((state, sums))
-    return state.actor, state._replace(actor=None), errors, sums
+    sums["finite"] = all_finite((state, lagrangian, sums))
+    return Updated(state.actor, state._replace(actor=None), lagrangian, errors, sums)
 
 
-def keep(learner: Learner[Any], count: int, actor: Actor, state: Any, results: Any) -> bool:
+def keep(learner: Learner[Any], count: int, updated: Updated) -> bool:
     """Gives the learner the outcome of `replay_updates`, if that is finite."""
-    if (sums := learner.accepted(results)) is None:
+    if (sums := learner.accepted(updated.sums)) is None:
         return False
-    learner.policy, learner.state = replace(learner.policy, actor=actor), state
+    learner.policy, learner.state = replace(learner.policy, actor=updated.actor), updated.state
+    if learner.limits is not None:
+        learner.limits.lagrangian = updated.lagrangian
     learner.health.watch_values(bool(sums.pop("diverged")))
     learner.totals.sums.update(sums)
     learner.totals.updates += count

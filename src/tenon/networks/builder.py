@@ -12,7 +12,7 @@ from tenon.networks.layers import MLP
 from tenon.networks.policy import Actor
 from tenon.networks.remedies import Remedies
 from tenon.networks.trunk import Purpose, Trunk, encoder_for
-from tenon.networks.value_heads import value_head
+from tenon.networks.value_heads import ScalarHead, ValueHead, value_head
 from tenon.spaces.interface import Interface
 
 
@@ -39,13 +39,20 @@ class Networks:
 
     def q_critic(self, estimates: int = 2) -> QCritic:
         """Estimates of Q(s, a)."""
+        remedies = Remedies(*(getattr(self.settings, name, False) for name in Remedies._fields))
+        return self._q_critic(estimates, remedies, self.value_head)
+
+    def cost_critic(self, costs: int) -> QCritic:
+        """An estimate of each cost's Q(s, a)."""
+        return self._q_critic(costs, Remedies(), ScalarHead())
+
+    def _q_critic(self, estimates: int, remedies: Remedies, head: ValueHead) -> QCritic:
         settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
-        remedies = Remedies(*(getattr(settings, name, False) for name in Remedies._fields))
         coding = ActionCoding.of(self.interface.actions, remedies)
-        sizes = encoder.size + coding.input_size, coding.output_size * self.value_head.size
+        sizes = encoder.size + coding.input_size, coding.output_size * head.size
         form = settings.layer_norm, settings.critic_hidden
         torsos = [self.body(*sizes, 0.0, *form) for _ in range(estimates)]
-        return QCritic(encoder, torsos, coding, self.value_head)
+        return QCritic(encoder, torsos, coding, head)
 
     def v_critic(self, sharing_with: Actor | None = None) -> SharingCritic | SeparateCritic:
         """An estimate of V(s)."""

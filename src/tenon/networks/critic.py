@@ -93,6 +93,11 @@ class QCritic(eqx.Module):
         values = combine(self.head.value(self._outputs(view, inputs)))
         return self.coding.expectation(policy, chances, values), entropies
 
+    def expectations(self, view: View, policy: Product, noise: Array) -> Array:
+        """`[estimate, row]`: E[Q(s, a)] under `policy`, for estimates of different things."""
+        inputs, chances, _ = self.coding.of_policy(policy, noise)
+        return (chances[None] * self.head.value(self._outputs(view, inputs))).sum(-1)
+
     def _of_action(self, view: View, action: Array) -> Array:
         inputs, taken = self.coding.taken(action)
         return (self._outputs(view, inputs) * taken[None, :, :, None]).sum(-2)

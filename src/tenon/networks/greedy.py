@@ -8,7 +8,7 @@ of its own, and an action's value is the mean of its branches' (Seyde et al., 20
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -120,11 +120,17 @@ class EpsilonGreedy(Distribution):
     epsilon: Array
     branches: Branches = eqx.field(static=True)
     value_head: ValueHead = eqx.field(static=True)
+    costs: Any = None
+    """With limits, the value of each one's cost, `[batch, branch, option, limit]`."""
+    multipliers: Any = None
 
     @property
     def values(self) -> Array:
-        """`[batch, branch, option]`"""
-        return self.value_head.value(self.outputs)
+        """`[batch, branch, option]`: what it chooses by, which is net of any costs."""
+        values = self.value_head.value(self.outputs)
+        if self.costs is None:
+            return values
+        return values - self.costs @ jax.lax.stop_gradient(self.multipliers)
 
     @property
     def count(self) -> int:
@@ -135,15 +141,21 @@ class EpsilonGreedy(Distribution):
         return self.count * (1 + self.outputs.shape[2])
 
     def value(self, draw: Array) -> Array:
-        return self.value_head.value(self._chosen(draw)).mean(-1)
+        return self.value_head.value(self._chosen(draw, self.outputs)).mean(-1)
+
+    def cost(self, draw: Array) -> Array:
+        """`[limit, batch]`"""
+        return self._chosen(draw, self.costs).mean(1).T
 
     def returns(self, draw: Array) -> Returns:
         """The whole distribution whose mean is `value`."""
-        return self.value_head.mixture(self._chosen(draw), jnp.full(draw.shape, 1 / self.count))
+        return self.value_head.mixture(
+            self._chosen(draw, self.outputs), jnp.full(draw.shape, 1 / self.count)
+        )
 
     def loss(self, draw: Array, target: Returns) -> Array:
         """Each branch is moved by the error of their mean."""
-        outputs = self._chosen(draw)
+        outputs = self._chosen(draw, self.outputs)
         values = jax.lax.stop_gradient(self.value_head.value(outputs))
         leads = values - values.mean(-1, keepdims=True)
         targets = Returns(target.atoms[:, None] + leads[..., None], target.chances[:, None])
@@ -177,9 +189,9 @@ class EpsilonGreedy(Distribution):
     def imitation_loss(self, other: Self) -> Array:
         return -other.log_likelihood(self.action(self.mode()))
 
-    def _chosen(self, draw: Array) -> Array:
-        chosen = jax.nn.one_hot(draw.astype(jnp.int32), self.outputs.shape[2], dtype=bool)
-        return jnp.where(chosen[..., None], self.outputs, 0).sum(2)
+    def _chosen(self, draw: Array, among: Array) -> Array:
+        chosen = jax.nn.one_hot(draw.astype(jnp.int32), among.shape[2], dtype=bool)
+        return jnp.where(chosen[..., None], among, 0).sum(2)
 
     def _best(self, preferences: Array) -> Array:
         return jnp.argmax(jnp.where(self.legal, preferences, -jnp.inf), -1).astype(jnp.float32)
@@ -194,6 +206,8 @@ class EpsilonGreedy(Distribution):
 class GreedyHead(Head):
     exploration: Array
     """Epsilon."""
+    multipliers: Array | None
+    """With limits. Each option then has a further output for each one's cost."""
     branches: Branches = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
     value_head: ValueHead = eqx.field(static=True)
@@ -206,8 +220,10 @@ class GreedyHead(Head):
         unbounded_range: float,
         dueling: bool,
         value_head: ValueHead,
+        limits: int = 0,
     ) -> None:
         self.exploration = on_device(np.ones(()))
+        self.multipliers = on_device(np.zeros(limits)) if limits else None
         self.branches = Branches.of(actions, bins, unbounded_range)
         self.dueling, self.value_head = dueling, value_head
         manner = "enumerated" if self.branches.is_joint else "a head for each"
@@ -221,12 +237,21 @@ class GreedyHead(Head):
         )
 
     @property
+    def limits(self) -> int:
+        return 0 if self.multipliers is None else len(self.multipliers)
+
+    @property
+    def width(self) -> int:
+        """The outputs for one option."""
+        return self.value_head.size + self.limits
+
+    @property
     def size(self) -> int:
-        return (int(self.branches.sizes.sum()) + self.dueling) * self.value_head.size
+        return (int(self.branches.sizes.sum()) + self.dueling) * self.width
 
     def __call__(self, outputs: Array, mask: Array | None) -> EpsilonGreedy:
         sizes, exists = self.branches.sizes, self.branches.exists
-        outputs = outputs.reshape(len(outputs), -1, width := self.value_head.size)
+        outputs = outputs.reshape(len(outputs), -1, width := self.width)
         if exists.all():
             own = outputs[:, : exists.size].reshape(-1, *exists.shape, width)
         else:
@@ -237,7 +262,9 @@ class GreedyHead(Head):
             mean = own.sum(2, keepdims=True) / sizes[None, :, None, None]
             own += outputs[:, -1:, None] - mean
         legal = self.branches.legal(mask)
-        return EpsilonGreedy(own, legal, self.exploration, self.branches, self.value_head)
+        own, costs = jnp.split(own, [self.value_head.size], -1) if self.limits else (own, None)
+        priced = costs, self.multipliers
+        return EpsilonGreedy(own, legal, self.exploration, self.branches, self.value_head, *priced)
 
     def describe(self) -> list[str]:
         return list(self.descriptions)

@@ -23,6 +23,10 @@ class ReturnScale(eqx.Module):
     returns: Moments
     largest_reward: Array
 
+    @classmethod
+    def empty(cls) -> "ReturnScale":
+        return ReturnScale(Moments.empty(()), _number(0))
+
     def fold(self, reward: Array, discounted_return: Array, valid: Array) -> Self:
         largest = jnp.maximum(self.largest_reward, jnp.where(valid, jnp.abs(reward), 0).max())
         returns = self.returns.fold(discounted_return.ravel(), valid.ravel())
@@ -59,7 +63,7 @@ class RewardOffset(eqx.Module):
 
     @classmethod
     def empty(cls, is_on: bool) -> Self:
-        centred = ReturnScale(Moments.empty(()), _number(0))
+        centred = ReturnScale.empty()
         return cls(Moments.empty(()), centred, _number(_NEVER), _number(0), _number(0), is_on)
 
     def with_rewards(self, reward: Array, valid: Array) -> Self:

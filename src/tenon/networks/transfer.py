@@ -65,8 +65,9 @@ def _form(tree: Any) -> Any:
 
 
 def _converted(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer] | None:
-    if not isinstance(old, ProductHead):
-        return (new, layer) if _form(old) == _form(new) else None
+    if isinstance(old, GreedyHead):
+        return _greedy_again(old, layer, new) if isinstance(new, GreedyHead) else None
+    assert isinstance(old, ProductHead)
     ends = np.cumsum([part.size for part in old.parts])
     parts = list(zip(old.parts, np.split(layer, ends[:-1], axis=1), strict=True))
     if isinstance(new, GreedyHead):
@@ -78,6 +79,18 @@ def _converted(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer] | None:
     pairs = [_part(*part, wanted) for part, wanted in zip(parts, new.parts, strict=True)]
     heads, layers = zip(*pairs, strict=True)
     return eqx.tree_at(lambda head: head.parts, new, heads), np.hstack(layers)
+
+
+def _greedy_again(old: GreedyHead, layer: Layer, new: GreedyHead) -> tuple[Head, Layer] | None:
+    """The old one's costs are taken off its values, and the new one's begin at zero."""
+    if any(getattr(old, x) != getattr(new, x) for x in ("branches", "dueling", "value_head")):
+        return None
+    values, costs = np.split(layer.reshape(len(layer), -1, old.width), [old.value_head.size], -1)
+    if old.multipliers is not None:
+        if old.value_head.size > 1:
+            return None
+        values = values - costs @ np.asarray(old.multipliers)[:, None]
+    return new, np.pad(values, [(0, 0), (0, 0), (0, new.limits)]).reshape(len(layer), -1)
 
 
 def _part(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer]:
@@ -113,7 +126,7 @@ def _as_values(parts: list[tuple[Head, Layer]], head: GreedyHead) -> Layer:
         pairs = zip(scores, head.branches.digits, strict=True)
         scores = [np.sum([score[:, digits] for score, digits in pairs], axis=0)]
     values = VALUE_PER_NAT * np.hstack([*scores, np.zeros((len(scores[0]), int(head.dueling)))])
-    return np.kron(values, head.value_head.upward)
+    return np.kron(values, np.pad(head.value_head.upward, (0, head.limits)))
 
 
 def _bin_scores(location: np.ndarray, element: Element, family: str) -> Layer:

@@ -34,14 +34,20 @@ def compiled_rollout(
         noise = rng.random((length, envs.size, policy.actor.head.noise_size), np.float32)
     keys = rng.integers(2**32, size=(length, 2, envs.size, 2), dtype=np.uint32)
     first = envs.state, starting, state
-    last, shown, states, results = _rollout(envs.functions, policy, first, (noise, keys), update)
+    static = envs.functions, envs.specs[None].info_keys
+    last, shown, states, results = _rollout(*static, policy, first, (noise, keys), update)
     seen, after = jax.tree.map(np.asarray, states)
     return envs.accept(shown, last), seen, after, results
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
 def _rollout(
-    functions: JaxFunctions, policy: Policy, first: Any, drawn: Any, update: Update | None
+    functions: JaxFunctions,
+    info_keys: tuple[str, ...],
+    policy: Policy,
+    first: Any,
+    drawn: Any,
+    update: Update | None,
 ) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
     """The trajectory comes back as the environment showed it, for the host to check."""
 
@@ -56,16 +62,17 @@ def _rollout(
             return in_32_bits(policy.decide)(view._replace(observation=observation), noise)
 
         seen, rows, state = state.step(decide, functions.view(here.shown), starting)
-        reached, ends = functions.step(step_keys, here, rows[:, : functions.action_width])
+        reached, ends, info = functions.step(step_keys, here, rows[:, : functions.action_width])
         ended = ends.terminated | ends.truncated
         renewed = jax.lax.cond(
             ended.any(), lambda: where(ended, functions.reset(reset_keys), reached), lambda: reached
         )
-        return (renewed, ended, state), (here.shown, rows, reached.shown, ends, (seen, state))
+        outcome = reached.shown, ends, {key: info[key] for key in info_keys}
+        return (renewed, ended, state), (here.shown, rows, outcome, (seen, state))
 
-    (last, *_), (shown, rows, reached, ends, states) = jax.lax.scan(step, first, drawn)
+    (last, *_), (shown, rows, (reached, ends, extras), states) = jax.lax.scan(step, first, drawn)
     outcomes = *ends, jnp.ones_like(ends.terminated)
     trajectory = assembled(first[1], shown, rows, functions.action_width, reached, outcomes)
-    stored = jax.vmap(functions.view)
+    trajectory, stored = trajectory._replace(extras=extras), jax.vmap(functions.view)
     played = trajectory._replace(view=stored(shown), next_view=stored(reached))
     return last, trajectory, states, update and update(with_states(played, *states))

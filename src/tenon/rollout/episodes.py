@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.trajectory import Trajectory
-
-RECENT = 50
-"""How many episodes the reported return and length are the mean of."""
+from tenon.data.episode_totals import RECENT
 
 
 class Episodes:
@@ -38,13 +35,3 @@ class Episodes:
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.count = snapshot["count"]
         self.recent.extend(snapshot["recent"].tolist())
-
-
-def running_totals(trajectory: Trajectory, before: np.ndarray) -> np.ndarray:
-    """`[time, slot, 2]`: each episode's return and length so far, going on from `before`."""
-    valid = trajectory.valid
-    length, slots = valid.shape
-    gains = np.stack([np.where(valid, trajectory.reward, 0), valid], axis=-1)
-    totals = np.cumsum(np.concatenate([np.zeros((1, slots, 2)), gains]), axis=0)
-    began = np.maximum.accumulate(np.where(trajectory.start, np.arange(length)[:, None], -1))
-    return totals[1:] - np.where(began[..., None] < 0, -before, totals[began, np.arange(slots)])

@@ -1,7 +1,7 @@
 """Scoring players over whole episodes."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.errors import warn
 from tenon.rollout.players import Player
-from tenon.rollout.playing import play_episodes
+from tenon.rollout.playing import EpisodeResults, play_episodes
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
 from tenon.settings.values import SEED, count
@@ -24,12 +24,18 @@ DEFAULT_MAX_STEPS = 10_000
 class Evaluation:
     """Each episode's raw, undiscounted return, and its length in the agent's own moves.
 
-    In a game these are means over the agents, and `by_agent` has each one's.
+    For each number in `info`, `totals[key]` has each episode's sum, and `finals[key]` its last
+    value. Where an episode never had the key, they are 0 and NaN.
+
+    In a game these are all means over the agents, and `by_agent` has each one's.
     """
 
     returns: list[float]
     lengths: list[float]
     by_agent: Mapping[Any, "Evaluation"] = field(default_factory=dict)
+    # Evaluations that are equal stay so, though `info` may have a clock's readings.
+    totals: Mapping[str, list[float]] = field(default_factory=dict, compare=False)
+    finals: Mapping[str, list[float]] = field(default_factory=dict, compare=False)
 
     @property
     def mean(self) -> float:
@@ -100,16 +106,34 @@ class EvaluationSetup(NamedTuple):
 
 def evaluate(setup: EvaluationSetup, watch: Callable[[], None] = lambda: None) -> Evaluation:
     players, _, env_batch, plan = setup
-    by_agent = {name: Evaluation([], []) for name in env_batch.specs}
-    unfinished = 0
-    for episodes in plan.rounds(env_batch):
-        played = play_episodes(env_batch, episodes, players, plan.rng, plan.cap, watch)
-        unfinished += played.unfinished
-        for name, own in by_agent.items():
-            own.returns.extend(played.returns[name])
-            own.lengths.extend(played.lengths[name])
-    plan.warn_of(unfinished)
-    if None in by_agent:
-        return by_agent[None]
-    returns, lengths = np.mean([(own.returns, own.lengths) for own in by_agent.values()], axis=0)
-    return Evaluation(returns.tolist(), lengths.tolist(), by_agent)
+    rounds = [
+        play_episodes(env_batch, episodes, players, plan.rng, plan.cap, watch)
+        for episodes in plan.rounds(env_batch)
+    ]
+    plan.warn_of(sum(played.unfinished for played in rounds))
+    by_agent = {name: _evaluation_of(name, rounds) for name in env_batch.specs}
+    return by_agent[None] if None in by_agent else replace(mean_of(by_agent), by_agent=by_agent)
+
+
+def _evaluation_of(name: Name, rounds: Sequence[EpisodeResults]) -> Evaluation:
+    meters = [x for played in rounds for x in played.meters[name]]
+    keys = dict.fromkeys(key for each in meters for key in each.totals)
+    return Evaluation(
+        [x for played in rounds for x in played.returns[name]],
+        [x for played in rounds for x in played.lengths[name]],
+        totals={key: [each.totals.get(key, 0.0) for each in meters] for key in keys},
+        finals={key: [each.finals.get(key, np.nan) for each in meters] for key in keys},
+    )
+
+
+def mean_of(by_agent: Mapping[Any, Evaluation]) -> Evaluation:
+    """Episode by episode. A key's means are over the agents that have it."""
+
+    def by_key(tables: list[Mapping[str, list[float]]]) -> dict[str, list[float]]:
+        keys = dict.fromkeys(key for table in tables for key in table)
+        return {key: np.mean([x[key] for x in tables if key in x], 0).tolist() for key in keys}
+
+    each = by_agent.values()
+    returns, lengths = np.mean([(own.returns, own.lengths) for own in each], axis=0).tolist()
+    totals, finals = by_key([own.totals for own in each]), by_key([own.finals for own in each])
+    return Evaluation(returns, lengths, totals=totals, finals=finals)

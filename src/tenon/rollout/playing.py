@@ -127,12 +127,28 @@ class GamePlay:
         return state.reaching(view, np.zeros(1, bool)) if isinstance(state, PolicyState) else view
 
 
+class Meters:
+    """The numbers in `info`, over one agent's episode."""
+
+    def __init__(self) -> None:
+        self.totals: dict[str, float] = {}
+        self.finals: dict[str, float] = {}
+
+    def add(self, extras: Any) -> None:
+        if isinstance(extras, dict):
+            self.finals |= extras
+            for key, value in extras.items():
+                self.totals[key] = self.totals.get(key, 0.0) + value
+
+
 class EpisodeResults(NamedTuple):
     """One episode in each of several copies."""
 
     returns: Mapping[Name, Sequence[float]]
     lengths: Mapping[Name, Sequence[int]]
     unfinished: int
+    meters: Mapping[Name, Sequence[Meters]]
+    """Empty ones, for an agent whose spec doesn't read all of `info`."""
 
 
 def play_episodes(
@@ -145,15 +161,18 @@ def play_episodes(
 ) -> EpisodeResults:
     """Those that have just begun in the first `count` copies. Calls `watch` around every step."""
     watch()
+    meters = {name: [Meters() for _ in range(count)] for name in envs.specs}
     if isinstance(envs, SingleAgentBatch):
         total, length = np.zeros(envs.size), np.zeros(envs.size, int)
         for active, step in episode_steps(envs, count, players[None], rng, most_steps):
             total += np.where(active, step.result.reward, 0)
             length += active
+            for slot in np.flatnonzero(active).tolist() if step.result.extras else ():
+                meters[None][slot].add(step.result.extras[slot])
             watch()
         unfinished = int((active & ~step.result.ended).sum())
         return EpisodeResults(
-            {None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished
+            {None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished, meters
         )
 
     assert isinstance(envs, MultiAgentBatch)
@@ -162,6 +181,10 @@ def play_episodes(
     for _ in range(most_steps):
         for copy, endings in play.step(play.choose(dict.fromkeys(running, players), rng)).items():
             lives[copy] += [ending.life for ending in endings]
+            for ending in endings:
+                meters[ending.life.name][copy].add(ending.extras)
+            for turn in envs.games[copy].turns:
+                meters[turn.name][copy].add(turn.extras)
         watch()
         if not (running := [copy for copy in running if envs.games[copy].turns]):
             break
@@ -171,4 +194,4 @@ def play_episodes(
         for life in (*ended, *envs.games[copy].lives):
             returns[life.name][copy] += life.total
             lengths[life.name][copy] += life.moves
-    return EpisodeResults(returns, lengths, len(running))
+    return EpisodeResults(returns, lengths, len(running), meters)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from tenon.data.episode_totals import running_totals
 from tenon.data.policy_state import PolicyState, with_states
 from tenon.data.trajectory import Trajectory, Update, View, assembled, stacked
 from tenon.envs.fingerprints import fingerprint
@@ -16,7 +17,7 @@ from tenon.networks.policy import CompiledPolicy
 from tenon.rollout.action_log import ActionLog, require_match
 from tenon.rollout.collector import Collector, Pause, RolloutSpec, never
 from tenon.rollout.compiled import compiled_rollout
-from tenon.rollout.episodes import Episodes, running_totals
+from tenon.rollout.episodes import Episodes
 from tenon.rollout.players import Player, PlayersBySeed
 from tenon.rollout.playing import steps
 
@@ -85,7 +86,8 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
             self.leave()
             raise
         played = rollout.played
-        ended, totals = played.terminated | played.truncated, running_totals(played, self._totals)
+        ended = played.terminated | played.truncated
+        totals = running_totals(played, [played.reward], self._totals)
         self._episodes.add(totals[ended & played.valid].tolist())
         self._note_place(envs)
         if self._env_state is None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from tenon.errors import TenonError
 from tenon.settings.code import Code, code
 from tenon.settings.declaring import Auto, Settings, setting
+from tenon.settings.limits import GAINS, LIMITS
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import (
     AUTO,
@@ -196,6 +197,11 @@ class PolicySettings(Settings):
         """The keys of the observation that the policy doesn't see."""
         return getattr(self, "critic_only", ())
 
+    @property
+    def totalled_keys(self) -> tuple[str, ...]:
+        """Those of `info` whose sums over an episode are reported."""
+        return ()
+
     def require_a_sequence_in(self, name: str, size: int, length: int) -> None:
         if size < length:
             raise TenonError(
@@ -247,6 +253,36 @@ class RLSettings(PolicySettings):
         "after start_from, the steps over which learning takes the policy over",
         structural=True,
     )
+    limits: Mapping[str, float] | None = setting(
+        None,
+        OFF | LIMITS,
+        "for keys of info, a bound on the mean of an episode's total",
+        # A bound may change on loading.
+        structural=lambda limits: list(limits or ()),
+    )
+    limit_gains: tuple[float, float, float] = setting(
+        (0.5, 0.1, 0.25),
+        GAINS,
+        "the proportional, integral and derivative gains of the multipliers",
+    )
+    damp_limits: bool = setting(
+        True, SWITCH, "lower those gains while a total swings about its bound"
+    )
+    info_metrics: tuple[str, ...] = setting(
+        (),
+        several(TEXT, "a list of keys", 1024),
+        "keys of info whose totals to report",
+        structural=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("limit_gains", "damp_limits"):
+            self._require_default(name, unless=self.limits, switch="limits")
+
+    @property
+    def totalled_keys(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*(self.limits or ()), *self.info_metrics)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """The machinery that declares settings, checks them, and changes them by name."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import Field, InitVar, dataclass, field, fields, replace
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
@@ -49,9 +49,17 @@ class UnknownSettingError(TenonError, TypeError):
 
 
 def setting(
-    default: Any, kind: Kind, meaning: str, *, structural: bool = False, positional: bool = False
+    default: Any,
+    kind: Kind,
+    meaning: str,
+    *,
+    structural: bool | Callable[[Any], Any] = False,
+    positional: bool = False,
 ) -> Any:
-    """Declares a setting. A structural one shapes the saved arrays, so a load can't change it."""
+    """Declares a setting. A structural one shapes the saved arrays, so a load can't change it.
+
+    Where only a part of its value does, `structural` is a function that gives that part.
+    """
     metadata = {"kind": kind, "meaning": meaning, "structural": structural}
     return field(default=default, metadata=metadata, kw_only=not positional)
 
@@ -210,6 +218,8 @@ def plain(value: Any) -> Any:
         return value.name
     if isinstance(value, tuple):
         return list(map(plain, value))
+    if isinstance(value, Mapping):
+        return dict(value)
     if isinstance(value, bool | int | float | str):
         return value
     return "none" if value is None else str(value)
@@ -272,7 +282,9 @@ def overridden(saved: A, changes: dict[str, Any]) -> A:
         # The command that began a run, given again, says "auto" and leaves out schedules' lengths.
         if new in ("auto", old, _without_length(old)):
             del changes[name]
-        elif declared.metadata.get("structural"):
+        elif (part := declared.metadata.get("structural")) and (
+            part is True or part(new) != part(old)
+        ):
             raise TenonError(
                 f"{name} can't change from {old!r} to {new!r}, because the saved state "
                 "was built for the first. Leave it out, or start a new run."

@@ -129,7 +129,7 @@ def share_out(
     """
     shares: dict[str, dict[str, Any]] = {key: {} for key in known}
     for name, value in changes.items():
-        if not isinstance(value, Mapping):
+        if name == "limits" or not isinstance(value, Mapping):
             # If none has it, the first one's complaint names the nearest setting.
             takers = [key for key in known if name in known[key]] or [*known][:1]
             if not takers:

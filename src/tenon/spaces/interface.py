@@ -65,7 +65,7 @@ class Interface:
         self.has_screen = any(image.is_screen for image in self._images)
         if settings.subtract_background and not self._images:
             raise TenonError("subtract_background can't apply without an image. Leave it out.")
-        self.info_keys = settings.info_keys
+        self.info_keys = tuple(dict.fromkeys((*settings.info_keys, *settings.totalled_keys)))
         self.actions = ActionSpace(action)
         self.masks = MaskReader(self.actions)
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())

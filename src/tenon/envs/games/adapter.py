@@ -36,7 +36,7 @@ class Ending(NamedTuple):
     life: AgentEpisode
     view: View | None
     terminated: bool
-    extras: Sequence[float]
+    extras: Any
 
 
 def read_rewards(given: Mapping[Any, Any]) -> dict[Any, float]:

@@ -12,7 +12,7 @@ from jax import Array
 
 from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import LARGEST_REWARD, AgentSpec, read_reward
-from tenon.envs.jax_envs.functions import Ends, EnvState, JaxFunctions, where
+from tenon.envs.jax_envs.functions import Ends, EnvState, JaxFunctions, Numbers, where
 from tenon.envs.jax_envs.gymnax import Gymnax
 from tenon.envs.jax_envs.protocol import is_gymnax
 from tenon.envs.single_agent import BatchedEnv, SingleAgentBatch, StepResult
@@ -51,9 +51,9 @@ def _renewed(
 
 def _stepped(
     functions: JaxFunctions, keys: Array, active: Array, place: EnvState, actions: Array
-) -> tuple[EnvState, Ends]:
-    reached, ends = functions.step(keys, place, actions)
-    return where(active, reached, place), Ends(*(jnp.where(active, x, False) for x in ends))
+) -> tuple[EnvState, Ends, Numbers]:
+    reached, ends, info = functions.step(keys, place, actions)
+    return where(active, reached, place), Ends(*(jnp.where(active, x, False) for x in ends)), info
 
 
 _renew, _step = (jax.jit(function, static_argnums=0) for function in (_renewed, _stepped))
@@ -66,8 +66,6 @@ class JaxBatch(SingleAgentBatch):
 
     def __init__(self, env: Any, functions: JaxFunctions, spec: AgentSpec, copies: int) -> None:
         super().__init__(copies, spec)
-        # It has no info, so any key that is asked for is missing.
-        spec.extras({})
         self.functions = functions
         self._has_mask_method = hasattr(env, MASK_METHOD)
         self._keys = np.zeros((copies, 2), np.uint32)
@@ -82,7 +80,8 @@ class JaxBatch(SingleAgentBatch):
             self._stand_at(_renew(self.functions, self._keys.copy(), self._ended, None))
             # A fault in step shows now, and not in the middle of a larger program.
             actions = np.zeros((self.size, self.interface.actions.width), np.float32)
-            _step.eval_shape(self.functions, self._keys, self._ended, self.state, actions)
+            shapes = _step.eval_shape(self.functions, self._keys, self._ended, self.state, actions)
+            self.specs[None].extras(dict.fromkeys(shapes[2], 0.0))
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         if self._ended.any():
@@ -97,12 +96,20 @@ class JaxBatch(SingleAgentBatch):
         self._keys[:, 1] += 1
         moving = np.ones(self.size, bool) if active is None else np.array(active)
         with self._blaming(resetting=False):
-            place, ends = _step(self.functions, self._keys.copy(), moving, self.state, actions)
+            keys = self._keys.copy()
+            place, ends, info = _step(self.functions, keys, moving, self.state, actions)
             reward, terminated, truncated = (np.asarray(x).tolist() for x in ends)
             self._ended = np.logical_or(terminated, truncated)
             self._stand_at(place, live=moving & ~self._ended)
-            rewards = each_row(read_reward, reward)
-        return StepResult(self.view, rewards, terminated, truncated, moving.tolist())
+            rewards, extras = each_row(read_reward, reward), self._extras(info)
+        return StepResult(self.view, rewards, terminated, truncated, moving.tolist(), extras)
+
+    def _extras(self, info: Numbers) -> Any:
+        if not (spec := self.specs[None]).has_extras:
+            return ()
+        columns = {key: np.asarray(x).tolist() for key, x in info.items()}
+        by_slot = [{key: x[slot] for key, x in columns.items()} for slot in range(self.size)]
+        return each_row(spec.extras, by_slot)
 
     def accept(self, shown: Trajectory, place: EnvState) -> Trajectory:
         """Checks and converts a compiled rollout, and goes on from where it ended."""
@@ -143,7 +150,7 @@ class JaxBatch(SingleAgentBatch):
             return jax.tree.map(lambda x: x.reshape(*live.shape, *x.shape[1:]), checked)
 
         with suppress(MisfitError):
-            if (np.abs(shown.reward) < LARGEST_REWARD).all():
+            if (np.abs([shown.reward, *shown.extras.values()]) < LARGEST_REWARD).all():
                 view = read(shown.view, shown.valid)
                 return shown._replace(view=view, next_view=read(shown.next_view, live))
         for time in range(len(live)):
@@ -154,6 +161,7 @@ class JaxBatch(SingleAgentBatch):
             with self._blaming(resetting=False):
                 read(row.next_view, live[time])
                 each_row(read_reward, row.reward.tolist())
+                self._extras(row.extras)
         raise AssertionError("a rollout's fault is in one of its steps")
 
 

@@ -5,16 +5,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tenon.data.trajectory import View
 from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.envs.jax_envs.protocol import JaxEnvironment
-from tenon.errors import TenonError
+from tenon.errors import TenonError, brief
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image, Leaf
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD
+
+Numbers = dict[str, Array]
+"""Those in `info`."""
 
 
 class EnvState(NamedTuple):
@@ -54,9 +58,9 @@ class JaxFunctions:
 
         return jax.vmap(one)(keys)
 
-    def step(self, keys: Array, place: EnvState, actions: Array) -> tuple[EnvState, Ends]:
-        def one(key: Array, state: Any, row: Array) -> tuple[EnvState, Ends]:
-            result = self._env.step(_key(key), state, self.member(row))
+    def step(self, keys: Array, place: EnvState, actions: Array) -> tuple[EnvState, Ends, Numbers]:
+        def one(key: Array, state: Any, row: Array) -> tuple[EnvState, Ends, Numbers]:
+            result, info = _with_info(self._env.step(_key(key), state, self.member(row)))
             after, observation, *ends = _parts(
                 result, "step", "state", "observation", *Ends._fields
             )
@@ -64,7 +68,7 @@ class JaxFunctions:
             terminated, reached = terminated.astype(bool), self._place(after, observation)
             _require_same_form(state, reached.state)
             cut = truncated.astype(bool) & ~terminated
-            return reached, Ends(reward.astype(jnp.float32), terminated, cut)
+            return reached, Ends(reward.astype(jnp.float32), terminated, cut), info
 
         return jax.vmap(one)(keys, place.state, actions)
 
@@ -119,6 +123,18 @@ def _parts(result: Any, method: str, *names: str) -> Any:
     if not (isinstance(result, tuple | list) and len(result) == len(names)):
         raise TenonError(f"A JAX environment's {method} must return ({', '.join(names)}).")
     return result
+
+
+def _with_info(result: Any) -> tuple[Any, Numbers]:
+    if not (isinstance(result, tuple | list) and len(result) == 6):
+        return result, {}
+    if not isinstance(info := result[5], Mapping):
+        raise TenonError(
+            f"The sixth thing that step returns is info, a mapping, not {brief(info)}."
+        )
+    arrays = ((key, x) for key, x in info.items() if isinstance(x, Array | float | int | np.number))
+    numbers = {str(key): jnp.reshape(x, ()) for key, x in arrays if jnp.size(x) == 1}
+    return result[:5], {key: x.astype(jnp.float32) for key, x in numbers.items()}
 
 
 def _one_number(name: str, value: Any) -> Array:

@@ -27,13 +27,13 @@ class Gymnax:
         observation, state = self._env.reset_env(key, self._params)
         return state, observation
 
-    def step(self, key: Any, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
-        observation, state, reward, ended, _ = self._env.step_env(key, state, action, self._params)
+    def step(self, key: Any, state: Any, action: Any) -> tuple[Any, ...]:
+        seen, state, reward, ended, info = self._env.step_env(key, state, action, self._params)
         if hasattr(self._env, "is_truncated"):
-            return state, observation, reward, ended, self._env.is_truncated(state, self._params)
+            return state, seen, reward, ended, self._env.is_truncated(state, self._params), info
         # Before version 1, gymnax had one flag for both kinds of end.
         is_late = state.time >= (self.max_episode_steps or np.inf)
-        return state, observation, reward, ended & ~is_late, ended & is_late
+        return state, seen, reward, ended & ~is_late, ended & is_late, info
 
 
 def _space(space: Any) -> spaces.Space[Any]:

@@ -24,8 +24,8 @@ class JaxEnvironment(Protocol):
     def reset(self, key: Any) -> tuple[Any, Any]:
         """`(state, observation)`"""
 
-    def step(self, key: Any, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
-        """`(state, observation, reward, terminated, truncated)`"""
+    def step(self, key: Any, state: Any, action: Any) -> tuple[Any, ...]:
+        """`(state, observation, reward, terminated, truncated)`, and perhaps `info`, a mapping."""
 
 
 def is_gymnax(candidate: Any) -> bool:

@@ -57,6 +57,7 @@ class Seating:
                 learns := training and seat in self.learning,
                 isinstance(seat, FunctionSeat),
                 needs_goals=learns and by_name(cast(Any, seat).settings).get("hindsight", False),
+                reads_all_info=not training,
             )
             for name in self.names
             for seat in [self.seat_of[name]]

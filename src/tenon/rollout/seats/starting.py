@@ -134,6 +134,8 @@ def start(
         )
     assert policy is not None
     seat.learner.begin_with(policy, seat.scheduled(0))
+    if isinstance(source, LearningSeat) and source.learner.limits and seat.learner.limits:
+        seat.learner.limits.take_over_from(source.learner.limits)
 
 
 def _padding(interface: Interface) -> list[Any]:

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
-from tenon.settings.values import count
+from tenon.settings.values import NOT_NEGATIVE, count
 from tenon.tasks.building import conditions, plant
 from tenon.tasks.building.conditions import DESKS, STEPS_A_DAY
 from tenon.tasks.building.thermal import AIR, MASS, ZONES
@@ -18,12 +18,24 @@ _FORECAST = np.array([0, 3, 6, 12]) * STEPS_A_DAY // 24
 class Building(gymnasium.Env[dict[str, Any], np.ndarray]):
     """Every quarter of an hour, choose the temperatures of the boiler's water and the supply air.
 
-    An episode is truncated after `days`. `info` has the step's meters.
+    An episode is truncated after `days`. `info` has the step's meters. The reward is less the
+    energy's cost, and less carbon and discomfort at their prices.
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 12}  # noqa: RUF012
 
-    def __init__(self, days: int = 3, render_mode: str | None = None) -> None:
+    def __init__(
+        self,
+        days: int = 3,
+        render_mode: str | None = None,
+        *,
+        carbon_price: float = plant.CARBON_PRICE,
+        discomfort_price: float = plant.DISCOMFORT_PRICE,
+    ) -> None:
+        self._prices = (
+            NOT_NEGATIVE.read("carbon_price", carbon_price),
+            NOT_NEGATIVE.read("discomfort_price", discomfort_price),
+        )
         self._days, self.render_mode = count(1, 366).read("days", days), render_mode
         self._max_episode_steps = self._days * STEPS_A_DAY
         self.action_space = Box(np.float32(plant.LOWEST), np.float32(plant.HIGHEST))  # type: ignore[arg-type]
@@ -56,7 +68,7 @@ class Building(gymnasium.Env[dict[str, Any], np.ndarray]):
         self._time += 1
         info = {name: value.item() for name, value in zip(meters._fields, meters, strict=True)}
         is_over = self._time >= self._max_episode_steps
-        return self._observe(), meters.reward.item(), False, is_over, info
+        return self._observe(), meters.reward(*self._prices).item(), False, is_over, info
 
     def render(self) -> Any:
         now, (water, supply) = self._now, self._setpoints

@@ -28,7 +28,7 @@ _FAN = 1200.0
 
 _GAS_PRICE, _GAS_CARBON, _GRID_CARBON = 0.08, 0.2, 0.35
 """For a kWh: money, and kilograms."""
-_CARBON_PRICE, _DISCOMFORT_PRICE = 0.1, 0.25
+CARBON_PRICE, DISCOMFORT_PRICE = 0.1, 0.25
 _HOURS = STEP_SECONDS / 3600
 
 
@@ -43,9 +43,10 @@ class Meters(NamedTuple):
     discomfort: np.ndarray
     """Hours times kelvin outside `COMFORT`, summed over the people present."""
 
-    @property
-    def reward(self) -> np.ndarray:
-        return -(self.cost + _CARBON_PRICE * self.carbon + _DISCOMFORT_PRICE * self.discomfort)
+    def reward(
+        self, carbon_price: float = CARBON_PRICE, discomfort_price: float = DISCOMFORT_PRICE
+    ) -> np.ndarray:
+        return -(self.cost + carbon_price * self.carbon + discomfort_price * self.discomfort)
 
 
 def felt(temperatures: np.ndarray) -> np.ndarray:

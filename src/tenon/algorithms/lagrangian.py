@@ -1,0 +1,178 @@
+"""What `limits` add to an update: a critic for each cost, and its price in the policy's objective.
+
+The policy maximizes Q - Σ λ Q_cost, where each cost is scaled as rewards are. No algorithm knows of
+this. The multipliers λ are given; `learners/limits.py` controls them.
+"""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.algorithms.algorithm import Algorithm
+from tenon.algorithms.rollout_buffer import RolloutBuffer
+from tenon.data.batch import Batch
+from tenon.data.trajectory import Trajectory, View
+from tenon.losses.policy_gradient import weighted_mean
+from tenon.losses.returns import generalized_advantages, running_returns
+from tenon.networks.builder import Networks
+from tenon.networks.critic import QCritic, SeparateCritic
+from tenon.networks.large_rows import in_chunks
+from tenon.networks.layers import on_device
+from tenon.networks.optimizer import Adam
+from tenon.networks.policy import Actor
+from tenon.networks.reward_scaling import ReturnScale
+
+
+class Lagrangian(eqx.Module):
+    """Its arrays' first axis has an entry for each limit."""
+
+    keys: tuple[str, ...] = eqx.field(static=True)
+    multipliers: Array
+    scales: ReturnScale
+
+    @classmethod
+    def around(cls, networks: Networks, *more: Any) -> Self:
+        keys = tuple(networks.settings.limits)
+        scales = jax.tree.map(lambda x: on_device(np.stack([x] * len(keys))), ReturnScale.empty())
+        return cls(keys, on_device(np.zeros(len(keys))), scales, *more)
+
+    @property
+    def cost_scales(self) -> Array:
+        return jax.vmap(ReturnScale.scale)(self.scales)
+
+    def costs(self, steps: Batch | Trajectory) -> Array:
+        """Scaled."""
+        scales = self.cost_scales
+        return jnp.stack([steps.extras[key] / scales[n] for n, key in enumerate(self.keys)])
+
+    def folded(
+        self, trajectory: Trajectory, so_far: Array, gamma: Any
+    ) -> tuple[ReturnScale, Array]:
+        """The scales with a trajectory in them, and the discounted costs of the open episodes."""
+
+        def fold(scale: ReturnScale, cost: Array, so_far: Array) -> tuple[ReturnScale, Array]:
+            so_far, returns = running_returns(trajectory._replace(reward=cost), so_far, gamma)
+            return scale.fold(cost, returns, trajectory.valid), so_far
+
+        costs = jnp.stack([trajectory.extras[key] for key in self.keys])
+        return jax.vmap(fold)(self.scales, costs, so_far)
+
+
+class OnPolicyLagrangian(Lagrangian):
+    critics: tuple[SeparateCritic, ...]
+    moments: Any
+
+    @classmethod
+    def init(cls, networks: Networks) -> Self:
+        critics = tuple(networks.v_critic() for _ in networks.settings.limits)
+        return cls.around(networks, critics, Adam(None).init(critics))
+
+    def values(self, view: View, critics: Any = None) -> Array:
+        """`[row, limit]`"""
+        return jnp.stack([critic(view) for critic in critics or self.critics], axis=-1)
+
+    def applied(
+        self, algorithm: Any, rollout: RolloutBuffer, trajectory: Trajectory, next_view: View
+    ) -> tuple[Self, RolloutBuffer]:
+        """With fitted critics, and the rollout with A = (A_r - Σ λ A_cost) / (1 + Σ λ)."""
+
+        def advantages(cost: Array, values: Array, next_values: Array) -> Array:
+            by_time = (x.reshape(cost.shape) for x in (values, next_values))
+            steps = trajectory._replace(reward=cost)
+            return generalized_advantages(steps, *by_time, algorithm.gamma, algorithm.gae_lambda)
+
+        rows = rollout.rows
+        values, next_values = (
+            in_chunks(lambda x: self.values(rollout.policy.normalized(x)), view)
+            for view in (rows.view, next_view)
+        )
+        of_costs = jax.vmap(advantages, (0, 1, 1), -1)(self.costs(trajectory), values, next_values)
+        of_costs = of_costs.reshape(values.shape)
+        advantage = (rows.advantage - of_costs @ self.multipliers) / (1 + self.multipliers.sum())
+        fitted = self._fitted(
+            algorithm, rollout._replace(rows=rows._replace(target=values + of_costs))
+        )
+        return fitted, rollout._replace(rows=rows._replace(advantage=advantage))
+
+    def _fitted(self, algorithm: Algorithm, rollout: RolloutBuffer) -> Self:
+        def fit(batch: Batch, carry: Any) -> Any:
+            def loss(critics: Any) -> tuple[Array, None]:
+                errors = self.values(batch.view, critics) - batch.target
+                return weighted_mean((errors**2).sum(-1), batch.weight), None
+
+            return algorithm.optimizer.minimize(loss, *carry)[:2]
+
+        start = self.critics, self.moments
+        if rollout.minibatches is None:
+            critics, moments = fit(rollout.whole(), start)
+        else:
+            critics, moments = jax.lax.fori_loop(
+                0, rollout.minibatch_count, lambda n, x: fit(rollout.minibatch(n), x), start
+            )
+        return replace(self, critics=critics, moments=moments)
+
+
+def _known(batch: Batch) -> Array:
+    """The weight of each row's costs, which `data` doesn't have."""
+    return batch.weight * (1 - batch.logged)
+
+
+class ActorCriticLagrangian(Lagrangian):
+    critic: QCritic
+    """Its estimates are each of one cost."""
+    target: QCritic
+    moments: Any
+
+    @classmethod
+    def init(cls, networks: Networks) -> Self:
+        critic = networks.cost_critic(len(networks.settings.limits))
+        return cls.around(networks, critic, critic, Adam(None).init(critic))
+
+    def applied(self, algorithm: Any, state: Any, batch: Batch) -> tuple[Self, Algorithm, Any]:
+        """After the critic's step, and the algorithm and state that are to take the policy's."""
+        next_policy = state.actor(batch.next_view)
+        later = self.target.expectations(batch.next_view, next_policy, batch.next_noise)
+        target = self.costs(batch) + batch.discount[None] * later
+
+        def loss(critic: QCritic) -> tuple[Array, None]:
+            errors = critic.values(batch.view, batch.action) - target
+            return (_known(batch) * (errors**2).sum(0)).mean(), None
+
+        critic, moments, _ = algorithm.optimizer.minimize(loss, self.critic, self.moments)
+
+        def price(actor: Actor) -> Array:
+            costs = critic.expectations(batch.view, actor(batch.view), batch.noise)
+            return self.multipliers @ costs.mean(1)
+
+        followed = algorithm.follow(self.target, critic, moments)
+        stepped = replace(self, critic=critic, target=followed, moments=moments)
+        return stepped, algorithm.with_penalty(price), state
+
+
+class GreedyLagrangian(Lagrangian):
+    """A Q-network chooses by the costs' values, so those are further outputs of its own head."""
+
+    @classmethod
+    def init(cls, networks: Networks) -> Self:
+        return cls.around(networks)
+
+    def applied(self, algorithm: Any, state: Any, batch: Batch) -> tuple[Self, Algorithm, Any]:
+        actor, target = (
+            eqx.tree_at(lambda x: x.head.multipliers, network, self.multipliers)
+            for network in (state.actor, state.target)
+        )
+        later = target(batch.next_view)
+        best = actor(batch.next_view).mode() if algorithm.double else later.mode()
+        wanted = self.costs(batch) + batch.discount[None] * later.cost(best)
+
+        def loss(network: Actor) -> Array:
+            values = network(batch.view)
+            errors = values.cost(values.branches.options(batch.action)) - wanted
+            return (_known(batch) * (errors**2).sum(0)).mean()
+
+        return self, algorithm.with_penalty(loss), state._replace(actor=actor, target=target)

@@ -1,0 +1,193 @@
+"""Holding episodes' totals to `limits`, by PID control of their multipliers (Stooke et al., 2020).
+
+The paper's gains depend on the cost's unit and on the episode's length. Here an error is a share of
+its own recent size, and time is counted in *periods*, in which each copy plays about one episode.
+"""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from tenon.algorithms.lagrangian import Lagrangian
+from tenon.data.episode_totals import RECENT, InfoTotals
+from tenon.data.trajectory import Trajectory
+from tenon.learners.health import Health
+from tenon.networks.arrays import from_arrays, to_arrays
+from tenon.networks.layers import on_device
+from tenon.networks.policy import Policy
+from tenon.networks.reward_scaling import ReturnScale
+from tenon.settings.algorithm import RLSettings
+
+# In scaled units. Past this the reward no longer counts.
+_LARGEST_MULTIPLIER = 100.0
+_PERIODS_TO_FORGET = 10.0
+_DAMPING, _LEAST_GAIN = 0.6, 0.05
+_PERIODS_OF_PATIENCE = 40.0
+_LONGEST_OPEN_EPISODE = 20_000
+
+
+@dataclass
+class Controller:
+    """Of one limit. It sets log(1 + λ), so that a multiplier of 50 is near if one is needed."""
+
+    integral: float = 0.0
+    largest: float = 0.0
+    """Of all errors."""
+    size: float = 0.0
+    """Of the recent ones."""
+    smoothed: float = 0.0
+    """The error of about a period ago."""
+    gain: float = 1.0
+    """It falls each time that the error changes sign (Kesten, 1958), and recovers in between."""
+    mark: float = math.inf
+    waited: float = 0.0
+    """The periods for which the error has stayed above half of `mark`."""
+
+    def step(self, total: float, bound: float, periods: float, settings: RLSettings) -> float:
+        """The multiplier, once so many periods have passed."""
+        error = total - bound
+        if not self.largest:
+            self.smoothed = error
+        self.largest = max(self.largest, abs(error))
+        # Without a floor, ever smaller errors would swing the multiplier as far as large ones did.
+        floor = min(self.largest, abs(bound) or self.largest / 10)
+        self.size = max(abs(error), floor, self.size * math.exp(-periods / _PERIODS_TO_FORGET))
+        share, rise = (x / (self.size or 1) for x in (error, max(error - self.smoothed, 0)))
+        before, self.smoothed = self.smoothed, self.smoothed + periods * (error - self.smoothed)
+        growth = _DAMPING if before * self.smoothed < 0 else math.exp(periods / _PERIODS_TO_FORGET)
+        self.gain = min(max(self.gain * growth, _LEAST_GAIN), 1) if settings.damp_limits else 1
+        share, rise = self.gain * share, self.gain * rise
+        if error <= 0 or error < self.mark / 2:
+            self.mark, self.waited = error if error > 0 else math.inf, 0.0
+        self.waited += periods
+
+        proportional, integral, derivative = settings.limit_gains
+        most = math.log1p(_LARGEST_MULTIPLIER)
+        self.integral = min(max(self.integral + integral * share * periods, 0), most)
+        control = proportional * share + self.integral + derivative * rise
+        return math.expm1(min(max(control, 0), most))
+
+
+@dataclass
+class Window:
+    """The last period's costs. Their rate tells of a change long before whole episodes can."""
+
+    rollouts: np.ndarray
+    """For each, its sum of each cost, its episodes' endings and its steps. The newest is first."""
+    length: float = 0.0
+    """Of an episode."""
+
+    def add(self, rollout: np.ndarray, totals: InfoTotals, least: int) -> tuple[np.ndarray, float]:
+        """An episode's expected totals, and the steps in a period."""
+        self.rollouts = np.concatenate([rollout[None], self.rollouts])
+        lengths, playing = totals.recent[:, -1], totals.open[totals.open[:, -1] > 0, -1]
+        # Whole episodes, since all copies may be at the same point of theirs.
+        cycle = (self.length or playing.mean()) * len(playing)
+        period = max(cycle * math.ceil(least / cycle), rollout[-1])
+        steps = self.rollouts[:, -1]
+        shares = np.clip((period - steps.cumsum()) / steps + 1, 0, 1)
+        *costs, endings, counted = shares @ self.rollouts
+        self.rollouts = self.rollouts[steps.cumsum() - steps < 2 * period]
+        if endings >= max(RECENT, 4 * len(playing)):
+            self.length = counted / endings
+        elif len(lengths):
+            self.length = lengths[-max(len(playing), round(endings)) :].mean()
+        return np.array(costs) / counted * (self.length or playing.mean()), period
+
+
+_fold = jax.jit(Lagrangian.folded)
+
+
+class LimitKeeper:
+    def __init__(self, lagrangian: Any, least_period: int) -> None:
+        self.lagrangian, self._least_period = lagrangian, least_period
+        self.controllers = {key: Controller() for key in lagrangian.keys}
+        self._window = Window(np.zeros((0, len(self.controllers) + 2)))
+        self._so_far = np.zeros((len(self.controllers), 0), np.float32)
+
+    def add(
+        self, trajectory: Trajectory, totals: InfoTotals, settings: RLSettings, health: Health
+    ) -> None:
+        """Brings the scales and multipliers up to date. `totals` has the trajectory already."""
+        assert settings.limits is not None
+        valid, keys = trajectory.valid, self.lagrangian.keys
+        if self._so_far.shape[1] != valid.shape[1]:
+            self._so_far = np.zeros((len(keys), valid.shape[1]), np.float32)
+        costs = trajectory._replace(view=None, next_view=None)  # type: ignore[arg-type]
+        scales, self._so_far = _fold(self._bare, costs, self._so_far, settings.gamma)
+
+        endings = (trajectory.terminated | trajectory.truncated) & valid
+        sums = [trajectory.extras[key][valid].sum(dtype=float) for key in keys]
+        rollout = np.array([*sums, endings.sum(), valid.sum()])
+        expected, period = self._window.add(rollout, totals, self._least_period)
+        multipliers = []
+        for (key, bound), total in zip(settings.limits.items(), expected.tolist(), strict=True):
+            controller = self.controllers[key]
+            # An episode that is still open may yet earn what a bound below 0 asks for.
+            is_known = self._window.length or bound >= 0
+            steering = total if is_known else bound, bound, rollout[-1] / period
+            multipliers.append(controller.step(*steering, settings))
+            if controller.waited > _PERIODS_OF_PATIENCE:
+                health.warn_once(f"limit {key}", _unmet(key, total, bound, controller, period))
+        if not self._window.length and totals.open[:, -1].max() > _LONGEST_OPEN_EPISODE:
+            health.warn_once("endless", _ENDLESS)
+        placed = on_device(np.array(multipliers))
+        self.lagrangian = replace(self.lagrangian, multipliers=placed, scales=scales)
+
+    def metrics(self, policy: Policy, settings: Any) -> dict[str, float]:
+        """Each multiplier as a price: the reward that is given up for a unit of the cost."""
+        rewards = policy.rewards if settings.normalize_rewards else None
+        prices = np.asarray(_prices(self._bare, rewards)).tolist()
+        return {f"multiplier/{key}": x for key, x in zip(self.controllers, prices, strict=True)}
+
+    @property
+    def _bare(self) -> Lagrangian:
+        """Without the critics, since each array that is passed into a program costs time."""
+        return Lagrangian(self.lagrangian.keys, self.lagrangian.multipliers, self.lagrangian.scales)
+
+    def take_over_from(self, other: Self) -> None:
+        """So that a policy which kept a limit isn't first let off it."""
+        for key in self.controllers.keys() & other.controllers.keys():
+            self.controllers[key] = replace(other.controllers[key])
+
+    def snapshot(self) -> dict[str, Any]:
+        names = [each.name for each in fields(Controller)]
+        return {
+            "lagrangian": to_arrays(self.lagrangian),
+            "controllers": np.array(
+                [[vars(x)[n] for n in names] for x in self.controllers.values()]
+            ),
+            "window": (self._window.rollouts, float(self._window.length)),
+            "so_far": np.asarray(self._so_far),
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.lagrangian = from_arrays(self.lagrangian, snapshot["lagrangian"])
+        saved = (Controller(*row) for row in snapshot["controllers"].tolist())
+        self.controllers = dict(zip(self.controllers, saved, strict=True))
+        self._window, self._so_far = Window(*snapshot["window"]), snapshot["so_far"]
+
+
+@jax.jit
+def _prices(lagrangian: Lagrangian, rewards: ReturnScale | None) -> jax.Array:
+    return lagrangian.multipliers / lagrangian.cost_scales * (rewards.scale() if rewards else 1)
+
+
+def _unmet(key: str, total: float, bound: float, controller: Controller, period: float) -> str:
+    return (
+        f"The limit on {key} isn't being met: an episode's total is {total:.4g}, exploration "
+        f"included, and the bound is {bound:g}. That gap hasn't halved in "
+        f"{controller.waited * period:,.0f} steps, and the reward counts for ever less. Evaluate "
+        "the agent to see its total without exploration. If that is too high, raise the bound, "
+        "or check that the actions can lower this cost."
+    )
+
+
+_ENDLESS = (
+    f"No episode has ended in {_LONGEST_OPEN_EPISODE:,} steps. Limits bound an episode's total, "
+    "so they now apply to all steps together. Truncate episodes at the length that the bounds are "
+    "meant for, such as a day."
+)
