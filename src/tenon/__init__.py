@@ -16,6 +16,7 @@ from tenon.settings.schedules import Linear
 
 if TYPE_CHECKING:
     from tenon.agent import Agent, Demonstrations, Evaluation, Spaces, load
+    from tenon.comparison.comparison import Comparison, compare
 
 __all__ = [
     "A2C",
@@ -28,6 +29,7 @@ __all__ = [
     "TD3",
     "TRPO",
     "Agent",
+    "Comparison",
     "Demonstrations",
     "Evaluation",
     "Linear",
@@ -36,12 +38,15 @@ __all__ = [
     "Spaces",
     "TenonError",
     "TenonWarning",
+    "compare",
     "load",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # The remaining names bring in JAX, which takes a second that `tenon --help` doesn't have.
+    if name in ("Comparison", "compare"):
+        return getattr(import_module("tenon.comparison.comparison"), name)
     if name in __all__:
         return getattr(import_module("tenon.agent"), name)
     if name == "extend":

@@ -20,10 +20,12 @@ from tenon.rollout.predictor import Predictor
 from tenon.rollout.recording import demonstrations_of
 from tenon.rollout.seats.arranging import Saved, with_opponents
 from tenon.settings import ALGORITHMS, SelfPlay, Settings
+from tenon.settings.evaluating import EvaluationSchedule
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
 from tenon.spaces.declared import Spaces
 from tenon.training import layout, loop
 from tenon.training.environments import Environments
+from tenon.training.evaluating import evaluating
 from tenon.training.failure_log import logging_failures
 from tenon.training.folder import RunFolder
 from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
@@ -85,7 +87,9 @@ class Agent:
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
         source = None if start_from is None else saved_agent("start_from", start_from)
         worker_options = _worker_options(workers, ray)
-        environment = Environment(env, env_kwargs, wrappers)
+        environment = (
+            env if isinstance(env, Environment) else Environment(env, env_kwargs, wrappers)
+        )
         try:
             run = Run.new(environment, asked, seed, copies, source)
             self._assemble(
@@ -135,18 +139,37 @@ class Agent:
         """How many other processes are stepping environments now."""
         return 0 if (batch := self._environments.batch) is None else batch.workers
 
-    def learn(self, steps: float, *, callback: Callback | None = None) -> Self:
+    def learn(
+        self,
+        steps: float,
+        *,
+        callback: Callback | None = None,
+        evaluate_every: float | None = None,
+        evaluate_episodes: int = 10,
+        evaluate_env: Any = None,
+        stop_at: float | None = None,
+    ) -> Self:
         """Trains for at least `steps` more steps, ending on a whole iteration.
 
-        `callback` gets each iteration's metrics. It may evaluate and save, and it stops the run by
-        returning False. Offline learning counts samples as steps, and BC stops early once it no
-        longer improves.
+        Offline learning counts samples as steps, and BC stops early once it no longer improves.
+
+        Args:
+            callback: It gets each iteration's metrics. It may evaluate and save, and it stops the
+                run by returning False.
+            evaluate_every: The steps between evaluations, of which there is also one at the end.
+                They give the metric `evaluation_return`, and choose `best.tenon`.
+            evaluate_env: As for `evaluate`, like `evaluate_episodes`.
+            stop_at: A return that ends the run, once an evaluation has it within all limits.
         """
+        schedule = EvaluationSchedule.of(locals())
         if steps := count(0).read("steps", steps):
             self._leave_own_loop()
+            hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
+            if schedule is not None:
+                self._environments.require_one_apart(evaluate_env)
+                hooks = [partial(evaluating, self._run, schedule, self.evaluate), *hooks]
             self._environments.for_training()
             self._begin_training()
-            hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
             loop.learn(self._run, self._environments.for_training, steps, hooks)
         return self
 
@@ -191,6 +214,20 @@ class Agent:
         return self._predictor.act(
             self._run.seating.name_for(name), observation, mask, deterministic
         )
+
+    def inspect(self, observation: Any, *, mask: Any = None, name: Any = None) -> dict[str, Any]:
+        """Why it acts as it does on this observation. It changes nothing, so call it before `act`.
+
+        The result has those of these keys that the agent can give. All but the first are nested
+        as the action is.
+
+        - `value`: the discounted return that it expects, in the reward's own units.
+        - `q_values`: the same after each option, which is the last axis. A masked one has -inf.
+        - `probabilities`: of each option, as it explores.
+        - `mean` and `std`: of continuous actions as it explores, in their own units.
+        """
+        name = self._run.seating.name_for(name)
+        return self._predictor.inspect(name, observation, mask, has_critics=self._run.is_whole)
 
     def reset(self, *, name: Any = None) -> None:
         """Has the next `act` begin an episode: for every agent, or only for the one named."""

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from inspect import getfile
@@ -19,7 +20,9 @@ from examples.memory import ASK, WAIT, Recall, expert
 from examples.own_algorithm import Logistic
 from examples.own_off_policy import REDQ
 from tenon.export import controller
+from tenon.export.c_file import CFile
 from tenon.export.graph import Graph
+from tenon.export.onnx_file import model_of, runtime_of
 from tenon.export.translation import Translator
 from tenon.spaces import tree
 from tests.environments import Scripted
@@ -27,6 +30,8 @@ from tests.support import command, learners
 from tests.tasks import OBSERVATIONS, Cue, expert_episodes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+KERNEL = np.float32([[[1, -2]], [[0.5, 3]]])
+HAS_A_COMPILER = shutil.which("cc") is not None
 
 
 def shaken(agent):
@@ -50,6 +55,8 @@ def shaken(agent):
 def exported(agent, flags=""):
     agent.save("agent.tenon", policy_only=True)
     assert command(f"export agent.tenon --out policy.onnx {flags}") == 0
+    # The command holds the compiled file against `act`, and refuses one that differs.
+    assert not HAS_A_COMPILER or command(f"export agent.tenon --out policy.c {flags}") == 0
     onnx.checker.check_model("policy.onnx", full_check=True)
     return onnxruntime.InferenceSession("policy.onnx")
 
@@ -73,7 +80,7 @@ def batch_of_one(space, value):
         (tenon.DQN(hidden=(8,)), "MultiBinary", "many choices"),
         (tenon.DQN(hidden=(8,)), "Box", "Box"),
         (tenon.DQN(hidden=(8,), value_atoms=11), "Box", "masked"),
-        (tenon.DQN(hidden=(8,)), "Discrete", "masked"),
+        (tenon.DQN(hidden=(8,), limits={"cost": 1}), "Discrete", "masked"),
         (tenon.A2C(), "Box", "MultiDiscrete"),
         (tenon.TD3(hidden=(8,), memory="gru"), "Box", "Dict and Tuple"),
         (REDQ(hidden=(8,)), "Discrete", "masked"),
@@ -195,15 +202,21 @@ def test_own_parts_are_exported():
         lambda x: jnp.where(x > 0, x < 1, (x > -1).all(0)[None]),
         lambda x: jnp.einsum("ab,cb->ca", x, x) + jnp.ones((3, 4)) @ x.T,
         lambda x: jax.nn.elu(x) + jax.nn.softplus(x) + jax.nn.gelu(x, approximate=False),
+        lambda x: jax.lax.pad(x.T, 7.0, [(-1, 2, 0), (1, -1, 0)]).min(1) * x.prod(),
+        lambda x: jax.lax.conv_general_dilated(
+            x[:, None], KERNEL, [2], [(2, 1)], rhs_dilation=[2]
+        ).argmax(1),
     ],
 )
 def test_a_function_of_one_example_serves_a_batch(function):
     graph, batch = Graph(), np.random.default_rng(0).normal(size=(5, 3, 4)).astype("f4")
     result = Translator(graph)(function, graph.input("x", (3, 4), "f4"))
-    session = onnxruntime.InferenceSession(graph.model({"y": result}).SerializeToString())
-    assert_allclose(
-        session.run(None, {"x": batch})[0], jax.vmap(function)(batch), rtol=1e-4, atol=1e-5
-    )
+    outputs = {"y": result}
+    with CFile(graph, outputs, {}, "f").compiled() as compiled:
+        for runtime in runtime_of(model_of(graph, outputs).SerializeToString()), compiled:
+            if runtime is not None:
+                results = runtime.run({"x": batch})["y"]
+                assert_allclose(results, jax.vmap(function)(batch), rtol=1e-4, atol=1e-5)
 
 
 def test_a_seat_of_a_game_is_named(capsys):
@@ -218,9 +231,10 @@ def test_a_seat_of_a_game_is_named(capsys):
 def test_a_file_that_acts_otherwise_is_not_written(monkeypatch, capsys):
     shaken(tenon.Agent("Pendulum-v1", tenon.PPO())).save("agent.tenon")
     monkeypatch.setattr(controller, "stored", lambda leaf, batch: 1.1 * batch)
-    assert command("export agent.tenon") == 1
-    assert "where act chose" in capsys.readouterr().err
-    assert not Path("policy.onnx").exists()
+    for out in ["policy.onnx", "policy.c"][: 1 + HAS_A_COMPILER]:
+        assert command(f"export agent.tenon --out {out}") == 1
+        assert "where act chose" in capsys.readouterr().err
+    assert not [*Path().glob("policy.*")]
 
 
 def sorting(inputs, key):

@@ -82,7 +82,7 @@ class OnPolicyLagrangian(Lagrangian):
         """With fitted critics, and the rollout with A = (A_r - Σ λ A_cost) / (1 + Σ λ)."""
 
         def advantages(cost: Array, values: Array, next_values: Array) -> Array:
-            by_time = (x.reshape(cost.shape) for x in (values, next_values))
+            by_time = values.reshape(cost.shape), next_values.reshape(cost.shape)
             steps = trajectory._replace(reward=cost)
             return generalized_advantages(steps, *by_time, algorithm.gamma, algorithm.gae_lambda)
 

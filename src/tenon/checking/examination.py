@@ -1,6 +1,5 @@
 """Playing an environment at random, through the same checks as in training and some more."""
 
-import random
 import time
 import warnings
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tenon.checking import checkers
+from tenon.checking import checkers, repeating
 from tenon.checking.report import Report
 from tenon.checking.stopwatch import Stopwatch
 from tenon.data.trajectory import View, stacked
@@ -107,7 +106,7 @@ class _Examiner:
         """The same seeds and actions should give the same observations and rewards."""
         self._deadline = time.monotonic() + seconds
         for number, first in enumerate(episodes[:_REPEATED_EPISODES]):
-            generators = _global_generators()
+            generators = repeating.global_generators()
             second = self._play(number, self._longest)
             agree = [a == b for a, b in zip(first.prints, second.prints, strict=False)]
             if first.played and second.played:
@@ -154,21 +153,11 @@ class _Examiner:
             views.clear()
 
 
-def _global_generators() -> dict[str, str]:
-    return {"np.random": str(np.random.get_state()), "random": str(random.getstate())}
-
-
 def _why_unrepeatable(from_the_start: bool, before: dict[str, str]) -> str:
-    cause = "step has randomness that the seed doesn't reach, or state outlives a reset"
-    if used := [name for name, state in _global_generators().items() if state != before[name]]:
-        cause = f"it draws from the global generator of {' and '.join(used)}"
-    elif from_the_start:
-        cause = "reset ignores its seed"
     return (
         "Episodes don't repeat: the same seed and actions gave two different episodes, since "
-        f"{cause}. Runs can then be neither repeated nor resumed in place. Call "
-        "super().reset(seed=seed), or in a game make a generator from the seed, and draw all "
-        "randomness from that generator."
+        f"{repeating.cause(from_the_start, before)}. Runs can then be neither repeated nor resumed "
+        f"in place. {repeating.REMEDY}"
     )
 
 

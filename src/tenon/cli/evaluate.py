@@ -1,10 +1,15 @@
 """`tenon evaluate`"""
 
 import json
+import math
 from typing import Any
+
+import numpy as np
 
 from tenon.cli import players
 from tenon.cli.parser import PLAYER, Parser, episode_options
+from tenon.settings.values import SEED
+from tenon.studies.table import aligned
 
 
 def parser() -> Parser:
@@ -12,20 +17,42 @@ def parser() -> Parser:
     parser.add_argument("path", help=PLAYER)
     parser.episode_flags(episodes=10)
     parser.opponents_flag()
-    parser.flag("json", action="store_true", help="print each episode's return and length as JSON")
+    parser.flag("json", action="store_true", help="print each episode's figures as JSON")
     return parser
 
 
 def run(given: dict[str, Any]) -> None:
     from tenon.cli.saved import load_to_play
+    from tenon.training.scoring import limits_in, of_learners
 
     with load_to_play(given) as agent:
         opponents = players.opponents(given.get("seat", []))
         result = agent.evaluate(**episode_options(given), opponents=opponents)
-    print(json.dumps(_plain(result)) if "json" in given else result)
+    seed, seating = SEED.read("seed", given.get("seed", agent._run.seed)), agent._run.seating
+    if "json" in given:
+        print(json.dumps(plain(result) | {"seed": seed}))
+        return
+    print(f"{result}\nThe episodes are those of --seed {seed}.")
+    if (own := of_learners(seating, result)).totals:
+        print(f"\n{_totals(own, dict(limits_in(seating)).get('', {}))}")
 
 
-def _plain(result: Any) -> dict[str, Any]:
-    plain = {name: getattr(result, name) for name in ("mean", "std", "returns", "lengths")}
-    by_agent = {name: _plain(own) for name, own in result.by_agent.items()}
-    return plain | ({"by_agent": by_agent} if by_agent else {})
+def plain(result: Any) -> dict[str, Any]:
+    """JSON has no NaN."""
+    figures = {name: getattr(result, name) for name in ("mean", "std", "returns", "lengths")}
+    for name in ("totals", "finals"):
+        table = getattr(result, name).items()
+        figures[name] = {key: [x if math.isfinite(x) else None for x in own] for key, own in table}
+    by_agent = {name: plain(own) for name, own in result.by_agent.items()}
+    return figures | ({"by_agent": by_agent} if by_agent else {})
+
+
+def _totals(result: Any, limits: Any) -> str:
+    rows = [["info", "mean total", "largest total", "mean last value", "limit" if limits else ""]]
+    for key, totals in result.totals.items():
+        finals = [x for x in result.finals[key] if not math.isnan(x)] or [math.nan]
+        figures = (f"{x:.5g}" for x in (np.mean(totals), np.max(totals), np.mean(finals)))
+        is_over = key in limits and np.mean(totals) > limits[key]
+        limit = f"{limits[key]:g}, {'exceeded' if is_over else 'kept'}" if key in limits else ""
+        rows.append([key, *figures, limit])
+    return aligned(rows)

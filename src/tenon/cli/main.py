@@ -6,15 +6,17 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tenon.cli import check, evaluate, export, play, plot, record, train
+from tenon.cli import check, compare, evaluate, export, play, plot, record, train, tune
 from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, escaping_output, nearest
 
 _COMMANDS = {
     "check": check,
     "train": train,
+    "tune": tune,
     "plot": plot,
     "evaluate": evaluate,
+    "compare": compare,
     "play": play,
     "record": record,
     "export": export,

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import Field, fields
 from datetime import datetime
 from functools import cache, reduce
@@ -18,6 +19,7 @@ from tenon.settings import ALGORITHMS
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import ConfigFile, read_kwargs, usual_spelling
 from tenon.settings.declaring import FOREIGN_NAMES, plain
+from tenon.settings.evaluating import EVALUATION_OPTIONS
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.table import TABLE_OPTIONS
 from tenon.settings.values import NUM_ENVS, PATH, SEED, SWITCH, TEXT, WORKERS, Kind, count
@@ -41,6 +43,7 @@ _OPTIONS = {
     "workers": WORKERS,
     "seeds": SEEDS,
     "jobs": count(1, 4096),
+    **EVALUATION_OPTIONS,
     "part": Kind("a list", lambda value: list(map(TEXT.parse, value))),
     "wrappers": Kind(
         "a list of names such as module:Name or FILE.py:Name",
@@ -71,13 +74,17 @@ def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Playe
     return options | {"env_kwargs": kwargs}, PlayerOptions.of(*rest)
 
 
-def config_named_by(flags: dict[str, Any]) -> dict[str, Any]:
-    """What can be told of one line alone is told here, where the line is known."""
+def config_named_by(flags: dict[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
+    """What can be told of one line alone is told here, where the line is known.
+
+    The keys in `also` are the command's own, for it to read.
+    """
     if "config" not in flags:
         return {}
     file = ConfigFile(PATH.read("config", flags.pop("config")))
     for keys, value in file.settings():
-        name = usual_spelling(keys[-1])
+        if (name := usual_spelling(keys[-1])) in also:
+            continue
         with file.blaming(keys):
             _require_known(name)
             if name not in flags:

@@ -41,14 +41,17 @@ class Parser(argparse.ArgumentParser):
         text = "module:Name or FILE.py:Name to wrap each copy in; repeat it, innermost first"
         self.flag("wrapper", dest="wrappers", action="append", metavar="WRAPPER", help=text)
 
-    def episode_flags(self, episodes: int) -> None:
+    def episode_flags(self, episodes: int, seed: str = "the run's, or 0") -> None:
         """For the commands that have an agent play."""
         self.environment_flags()
         self.parts_flag()
         self.flag("episodes", metavar="N", help=f"how many to play (default: {episodes})")
-        self.flag("seed", metavar="N", help="chooses the episodes (default: the run's, or 0)")
+        self.flag("seed", metavar="N", help=f"chooses the episodes (default: {seed})")
         self.flag("max_steps", metavar="N", help="where to cut an episode")
         self.flag("stochastic", action="store_true", help="sample actions instead of the mode")
+
+    def best_flag(self) -> None:
+        self.flag("best", action="store_true", help="take each run's best.tenon, not its latest")
 
     def opponents_flag(self) -> None:
         self.players_flag("seat", "in a game, another player: random, FILE.py:name or a checkpoint")

@@ -1,21 +1,27 @@
 """`tenon plot`"""
 
+from contextlib import closing
 from typing import Any
 
-from tenon.cli.parser import Parser, UsageError, file_ending_in
+from tenon.cli.compare import lineup_of
+from tenon.cli.parser import Parser, UsageError, as_flag, file_ending_in
 from tenon.errors import brief, needing
 from tenon.settings.values import PATH, count, number
 
 DEFAULT_POINTS = 200
 
+_OF_CURVES = ("by", "metrics", "diagnostics", "points", "reference")
+_OF_AN_EPISODE = ("seed", "max_steps", "name", "env", "env_kwargs", "wrappers", "part", "best")
 _LEVEL = number("a number", lambda _: True)
 
 
 def parser() -> Parser:
-    parser = Parser(prog="tenon plot", description="Draw runs' learning curves and diagnostics.")
+    parser = Parser(prog="tenon plot", description="Draw runs' learning curves, or one episode.")
     text = "a run's or a study's folder; runs that differ only in their seed share a curve"
     parser.add_argument("runs", nargs="+", metavar="RUN", help=text)
-    parser.flag("out", metavar="FILE", help="a .png or .svg to write (default: curves.png)")
+    parser.flag(
+        "out", metavar="FILE", help="a .png or .svg to write (default: curves.png, or episode.png)"
+    )
     parser.flag("by", choices=("steps", "time"), help="the horizontal axis (default: steps)")
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     parser.flag("metrics", metavar="KEY", help="what to draw (default: the return)", **several)
@@ -24,10 +30,41 @@ def parser() -> Parser:
     parser.flag("points", metavar="N", help=text)
     text = "a line across the first panel, such as a rule's return"
     parser.flag("reference", metavar="NAME=X", help=text, **several)
+
+    text = "draw that episode (default: 0) of each RUN, which may also be a checkpoint or a rule"
+    parser.flag("episode", metavar="N", nargs="?", const="0", help=text)
+    parser.flag("seed", metavar="N", help="chooses the episodes (default: 0)")
+    parser.flag("max_steps", metavar="N", help="where to cut the episode")
+    parser.flag("name", metavar="AGENT", help="in a game, whose episode")
+    parser.environment_flags()
+    parser.parts_flag()
+    parser.best_flag()
     return parser
 
 
 def run(given: dict[str, Any]) -> None:
+    for name in given.keys() & (_OF_CURVES if "episode" in given else _OF_AN_EPISODE):
+        fault = "can't go with" if "episode" in given else "needs"
+        raise UsageError(f"{as_flag('wrapper' if name == 'wrappers' else name)} {fault} --episode.")
+    (_episode if "episode" in given else _curves)(given)
+
+
+def _episode(given: dict[str, Any]) -> None:
+    out = file_ending_in(given.get("out", "episode.png"), ".png", ".svg")
+    episode, seed = count(0, 10_000).read("episode", given["episode"]), given.get("seed", 0)
+    with needing("plot", "Plotting"):
+        from tenon.comparison import episode_plot
+    options, series = {"seed": seed, "max_steps": given.get("max_steps")}, {}
+    with closing(lineup_of(given["runs"], given)) as lineup:
+        # Of a study, the first seed.
+        for name, (player, *_) in lineup.groups.items():
+            with lineup.seated(player) as seated:
+                series[name] = episode_plot.series_of(seated, episode, given.get("name"), **options)
+    episode_plot.draw(series, f"Episode {episode} of seed {seed}", out)
+    print(f"Wrote {out}")
+
+
+def _curves(given: dict[str, Any]) -> None:
     out = file_ending_in(given.get("out", "curves.png"), ".png", ".svg")
     references = dict(map(_reference, given.get("reference", [])))
     points = count(2, 10_000).read("points", given.get("points", DEFAULT_POINTS))

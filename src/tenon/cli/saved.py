@@ -19,16 +19,12 @@ from tenon.training.env_record import EnvRecord
 from tenon.training.layout import checkpoint_at
 
 
-def env_record_of(file: Path) -> EnvRecord:
-    (saved,) = checkpoint.peek(file, "environment")
-    with checkpoint.blaming_damage(file):
-        return EnvRecord(**saved)
-
-
 def environment_for(file: Path, given: dict[str, Any]) -> Environment:
     """The environment that the flags name or, if they name none, the checkpoint's."""
     how = read_kwargs(given.get("env_kwargs", {})), given.get("wrappers", ())
-    return Environment(given["env"], *how) if "env" in given else env_record_of(file).remake(*how)
+    return (
+        Environment(given["env"], *how) if "env" in given else EnvRecord.in_file(file).remake(*how)
+    )
 
 
 def load_to_play(given: dict[str, Any]) -> Agent:
@@ -66,7 +62,7 @@ def require_agreement(file: Path, given: dict[str, Any], same_environment: bool)
     saved = {"seed": seed, "num_envs": num_envs, "start_from": origin}
     given = {name: str(x) if isinstance(x, Path) else x for name, x in given.items()}
     if same_environment:
-        env_record = env_record_of(file)
+        env_record = EnvRecord.in_file(file)
         if "env" in given and not env_record.is_named(given["env"]):
             saved["env"] = env_record.name
         if _last_names(given.get("wrappers", ())) != _last_names(env_record.wrappers):

@@ -8,7 +8,8 @@ from tenon.cli.options import DEFAULT_STEPS, Options, folder_for, merge, require
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import is_a_table, read_data, require_no_table_flags, source_setting
-from tenon.errors import TenonError, quoted
+from tenon.errors import TenonError, brief, quoted
+from tenon.settings.evaluating import EvaluationSchedule
 from tenon.training import layout
 
 if TYPE_CHECKING:
@@ -21,10 +22,10 @@ def run(options: Options, request: PlayerOptions) -> None:
     if "jobs" in options:
         raise UsageError("--jobs is for a study. Add --seeds or a grid, or use --workers.")
     out = folder_for(options)
-    agent, steps = _prepare(out, options, request)
+    agent, arguments = _prepare(out, options, request)
     with agent:
         try:
-            agent.learn(steps)
+            agent.learn(**arguments)
         except BaseException as stop:
             if not isinstance(stop, Exception) and (out / layout.LATEST).exists():
                 again = f"run again with: --out {quoted(out)} --resume"
@@ -36,13 +37,32 @@ def run(options: Options, request: PlayerOptions) -> None:
     say(options, f"Trained for {agent.steps:,} steps.{where}")
 
 
-def prepare_from(config: dict[str, Any]) -> tuple["Agent", int]:
+def prepare_from(config: dict[str, Any]) -> tuple["Agent", dict[str, Any]]:
     options, request = merge(config, {})
     return _prepare(options["out"], options, request)
 
 
-def _prepare(out: Path, options: Options, request: PlayerOptions) -> tuple["Agent", int]:
-    """The agent, and the steps that it has left."""
+def _prepare(out: Path, options: Options, request: PlayerOptions) -> tuple["Agent", dict[str, Any]]:
+    """The agent, and the arguments of its `learn`."""
+    if options.get("resume") and (out / layout.LATEST).exists():
+        options = _saved_evaluation(out, options) | options
+    schedule = EvaluationSchedule.of(options)
+    agent, steps = _agent_and_steps(out, options, request)
+    return agent, {"steps": steps} | (schedule._asdict() if schedule else {})
+
+
+def _saved_evaluation(out: Path, options: Options) -> Options:
+    from tenon.training.folder import planned_evaluation
+
+    saved = {} if options.get("evaluate_every", True) is None else planned_evaluation(out)
+    # A file must not name code to run.
+    if "evaluate_env" not in options and set(env := saved.get("evaluate_env", "")) & set(":<"):
+        raise UsageError(f"This run is evaluated in {brief(env)}. Name it again: --evaluate-env.")
+    return saved
+
+
+def _agent_and_steps(out: Path, options: Options, request: PlayerOptions) -> tuple["Agent", int]:
+    """Those that it has left."""
     resume, overwrite, save_path = map(options.get, ("resume", "overwrite", "save_path"))
     if "start_from" in options and "load_path" in options:
         raise UsageError("--load-path goes on with a run, and --start-from begins one. Pass one.")
@@ -105,9 +125,10 @@ def _load(
 ) -> "Agent":
     from tenon.agent import load
     from tenon.cli import saved
+    from tenon.training.env_record import EnvRecord
 
     saved.require_agreement(file, options, same_environment=file.parent == run_dir)
-    has_none = "env" not in options and not saved.env_record_of(file).has_a_simulator
+    has_none = "env" not in options and not EnvRecord.in_file(file).has_a_simulator
     env = None if has_none else saved.environment_for(file, options)
     source, settings = source_setting(request), request.common.settings
     if source and is_a_table(settings[source]) and not Path(settings[source]).exists():

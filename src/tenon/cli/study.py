@@ -1,5 +1,7 @@
 """`tenon train` with `--seeds` or a grid."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,24 +15,36 @@ from tenon.cli.tables import source_setting
 from tenon.errors import TenonError, quoted
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_config
+from tenon.settings.evaluating import EVALUATION_OPTIONS, EvaluationSchedule
 from tenon.settings.table import TABLE_OPTIONS
 from tenon.studies import design, table
 from tenon.studies.defaults import keep_first_defaults
 from tenon.studies.folder import StudyFolder
-from tenon.studies.study import Study, machines_for, require_environments
-from tenon.training import layout
+from tenon.studies.study import Study, require_environments
+from tenon.studies.supervisor import machines_for
 
-_OF_EACH_RUN = ("env", "env_kwargs", "wrappers", "num_envs", "start_from", *TABLE_OPTIONS)
+_OF_EACH_RUN = (
+    *("env", "env_kwargs", "wrappers", "num_envs", "start_from"),
+    *TABLE_OPTIONS,
+    *EVALUATION_OPTIONS,
+)
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
 _OF_ONE_RUN = ("out", "log_path", "save_path", "load_path", "resume", "overwrite", "quiet")
-_MAY_NAME_CODE = ("env", "wrappers", "alg", "seats", "grid", "reward", "terminated", *CODE_SETTINGS)
+_MAY_NAME_CODE = (
+    *("env", "evaluate_env", "wrappers", "alg", "seats", "grid", "search", "reward", "terminated"),
+    *CODE_SETTINGS,
+)
 
 
-def saved_config(out: Path, given: Options, has_config: bool) -> dict[str, Any]:
-    """What `--resume` fills in. Only a file that the user passes may name code."""
-    config = read_config(file := out / layout.STUDY)
+def saved_config(
+    file: Path, given: Options, has_config: bool, kept: Collection[str]
+) -> dict[str, Any]:
+    """What `--resume` fills in: all, or beside a whole command only what is `kept`.
+
+    Only a file that the user passes may name code.
+    """
+    config = read_config(file)
     if has_config or "env" in given:
-        kept = ("steps",) if "seed" in given else ("steps", "seeds")
         return {key: config[key] for key in (config.keys() & kept) - given.keys()}
     if _names_code([config.get(key) for key in _MAY_NAME_CODE if key not in given]):
         raise TenonError(
@@ -50,44 +64,65 @@ def run(options: Options, request: PlayerOptions) -> None:
         raise UsageError(f"{name} is for one run, and a study has many. Leave it out.")
     if "seed" in options and "seeds" in options:
         raise UsageError("seed and seeds are both set. Leave one of them out.")
-    steps, grid = options.get("steps", DEFAULT_STEPS), options.get("grid", {})
+    grid = options.get("grid", {})
     seeds = options.get("seeds", [options.get("seed", 0)])
     for (key, *_), _ in design.axes(grid):
         if key in _NOT_IN_A_GRID + _OF_ONE_RUN:
             raise TenonError(f"{key} can't be in the grid. Set it above [grid].")
 
-    own = {name: options[name] for name in _OF_EACH_RUN if options.get(name) not in (None, {}, [])}
-    common = {name: str(x) if isinstance(x, Path) else x for name, x in own.items()}
-    common |= request.config() | {"steps": steps}
+    common = common_config(options, request)
     trials = design.trials(common, grid, seeds)
-    each_variants = []
-    for trial in trials[:: len(seeds)]:
-        its_options, its_request = reading.merge(trial.variant.config, {})
-        if source_setting(its_request) and "env" not in its_options:
-            raise UsageError("A study scores its runs by playing them, so it needs --env too.")
-        its_request.players()
-        # The runs fill the cores already, so none starts more workers than a timeout needs.
-        trial.variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))
-        reading.require_an_environment(its_options)
-        each_variants.append(its_options)
-    require_environments(each_variants)
+    require_runnable([trial.variant for trial in trials[:: len(seeds)]], options)
     machines = machines_for(options.get("jobs"), options.get("ray"))
 
     folder = StudyFolder(out := reading.folder_for(options))
     record = common | {"seeds": seeds} | ({"grid": grid} if grid else {})
     resume, overwrite = bool(options.get("resume")), bool(options.get("overwrite"))
-    again = f"run again with: --out {quoted(out)} --resume"
     with folder.open(record, [trial.name for trial in trials], resume, overwrite):
         keep_first_defaults(trials, out)
-        study = Study(trials, steps, folder, prepare_from, partial(say, options))
-        try:
+        study = Study(trials, common["steps"], folder, prepare_from, partial(say, options))
+        with resumable(options, out):
             entries = study.run(machines)
-        except BaseException as stop:
-            if not isinstance(stop, Exception):
-                say(options, f"Stopped. To go on from the last saves, {again}")
-            raise
     say(options, f"\n{table.as_text(entries)}\n\nThe study is in {out}")
     if study.errors:
         raise TenonError(
-            f"{len(study.errors)} of {len(trials)} runs failed. To retry them, {again}"
+            f"{len(study.errors)} of {len(trials)} runs failed. To retry them, {_again(out)}"
         )
+
+
+def common_config(options: Options, request: PlayerOptions) -> dict[str, Any]:
+    """What all runs share, as in a config file."""
+    own = {name: options[name] for name in _OF_EACH_RUN if options.get(name) not in (None, {}, [])}
+    common = {name: str(x) if isinstance(x, Path) else x for name, x in own.items()}
+    return common | request.config() | {"steps": options.get("steps", DEFAULT_STEPS)}
+
+
+def require_runnable(variants: list[design.Variant], options: Options) -> None:
+    """Also decides their workers."""
+    each_variants = []
+    for variant in variants:
+        its_options, its_request = reading.merge(variant.config, {})
+        if source_setting(its_request) and "env" not in its_options:
+            raise UsageError("A study scores its runs by playing them, so it needs --env too.")
+        its_request.players()
+        EvaluationSchedule.of(its_options)
+        # The runs fill the cores already, so none starts more workers than a timeout needs.
+        variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))
+        reading.require_an_environment(its_options)
+        each_variants.append(its_options)
+    require_environments(each_variants)
+
+
+@contextmanager
+def resumable(options: Options, out: Path) -> Iterator[None]:
+    """Says how to go on after Ctrl-C."""
+    try:
+        yield
+    except BaseException as stop:
+        if not isinstance(stop, Exception):
+            say(options, f"Stopped. To go on from the last saves, {_again(out)}")
+        raise
+
+
+def _again(out: Path) -> str:
+    return f"run again with: --out {quoted(out)} --resume"

@@ -34,6 +34,15 @@ def parser() -> Parser:
     parser.flag("save_path", metavar="FILE", help="also save the final agent here")
     parser.flag("quiet", action="store_true", help="print only warnings and errors")
 
+    group = parser.add_argument_group("evaluation during training")
+    for name, metavar, text in (
+        ("evaluate_every", "N", "the steps between evaluations, which then choose best.tenon"),
+        ("evaluate_episodes", "N", "the episodes in each (default: 10)"),
+        ("evaluate_env", "ENV", "where to play them (default: new copies of --env)"),
+        ("stop_at", "X", "end the run once an evaluation has this return, within any limits"),
+    ):
+        parser.flag(name, group=group, metavar=metavar, help=text)
+
     group = parser.add_argument_group("going faster")
     for name, metavar, text in (
         ("workers", "N", "other processes to step copies in (default: some, if steps are slow)"),
@@ -71,6 +80,7 @@ def run(flags: dict[str, Any]) -> None:
     from tenon.cli import study
 
     if resumes_a_study:
-        saved = study.saved_config(options["out"], options, has_config=bool(config))
+        kept = ("steps",) if "seed" in options else ("steps", "seeds")
+        saved = study.saved_config(options["out"] / layout.STUDY, options, bool(config), kept)
         options, request = merge(saved | config, flags)
     study.run(options, request)

@@ -65,7 +65,7 @@ class PolicyState(NamedTuple):
         """
         if not self.frames and self.memory is None:
             return self, decide(view), self
-        seen = self._seeing(view, starting)
+        seen = self.seeing(view, starting)
         rows = decide(seen.shown(view))
         if self.memory is None:
             return seen, rows, seen
@@ -77,9 +77,9 @@ class PolicyState(NamedTuple):
 
     def reaching(self, view: View, starting: Array) -> View:
         """The next view of the same episodes, so that a time limit bootstraps with the memory."""
-        return self._seeing(view, starting & False).shown(view)
+        return self.seeing(view, starting & False).shown(view)
 
-    def _seeing(self, view: View, starting: Array) -> Self:
+    def seeing(self, view: View, starting: Array) -> Self:
         """With one more observation. An episode's first clears the memory, and fills the stack."""
         arrays = starting.__array_namespace__()
         before = (slice(None),) * starting.ndim

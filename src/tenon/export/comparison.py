@@ -1,10 +1,9 @@
-"""Holding an exported policy against `act`, in onnxruntime."""
+"""Holding an exported policy against `act`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 
 from tenon.errors import TenonError, brief
 from tenon.export.controller import MASK, NEXT_STATE, STATE, Controller
@@ -17,23 +16,26 @@ TOLERANCE = 1e-3
 """For a continuous element, on the scale on which its bounds are -1 and 1. A choice has none."""
 
 
+class Runtime(NamedTuple):
+    name: str
+    run: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
+    """From a batch of each input to one of each output."""
+
+
 def largest_difference(
     controller: Controller,
-    model: bytes,
+    runtime: Runtime,
     act: Callable[[Any, Any], Any],
     reset: Callable[[], None],
 ) -> float:
     """The file plays all episodes as one batch, and `act` plays them one after another."""
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     rng, interface = np.random.default_rng(0), controller.interface
     whole, actions = interface.observations, interface.actions
     state = {STATE: np.zeros((EPISODES, controller.state_size), np.float32)}
     steps = []
     for _ in range(STEPS):
         given = sampled(controller, EPISODES, rng) | (state if controller.state_size else {})
-        results = dict(
-            zip([*controller.outputs, NEXT_STATE], session.run(None, given), strict=False)
-        )
+        results = runtime.run(given)
         state = {STATE: results.get(NEXT_STATE, state[STATE])}
         steps.append((given, results))
 
@@ -48,8 +50,8 @@ def largest_difference(
             difference = _difference(controller, ours, theirs)
             if not difference <= TOLERANCE:
                 raise TenonError(
-                    f"Nothing was written, since onnxruntime chose {brief(theirs)} where act chose "
-                    f"{brief(ours)}. Deploy this policy with tenon.load instead."
+                    f"Nothing was written, since {runtime.name.lower()} chose {brief(theirs)} "
+                    f"where act chose {brief(ours)}. Deploy this policy with tenon.load instead."
                 )
             largest = max(largest, difference)
     return largest

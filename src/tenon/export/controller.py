@@ -1,6 +1,5 @@
-"""All that `act` does, as the inputs, nodes and outputs of an ONNX graph."""
+"""All that `act` does, as the inputs, nodes and outputs of a graph."""
 
-import json
 import math
 from functools import cached_property, partial
 from typing import Any
@@ -8,14 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import onnx
 from jax import Array
 
 from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View
 from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.errors import TenonError, brief
-from tenon.export.graph import Graph
+from tenon.export.graph import Graph, Tensor
 from tenon.export.translation import Translator
 from tenon.networks.normalization import narrowed
 from tenon.networks.policy import Policy
@@ -60,7 +58,8 @@ class Controller:
         whole: Any = self.interface.observations.declared
         return self.interface.masks.wiring(whole[MASK_KEY])
 
-    def model(self) -> onnx.ModelProto:
+    def graph(self) -> tuple[Graph, dict[str, Tensor]]:
+        """With its outputs by name."""
         graph, actions = Graph(), self.interface.actions
         translate = Translator(graph)
         raw = [graph.input(name, x.shape, x.space.dtype) for x, name in self.inputs.items()]
@@ -73,18 +72,17 @@ class Controller:
         with jax.enable_x64():
             leaves = translate(partial(action_leaves, actions), row)
         outputs = dict(zip(self.outputs, leaves, strict=True))
-        model = graph.model(outputs if state is None else outputs | {NEXT_STATE: state})
-        onnx.helper.set_model_props(model, self._columns())
-        return model
+        outputs |= {} if state is None else {NEXT_STATE: state}
+        return graph, {name: graph.batched(x) for name, x in outputs.items()}
 
-    def _columns(self) -> dict[str, str]:
-        """For each input and output that a table had, its columns as a JSON list."""
+    def columns(self) -> dict[str, Any]:
+        """For each input and output that a table had, its columns."""
         if (table := self.interface.table) is None:
             return {}
         leaves = [*self.inputs, *self.interface.actions.leaves]
         ports = zip(leaves, [*self.inputs.values(), *self.outputs], strict=True)
         described = {port: table.described(leaf.name) for leaf, port in ports}  # type: ignore[attr-defined]
-        return {port: json.dumps(x, ensure_ascii=False) for port, x in described.items() if x}
+        return {port: x for port, x in described.items() if x}
 
     def _view(self, raw: list[Array], mask: Array | None) -> View:
         whole = self.interface.observations

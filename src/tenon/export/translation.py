@@ -230,6 +230,6 @@ def _places(x: Value) -> np.ndarray:
 def _require(is_known: bool, what: str) -> None:
     if not is_known:
         raise TenonError(
-            f"The policy uses {what}, which Tenon can't write as ONNX. Build your own network from "
+            f"The policy uses {what}, which Tenon can't export. Build your own network from "
             "dense layers, convolutions, pooling, attention, norms and the usual activations."
         )

@@ -278,7 +278,7 @@ class RLLearner(OnlineLearner[S]):
     @property
     def _parts_of_info(self) -> dict[str, InfoTotals | LimitKeeper]:
         parts = {"info_totals": self._info_totals, "limits": self.limits}
-        return {name: part for name, part in parts.items() if part is not None}  # type: ignore[misc]
+        return {name: part for name, part in parts.items() if part is not None}
 
     def _returns_so_far(self, slots: int) -> np.ndarray:
         if len(self.returns_so_far) == slots:

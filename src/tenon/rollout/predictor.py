@@ -8,8 +8,11 @@ from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View
 from tenon.envs.batch import Turn
 from tenon.errors import TenonError, brief
+from tenon.networks.critic import QCritic
+from tenon.rollout.inspection import inspected
 from tenon.rollout.seats.seating import Seating
 from tenon.seeding import Stream, generator
+from tenon.settings import core
 from tenon.settings.players import Name
 from tenon.spaces.masks import MASK_KEY
 
@@ -27,6 +30,27 @@ class Predictor:
         (move,) = player.take_turns([turn], [self.states.get(name)], self._rng)
         self.states[name] = move.state
         return move.action
+
+    def inspect(self, name: Name, observation: Any, mask: Any, has_critics: bool) -> dict[str, Any]:
+        seat: Any = self._seating.seat_of[name]
+        if not hasattr(seat, "policy"):
+            raise TenonError(f"That agent is played by {seat}, and has no network to inspect.")
+        interface, settings = seat.interface, core(seat.settings)
+        view = self._turn(name, observation, mask).view
+        critic = getattr(seat.learner.state, "critic", None) if hasattr(seat, "learner") else None
+        # What a critic sees beyond the policy, `act` has never been shown.
+        has_a_past = interface.frames > 1 and settings.hidden_keys
+        is_shown_all = all(key in map(str, observation) for key in settings.hidden_keys)
+        has_own_memory = isinstance(critic, QCritic) and settings.memory
+        if interface.context or has_own_memory or has_a_past or not (has_critics and is_shown_all):
+            critic = None
+        elif settings.hidden_keys:
+            view = view._replace(observation=interface.observations.read(observation))
+        if not (state := self.states.get(name) or PolicyState.blank(interface)).is_empty:
+            view = state.seeing(view, np.array([name not in self.states])).shown(view)
+        # GAIL's values are of its own rewards.
+        units = settings if settings is seat.settings else None
+        return inspected(seat.policy, critic, units, interface.actions, view)
 
     def predict(
         self,

@@ -77,6 +77,7 @@ def chosen(groups: Sequence[Group], asked: Sequence[str], with_the_rest: bool) -
         )
     by_kind = ([x for x in known if x.rpartition("/")[2] == kind] for kind in _HEADLINES)
     first = list(asked) or next(filter(None, by_kind), [])
+    first += [] if asked else [x for x in known if x == "evaluation_return" or "total/" in x]
     if not first:
         warn("No episode has ended yet, so the other metrics are drawn.")
     rest = [name for name in known if name.rpartition("/")[2] not in _COUNTERS]
@@ -96,7 +97,7 @@ def _group(label: str, folders: list[Path]) -> Group:
 
 def _runs_at(path: Path) -> list[Path]:
     is_study = (path / layout.STUDY).exists()
-    folders = sorted([*path.glob("seed-*"), *path.glob("*/seed-*")]) if is_study else [path]
+    folders = layout.runs_in(path) if is_study else [path]
     files = [folder / layout.METRICS for folder in folders]
     if not (runs := [file.parent for file in files if file.is_file() and file.stat().st_size]):
         raise TenonError(

@@ -17,7 +17,7 @@ from tenon.studies.curves import Curve, Group
 
 MAX_PANELS = 64
 
-_STYLE: Any = {
+STYLE: Any = {
     # A dollar sign in a user's name is no formula.
     "text.parse_math": False,
     "text.usetex": False,
@@ -53,7 +53,7 @@ def draw(
         *({"color": f"C{n % 10}", "linestyle": _DASHES[n // 10 % 4]} for n in range(len(groups))),
         *({"color": "0.3", "linestyle": _DASHES[1 + n % 3]} for n in range(len(references))),
     ]
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(STYLE):
         size = width * columns, height * rows + 0.25 * math.ceil(len(labels) / abreast)
         figure = Figure(size, dpi=130, layout="constrained")
         for index, metric in enumerate(metrics, 1):

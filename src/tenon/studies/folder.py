@@ -13,14 +13,17 @@ from tenon.storage.files import despite_readers, replacing
 from tenon.storage.locking import LOCK, locked, require_unlocked
 from tenon.studies.design import axes, shown
 from tenon.training import layout
+from tenon.training.score import Score
 
 RESULTS = "results.json"
 SCORE = "score.json"
 
-_MAY_CHANGE = ("steps", "seeds", "grid")
-
 
 class StudyFolder:
+    _config_file = layout.STUDY
+    _may_change: tuple[str, ...] = ("steps", "seeds", "grid")
+    _rule = "Only steps, seeds and the grid's values can change."
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -31,10 +34,10 @@ class StudyFolder:
         """Keeps the folder to this study for as long as the block lasts."""
         layout.require_a_folder(self.path)
         with locked(self.path):
-            is_a_study = (self.path / layout.STUDY).exists()
+            is_a_study = (self.path / self._config_file).exists()
             if resume and is_a_study:
                 self._require_agreement(config)
-            elif not overwrite:
+            elif not overwrite or (self.path / layout.SEARCH).exists():
                 layout.require_no_run(self.path)
             for run in () if is_a_study else (self.path / name for name in runs):
                 if layout.run_files(run):
@@ -43,21 +46,28 @@ class StudyFolder:
                     )
             common = {key: value for key, value in config.items() if key != "env_kwargs"}
             text = config_text(common, config.get("env_kwargs", {}))
-            _write(self.path / layout.STUDY, text, self._own_files() if overwrite else ())
+            _write(self.path / self._config_file, text, self._own_files() if overwrite else ())
             yield
 
-    def score(self, trial: str, steps: int) -> float | None:
+    def score(self, trial: str, steps: int) -> Score | None:
         """That of a run which has been trained for these steps."""
         try:
             saved = json.loads((self.path / trial / SCORE).read_bytes())
-            return float(saved["return"]) if saved["steps"] == steps else None
+            score = Score(float(saved["return"]), float(saved.get("excess", 0)))
+            return score if saved["steps"] == steps else None
         except (OSError, ValueError, LookupError, TypeError):
             # Its checkpoint gives the score again.
             return None
 
-    def keep_score(self, trial: str, steps: int, score: float) -> None:
+    def is_of_own_episodes(self, trial: str) -> bool:
+        """Whether its score is from when each run's own seed chose the episodes."""
+        file = self.path / trial / SCORE
+        return file.is_file() and b"excess" not in file.read_bytes()
+
+    def keep_score(self, trial: str, steps: int, score: Score) -> None:
+        saved = {"steps": steps, "return": score.value, "excess": score.excess}
         with despite_readers():
-            _write(self.path / trial / SCORE, json.dumps({"steps": steps, "return": score}))
+            _write(self.path / trial / SCORE, json.dumps(saved))
 
     def keep_results(self, entries: list[dict[str, Any]]) -> None:
         with despite_readers():
@@ -67,7 +77,7 @@ class StudyFolder:
         """Only those that Tenon wrote."""
         files = [*layout.run_files(self.path), self.path / SCORE]
         if (self.path / layout.STUDY).exists():
-            for run in (*self.path.glob("seed-*/"), *self.path.glob("*/seed-*/")):
+            for run in layout.runs_in(self.path):
                 require_unlocked(run)
                 files += [run / SCORE, *layout.run_files(run), run / LOCK]
             files += [self.path / RESULTS, self.path / layout.STUDY]
@@ -75,14 +85,14 @@ class StudyFolder:
 
     def _require_agreement(self, config: dict[str, Any]) -> None:
         """Runs with other settings would share a row of the table."""
-        earlier = read_config(self.path / layout.STUDY)
-        saved, given = map(_comparable, (earlier, config))
+        earlier = read_config(self.path / self._config_file)
+        saved, given = (_comparable(each, self._may_change) for each in (earlier, config))
         for key in saved | given:
             if saved.get(key) != given.get(key):
                 was, now = (brief(x[key]) if key in x else "left out" for x in (saved, given))
                 raise TenonError(
-                    f"In the study in {self.path}, {key} was {was}, and is now {now}. Only steps, "
-                    "seeds and the grid's values can change. Put it back, or choose another --out."
+                    f"In the study in {self.path}, {key} was {was}, and is now {now}. "
+                    f"{self._rule} Put it back, or choose another --out."
                 )
         finished = self.path.glob(f"**/seed-*/{SCORE}")
         if config["steps"] < count(0).read("steps", earlier.get("steps", 0)) and any(finished):
@@ -92,12 +102,18 @@ class StudyFolder:
             )
 
 
+class SearchFolder(StudyFolder):
+    _config_file = layout.SEARCH
+    _may_change = ("trials", "seeds")
+    _rule = "Only trials and seeds can change."
+
+
 def _write(path: Path, text: str, superseded: Sequence[Path] = ()) -> None:
     with replacing(path, superseded) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
-def _comparable(config: dict[str, Any]) -> dict[str, Any]:
+def _comparable(config: dict[str, Any], may_change: Sequence[str]) -> dict[str, Any]:
     """Whether a value came from a flag or a file doesn't matter."""
 
     def canonical(value: Any) -> Any:
@@ -105,6 +121,6 @@ def _comparable(config: dict[str, Any]) -> dict[str, Any]:
             return {key: canonical(each) for key, each in value.items()}
         return literal(shown(list(value) if isinstance(value, tuple) else value))
 
-    fixed = {key: value for key, value in config.items() if key not in _MAY_CHANGE}
+    fixed = {key: value for key, value in config.items() if key not in may_change}
     fixed["env_kwargs"] = read_kwargs(config.get("env_kwargs", {}))
     return canonical(fixed) | {"grid": [".".join(x) for x, _ in axes(config.get("grid", {}))]}

@@ -1,5 +1,6 @@
 """A process that trains one of a study's runs after another, and tells how they go."""
 
+import math
 import os
 import time
 import traceback
@@ -8,27 +9,36 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tenon.errors import TenonError, TenonWarning
 from tenon.processes import Child
 from tenon.studies.design import Trial
+from tenon.training.score import Score
 
 if TYPE_CHECKING:
     from tenon.agent import Agent
 
-Prepare = Callable[[dict[str, Any]], tuple["Agent", int]]
-"""From a config, to an agent and the steps that it has left. It must be importable."""
+Prepare = Callable[[dict[str, Any]], tuple["Agent", dict[str, Any]]]
+"""From a config, to an agent and the arguments of its `learn`. It must be importable."""
 
 _SECONDS_TO_SAVE = 120.0
 _SECONDS_BETWEEN_EVENTS = 1.0
+
+
+class Scoring(NamedTuple):
+    episodes: int = 10
+    seed: int = 0
+    """It chooses the episodes, which are the same for all runs."""
+    at: int | None = None
+    """The step at which the run pauses for it. By default it is scored at its end."""
 
 
 class Job(NamedTuple):
     prepare: Prepare
     trial: Trial
     folder: Path
+    scoring: Scoring = Scoring()
 
 
 class Event(NamedTuple):
@@ -106,28 +116,31 @@ def _serve(connection: Any, threads: int, working_folder: Path) -> None:
         _train(connection.recv(), connection.send)
 
 
-def _score(agent: "Agent") -> float:
-    """In a game, that of the agents who learn. With their opponents' it might always be zero."""
-    result, seating = agent.evaluate(), agent._run.seating
-    names = [name for seat in seating.learning for name in seat.place.agents]
-    return fmean(result.by_agent.get(name, result).mean for name in names)
+def _score(agent: "Agent", scoring: Scoring) -> Score:
+    from tenon.training.scoring import evaluation_metrics, evaluation_score
+
+    result, seating = agent.evaluate(scoring.episodes, seed=scoring.seed), agent._run.seating
+    return evaluation_score(seating, evaluation_metrics(seating, result))
 
 
 def _train(job: Job, tell: Callable[[Event], None]) -> None:
     """Once the study has hung up, `tell` raises, which makes the run save and stop."""
-    due, trial = 0.0, job.trial
+    due, trial, until = 0.0, job.trial, job.scoring.at or math.inf
 
-    def report(metrics: dict[str, float]) -> None:
+    def report(metrics: dict[str, float]) -> bool:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_EVENTS
             tell(Event("steps", metrics["steps"]))
+        return metrics["steps"] < until
 
     ours = {"seed": trial.seed, "out": str(job.folder / trial.name), "resume": True, "quiet": True}
     try:
-        agent, steps = job.prepare(trial.variant.config | ours)
+        agent, arguments = job.prepare(trial.variant.config | ours)
         with agent:
-            outcome = Event("score", _score(agent.learn(steps, callback=report)))
+            if agent.steps < until:
+                agent.learn(**arguments, callback=report)
+            outcome = Event("score", _score(agent, job.scoring))
     except TenonError as error:
         outcome = Event("error", str(error))
     except (Exception, SystemExit):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tenon.studies.design import Trial, shown
+from tenon.training.score import Score
 
 _RESAMPLES = 2000
 
@@ -23,7 +24,7 @@ def bootstrap_interval(scores: np.ndarray) -> list[float]:
 
 
 def summary(
-    trials: Sequence[Trial], scores: Mapping[str, float], errors: Mapping[str, str]
+    trials: Sequence[Trial], scores: Mapping[str, Score], errors: Mapping[str, str]
 ) -> list[dict[str, Any]]:
     """An entry for each point of the grid."""
     by_variant: dict[str, list[Trial]] = {}
@@ -31,7 +32,9 @@ def summary(
         by_variant.setdefault(trial.variant.folder, []).append(trial)
     entries = []
     for own in by_variant.values():
-        returns = {trial.seed: scores[trial.name] for trial in own if trial.name in scores}
+        scored = {trial.seed: scores[trial.name] for trial in own if trial.name in scores}
+        returns = {seed: score.value for seed, score in scored.items()}
+        over = [seed for seed, score in scored.items() if score.excess]
         values = np.array([*returns.values()])
         entries.append(
             {
@@ -41,12 +44,13 @@ def summary(
                 "returns": returns,
                 "errors": {trial.seed: errors[trial.name] for trial in own if trial.name in errors},
             }
+            | ({"over_a_limit": over} if over else {})
         )
     return entries
 
 
 def as_text(entries: Sequence[dict[str, Any]]) -> str:
-    rows = [[*entries[0]["settings"], "runs", "IQM return", "95% interval"]]
+    rows = [[*entries[0]["settings"], "runs", "IQM return", "95% interval", ""]]
     for entry in entries:
         done, failed = len(entry["returns"]), len(entry["errors"])
         rows.append(
@@ -55,7 +59,13 @@ def as_text(entries: Sequence[dict[str, Any]]) -> str:
                 f"{done} of {done + failed}" if failed else str(done),
                 f"{entry['iqm']:.5g}" if done else "-",
                 "{:.5g} to {:.5g}".format(*entry["interval"]) if entry["interval"] else "-",
+                f"{len(over)} over a limit" if (over := entry.get("over_a_limit")) else "",
             ]
         )
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    rows = [list(map(shown, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

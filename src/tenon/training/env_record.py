@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
+from tenon import checkpoint
 from tenon.envs import registry
 from tenon.envs.environment import Environment
 from tenon.envs.no_simulator import nothing_to_play_in
@@ -32,6 +34,12 @@ class EnvRecord:
         wrappers = [wrapper.name for wrapper in environment.wrappers]
         names = environment.name, environment.registered_id
         return cls(*names, kept, lost, wrappers, environment.has_a_simulator)
+
+    @classmethod
+    def in_file(cls, file: Path) -> Self:
+        (saved,) = checkpoint.peek(file, "environment")
+        with checkpoint.blaming_damage(file):
+            return cls(**saved)
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is this environment's, though its file may have moved."""

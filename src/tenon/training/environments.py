@@ -7,7 +7,7 @@ from typing import Any
 from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import WorkerOptions
-from tenon.errors import warn
+from tenon.errors import TenonError, warn
 from tenon.spaces.declared import Spaces
 from tenon.training import loop
 from tenon.training.env_record import EnvRecord
@@ -24,7 +24,7 @@ class Environments:
         wrappers: Sequence[Any],
         workers: WorkerOptions,
     ) -> None:
-        self._run, self._environment, self._wrappers = run, environment, wrappers
+        self._run, self._environment, self.wrappers = run, environment, wrappers
         self._workers = workers
         self._twin: Environment | None = None
         self._has_borrowed = False
@@ -36,7 +36,7 @@ class Environments:
         if self._environment is None:
             record, seat = self._run.env_record, self._run.seating.seats[0]
             self._environment = (
-                record.remake(wrappers=self._wrappers)
+                record.remake(wrappers=self.wrappers)
                 if record.has_a_simulator
                 else Environment(Spaces(*seat.interface.spaces))
             )
@@ -86,13 +86,28 @@ class Environments:
             return
         other = self.own if given is None else _environment_of(given)
         if other.can_be_copied and self._run.env_record.is_named(other.name):
-            self._run.env_record.complete(other, self._wrappers)
+            self._run.env_record.complete(other, self.wrappers)
             if is_scarce:
                 self.close()
         with closing(other):
             if self.batch and other.shares_a_copy_with(self.own):
                 self._lend_training_environment()
             yield other
+
+    def require_one_apart(self, given: Any) -> None:
+        """For evaluation during training, which is to leave the training's episodes alone."""
+        other = self.own if given is None else _environment_of(given)
+        is_shared = not other.can_be_copied and other.shares_a_copy_with(self.own)
+        if is_shared and other.has_a_simulator and self._run.trainer.online:
+            raise TenonError(
+                "Evaluating in the training environment would cut its episodes short, and it can't "
+                "be copied. Pass another as evaluate_env, or make the agent with an id, class or "
+                "function."
+            )
+        with self.for_evaluation(given) as environment:
+            if not environment.has_a_simulator:
+                raise TenonError("There is no simulator to evaluate in. Pass one as evaluate_env.")
+            environment.require_fit(self._run.seating.specs(training=False))
 
     def close(self) -> None:
         if self._environment is not None and self._environment.can_be_copied:

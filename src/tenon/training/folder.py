@@ -20,8 +20,10 @@ from tenon.settings.values import PATH
 from tenon.storage.files import PARTIAL, despite_readers, replacing, writing
 from tenon.storage.locking import locked, require_unlocked
 from tenon.training import layout
+from tenon.training.best import Best
 from tenon.training.metrics import MetricsLog
 from tenon.training.run import Run
+from tenon.training.scoring import evaluation_score
 
 SAVE_INTERVAL = 5.0
 """Seconds between checkpoints, unless they take so long that they must be rarer."""
@@ -32,7 +34,7 @@ _LARGEST_SHARE_SAVING = 0.03
 def _folder_state(folder: Path) -> dict[str, Any]:
     # `agent.save` may have written the file, and knows of no folder.
     (saved,) = checkpoint.peek(folder / layout.LATEST, "folder")
-    return saved or {"best_return": -math.inf, "origin": None, "target": 0}
+    return saved or {"origin": None, "target": 0}
 
 
 def planned_steps(folder: Path) -> tuple[int, int]:
@@ -41,13 +43,18 @@ def planned_steps(folder: Path) -> tuple[int, int]:
     return saved["origin"]["steps"] if saved["origin"] else 0, saved["target"]
 
 
+def planned_evaluation(folder: Path) -> dict[str, Any]:
+    """The options that the folder's run was last evaluated with."""
+    return _folder_state(folder).get("evaluation") or {}
+
+
 class RunFolder:
     def __init__(self, folder: os.PathLike[str] | str, run: Run, loaded_from: Path | None) -> None:
         path = PATH.read("run_dir", folder)
         self._path, self._run = path.absolute(), run
         self._overwrite = isinstance(folder, layout.Overwritable)
         self._target = self._steps
-        self._best_return = -math.inf
+        self._best = Best()
         self._unsaved_best: dict[str, Any] | None = None
         self._next_save = 0.0
         self._origin: Any = loaded_from and {
@@ -64,7 +71,7 @@ class RunFolder:
             layout.require_no_study(path)
         elif loaded_from and run.is_whole and self._stamp_in_folder() == self._stamp:
             saved, self._last_saved = _folder_state(path), self._stamp
-            self._best_return, self._origin = saved["best_return"], saved["origin"]
+            self._best, self._origin = Best.restore(saved), saved["origin"]
             self._unlogged = saved.get("unlogged")
         else:
             layout.require_no_run(path)
@@ -86,6 +93,7 @@ class RunFolder:
     def __call__(self, target: int) -> Iterator[Callable[[Metrics], None]]:
         self._target = target
         with locked(self._path):
+            self._best.begin(self._run)
             self._claim()
             with despite_readers():
                 self._write_settings()
@@ -127,11 +135,11 @@ class RunFolder:
             yield log
 
     def _report(self, log: MetricsLog, metrics: Metrics) -> None:
-        score = metrics.get("episode_return", -math.inf)
-        # The policy of a learner that never plays is always its best so far.
-        if score > self._best_return or self._run.trainer.is_offline:
-            self._best_return = score
-            self._unsaved_best = self._run.snapshot(policy_only=True)
+        run = self._run
+        if self._best.is_beaten(run, metrics):
+            self._unsaved_best = run.snapshot(policy_only=True)
+        if run.evaluation and run.evaluation.stops_at(*evaluation_score(run.seating, metrics)):
+            self._target = self._steps
         self._log(log, metrics)
         if time.monotonic() >= self._next_save:
             self._save()
@@ -154,7 +162,8 @@ class RunFolder:
 
     def _save_latest(self, superseded: Sequence[Path] = ()) -> None:
         ours = {
-            "best_return": self._best_return,
+            **self._best.snapshot(),
+            "evaluation": self._run.evaluation and self._run.evaluation.config(),
             "origin": self._origin,
             "target": self._target,
             "unlogged": self._unlogged,
@@ -182,6 +191,7 @@ class RunFolder:
             options |= {"start_from": run.started_from} if run.started_from else {}
         else:
             options |= {"steps": target - origin["steps"], "load_path": origin["path"]}
+        options |= run.evaluation.config() if run.evaluation else {}
         text = config_text(options | run.seating.config(), run.env_record.kwargs)
         with replacing(self._path / layout.SETTINGS) as file:
             file.write_text(text, encoding="utf-8")

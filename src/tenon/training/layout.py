@@ -12,6 +12,7 @@ BEST = "best.tenon"
 EVENTS = "events.out.tfevents.*"
 FAILURES = "failures.log"
 STUDY = "study.toml"
+SEARCH = "tune.toml"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ def require_a_folder(folder: Path) -> None:
 
 def require_no_study(folder: Path) -> None:
     require_a_folder(folder)
+    if (folder / SEARCH).exists():
+        raise TenonError(
+            f"{folder} already holds a search. Choose another folder, or go on with that one "
+            "(tenon tune --resume)."
+        )
     if (folder / STUDY).exists():
         raise TenonError(
             f"{folder} already holds a study. Choose another folder, go on with that study "
@@ -63,3 +69,7 @@ def require_no_run(folder: Path) -> None:
 def checkpoint_at(path: Path) -> Path:
     """A folder stands for its latest checkpoint."""
     return path / LATEST if path.is_dir() else path
+
+
+def runs_in(study: Path) -> list[Path]:
+    return sorted([*study.glob("seed-*/"), *study.glob("*/seed-*/")])

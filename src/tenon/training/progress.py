@@ -14,6 +14,7 @@ from tenon.rollout.seats.seating import Seating
 from tenon.settings.declaring import by_name, switched_off
 from tenon.settings.players import listed
 from tenon.training.run import Run
+from tenon.training.scoring import EVALUATION_RETURN, limits_in
 
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_AGENTS_SHOWN = 3
@@ -97,6 +98,8 @@ def _inapplicable(seat: LearningSeat) -> set[str]:
         "pull_to_best": actions.width - actions.continuous_count > 1,
         "hindsight": values.get("hindsight"),
         "data": values.get("data"),
+        "limits": values.get("limits"),
+        "info_metrics": values.get("info_metrics"),
         "handover_steps": values.get("handover_steps"),
     }
     # A limit on the KL would apply to any task.
@@ -112,6 +115,7 @@ class _Status:
         agents = run.seating.names
         self._rate: float | None = None
         self._standing, self._failures = "return none yet", 0
+        self._evaluated = self._totals = ""
         self._agents = agents if len(agents) <= _MOST_AGENTS_SHOWN else []
 
     def update(self, metrics: Metrics) -> None:
@@ -120,6 +124,14 @@ class _Status:
         # The first iteration is mostly compiling, so a faster one replaces it outright.
         stale = self._rate is None or rate > 3 * self._rate
         self._rate = rate if stale or self._rate is None else 0.8 * self._rate + 0.2 * rate
+        if EVALUATION_RETURN in metrics:
+            self._evaluated = f"  evaluated {metrics[EVALUATION_RETURN]:.5g}"
+        self._totals = "".join(
+            f"  {prefix}{key} {metrics[name]:.4g} of {bound:g}"
+            for prefix, limits in limits_in(self._run.seating)
+            for key, bound in limits.items()
+            if (name := f"{prefix}total/{key}") in metrics
+        )
         returns = {name: metrics.get(f"{name}/episode_return") for name in self._agents}
         if shown := [f"{name} {each:.4g}" for name, each in returns.items() if each is not None]:
             self._standing = f"return {', '.join(shown)}"
@@ -146,7 +158,8 @@ class _Status:
         helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
         rate = f"{self._rate:,.{0 if self._rate >= 10 else 2}f}/s{helped}"
         failures = f"  {self._failures:,} failed" * bool(self._failures)
-        return f"{steps}  {rate}  {f'{left} left  ' * self.has_an_end}{self._standing}{failures}"
+        standing = self._standing + self._totals + self._evaluated + failures
+        return f"{steps}  {rate}  {f'{left} left  ' * self.has_an_end}{standing}"
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from tenon.rollout.seats.seating import Seating
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.rollout.user_steps import UserSteps
 from tenon.seeding import Stream, first_episode_seed
+from tenon.settings.evaluating import EvaluationSchedule
 from tenon.settings.values import NUM_ENVS, SEED
 from tenon.training.env_record import EnvRecord
 from tenon.training.trainer import Trainer
@@ -50,6 +51,8 @@ class Run:
     workers: int = 0
     """In the last iteration."""
     pace: Pace = field(default_factory=Pace)
+    evaluation: EvaluationSchedule | None = None
+    """Of the `learn` call that is going on."""
     user_steps: UserSteps | None = None
     """Once there has been an `explore`."""
     rng_in_use: np.random.Generator | None = None

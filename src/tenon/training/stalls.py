@@ -44,6 +44,9 @@ def watch_for_a_stall(run: Run, metrics: Metrics) -> None:
     seat, *others = run.trainer.seats
     if others or len(seat.place.agents) > 1 or "episode_return" not in metrics:
         return
+    # Keeping a limit may well cost return.
+    if seat.learner.limits is not None:
+        return
     health, score = seat.learner.health, metrics["episode_return"]
     periods = [Period(*each) for each in health.returns]
     number = max((int(metrics["steps"]) - 1).bit_length(), _FIRST_PERIOD)

@@ -1,0 +1,1 @@
+"""Having several agents and rules play the same episodes."""

@@ -1,0 +1,92 @@
+"""One episode of each player, drawn over time."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from tenon.comparison.lineup import Seated
+from tenon.data.demonstrations import columns
+from tenon.errors import TenonError, warn
+from tenon.storage.files import replacing
+from tenon.studies.drawing import MAX_PANELS, STYLE
+
+Series = dict[str, np.ndarray]
+"""By title, `[step]` or `[step, line]`."""
+
+_LARGEST_LEAF = 64
+
+
+def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
+    """Of the episode with this number, among those that `evaluate` plays."""
+    agent, seating = seated.agent, seated.agent._run.seating
+    name = seating.name_for(name)
+    recorded = agent.record(number + 1, **seated.options, **options, name=name)._episodes
+    if number >= len(recorded):
+        raise TenonError(f"{name} made no move in that episode. Choose another --episode.")
+    episode = recorded[number]
+    interface = seating.seat_of[name].interface
+    named = {leaf.name: leaf.columns for leaf in interface.observations.leaves}
+    series = {
+        **dict(_elements(episode.observations, "observation", named)),
+        **dict(_elements(episode.actions, "action", {})),
+        "reward": np.asarray(episode.rewards),
+    }
+    if hasattr(seating.seat_of[name], "policy") and "opponents" not in seated.options:
+        agent.reset()
+        values = []
+        for step in range(len(episode)):
+            seen = columns.cut(episode.observations, step)
+            mask = None if episode.masks is None else columns.cut(episode.masks, step)
+            values.append(agent.inspect(seen, mask=mask, name=name).get("value", np.nan))
+            agent.act(seen, mask=mask, name=name)
+        series |= {} if np.isnan(values).all() else {"value": np.array(values)}
+    return series
+
+
+def _elements(
+    tree: columns.Columns, root: str, names: Mapping[str, Any]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """A vector among several leaves is one quantity, as a rule. A lone one holds several."""
+    leaves = list(columns.leaves(tree, root))
+    for title, values in leaves:
+        if values.dtype.kind not in "biuf" or values[0].size > _LARGEST_LEAF:
+            warn(f"{title} isn't drawn, since it is no short list of numbers.")
+        elif values[0].size > 1 and (len(leaves) == 1 or names.get(title)):
+            for n, element in enumerate(values.reshape(len(values), -1).T):
+                yield names[title][n] if names.get(title) else f"{title}[{n}]", element
+        else:
+            yield title, values.reshape(len(values), -1)
+
+
+def draw(players: Mapping[str, Series], title: str, out: Path) -> None:
+    panels = sorted({x: None for each in players.values() for x in each}, key=_order)
+    if len(panels) > MAX_PANELS:
+        warn(f"Only the last {MAX_PANELS} of {len(panels)} panels are drawn.")
+        panels = panels[-MAX_PANELS:]
+    across = min(math.ceil(math.sqrt(len(panels) / 2)), 4)
+    down = math.ceil(len(panels) / across)
+    with mpl.rc_context(STYLE):
+        figure = Figure((5 * across, 1.7 * down + 0.8), dpi=130, layout="constrained")
+        for index, panel in enumerate(panels, 1):
+            axes = figure.add_subplot(down, across, index, sharex=next(iter(figure.axes), None))
+            for n, series in enumerate(players.values()):
+                if panel in series:
+                    style: Any = {"drawstyle": "steps-post", "linewidth": 1, "alpha": 0.85}
+                    axes.plot(series[panel].astype(float), color=f"C{n % 10}", **style)
+            axes.set(title=panel, xlabel="step" if index > len(panels) - across else "")
+        handles = [Line2D([], [], color=f"C{n % 10}") for n in range(len(players))]
+        labels = [f"{name}, return {x['reward'].sum():.5g}" for name, x in players.items()]
+        figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
+        figure.suptitle(title)
+        with replacing(out) as partial:
+            figure.savefig(partial, format=out.suffix[1:].lower())
+
+
+def _order(panel: str) -> int:
+    return {"reward": 1, "value": 2}.get(panel, 0)

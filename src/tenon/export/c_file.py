@@ -1,0 +1,179 @@
+"""A graph as a C99 file and its header, and running that."""
+
+import ctypes
+import json
+import math
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenon.errors import TenonError, brief
+from tenon.export.c_arrays import Body, Strided, c_type
+from tenon.export.c_operators import Operators
+from tenon.export.comparison import Runtime
+from tenon.export.controller import NEXT_STATE, STATE
+from tenon.export.graph import Graph, Tensor
+
+MARK = "/* A policy, exported by Tenon"
+_LARGEST_STACK = 2**14
+
+
+class Port(NamedTuple):
+    name: str
+    """In C."""
+    tensor: Tensor
+    is_written: bool
+
+    @property
+    def parameter(self) -> str:
+        return f"{'const ' * (not self.is_written)}{c_type(self.tensor.dtype)} *{self.name}"
+
+    @property
+    def array(self) -> Strided:
+        return Strided.over(self.name, self.tensor.dtype, self.tensor.shape)
+
+
+class CFile:
+    def __init__(
+        self, graph: Graph, outputs: Mapping[str, Tensor], notes: Mapping[str, Any], stem: str
+    ) -> None:
+        if not re.fullmatch(r"[\w .+-]+", stem):
+            raise TenonError(
+                f"C can't include a header named {brief(stem)}. Name the file with letters, "
+                "digits, hyphens and underscores."
+            )
+        self._stem, self._prefix = stem, re.sub(r"^(?![A-Za-z])", "policy_", _identifier(stem))
+        self._ports = ports = _ports(graph, outputs)
+        body = Body()
+        operators = Operators(body, {x: ports[x.name].array for x in graph.inputs})
+        for node in graph.leading_to(outputs.values()):
+            operators.run(node)
+        # The state comes last, since it is written where it was read.
+        for name, x in outputs.items():
+            body.copy(operators.read(x), ports[STATE if name == NEXT_STATE else name].array)
+
+        constants = list(body.constants())
+        declarations, self.working_bytes, statements = body.finished()
+        self.constant_bytes = sum(size for _, size in constants)
+        self._is_on_the_stack = self.working_bytes <= _LARGEST_STACK
+        storage = "" if self._is_on_the_stack else "static "
+        lines = [f"    {storage}{each}" for each in declarations]
+        lines += [f"    (void){x.name};" for x in ports.values() if f"{x.name}[" not in statements]
+        functions = [f"{self.signature}\n{{\n" + "\n".join([*lines, "", statements]) + "\n}"]
+        if STATE in ports:
+            clear = f"    for (long i = 0; i < {self._size_name(ports[STATE])}; i++)\n"
+            functions.append(f"{self._reset}\n{{\n{clear}        state[i] = 0;\n}}")
+        opening = f'{MARK} {version("tenon-rl")}. */\n#include "{stem}.h"\n\n#include <math.h>'
+        self.source = "\n\n".join([opening, *(text for text, _ in constants), *functions]) + "\n"
+        self.header = self._header(notes)
+
+    @property
+    def signature(self) -> str:
+        return f"void {self._prefix}_act({', '.join(x.parameter for x in self._ports.values())})"
+
+    @property
+    def _reset(self) -> str:
+        return f"void {self._prefix}_reset(float *state)"
+
+    def _size_name(self, port: Port) -> str:
+        return f"{self._prefix}_{port.name}_size".upper()
+
+    def _header(self, notes: Mapping[str, Any]) -> str:
+        guard, ports = f"{self._prefix}_tenon_h".upper(), self._ports
+        facts = [f"{key}: {_inert(x)}" for key, x in notes.items() if key not in ports]
+        sizes = [
+            f"/* {_inert(key)}, of shape {list(port.tensor.shape)}"
+            + (f": {_inert(notes[key])}" if key in notes else "")
+            + f" */\n#define {self._size_name(port)} {math.prod(port.tensor.shape)}"
+            for key, port in ports.items()
+        ]
+        memory = (
+            f"It takes about {self.working_bytes:,} bytes of stack."
+            if self._is_on_the_stack
+            else f"It works in {self.working_bytes:,} static bytes, so calls must not overlap."
+        )
+        declarations = [
+            "/* The deterministic action for a raw observation. Arrays are in row-major order,\n"
+            f"   and none is checked. {memory} */\n{self.signature};"
+        ]
+        if STATE in ports:
+            declarations.append(f"/* Call it before each episode's first step. */\n{self._reset};")
+        parts = [
+            "\n   ".join([f"{MARK} {version('tenon-rl')}.", *facts]) + " */",
+            f"#ifndef {guard}\n#define {guard}",
+            "#include <stdbool.h>\n#include <stdint.h>",
+            *sizes,
+            '#ifdef __cplusplus\nextern "C" {\n#endif',
+            *declarations,
+            "#ifdef __cplusplus\n}\n#endif",
+            "#endif\n",
+        ]
+        return "\n\n".join(parts)
+
+    @contextmanager
+    def compiled(self) -> Iterator[Runtime | None]:
+        """None where there is no compiler."""
+        if not (compiler := next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)):
+            yield None
+            return
+        # Windows can't delete a library that is loaded.
+        with tempfile.TemporaryDirectory(prefix="tenon-", ignore_cleanup_errors=True) as folder:
+            source, library = Path(folder, "source.c"), Path(folder, "policy.so")
+            source.write_text(self.source, "utf-8")
+            Path(folder, f"{self._stem}.h").write_text(self.header, "utf-8")
+            flags = ["-std=c99", "-O2", "-shared", "-fPIC", "-o", str(library), str(source), "-lm"]
+            built = subprocess.run(
+                [compiler, *flags], capture_output=True, text=True, errors="replace"
+            )
+            if built.returncode:
+                raise TenonError(
+                    f"Nothing was written, since {compiler} failed:\n{built.stderr[:2000]}"
+                )
+            act = ctypes.CDLL(str(library))[f"{self._prefix}_act"]
+            yield Runtime("The compiled file", lambda given: self._called(act, given))
+
+    def _called(self, act: Any, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """For each row of a batch."""
+        arrays, rows = {}, len(next(iter(given.values())))
+        for key, (_, tensor, _) in self._ports.items():
+            dtype = np.promote_types(tensor.dtype, np.float32 if tensor.dtype.kind == "f" else bool)
+            arrays[key] = np.array(
+                given.get(key, np.zeros((rows, *tensor.shape))), dtype, order="C"
+            )
+        for row in range(rows):
+            act(*(ctypes.c_void_p(x[row:].ctypes.data) for x in arrays.values()))
+        return {
+            NEXT_STATE if key == STATE else key: arrays[key].astype(port.tensor.dtype)
+            for key, port in self._ports.items()
+            if port.is_written
+        }
+
+
+def _ports(graph: Graph, outputs: Mapping[str, Tensor]) -> dict[str, Port]:
+    """By their names in the graph. The state is read and written in one array."""
+    tensors = {x.name: x for x in graph.inputs} | dict(outputs)
+    ports: dict[str, Port] = {}
+    for key in (key for key in tensors if key != NEXT_STATE):
+        name = _identifier(key)
+        # Macros are in upper case.
+        while name.upper() in (port.name.upper() for port in ports.values()):
+            name += "_2"
+        ports[key] = Port(name, tensors[key], key in outputs or key == STATE)
+    return ports
+
+
+def _identifier(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", text)
+
+
+def _inert(value: Any) -> str:
+    """As JSON that can neither end a comment nor hold a trigraph."""
+    return json.dumps(value).replace("*", "\\u002a").replace("?", "\\u003f")

@@ -1,0 +1,132 @@
+"""What a policy and its critic make of one observation, in the environment's own units."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.data.trajectory import View
+from tenon.networks.critic import ActorCritic, QCritic
+from tenon.networks.distributions import Categorical
+from tenon.networks.greedy import EpsilonGreedy, GreedyHead
+from tenon.networks.normalization import narrowed
+from tenon.networks.policy import Policy
+from tenon.networks.precision import in_32_bits
+from tenon.spaces import tree
+from tenon.spaces.actions import ActionLeaf, ActionSpace, Choice, Part
+
+_SAMPLES = 1024
+_MOST_Q_VALUES = 4096
+
+
+@in_32_bits
+def inspected(
+    policy: Policy, critic: Any, settings: Any, actions: ActionSpace, view: View
+) -> dict[str, Any]:
+    """`settings` is None where values aren't in the environment's rewards."""
+    view = view._replace(observation=narrowed(view.observation, policy.observations.origins()))
+    grids = _grids(actions, policy.actor.head)
+    wanted = [(column, x) for column, grid in enumerate(grids) for x in grid]
+    changes = np.array(wanted if len(wanted) <= _MOST_Q_VALUES else [], np.float32).reshape(-1, 2)
+    noise = _stratified(policy.actor.head.noise_size)
+    chances, rows, values = _estimates(policy, critic, view, noise, changes)
+
+    found: dict[str, Any] = {}
+    if values is not None and settings is not None:
+        value, *q_values = np.asarray(policy.raw_value(values, settings)).tolist()
+        found["value"] = value
+        if q_values:
+            ends = np.cumsum(list(map(len, grids)))
+            found["q_values"] = _by_option(actions, np.split(q_values, ends[:-1]), view, -np.inf)
+    if rows is not None and actions.has_discrete:
+        found["probabilities"] = _by_option(actions, list(map(np.asarray, chances)), view, 0.0)
+    if rows is not None and actions.has_continuous:
+        samples = [
+            leaf.batch(np.asarray(rows)[:, first : first + leaf.width]).astype(float)
+            if not all(isinstance(part, Choice) for part in leaf.parts)
+            else None
+            for leaf, first in _leaves(actions)
+        ]
+        for name, statistic in (("mean", np.mean), ("std", np.std)):
+            each = (None if x is None else statistic(x, axis=0) for x in samples)
+            found[name] = tree.join(actions.layout, each)
+    return found
+
+
+@eqx.filter_jit
+def _estimates(
+    policy: Policy, critic: Any, view: View, noise: Any, changes: Any
+) -> tuple[list[Array], Array | None, Array | None]:
+    """Each column's probabilities, sampled actions, and values.
+
+    The first value is the state's. The others are of the deterministic action with each of
+    `changes`, a column and what to put there.
+    """
+    view = policy.normalized(view)
+    distribution = policy.actor(view)
+    best = distribution.action(distribution.mode())
+    is_changed = changes[:, :1] == jnp.arange(best.shape[1])[None]
+    candidates = jnp.concatenate([best, jnp.where(is_changed, changes[:, 1:], best)])
+    if isinstance(distribution, EpsilonGreedy):
+        options = distribution.branches.options(candidates)
+        return [], None, jnp.take_along_axis(distribution.values[0], options.T, 1).mean(0)
+
+    values = None
+    if isinstance(critic, QCritic):
+        repeated = jax.tree.map(lambda x: jnp.repeat(x, len(candidates), 0), view)
+        values = critic.values(repeated, candidates).min(0)
+    elif critic is not None:
+        values = ActorCritic(policy.actor, critic)(view)[1]
+    chances = [
+        jnp.exp(x.log_probs[0, n]) if isinstance(x, Categorical) else jnp.zeros(0)
+        for x in distribution.factors
+        for n in range(x.count)
+    ]
+    rows = jax.vmap(lambda x: distribution.action(distribution.sample(x[None]))[0])(noise)
+    return chances, rows, values
+
+
+def _stratified(size: int) -> np.ndarray:
+    """Each column has evenly spaced numbers, so few samples give an exact enough mean."""
+    even = np.tile((np.arange(_SAMPLES, dtype=np.float32)[:, None] + 0.5) / _SAMPLES, size)
+    return np.random.default_rng(0).permuted(even, axis=0)
+
+
+def _grids(actions: ActionSpace, head: Any) -> list[np.ndarray]:
+    """For each column of an action row, the values of its options. A Q-network's bins count."""
+    if isinstance(head, GreedyHead):
+        return [x.first + x.step * np.arange(x.options) for x in head.branches.elements]
+    sizes = (x.options if isinstance(x, Choice) else 0 for x in actions.parts for _ in x.elements)
+    return list(map(np.arange, sizes))
+
+
+def _leaves(actions: ActionSpace) -> Iterator[tuple[ActionLeaf, int]]:
+    """Each with its first column."""
+    firsts = np.cumsum([0, *(leaf.width for leaf in actions.leaves)]).tolist()
+    return zip(actions.leaves, firsts, strict=False)
+
+
+def _by_option(
+    actions: ActionSpace, columns: Sequence[np.ndarray], view: View, filler: float
+) -> Any:
+    """Nested as the action is. A leaf has its own shape and an axis of options, or is None."""
+
+    def table(leaf: ActionLeaf, first: int) -> np.ndarray | None:
+        own = columns[first : first + leaf.width]
+        if not (most := max(map(len, own), default=0)):
+            return None
+        filled = np.full((len(leaf.options), most), filler)
+        places = ((part, n) for part in leaf.parts for n in range(part.count))
+        for (part, n), values in zip(places, own, strict=True):
+            filled[part.elements[n], : len(values)] = np.where(legal(part, n), values, filler)
+        return filled.reshape(*(leaf.space.shape or ()), most)
+
+    def legal(part: Part, n: int) -> Any:
+        has_mask = view.mask is not None and isinstance(part, Choice)
+        return view.mask[0, part.mask_columns[n]] if has_mask else True  # type: ignore[attr-defined]
+
+    return tree.join(actions.layout, (table(*each) for each in _leaves(actions)))

@@ -1,0 +1,185 @@
+"""Searching for good settings with Optuna, which is asked for trials and told their scores.
+
+Its own study is kept in memory. What lasts is a JSON file, from which that is built again.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from tenon.errors import TenonError, fault, warn
+from tenon.storage.files import despite_readers, replacing
+from tenon.studies.design import Trial, Variant, shown
+from tenon.studies.runner import Job, Prepare, Scoring
+from tenon.studies.search_space import Space, settings_at
+from tenon.studies.supervisor import Machines, Supervisor
+from tenon.training.score import Score
+
+JOURNAL = "trials.json"
+
+_STAGES = (0.25, 0.5, 1.0)
+"""The shares of its steps after which a trial is scored, and perhaps pruned."""
+_RANDOM_TRIALS, _UNPRUNED_TRIALS = 8, 4
+_BELOW_ANY_RETURN = -1e30
+
+
+@dataclass
+class Attempt:
+    """A trial, as the journal has it. The first has the defaults."""
+
+    number: int
+    drawn: dict[str, Any]
+    settings: dict[str, Any]
+    state: str = "running"
+    """Or complete, pruned or failed."""
+    scores: list[Score] = field(default_factory=list)
+    """After each stage."""
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{name}={shown(x)}" for name, x in self.settings.items()) or "the defaults"
+
+    @property
+    def objective(self) -> float:
+        return _objective(self.scores[-1]) if self.state != "failed" else 1e3 * _BELOW_ANY_RETURN
+
+
+def _objective(score: Score) -> float:
+    """The sampler and the pruner go by order alone, and this has that of `Score.rank`."""
+    return _BELOW_ANY_RETURN * (1 + score.excess) if score.excess else score.value
+
+
+class Search(Supervisor):
+    def __init__(
+        self,
+        config: dict[str, Any],
+        space: Space,
+        defaults: Mapping[str, Any],
+        folder: Path,
+        prepare: Prepare,
+        say: Callable[[str], None],
+        scoring: Scoring,
+        seed: int,
+    ) -> None:
+        """`config` is what all trials share, and `defaults` the algorithm's own values."""
+        super().__init__(say)
+        self._config, self._space, self._defaults, self._folder = config, space, defaults, folder
+        self._prepare, self._scoring, self._seed = prepare, scoring, seed
+        self._distributions = {name: each.distribution for name, each in space.items()}
+        self.attempts = _read(folder / JOURNAL)
+        self._wanted = len(self.attempts)
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        # After resuming, the same seed would draw the first trials again.
+        sampler_seed = (seed + 7919 * len(self.attempts)) % 2**32
+        self._study = optuna.create_study(
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=sampler_seed),
+            pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS),
+        )
+        self._open: dict[int, optuna.Trial] = {}
+        for attempt in self.attempts:
+            self._recall(attempt)
+
+    def run(self, trials: int, machines: Machines) -> None:
+        self._wanted = trials
+        left = len(self._waiting) + max(trials - len(self.attempts), 0)
+        self._say(
+            f"{trials} trials of {self._config['steps']:,} steps, {left} of them to run, "
+            f"{machines.described(jobs := min(machines.jobs, left))}. They vary "
+            f"{', '.join(self._space)}."
+        )
+        self._supervise(jobs, machines.ray)
+
+    def finalists(self, count: int) -> list[Attempt]:
+        """The defaults, and the best of the others."""
+        defaults, *others = self.attempts
+        complete = (x for x in others if x.state == "complete")
+        return [defaults, *sorted(complete, key=lambda x: -x.objective)[:count]]
+
+    def variant(self, attempt: Attempt) -> Variant:
+        return Variant({"trial": attempt.number}, self._config | attempt.settings)
+
+    def _recall(self, attempt: Attempt) -> None:
+        if attempt.number:
+            self._study.enqueue_trial(attempt.drawn)
+            trial = self._open[attempt.number] = self._study.ask(self._distributions)
+            for stage, score in enumerate(attempt.scores):
+                trial.report(_objective(score), stage)
+        if attempt.state == "running":
+            self._go_on(attempt)
+        else:
+            self._tell(attempt)
+
+    def _refill(self) -> None:
+        if (number := len(self.attempts)) >= self._wanted:
+            return
+        if number:
+            self._open[number] = self._study.ask(self._distributions)
+        drawn = self._open[number].params if number else {}
+        attempt = Attempt(number, drawn, settings_at(self._space, drawn, self._defaults))
+        self.attempts.append(attempt)
+        self._save()
+        self._go_on(attempt)
+
+    def _go_on(self, attempt: Attempt) -> None:
+        """From its checkpoint. Its schedules are those of the whole run."""
+        until = round(_STAGES[len(attempt.scores)] * self._config["steps"])
+        trial, scoring = Trial(self.variant(attempt), self._seed), self._scoring._replace(at=until)
+        self._waiting.append(Job(self._prepare, trial, self._folder.absolute(), scoring))
+
+    def _scored(self, job: Job, score: Score) -> None:
+        attempt = self.attempts[job.trial.variant.values["trial"]]
+        if trial := self._open.get(attempt.number):
+            trial.report(_objective(score), len(attempt.scores))
+        attempt.scores.append(score)
+        if len(attempt.scores) == len(_STAGES):
+            self._end(attempt, "complete", str(score))
+        elif trial and trial.should_prune():
+            self._end(attempt, "pruned", f"pruned at step {job.scoring.at:,}, with {score}")
+        else:
+            self._save()
+            self._go_on(attempt)
+
+    def _failed(self, job: Job, error: str) -> None:
+        attempt = self.attempts[job.trial.variant.values["trial"]]
+        if not attempt.number:
+            raise TenonError(f"The trial with the defaults failed: {error}")
+        warn(f"{job.trial.name} failed: {error}")
+        self._end(attempt, "failed", "failed")
+
+    def _end(self, attempt: Attempt, state: str, outcome: str) -> None:
+        attempt.state = state
+        self._save()
+        self._tell(attempt)
+        self._say(f"trial {attempt.number}: {outcome}  {attempt.label}")
+
+    def _tell(self, attempt: Attempt) -> None:
+        """A failure counts as the worst result, since Optuna would try a failed place again."""
+        if trial := self._open.pop(attempt.number, None):
+            if attempt.state == "pruned":
+                self._study.tell(trial, state=TrialState.PRUNED)
+            else:
+                self._study.tell(trial, attempt.objective)
+
+    def _save(self) -> None:
+        with despite_readers(), replacing(self._folder / JOURNAL) as partial:
+            partial.write_text(
+                json.dumps(list(map(asdict, self.attempts)), indent=1) + "\n", "utf-8"
+            )
+
+    def _progress(self) -> str:
+        done = sum(attempt.state != "running" for attempt in self.attempts)
+        return f"{done}/{self._wanted} trials"
+
+
+def _read(file: Path) -> list[Attempt]:
+    try:
+        saved = json.loads(file.read_bytes()) if file.exists() else []
+        return [Attempt(**x | {"scores": [Score(*each) for each in x["scores"]]}) for x in saved]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise TenonError(f"{file} is damaged: {fault(error)}. Choose another --out.") from None

@@ -1,0 +1,109 @@
+"""Sharing runs among runners, until each has a score or an error."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from tenon.envs.workers.cluster import cores_of
+from tenon.errors import warn
+from tenon.processes import cores
+from tenon.studies.cluster import cluster_runners
+from tenon.studies.runner import Event, Job, LocalRunner, Runner
+from tenon.training.score import Score
+
+_MOST_LOSSES = 3
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+class Machines(NamedTuple):
+    jobs: int
+    """How many processes train at once."""
+    ray: str | None
+
+    def described(self, jobs: int) -> str:
+        where = f"on the cluster at {self.ray}" if self.ray else "on this machine"
+        return f"in {jobs} process{'es' * (jobs != 1)} {where}"
+
+
+def machines_for(jobs: int | None, ray: str | None) -> Machines:
+    """By default there is a job for each core. A cluster that can't be reached shows here."""
+    available = cores_of(ray) if ray else cores()
+    return Machines(jobs or available, ray)
+
+
+class Supervisor(ABC):
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._waiting: deque[Job] = deque()
+        self._reached: dict[str, int] = {}
+        """Each run's steps."""
+        self._losses: Counter[str] = Counter()
+
+    def _refill(self) -> None:  # noqa: B027
+        """May add a job to those that are waiting, of which there is none."""
+
+    @abstractmethod
+    def _scored(self, job: Job, score: Score) -> None: ...
+
+    @abstractmethod
+    def _failed(self, job: Job, error: str) -> None: ...
+
+    @abstractmethod
+    def _progress(self) -> str: ...
+
+    def _supervise(self, jobs: int, ray: str | None) -> None:
+        threads = max(cores() // max(jobs, 1), 1)
+        runners: list[Runner] = (
+            cluster_runners(ray, jobs)
+            if ray
+            else [LocalRunner(threads, Path.cwd()) for _ in range(jobs)]
+        )
+        try:
+            self._keep_busy(runners)
+        finally:
+            for runner in runners:
+                runner.hang_up()
+            for runner in runners:
+                runner.close()
+
+    def _keep_busy(self, runners: list[Runner]) -> None:
+        busy: dict[Runner, Job] = {}
+        due = time.monotonic() + _SECONDS_BETWEEN_LINES
+        while True:
+            for runner in runners:
+                for event in runner.events() if runner in busy else ():
+                    self._note(busy.pop(runner) if event.is_final else busy[runner], event)
+                    if event.is_final:
+                        break
+                if runner not in busy and not self._waiting:
+                    self._refill()
+                if runner not in busy and self._waiting:
+                    busy[runner] = self._waiting.popleft()
+                    runner.start(busy[runner])
+                elif runner not in busy:
+                    # On a cluster that has shrunk, another runner may be waiting for its core.
+                    runner.close()
+            if not busy:
+                return
+            if time.monotonic() >= due:
+                due = time.monotonic() + _SECONDS_BETWEEN_LINES
+                self._say(self._progress())
+            time.sleep(0.05)
+
+    def _note(self, job: Job, event: Event) -> None:
+        (kind, value), name = event, job.trial.name
+        if kind == "steps":
+            self._reached[name] = value
+        elif kind == "warning":
+            warn(f"{name}: {value}")
+        elif kind == "score":
+            self._scored(job, value)
+        elif kind == "lost" and self._losses[name] < _MOST_LOSSES:
+            self._losses[name] += 1
+            self._waiting.appendleft(job)
+            warn(f"{name} lost its node, and goes on from its last checkpoint.")
+        else:
+            self._failed(job, value)

@@ -1,0 +1,53 @@
+"""Choosing the policy that a run's folder keeps as its best."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tenon.errors import warn
+from tenon.learners.learner import Metrics
+from tenon.training.run import Run
+from tenon.training.score import Score
+from tenon.training.scoring import evaluation_score, limits_in, training_score
+
+
+@dataclass
+class Best:
+    score: Score = field(default_factory=Score)
+    measure: Any = None
+    """What that was measured by, as plain data: the evaluation's episodes, and the limits."""
+
+    def begin(self, run: Run) -> None:
+        """For a `learn` call. A score by another measure says nothing of the policies to come."""
+        limits = [[prefix, *map(list, own.items())] for prefix, own in limits_in(run.seating)]
+        config = run.evaluation.config() if run.evaluation else {}
+        episodes = config and [config["evaluate_episodes"], config.get("evaluate_env")]
+        measure = {"evaluation": episodes, "limits": limits} if episodes or limits else None
+        if self._is_evaluated and not episodes:
+            warn(
+                "best.tenon was chosen by evaluation, and stays as it is while training goes on "
+                "without. Pass evaluate_every to have it replaced."
+            )
+        elif measure != self.measure:
+            self.score, self.measure = Score(), measure
+
+    def is_beaten(self, run: Run, metrics: Metrics) -> bool:
+        score = (evaluation_score if self._is_evaluated else training_score)(run.seating, metrics)
+        # Unless it is evaluated, the policy of a learner that never plays is always its best.
+        if score.rank > self.score.rank or (run.trainer.is_offline and not self._is_evaluated):
+            self.score = score
+            return True
+        return False
+
+    def snapshot(self) -> dict[str, Any]:
+        value, excess = self.score
+        return {"best_return": value, "best_excess": excess, "best_measure": self.measure}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> Self:
+        score = Score(saved.get("best_return", -math.inf), saved.get("best_excess", 0.0))
+        return cls(score, saved.get("best_measure"))
+
+    @property
+    def _is_evaluated(self) -> bool:
+        return bool(self.measure and self.measure["evaluation"])

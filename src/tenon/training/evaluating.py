@@ -1,0 +1,53 @@
+"""The hook that evaluates during training, and may end it."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tenon.learners.learner import Metrics
+from tenon.rollout.evaluation import Evaluation
+from tenon.settings.evaluating import EvaluationSchedule
+from tenon.training.hooks import Callback
+from tenon.training.run import Run
+from tenon.training.scoring import evaluation_metrics, evaluation_score
+from tenon.training.trainer import INTERIM
+
+
+@contextmanager
+def evaluating(
+    run: Run, schedule: EvaluationSchedule, evaluate: Callable[..., Evaluation], target: int
+) -> Iterator[Callback]:
+    """At each multiple of the interval, so that resuming changes nothing, and at the end."""
+    before = run.trainer.steps
+
+    def report(metrics: Metrics) -> bool:
+        nonlocal before
+        if INTERIM in metrics:
+            return True
+        steps, every = run.trainer.steps, schedule.evaluate_every
+        is_due, before = steps // every > before // every, steps
+        if is_due or steps >= target or run.trainer.is_finished:
+            with _global_generators_kept():
+                result = evaluate(schedule.evaluate_episodes, env=schedule.evaluate_env)
+            metrics |= evaluation_metrics(run.seating, result)
+        return not schedule.stops_at(*evaluation_score(run.seating, metrics))
+
+    run.evaluation = schedule
+    try:
+        yield report
+    finally:
+        run.evaluation = None
+
+
+@contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    """The training copies of an environment may draw from them too."""
+    states: Any = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
