@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tenon.errors import TenonError, TenonWarning
+from tenon.settings.budget import Budget
 from tenon.settings.imitation import BC, GAIL
 from tenon.settings.off_policy import DQN, SAC, TD3
 from tenon.settings.offline import IQL
@@ -29,6 +30,7 @@ __all__ = [
     "TD3",
     "TRPO",
     "Agent",
+    "Budget",
     "Comparison",
     "Demonstrations",
     "Evaluation",

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from tenon import checkpoint
 from tenon.data.demonstrations.demonstrations import Demonstrations
+from tenon.envs.calls import Call
 from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.envs.wrapping import wrappers_of
@@ -18,8 +19,9 @@ from tenon.errors import TenonError, brief, warn
 from tenon.rollout.evaluation import EpisodePlan, Evaluation, EvaluationSetup, evaluate
 from tenon.rollout.predictor import Predictor
 from tenon.rollout.recording import demonstrations_of
-from tenon.rollout.seats.arranging import Saved, with_opponents
-from tenon.settings import ALGORITHMS, SelfPlay, Settings
+from tenon.rollout.seats.arranging import Saved, no_weights, with_opponents
+from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings
+from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
 from tenon.spaces.declared import Spaces
@@ -29,7 +31,7 @@ from tenon.training.evaluating import evaluating
 from tenon.training.failure_log import logging_failures
 from tenon.training.folder import RunFolder
 from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
-from tenon.training.progress import Progress
+from tenon.training.progress import Progress, say_what_was_carried
 from tenon.training.run import Run
 from tenon.training.stalls import watch_for_a_stall
 from tenon.training.user_loop import UserLoop
@@ -62,7 +64,9 @@ class Agent:
         workers: How many other processes step copies too. By default, as many as there are spare
             cores if the first steps prove slow, and otherwise none. Results don't depend on it.
         ray: The address of a Ray cluster, for the workers to run on.
-        start_from: An agent or checkpoint, of any algorithm, whose policy to begin with.
+        start_from: An agent or checkpoint, of any algorithm, whose policy to begin with. Its
+            spaces may differ.
+        budget: A capacity that a weighted sum of each action's elements is to stay within.
         run_dir: A folder for settings, metrics and checkpoints. Without one, nothing is written.
         progress: Whether to show the run. By default it is shown on a terminal.
     """
@@ -79,9 +83,12 @@ class Agent:
         workers: int | None = None,
         ray: str | None = None,
         start_from: "Agent | PathLike | None" = None,
+        budget: Budget | None = None,
         run_dir: PathLike | None = None,
         progress: bool | None = None,
     ) -> None:
+        if not isinstance(budget, Budget | None):
+            raise TenonError(f"budget takes tenon.Budget(weights, capacity), not {brief(budget)}.")
         asked = _with_saved_agents(algorithm) if isinstance(algorithm, Mapping) else algorithm
         seed = SEED.read("seed", seed)
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
@@ -91,7 +98,7 @@ class Agent:
             env if isinstance(env, Environment) else Environment(env, env_kwargs, wrappers)
         )
         try:
-            run = Run.new(environment, asked, seed, copies, source)
+            run = Run.new(environment, asked, seed, copies, source, budget)
             self._assemble(
                 run, environment, environment.wrappers, worker_options, run_dir, progress
             )
@@ -100,6 +107,8 @@ class Agent:
         except BaseException:
             environment.close()
             raise
+        if progress is not False:
+            say_what_was_carried(run.seating)
 
     def _assemble(
         self,
@@ -135,6 +144,16 @@ class Agent:
         return self._run.trainer.steps
 
     @property
+    def observation_space(self) -> Any:
+        """In a game, a mapping from each agent's name to its own."""
+        return self._run.seating.by_agent(lambda seat: seat.interface.spaces.observation)
+
+    @property
+    def action_space(self) -> Any:
+        """In a game, a mapping from each agent's name to its own."""
+        return self._run.seating.by_agent(lambda seat: seat.interface.spaces.action)
+
+    @property
     def workers(self) -> int:
         """How many other processes are stepping environments now."""
         return 0 if (batch := self._environments.batch) is None else batch.workers
@@ -166,12 +185,30 @@ class Agent:
             self._leave_own_loop()
             hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
             if schedule is not None:
-                self._environments.require_one_apart(evaluate_env)
-                hooks = [partial(evaluating, self._run, schedule, self.evaluate), *hooks]
+                evaluate = partial(self.evaluate, env=self._environments.apart(evaluate_env))
+                hooks = [partial(evaluating, self._run, schedule, evaluate), *hooks]
             self._environments.for_training()
             self._begin_training()
             loop.learn(self._run, self._environments.for_training, steps, hooks)
         return self
+
+    def set_env(self, env: Any = None, *, env_kwargs: Mapping[str, Any] | None = None) -> None:
+        """Goes on in new copies of another environment, or of its own with these arguments changed.
+
+        Call it between calls of `learn`, or from a callback. Evaluation, the reported returns and
+        the run's folder then belong to the new task, and the metric `stage` counts the changes.
+        """
+        self._leave_own_loop()
+        self._environments.change_to(env, env_kwargs)
+        for folder in (hook for hook in self._hooks if isinstance(hook, RunFolder)):
+            folder.note_a_new_task()
+
+    def call_env(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Calls that method of every copy of the environment, and returns the results.
+
+        Copies that are made later, as for an evaluation, get the same calls. A checkpoint doesn't.
+        """
+        return self._environments.call(Call(TEXT.read("name", name), args, kwargs))
 
     def explore(self, observation: Any, *, mask: Any = None) -> Any:
         """The action to try in your own loop, with the algorithm's exploration and warm-up.
@@ -353,12 +390,11 @@ class Agent:
         plan = EpisodePlan(episodes, run.seed if seed is None else seed, max_steps)
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
             seating = with_opponents(seating, _with_saved_agents(opponents))
-        players = seating.players(deterministic)
         options = NO_WORKERS if most_copies else self._environments.worker_options
         with self._environments.for_evaluation(env) as environment:
-            envs = plan.open(
-                environment, seating.specs(False), most_copies or run.num_envs, options
-            )
+            specs = seating.specs_in(environment.spaces())
+            players = seating.players(deterministic, specs)
+            envs = plan.open(environment, specs, most_copies or run.num_envs, options)
             with closing(envs):
                 yield EvaluationSetup(players, environment, envs, plan)
         if envs.budget and envs.budget.count:
@@ -409,7 +445,9 @@ def load(
         loaded_from=file,
     )
     if environment is not None:
-        environment.require_fit(run.seating.specs(training=False))
+        environment.require_fit(run.seating.specs_in(environment.spaces()))
+        if run.stage:
+            run.env_record.say_if_another(environment)
     return agent
 
 
@@ -431,6 +469,8 @@ def saved_agent(name: str, given: Any, parts: Mapping[Any, Any] | None = None) -
         return given
     if isinstance(given, Agent):
         return Saved(given._run.seating, repr(given))
+    if callable(given) or isinstance(given, RandomPlayer):
+        raise no_weights(brief(given))
     path = PATH.read(name, given)
     return Saved(load(path, parts=parts, progress=False)._run.seating, os.fspath(given))
 

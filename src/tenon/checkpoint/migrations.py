@@ -146,11 +146,15 @@ def _to_6(snapshot: Snapshot) -> None:
         learner["state"]["entropy"] = np.zeros((), np.float32)
 
 
+def _to_7(snapshot: Snapshot) -> None:
+    _add_settings(snapshot, {"ordinal": "none"})
+
+
 def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6)
+_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7)
 FORMAT = 1 + len(_STEPS)
 
 

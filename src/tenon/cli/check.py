@@ -22,6 +22,7 @@ from tenon.cli.tables import (
     table_options,
 )
 from tenon.errors import TenonError, needing
+from tenon.settings.budget import Budget
 from tenon.settings.values import POSITIVE
 
 if TYPE_CHECKING:
@@ -76,7 +77,9 @@ def _of_an_environment(options: Options, request: PlayerOptions, seconds: float)
 
     given = options["env"], options["env_kwargs"], options.get("wrappers", ())
     with reporting() as report, closing(Environment(*given)) as environment:
-        run = Run.new(environment, request.players(), options.get("seed", 0), None, None)
+        run = Run.new(
+            environment, request.players(), options.get("seed", 0), None, None, Budget.of(options)
+        )
         run.trainer.prepare(environment)
         examine(environment, run.seating, run.seed, seconds, report)
     print(environment.name, *described(run.seating, with_settings=False), "", sep="\n")

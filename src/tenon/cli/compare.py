@@ -1,10 +1,9 @@
 """`tenon compare`"""
 
-import json
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from tenon.cli.evaluate import plain
+from tenon.cli.evaluate import as_json, plain
 from tenon.cli.parser import PLAYER, Parser, UsageError, episode_options
 from tenon.cli.players import rule_named
 from tenon.settings.config import read_kwargs
@@ -47,7 +46,7 @@ def run(given: dict[str, Any]) -> None:
         }
         for name, runs in result.evaluations.items()
     }
-    print(json.dumps({"seed": result.seed, "against": first, "players": players}))
+    print(as_json({"seed": result.seed, "against": first, "players": players}))
 
 
 def lineup_of(texts: list[str], given: dict[str, Any]) -> "Lineup":

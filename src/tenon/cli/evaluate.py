@@ -30,7 +30,7 @@ def run(given: dict[str, Any]) -> None:
         result = agent.evaluate(**episode_options(given), opponents=opponents)
     seed, seating = SEED.read("seed", given.get("seed", agent._run.seed)), agent._run.seating
     if "json" in given:
-        print(json.dumps(plain(result) | {"seed": seed}))
+        print(as_json(plain(result) | {"seed": seed}))
         return
     print(f"{result}\nThe episodes are those of --seed {seed}.")
     if (own := of_learners(seating, result)).totals:
@@ -38,13 +38,14 @@ def run(given: dict[str, Any]) -> None:
 
 
 def plain(result: Any) -> dict[str, Any]:
-    """JSON has no NaN."""
-    figures = {name: getattr(result, name) for name in ("mean", "std", "returns", "lengths")}
-    for name in ("totals", "finals"):
-        table = getattr(result, name).items()
-        figures[name] = {key: [x if math.isfinite(x) else None for x in own] for key, own in table}
+    names = "mean", "std", "returns", "lengths", "totals", "finals"
     by_agent = {name: plain(own) for name, own in result.by_agent.items()}
-    return figures | ({"by_agent": by_agent} if by_agent else {})
+    return {x: getattr(result, x) for x in names} | ({"by_agent": by_agent} if by_agent else {})
+
+
+def as_json(value: Any) -> str:
+    """With null for NaN and the infinities, which JSON lacks."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 def _totals(result: Any, limits: Any) -> str:

@@ -1,6 +1,7 @@
 """`tenon export`"""
 
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,9 @@ def run(given: dict[str, Any]) -> None:
         )
 
     write = _write_c if out.suffix.lower() == ".c" else _write_onnx
-    write(out, *controller.graph(), controller.columns(), check)
+    origin = {"environment": agent._run.env_record.name, "steps": agent.steps}
+    notes = origin | {"tenon": version("tenon-rl")} | controller.columns()
+    write(out, *controller.graph(), notes, check)
     if wrappers := agent._run.env_record.wrappers:
         print(f"The file doesn't hold the wrappers, so apply them around it: {', '.join(wrappers)}")
 
@@ -72,8 +75,9 @@ def _write_c(out: Path, graph: Any, outputs: Any, notes: Any, check: Check) -> N
     from tenon.export.c_file import MARK, CFile
 
     header = out.with_suffix(".h")
-    if header.exists() and not (header.is_file() and header.read_bytes().startswith(MARK.encode())):
-        raise TenonError(f"{header} exists, and Tenon didn't write it. Choose another --out.")
+    for path in (path for path in (out, header) if path.exists()):
+        if not (path.is_file() and path.read_bytes().startswith(MARK.encode())):
+            raise TenonError(f"{path} exists, and Tenon didn't write it. Choose another --out.")
     file = CFile(graph, outputs, notes, out.stem)
     with file.compiled() as runtime:
         verdict = runtime and check(runtime)

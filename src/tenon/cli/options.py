@@ -16,6 +16,7 @@ from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import with_scalars
 from tenon.errors import TenonError, brief, nearest
 from tenon.settings import ALGORITHMS
+from tenon.settings.budget import BUDGET_OPTIONS
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import ConfigFile, read_kwargs, usual_spelling
 from tenon.settings.declaring import FOREIGN_NAMES, plain
@@ -44,6 +45,7 @@ _OPTIONS = {
     "seeds": SEEDS,
     "jobs": count(1, 4096),
     **EVALUATION_OPTIONS,
+    **BUDGET_OPTIONS,
     "part": Kind("a list", lambda value: list(map(TEXT.parse, value))),
     "wrappers": Kind(
         "a list of names such as module:Name or FILE.py:Name",
@@ -143,6 +145,15 @@ def say(options: Options, text: str) -> None:
 
 
 def settings_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("a budget", "sum(weights * action) <= capacity")
+    parser.flag(
+        "budget_weights", group=group, metavar="W,W", help="one for each element, or for all"
+    )
+    text = "a number, or the observation's key that holds it"
+    parser.flag("budget_capacity", group=group, metavar="X", help=text)
+    text = "the sum is to equal the capacity"
+    parser.flag("budget_exact", group=group, metavar="X", nargs="?", const="true", help=text)
+
     group = parser.add_argument_group("settings", 'Write "none" to turn one off.')
     for name, (declared, defaults) in all_settings().items():
         options = {"nargs": "?", "const": "true"} if declared.metadata["kind"] is SWITCH else {}

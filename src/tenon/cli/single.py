@@ -9,6 +9,7 @@ from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import is_a_table, read_data, require_no_table_flags, source_setting
 from tenon.errors import TenonError, brief, quoted
+from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.training import layout
 
@@ -102,6 +103,7 @@ def _new_agent(run_dir: os.PathLike[str], options: Options, request: PlayerOptio
         options.get("env") or data.spaces,
         algorithm,
         **{name: options[name] for name in _OF_AN_AGENT if name in options},
+        budget=Budget.of(options),
         run_dir=run_dir,
         progress=not options.get("quiet"),
     )
@@ -136,7 +138,7 @@ def _load(
     else:
         _with_data(request, options)
     changes, parts = saved.changes_and_parts(file, request)
-    return load(
+    agent = load(
         file,
         env=env,
         parts=parts | saved.parts_named(options.get("part", [])),
@@ -146,6 +148,10 @@ def _load(
         run_dir=run_dir,
         progress=not options.get("quiet"),
     )
+    budgets = [seat.interface.budget for seat in agent._run.seating.learning]
+    if (budget := Budget.of(options)) and any(each != budget for each in budgets):
+        raise TenonError(f"{file} was trained with another budget. Use --start-from to change it.")
+    return agent
 
 
 def _total_steps(out: Path, options: Options) -> int:

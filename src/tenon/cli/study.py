@@ -13,6 +13,7 @@ from tenon.cli.players import PlayerOptions
 from tenon.cli.single import prepare_from
 from tenon.cli.tables import source_setting
 from tenon.errors import TenonError, quoted
+from tenon.settings.budget import BUDGET_OPTIONS
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_config
 from tenon.settings.evaluating import EVALUATION_OPTIONS, EvaluationSchedule
@@ -27,6 +28,7 @@ _OF_EACH_RUN = (
     *("env", "env_kwargs", "wrappers", "num_envs", "start_from"),
     *TABLE_OPTIONS,
     *EVALUATION_OPTIONS,
+    *BUDGET_OPTIONS,
 )
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
 _OF_ONE_RUN = ("out", "log_path", "save_path", "load_path", "resume", "overwrite", "quiet")

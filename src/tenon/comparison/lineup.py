@@ -89,10 +89,17 @@ class Lineup:
         for key in {key for record in alike for key in record.kwargs} - kwargs.keys():
             if len(values := {brief(record.kwargs.get(key, "left out")) for record in alike}) > 1:
                 raise _ambiguous(f"with {key} {' and '.join(sorted(values))}")
-        for player, record in zip(self._trained, records, strict=True):
-            if record in alike:
-                own_wrappers = player._environments.wrappers if isinstance(player, Agent) else ()
-                record.complete(environment, own_wrappers)
+        wrapped = {str([x.rpartition(":")[2] for x in record.wrappers]) for record in alike}
+        if len(wrapped) > 1 and not wrappers:
+            raise _ambiguous(f"with the wrappers {' and '.join(sorted(wrapped))}")
+        for agent in (x for x in self._trained if isinstance(x, Agent)):
+            if (record := agent._run.env_record) in alike:
+                record.complete(environment, agent._environments.wrappers)
+            # Its simulator may allow only one copy at a time.
+            if agent._run.num_envs == 1:
+                agent._environments.close()
+        for record in alike:
+            record.complete(environment)
         return environment
 
 

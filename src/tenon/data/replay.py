@@ -100,6 +100,9 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return min(self._written, self.capacity)
 
+    def clear(self) -> None:
+        self._columns, self._written, self._newest = {}, 0, np.zeros(0, np.int64)
+
     def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rows that were written anew, and those that became transitions."""
         self._reserve()

@@ -80,7 +80,7 @@ class AgentSpec(NamedTuple):
     def extras(self, info: Any) -> Any:
         """From the `info` of a step."""
         if self.reads_all_info:
-            return numbers_in(info or {})
+            return numbers_in(info) if hasattr(info, "items") else {}
         for key in self.info_keys:
             if key not in (info or {}):
                 raise TenonError(
@@ -182,6 +182,9 @@ class PooledBatch(EnvBatch, Generic[R]):
 
     def close(self) -> None:
         self._pool.close()
+
+    def invoke(self, call: Any) -> list[Any]:
+        return self._pool.invoke(call)
 
     def _step_copies(self, actions: Mapping[int, Any]) -> tuple[R, Collection[int]]:
         """Also gives the copies that have failed."""

@@ -11,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tenon.envs import code, registry
 from tenon.envs.batch import AgentSpec, EnvBatch
+from tenon.envs.calls import Call
 from tenon.envs.failures import FailureBudget
 from tenon.envs.faults import blame, blaming
 from tenon.envs.games import declarations
@@ -53,11 +54,17 @@ class Environment:
             raise TenonError(
                 f"env_kwargs takes a mapping, such as {{'g': 9}}, not {brief(kwargs)}."
             )
+        if isinstance(given, partial) and not given.args and can_be_packed(given.keywords):
+            # So that a run's settings can make it again.
+            kwargs, given = given.keywords | dict(kwargs or {}), given.func
+            found = given
         self.kwargs, self.wrappers = dict(kwargs or {}), wrappers_of(wrappers)
         self.name = given if isinstance(given, str) else name_of(found)
         """For messages and the run's settings. Tenon never makes an environment from it."""
         self.registered_id: str | None = None
         """An id that makes this very environment again."""
+        self.calls: list[Call] = []
+        """Those that every copy has had, and that each new one gets."""
         self._found = found
         self._recipe = _recipe(given, found)
         self._factory: Callable[..., Any] | None = None
@@ -113,6 +120,13 @@ class Environment:
         twin = copy(self)
         twin._envs, twin._twins_envs = [], self._envs
         return twin
+
+    def with_arguments(self, kwargs: Any) -> "Environment":
+        """The same with these changed, and with its calls."""
+        changed = Environment(self._found, kwargs, self.wrappers)
+        changed.name, changed.kwargs = self.name, self.kwargs | changed.kwargs
+        changed.calls, changed._recipe = list(self.calls), self._recipe
+        return changed
 
     def shares_a_copy_with(self, other: "Environment") -> bool:
         return any(
@@ -216,7 +230,7 @@ class Environment:
         kind: Any = GameShard if declarations.is_game(first) else GymnasiumShard
         recipe = self._recipe, self.kwargs, [wrapper.recipe for wrapper in self.wrappers]
         existing = partial(self._shard, kind, specs, bool(rate))
-        new = partial(_new_shard, recipe, kind, specs, bool(rate))
+        new = partial(_new_shard, recipe, self.calls, kind, specs, bool(rate))
         pool = WorkerPool(
             ShardFactory(kind, existing, new, self.close, 2 * room), copies, worker_options
         )
@@ -290,6 +304,8 @@ class Environment:
                 f"{self.name} returned the same environment twice. Make a new one in each call, "
                 "or pass that one environment instead of a function."
             )
+        for call in self.calls:
+            call.on(env)
         return env
 
 
@@ -308,5 +324,7 @@ def _recipe(given: Any, found: Any) -> Any:
     return f"{code.anchored(place)}:{name}" if place else found
 
 
-def _new_shard(recipe: tuple[Any, ...], *arguments: Any) -> Shard[Any]:
-    return Environment(*recipe)._shard(*arguments)
+def _new_shard(recipe: tuple[Any, ...], calls: list[Call], *arguments: Any) -> Shard[Any]:
+    environment = Environment(*recipe)
+    environment.calls = calls
+    return environment._shard(*arguments)

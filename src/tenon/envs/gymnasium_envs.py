@@ -181,11 +181,9 @@ class GymnasiumShard(Shard[Reply]):
         """All copies' values are checked at once, which is quicker."""
         while True:
             try:
-                masks = None
-                if self._mask_origin is not None:
-                    masks = np.array(self._masks)
-                    self._interface.masks.require_a_legal_action(masks, self._live)
+                masks = None if self._mask_origin is None else np.array(self._masks)
                 view = View(self._interface.observations.stack(self._observations), masks)
+                self._interface.require_an_action(view.observation, masks, self._live)
                 return Reply(view, *outcomes, self._raw, self._mask_origin)
             except MisfitError as error:
                 self._fail(self._first + error.row, error)

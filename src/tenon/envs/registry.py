@@ -21,7 +21,7 @@ _FAMILIES = {
     r"(atari|butterfly|classic|sisl)/.*": ("pettingzoo", "pettingzoo"),
     r"mpe/.*": ("mpe2", "pettingzoo"),
     r"tenon/Market.*": ("tenon.tasks.market", "pettingzoo"),
-    r"tenon/Building.*": ("tenon.tasks", None),
+    r"tenon/(Building|Inventory).*": ("tenon.tasks", None),
     r"ALE/.*|\w+NoFrameskip-v\d+": ("ale_py", "atari"),
     r"(MiniGrid|BabyAI)-.*": ("minigrid", "minigrid"),
     r"gymnax/.*": ("gymnax", None),
@@ -90,6 +90,11 @@ def find(given: Any) -> Any:
     """What text names: a registry's entry, or whatever a file or module defines under a name."""
     if not isinstance(given, str):
         return Registered(given) if isinstance(given, EnvSpec) else given
+    if given.startswith("<"):
+        raise TenonError(
+            f"The environment is {brief(given)}, which only code can make. Write a function that "
+            "makes it, and name that as FILE.py:name."
+        )
     # The last colon, since a Windows path has one of its own.
     place, _, name = given.rpartition(":")
     if given.lower().endswith(".py"):

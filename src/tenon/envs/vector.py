@@ -75,14 +75,14 @@ class VectorBatch(SingleAgentBatch):
         origin, reader = self.mask_origin, self.interface.masks
         given = given_mask(origin, observations, info, self._call_mask_method, live=False)
         if origin is None:
-            return View(observation, None)
-        if origin is MaskOrigin.INFO:
+            masks = None
+        elif origin is MaskOrigin.INFO:
             masks = self._masks_in(info, required=told & live)
             if not told.all():
                 masks = np.where(told[:, None], masks, self.view.mask)
         else:
             masks = reader.read_batch(given, self.size)
-        reader.require_a_legal_action(masks, live)
+        self.interface.require_an_action(observation, masks, live)
         return View(observation, masks)
 
     def _masks_in(self, info: Any, required: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,7 +70,7 @@ class CFile:
         if STATE in ports:
             clear = f"    for (long i = 0; i < {self._size_name(ports[STATE])}; i++)\n"
             functions.append(f"{self._reset}\n{{\n{clear}        state[i] = 0;\n}}")
-        opening = f'{MARK} {version("tenon-rl")}. */\n#include "{stem}.h"\n\n#include <math.h>'
+        opening = f'{MARK}. */\n#include "{stem}.h"\n\n#include <math.h>'
         self.source = "\n\n".join([opening, *(text for text, _ in constants), *functions]) + "\n"
         self.header = self._header(notes)
 
@@ -107,7 +106,7 @@ class CFile:
         if STATE in ports:
             declarations.append(f"/* Call it before each episode's first step. */\n{self._reset};")
         parts = [
-            "\n   ".join([f"{MARK} {version('tenon-rl')}.", *facts]) + " */",
+            "\n   ".join([f"{MARK}.", *facts]) + " */",
             f"#ifndef {guard}\n#define {guard}",
             "#include <stdbool.h>\n#include <stdint.h>",
             *sizes,

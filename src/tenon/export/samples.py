@@ -17,6 +17,8 @@ def sampled(controller: Controller, rows: int, rng: np.random.Generator) -> dict
     scalers = zip(interface.observations.leaves, controller.policy.observations.leaves, strict=True)
     inputs = {names[x]: _likely(x, scaler, rows, rng) for x, scaler in scalers if x in names}
     legal = _legal(interface.actions, rows, rng)
+    if interface.capacity is not None:
+        _make_room(controller, inputs, legal)
     if controller.takes_a_mask:
         inputs[MASK] = legal
     if leaves := controller.mask_leaves:
@@ -28,6 +30,20 @@ def sampled(controller: Controller, rows: int, rng: np.random.Generator) -> dict
         for leaf, part in zip(leaves, np.split(flat, ends[:-1], axis=1), strict=True):
             inputs[names[leaf]] = part.reshape(rows, *leaf.shape).astype(leaf.space.dtype)
     return inputs
+
+
+def _make_room(controller: Controller, inputs: dict[str, np.ndarray], legal: np.ndarray) -> None:
+    """So that the budget allows an action in every row."""
+    interface: Any = controller.interface
+    loads = interface.actions.loads
+    for column in loads.choices:
+        lightest = (loads.options[column] - 1) * (loads.slopes[column] < 0)
+        legal[:, loads.mask_starts[column] + lightest] = True
+    if interface.capacity.leaf is not None:
+        name = controller.inputs[interface.observations.leaves[interface.capacity.leaf]]
+        most = loads.base + loads.reaches.sum() if loads.exact else np.inf
+        least = loads.least(None) if inputs[name].dtype.kind == "f" else np.ceil(loads.least(None))
+        inputs[name] = np.clip(inputs[name], least, most).astype(inputs[name].dtype)
 
 
 def _likely(leaf: Leaf, scaler: Any, rows: int, rng: np.random.Generator) -> np.ndarray:

@@ -123,6 +123,10 @@ class GAILLearner(OnlineLearner[GAIL]):
             self._expert_rate = int(endings(demonstrations, task.time_limit()).sum()) / dataset.size
             self.dataset, self._is_due = dataset, False
 
+    def begin_a_new_task(self) -> None:
+        super().begin_a_new_task()
+        self.inner.begin_a_new_task()
+
     def reread(self) -> None:
         self._is_due = True
 

@@ -194,6 +194,10 @@ class OnlineLearner(Learner[S]):
     def require_masks_to_agree(self, task_has_masks: bool) -> None:
         """With those of any data that its steps are to be mixed with."""
 
+    def begin_a_new_task(self) -> None:
+        """Forgets what held only for the last one."""
+        self.health.returns = []
+
     def take_in(self, played: Trajectory) -> Trajectory:
         """The rollout as `learn` is to get it. It warns of numbers that look wrong."""
         watch_observations(played, self.interface.leaves, self.policy, self.health)
@@ -238,6 +242,14 @@ class RLLearner(OnlineLearner[S]):
     def lagrangian(self) -> Any:
         """None without limits."""
         return self.limits and self.limits.lagrangian
+
+    def begin_a_new_task(self) -> None:
+        super().begin_a_new_task()
+        self.policy = replace(self.policy, rewards=self.policy.rewards.loosened())
+        if self._info_totals is not None:
+            self._info_totals.recent = self._info_totals.recent[:0]
+        if self.limits is not None:
+            self.limits.begin_a_new_task()
 
     def count_costs(self, trajectory: Trajectory) -> None:
         """Before an update on it, which is to have the multipliers that it leads to."""

@@ -5,7 +5,7 @@ its own recent size, and time is counted in *periods*, in which each copy plays 
 """
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -62,7 +62,7 @@ class Controller:
         share, rise = self.gain * share, self.gain * rise
         if error <= 0 or error < self.mark / 2:
             self.mark, self.waited = error if error > 0 else math.inf, 0.0
-        self.waited += periods
+        self.mark, self.waited = max(self.mark, error), self.waited + periods
 
         proportional, integral, derivative = settings.limit_gains
         most = math.log1p(_LARGEST_MULTIPLIER)
@@ -148,27 +148,34 @@ class LimitKeeper:
         """Without the critics, since each array that is passed into a program costs time."""
         return Lagrangian(self.lagrangian.keys, self.lagrangian.multipliers, self.lagrangian.scales)
 
+    def begin_a_new_task(self) -> None:
+        self._window = Window(self._window.rollouts[:0])
+
     def take_over_from(self, other: Self) -> None:
         """So that a policy which kept a limit isn't first let off it."""
         for key in self.controllers.keys() & other.controllers.keys():
             self.controllers[key] = replace(other.controllers[key])
 
     def snapshot(self) -> dict[str, Any]:
-        names = [each.name for each in fields(Controller)]
         return {
             "lagrangian": to_arrays(self.lagrangian),
-            "controllers": np.array(
-                [[vars(x)[n] for n in names] for x in self.controllers.values()]
-            ),
             "window": (self._window.rollouts, float(self._window.length)),
             "so_far": np.asarray(self._so_far),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.lagrangian = from_arrays(self.lagrangian, snapshot["lagrangian"])
-        saved = (Controller(*row) for row in snapshot["controllers"].tolist())
-        self.controllers = dict(zip(self.controllers, saved, strict=True))
         self._window, self._so_far = Window(*snapshot["window"]), snapshot["so_far"]
+
+    @property
+    def saved_controllers(self) -> np.ndarray:
+        """They go with the policy, even into a file that holds nothing else."""
+        return np.array(list(map(astuple, self.controllers.values())), float)
+
+    @saved_controllers.setter
+    def saved_controllers(self, saved: np.ndarray) -> None:
+        controllers = (Controller(*row) for row in saved.tolist())
+        self.controllers = dict(zip(self.controllers, controllers, strict=True))
 
 
 @jax.jit

@@ -111,7 +111,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         frames = _frames(settings, interface)
         row = bytes_per_row(interface, frames) + 8 * settings.prioritized
         # A sampled action teaches less in a step than an exact expectation over choices does.
-        samples = interface.actions.has_continuous and not settings.acts_on_values
+        has_quantities = interface.actions.has_continuous or interface.actions.has_ordinal
+        samples = has_quantities and not settings.acts_on_values
         # Each of a critic's outputs needs its own atoms.
         wants_atoms = samples and ActionCoding.of(interface.actions).output_size <= 8
         usual = {
@@ -150,6 +151,12 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
     def require_masks_to_agree(self, task_has_masks: bool) -> None:
         self.data.require_masks_to_agree(task_has_masks)
+
+    def begin_a_new_task(self) -> None:
+        """Replay's steps may not hold in it, so there is another warm-up, with the policy."""
+        super().begin_a_new_task()
+        self.replay.clear()
+        self._sampler, self._steps, self._owed = type(self._sampler)(self.replay), 0, 0.0
 
     def reread(self) -> None:
         self.data.is_due = True

@@ -16,7 +16,7 @@ from jax import Array
 
 from tenon.networks.distributions import ILLEGAL, Product, stretches
 from tenon.networks.remedies import Remedies, gradient_only, pull_to_best, saturation_push
-from tenon.spaces.actions import ActionSpace, Bounded, Choice
+from tenon.spaces.actions import ActionSpace, Bounded, Choice, Ordinal
 from tenon.spaces.alternatives import Condition, in_use
 
 MAX_COMBINATIONS = 128
@@ -40,7 +40,8 @@ class _Part(ABC):
     def inputs(self, action: Array) -> Array: ...
 
     @abstractmethod
-    def of_policy(self, distribution: Any, noise: Array) -> _Coded: ...
+    def of_policy(self, distribution: Any, draw: Array, action: Array) -> _Coded:
+        """Given its share of a sample, and of the action that this makes."""
 
     @abstractmethod
     def entropy_target(self, distribution: Any, continuous: Any, discrete: Any) -> Array: ...
@@ -57,11 +58,9 @@ class _Continuous(_Part):
     def inputs(self, action: Array) -> Array:
         return jnp.clip(action, -1, 1) if self.bounded else action
 
-    def of_policy(self, distribution: Any, noise: Array) -> _Coded:
-        draw = distribution.sample(noise)
-        action = distribution.action(draw)
-        inputs = self.inputs(action)
-        return _Coded(inputs, self.outputs(action), -distribution.log_prob(draw), action - inputs)
+    def of_policy(self, distribution: Any, draw: Array, action: Array) -> _Coded:
+        inputs, entropy = self.inputs(action), -distribution.log_prob(draw)
+        return _Coded(inputs, self.outputs(action), entropy, distribution.action(draw) - inputs)
 
     def entropy_target(self, distribution: Any, continuous: Any, discrete: Any) -> Array:
         return jnp.asarray(self.count * continuous)
@@ -74,8 +73,7 @@ class _Sampled(_Part):
     def inputs(self, action: Array) -> Array:
         return jax.nn.one_hot(action.astype(jnp.int32), self.options).reshape(len(action), -1)
 
-    def of_policy(self, distribution: Any, noise: Array) -> _Coded:
-        action = distribution.sample(noise)
+    def of_policy(self, distribution: Any, draw: Array, action: Array) -> _Coded:
         chances = jnp.exp(distribution.log_probs).reshape(len(action), -1)
         inputs = self.inputs(action) + gradient_only(chances)
         return _Coded(inputs, self.outputs(action), distribution.entropy(), action[:, :0])
@@ -85,6 +83,22 @@ class _Sampled(_Part):
         return discrete * jnp.log(legal).sum(-1).mean()
 
 
+class _Quantities(_Sampled):
+    """Whole numbers, which a critic sees as it does continuous values."""
+
+    def inputs(self, action: Array) -> Array:
+        return action * (2 / (self.options - 1)) - 1
+
+    def of_policy(self, distribution: Any, draw: Array, action: Array) -> _Coded:
+        inputs, chances = self.inputs(action), jnp.exp(distribution.log_probs)
+        values = self.inputs(jnp.arange(self.options))[None, None]
+        mean = (chances * values).sum(-1)
+        spread = jnp.sqrt((chances * (values - mean[..., None]) ** 2).sum(-1) + 1e-8)
+        # It moves as a reparameterized sample would.
+        inputs += gradient_only(mean + spread * jax.lax.stop_gradient((inputs - mean) / spread))
+        return _Coded(inputs, self.outputs(action), distribution.entropy(), action[:, :0])
+
+
 class _Enumerated(_Sampled):
     def inputs(self, action: Array) -> Array:
         return action[:, :0]
@@ -92,9 +106,9 @@ class _Enumerated(_Sampled):
     def outputs(self, action: Array) -> Array:
         return _joint(list(jax.nn.one_hot(action.astype(jnp.int32), self.options).swapaxes(0, 1)))
 
-    def of_policy(self, distribution: Any, noise: Array) -> _Coded:
+    def of_policy(self, distribution: Any, draw: Array, action: Array) -> _Coded:
         chances = _joint(list(jnp.exp(distribution.log_probs).swapaxes(0, 1)))
-        return _Coded(noise[:, :0], chances, distribution.entropy(), noise[:, :0])
+        return _Coded(action[:, :0], chances, distribution.entropy(), action[:, :0])
 
 
 def _joint(chances: list[Array], combine: Callable[..., Array] = jnp.multiply) -> Array:
@@ -116,13 +130,16 @@ class ActionCoding:
     @classmethod
     def of(cls, actions: ActionSpace, remedies: Remedies | None = None) -> Self:
         parts: list[_Part] = []
-        inputs, outputs = 0, 1
+        inputs, outputs, are_independent = 0, 1, actions.loads is None or actions.width == 1
         for part in actions.parts:
             if not isinstance(part, Choice):
                 parts.append(_Continuous(part.count, isinstance(part, Bounded)))
                 inputs += part.count
+            elif isinstance(part, Ordinal):
+                parts.append(_Quantities(part.count, part.options))
+                inputs += part.count
             # One choice of any size costs the critic no more than it costs the actor.
-            elif (
+            elif are_independent and (
                 outputs * part.options**part.count <= MAX_COMBINATIONS or outputs == part.count == 1
             ):
                 parts.append(_Enumerated(part.count, part.options))
@@ -151,10 +168,11 @@ class ActionCoding:
 
     def of_policy(self, policy: Product, noise: Array) -> tuple[Array, Array, Array]:
         """The inputs, each output's probability, and the entropies `[row, part]`."""
-        shares = stretches(noise, [factor.noise_size for factor in policy.factors])
-        triples = zip(self.parts, policy.factors, shares, strict=True)
+        draw, counts = policy.sample(noise), [part.count for part in self.parts]
+        shares = stretches(draw, counts), stretches(policy.action(draw), counts)
+        by_part: Any = zip(self.parts, policy.given(draw).factors, *shares, strict=True)
         inputs, chances, entropies, overshoots = zip(
-            *(part.of_policy(factor, share) for part, factor, share in triples), strict=True
+            *(part.of_policy(*own) for part, *own in by_part), strict=True
         )
         entropy = jnp.stack(entropies, -1)
         if self.remedies.saturation_push:
@@ -176,5 +194,5 @@ class ActionCoding:
 
     def entropy_targets(self, policy: Product, continuous: Any, discrete: Any) -> Array:
         """For each part, averaged over the batch's masks."""
-        pairs = zip(self.parts, policy.factors, strict=True)
+        pairs = zip(self.parts, policy.given(policy.mode()).factors, strict=True)
         return jnp.stack([part.entropy_target(x, continuous, discrete) for part, x in pairs])

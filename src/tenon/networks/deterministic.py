@@ -18,7 +18,7 @@ from tenon.networks.distributions import (
     standard_normal,
     stretches,
 )
-from tenon.networks.heads import ChoiceHead, ProductHead
+from tenon.networks.heads import ChoiceHead, OrdinalHead, ProductHead
 from tenon.networks.layers import on_device
 from tenon.settings.algorithm import Family
 from tenon.spaces.actions import ActionSpace
@@ -83,7 +83,7 @@ class DeterministicHead(ProductHead):
 
     def __call__(self, outputs: Array, mask: Array | None) -> Product:
         def noisy(head: Any, factor: Any) -> Any:
-            if isinstance(head, ChoiceHead):
+            if isinstance(head, ChoiceHead | OrdinalHead):
                 return factor
             mean, limit = factor.action(factor.mode()), 1 if head.bounded else math.inf
             return Noisy(mean, jnp.full_like(mean, log_std), limit, excess=_excess(factor))

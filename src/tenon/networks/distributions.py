@@ -137,6 +137,24 @@ class Categorical(Distribution):
         return neglect.mean(-1).sum(-1)
 
 
+class Ordered(Categorical):
+    """A Gaussian's density at evenly spaced values from -1 to 1."""
+
+    location: Any = None
+
+    @classmethod
+    def around(cls, location: Array, spread: Array, options: int, legal: Array | None) -> Self:
+        values: Any = np.linspace(-1, 1, options, dtype=np.float32)[None, None]
+        # No narrower, or the logits' gradients would have no bound.
+        spread = spread + 0.4 / (options - 1)
+        logits = -0.5 * ((values - location[..., None]) / spread[..., None]) ** 2
+        return replace(cls.from_logits(logits, legal), location=location)
+
+    def saturation(self) -> Array:
+        step = 2 / (self.log_probs.shape[-1] - 1)
+        return (jax.nn.relu(jnp.abs(self.location) - 1 - step) ** 2).sum(-1)
+
+
 class Gaussian(Distribution):
     """For a bounded element, the conversion to the environment's units clips the draw."""
 
@@ -276,6 +294,10 @@ class Product(Distribution):
 
     def mode(self) -> Array:
         return jnp.concatenate([factor.mode() for factor in self.factors], axis=-1)
+
+    def given(self, draw: Array) -> "Product":
+        """Each element's distribution, after the earlier elements of this draw."""
+        return self
 
     def saturation(self) -> Array:
         """Also counts a mean past the limit at which draws are clipped, where all act alike."""

@@ -16,13 +16,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tenon.errors import TenonError
+from tenon.networks.budgeted import fits, unpacked
 from tenon.networks.distributions import ILLEGAL, Categorical, Distribution
 from tenon.networks.heads import Head
 from tenon.networks.layers import on_device
 from tenon.networks.value_heads import Returns, ValueHead
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
+from tenon.spaces.budget import Loads
 
 MAX_COMBINATIONS = 128
+MAX_COMBINATIONS_IN_A_BUDGET = 1024
 
 VALUE_PER_NAT = 0.1
 """The gap between two actions' values that stands for a factor of e between their chances."""
@@ -41,6 +45,7 @@ class Element:
 @dataclass(frozen=True)
 class Branches:
     elements: tuple[Element, ...]
+    loads: Loads | None = None
 
     @classmethod
     def of(cls, actions: ActionSpace, bins: int, unbounded_range: float) -> Self:
@@ -52,11 +57,19 @@ class Branches:
             else:
                 reach = 1.0 if isinstance(part, Bounded) else unbounded_range
                 elements += [Element(bins, -reach, 2 * reach / (bins - 1))] * part.count
-        return cls(tuple(elements))
+        branches = cls(tuple(elements), actions.loads)
+        if actions.loads and (actions.loads.exact or not branches.is_joint):
+            raise TenonError(
+                "DQN can keep a budget only by valuing each combination of the action's elements, "
+                f"of which there may be {MAX_COMBINATIONS_IN_A_BUDGET:,}, and it can't meet one "
+                "exactly. Use PPO or SAC."
+            )
+        return branches
 
     @cached_property
     def is_joint(self) -> bool:
-        return math.prod(each.options for each in self.elements) <= MAX_COMBINATIONS
+        most = MAX_COMBINATIONS if self.loads is None else MAX_COMBINATIONS_IN_A_BUDGET
+        return math.prod(each.options for each in self.elements) <= most
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -84,8 +97,15 @@ class Branches:
         weighted = jnp.clip(digits, 0, self._options[None] - 1) * self._strides[None]
         return weighted.sum(-1, keepdims=True) if self.is_joint else weighted
 
-    def legal(self, mask: Array | None) -> Array:
+    def legal(self, allowance: Any) -> Array:
         """`[batch or 1, branch, option]`"""
+        mask, capacity = unpacked(allowance, self.loads)
+        if self.loads is None:
+            return self._unmasked(mask)
+        rows = (self._firsts[:, None] + self._steps[:, None] * self.digits).T
+        return self._unmasked(mask) & fits(self.loads, rows, capacity)[:, None]
+
+    def _unmasked(self, mask: Array | None) -> Array:
         if mask is None:
             return jnp.asarray(self.exists[None])
         unmasked = np.array([[each.mask_start is None] for each in self.elements])

@@ -15,10 +15,12 @@ from jax import Array
 from tenon.errors import TenonError
 from tenon.networks import own_distributions
 from tenon.networks.beta import Beta
+from tenon.networks.budgeted import Allowance, Budgeted, unpacked
 from tenon.networks.distributions import (
     Categorical,
     Distribution,
     Gaussian,
+    Ordered,
     Product,
     Squashed,
     stretches,
@@ -27,11 +29,16 @@ from tenon.networks.layers import on_device
 from tenon.settings.algorithm import Family
 from tenon.settings.code import Code
 from tenon.settings.declaring import Auto
-from tenon.spaces.actions import ActionSpace, Bounded, Choice, Part, Switch
+from tenon.spaces.actions import ActionSpace, Bounded, Choice, Ordinal, Part, Switch
 from tenon.spaces.alternatives import Condition
+from tenon.spaces.budget import Loads
 
 _FIRST_LOG_SPREAD = -0.5
 _LOG_SPREADS = (-5.0, 2.0)
+_INSIDE = 1 - 1e-6
+
+Rescalings = tuple[tuple[tuple[float, ...], ...], ...]
+"""For each, the elements' scales and their shifts."""
 
 
 class Head(eqx.Module):
@@ -58,7 +65,8 @@ class Head(eqx.Module):
 def _noise_size(structure: Any, shapes: tuple[tuple[int, ...], ...], size: int) -> int:
     head = structure.unflatten(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
     outputs = jax.ShapeDtypeStruct((1, size), jnp.float32)
-    return jax.eval_shape(lambda head, outputs: head(outputs, None), head, outputs).noise_size
+    anything = Allowance(None, jax.ShapeDtypeStruct((1,), jnp.float32))  # type: ignore[arg-type]
+    return jax.eval_shape(lambda head, *given: head(*given), head, outputs, anything).noise_size
 
 
 class ChoiceHead(Head):
@@ -122,11 +130,16 @@ class ContinuousHead(Head):
     count: int = eqx.field(static=True)
     family: str = eqx.field(static=True)
     bounded: bool = eqx.field(static=True)
+    rescalings: Rescalings = eqx.field(static=True)
+    """Each takes the location to where other bounds have the same action, and adds an output."""
 
-    def __init__(self, part: Part, family: str | None, spread_by_state: bool) -> None:
+    def __init__(
+        self, part: Part, family: str | None, spread_by_state: bool, rescalings: Rescalings = ()
+    ) -> None:
         self.count = count = part.count
+        self.rescalings = rescalings
         self.log_spread = None if spread_by_state else on_device(np.full(count, _FIRST_LOG_SPREAD))
-        self.bounded = isinstance(part, Bounded)
+        self.bounded = isinstance(part, Bounded | Ordinal)
         self.family = family if family and self.bounded else "gaussian"
 
     @staticmethod
@@ -138,25 +151,54 @@ class ContinuousHead(Head):
 
     @property
     def size(self) -> int:
-        return self.count * (2 if self.log_spread is None else 1)
+        return self.count * (1 + len(self.rescalings) + (self.log_spread is None))
 
     def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        return (_FAMILIES[self.family] if self.bounded else Gaussian)(*self._parameters(outputs))
+
+    def _parameters(self, outputs: Array) -> tuple[Array, Array]:
         low, high = _LOG_SPREADS
+        location, *others = jnp.split(outputs, self.size // self.count, axis=-1)
+        for (scale, shift), more in zip(self.rescalings, others, strict=False):
+            location = self._rescaled(location, *np.array([[scale], [shift]], np.float32)) + more
         if self.log_spread is None:
-            location, free = jnp.split(outputs, 2, axis=-1)
+            free = others[-1]
             # A smooth limit, which keeps a gradient, shifted so that 0 stays 0.
             log_spread = low + (high - low) * jax.nn.sigmoid(free + math.log(-low / high))
         else:
-            location = outputs
             # The limit leaks, or a spread that had once passed it would get no gradient again.
             limited = jnp.clip(self.log_spread, low, high)
             log_spread = jnp.broadcast_to(
-                limited + 1e-3 * (self.log_spread - limited), outputs.shape
+                limited + 1e-3 * (self.log_spread - limited), location.shape
             )
-        return (_FAMILIES[self.family] if self.bounded else Gaussian)(location, log_spread)
+        return location, log_spread
+
+    def _rescaled(self, location: Array, scale: Any, shift: Any) -> Array:
+        if self.family == "gaussian":
+            moved = shift + scale * jnp.clip(location, -1, 1)
+        else:
+            moved = jnp.arctanh(jnp.clip(shift + scale * jnp.tanh(location), -_INSIDE, _INSIDE))
+        return jnp.where((scale == 1) & (shift == 0), location, moved)
 
     def describe(self) -> list[str]:
         return [self.family]
+
+
+class OrdinalHead(ContinuousHead):
+    """A choice among whole numbers, which takes as few outputs as a continuous element does."""
+
+    choice: ChoiceHead
+
+    def __init__(self, part: Ordinal, spread_by_state: bool, rescalings: Rescalings = ()) -> None:
+        super().__init__(part, "gaussian", spread_by_state, rescalings)
+        self.choice = ChoiceHead(part)
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        (location, log_spread), choice = self._parameters(outputs), self.choice
+        return Ordered.around(location, jnp.exp(log_spread), choice.options, choice.legal(mask))
+
+    def describe(self) -> list[str]:
+        return ["ordinal"]
 
 
 class OwnHead(Head):
@@ -178,10 +220,15 @@ class OwnHead(Head):
 class ProductHead(Head):
     parts: tuple[Head, ...]
     conditions: tuple[Condition, ...] = eqx.field(static=True)
+    loads: Loads | None = eqx.field(static=True)
 
     def __init__(self, actions: ActionSpace, family: Family | None, spread_by_state: bool) -> None:
-        self.conditions = actions.conditions
-        self.parts = tuple(_head(part, family, spread_by_state) for part in actions.parts)
+        self.conditions, self.loads = actions.conditions, actions.loads
+        self.parts = tuple(
+            _head(part, family, spread_by_state, _rescalings(actions, leaf.name, part))
+            for leaf in actions.leaves
+            for part in leaf.parts
+        )
 
     @property
     def size(self) -> int:
@@ -189,18 +236,31 @@ class ProductHead(Head):
 
     def __call__(self, outputs: Array, mask: Array | None) -> Product:
         shares = stretches(outputs, [head.size for head in self.parts])
+        mask, capacity = unpacked(mask, self.loads)
         factors = tuple(head(x, mask) for head, x in zip(self.parts, shares, strict=True))
-        return Product(factors, self.conditions)
+        if self.loads is None:
+            return Product(factors, self.conditions)
+        return Budgeted(factors, (), capacity, self.loads)
 
     def describe(self) -> list[str]:
         return [text for head in self.parts for text in head.describe()]
 
 
-def _head(part: Part, family: Family | None, spread_by_state: bool) -> Head:
+def _rescalings(actions: ActionSpace, leaf: str, part: Part) -> Rescalings:
+    if not isinstance(part, Bounded | Ordinal):
+        return ()
+    same = np.stack([np.ones(part.count), np.zeros(part.count)])
+    tables = (x[leaf][:, part.elements] if leaf in x else same for x in actions.rescalings)
+    return tuple(tuple(map(tuple, table.tolist())) for table in tables)
+
+
+def _head(part: Part, family: Family | None, spread_by_state: bool, rescalings: Rescalings) -> Head:
+    if isinstance(part, Ordinal):
+        return OrdinalHead(part, spread_by_state, rescalings)
     if isinstance(part, Choice):
         return SwitchHead(part) if isinstance(part, Switch) else ChoiceHead(part)
     if not isinstance(family, Code):
-        return ContinuousHead(part, family, spread_by_state)
+        return ContinuousHead(part, family, spread_by_state, rescalings)
     if isinstance(part, Bounded):
         return OwnHead(part.count, own_distributions.checked(family, part.count))
     return ContinuousHead(part, None, spread_by_state)

@@ -107,10 +107,13 @@ class MLP(eqx.Module):
         return eqx.tree_at(lambda mlp: [layer.weight for layer in mlp.hidden], self, weights)
 
     def __call__(self, x: Array) -> Array:
+        return self.output(self.features(x))
+
+    def features(self, x: Array) -> Array:
         for layer in self.hidden:
             x = layer(x)
             if self.layer_norm:
                 # The root-mean-square form (Zhang and Sennrich, 2019), which is the cheapest.
                 x *= jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + _LAYER_NORM_FLOOR)
             x = _ACTIVATIONS[self.activation](x)
-        return self.output(x)
+        return x

@@ -45,6 +45,11 @@ class Moments(eqx.Module):
         """Those of a batch that are pooled: the rows, and any where the moments' shape has a 1."""
         return pooled_axes(self.mean.shape[1:])
 
+    def as_of(self, most: int) -> Self:
+        """As if they were of at most so many samples."""
+        count = on_device(np.array([min(np.asarray(self.count)[0], most), 0]))
+        return type(self)(count, self.mean, self.variance)
+
     def fold(self, batch: Array, valid: Array) -> Self:
         """Adds the valid rows of `batch` (Chan et al., 1979)."""
         shape, axes = self.mean.shape[1:], self.axes

@@ -5,8 +5,9 @@ Networks, statistics and replay all get it so.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
@@ -86,9 +87,13 @@ class Standardized(Scaler):
     origin: Array | None
     is_robust: bool = eqx.field(static=True)
     """If so, wild values stay out of its statistics, and no spread is too small to scale up."""
+    settled: Array | None = eqx.field(default=None, kw_only=True)
+    """In a leaf that has grown, 1 for the old elements, whose statistics stay as they are."""
 
     def __call__(self, batch: Array) -> Array:
         z = (batch - self.moments.mean[:1]) * self._scale(self.moments.spread)[None]
+        if self.settled is not None:
+            z = jnp.where((self.settled[None] > 0) | (self.moments.count[0] > 0), z, 0)
         # Outliers are compressed. Clipping would make all rare values look the same.
         linear = jnp.clip(z, -_LINEAR_DEVIATIONS, _LINEAR_DEVIATIONS)
         return linear + jnp.sign(z) * jnp.log(1 + jnp.abs(z - linear))
@@ -99,7 +104,14 @@ class Standardized(Scaler):
             bulk = Bulk.of(batch, valid, self.moments.axes)
             batch = jnp.where(bulk.is_wild(batch, self.moments.spread[None]), bulk.middle, batch)
         is_open = self.moments.count[0] < _FROZEN / 2
-        return replace(self, moments=self.moments.fold(batch, valid & is_open))
+        folded = self.moments.fold(batch, valid & is_open)
+        if self.settled is not None:
+            keep: Any = partial(jnp.where, self.settled[None] > 0)
+            old = self.moments
+            folded = Moments(
+                folded.count, keep(old.mean, folded.mean), keep(old.variance, folded.variance)
+            )
+        return replace(self, moments=folded)
 
     def frozen(self) -> Self:
         if not self.moments.count[0]:
@@ -112,7 +124,11 @@ class Standardized(Scaler):
         axes = pooled_axes(self.origin.shape)
         middle = np.median(batch, axes, keepdims=True)
         spread = np.median(np.abs(batch - middle), axes, keepdims=True)
-        return replace(self, origin=on_device(_origin(middle[0], spread[0])))
+        origin = _origin(middle[0], spread[0])
+        if self.settled is not None:
+            settled = np.asarray(self.settled)[tuple(map(slice, origin.shape))]
+            origin = np.where(settled, self.origin, origin)
+        return replace(self, origin=on_device(origin))
 
     def _scale(self, spread: Array) -> Array:
         """What has been constant so far keeps its own units, should it start to move."""
@@ -140,8 +156,16 @@ class ObservationNormalizer(eqx.Module):
     leaves: tuple[Scaler, ...]
 
     @classmethod
-    def of(cls, leaves: Sequence[Leaf], settings: PolicySettings) -> Self:
-        return cls(tuple(_scaler(leaf, settings) for leaf in leaves))
+    def of(
+        cls, leaves: Sequence[Leaf], settings: PolicySettings, grown: Collection[str] = ()
+    ) -> Self:
+        def scaler(leaf: Leaf) -> Scaler:
+            own = _scaler(leaf, settings)
+            if type(own) is Standardized and leaf.name in grown:
+                return replace(own, settled=on_device(np.zeros(own.moments.mean.shape[1:])))
+            return own
+
+        return cls(tuple(map(scaler, leaves)))
 
     def __call__(self, observation: Observation) -> Observation:
         return tuple(scale(batch) for scale, batch in zip(self.leaves, observation, strict=True))

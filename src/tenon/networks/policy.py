@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import equinox as eqx
@@ -11,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from tenon.data.trajectory import View
+from tenon.networks.budgeted import Allowance
 from tenon.networks.devices import default_device, device_for
 from tenon.networks.distributions import Distribution
 from tenon.networks.heads import Head
@@ -20,7 +22,11 @@ from tenon.networks.precision import in_32_bits
 from tenon.networks.reward_scaling import RewardNormalizer
 from tenon.networks.trunk import Trunk
 from tenon.settings.algorithm import PolicySettings
+from tenon.spaces.budget import Capacity
 from tenon.spaces.interface import Interface
+
+_SIZES = (1, 16, 128, 1024)
+_LARGE_NETWORK = 10**6
 
 
 class Actor(eqx.Module):
@@ -53,17 +59,20 @@ class Policy(eqx.Module):
     context: ObservationNormalizer
     rewards: RewardNormalizer
     actor: Actor
+    capacity: Capacity | None = eqx.field(static=True, default=None)
+    """Of the budget."""
 
     @classmethod
     def around(cls, actor: Actor, interface: Interface, settings: PolicySettings) -> Self:
         """With statistics that have seen nothing."""
         return cls(
-            ObservationNormalizer.of(interface.leaves, settings),
+            ObservationNormalizer.of(interface.leaves, settings, interface.carried.grown),
             ObservationNormalizer.of(interface.context_leaves, settings),
             RewardNormalizer.empty(
                 getattr(settings, "center_rewards", False), settings.robust_normalization
             ),
             actor,
+            interface.capacity,
         )
 
     @property
@@ -88,7 +97,18 @@ class Policy(eqx.Module):
     def normalized(self, view: View) -> View:
         """Of a view that has been `narrowed`."""
         context = view.context and self.context(view.context)
+        if self.capacity is not None:
+            view = view._replace(mask=Allowance(view.mask, self._capacities(view, self.capacity)))
         return view._replace(observation=self.observations(view.observation), context=context)
+
+    def _capacities(self, view: View, capacity: Capacity) -> Array:
+        """For the rows that the mask is of."""
+        read = jnp.asarray(capacity.read(view.observation), jnp.float32)
+        if capacity.leaf is not None:
+            origin = self.observations.leaves[capacity.leaf].origin_in(jnp)
+            read += 0 if origin is None else origin.ravel()[-1]
+        is_picked = view.layout is not None and view.layout.picked is not None
+        return read[view.layout.picked] if is_picked else read  # type: ignore[union-attr]
 
     def __call__(self, view: View) -> Distribution:
         return self.actor(self.normalized(view))
@@ -106,7 +126,7 @@ class Policy(eqx.Module):
 
     def remembering(self, view: View) -> tuple[Distribution, list[Array]]:
         """Also gives the memory after each row, if there is one."""
-        features, memory = self.actor.encoder.remembering(self.normalized(view))
+        features, memory = self.actor.encoder.remembering(view := self.normalized(view))
         return self.actor.from_features(features, view.mask), [] if memory is None else [memory]
 
 
@@ -116,7 +136,7 @@ class CompiledPolicy:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         # Each array that is passed costs time at every step, and acting needs no rewards.
-        acting = policy.observations, policy.context, None, policy.actor
+        acting = replace(policy, rewards=None)  # type: ignore[arg-type]
         self._arrays, structure = jax.tree.flatten(acting)
         self._placed: dict[int, list[Array]] = {}
         self._decide = _compiled(structure)
@@ -139,10 +159,27 @@ class CompiledPolicy:
         noise = rng.random(shape, np.float32) if isinstance(rng, np.random.Generator) else rng
         return np.asarray(self._decide(self._placed[rows], view, noise))
 
+    def padded(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+        """For batches of ever other sizes, which would each be compiled."""
+        rows, is_large = len(view.observation[0]), self.policy.actor.products > _LARGE_NETWORK
+        noise = None if rng is None else rng.random((rows, self._noise_size), np.float32)
+        results = []
+        for first in range(0, rows, _SIZES[-1]):
+            count = min(rows - first, _SIZES[-1])
+            # Where padding costs more than compiling, there are more sizes.
+            size = (
+                1 << (count - 1).bit_length() if is_large else min(x for x in _SIZES if x >= count)
+            )
+            chosen = first + np.minimum(np.arange(size), count - 1)
+            results.append(
+                self(view.rows(chosen), None if noise is None else noise[chosen])[:count]
+            )
+        return np.concatenate(results)
+
 
 @functools.lru_cache(maxsize=64)
 def _compiled(structure: Any) -> Callable[..., Array]:
     def decide(arrays: list[Array], view: View, noise: Array | None) -> Array:
-        return Policy(*structure.unflatten(arrays)).decide(view, noise)
+        return structure.unflatten(arrays).decide(view, noise)
 
     return jax.jit(decide)

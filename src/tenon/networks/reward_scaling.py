@@ -16,6 +16,7 @@ _LARGEST_SCALED_REWARD = 10.0
 # In the rewards' own spreads: the means from which an offset is taken out in part, and in full.
 _LARGE_OFFSET = (4, 8)
 _CALM = 30
+_FEW_STEPS = 2048
 _NEVER = 1e30
 
 
@@ -31,6 +32,12 @@ class ReturnScale(eqx.Module):
         largest = jnp.maximum(self.largest_reward, jnp.where(valid, jnp.abs(reward), 0).max())
         returns = self.returns.fold(discounted_return.ravel(), valid.ravel())
         return replace(self, returns=returns, largest_reward=largest)
+
+    def loosened(self) -> Self:
+        """It begins where it is, as the critics need, and soon follows the rewards to come."""
+        # Through the class, since a normalizer's own scale may be that of centred rewards.
+        largest = jnp.minimum(self.largest_reward, ReturnScale.scale(self))
+        return replace(self, returns=self.returns.as_of(_FEW_STEPS), largest_reward=largest)
 
     def scale(self) -> Array:
         """What to divide rewards by.
@@ -106,6 +113,12 @@ class RewardNormalizer(ReturnScale):
     def empty(cls, centres: bool = False, is_robust: bool = False) -> Self:
         offset = RewardOffset.empty(centres) if centres or is_robust else None
         return cls(Moments.empty(()), _number(0), offset)
+
+    def loosened(self) -> Self:
+        if (offset := self.offset) is not None:
+            rewards = offset.rewards.as_of(_FEW_STEPS)
+            offset = replace(offset, rewards=rewards, centred=offset.centred.loosened())
+        return replace(super().loosened(), offset=offset)
 
     def significance(self, spread: Array) -> Array:
         """Of a rollout whose rewards have this spread, from 0 to 1.

@@ -13,18 +13,26 @@ import numpy as np
 
 from tenon.networks.arrays import named
 from tenon.networks.greedy import VALUE_PER_NAT, Element, GreedyHead
-from tenon.networks.heads import ChoiceHead, ContinuousHead, Head, OwnHead, ProductHead, SwitchHead
+from tenon.networks.heads import (
+    ChoiceHead,
+    ContinuousHead,
+    Head,
+    OrdinalHead,
+    OwnHead,
+    ProductHead,
+    SwitchHead,
+)
 from tenon.networks.layers import on_device
+from tenon.networks.new_inputs import carried_inputs, refilled
+from tenon.networks.new_outputs import Layer, carried_outputs
 from tenon.networks.normalization import ByTable
 from tenon.networks.own_networks import UserModule
 from tenon.networks.policy import Actor, Policy
+from tenon.spaces.interface import Interface
 
 # A clone can be all but deterministic, which would leave nothing to explore with.
 _LEAST_LOG_SPREAD = -2.0
 _USUAL_LOG_SPREAD = -1.0
-
-Layer = np.ndarray
-"""`[input, output]`: weights, with the bias as their last row."""
 
 
 def transferred(source: Policy, target: Policy) -> Policy | None:
@@ -40,16 +48,22 @@ def transferred(source: Policy, target: Policy) -> Policy | None:
     head, layer = converted
     actor = eqx.tree_at(
         lambda actor: (actor.torso.output.weight, actor.torso.output.bias, actor.head),
-        Actor(_refilled(new.encoder, old.encoder), _refilled(new.torso, old.torso), old.head),
+        Actor(refilled(new.encoder, old.encoder), refilled(new.torso, old.torso), old.head),
         (on_device(layer[:-1]), on_device(layer[-1]), head),
     )
-    observations = _refilled(target.observations, source.observations).frozen()
+    observations = refilled(target.observations, source.observations).frozen()
     return replace(target, observations=observations, actor=actor)
 
 
-def _refilled(tree: Any, source: Any) -> Any:
-    """The target keeps its own limits of size, and its own copy of the user's code."""
-    return jax.tree.unflatten(jax.tree.structure(tree), jax.tree.leaves(source))
+def respaced(
+    source: Policy, old: Interface, blank: Policy, new: Interface, settings: Any
+) -> Policy:
+    """`source` with its own kind of network, for the spaces that `blank` has."""
+    observations, trunk, torso = carried_inputs(source, old, blank, new)
+    head, layer = carried_outputs(torso, source.actor.head, old.actions, new.actions, settings)
+    weights = on_device(layer[:-1]), on_device(layer[-1])
+    torso = eqx.tree_at(lambda x: (x.output.weight, x.output.bias), torso, weights)
+    return replace(blank, observations=observations, actor=Actor(trunk, torso, head))
 
 
 def _build(policy: Policy) -> Any:
@@ -71,8 +85,10 @@ def _converted(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer] | None:
     ends = np.cumsum([part.size for part in old.parts])
     parts = list(zip(old.parts, np.split(layer, ends[:-1], axis=1), strict=True))
     if isinstance(new, GreedyHead):
-        is_own = any(isinstance(part, OwnHead) for part in old.parts)
-        return None if is_own else (new, _as_values(parts, new))
+        is_linear = not any(
+            isinstance(x, OwnHead) or getattr(x, "rescalings", 0) for x in old.parts
+        )
+        return (new, _as_values(parts, new)) if is_linear else None
     assert isinstance(new, ProductHead)
     if old.describe() != new.describe():
         return None
@@ -83,7 +99,10 @@ def _converted(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer] | None:
 
 def _greedy_again(old: GreedyHead, layer: Layer, new: GreedyHead) -> tuple[Head, Layer] | None:
     """The old one's costs are taken off its values, and the new one's begin at zero."""
-    if any(getattr(old, x) != getattr(new, x) for x in ("branches", "dueling", "value_head")):
+    forms = (
+        (x.branches.elements, x.branches.is_joint, x.dueling, x.value_head) for x in (old, new)
+    )
+    if len(set(forms)) > 1:
         return None
     values, costs = np.split(layer.reshape(len(layer), -1, old.width), [old.value_head.size], -1)
     if old.multipliers is not None:
@@ -98,12 +117,12 @@ def _part(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer]:
         return new, layer
     if old.log_spread is None and new.log_spread is None:
         return new, layer
-    location = layer[:, : old.count]
+    location = layer[:, : old.count * (1 + len(old.rescalings))]
     spread = np.full(old.count, _USUAL_LOG_SPREAD) if old.log_spread is None else old.log_spread
     spread = np.maximum(spread, _LEAST_LOG_SPREAD)
     if new.log_spread is not None:
         return eqx.tree_at(lambda head: head.log_spread, new, on_device(spread)), location
-    constant = np.zeros_like(location)
+    constant = np.zeros((len(layer), old.count))
     constant[-1] = ContinuousHead.output_for(spread)
     return new, np.hstack([location, constant])
 
@@ -119,9 +138,10 @@ def _as_values(parts: list[tuple[Head, Layer]], head: GreedyHead) -> Layer:
         else:
             assert isinstance(old, ContinuousHead)
             for location in layer.T[: old.count]:
-                scores.append(
-                    _bin_scores(location, head.branches.elements[len(scores)], old.family)
-                )
+                element = head.branches.elements[len(scores)]
+                if isinstance(old, OrdinalHead):
+                    element = Element(element.options, -1, 2 / (element.options - 1))
+                scores.append(_bin_scores(location, element, old.family))
     if head.branches.is_joint:
         pairs = zip(scores, head.branches.digits, strict=True)
         scores = [np.sum([score[:, digits] for score, digits in pairs], axis=0)]

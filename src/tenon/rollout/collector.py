@@ -94,6 +94,11 @@ class Collector(ABC, Generic[S]):
         self._failures = self._failures_so_far()
         self._saved_place = self._env_batch = None
 
+    def forget(self) -> None:
+        """For another task, of which the episodes so far say nothing."""
+        self.abandon()
+        self.waiting, self._paused_rng = 0, None
+
     def snapshot(self) -> dict[str, Any]:
         return {
             "episodes_seeded": self._episodes_seeded,

@@ -33,7 +33,7 @@ def inspected(
     wanted = [(column, x) for column, grid in enumerate(grids) for x in grid]
     changes = np.array(wanted if len(wanted) <= _MOST_Q_VALUES else [], np.float32).reshape(-1, 2)
     noise = _stratified(policy.actor.head.noise_size)
-    chances, rows, values = _estimates(policy, critic, view, noise, changes)
+    chances, rows, values = _estimates(policy, critic, view, noise, changes, actions.loads)
 
     found: dict[str, Any] = {}
     if values is not None and settings is not None:
@@ -59,7 +59,7 @@ def inspected(
 
 @eqx.filter_jit
 def _estimates(
-    policy: Policy, critic: Any, view: View, noise: Any, changes: Any
+    policy: Policy, critic: Any, view: View, noise: Any, changes: Any, loads: Any
 ) -> tuple[list[Array], Array | None, Array | None]:
     """Each column's probabilities, sampled actions, and values.
 
@@ -71,23 +71,33 @@ def _estimates(
     best = distribution.action(distribution.mode())
     is_changed = changes[:, :1] == jnp.arange(best.shape[1])[None]
     candidates = jnp.concatenate([best, jnp.where(is_changed, changes[:, 1:], best)])
+    barred: Any = 0.0
+    if loads is not None:
+        taken = loads.base + candidates @ np.float32(loads.slopes)
+        barred = jnp.where(taken > view.mask.capacity + 2 * loads.tolerance, -jnp.inf, 0)
     if isinstance(distribution, EpsilonGreedy):
         options = distribution.branches.options(candidates)
-        return [], None, jnp.take_along_axis(distribution.values[0], options.T, 1).mean(0)
+        return [], None, barred + jnp.take_along_axis(distribution.values[0], options.T, 1).mean(0)
 
     values = None
     if isinstance(critic, QCritic):
         repeated = jax.tree.map(lambda x: jnp.repeat(x, len(candidates), 0), view)
-        values = critic.values(repeated, candidates).min(0)
+        values = barred + critic.values(repeated, candidates).min(0)
     elif critic is not None:
         values = ActorCritic(policy.actor, critic)(view)[1]
-    chances = [
-        jnp.exp(x.log_probs[0, n]) if isinstance(x, Categorical) else jnp.zeros(0)
-        for x in distribution.factors
-        for n in range(x.count)
-    ]
-    rows = jax.vmap(lambda x: distribution.action(distribution.sample(x[None]))[0])(noise)
-    return chances, rows, values
+
+    def sampled(noise: Array) -> tuple[list[Array], Array]:
+        """Under a budget, an element's probabilities depend on those drawn before it."""
+        draw = distribution.sample(noise[None])
+        chances = [
+            jnp.exp(x.log_probs[0, n]) if isinstance(x, Categorical) else jnp.zeros(0)
+            for x in distribution.given(draw).factors
+            for n in range(x.count)
+        ]
+        return chances, distribution.action(draw)[0]
+
+    chances, rows = jax.vmap(sampled)(noise)
+    return [each.mean(0) for each in chances], rows, values
 
 
 def _stratified(size: int) -> np.ndarray:

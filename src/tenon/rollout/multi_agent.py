@@ -142,6 +142,11 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
             f"{name}/{key}": value for name, own in by_agent.items() for key, value in own.items()
         }
 
+    def forget(self) -> None:
+        super().forget()
+        for episodes in self._episodes.values():
+            episodes.recent.clear()
+
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {
             "games_played": self._games_played,

@@ -16,6 +16,7 @@ from tenon.envs.faults import blame
 from tenon.errors import TenonError, warn
 from tenon.settings.players import Name
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
+from tenon.spaces.actor_inputs import completed
 from tenon.spaces.interface import Interface
 from tenon.spaces.observations import ObservationSpace
 
@@ -59,6 +60,10 @@ class Player(ABC):
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
         """A behaviour's rows, for a batch that is already checked and converted."""
 
+    def decide_for_any_size(self, view: View, rng: np.random.Generator) -> np.ndarray:
+        """`decide`, for batches whose sizes keep changing."""
+        return self.decide(view, rng)
+
     def step(
         self, state: PolicyState, view: View, starting: np.ndarray, rng: np.random.Generator
     ) -> tuple[PolicyState, np.ndarray, PolicyState]:
@@ -75,6 +80,8 @@ PlayersBySeed = Callable[[int], Mapping[Name, Player]]
 
 
 class BehaviourPlayer(Player):
+    _spaces: tuple[ObservationSpace, ObservationSpace] | None = None
+
     def __init__(
         self,
         behaviour: Behaviour,
@@ -109,6 +116,21 @@ class BehaviourPlayer(Player):
 
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
         return self.behaviour(view, None if self._deterministic else rng)
+
+    def step(self, state: PolicyState, view: View, starting: np.ndarray, rng: Any) -> Any:
+        if self._spaces is not None:
+            view = view._replace(observation=completed(view.observation, *self._spaces))
+        return super().step(state, view, starting, rng)
+
+    def shown_only(self, part: ObservationSpace, whole: ObservationSpace) -> "BehaviourPlayer":
+        """For views that lack some leaves, which the policy doesn't read."""
+        player = copy.copy(self)
+        player._spaces = part, whole
+        return player
+
+    def decide_for_any_size(self, view: View, rng: np.random.Generator) -> np.ndarray:
+        behaviour = getattr(self.behaviour, "padded", self.behaviour)
+        return behaviour(view, None if self._deterministic else rng)
 
 
 def at_random(actions: ActionSpace) -> Player:

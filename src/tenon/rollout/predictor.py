@@ -1,5 +1,6 @@
 """Acting on observations that a user hands in."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from tenon.rollout.seats.seating import Seating
 from tenon.seeding import Stream, generator
 from tenon.settings import core
 from tenon.settings.players import Name
+from tenon.spaces.actor_inputs import ActorInputs
+from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_KEY
 
 
@@ -63,22 +66,28 @@ class Predictor:
     ) -> tuple[Any, Any]:
         seat = self._seating.seat_of[name]
         interface, player = seat.interface, seat.player(deterministic)
-        if (size := interface.actor_inputs.batch_size(observations)) is None:
+        is_a_list = interface.actor_inputs.is_a_list(observations)
+        size = len(observations) if is_a_list else interface.actor_inputs.batch_size(observations)
+        if size == 0:
+            none = np.zeros((0, interface.actions.width), np.float32)
+            return [] if interface.actions.is_nested else interface.actions.batch(none), state
+        if size is None:
             if player.blank.is_empty:
                 if starts is not None and _starting(starts, 1)[0]:
                     self.states.pop(name, None)
                 return self.act(name, observations, masks, deterministic), state
             view = self._turn(name, observations, masks).view
         else:
-            view = View(interface.actor_inputs.read_batch(observations, size), None)
-            if (masks := self._mask_for(name, observations, masks)) is not None:
-                view = view._replace(mask=interface.masks.read_batch(masks, size))
-                interface.masks.require_a_legal_action(view.mask)
+            try:
+                view = self._batch(name, observations, masks, size, is_a_list)
+            except MisfitError as error:
+                raise TenonError(f"In row {error.row} of the batch: {error}") from None
         actions, carried, starting = interface.actions, player.blank, np.ones(size or 1, bool)
         if not carried.is_empty:
             carried = _carried(state, PolicyState.joined([carried] * len(starting)))
             starting = _starting(starts, len(starting)) | (state is None)
-        _, rows, carried = carried.step(lambda x: player.decide(x, self._rng), view, starting)
+        decide = partial(player.decide_for_any_size, rng=self._rng)
+        _, rows, carried = carried.step(decide, view, starting)
         rows, state = rows[:, : actions.width], state if carried.is_empty else _arrays(carried)
         if size is None:
             return actions.members(rows)[0], state
@@ -87,11 +96,31 @@ class Predictor:
 
     def _turn(self, name: Name, observation: Any, mask: Any) -> Turn:
         interface = self._seating.seat_of[name].interface
-        view = View(interface.actor_inputs.read(observation), None)
+        try:
+            view = View(interface.actor_inputs.read(observation), None)
+        except TenonError as error:
+            if not _is_a_batch(interface.actor_inputs, observation):
+                raise
+            raise TenonError(
+                f"{error} This takes one observation. Pass a batch to predict."
+            ) from None
         if (mask := self._mask_for(name, observation, mask)) is not None:
             view = view._replace(mask=interface.masks.read(mask)[None])
-            interface.masks.require_a_legal_action(view.mask)
+        interface.require_an_action(view.observation, view.mask)
         return Turn(name, view, observation, mask)
+
+    def _batch(self, name: Name, observations: Any, masks: Any, size: int, is_a_list: bool) -> View:
+        interface = self._seating.seat_of[name].interface
+        if is_a_list:
+            view = View(interface.actor_inputs.read_list(observations), None)
+        else:
+            view = View(interface.actor_inputs.read_batch(observations, size), None)
+        if is_a_list and masks is None and interface.mask_in_observation:
+            masks = each_row(partial(self._mask_for, name, given=None), observations)
+        if (masks := self._mask_for(name, observations, masks)) is not None:
+            view = view._replace(mask=interface.masks.read_batch(masks, size))
+        interface.require_an_action(view.observation, view.mask)
+        return view
 
     def _mask_for(self, name: Name, observation: Any, given: Any) -> Any:
         origin = self._seating.mask_origins[name]
@@ -105,6 +134,13 @@ class Predictor:
             f"The agent was trained with masks from {origin.value}, and could choose an illegal "
             "action without one. Pass it as mask= to act, or as action_masks= to predict."
         )
+
+
+def _is_a_batch(inputs: ActorInputs, given: Any) -> bool:
+    try:
+        return inputs.is_a_list(given) or inputs.batch_size(given) is not None
+    except TenonError:
+        return False
 
 
 def _arrays(carried: PolicyState) -> tuple[np.ndarray, ...]:

@@ -99,6 +99,11 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
     def report(self, ends_iteration: bool = True) -> dict[str, float]:
         return self._episodes.metrics() | super().report()
 
+    def forget(self) -> None:
+        super().forget()
+        self._begun = None
+        self._episodes.recent.clear()
+
     def snapshot(self) -> dict[str, Any]:
         begun = self._begun and {
             name: tuple(x) if isinstance(x, View) else x

@@ -61,6 +61,7 @@ class UserSteps:
             if goes_on and self._reached is not None and view.mask is None:
                 view = view._replace(mask=self._reached.mask)
             self._require_a_mask(view, "explore")
+            self._interface.require_an_action(view.observation, view.mask)
         except TenonError:
             # A later observe would be of another step.
             self._move, self._expects_a_cut = None, True

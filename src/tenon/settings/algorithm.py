@@ -31,6 +31,10 @@ ImageLayout = Literal["channels_first", "channels_last"]
 
 WIDTHS = several(count(1, 16_384), "a list of up to 64 widths from 1 to 16,384, such as 64,64")
 _LAYOUT = one_of("channels_first", "channels_last")
+_OF_CONTINUOUS_ACTIONS = (
+    *("distribution", "continuous_entropy", "bins"),
+    *("exploration_noise", "target_noise", "target_noise_clip"),
+)
 _NETWORK = OFF | code("an Equinox module, or a class or function that makes one")
 
 
@@ -133,6 +137,13 @@ class PolicySettings(Settings):
         False, SWITCH, "centre each pixel of an image on its own mean", structural=True
     )
 
+    ordinal: bool | Auto | None = setting(
+        "auto",
+        AUTO | OFF | SWITCH,
+        "choose the values of an integer Box by a distribution that knows their order",
+        structural=True,
+    )
+
     memory: Literal["gru", "lstm"] | None = setting(
         None, one_of("gru", "lstm") | OFF, "a recurrent layer: gru or lstm", structural=True
     )
@@ -196,6 +207,13 @@ class PolicySettings(Settings):
     def hidden_keys(self) -> tuple[str, ...]:
         """The keys of the observation that the policy doesn't see."""
         return getattr(self, "critic_only", ())
+
+    @property
+    def is_ordinal(self) -> bool:
+        """Who sets what only continuous actions have means a wide range of integers to be one."""
+        if self.ordinal != "auto":
+            return bool(self.ordinal)
+        return all(getattr(self, name, None) in ("auto", None) for name in _OF_CONTINUOUS_ACTIONS)
 
     @property
     def totalled_keys(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The value of `limits`: a bound for each key of `info`."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -35,6 +36,8 @@ class Limits(Mapping[str, float]):
 
         It is 0 within all limits, and no unit outweighs another.
         """
+        if any(math.isnan(totals[key]) for key in self):
+            return math.inf
         over = ((totals[key], bound) for key, bound in self.items() if totals[key] > bound)
         # Past a bound of 0 that share is always 1, and a smaller total should still rank first.
         return sum(

@@ -4,7 +4,7 @@ Inside Tenon an action is one float32 row. Each leaf's elements are sorted into 
 and each part owns a stretch of the row: choices count from 0, and bounded values lie in [-1, 1].
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,10 @@ from tenon.spaces import alternatives, tree
 
 MAX_INTEGER_CHOICES = 64
 """An integer Box element with more values than this is treated as continuous, and rounded."""
+
+MAX_ORDINAL_CHOICES = 1024
+"""The same with `ordinal`, in a leaf whose options are not too many in all."""
+_MOST_ORDINAL_OPTIONS = 2**14
 
 MAX_CHOICES = 2**20
 _MOST_LISTED = 1024
@@ -69,6 +73,10 @@ class Switch(Choice):
     """A choice between off and on."""
 
 
+class Ordinal(Choice):
+    """A quantity in whole numbers, whose neighbouring values are much alike."""
+
+
 class Bounded(Part):
     def __init__(self, elements: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         super().__init__(elements, low, high)
@@ -98,7 +106,7 @@ class Unbounded(Part):
 
 
 class ActionLeaf:
-    def __init__(self, name: str, space: tree.Space, mask_start: int) -> None:
+    def __init__(self, name: str, space: tree.Space, mask_start: int, ordinal: bool) -> None:
         self.name = name
         self.space = space
         self._shape = space.shape or ()
@@ -108,10 +116,13 @@ class ActionLeaf:
 
         low = np.where(tree.is_limit(self._low), self._low.astype(float), -np.inf)
         high = np.where(tree.is_limit(self._high), self._high.astype(float), np.inf)
+        narrow = chosen = np.ones(low.shape, bool)
+        self._is_ordinal = ordinal and tree.is_whole_numbers(space)
         if isinstance(space, spaces.Box):
-            chosen = (high - low < MAX_INTEGER_CHOICES) & (self._dtype.kind != "f")
-        else:
-            chosen = np.ones(low.shape, bool)
+            narrow = chosen = (high - low < MAX_INTEGER_CHOICES) & (self._dtype.kind != "f")
+            wide = high - low < MAX_ORDINAL_CHOICES
+            if self._is_ordinal and (high - low + 1)[wide].sum() <= _MOST_ORDINAL_OPTIONS:
+                chosen = wide
         self.options: np.ndarray = np.zeros(low.shape, np.int64)
         """How many options each element has; 0 for a continuous one."""
         self.options[chosen] = self._high[chosen].astype(np.int64) - self._low[chosen] + 1
@@ -120,6 +131,8 @@ class ActionLeaf:
                 f"{name} has more than {MAX_CHOICES:,} options. Split it into a MultiDiscrete of "
                 "smaller choices, or declare a Box."
             )
+        self.needs_a_mask = np.repeat(narrow, self.options)
+        """For each option. A mask may leave out the elements that only `ordinal` makes choices."""
         self.parts = [*self._choices(mask_start), *self._continuous(low, high, ~chosen)]
         self.width = sum(part.count for part in self.parts)
         self._rounds = self._dtype.kind != "f" and not chosen.all()
@@ -136,6 +149,7 @@ class ActionLeaf:
             (elements,) = np.nonzero(self.options == options)
             low = self._low[elements].astype(np.int64)
             kind = Switch if options == 2 and tree.is_binary(self.space) else Choice
+            kind = Ordinal if self._is_ordinal and options > 2 else kind
             yield kind(
                 elements, low, low + options - 1, starts[elements, None] + np.arange(options)
             )
@@ -182,7 +196,12 @@ class ActionLeaf:
 
 
 class ActionSpace:
-    def __init__(self, space: tree.Space) -> None:
+    loads: Any = None
+    """With a budget, what each column takes of it."""
+    rescalings: Sequence[Mapping[str, np.ndarray]] = ()
+    """As `Carried` has them."""
+
+    def __init__(self, space: tree.Space, ordinal: bool = False) -> None:
         self.declared = space
         self.has_alternatives = any(tree.varies(leaf) for _, leaf in tree.leaves(space, "action"))
         self.layout = alternatives.spread(space) if self.has_alternatives else space
@@ -197,7 +216,7 @@ class ActionSpace:
                     "a fixed number of values at once, and can't say how many there are to be. "
                     "Declare a MultiDiscrete or Box of the largest size, or add one element a step."
                 )
-            leaf = ActionLeaf(name, declared, self.mask_size)
+            leaf = ActionLeaf(name, declared, self.mask_size, ordinal)
             self.leaves.append(leaf)
             self._stretches.append((leaf, slice(self.width, self.width + leaf.width)))
             self.width += leaf.width
@@ -217,9 +236,9 @@ class ActionSpace:
         )
         """For each part, what must be chosen for it to reach the environment."""
         self.is_nested = tree.children(self.layout) is not None
-        self.has_discrete, self.has_bounded, self.has_unbounded = (
+        self.has_discrete, self.has_ordinal, self.has_bounded, self.has_unbounded = (
             any(isinstance(part, kind) for part in self.parts)
-            for kind in (Choice, Bounded, Unbounded)
+            for kind in (Choice, Ordinal, Bounded, Unbounded)
         )
         self.has_continuous = self.has_bounded or self.has_unbounded
         self.continuous_count = sum(x.count for x in self.parts if not isinstance(x, Choice))

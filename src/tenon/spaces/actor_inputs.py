@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from tenon.errors import TenonError, brief, nearest
 from tenon.spaces import tree
-from tenon.spaces.leaves import Observation
+from tenon.spaces.leaves import Observation, each_row
 from tenon.spaces.observations import ObservationSpace
 
 
@@ -16,13 +16,24 @@ class ActorInputs:
     """It reads observations with or without the hidden keys, which acting has no use for."""
 
     def __init__(self, whole: ObservationSpace, hidden_keys: Sequence[str]) -> None:
-        self._whole, self._hidden_keys = whole, hidden_keys
+        self._whole, self.hidden_keys = whole, hidden_keys
         self.space = whole.only(_visible(whole.declared, hidden_keys)) if hidden_keys else whole
         self.sees = tuple(leaf in self.space.leaves for leaf in whole.leaves)
         """For each leaf of the whole observation."""
 
     def batch_size(self, raw: Any) -> int | None:
         return self.space.batch_size(self._seen(raw))
+
+    def is_a_list(self, raw: Any) -> bool:
+        """Of whole observations, where that can't be taken for one: of Dicts, or of none."""
+        if isinstance(self.space.declared, spaces.Dict):
+            return isinstance(raw, list | tuple) and all(isinstance(x, Mapping) for x in raw[:1])
+        is_empty = raw == [] if isinstance(raw, list) else getattr(raw, "shape", None) == (0,)
+        return is_empty and not tree.varies(self.space.declared)
+
+    def read_list(self, raw: Sequence[Any]) -> Observation:
+        copies = each_row(lambda each: self.space.copy(self._seen(each)), raw)
+        return self._completed(self.space.stack(copies))
 
     def read(self, raw: Any) -> Observation:
         return self._completed(self.space.read(self._seen(raw)))
@@ -31,18 +42,21 @@ class ActorInputs:
         return self._completed(self.space.read_batch(self._seen(raw), size))
 
     def _seen(self, raw: Any) -> Any:
-        if not (self._hidden_keys and isinstance(raw, Mapping)):
+        if not (self.hidden_keys and isinstance(raw, Mapping)):
             return raw
-        return {key: value for key, value in raw.items() if str(key) not in self._hidden_keys}
+        return {key: value for key, value in raw.items() if str(key) not in self.hidden_keys}
 
     def _completed(self, seen: Observation) -> Observation:
-        if not self._hidden_keys:
-            return seen
-        given, rows = iter(seen), len(seen[0])
-        return tuple(
-            next(given) if sees else np.zeros((rows, *leaf.shape), leaf.host_dtype)
-            for leaf, sees in zip(self._whole.leaves, self.sees, strict=True)
-        )
+        return completed(seen, self.space, self._whole) if self.hidden_keys else seen
+
+
+def completed(seen: Observation, part: ObservationSpace, whole: ObservationSpace) -> Observation:
+    """With zeros for the leaves that `part` lacks."""
+    given, rows = iter(seen), len(seen[0])
+    return tuple(
+        next(given) if leaf in part.leaves else np.zeros((rows, *leaf.shape), leaf.host_dtype)
+        for leaf in whole.leaves
+    )
 
 
 def _visible(space: tree.Space, hidden_keys: Sequence[str]) -> tree.Space:

@@ -1,6 +1,6 @@
 """Spaces as plain data, so that a checkpoint can act without its environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ def require_same(
     name: str,
     known: tree.Space,
     other: tree.Space,
-    also: Callable[[tree.Space, tree.Space], bool] | None = None,
+    also: Sequence[Callable[[tree.Space, tree.Space], bool]] = (),
 ) -> None:
     """Refuses a space in which the agent's numbers would mean something else.
 
@@ -86,11 +86,12 @@ def require_same(
     """
     ours, theirs = dict(tree.all_leaves(known, name)), dict(tree.all_leaves(other, name))
     for leaf in ours | theirs:
-        tests = filter(None, (_same_leaf, also)) if leaf in ours and leaf in theirs else ()
+        tests = (_same_leaf, *also) if leaf in ours and leaf in theirs else ()
         if not any(test(ours[leaf], theirs[leaf]) for test in tests):
             raise TenonError(
                 f"The agent knows {leaf} as {ours.get(leaf, 'absent')}, but in this environment "
-                f"it is {theirs.get(leaf, 'absent')}. Pass an environment with the agent's spaces."
+                f"it is {theirs.get(leaf, 'absent')}. Pass an environment with the agent's spaces, "
+                "or carry its policy over to a new agent with start_from."
             )
 
 

@@ -16,7 +16,7 @@ MOST_LEVELS = 16
 _LARGE_OFFSET = 1024
 
 
-def keyed(by_key: dict[str, Space]) -> Space:
+def keyed(by_key: Any) -> Space:
     return spaces.Dict(by_key)
 
 

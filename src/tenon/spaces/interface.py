@@ -1,19 +1,26 @@
 """Everything that passes between an agent and its environment."""
 
+import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tenon.errors import TenonError
+from tenon.settings import core
 from tenon.settings.algorithm import PolicySettings
+from tenon.settings.budget import Budget
 from tenon.settings.declaring import A
 from tenon.spaces import description, inferred, tree
 from tenon.spaces.actions import ActionSpace
 from tenon.spaces.actor_inputs import ActorInputs
+from tenon.spaces.budget import Capacity, Loads, require_room, require_within
+from tenon.spaces.carried import Carried
 from tenon.spaces.context import Context
 from tenon.spaces.given import ActionReader
 from tenon.spaces.images import find_images
-from tenon.spaces.leaves import Image
+from tenon.spaces.leaves import Image, Observation
 from tenon.spaces.masks import MASK_KEY, MaskReader
 from tenon.spaces.observations import ObservationSpace
 from tenon.spaces.sizing import decisions_for
@@ -45,6 +52,8 @@ class Interface:
         context: Context | None = None,
         *,
         pads: bool = True,
+        budget: Budget | None = None,
+        carried: Carried = Carried(),  # noqa: B008
     ) -> None:
         """Unless it `pads`, leaves whose size varies are left unread."""
         self.spaces = SpacePair(observation, action)
@@ -66,12 +75,60 @@ class Interface:
         if settings.subtract_background and not self._images:
             raise TenonError("subtract_background can't apply without an image. Leave it out.")
         self.info_keys = tuple(dict.fromkeys((*settings.info_keys, *settings.totalled_keys)))
-        self.actions = ActionSpace(action)
+        self.actions = ActionSpace(action, settings.is_ordinal)
+        self._is_ordinal, self._standardizes = settings.is_ordinal, settings.normalize_observations
+        self.budget, self.carried = budget, carried
+        self.actions.rescalings = carried.rescalings
+        if budget is not None:
+            self.actions.loads = Loads.of(budget, self.actions)
+            # Of what the policy sees, since it needs the capacity to act.
+            if Capacity.of(budget, self.actor_inputs.space).leaf is None:
+                self.require_an_action(self.observations.read(self.observations.blank()), None)
         self.masks = MaskReader(self.actions)
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())
         self.context = context and context.within(limits)
         self.context_leaves = self.context.space.leaves if self.context else ()
         self.table: TableRecord | None = None
+
+    @cached_property
+    def capacity(self) -> Capacity | None:
+        return None if self.budget is None else Capacity.of(self.budget, self.observations)
+
+    def require_an_action(self, observation: Observation, masks: Any, live: Any = True) -> None:
+        """Checks a batch. A final state, where `live` is false, needs none."""
+        if masks is not None:
+            self.masks.require_a_legal_action(masks, live)
+        if self.capacity is not None:
+            require_room(self.actions.loads, self.capacity.read(observation), masks, live)
+
+    def require_within_budget(self, observation: Observation, rows: np.ndarray) -> None:
+        if self.capacity is not None:
+            require_within(self.actions.loads, self.capacity.read(observation)[: len(rows)], rows)
+
+    def for_acting_in(self, space: tree.Space) -> "Interface":
+        """Without those of the critic's own keys that an environment with this space lacks."""
+        ours, theirs = (tree.children(x) or {} for x in (self.spaces.observation, space))
+        if not (absent := [x for x in self.actor_inputs.hidden_keys if x not in map(str, theirs)]):
+            return self
+        fewer = copy.copy(self)
+        kept = inferred.keyed([(key, each) for key, each in ours.items() if str(key) not in absent])
+        fewer.observations = self.observations.only(kept)
+        fewer.spaces = self.spaces._replace(observation=kept)
+        vars(fewer).pop("capacity", None)
+        return fewer
+
+    def take_bounds_of(self, space: tree.Space) -> None:
+        """Those of an observation that `require_same` has accepted."""
+        theirs = dict(tree.leaves(space, "observation"))
+        moved = [x for x in self.observations.leaves if _differs_in_bounds(x.space, theirs[x.name])]
+        if any(not description.is_same(leaf.space, theirs[leaf.name]) for leaf in moved):
+            names = {leaf.name for leaf in moved}
+            for leaf in (x for x in self.observations.leaves + self.leaves if x.name in names):
+                leaf.space = theirs[leaf.name]
+            own = (leaf.space for leaf in self.observations.leaves)
+            self.spaces = self.spaces._replace(
+                observation=tree.with_leaves(self.spaces.observation, own)
+            )
 
     def name_columns(self, table: TableRecord | None) -> None:
         """Has messages and exports speak of a table's columns."""
@@ -96,27 +153,44 @@ class Interface:
         if layouts:
             layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts)
             decisions = {"network": "cnn", "picture_layout": layout}
+        if any(tree.is_whole_numbers(leaf.space) for leaf in self.actions.leaves):
+            decisions["ordinal"] = self._is_ordinal
+        elif vars(core(settings))["ordinal"] is True:
+            raise TenonError("ordinal can't apply without an integer Box action. Leave it out.")
+        else:
+            decisions["ordinal"] = None
         return replace(settings, **decisions, **self._sizes)
 
     def require_same(self, spaces: SpacePair, whose: str = "") -> None:
         """A table can't tell an environment's bounds, so an agent that knows one's is let off."""
-        serves = inferred.serves_as_observation, inferred.serves_as_action
-        for name, ours, theirs, also in zip(
-            spaces._fields, self.spaces, spaces, serves, strict=True
-        ):
-            description.require_same(whose + name, ours, theirs, also if self.table else None)
+        also = [_differs_in_bounds] if self._standardizes else []
+        also += [inferred.serves_as_observation] if self.table else []
+        description.require_same(f"{whose}observation", self.spaces[0], spaces[0], also)
+        also = [inferred.serves_as_action] if self.table else []
+        description.require_same(f"{whose}action", self.spaces[1], spaces[1], also)
 
     def snapshot(self) -> dict[str, Any]:
         spaces = {name: description.describe(each) for name, each in self.spaces._asdict().items()}
         return spaces | {
             "context": self.context and self.context.snapshot(),
             "table": self.table and self.table._asdict(),
+            "budget": self.budget and self.budget.config(),
+            "carried": self.carried.snapshot(),
         }
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any], settings: PolicySettings) -> "Interface":
         context = snapshot["context"] and Context.restore(snapshot["context"])
-        interface = cls(*SpacePair.restore(snapshot), settings, context)
+        budget, carried = Budget.of(snapshot.get("budget") or {}), snapshot.get("carried")
+        spaces = SpacePair.restore(snapshot)
+        interface = cls(*spaces, settings, context, budget=budget, carried=Carried.restore(carried))
         if table := snapshot.get("table"):
             interface.name_columns(TableRecord(**table))
         return interface
+
+
+def _differs_in_bounds(ours: tree.Space, theirs: tree.Space) -> bool:
+    """And in nothing else, if at all. A standardized value doesn't depend on them."""
+    if any(tree.varies(x) or tree.is_discrete(x) or tree.is_binary(x) for x in (ours, theirs)):
+        return False
+    return (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)

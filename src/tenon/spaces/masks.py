@@ -47,6 +47,7 @@ class MaskReader:
         self._actions = actions
         self.size = actions.mask_size
         self._sizes = {leaf.name: int(leaf.options.sum()) for leaf in actions.leaves}
+        self._needed = {leaf.name: leaf.needs_a_mask for leaf in actions.leaves}
         self._options = {leaf.name: tuple(leaf.options.tolist()) for leaf in actions.leaves}
         options = np.concatenate([leaf.options for leaf in actions.leaves])
         options = options[options > 0]
@@ -130,7 +131,8 @@ class MaskReader:
 
         rows = list(_arrays(mask))
         options = self._options.get(name, ())
-        if 1 < len(rows) == len(options) and tuple(map(len, rows)) != options:
+        needed = self.needed(space, name)
+        if 1 < len(rows) == len(options) and tuple(map(len, rows)) != options and needed.all():
             raise TenonError(
                 f"The mask of {name} needs rows of {', '.join(map(str, options))} entries, but "
                 f"{brief(mask)} came."
@@ -139,6 +141,10 @@ class MaskReader:
         if entries.dtype.kind in "biuf":
             if entries.size == size and _holds_only(entries, 1):
                 return entries.astype(bool)
+            if entries.size == needed.sum() and _holds_only(entries, 1):
+                whole = np.ones(size, bool)
+                whole[needed] = entries
+                return whole
             # Booleans here would more likely mean "may be on", which Gymnasium's 1 does not.
             if (
                 isinstance(space, spaces.MultiBinary)
@@ -152,9 +158,16 @@ class MaskReader:
             f"for each option, but {brief(mask)} came."
         )
 
+    def needed(self, space: tree.Space, name: str) -> np.ndarray:
+        """Which options of this part of the action a mask must speak of."""
+        if name not in self._needed:
+            own = (self._needed[leaf] for leaf, _ in tree.leaves(space, name))
+            self._needed[name] = np.concatenate([np.zeros(0, bool), *own])
+        return self._needed[name]
+
     def _unmaskable(self, inner: Mapping[Any, tree.Space], name: str) -> Iterator[Any]:
         for key, child in inner.items():
-            if not any(self._sizes[leaf] for leaf, _ in tree.leaves(child, f"{name}[{key!r}]")):
+            if not self.needed(child, f"{name}[{key!r}]").any():
                 yield key
 
 

@@ -170,6 +170,15 @@ def join(space: Space, values: Iterator[Any]) -> Any:
     return next(values)
 
 
+def with_leaves(space: Space, new: Iterator[Space]) -> Space:
+    """The same nesting around other leaves."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, with_leaves(child, new)) for key, child in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([with_leaves(child, new) for child in space.spaces])
+    return next(new)
+
+
 def bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest value of each of a leaf's elements, in its shape and dtype."""
     if isinstance(space, spaces.Box):
@@ -194,6 +203,11 @@ def is_limit(bound: np.ndarray) -> np.ndarray:
 
 def is_binary(space: Space) -> bool:
     return isinstance(space, spaces.MultiBinary) or space.dtype == np.bool_
+
+
+def is_whole_numbers(space: Space) -> bool:
+    """Quantities, unlike the options of a Discrete."""
+    return isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu"
 
 
 def is_discrete(space: Space) -> bool:

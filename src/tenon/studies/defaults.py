@@ -11,7 +11,7 @@ from tenon.training import layout
 _CHANGED = (
     *("robust_normalization", "center_rewards", "bound_features", "search_for_reward"),
     *("actor_layer_norm", "weight_norm", "value_atoms", "policy_delay"),
-    *("n_step", "continuous_entropy"),
+    *("n_step", "continuous_entropy", "ordinal"),
 )
 """The settings whose default is not what a released Tenon did."""
 

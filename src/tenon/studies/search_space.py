@@ -1,13 +1,15 @@
 """What `tenon tune` may vary, and between which values."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from tenon.errors import TenonError, brief
+from tenon.settings import ALGORITHMS
 from tenon.settings.schedules import Linear
-from tenon.settings.values import NUMBER, one_of
+from tenon.settings.values import NUMBER, count, one_of
 
 _SCALES = one_of("linear", "log", "horizon")
 
@@ -99,10 +101,9 @@ def _dimension(name: str, given: Any) -> Range | Choices:
             f"search.{name} is {brief(given)}. Write a list of values, a range such as "
             '{low = 1e-4, high = 1e-2, scale = "log"}, or false to leave it at its default.'
         )
-    low, high = (
-        given[x] if type(given[x]) is int else NUMBER.read(f"search.{name}.{x}", given[x])
-        for x in ("low", "high")
-    )
+    declared = (x for kind in ALGORITHMS.values() for x in fields(kind) if x.name == name)
+    ends = count(0) if any("whole" in x.metadata["kind"].expected for x in declared) else NUMBER
+    low, high = (ends.read(f"search.{name}.{x}", given[x]) for x in ("low", "high"))
     scale = _SCALES.read(f"search.{name}.scale", given.get("scale", "linear"))
     if low >= high or (scale == "log" and low <= 0) or (scale == "horizon" and high >= 1):
         raise TenonError(

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import gymnasium
 
 gymnasium.register("tenon/Building-v0", "tenon.tasks.building:Building")
+gymnasium.register("tenon/Inventory-v0", "tenon.tasks.inventory:Inventory")
 
 if find_spec("pettingzoo"):
     import pettingzoo

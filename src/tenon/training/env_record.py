@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import gymnasium
+
 from tenon import checkpoint
 from tenon.envs import registry
 from tenon.envs.environment import Environment
@@ -25,6 +27,8 @@ class EnvRecord:
     wrappers: list[str] = field(default_factory=list)
     """Their names alone, since they are code."""
     has_a_simulator: bool = True
+    calls: list[str] = field(default_factory=list)
+    """The names of the methods that `call_env` has called."""
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
@@ -33,7 +37,8 @@ class EnvRecord:
         lost = [key for key in arguments if key not in kept]
         wrappers = [wrapper.name for wrapper in environment.wrappers]
         names = environment.name, environment.registered_id
-        return cls(*names, kept, lost, wrappers, environment.has_a_simulator)
+        calls = list(dict.fromkeys(call.name for call in environment.calls))
+        return cls(*names, kept, lost, wrappers, environment.has_a_simulator, calls)
 
     @classmethod
     def in_file(cls, file: Path) -> Self:
@@ -44,6 +49,16 @@ class EnvRecord:
     def is_named(self, name: str) -> bool:
         """Whether `name` is this environment's, though its file may have moved."""
         return name.rpartition(":")[2] == self.name.rpartition(":")[2]
+
+    @property
+    def in_a_config(self) -> str:
+        """Better a file that must be completed than one that silently makes another run."""
+        if self.lost_kwargs:
+            return f"<{self.name} with its arguments {', '.join(self.lost_kwargs)}>"
+        if self.calls:
+            return f"<{self.name} after its {', '.join(self.calls)}>"
+        is_code = self.registered_id is None and not re.search("[:<]", self.name)
+        return f"<{self.name}>" if is_code and self.name not in gymnasium.registry else self.name
 
     def remake(
         self, kwargs: dict[str, Any] | None = None, wrappers: Sequence[Any] = ()
@@ -85,6 +100,18 @@ class EnvRecord:
             self._require_wrappers([wrapper.name for wrapper in environment.wrappers])
             environment.default_to(self.kwargs)
         return environment
+
+    def say_if_another(self, environment: Environment) -> None:
+        """A script that made the first stage may well pass that again."""
+        now = EnvRecord.of(environment)
+        if not self.is_named(now.name) or repr(sorted(now.kwargs.items())) != repr(
+            sorted(self.kwargs.items())
+        ):
+            warn(
+                f"set_env had moved this run to {self.name} with {brief(self.kwargs)}, and it is "
+                f"now given {now.name} with {brief(now.kwargs)}. To go on where it was, pass the "
+                "first, without arguments."
+            )
 
     def _require_wrappers(self, given: list[str]) -> None:
         if self.wrappers and not given:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from tenon.envs.batch import EnvBatch
+from tenon.envs.batch import EnvBatch, PooledBatch
+from tenon.envs.calls import Call
 from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
@@ -27,7 +28,7 @@ class Environments:
         self._run, self._environment, self.wrappers = run, environment, wrappers
         self._workers = workers
         self._twin: Environment | None = None
-        self._has_borrowed = False
+        self._has_borrowed, self._lost_calls = False, run.env_record.calls
         self.batch: EnvBatch | None = None
         """The training copies, while they are open."""
 
@@ -63,7 +64,10 @@ class Environments:
             specs = run.seating.specs(training=True)
             batch = environment.open(specs, run.num_envs, self.worker_options)
             try:
+                self._say_of_lost_calls()
                 run.env_record = EnvRecord.of(environment)
+                for name, spaces in environment.spaces().items():
+                    run.seating.seat_of[name].interface.take_bounds_of(spaces.observation)
                 loop.begin(run, batch, environment)
             except BaseException:
                 batch.close()
@@ -77,6 +81,7 @@ class Environments:
         # A simulator that allows one instance may not even say so, if its state is global.
         is_scarce = self._run.num_envs == 1
         if given is None and (own := self.own).can_be_copied:
+            self._say_of_lost_calls()
             if is_scarce and own.steps_single_copies:
                 self._leave_training()
                 yield own
@@ -94,8 +99,11 @@ class Environments:
                 self._lend_training_environment()
             yield other
 
-    def require_one_apart(self, given: Any) -> None:
-        """For evaluation during training, which is to leave the training's episodes alone."""
+    def apart(self, given: Any) -> Any:
+        """Where to evaluate during training, which is to leave the training's episodes alone."""
+        if isinstance(given, str):
+            # Text can't bring wrappers of its own.
+            given = Environment(given, None, self.wrappers)
         other = self.own if given is None else _environment_of(given)
         is_shared = not other.can_be_copied and other.shares_a_copy_with(self.own)
         if is_shared and other.has_a_simulator and self._run.trainer.online:
@@ -104,10 +112,60 @@ class Environments:
                 "be copied. Pass another as evaluate_env, or make the agent with an id, class or "
                 "function."
             )
+        is_alike = other.can_be_copied and self._run.env_record.is_named(other.name)
+        if is_alike and self._run.num_envs == 1 and not loop.restores_environments(self._run):
+            raise TenonError(
+                "With num_envs=1 an evaluation closes the training environment, and with "
+                "restore_environments off its episode would be lost each time. Pass another "
+                "evaluate_env, or leave evaluate_every out."
+            )
         with self.for_evaluation(given) as environment:
             if not environment.has_a_simulator:
                 raise TenonError("There is no simulator to evaluate in. Pass one as evaluate_env.")
-            environment.require_fit(self._run.seating.specs(training=False))
+            environment.require_fit(self._run.seating.specs_in(environment.spaces()))
+        return given
+
+    def change_to(self, given: Any, kwargs: Any) -> None:
+        """Nothing changes if the new environment can't be made, or doesn't fit."""
+        run = self._run
+        if given is None and not kwargs:
+            raise TenonError("set_env needs another env, or env_kwargs to change. Pass one.")
+        new = (
+            self.own.with_arguments(kwargs)
+            if given is None
+            else Environment(given, kwargs, self.wrappers)
+        )
+        if run.num_envs == 1:
+            self.close()
+        try:
+            new.require_fit(run.seating.specs(training=True))
+            if not new.steps_single_copies and self.worker_options.is_asked_for:
+                new.require_no_workers(self.worker_options)
+            record = EnvRecord.of(new)
+        except BaseException:
+            new.close()
+            raise
+        self._leave_training()
+        self.close()
+        self._environment, self._twin, self._lost_calls = new, None, []
+        run.begin_a_new_task(record)
+
+    def call(self, call: Call) -> list[Any]:
+        self._lost_calls = []
+        batch, environment = self.for_training(), self.own
+        results = (
+            batch.invoke(call) if isinstance(batch, PooledBatch) else call.on(environment.first())
+        )
+        environment.calls.append(call)
+        self._run.env_record = EnvRecord.of(environment)
+        if self._twin is not None:
+            self._twin.close()
+        if not self._run.trainer.steps + self._run.waiting:
+            # So that the first episodes have it too.
+            self._run.collector.abandon()
+        elif batch is not None:
+            batch.set_aside()
+        return results
 
     def close(self) -> None:
         if self._environment is not None and self._environment.can_be_copied:
@@ -115,6 +173,14 @@ class Environments:
             self._environment.close()
         if self._twin is not None:
             self._twin.close()
+
+    def _say_of_lost_calls(self) -> None:
+        if lost := self._lost_calls:
+            self._lost_calls = []
+            warn(
+                f"This agent's environment had call_env with {', '.join(lost)}, and a checkpoint "
+                "holds no calls. Make them again, or it is as it was first made."
+            )
 
     def _leave_training(self) -> None:
         """Training comes back to its place in the copies, as it does after loading."""

@@ -31,7 +31,7 @@ def evaluating(
         is_due, before = steps // every > before // every, steps
         if is_due or steps >= target or run.trainer.is_finished:
             with _global_generators_kept():
-                result = evaluate(schedule.evaluate_episodes, env=schedule.evaluate_env)
+                result = evaluate(schedule.evaluate_episodes)
             metrics |= evaluation_metrics(run.seating, result)
         return not schedule.stops_at(*evaluation_score(run.seating, metrics))
 

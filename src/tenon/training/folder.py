@@ -54,7 +54,7 @@ class RunFolder:
         self._path, self._run = path.absolute(), run
         self._overwrite = isinstance(folder, layout.Overwritable)
         self._target = self._steps
-        self._best = Best()
+        self._best, self._stage, self._is_open = Best(), run.stage, False
         self._unsaved_best: dict[str, Any] | None = None
         self._next_save = 0.0
         self._origin: Any = loaded_from and {
@@ -72,7 +72,7 @@ class RunFolder:
         elif loaded_from and run.is_whole and self._stamp_in_folder() == self._stamp:
             saved, self._last_saved = _folder_state(path), self._stamp
             self._best, self._origin = Best.restore(saved), saved["origin"]
-            self._unlogged = saved.get("unlogged")
+            self._unlogged, self._target = saved.get("unlogged"), saved["target"]
         else:
             layout.require_no_run(path)
 
@@ -95,6 +95,7 @@ class RunFolder:
         with locked(self._path):
             self._best.begin(self._run)
             self._claim()
+            self._stage = self._run.stage
             with despite_readers():
                 self._write_settings()
             with writing(self._path):
@@ -102,11 +103,14 @@ class RunFolder:
                     shutil.rmtree(leftover)
             with self._opened_log() as log:
                 try:
+                    self._is_open = True
                     yield partial(self._report, log)
                 except Exception:
                     # An error leaves the agent whole. A second Ctrl-C, no Exception, may not.
                     self._save()
                     raise
+                finally:
+                    self._is_open = False
                 self._save()
 
     def _claim(self) -> None:
@@ -149,12 +153,38 @@ class RunFolder:
         log.write(metrics)
         self._unlogged = None
 
-    def _save(self) -> None:
-        began = time.monotonic()
+    def note_a_new_task(self) -> None:
+        """At once, so that a run which is killed now goes on there."""
+        if self._is_open:
+            self._follow_the_task()
+        elif self._last_saved is not None:
+            with locked(self._path):
+                self._claim()
+                self._follow_the_task()
+
+    def _follow_the_task(self) -> None:
+        """After `set_env`. In this order, a kill at any point leaves a folder that is whole."""
+        if (stage := self._stage) == self._run.stage:
+            return
+        self._save_best()
+        best, self._stage, self._best = self._path / layout.BEST, self._run.stage, Best()
+        self._best.begin(self._run)
+        if best.exists():
+            with replacing(self._path / layout.best_of_stage(stage)) as partial_file:
+                shutil.copyfile(best, partial_file)
+        with despite_readers():
+            self._save_latest(superseded=[best] * best.exists())
+            self._write_settings()
+
+    def _save_best(self) -> None:
         if self._unsaved_best is not None:
             with despite_readers():
                 checkpoint.write(self._path / layout.BEST, self._unsaved_best)
                 self._unsaved_best = None
+
+    def _save(self) -> None:
+        began = time.monotonic()
+        self._save_best()
         with despite_readers():
             self._save_latest()
         duration = time.monotonic() - began
@@ -175,17 +205,14 @@ class RunFolder:
     def _write_settings(self) -> None:
         run, origin, target = self._run, self._origin, self._target
         options: dict[str, Any] = {
-            "env": run.env_record.name,
+            "env": run.env_record.in_a_config,
             "seed": run.seed,
             "num_envs": run.num_envs,
         }
-        if options["env"] == no_simulator.NAME:
+        if run.env_record.name == no_simulator.NAME:
             del options["env"], options["num_envs"]
         if wrappers := run.env_record.wrappers:
             options["wrappers"] = wrappers
-        if lost := run.env_record.lost_kwargs:
-            # Better a file that must be completed than one that silently makes another run.
-            options["env"] = f"<{options['env']} with its arguments {', '.join(lost)}>"
         if origin is None:
             options |= {"steps": target}
             options |= {"start_from": run.started_from} if run.started_from else {}

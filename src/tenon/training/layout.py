@@ -25,8 +25,13 @@ class Overwritable:
         return str(self.path)
 
 
+def best_of_stage(stage: int | str) -> str:
+    """The best on a task that `set_env` has since replaced."""
+    return f"best-stage-{stage}.tenon"
+
+
 def run_files(folder: Path) -> list[Path]:
-    names = SETTINGS, METRICS, FAILURES, EVENTS, BEST, LATEST
+    names = SETTINGS, METRICS, FAILURES, EVENTS, best_of_stage("*"), BEST, LATEST
     return [file for name in names for file in folder.glob(name)]
 
 

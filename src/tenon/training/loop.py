@@ -34,8 +34,12 @@ def worker_options(run: Run, asked: WorkerOptions) -> WorkerOptions:
     )
     asked = asked._replace(timeout=timeout, failure_rate=rate)
     # Workers that come unasked repeat the steps so far, which a real device can't.
-    may_come = asked.is_asked_for or all(_settings(run, "restore_environments"))
+    may_come = asked.is_asked_for or restores_environments(run)
     return asked if may_come or asked.workers is not None else asked._replace(workers=0)
+
+
+def restores_environments(run: Run) -> bool:
+    return all(_settings(run, "restore_environments"))
 
 
 def prepare(run: Run, task: Task, compiles: bool = False) -> None:
@@ -82,6 +86,7 @@ def learn(run: Run, envs: Callable[[], EnvBatch | None], steps: int, hooks: Sequ
             run.pace = run.pace.after(trainer.steps + collector.waiting - before, seconds)
             waiting = None if is_whole else collector.waiting
             metrics = trainer.report(before, seconds, of_episodes, waiting)
+            metrics |= {"stage": run.stage} if run.stage else {}
             if [listener for listener in listeners if stops(listener(metrics))]:
                 break
 
@@ -127,7 +132,7 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: W
 
 
 def _enter(run: Run, envs: EnvBatch) -> None:
-    run.collector.enter(envs, all(_settings(run, "restore_environments")))
+    run.collector.enter(envs, restores_environments(run))
     envs.set_aside()
 
 

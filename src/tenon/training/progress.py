@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
+from tenon.errors import escaping_output
 from tenon.learners.learner import Metrics
 from tenon.networks.devices import default_device
 from tenon.rollout.seats.learning import LearningSeat
@@ -43,6 +44,14 @@ def summary(run: Run) -> str:
     return "\n".join([*lines, *described(seating, with_settings=True)])
 
 
+def say_what_was_carried(seating: Seating) -> None:
+    for seat in (seat for seat in seating.learning if seat.carried):
+        whose = f"{seat.place.key}'s policy" if seat.place.key else "The policy"
+        lines = [f"{whose} is carried over to other spaces. What is new begins without effect."]
+        with escaping_output():
+            print("\n  ".join(lines + seat.carried), flush=True)
+
+
 def described(seating: Seating, with_settings: bool) -> Iterator[str]:
     """How each learner reads its observations, and chooses its actions."""
     for seat in seating.seats:
@@ -74,6 +83,8 @@ def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
     for origin in dict.fromkeys(seating.mask_origins[name] for name in seat.place.agents):
         if origin is not None:
             yield f"masks: from {origin.value}"
+    if interface.budget is not None:
+        yield str(interface.budget)
     if interface.context is not None:
         yield f"the critic also sees {interface.context}"
 

@@ -19,6 +19,7 @@ from tenon.rollout.seats.seating import Seating
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.rollout.user_steps import UserSteps
 from tenon.seeding import Stream, first_episode_seed
+from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.settings.values import NUM_ENVS, SEED
 from tenon.training.env_record import EnvRecord
@@ -46,6 +47,8 @@ class Run:
     started_from: str | None
     is_whole: bool = True
     """False after loading policies alone."""
+    stage: int = 0
+    """How many times `set_env` has changed the task."""
     device: Any = None
     """Where updates run, once that is known."""
     workers: int = 0
@@ -73,6 +76,12 @@ class Run:
         """The steps of a rollout that is not yet full."""
         return max(self.collector.waiting, self.user_steps.waiting if self.user_steps else 0)
 
+    def begin_a_new_task(self, env_record: EnvRecord) -> None:
+        self.env_record, self.stage, self.user_steps = env_record, self.stage + 1, None
+        self.collector.forget()
+        for learner in self.trainer.online:
+            learner.begin_a_new_task()
+
     def user_rng(self) -> np.random.Generator:
         self.rng_in_use = self.rng_in_use or self.trainer.rng()
         return self.rng_in_use
@@ -85,6 +94,7 @@ class Run:
         seed: int,
         copies: int | None,
         start_from: Saved | None,
+        budget: Budget | None = None,
     ) -> Self:
         fixed = environment.fixed_size()
         if copies not in (None, 1) and not environment.has_a_simulator:
@@ -97,7 +107,7 @@ class Run:
         # A rule may keep state of its own, which the steps of several copies would mix up.
         is_a_lone_rule = callable(asked) and None in environment.spaces()
         copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
-        seating = arrange(asked, environment, copies, seed, start_from)
+        seating = arrange(asked, environment, copies, seed, start_from, budget)
         origin = start_from and start_from.origin
         return cls(seed, copies, EnvRecord.of(environment), seating, origin)
 
@@ -110,6 +120,7 @@ class Run:
             env_record, is_whole = EnvRecord(**snapshot["environment"]), "collector" in snapshot
             run = cls(seed, copies, env_record, seating, snapshot["started_from"], is_whole)
             run.trainer.restore(snapshot)
+            run.stage = int(snapshot.get("stage", 0))
             if is_whole:
                 run.collector.restore(snapshot["collector"])
             if saved := snapshot.get("user_steps"):
@@ -132,6 +143,7 @@ class Run:
             "num_envs": self.num_envs,
             "environment": vars(self.env_record),
             "started_from": self.started_from,
+            "stage": self.stage,
             "folder": None,
             **self.seating.snapshot(policy_only),
             **self.trainer.snapshot(),

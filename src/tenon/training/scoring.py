@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
-from tenon.errors import TenonError
+import numpy as np
+
+from tenon.errors import TenonError, warn
 from tenon.learners.learner import Metrics
 from tenon.rollout.evaluation import Evaluation, mean_of
 from tenon.rollout.seats.learning import LearningSeat
@@ -19,11 +21,17 @@ EVALUATION_RETURN = "evaluation_return"
 def of_learners(seating: Seating, evaluation: Evaluation) -> Evaluation:
     """In a game, their opponents' returns might always cancel theirs."""
     names = [name for seat in seating.learning for name in seat.place.agents]
-    return (
-        mean_of({x: evaluation.by_agent[x] for x in names})
-        if names and seating.is_game
-        else evaluation
-    )
+    if not (names and seating.is_game):
+        return evaluation
+    own = mean_of({name: evaluation.by_agent[name] for name in names})
+    largest = max(np.abs(evaluation.by_agent[name].returns).max() for name in names)
+    if np.abs(own.returns).max() < 1e-6 * largest:
+        warn(
+            "The learners' returns cancel in every episode, so their mean, which is the score, "
+            "says nothing of their skill. Score the agent against a fixed player, with "
+            "evaluate(opponents=...) or tenon evaluate --seat."
+        )
+    return own
 
 
 def evaluation_metrics(seating: Seating, evaluation: Evaluation) -> Metrics:

@@ -179,7 +179,9 @@ def _read(
     if masks is not None:
         masks = np.array(each_row(interface.masks.read, columns.steps(masks)))
         reader.require_legal(action, masks[: len(episode)])
-    return View(tuple(observation), masks), reader.rows(action), clipped
+    view, rows = View(tuple(observation), masks), reader.rows(action)
+    interface.require_within_budget(view.observation, rows)
+    return view, rows, clipped
 
 
 def _by_leaf(

@@ -33,11 +33,9 @@ class ObservationReader:
                 self._origins[name] = spec.mask_origin(info, ask_for_mask() is not None)
                 self._has_moved.add(name)
             given = given_mask(self._origins[name], observation, info, ask_for_mask, live=True)
-            if self._origins[name] is None:
-                return View(seen, None), None
-            mask = spec.interface.masks.read(given)[None]
-            spec.interface.masks.require_a_legal_action(mask)
-            if spec.is_strict:
+            mask = None if self._origins[name] is None else spec.interface.masks.read(given)[None]
+            spec.interface.require_an_action(seen, mask)
+            if spec.is_strict and mask is not None:
                 spec.require_masks_to_agree(observation, info, ask_for_mask())
         except TenonError as error:
             raise TenonError(f"For {name}: {error}") from None

@@ -133,12 +133,12 @@ class JaxBatch(SingleAgentBatch):
 
     def _read(self, shown: View, live: Any) -> View:
         observation = self.interface.observations.convert(shown.observation)
-        if shown.mask is None:
-            return View(observation, None)
-        for row in np.flatnonzero(((shown.mask != 0) & (shown.mask != 1)).any(1)).tolist():
-            raise MisfitError(row, f"A mask's entries are 0 or 1, but {shown.mask[row]} came.")
-        self.interface.masks.require_a_legal_action(shown.mask != 0, live)
-        return View(observation, shown.mask != 0)
+        if (mask := shown.mask) is not None:
+            for row in np.flatnonzero(((mask != 0) & (mask != 1)).any(1)).tolist():
+                raise MisfitError(row, f"A mask's entries are 0 or 1, but {mask[row]} came.")
+            mask = mask != 0
+        self.interface.require_an_action(observation, mask, live)
+        return View(observation, mask)
 
     def _checked(self, shown: Trajectory) -> Trajectory:
         """Raises for the first step that went wrong, since all after it may follow from it."""

@@ -98,6 +98,8 @@ class JaxFunctions:
     def _mask(self, given: Any) -> Array:
         actions = self._interface.actions
         entries = jnp.concatenate([jnp.zeros(0), *_in_declared_order(actions.declared, given)])
+        if len(entries) == (needed := self._interface.masks.needed(actions.layout, "action")).sum():
+            entries = entries if needed.all() else jnp.ones(len(needed)).at[needed].set(entries)
         if len(entries) != actions.mask_size:
             raise TenonError(
                 f"The mask needs {actions.mask_size} entries of 0 or 1, one for each option, but "

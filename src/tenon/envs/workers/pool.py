@@ -98,6 +98,16 @@ class WorkerPool(Generic[R]):
             return self._on_trial(method, arguments)
         return self._alone.call(method, arguments)
 
+    def invoke(self, call: Any) -> list[Any]:
+        """Each copy's result. Workers that start later make the call for themselves."""
+        if self._alone is not None:
+            # If no step has been made, the episodes are about to begin again.
+            self._calls = self._calls if self._step_times else []
+            return self._alone.invoke(dict.fromkeys(range(self._size), call))
+        if not self._workers:
+            self._start_workers()
+        return [x for worker in self._workers for x in worker.invoke(call)]
+
     def close(self) -> None:
         """The next call starts workers again, and must be a reset of all copies."""
         workers, self._workers = self._workers, []

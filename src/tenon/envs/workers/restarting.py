@@ -22,6 +22,9 @@ class RestartingWorker(Worker):
         assert self._worker is not None
         self._worker.await_start()
 
+    def invoke(self, call: Any) -> list[Any]:
+        return [None] * len(self.copies) if self._worker is None else self._worker.invoke(call)
+
     def ask(self, method: str, arguments: Mapping[int, Any]) -> None:
         self._last = Answer(self._last.reply)
         try:

@@ -51,6 +51,12 @@ class Shard(ABC, Generic[R]):
         self._failures = []
         return Answer(getattr(self, method)(arguments), self._failures)
 
+    def invoke(self, calls: Mapping[int, Any]) -> list[Any]:
+        """A method of each copy's own. One that has failed gets it when it is made again."""
+        return [
+            None if x in self._broken else call.on(self.envs[x])[0] for x, call in calls.items()
+        ]
+
     @abstractmethod
     def reset(self, seeds: Mapping[int, int]) -> R | None: ...
 

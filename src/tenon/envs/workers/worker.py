@@ -36,6 +36,10 @@ class Worker(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def invoke(self, call: Any) -> list[Any]:
+        self.ask("invoke", dict.fromkeys(self.copies, call))
+        return list(self.answer().reply or ())
+
     def await_start(self) -> None:
         """Returns once its environments are made."""
         self.answer()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tenon.envs.environment import Environment
@@ -21,10 +21,12 @@ from tenon.rollout.seats.seating import Seating
 from tenon.rollout.seats.starting import settings_to_start, start
 from tenon.seeding import Stream, generator
 from tenon.settings import RandomPlayer, SelfPlay, Settings, core
+from tenon.settings.budget import Budget
 from tenon.settings.declaring import is_an_algorithm
 from tenon.settings.players import Name, assign, key_for, key_text, listed
-from tenon.spaces.interface import SpacePair
+from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.masks import MaskOrigin
+from tenon.spaces.matching import carried_between
 
 
 class Saved(NamedTuple):
@@ -35,7 +37,12 @@ class Saved(NamedTuple):
 
 
 def arrange(
-    asked: Any, environment: Environment, copies: int, seed: int, start_from: Saved | None
+    asked: Any,
+    environment: Environment,
+    copies: int,
+    seed: int,
+    start_from: Saved | None,
+    budget: Budget | None = None,
 ) -> Seating:
     spaces, context = environment.spaces(), cache(environment.context)
     seats: list[Seat] = []
@@ -63,14 +70,19 @@ def arrange(
             )
             shown = context() if core(settings).needs_context else None
             rng = generator(seed, Stream.WEIGHTS, index)
-            seats.append(seat := LearningSeat.new(place, settings, own, shown, copies, rng))
+            make = partial(Interface, *own, core(settings), shown, budget=budget)
+            interface = (
+                make(carried=carried_between(source.interface, make())) if source else make()
+            )
+            seats.append(seat := LearningSeat.new(place, settings, interface, copies, rng))
             if source is not None:
                 start(seat, source, environment, copies, rng)
             if isinstance(entry, SelfPlay):
                 seat.pool = OpponentPool(entry, seat.interface, seat.policy)
     seating = Seating(seats, origins)
-    if start_from is not None and not seating.learning:
-        raise TenonError("start_from can't apply, since no seat learns. Leave it out.")
+    for name, given in (("start_from", start_from), ("budget", budget)):
+        if given is not None and not seating.learning:
+            raise TenonError(f"{name} can't apply, since no seat learns. Leave it out.")
     if sum(len(seat.place.agents) for seat in seating.learning if seat.pool) == 1:
         raise TenonError(
             "SelfPlay covers one agent, so an earlier copy would have no place to play in. Cover "
@@ -177,14 +189,14 @@ def _fixed_seats(
         )
 
 
-def _stand_in(saved: Saved, name: Name, spaces: SpacePair) -> Name:
+def _stand_in(saved: Saved, name: Name, spaces: SpacePair, may_differ: bool = False) -> Name:
     """Whose policy plays `name`: its namesake's, or else the only one that fits."""
     seating = saved.seating
-    fitting = [
-        seat
-        for seat in seating.seats
-        if not isinstance(seat, RandomSeat | FunctionSeat) and seat.interface.spaces.is_same(spaces)
-    ]
+    policies = [seat for seat in seating.seats if not isinstance(seat, RandomSeat | FunctionSeat)]
+    if may_differ and not policies:
+        raise no_weights(saved.origin)
+    fitting = [seat for seat in policies if seat.interface.spaces.is_same(spaces)]
+    fitting = fitting or policies * may_differ
     if seating.seat_of.get(name) in fitting:
         return name
     fitting = [seat for seat in fitting if seat in seating.learning] or fitting
@@ -202,9 +214,16 @@ def _stand_in(saved: Saved, name: Name, spaces: SpacePair) -> Name:
     )
 
 
+def no_weights(rule: str) -> TenonError:
+    return TenonError(
+        f"start_from is {rule}, a rule, which has no weights to begin with. Record it and clone "
+        "it, and start from the clone: Agent(env, BC(Agent(env, rule).record(100))).learn(1e6)."
+    )
+
+
 def _source(saved: Saved, place: Assignment, spaces: SpacePair) -> Any:
     """The seat whose policy a learner starts from."""
-    seats = {saved.seating.seat_of[_stand_in(saved, name, spaces)] for name in place.agents}
+    seats = {saved.seating.seat_of[_stand_in(saved, name, spaces, True)] for name in place.agents}
     if len(seats) > 1:
         raise TenonError(
             f"Its agents would share a policy, but in {saved.origin} they have {len(seats)}. Give "

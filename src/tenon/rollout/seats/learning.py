@@ -37,8 +37,7 @@ from tenon.settings.declaring import (
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
 from tenon.settings.sources import DATA_SETTINGS, SOURCE_SETTINGS
-from tenon.spaces.context import Context
-from tenon.spaces.interface import Interface, SpacePair
+from tenon.spaces.interface import Interface
 
 _HOLD_IN_A_SEARCH = 100
 
@@ -59,6 +58,8 @@ class LearningSeat(Seat):
     """Whether it began with `pretrain_updates`. That shapes its handover, even once `data` goes."""
 
     def __post_init__(self) -> None:
+        self.carried: list[str] = []
+        """What `start_from` has had to change, in words."""
         self._players: dict[tuple[bool, int | None], Player] = {}
         self._players_policy: Policy | None = None
 
@@ -67,12 +68,11 @@ class LearningSeat(Seat):
         cls,
         place: Assignment,
         given: Settings,
-        spaces: SpacePair,
-        context: Context | None,
+        interface: Interface,
         copies: int,
         rng: np.random.Generator,
     ) -> Self:
-        interface, kind = Interface(*spaces, core(given), context), learner_for(given)
+        kind = learner_for(given)
         settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
         learner = kind(settings, interface, rng)
         automatic = [name for name, value in by_name(given).items() if value == "auto"]
@@ -174,6 +174,8 @@ class LearningSeat(Seat):
             "is_searching": self.is_searching,
             "is_pretrained": self.is_pretrained,
         }
+        if self.learner.limits is not None:
+            snapshot["controllers"] = self.learner.limits.saved_controllers
         if not policy_only:
             snapshot["learner"] = self.learner.snapshot()
             snapshot["pool"] = None if self.pool is None else self.pool.snapshot()
@@ -219,6 +221,8 @@ class LearningSeat(Seat):
 
         learner = kind(settings, interface, np.random.default_rng(0))
         learner.adopt(saved_policy(learner.policy, interface, snapshot))
+        if learner.limits is not None:
+            learner.limits.saved_controllers = snapshot["controllers"]
         pool = OpponentPool(self_play, interface, learner.policy) if self_play else None
         if "learner" in snapshot:
             learner.restore(snapshot["learner"], saved)

@@ -1,17 +1,18 @@
 """All the seats at an environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, cast
 
 from tenon.envs.batch import AgentSpec
 from tenon.errors import TenonError, brief, nearest
-from tenon.rollout.players import Player, PlayersBySeed
+from tenon.rollout.players import BehaviourPlayer, Player, PlayersBySeed
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.parts import Parts
 from tenon.rollout.seats.seat import FrozenSeat, FunctionSeat, RandomSeat, Seat
 from tenon.seeding import Stream, generator
 from tenon.settings.declaring import by_name
 from tenon.settings.players import Name, listed, share_out
+from tenon.spaces.interface import SpacePair
 from tenon.spaces.masks import MaskOrigin
 
 _FIXED: dict[str, Any] = {kind.kind: kind for kind in (RandomSeat, FunctionSeat, FrozenSeat)}
@@ -63,8 +64,24 @@ class Seating:
             for seat in [self.seat_of[name]]
         }
 
-    def players(self, deterministic: bool) -> dict[Name, Player]:
-        return {name: seat.player(deterministic) for name, seat in self.seat_of.items()}
+    def specs_in(self, spaces: Mapping[Name, SpacePair]) -> dict[Name, AgentSpec]:
+        """For acting in an environment, which may lack what only critics see."""
+        return {
+            name: spec._replace(interface=spec.interface.for_acting_in(spaces[name].observation))
+            if name in spaces
+            else spec
+            for name, spec in self.specs(training=False).items()
+        }
+
+    def players(
+        self, deterministic: bool, specs: Mapping[Name, AgentSpec] | None = None
+    ) -> dict[Name, Player]:
+        players = {name: seat.player(deterministic) for name, seat in self.seat_of.items()}
+        for name, spec in (specs or {}).items():
+            whole, player = self.seat_of[name].interface, players[name]
+            if spec.interface is not whole and isinstance(player, BehaviourPlayer):
+                players[name] = player.shown_only(spec.interface.observations, whole.observations)
+        return players
 
     def players_by_seed(self) -> PlayersBySeed:
         """For training."""
@@ -82,6 +99,11 @@ class Seating:
 
         return with_earlier_copies if pools else lambda _: players
 
+    def by_agent(self, of_a_seat: Callable[[Seat], Any]) -> Any:
+        """The one agent's, or in a game each one's by name."""
+        values = {name: of_a_seat(self.seat_of[name]) for name in self.names}
+        return values if self.is_game else values[None]
+
     def entries(self) -> Any:
         """The one algorithm, or in a game the players by key."""
         entries = {seat.place.key: seat.entry for seat in self.seats}
@@ -89,7 +111,8 @@ class Seating:
 
     def config(self) -> dict[str, Any]:
         tables = {seat.place.key: seat.config() for seat in self.seats}
-        return {"seats": tables} if self.is_game else tables[""]
+        budgets = (x.config() for seat in self.learning if (x := seat.interface.budget))
+        return next(budgets, {}) | ({"seats": tables} if self.is_game else tables[""])
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
         return {

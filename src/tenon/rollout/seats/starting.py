@@ -10,15 +10,18 @@ from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, warn
 from tenon.learners.offline import cloned
-from tenon.networks.transfer import transferred
+from tenon.networks.transfer import respaced, transferred
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.seats.learning import LearningSeat
-from tenon.rollout.seats.seat import PolicySeat
+from tenon.rollout.seats.seat import FrozenSeat, PolicySeat
 from tenon.rollout.single_agent import SingleAgentCollector
-from tenon.settings import Settings, core
+from tenon.settings import PolicySettings, Settings, core
 from tenon.settings.declaring import by_name, given_names, with_other_defaults
 from tenon.settings.players import SELF_PLAY_DEFAULTS, listed
+from tenon.spaces import tree
 from tenon.spaces.interface import Interface, SpacePair
+from tenon.spaces.leaves import Image
+from tenon.spaces.matching import changes
 from tenon.spaces.sizing import EDGES_FOR_A_NODE
 
 _NETWORK = (
@@ -28,9 +31,13 @@ _NETWORK = (
 _INPUTS = (
     *("frame_stack", "encoder", "torso", "memory", "memory_size"),
     *("max_elements", "max_edges", "max_text_bytes", "pooling", "ordered", "message_rounds"),
+    "ordinal",
 )
 _Q_NETWORK = ("bins", "unbounded_range", "dueling", "layer_norm", "weight_norm", "value_atoms")
-
+_NEEDED_ACROSS_SPACES = (
+    *("frame_stack", "memory", "memory_size"),
+    *("normalize_observations", "robust_normalization"),
+)
 
 _RECORDED_STEPS = 16_384
 
@@ -45,7 +52,7 @@ def settings_to_start(
 ) -> Settings:
     """With the defaults that suit the environment, and before those the policy to start from."""
     if source is not None:
-        given = with_other_defaults(given, _inputs_of(source, given))
+        given = with_other_defaults(given, _that_apply(_inputs_of(source, given), source, spaces))
     algorithm = core(given)
     suited: dict[str, Any] = {"stacked_frames": stacks_frames or bool(algorithm.frame_stack)}
     interface = Interface(*spaces, algorithm)
@@ -60,11 +67,41 @@ def settings_to_start(
             del suited["hidden"]
     if algorithm.torso:
         suited |= algorithm.defaults_with_a_torso
-    suited |= _defaults_after(source, given)
+    suited |= _that_apply(_defaults_after(source, given), source, spaces)
     if getattr(algorithm, "data", None) is not None:
         suited |= {} if source is None else algorithm.defaults_after_start_with_data
         suited = suited if has_a_simulator else {**algorithm.defaults_offline, **suited}
     return with_other_defaults(given, suited)
+
+
+def _that_apply(
+    defaults: dict[str, Any], source: PolicySeat | None, spaces: SpacePair
+) -> dict[str, Any]:
+    """Without what the source's own spaces decided, where the new ones would decide otherwise."""
+    if source is None or source.interface.spaces.is_same(spaces):
+        return defaults
+    old, new = (
+        _by_the_spaces(Interface(*each, PolicySettings(ordinal=core(source.settings).is_ordinal)))
+        for each in (source.interface.spaces, spaces)
+    )
+    kept = {name: x for name, x in defaults.items() if old.get(name) == new.get(name)}
+    if "critic_only" in kept:
+        keys = set(map(str, tree.children(spaces.observation) or ()))
+        kept["critic_only"] = tuple(key for key in kept["critic_only"] if key in keys)
+    return kept
+
+
+def _by_the_spaces(interface: Interface) -> dict[str, Any]:
+    actions, resolved = interface.actions, vars(interface.resolve(PolicySettings()))
+    images = [leaf.name for leaf in interface.leaves if isinstance(leaf, Image)]
+    return {
+        **{name: resolved[name] is None for name in _INPUTS},
+        **dict.fromkeys(("network", "picture_layout", "subtract_background"), images),
+        "ordered": resolved["pooling"],
+        "distribution": (actions.has_bounded, actions.has_continuous),
+        "bins": actions.has_continuous,
+        "unbounded_range": actions.has_unbounded,
+    }
 
 
 def _inputs_of(source: PolicySeat, given: Settings) -> dict[str, Any]:
@@ -117,8 +154,13 @@ def start(
             f"start_from showed {listed(sorted(seen))} only to its critic, and this {seat}'s "
             "policy will need that to act. To keep it hidden, use one that has critic_only."
         )
+    if source.interface.budget and not seat.interface.budget:
+        warn("start_from kept to a budget, and this agent has none. To keep it, pass it again.")
     if table := source.interface.table:
         seat.interface.name_columns(table._replace(options={}))
+    limits = source.learner.limits if isinstance(source, LearningSeat) else None
+    if not _has_the_same_form(source, seat):
+        source = _respaced(source, seat)
     policy = transferred(source.policy, seat.policy)
     if policy is None:
         unfit = f"The weights of start_from don't fit this {seat}'s network"
@@ -134,8 +176,41 @@ def start(
         )
     assert policy is not None
     seat.learner.begin_with(policy, seat.scheduled(0))
-    if isinstance(source, LearningSeat) and source.learner.limits and seat.learner.limits:
-        seat.learner.limits.take_over_from(source.learner.limits)
+    if limits and seat.learner.limits:
+        seat.learner.limits.take_over_from(limits)
+
+
+def _has_the_same_form(source: PolicySeat, seat: LearningSeat) -> bool:
+    """Equal Dicts may list their keys in other orders."""
+    old, new = source.interface, seat.interface
+    names = (
+        [x.name for x in each.leaves] + [x.name for x in each.actions.leaves] for each in (old, new)
+    )
+    return (
+        old.spaces.is_same(new.spaces) and next(names) == next(names) and old.budget == new.budget
+    )
+
+
+def _respaced(source: PolicySeat, seat: LearningSeat) -> PolicySeat:
+    """The source, as it would be if it had been made for the seat's spaces."""
+    theirs, ours, old, new = (
+        core(source.settings),
+        core(seat.settings),
+        source.interface,
+        seat.interface,
+    )
+    for name in _NEEDED_ACROSS_SPACES:
+        if getattr(theirs, name) != getattr(ours, name):
+            raise TenonError(
+                f"start_from has other spaces or another budget, and {name}="
+                f"{getattr(theirs, name)}. To carry it over, leave {name} out."
+            )
+    seat.carried = [
+        *changes(old.spaces.observation, new.spaces.observation, "observation"),
+        *changes(old.spaces.action, new.spaces.action, "action"),
+    ]
+    policy = respaced(source.policy, old, seat.policy, new, ours)
+    return FrozenSeat(seat.place, new, source.settings, policy, "start_from")
 
 
 def _padding(interface: Interface) -> list[Any]:

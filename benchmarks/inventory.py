@@ -1,0 +1,85 @@
+"""Tunes the inventory's rule, or measures what budgets, whole numbers and start_from give.
+
+python -m benchmarks.inventory tune | rule | ordinal | product
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+import tenon
+from benchmarks.speed import row, table
+from tenon.tasks.inventory import Inventory, base_stock, shop
+from tenon.tasks.inventory.rule import orders
+
+ENV = "tenon/Inventory-v0"
+SETTINGS = {"gamma": 0.95, "gae_lambda": 0.8}
+
+
+def tuned(count, episodes=100):
+    """Changes one level at a time, for as long as that raises the profit on the same customers."""
+    env, products = Inventory(count), shop.PRODUCTS.first(count)
+    asked = np.stack([(env.reset(seed=n), env.asked)[1] for n in range(episodes)], axis=1)
+
+    def profits(levels):
+        stock = np.tile((2 * products.demand).astype(int), (len(levels), episodes, 1))
+        ordered, total = np.zeros((*stock.shape, shop.LONGEST_LEAD_TIME - 1), int), 0
+        for customers in asked[: shop.DAYS]:
+            order = orders(levels[:, None], stock + ordered.sum(-1), shop.usual_truck(products))
+            stock, ordered, _, profit = shop.day(products, stock, ordered, order, customers)
+            total += profit.mean(-1)
+        return total
+
+    best = (products.demand * (products.lead_time + 2)).astype(int)
+    moves = np.vstack([0 * best, *(n * np.eye(count, dtype=int) for n in (-3, -1, 1, 3))])
+    while move := profits(best + moves).argmax():
+        best += moves[move]
+    return tuple(best.tolist())
+
+
+def agent(products, algorithm, **options):
+    budget = tenon.Budget(Inventory(products).weights, "truck")
+    task = {"products": products}
+    return tenon.Agent(ENV, algorithm, env_kwargs=task, budget=budget, workers=0, **options)
+
+
+def score(player):
+    return player.evaluate(100, seed=1).mean
+
+
+def against_the_rule(seeds, steps=1e6):
+    began = time.monotonic()
+    agents = [agent(5, tenon.PPO(**SETTINGS), seed=seed).learn(steps) for seed in seeds]
+    print(f"{(time.monotonic() - began) / len(seeds):.0f} s of training for each")
+    print(tenon.compare({"rule": base_stock, "PPO": agents}, episodes=100, seed=1))
+
+
+def ordinal(seeds):
+    table("Algorithm", "Steps", "ordinal=True", "ordinal=False")
+    for name, steps in (("PPO", 2e5), ("SAC", 2e4)):
+        settings = SETTINGS if name == "PPO" else {"gamma": 0.95, "hidden": (64, 64)}
+        kinds = (getattr(tenon, name)(ordinal=each, **settings) for each in (True, False))
+        scores = ([score(agent(3, x, seed=n).learn(steps)) for n in seeds] for x in kinds)
+        row(name, f"{steps:,.0f}", *(" / ".join(map("{:.0f}".format, x)) for x in scores))
+
+
+def with_a_product_added(seeds, steps=3e5):
+    table("Seed", f"Fresh, {steps:,.0f} steps", "Carried, at first", "Carried, a third of them")
+    for seed in seeds:
+        old, fresh = (agent(n, tenon.PPO(**SETTINGS), seed=seed).learn(steps) for n in (3, 4))
+        carried = agent(4, tenon.PPO(**SETTINGS), seed=seed, start_from=old, progress=False)
+        scores = score(fresh), score(carried), score(carried.learn(steps / 3))
+        row(seed, *map("{:.0f}".format, scores))
+
+
+if __name__ == "__main__":
+    tasks = {"rule": against_the_rule, "ordinal": ordinal, "product": with_a_product_added}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=["tune", *tasks])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    given = parser.parse_args()
+    if given.task == "tune":
+        print({count: tuned(count) for count in range(1, 6)})
+    else:
+        tasks[given.task](given.seeds)

@@ -1,0 +1,201 @@
+"""A distribution over the actions that a budget allows.
+
+Choices are drawn in turn. Each is masked to what leaves room for the lightest of the later ones,
+and weighted by about how many ways those can then be chosen, so that none is starved for coming
+last. Continuous elements share what is left, by a map that leaves an allowed action as it is.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.networks.distributions import ILLEGAL, Categorical, Product, above_zero, stretches
+from tenon.spaces.budget import Loads
+
+_PATHS = 4
+"""Entropy and KL are means over so many draws of the earlier choices."""
+
+
+class Allowance(NamedTuple):
+    """It takes the mask's place in a normalized view, if there is a budget."""
+
+    mask: Array | None
+    capacity: Array
+
+
+def unpacked(mask: Any, loads: Loads | None) -> tuple[Array | None, Any]:
+    """The mask and the capacity."""
+    assert loads is None or isinstance(mask, Allowance), "the view is normalized"
+    return mask if isinstance(mask, Allowance) else (mask, None)
+
+
+def fits(loads: Loads, rows: np.ndarray, capacity: Array) -> Array:
+    """`[batch, row]`: which of some fixed actions are within the budget."""
+    taken = loads.base + rows @ np.array(loads.slopes)
+    return _constant(taken - loads.tolerance)[None] <= capacity[:, None]
+
+
+class _Turns(NamedTuple):
+    """The first axis has an entry for each choice."""
+
+    log_probs: Array
+    """`[choice, batch, option]`, before the budget."""
+    extra: Array
+    """Each option's load beyond that of the lightest legal one."""
+    later: Array
+    """`[choice, 1, 3]`: the later elements' count, their load's range, and half of their steps."""
+
+    def within(self, slack: Array, tolerance: float) -> Array:
+        """The logits, given `[choice, batch]` of what is left beyond the lightest action."""
+        left = slack[..., None] - self.extra
+        count, reach, half_steps = jnp.split(self.later, 3, axis=-1)
+        # The volume of a simplex.
+        ways = count * jnp.log(jnp.clip(left, 0, reach) + half_steps)
+        is_legal = (self.log_probs > ILLEGAL / 2) & ((left >= -tolerance) | (self.extra <= 0))
+        return jnp.where(is_legal, self.log_probs + ways, ILLEGAL)
+
+
+def _best(tolerance: float, slack: Array, turn: _Turns) -> tuple[Array, Array]:
+    """The slack after one element's most likely option, and that option."""
+    option = turn.within(slack, tolerance).argmax(-1)
+    is_chosen = option[:, None] == jnp.arange(turn.extra.shape[-1])[None]
+    return slack - jnp.where(is_chosen, turn.extra, 0).sum(-1), option
+
+
+class Budgeted(Product):
+    """Its factors are the distributions that there would be without the budget."""
+
+    capacity: Any = None
+    loads: Loads = eqx.field(static=True, default=None)
+
+    def sample(self, noise: Array) -> Array:
+        draw = super().sample(noise)
+        if not len(self.loads.choices):
+            return draw
+        shares = stretches(noise, [factor.noise_size for factor in self.factors])
+        gumbels = self._by_choice([-jnp.log(-jnp.log(above_zero(x))) for x in shares], filler=0.0)
+        turns, slack = self._turns()
+        turns = turns._replace(
+            log_probs=jnp.where(turns.log_probs > ILLEGAL / 2, turns.log_probs + gumbels, ILLEGAL)
+        )
+        _, chosen = jax.lax.scan(partial(_best, self.loads.tolerance), slack, turns)
+        return self._with_choices(draw, chosen)
+
+    def mode(self) -> Array:
+        if not len(self.loads.choices):
+            return super().mode()
+        # Written out, since an export has no loops.
+        (turns, slack), chosen = self._turns(), []
+        for index in range(len(self.loads.choices)):
+            slack, option = _best(self.loads.tolerance, slack, _Turns(*(x[index] for x in turns)))
+            chosen.append(option)
+        return self._with_choices(super().mode(), jnp.stack(chosen))
+
+    def action(self, draw: Array) -> Array:
+        action, loads = super().action(draw), self.loads
+        if not loads.reaches.any():
+            return action
+        is_shared, signs = loads.reaches[None] > 0, _constant(np.sign(loads.slopes))[None]
+        of_choices = (action * _constant(np.where(loads.options, loads.slopes, 0))[None]).sum(-1)
+        span = 2 * float(loads.reaches.sum())
+        room = self.capacity - of_choices - (loads.base - span / 2 + loads.margin)
+        room = jnp.clip(room, 0, span)[:, None]
+        # How far each element is from its lighter bound, from 0 to 1.
+        shares = (1 + signs * jnp.clip(action, -1, 1)) / 2
+        load = (shares * _constant(2 * loads.reaches)[None]).sum(-1, keepdims=True)
+        fitted = shares * _ratio(room, load)
+        if loads.exact:
+            fitted = 1 - (1 - fitted) * _ratio(span - room, span - load)
+        return jnp.where(is_shared, signs * (2 * fitted - 1), action)
+
+    def given(self, draw: Array) -> Product:
+        if not len(self.loads.choices):
+            return Product(self.factors)
+        turns, slack = self._turns()
+        chosen = draw[:, self.loads.choices].T.astype(jnp.int32)
+        is_chosen = jax.nn.one_hot(chosen, turns.extra.shape[-1], dtype=bool)
+        taken = jnp.where(is_chosen, turns.extra, 0).sum(-1)
+        # Twice the tolerance, so that this other order of adding can't forbid what was drawn.
+        logits = turns.within(slack[None] - (taken.cumsum(0) - taken), 2 * self.loads.tolerance)
+        log_probs, factors = jax.nn.log_softmax(logits).swapaxes(0, 1), []
+        for factor in self.factors:
+            if isinstance(factor, Categorical):
+                own, log_probs = log_probs[:, : factor.count], log_probs[:, factor.count :]
+                factor = replace(factor, log_probs=own[..., : factor.log_probs.shape[-1]])
+            factors.append(factor)
+        return Product(tuple(factors))
+
+    def log_prob(self, draw: Array) -> Array:
+        return self.given(draw).log_prob(draw)
+
+    def log_likelihood(self, action: Array) -> Array:
+        return self.given(action).log_likelihood(action)
+
+    def entropy(self) -> Array:
+        return self._over_paths(lambda draw: self.given(draw).entropy())
+
+    def kl(self, other: Self) -> Array:
+        return self._over_paths(lambda draw: self.given(draw).kl(other.given(draw)))
+
+    def _over_paths(self, function: Any) -> Array:
+        if len(self.loads.choices) < 2:
+            return function(Product.mode(self))
+        noise = np.random.default_rng(0).random((_PATHS, 1, self.noise_size), np.float32)
+        fixed, shape = jax.lax.stop_gradient(self), (len(self.capacity), self.noise_size)
+        return jax.vmap(lambda x: function(fixed.sample(jnp.broadcast_to(x, shape))))(noise).mean(0)
+
+    def _turns(self) -> tuple[_Turns, Array]:
+        """With the slack: the capacity less the load of the lightest action."""
+        loads = self.loads
+        own = [getattr(factor, "log_probs", None) for factor in self.factors]
+        log_probs = self._by_choice(own, ILLEGAL)
+        of_options = _constant(loads.of_options)[:, None]
+        lightest = jnp.where(log_probs > ILLEGAL / 2, of_options, of_options.max()).min(-1)
+        slack = self.capacity - float(loads.base - loads.reaches.sum()) - lightest.sum(0)
+
+        steps = np.abs(np.take(loads.slopes, loads.choices))
+        spans = steps * (np.take(loads.options, loads.choices) - 1)
+        each = np.stack([steps > 0, spans, steps / 2], -1)
+        continuous = [np.count_nonzero(loads.reaches), 2 * loads.reaches.sum(), steps.max() / 2]
+        later = each.sum(0) - each.cumsum(0) + continuous
+        later[:, 2] -= continuous[2] * (later[:, 0] > continuous[0])
+        later[:, 2] = np.maximum(later[:, 2], 1e-30)
+        return _Turns(
+            log_probs, of_options - lightest[..., None], jnp.asarray(_constant(later[:, None]))
+        ), slack
+
+    def _by_choice(self, by_factor: list[Any], filler: float) -> Array:
+        """`[choice, batch, option]`, from a number for each option of the categorical factors."""
+        most = max(self.loads.options)
+        padded = [
+            jnp.pad(
+                x.reshape(factor.log_probs.shape),
+                [(0, 0), (0, 0), (0, most - factor.log_probs.shape[-1])],
+                constant_values=filler,
+            )
+            for factor, x in zip(self.factors, by_factor, strict=True)
+            if isinstance(factor, Categorical)
+        ]
+        return jnp.concatenate(padded, axis=1).swapaxes(0, 1)
+
+    def _with_choices(self, draw: Array, chosen: Array) -> Array:
+        is_a_choice = np.array(self.loads.options) > 0
+        return jnp.where(
+            is_a_choice[None], chosen.T[:, np.maximum(is_a_choice.cumsum() - 1, 0)], draw
+        )
+
+
+def _ratio(part: Array, whole: Array) -> Array:
+    """`part / whole`, but at most 1, and with a gradient where `whole` is 0."""
+    is_less = part < whole
+    return jnp.where(is_less, part / jnp.where(is_less, whole, 1), 1)
+
+
+def _constant(values: Any) -> Any:
+    return np.asarray(values, np.float32)

@@ -1,0 +1,63 @@
+"""A day in a shop whose products come on one truck. Leading axes are for many shops."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+LARGEST_ORDER = 30
+DAYS = 70
+BY_WEEKDAY = np.array([0.6, 0.6, 0.7, 0.9, 1.4, 1.9, 0.9])
+"""Demand, as a multiple of its mean."""
+
+
+class Products(NamedTuple):
+    demand: np.ndarray
+    """The mean for a day."""
+    weight: np.ndarray
+    """On the truck."""
+    lead_time: np.ndarray
+    """Days from an order to the morning on which it can be sold."""
+    margin: np.ndarray
+    """What a sale earns, and a lost one forgoes."""
+    holding: np.ndarray
+    """The cost of a unit for a night."""
+
+    def first(self, count: int) -> "Products":
+        return Products(*(column[:count] for column in self))
+
+
+PRODUCTS = Products(
+    demand=np.array([8.0, 5, 3, 6, 4]),
+    weight=np.array([1, 2, 3, 1, 2]),
+    lead_time=np.array([1, 2, 3, 2, 1]),
+    margin=np.array([1.0, 3, 4, 2, 2]),
+    holding=np.array([0.1, 0.2, 0.25, 0.1, 0.2]),
+)
+LONGEST_LEAD_TIME = 3
+
+
+def usual_truck(products: Products) -> int:
+    """It carries about an average day's demand."""
+    return int(products.demand @ products.weight)
+
+
+class Day(NamedTuple):
+    stock: np.ndarray
+    """On the next morning."""
+    ordered: np.ndarray
+    """`[..., product, day]`: what is to come on each of the mornings after that."""
+    lost: np.ndarray
+    """Sales, in units."""
+    profit: np.ndarray
+
+
+def day(
+    products: Products, stock: np.ndarray, ordered: np.ndarray, order: np.ndarray, asked: np.ndarray
+) -> Day:
+    sold = np.minimum(stock, asked)
+    coming = np.concatenate([ordered, np.zeros_like(ordered[..., :1])], axis=-1)
+    coming = coming + order[..., None] * (
+        products.lead_time[:, None] == 1 + np.arange(LONGEST_LEAD_TIME)
+    )
+    profit = sold @ products.margin - (stock - sold) @ products.holding
+    return Day(stock - sold + coming[..., 0], coming[..., 1:], (asked - sold).sum(-1), profit)

@@ -1,0 +1,135 @@
+import shutil
+from functools import partial
+from pathlib import Path
+
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from numpy.testing import assert_array_equal
+
+import tenon
+from examples.curriculum import Maze, learn_level_by_level
+from tenon import TenonError, TenonWarning
+from tenon.settings.config import read_config
+from tests.environments import Drifting
+from tests.home_made import Script
+from tests.support import command, history, learners, quick_only, small, small_ppo, weights
+
+
+class Paying(Drifting):
+    """Each episode is one step, and pays the level."""
+
+    def __init__(self, level=9):
+        super().__init__(end_chance=1)
+        self.level = level
+
+    def set_level(self, level):
+        was, self.level = self.level, level
+        return was
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.level, *rest
+
+
+class PayingGame(Script):
+    def __init__(self, level=9):
+        super().__init__([("A", {}, {})])
+        self.set_level(level)
+
+    def set_level(self, level):
+        self.steps = [("A", {"A": level}, {"A": "die"})]
+
+
+def test_the_folder_and_the_returns_belong_to_the_new_task():
+    agent = tenon.Agent(partial(Paying, level=5), small_ppo(), run_dir="run").learn(256)
+    agent.set_env(env_kwargs={"level": 2})
+    assert read_config(Path("run/settings.toml"))["env_kwargs"] == {"level": 2}
+    assert not Path("run/best.tenon").exists()
+    (metrics,) = history(agent, 1)
+    assert (metrics["episode_return"], metrics["stage"], agent.evaluate(1).mean) == (2, 1, 2)
+    best, earlier = (tenon.load(f"run/best{x}.tenon", env=Paying) for x in ("", "-stage-0"))
+    assert [(x.steps, x.evaluate(1).mean) for x in (best, earlier)] == [(384, 2), (128, 5)]
+    assert command("train --config run/settings.toml --steps 1 --out again") == 0
+    with pytest.warns(TenonWarning, match="set_env had moved this run"):
+        tenon.load("run", env=partial(Paying, level=5))
+
+    agent.set_env(lambda: Paying(1))
+    assert command("train --config run/settings.toml --out third") == 1
+    for wrong, message in (("CartPole-v1", "start_from"), (None, "needs another env")):
+        with pytest.raises(TenonError, match=message):
+            agent.set_env(wrong)
+    assert history(agent, 1)[0]["episode_return"] == 1
+
+
+@pytest.mark.parametrize("name", quick_only(["PPO", "DQN", "SAC"], "PPO"))
+def test_a_run_that_is_killed_in_its_second_stage_resumes_to_the_same_weights(name):
+    def promote(metrics):
+        if metrics["steps"] == 512:
+            whole.set_env(env_kwargs={"end_chance": 0.2})
+            shutil.copytree("run", "killed")
+
+    whole = tenon.Agent(Drifting, small(name), run_dir="run")
+    whole.learn(1536, callback=promote)
+    resumed = tenon.load("killed", env=Drifting, run_dir="killed").learn(1024)
+    assert_array_equal(weights(resumed), weights(whole))
+
+
+def test_replay_is_of_the_new_task_alone():
+    agent = tenon.Agent(Paying, small("DQN", prioritized=True, warmup_steps=10**6)).learn(1)
+    agent.set_env(env_kwargs={"level": 2})
+    (learner,) = learners(agent.learn(1))
+    assert set(learner.replay.snapshot()["columns"]["reward"]) == {0, 2}
+
+
+PLACES = {
+    "copies": (Paying, 0),
+    "a game": (PayingGame, 0),
+    "a vector": (lambda: SyncVectorEnv([Paying] * 8), 0),
+    "a worker": (Paying, 1),
+    "a game in a worker": (PayingGame, 1),
+}
+
+
+@pytest.mark.parametrize("place", quick_only(PLACES, "copies", "a game", "a vector", "a worker"))
+def test_a_call_reaches_every_copy_and_those_made_later(place):
+    env, workers = place
+    with tenon.Agent(env, small("DQN", warmup_steps=10**6), workers=workers) as agent:
+        assert agent.evaluate(2).mean == 9
+        assert agent.call_env("set_level", 2) == [None if env is PayingGame else 9] * 8
+        assert history(agent, 1)[0]["episode_return"] == agent.evaluate(2).mean == 2
+        agent.call_env("set_level", level=3)
+        assert agent.evaluate(2).mean == 3
+        with pytest.raises(TenonError, match="no method 'set_levle'"):
+            agent.call_env("set_levle")
+        agent.save("agent.tenon")
+    with pytest.warns(TenonWarning, match="had call_env with set_level"):
+        assert tenon.load("agent.tenon", env=env).evaluate(1).mean == 9
+
+
+def test_a_jax_environment_is_changed_by_its_arguments():
+    with pytest.raises(TenonError, match="set_env"):
+        tenon.Agent("tenon/JaxCartPole-v0", small_ppo()).call_env("reset")
+
+
+def test_other_bounds_of_a_standardized_observation_change_nothing():
+    def make(high):
+        env = Drifting()
+        env.observation_space = spaces.Box(0, high, (2,))
+        return env
+
+    agent = tenon.Agent(partial(make, 2000), small_ppo()).learn(1)
+    agent.save("agent.tenon")
+    wider = tenon.load("agent.tenon", env=partial(make, 4000))
+    assert wider.evaluate(2) == agent.evaluate(2) == agent.evaluate(2, env=partial(make, 4000))
+    assert_array_equal(weights(wider.learn(1)), weights(agent.learn(1)))
+    assert wider.observation_space.high[0] == 4000
+    with pytest.raises(TenonError, match="The agent knows observation as"):
+        tenon.Agent(make(2000), tenon.PPO(normalize_observations=False)).evaluate(env=make(4000))
+
+
+@pytest.mark.slow
+def test_a_curriculum_solves_a_maze_that_its_last_level_alone_does_not():
+    pupil = learn_level_by_level(tenon.Agent(Maze, tenon.PPO(), env_kwargs={"level": 1}), 1e5)
+    assert pupil.evaluate(env=partial(Maze, 10)).mean == 1
+    assert tenon.Agent(Maze, tenon.PPO()).learn(1e5).evaluate().mean == 0
