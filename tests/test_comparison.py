@@ -11,6 +11,7 @@ from examples.limits import Pump
 from tenon import TenonError, TenonWarning
 from tenon.comparison.intervals import paired_difference
 from tests.environments import Drifting
+from tests.home_made import Script
 from tests.support import command, small_ppo
 
 
@@ -123,3 +124,11 @@ def test_a_study_is_scored_compared_and_drawn_on_common_episodes(capsys):
     ):
         assert text in drawing
     assert command("plot s --seed 1") == command("plot s --episode --points 3") == 2
+
+
+def test_learners_whose_returns_cancel_are_said_to_have_no_score():
+    def game():
+        return Script([("A", {"A": 1, "B": -1}, {}), ("B", {}, {"A": "die", "B": "die"})])
+
+    with pytest.warns(TenonWarning, match="returns cancel"):
+        tenon.compare({"both": tenon.Agent(game, tenon.DQN(hidden=(8,)))}, episodes=2)

@@ -188,6 +188,7 @@ class Agent:
                 evaluate = partial(self.evaluate, env=self._environments.apart(evaluate_env))
                 hooks = [partial(evaluating, self._run, schedule, evaluate), *hooks]
             self._environments.for_training()
+            self._environments.say_of_lost_calls()
             self._begin_training()
             loop.learn(self._run, self._environments.for_training, steps, hooks)
         return self

@@ -256,7 +256,8 @@ def test_in_a_users_loop_it_combines_with_data_and_a_start():
     log = tenon.Agent(env := Pump(), tenon.RandomPlayer()).record(4)
     first = tenon.Agent(Pump, small("DQN", limits=WATER)).learn(1024)
     settings = small("DQN", limits=WATER, data=log, pretrain_updates=2, warmup_steps=0)
-    agent = tenon.Agent(log.spaces, settings, start_from=first)
+    first.save("best.tenon", policy_only=True)
+    agent = tenon.Agent(log.spaces, settings, start_from="best.tenon")
     (learner,), (observation, _), metrics = learners(agent), env.reset(seed=0), None
     assert learner.limits.controllers == learners(first)[0].limits.controllers
     while metrics is None:

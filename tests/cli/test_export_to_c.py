@@ -84,6 +84,8 @@ def test_without_a_compiler_it_says_so_and_no_other_header_is_replaced(monkeypat
         with pytest.raises(tenon.TenonWarning, match="hasn't been checked"):
             command("export agent.tenon --out policy.c")
     Path("mine.h").write_text("mine")
+    Path("main.c").write_text("mine")
+    assert command("export agent.tenon --out main.c") == 1
     assert command("export agent.tenon --out mine.c") == 1
     assert command("export agent.tenon --out 'a\"b.c'") == 1
     assert Path("mine.h").read_text() == "mine"

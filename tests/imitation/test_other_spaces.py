@@ -101,6 +101,18 @@ def test_it_can_be_carried_twice_and_exported(settings):
     exported(third)
 
 
+def test_under_a_budget_wider_orders_stay_the_same_and_a_new_one_begins_at_none():
+    def agent(most, count, **more):
+        env, budget = env_with(OLD, Box(0, most, (count,), int)), tenon.Budget(1, 12)
+        return tenon.Agent(env, tenon.PPO(), budget=budget, progress=False, **more)
+
+    old = shaken(agent(8, 3))
+    wider, longer = agent(12, 3, start_from=old), agent(8, 4, start_from=old)
+    for seen, _ in pairs():
+        assert_array_equal(wider.act(seen), old.act(seen))
+        assert longer.act(seen)[3] == 0
+
+
 def test_old_elements_keep_their_statistics_and_new_ones_learn_theirs():
     def make(size):
         space = Box(-np.inf, np.inf, (size,))
@@ -131,7 +143,7 @@ def test_old_elements_keep_their_statistics_and_new_ones_learn_theirs():
         (
             (Discrete(2), Discrete(2)),
             (Discrete(2), Box(0, 1, ())),
-            "action as Disc.*kind of action",
+            "action as Disc.*was an unordered choice",
         ),
         ((Box(0, 1, (6, 6, 1)), Discrete(2)), (Box(0, 1, (7, 7, 1)), Discrete(2)), "for one size"),
     ],

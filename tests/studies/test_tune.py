@@ -122,7 +122,8 @@ def test_a_rate_keeps_its_schedule_and_whole_numbers_stay_whole():
         "epochs": {"low": 2, "high": 9},
         "gamma": {"low": 0.9, "high": 0.999, "scale": "horizon"},
     }
-    space = space_for(["ppo"], 1000, (), asked)
+    space = space_for(["ppo"], 1000, (), asked | {"gae_lambda": {"low": 0, "high": 1}})
+    assert [type(space[x].distribution.low) for x in ("epochs", "gae_lambda")] == [int, float]
     drawn = {"learning_rate": 2.00001e-3, "epochs": 3, "gamma": 0.01}
     expected = {"learning_rate": "linear(0.002, 0.0002)", "epochs": 3, "gamma": 0.99}
     assert settings_at(space, drawn, by_name(tenon.PPO())) == expected

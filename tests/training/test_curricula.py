@@ -42,17 +42,17 @@ class PayingGame(Script):
 
 
 def test_the_folder_and_the_returns_belong_to_the_new_task():
-    agent = tenon.Agent(partial(Paying, level=5), small_ppo(), run_dir="run").learn(256)
+    agent = tenon.Agent(first := partial(Paying, level=5), small_ppo(), run_dir="run").learn(256)
     agent.set_env(env_kwargs={"level": 2})
     assert read_config(Path("run/settings.toml"))["env_kwargs"] == {"level": 2}
     assert not Path("run/best.tenon").exists()
     (metrics,) = history(agent, 1)
     assert (metrics["episode_return"], metrics["stage"], agent.evaluate(1).mean) == (2, 1, 2)
-    best, earlier = (tenon.load(f"run/best{x}.tenon", env=Paying) for x in ("", "-stage-0"))
+    best, earlier = (tenon.load(f"run/best{x}.tenon", env=first) for x in ("", "-stage-0"))
     assert [(x.steps, x.evaluate(1).mean) for x in (best, earlier)] == [(384, 2), (128, 5)]
     assert command("train --config run/settings.toml --steps 1 --out again") == 0
     with pytest.warns(TenonWarning, match="set_env had moved this run"):
-        tenon.load("run", env=partial(Paying, level=5))
+        tenon.load("run", env=Paying)
 
     agent.set_env(lambda: Paying(1))
     assert command("train --config run/settings.toml --out third") == 1
@@ -105,6 +105,21 @@ def test_a_call_reaches_every_copy_and_those_made_later(place):
         agent.save("agent.tenon")
     with pytest.warns(TenonWarning, match="had call_env with set_level"):
         assert tenon.load("agent.tenon", env=env).evaluate(1).mean == 9
+
+
+def test_a_partials_keywords_stay_its_own_and_a_call_may_need_an_episode():
+    class Reading(Paying):
+        def where(self):
+            return self.position
+
+    agent = tenon.Agent(partial(Reading, level=3), small_ppo())
+    assert agent.evaluate(1, env=Reading).mean == 9
+    assert len(agent.call_env("where")) == len(agent.call_env("set_level", 2)) == 8
+    assert agent.evaluate(1).mean == agent.evaluate(1, env=partial(Reading)).mean == 2
+    agent.set_env(env_kwargs={"level": 5})
+    assert agent.evaluate(1).mean == 5
+    with pytest.raises(TenonError, match="trains on 8 copies"):
+        agent.set_env(Reading())
 
 
 def test_a_jax_environment_is_changed_by_its_arguments():

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TransformReward
 from numpy.testing import assert_array_equal
 
 import tenon
@@ -101,6 +102,20 @@ def test_an_environment_that_cannot_serve_is_refused_before_any_step():
     with pytest.raises(TenonError, match="observation"):
         agent.learn(1, evaluate_every=1, evaluate_env="CartPole-v1")
     assert env.steps == 0
+    with pytest.raises(TenonError, match="its episode would be lost"):
+        tenon.Agent(Drifting, small_ppo(restore_environments=False), num_envs=1).learn(
+            1, evaluate_every=1
+        )
+
+
+def test_an_environment_that_is_named_gets_the_agents_wrappers():
+    def richer(env):
+        return TransformReward(env, lambda reward: 1000 * reward)
+
+    agent = tenon.Agent("CartPole-v1", small_ppo(), wrappers=[richer])
+    options = {"evaluate_every": 1, "evaluate_env": "gymnasium.envs.classic_control:CartPoleEnv"}
+    agent.learn(1, callback=(metrics := []).append, **options)
+    assert metrics[0]["evaluation_return"] > 5000
 
 
 def test_totals_and_finals_have_the_numbers_in_info():

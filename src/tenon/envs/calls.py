@@ -35,3 +35,12 @@ class Call(NamedTuple):
             )
         with blaming(f"The environment's {self.name}"):
             return [method(*self.arguments, **self.keywords)]
+
+    def again_on(self, env: Any) -> None:
+        """For a new copy. The call was made in an episode, and may need what a reset sets up."""
+        try:
+            self.on(env)
+        except TenonError:
+            with blaming("The environment's reset"):
+                env.reset(seed=0)
+            self.on(env)

@@ -54,10 +54,6 @@ class Environment:
             raise TenonError(
                 f"env_kwargs takes a mapping, such as {{'g': 9}}, not {brief(kwargs)}."
             )
-        if isinstance(given, partial) and not given.args and can_be_packed(given.keywords):
-            # So that a run's settings can make it again.
-            kwargs, given = given.keywords | dict(kwargs or {}), given.func
-            found = given
         self.kwargs, self.wrappers = dict(kwargs or {}), wrappers_of(wrappers)
         self.name = given if isinstance(given, str) else name_of(found)
         """For messages and the run's settings. Tenon never makes an environment from it."""
@@ -106,6 +102,13 @@ class Environment:
         return {**self.kwargs, **chosen}
 
     @property
+    def as_a_partial(self) -> list[Any] | None:
+        """The name and keywords of what it was given in, if a config file can say them."""
+        given = self._found
+        is_plain = isinstance(given, partial) and not given.args and can_be_packed(given.keywords)
+        return [name_of(given.func), dict(given.keywords)] if is_plain else None
+
+    @property
     def stacks_frames(self) -> bool:
         return isinstance(env := self.first(), BatchedEnv) and env.stacks_frames
 
@@ -122,10 +125,10 @@ class Environment:
         return twin
 
     def with_arguments(self, kwargs: Any) -> "Environment":
-        """The same with these changed, and with its calls."""
+        """The same with these changed. It has had no calls, which might undo the change."""
         changed = Environment(self._found, kwargs, self.wrappers)
         changed.name, changed.kwargs = self.name, self.kwargs | changed.kwargs
-        changed.calls, changed._recipe = list(self.calls), self._recipe
+        changed._recipe = self._recipe
         return changed
 
     def shares_a_copy_with(self, other: "Environment") -> bool:
@@ -305,7 +308,7 @@ class Environment:
                 "or pass that one environment instead of a function."
             )
         for call in self.calls:
-            call.on(env)
+            call.again_on(env)
         return env
 
 

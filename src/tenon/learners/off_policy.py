@@ -100,7 +100,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self._first_actor: Actor | None = None
         self._goals = GoalSpace(interface) if settings.hindsight else None
         self._hindsight: Hindsight | None = None
-        self._steps = 0
+        self._steps, self._is_in_a_later_task = 0, False
         self._owed = 0.0
         """Gradient steps that `updates_per_step` has asked for, and that are yet to be taken."""
 
@@ -156,6 +156,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         """Replay's steps may not hold in it, so there is another warm-up, with the policy."""
         super().begin_a_new_task()
         self.replay.clear()
+        self._is_in_a_later_task |= self._steps > 0
         self._sampler, self._steps, self._owed = type(self._sampler)(self.replay), 0, 0.0
 
     def reread(self) -> None:
@@ -181,7 +182,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
         before, gamma = self._returns_so_far(trajectory.valid.shape[1]), self.settings.gamma
-        seen, pretrains = trajectory, not self._steps
+        seen, pretrains = trajectory, not (self._steps or self._is_in_a_later_task)
         self.require_masks_to_agree(trajectory.view.mask is not None)
         self.count_costs(trajectory)
         if self._hindsight is not None:
@@ -300,6 +301,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             "first_actor": to_arrays(self._first_actor),
             "steps": self._steps,
             "owed": self._owed,
+            "is_in_a_later_task": self._is_in_a_later_task,
         }
 
     def restore(self, snapshot: dict[str, Any], saved_settings: Any) -> None:
@@ -310,3 +312,4 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self.data.restore(snapshot.get("data"), self.settings)
         self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])
+        self._is_in_a_later_task = bool(snapshot.get("is_in_a_later_task"))

@@ -49,14 +49,14 @@ class _Turns(NamedTuple):
     extra: Array
     """Each option's load beyond that of the lightest legal one."""
     later: Array
-    """`[choice, 1, 3]`: the later elements' count, their load's range, and half of their steps."""
+    """`[choice, 1, 2]`: the later elements' count, and half of their steps."""
 
     def within(self, slack: Array, tolerance: float) -> Array:
         """The logits, given `[choice, batch]` of what is left beyond the lightest action."""
         left = slack[..., None] - self.extra
-        count, reach, half_steps = jnp.split(self.later, 3, axis=-1)
+        count, half_steps = jnp.split(self.later, 2, axis=-1)
         # The volume of a simplex.
-        ways = count * jnp.log(jnp.clip(left, 0, reach) + half_steps)
+        ways = count * jnp.log(jnp.maximum(left, 0) + half_steps)
         is_legal = (self.log_probs > ILLEGAL / 2) & ((left >= -tolerance) | (self.extra <= 0))
         return jnp.where(is_legal, self.log_probs + ways, ILLEGAL)
 
@@ -160,12 +160,11 @@ class Budgeted(Product):
         slack = self.capacity - float(loads.base - loads.reaches.sum()) - lightest.sum(0)
 
         steps = np.abs(np.take(loads.slopes, loads.choices))
-        spans = steps * (np.take(loads.options, loads.choices) - 1)
-        each = np.stack([steps > 0, spans, steps / 2], -1)
-        continuous = [np.count_nonzero(loads.reaches), 2 * loads.reaches.sum(), steps.max() / 2]
-        later = each.sum(0) - each.cumsum(0) + continuous
-        later[:, 2] -= continuous[2] * (later[:, 0] > continuous[0])
-        later[:, 2] = np.maximum(later[:, 2], 1e-30)
+        each = np.stack([steps > 0, steps / 2], -1)
+        later = each.sum(0) - each.cumsum(0)
+        # Where only continuous elements follow, a choice that leaves them nothing stays possible.
+        later[:, 1] = np.where(later[:, 0], later[:, 1], steps.max() / 2 or 1)
+        later[:, 0] += np.count_nonzero(loads.reaches)
         return _Turns(
             log_probs, of_options - lightest[..., None], jnp.asarray(_constant(later[:, None]))
         ), slack

@@ -62,15 +62,17 @@ def carried_outputs(
         else ProductHead(new, family, is_by_state)
     )
     blocks, parts, layers = list(_blocks(head, layer)), [], []
+    slopes = iter(np.sign(new.loads.slopes) if new.loads else np.zeros(new.width))
     hidden, remaining = _typical_hidden(torso), iter(pairs)
     for own, part in zip(product.parts, new.parts, strict=True):
         mine = [next(remaining) for _ in range(part.count)]
+        leanings = [next(slopes) for _ in mine]
         width = own.size // part.count
         columns = [
-            np.zeros((len(layer), width))
+            _new_block(own, len(layer), width, slope)
             if n is None
             else _block(*blocks[n][:2], was, own, x, width, hidden)
-            for was, n, x in mine
+            for (was, n, x), slope in zip(mine, leanings, strict=True)
         ]
         # A continuous head has its locations first, and any other an element's outputs together.
         layers.append(
@@ -96,6 +98,16 @@ def _blocks(head: ProductHead, layer: Layer) -> Iterator[tuple[Head, Layer, Any]
             yield from ((part, own[:, n::count], spreads[n]) for n in range(count))
         else:
             yield from ((part, x, None) for x in np.split(own, count, axis=1))
+
+
+def _new_block(head: Head, inputs: int, width: int, slope: float) -> Layer:
+    """A new element begins in the middle, or where it takes least of a budget."""
+    block = np.zeros((inputs, width))
+    if isinstance(head, ContinuousHead):
+        block[-1, 0] = -slope
+    elif isinstance(head, ChoiceHead):
+        block[-1] = -slope * _LARGEST_LEAD * np.linspace(1, 0, width)[::-1]
+    return block
 
 
 def _block(

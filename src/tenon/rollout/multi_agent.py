@@ -144,6 +144,8 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
 
     def forget(self) -> None:
         super().forget()
+        for builder in self._builders:
+            builder.drop_open_episodes(copies=0)
         for episodes in self._episodes.values():
             episodes.recent.clear()
 

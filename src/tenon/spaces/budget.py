@@ -16,6 +16,7 @@ from tenon.spaces.observations import ObservationSpace
 
 # Of a sum in float32, as a share of its terms' sizes.
 _ROUNDING = 1e-6
+_LOGGED_ROUNDING = 5e-3
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,10 @@ def require_room(loads: Loads, capacities: np.ndarray, masks: np.ndarray | None,
 def require_within(loads: Loads, capacities: np.ndarray, rows: np.ndarray) -> None:
     """For actions that no policy made."""
     taken = loads.base + rows.astype(float) @ np.array(loads.slopes)
-    for row in np.flatnonzero(taken > capacities + max(loads.tolerance, 1e-9)).tolist():
+    # Logged shares are often rounded, and a policy's own would be brought back within the budget.
+    slack = _LOGGED_ROUNDING * loads.size if loads.reaches.any() else max(loads.tolerance, 1e-9)
+    gaps = np.abs(taken - capacities) if loads.exact else taken - capacities
+    for row in np.flatnonzero(gaps > slack).tolist():
         raise MisfitError(
             row,
             f"The action takes {taken[row]:g} of a budget of {capacities[row]:g}, so no policy "

@@ -120,7 +120,9 @@ class Interface:
     def take_bounds_of(self, space: tree.Space) -> None:
         """Those of an observation that `require_same` has accepted."""
         theirs = dict(tree.leaves(space, "observation"))
-        moved = [x for x in self.observations.leaves if _differs_in_bounds(x.space, theirs[x.name])]
+        # Beside an image, a grid's bounds decide whether it is read as one.
+        free = (x for x in self.observations.leaves if not self._images or len(x.shape) < 2)
+        moved = [x for x in free if _differs_in_bounds(x.space, theirs[x.name])]
         if any(not description.is_same(leaf.space, theirs[leaf.name]) for leaf in moved):
             names = {leaf.name for leaf in moved}
             for leaf in (x for x in self.observations.leaves + self.leaves if x.name in names):

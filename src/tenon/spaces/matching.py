@@ -89,10 +89,19 @@ def old_columns(old: ActionSpace, new: ActionSpace) -> list[int | None]:
             was = before[found[-1]]
             pair = name, was.leaf.space, column.leaf.space
             if type(was.part) is not type(column.part):
-                raise unmatched(*pair, "it is another kind of action")
+                raise unmatched(*pair, f"it was {_kind(was.part)}, and is {_kind(column.part)}")
             if isinstance(was.part, Unbounded) and (was.low, was.high) != (column.low, column.high):
                 raise unmatched(*pair, "an element with one bound must keep it")
     return found
+
+
+def _kind(part: Part) -> str:
+    kinds = {
+        Ordinal: "an ordinal choice",
+        Bounded: "a bounded value",
+        Unbounded: "an unbounded one",
+    }
+    return kinds.get(type(part), "an unordered choice")
 
 
 def carried_between(old: Any, new: Any) -> Carried:

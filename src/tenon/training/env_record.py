@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,6 +29,8 @@ class EnvRecord:
     has_a_simulator: bool = True
     calls: list[str] = field(default_factory=list)
     """The names of the methods that `call_env` has called."""
+    partial: list[Any] | None = None
+    """The name and the keywords that a `functools.partial` held."""
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
@@ -38,7 +40,8 @@ class EnvRecord:
         wrappers = [wrapper.name for wrapper in environment.wrappers]
         names = environment.name, environment.registered_id
         calls = list(dict.fromkeys(call.name for call in environment.calls))
-        return cls(*names, kept, lost, wrappers, environment.has_a_simulator, calls)
+        more = environment.has_a_simulator, calls, environment.as_a_partial
+        return cls(*names, kept, lost, wrappers, *more)
 
     @classmethod
     def in_file(cls, file: Path) -> Self:
@@ -51,14 +54,16 @@ class EnvRecord:
         return name.rpartition(":")[2] == self.name.rpartition(":")[2]
 
     @property
-    def in_a_config(self) -> str:
-        """Better a file that must be completed than one that silently makes another run."""
+    def in_a_config(self) -> tuple[str, dict[str, Any]]:
+        """Its name and arguments. Better one that must be completed than one of another run."""
+        name, kwargs = self.partial or (self.name, {})
         if self.lost_kwargs:
-            return f"<{self.name} with its arguments {', '.join(self.lost_kwargs)}>"
-        if self.calls:
-            return f"<{self.name} after its {', '.join(self.calls)}>"
-        is_code = self.registered_id is None and not re.search("[:<]", self.name)
-        return f"<{self.name}>" if is_code and self.name not in gymnasium.registry else self.name
+            name = f"<{name} with its arguments {', '.join(self.lost_kwargs)}>"
+        elif self.calls:
+            name = f"<{name} after its {', '.join(self.calls)}>"
+        elif not (self.registered_id or re.search("[:<]", name) or name in gymnasium.registry):
+            name = f"<{name}>"
+        return name, kwargs | self.kwargs
 
     def remake(
         self, kwargs: dict[str, Any] | None = None, wrappers: Sequence[Any] = ()
@@ -103,14 +108,13 @@ class EnvRecord:
 
     def say_if_another(self, environment: Environment) -> None:
         """A script that made the first stage may well pass that again."""
-        now = EnvRecord.of(environment)
-        if not self.is_named(now.name) or repr(sorted(now.kwargs.items())) != repr(
-            sorted(self.kwargs.items())
-        ):
+        records = (replace(x, calls=[]) for x in (self, EnvRecord.of(environment)))
+        (was, before), (name, kwargs) = (record.in_a_config for record in records)
+        is_alike = repr(sorted(before.items())) == repr(sorted(kwargs.items()))
+        if not (is_alike and was.rpartition(":")[2] == name.rpartition(":")[2]):
             warn(
-                f"set_env had moved this run to {self.name} with {brief(self.kwargs)}, and it is "
-                f"now given {now.name} with {brief(now.kwargs)}. To go on where it was, pass the "
-                "first, without arguments."
+                f"set_env had moved this run to {was} with {brief(before)}, and it is now given "
+                f"{name} with {brief(kwargs)}. To go on where it was, pass the first."
             )
 
     def _require_wrappers(self, given: list[str]) -> None:

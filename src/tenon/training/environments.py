@@ -64,7 +64,6 @@ class Environments:
             specs = run.seating.specs(training=True)
             batch = environment.open(specs, run.num_envs, self.worker_options)
             try:
-                self._say_of_lost_calls()
                 run.env_record = EnvRecord.of(environment)
                 for name, spaces in environment.spaces().items():
                     run.seating.seat_of[name].interface.take_bounds_of(spaces.observation)
@@ -81,7 +80,7 @@ class Environments:
         # A simulator that allows one instance may not even say so, if its state is global.
         is_scarce = self._run.num_envs == 1
         if given is None and (own := self.own).can_be_copied:
-            self._say_of_lost_calls()
+            self.say_of_lost_calls()
             if is_scarce and own.steps_single_copies:
                 self._leave_training()
                 yield own
@@ -92,6 +91,7 @@ class Environments:
         other = self.own if given is None else _environment_of(given)
         if other.can_be_copied and self._run.env_record.is_named(other.name):
             self._run.env_record.complete(other, self.wrappers)
+            other.calls = self._environment.calls if self._environment else other.calls
             if is_scarce:
                 self.close()
         with closing(other):
@@ -141,6 +141,11 @@ class Environments:
             new.require_fit(run.seating.specs(training=True))
             if not new.steps_single_copies and self.worker_options.is_asked_for:
                 new.require_no_workers(self.worker_options)
+            if (size := new.fixed_size()) not in (None, run.num_envs):
+                raise TenonError(
+                    f"The agent trains on {run.num_envs} copies, and env is already made, with "
+                    f"{size}. Pass an id, class or function that makes a single environment."
+                )
             record = EnvRecord.of(new)
         except BaseException:
             new.close()
@@ -151,12 +156,15 @@ class Environments:
         run.begin_a_new_task(record)
 
     def call(self, call: Call) -> list[Any]:
-        self._lost_calls = []
+        self._lost_calls = [name for name in self._lost_calls if name != call.name]
         batch, environment = self.for_training(), self.own
         results = (
             batch.invoke(call) if isinstance(batch, PooledBatch) else call.on(environment.first())
         )
         environment.calls.append(call)
+        if batch is not None and batch.workers:
+            # This process may have a copy of its own, for hindsight. It is made again.
+            environment.close()
         self._run.env_record = EnvRecord.of(environment)
         if self._twin is not None:
             self._twin.close()
@@ -174,7 +182,7 @@ class Environments:
         if self._twin is not None:
             self._twin.close()
 
-    def _say_of_lost_calls(self) -> None:
+    def say_of_lost_calls(self) -> None:
         if lost := self._lost_calls:
             self._lost_calls = []
             warn(

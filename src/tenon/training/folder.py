@@ -204,8 +204,9 @@ class RunFolder:
 
     def _write_settings(self) -> None:
         run, origin, target = self._run, self._origin, self._target
+        env, kwargs = run.env_record.in_a_config
         options: dict[str, Any] = {
-            "env": run.env_record.in_a_config,
+            "env": env,
             "seed": run.seed,
             "num_envs": run.num_envs,
         }
@@ -219,6 +220,6 @@ class RunFolder:
         else:
             options |= {"steps": target - origin["steps"], "load_path": origin["path"]}
         options |= run.evaluation.config() if run.evaluation else {}
-        text = config_text(options | run.seating.config(), run.env_record.kwargs)
+        text = config_text(options | run.seating.config(), kwargs)
         with replacing(self._path / layout.SETTINGS) as file:
             file.write_text(text, encoding="utf-8")

@@ -149,7 +149,8 @@ def start(
     copies: int,
     rng: np.random.Generator,
 ) -> None:
-    if seen := {*core(source.settings).hidden_keys} - {*core(seat.settings).hidden_keys}:
+    shown = tree.children(seat.interface.actor_inputs.space.declared) or ()
+    if seen := {*core(source.settings).hidden_keys}.intersection(map(str, shown)):
         warn(
             f"start_from showed {listed(sorted(seen))} only to its critic, and this {seat}'s "
             "policy will need that to act. To keep it hidden, use one that has critic_only."
@@ -209,6 +210,8 @@ def _respaced(source: PolicySeat, seat: LearningSeat) -> PolicySeat:
         *changes(old.spaces.observation, new.spaces.observation, "observation"),
         *changes(old.spaces.action, new.spaces.action, "action"),
     ]
+    if new.budget and (old.budget != new.budget or old.actions.width != new.actions.width):
+        seat.carried.append("the budget is shared out anew, so the first actions may shift")
     policy = respaced(source.policy, old, seat.policy, new, ours)
     return FrozenSeat(seat.place, new, source.settings, policy, "start_from")
 
