@@ -17,6 +17,17 @@ from tests.support import quick_only
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+SLOW_PAGES = [
+    f"{name}.md"
+    for name in (
+        "budgets",
+        "building",
+        "changing-tasks",
+        "limits",
+        "logs-tutorial",
+        "varying-sizes",
+    )
+]
 
 
 def blocks(page, language):
@@ -72,11 +83,11 @@ def test_commands_are_well_formed(page):
 
 
 @pytest.mark.filterwarnings("default::tenon.TenonWarning")
-@pages_with("python", slow=["building.md", "logs-tutorial.md", "varying-sizes.md"])
+@pages_with("python", slow=SLOW_PAGES)
 def test_examples_run(page, monkeypatch):
     """With one iteration for each training. The README's and the tutorial's commands run too."""
     learn, evaluate = tenon.Agent.learn, tenon.Agent.evaluate
-    monkeypatch.setattr(tenon.Agent, "learn", lambda agent, _, **more: learn(agent, 1, **more))
+    monkeypatch.setattr(tenon.Agent, "learn", lambda agent, steps, **more: learn(agent, 1, **more))
     monkeypatch.setattr(
         tenon.Agent, "evaluate", lambda x, episodes=2, **more: evaluate(x, 2, **more)
     )

@@ -33,5 +33,6 @@ def orders(levels: np.ndarray, position: np.ndarray, truck: Any) -> np.ndarray:
 
 
 def base_stock(observation: Mapping[str, Any]) -> np.ndarray:
+    """The inventory's rule, tuned for the default demand and truck."""
     position = observation["stock"] + observation["ordered"].sum(-1)
     return orders(np.array(LEVELS[len(position)]), position, observation["truck"])
