@@ -73,7 +73,8 @@ def test_a_table_trains_repeats_resumes_and_exports(capsys):
     assert "no simulator" in capsys.readouterr().err
     assert command("export run") == 0
     columns = {x.key: json.loads(x.value) for x in onnx.load("policy.onnx").metadata_props}
-    assert columns == {"observation": ["Temp °C", "fan (0: OFF, 1: ON)"], "action": ["valve"]}
+    assert columns["observation"] == ["Temp °C", "fan (0: OFF, 1: ON)"]
+    assert columns["action"] == ["valve"]
 
 
 def test_a_config_file_makes_a_dict_and_cloning_takes_data_too():

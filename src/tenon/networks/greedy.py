@@ -231,6 +231,8 @@ class GreedyHead(Head):
     branches: Branches = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
     value_head: ValueHead = eqx.field(static=True)
+    grid: tuple[int, float] = eqx.field(static=True)
+    """The bins of a continuous element, and the range of an unbounded one."""
     descriptions: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(
@@ -245,7 +247,7 @@ class GreedyHead(Head):
         self.exploration = on_device(np.ones(()))
         self.multipliers = on_device(np.zeros(limits)) if limits else None
         self.branches = Branches.of(actions, bins, unbounded_range)
-        self.dueling, self.value_head = dueling, value_head
+        self.dueling, self.value_head, self.grid = dueling, value_head, (bins, unbounded_range)
         manner = "enumerated" if self.branches.is_joint else "a head for each"
         bounded = f"cut into {bins} bins, "
         unbounded = f"cut into {bins} bins within {unbounded_range:g} of 0 or its bound, "

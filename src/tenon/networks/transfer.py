@@ -55,12 +55,11 @@ def transferred(source: Policy, target: Policy) -> Policy | None:
     return replace(target, observations=observations, actor=actor)
 
 
-def respaced(
-    source: Policy, old: Interface, blank: Policy, new: Interface, settings: Any
-) -> Policy:
+def respaced(source: Policy, old: Interface, blank: Policy, new: Interface, family: Any) -> Policy:
     """`source` with its own kind of network, for the spaces that `blank` has."""
     observations, trunk, torso = carried_inputs(source, old, blank, new)
-    head, layer = carried_outputs(torso, source.actor.head, old.actions, new.actions, settings)
+    actions = old.actions, new.actions
+    head, layer = carried_outputs(torso, source.actor.head, *actions, blank.actor.head, family)
     weights = on_device(layer[:-1]), on_device(layer[-1])
     torso = eqx.tree_at(lambda x: (x.output.weight, x.output.bias), torso, weights)
     return replace(blank, observations=observations, actor=Actor(trunk, torso, head))

@@ -59,6 +59,11 @@ class Column(NamedTuple):
     """Within the part."""
 
     @property
+    def element(self) -> int:
+        """Its place within the leaf."""
+        return int(self.part.elements[self.place])
+
+    @property
     def low(self) -> float:
         return float(self.part.low[self.place])
 
@@ -73,26 +78,34 @@ def columns_of(actions: ActionSpace) -> list[Column]:
     ]
 
 
-def old_columns(old: ActionSpace, new: ActionSpace) -> list[int | None]:
-    """For each new column, the old one that it goes on from."""
+class Match(NamedTuple):
+    """A new column, and the old one that it goes on from."""
+
+    place: int | None
+    """Of the old one, or None if there is none."""
+    was: Any
+    now: Column
+
+
+def matched(old: ActionSpace, new: ActionSpace) -> list[Match]:
     before, leaves = columns_of(old), {leaf.name: leaf for leaf in old.leaves}
-    by_element = {(x.leaf.name, x.part.elements[x.place]): n for n, x in enumerate(before)}
+    by_element = {(x.leaf.name, x.element): n for n, x in enumerate(before)}
     places = {}
     for leaf in (leaf for leaf in new.leaves if leaf.name in leaves):
         _require_same_rank(leaf.name, space := leaves[leaf.name].space, leaf.space)
         places[leaf.name] = old_places(space.shape or (), leaf.space.shape or ())
-    found: list[int | None] = []
-    for column in columns_of(new):
-        name, element = column.leaf.name, column.part.elements[column.place]
-        found.append(by_element.get((name, places[name][element])) if name in places else None)
-        if found[-1] is not None:
-            was = before[found[-1]]
-            pair = name, was.leaf.space, column.leaf.space
-            if type(was.part) is not type(column.part):
-                raise unmatched(*pair, f"it was {_kind(was.part)}, and is {_kind(column.part)}")
-            if isinstance(was.part, Unbounded) and (was.low, was.high) != (column.low, column.high):
+    matches = []
+    for now in columns_of(new):
+        name = now.leaf.name
+        place = by_element.get((name, places[name][now.element])) if name in places else None
+        if (was := None if place is None else before[place]) is not None:
+            pair = name, was.leaf.space, now.leaf.space
+            if type(was.part) is not type(now.part):
+                raise unmatched(*pair, f"it was {_kind(was.part)}, and is {_kind(now.part)}")
+            if isinstance(was.part, Unbounded) and (was.low, was.high) != (now.low, now.high):
                 raise unmatched(*pair, "an element with one bound must keep it")
-    return found
+        matches.append(Match(place, was, now))
+    return matches
 
 
 def _kind(part: Part) -> str:
@@ -106,6 +119,9 @@ def _kind(part: Part) -> str:
 
 def carried_between(old: Any, new: Any) -> Carried:
     """Of two interfaces. It raises for a change that has no meaning."""
+    matches = matched(old.actions, new.actions)
+    if old.spaces.is_same(new.spaces):
+        return old.carried
     grown = [
         leaf.name
         for before, leaf in observation_pairs(old.observations, new.observations)
@@ -113,27 +129,23 @@ def carried_between(old: Any, new: Any) -> Carried:
         or leaf.name in old.carried.grown
         or (old_places(before.shape, leaf.shape) < 0).any()
     ]
-    before = columns_of(old.actions)
-    moved: list[Rescaling] = [{} for _ in range(len(old.carried.rescalings) + 1)]
-    for column, place in zip(
-        columns_of(new.actions), old_columns(old.actions, new.actions), strict=True
-    ):
-        if place is None or not isinstance(column.part, Bounded | Ordinal):
+    return Carried(tuple(grown), _rescalings(matches, old.carried.rescalings))
+
+
+def _rescalings(matches: list[Match], earlier: tuple[Rescaling, ...]) -> tuple[Rescaling, ...]:
+    """The earlier ones in the new leaves' shapes, and one more if any bounds have changed."""
+    tables: list[Rescaling] = [{} for _ in range(len(earlier) + 1)]
+    for _, was, now in matches:
+        if was is None or not isinstance(now.part, Bounded | Ordinal):
             continue
-        was, span = before[place], column.high - column.low
-        change = (was.high - was.low) / span, (was.high + was.low - column.high - column.low) / span
-        earlier = (
-            x[was.leaf.name][:, was.part.elements[was.place]] if was.leaf.name in x else (1, 0)
-            for x in old.carried.rescalings
-        )
-        for rescaling, pair in zip(moved, (*earlier, change), strict=True):
-            if tuple(pair) != (1, 0):
-                size = len(column.leaf.options)
-                table = rescaling.setdefault(
-                    column.leaf.name, np.stack([np.ones(size), np.zeros(size)])
-                )
-                table[:, column.part.elements[column.place]] = pair
-    return Carried(tuple(grown), tuple(moved if moved[-1] else moved[:-1]))
+        name, span = now.leaf.name, now.high - now.low
+        pairs = [tuple(x[name][:, was.element]) if name in x else (1, 0) for x in earlier]
+        pairs += [((was.high - was.low) / span, (was.high + was.low - now.high - now.low) / span)]
+        for table, pair in zip(tables, pairs, strict=True):
+            if pair != (1, 0):
+                unchanged = np.tile([[1.0], [0.0]], len(now.leaf.options))
+                table.setdefault(name, unchanged)[:, now.element] = pair
+    return tuple(tables if tables[-1] else tables[:-1])
 
 
 def changes(old: tree.Space, new: tree.Space, name: str) -> Iterator[str]:

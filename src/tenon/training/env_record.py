@@ -40,7 +40,7 @@ class EnvRecord:
         wrappers = [wrapper.name for wrapper in environment.wrappers]
         names = environment.name, environment.registered_id
         calls = list(dict.fromkeys(call.name for call in environment.calls))
-        more = environment.has_a_simulator, calls, environment.as_a_partial
+        more: Any = environment.has_a_simulator, calls, environment.as_a_partial
         return cls(*names, kept, lost, wrappers, *more)
 
     @classmethod

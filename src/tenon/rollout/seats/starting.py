@@ -212,7 +212,8 @@ def _respaced(source: PolicySeat, seat: LearningSeat) -> PolicySeat:
     ]
     if new.budget and (old.budget != new.budget or old.actions.width != new.actions.width):
         seat.carried.append("the budget is shared out anew, so the first actions may shift")
-    policy = respaced(source.policy, old, seat.policy, new, ours)
+    family = getattr(theirs if old.actions.has_bounded else ours, "distribution", None)
+    policy = respaced(source.policy, old, seat.policy, new, family)
     return FrozenSeat(seat.place, new, source.settings, policy, "start_from")
 
 
