@@ -1,6 +1,7 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.13
+GPU_PYTHON ?= 3.12
 SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 BIN := .venv/$(SCRIPTS)
 EXTRAS := atari,box2d,export,minari,minigrid,mujoco,pettingzoo,plot,ray,tables,tune,video,window
@@ -8,7 +9,7 @@ PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 INSTALLED := .venv/installed
 RUN := runs/cartpole-$(shell $(PYTHON) -c "import time; print(time.strftime('%Y%m%d-%H%M%S'))")
 
-.PHONY: train test test-slow test-oldest test-newest docs check grid ecosystem benchmark scores
+.PHONY: train test test-slow test-oldest test-newest docs check grid ecosystem benchmark scores gpu gpu-wheels
 
 train: $(INSTALLED)
 	$(BIN)/tenon train --alg ppo --env CartPole-v1 --steps 1e5 --out $(RUN)
@@ -48,6 +49,19 @@ ecosystem: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.time_to_score
+
+# It takes the machine's own Python and JAX, and the rest from build/wheels if that is there.
+gpu:
+	$(if $(wildcard build/wheels),$(PYTHON) -m pip install -q --no-index --no-deps --upgrade --target build/gpu build/wheels/*.whl)
+	PYTHONPATH=src:build/gpu $(PYTHON) -m benchmarks.gpu
+
+# For a machine that has JAX and no network.
+gpu-wheels: $(INSTALLED)
+	rm -rf build/wheels
+	$(BIN)/pip wheel -q --no-deps -w build/wheels .
+	$(BIN)/pip download -q -c constraints.txt -d build/wheels --python-version $(GPU_PYTHON) --only-binary :all: build/wheels/tenon*.whl
+	cd build/wheels && rm jax-* jaxlib-* ml_dtypes-* numpy-* opt_einsum-* scipy-*
 
 scores: $(INSTALLED)
 	$(BIN)/python -m benchmarks.scores

@@ -25,10 +25,11 @@ TIMING = """
 #include "policy.h"
 
 int main(void) {
-    float seen[POLICY_OBSERVATION_SIZE] = {0}, action[POLICY_ACTION_SIZE];
+    double seen[POLICY_OBSERVATION_SIZE] = {0};
+    float action[POLICY_ACTION_SIZE];
     clock_t began = clock();
     for (int n = 0; n < 200000; n++) {
-        seen[n % POLICY_OBSERVATION_SIZE] = (n % 101 - 50) / 50.0f;
+        seen[n % POLICY_OBSERVATION_SIZE] = (n % 101 - 50) / 50.0;
         policy_act(seen, action);
     }
     printf("%.2f microseconds a call\\n", 5.0 * (clock() - began) / CLOCKS_PER_SEC);

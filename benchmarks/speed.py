@@ -5,6 +5,7 @@ python -m benchmarks.speed [--rounds N] [NAME ...]
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -23,8 +24,10 @@ PEER_NAMES = {
     "sb3-default": "Stable-Baselines3, its defaults",
     "sbx": "SBX",
     "rejax": "Rejax",
+    "rltools": "RLtools",
 }
-NAMES = {"tenon": "Tenon", "no-workers": "Tenon, workers=0"} | PEER_NAMES
+OWN_NAMES = {"tenon": "Tenon", "no-workers": "Tenon, workers=0", "overlap": "Tenon, overlap=True"}
+NAMES = OWN_NAMES | PEER_NAMES
 
 
 def install_peers():
@@ -42,7 +45,7 @@ def trial(library, *arguments):
     done = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    result = json.loads(done.stdout.splitlines()[-1])
+    result = json.loads([x for x in done.stdout.splitlines() if x.startswith("{")][-1])
     return result | {"seconds": result["ready_at"] - launched}
 
 
@@ -86,17 +89,26 @@ def speed(names, rounds):
             )
 
 
-def solve(rounds):
-    table("Library", "Start to solved CartPole (s)", "Steps", "Tenon's share of that time")
-    libraries = ("tenon", "sb3")
-    results = in_turn(libraries, "ppo-cartpole", "solve", rounds)
-    for library in libraries:
-        row(
-            NAMES[library],
-            f"{middle(results, library, 'seconds'):.1f}",
-            f"{middle(results, library, 'steps'):,.0f}",
-            "" if library == "tenon" else ratios(results, "seconds", "tenon", library),
-        )
+def start(rounds):
+    """Whole commands that end after their first update, with a compilation cache that is new."""
+    table("Command", "First start (s)", "Second start (s)", "The second's share")
+    for name, steps in (("ppo", 1), ("sac", 1024)):
+        line = f"-m tenon train --alg {name} --env Pendulum-v1 --steps {steps} --quiet".split()
+        results = []
+        for _ in range(rounds):
+            with tempfile.TemporaryDirectory() as cache:
+                results.append({x: seconds_of(line, cache) for x in ("first", "second")})
+        times = (f"{middle(results, x, 'seconds'):.1f}" for x in ("first", "second"))
+        row(f"{name.upper()}, Pendulum-v1", *times, ratios(results, "seconds", "second", "first"))
+
+
+def seconds_of(arguments, cache=None):
+    """From start to exit. Without a `cache`, the start is a cold one."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | {"XDG_CACHE_HOME": cache or folder}
+        began = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], cwd=folder, env=variables, check=True)
+        return {"seconds": time.perf_counter() - began}
 
 
 def memory(_rounds):
@@ -133,13 +145,6 @@ def imitation(rounds):
 def seeds(rounds):
     """Whole commands, from start to exit. One after another, the runs share one compilation."""
     table("Ten seeds of PPO", "One after another (s)", "As a study (s)", "Ratio")
-
-    def seconds(*arguments):
-        with tempfile.TemporaryDirectory() as folder:
-            began = time.perf_counter()
-            subprocess.run([sys.executable, *arguments], cwd=folder, check=True)
-            return {"seconds": time.perf_counter() - began}
-
     for env in ("CartPole-v1", "tenon/JaxCartPole-v0"):
         study = f"-m tenon train --env {env} --steps 1e5 --seeds 0-9 --quiet".split()
         loop = (
@@ -147,13 +152,15 @@ def seeds(rounds):
             f"    with tenon.Agent({env!r}, tenon.PPO(), seed=seed, run_dir=str(seed), "
             "progress=False) as agent: agent.learn(1e5).evaluate()"
         )
-        results = [{"loop": seconds("-c", loop), "study": seconds(*study)} for _ in range(rounds)]
+        results = [
+            {"loop": seconds_of(["-c", loop]), "study": seconds_of(study)} for _ in range(rounds)
+        ]
         times = (f"{middle(results, way, 'seconds'):.0f}" for way in ("loop", "study"))
         row(f"{env}, 100,000 steps", *times, ratios(results, "seconds", "loop", "study"))
 
 
 def main():
-    others = {each.__name__: each for each in (solve, memory, replay, game, imitation, seeds)}
+    others = {each.__name__: each for each in (start, memory, replay, game, imitation, seeds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(WORKLOADS | others)}")
     parser.add_argument("--rounds", type=int, default=3)

@@ -1,6 +1,6 @@
 """One library on one workload, in a process of its own. The last line printed is the result.
 
-python -m benchmarks.trial LIBRARY WORKLOAD speed|solve|game|replay SEED [STEPS]
+python -m benchmarks.trial LIBRARY WORKLOAD speed|game|replay SEED [STEPS]
 """
 
 import json
@@ -10,16 +10,14 @@ import sys
 import tempfile
 import time
 
-from benchmarks.workloads import GAME, PONG, SOLVED, WORKLOADS
-
-GIVE_UP = 1_000_000
+from benchmarks.workloads import GAME, PONG, WORKLOADS
 
 
 class Tenon:
-    def __init__(self, workload, seed, workers=None):
+    def __init__(self, workload, seed, workers=None, **settings):
         import tenon
 
-        algorithm = getattr(tenon, workload.algorithm)(**workload.tenon)
+        algorithm = getattr(tenon, workload.algorithm)(**workload.tenon, **settings)
         self.agent = tenon.Agent(
             workload.env, algorithm, seed=seed, num_envs=workload.num_envs, workers=workers
         )
@@ -27,10 +25,6 @@ class Tenon:
     def learn(self, steps):
         before = self.agent.steps
         return self.agent.learn(steps).steps - before
-
-    def solve(self):
-        self.agent.learn(GIVE_UP, callback=lambda metrics: metrics["episode_return"] < SOLVED)
-        return self.agent.steps
 
 
 class TenonInGame(Tenon):
@@ -100,16 +94,6 @@ class Peer:
         before = self.model.num_timesteps
         return self.model.learn(steps, reset_num_timesteps=False).num_timesteps - before
 
-    def solve(self):
-        while self.model.num_timesteps < GIVE_UP:
-            self.learn(1)
-            if (
-                statistics.mean(each["r"] for each in list(self.model.ep_info_buffer)[-50:])
-                >= SOLVED
-            ):
-                break
-        return self.model.num_timesteps
-
 
 class Rejax:
     """All the timed iterations are one compiled call, as in its own `train`."""
@@ -145,7 +129,61 @@ class Rejax:
         return int(self.state.global_step) - before
 
 
+class RLtools:
+    """It compiles itself with MKL, and steps the same Python environment."""
+
+    def __init__(self, workload, seed):
+        import gymnasium
+        import rltools
+
+        def make():
+            env = gymnasium.make(workload.env, disable_env_checker=True)
+            return gymnasium.wrappers.RescaleAction(env, -1, 1)
+
+        ours = workload.tenon
+        if workload.algorithm == "SAC":
+            self.round, own = (
+                1,
+                {
+                    "ACTOR_BATCH_SIZE": ours["batch_size"],
+                    "CRITIC_BATCH_SIZE": ours["batch_size"],
+                    "REPLAY_BUFFER_CAP": ours["buffer_size"],
+                    "N_WARMUP_STEPS": ours["warmup_steps"],
+                },
+            )
+        else:
+            self.round, own = (
+                workload.num_envs * ours["rollout_steps"],
+                {
+                    "ON_POLICY_RUNNER_STEPS_PER_ENV": ours["rollout_steps"],
+                    "BATCH_SIZE": ours["minibatch_size"],
+                    "N_EPOCHS": ours["epochs"],
+                    "ACTOR_ACTIVATION_FUNCTION": "TANH",
+                    "CRITIC_ACTIVATION_FUNCTION": "TANH",
+                },
+            )
+        self.state = getattr(rltools, workload.algorithm)(
+            make,
+            enable_evaluation=False,
+            N_ENVIRONMENTS=workload.num_envs,
+            ACTOR_HIDDEN_DIM=ours["hidden"][0],
+            CRITIC_HIDDEN_DIM=ours["hidden"][0],
+            OPTIMIZER_ALPHA=ours["learning_rate"],
+            STEP_LIMIT=10**6,
+            **own,
+        ).State(seed)
+
+    def learn(self, steps):
+        for _ in range(rounds := steps // self.round):
+            self.state.step()
+        return rounds * self.round
+
+
 def runner_for(library, workload, seed):
+    if library == "overlap":
+        return Tenon(workload, seed, overlap=True)
+    if library == "rltools":
+        return RLtools(workload, seed)
     if library in ("tenon", "no-workers"):
         return Tenon(workload, seed, workers=None if library == "tenon" else 0)
     return Rejax(workload, seed) if library == "rejax" else Peer(library, workload, seed)
@@ -198,8 +236,6 @@ def measure(library, name, mode, seed, steps):
     if library == "gail":
         return timed(TenonImitating(workload, seed), workload.warm_up, workload.steps["tenon"])
     runner = runner_for(library, workload, seed)
-    if mode == "solve":
-        return {"steps": runner.solve(), "ready_at": time.time()}
     return timed(runner, workload.warm_up, steps or workload.steps[library])
 
 

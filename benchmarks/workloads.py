@@ -148,9 +148,21 @@ def ppo_in_jax(steps):
     return Workload("PPO", "tenon/JaxCartPole-v0", 64, 8192, steps, ours, {}, "CartPole-v1")
 
 
+def small_sac(env, steps):
+    """At the sizes that are RLtools's defaults."""
+    usual, shared = sac(env, steps), {"batch_size": 100, "buffer_size": 100_000}
+    theirs = shared | {"policy_kwargs": {"net_arch": [64, 64]}}
+    ours = shared | {"hidden": (64, 64)}
+    return replace(usual, tenon=usual.tenon | ours, peers=usual.peers | theirs)
+
+
 WORKLOADS = {
     "ppo-cartpole": ppo("CartPole-v1", {"tenon": 102_400, "sb3": 8192, "sbx": 16_384}),
-    "ppo-halfcheetah": ppo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 8192, "sbx": 12_288}),
+    "ppo-halfcheetah": ppo(
+        "HalfCheetah-v5", {"tenon": 51_200, "overlap": 51_200, "sb3": 8192, "sbx": 12_288}
+    ),
+    "ppo-pendulum": ppo("Pendulum-v1", {"tenon": 81_920, "overlap": 81_920, "rltools": 81_920}),
+    "sac-pendulum": small_sac("Pendulum-v1", {"tenon": 8192, "overlap": 8192, "rltools": 8192}),
     "ppo-lstm": recurrent_ppo(64, {"tenon": 51_200, "sb3": 4096}),
     "ppo-wide-lstm": recurrent_ppo(256, {"tenon": 12_288, "sb3": 2048}),
     "trpo-halfcheetah": trpo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 20_480}),
@@ -161,10 +173,9 @@ WORKLOADS = {
     "ppo-humanoid": ppo(
         "Humanoid-v5", {"tenon": 16_384, "no-workers": 12_288, "sb3": 4096, "sb3-processes": 4096}
     ),
-    "ppo-jax": ppo_in_jax({"tenon": 819_200, "rejax": 819_200, "sb3-default": 16_384}),
+    "ppo-jax": ppo_in_jax(
+        {"tenon": 819_200, "overlap": 819_200, "rejax": 819_200, "sb3-default": 16_384}
+    ),
 }
 
 GAME = "mpe/simple_spread-v4"
-
-SOLVED = 475
-"""CartPole is solved when the last 50 training episodes have this mean return."""

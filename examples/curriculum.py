@@ -15,7 +15,7 @@ WALLS = [
     "...........",
 ]
 MOVES = (0, 1), (1, 0), (0, -1), (-1, 0)
-LAST_LEVEL = 10
+LAST_LEVEL = 20
 
 
 def _is_free(row, column):
@@ -35,7 +35,7 @@ CELLS = _corridor()
 
 
 class Maze(gym.Env):
-    """Only the goal pays. At level n, an episode starts about n tenths of the way out."""
+    """Only the goal pays. Each level starts further out, and some episodes where the last did."""
 
     observation_space = gym.spaces.Discrete(len(CELLS))
     action_space = gym.spaces.Discrete(len(MOVES))
@@ -48,7 +48,7 @@ class Maze(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.time = self.furthest - self.np_random.integers(3), 0
+        self.place, self.time = max(self.furthest - self.np_random.integers(5), 1), 0
         return self.place, {}
 
     def step(self, action):
@@ -67,5 +67,5 @@ def learn_level_by_level(agent, steps):
 
 
 if __name__ == "__main__":
-    pupil = learn_level_by_level(tenon.Agent(Maze, tenon.PPO(), env_kwargs={"level": 1}), 1e5)
+    pupil = learn_level_by_level(tenon.Agent(Maze, tenon.PPO(), env_kwargs={"level": 1}), 3e5)
     print(pupil.evaluate())

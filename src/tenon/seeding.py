@@ -20,6 +20,7 @@ class Stream(IntEnum):
     EVALUATION_EPISODES = 4
     ACTING = 5
     LINEUP = 6
+    OVERLAPPING_UPDATES = 7
 
 
 def generator(seed: int, stream: Stream, counter: int = 0) -> np.random.Generator:

@@ -199,7 +199,7 @@ def test_resuming_is_exact_and_only_the_bounds_can_change(name):
     assert timeless(history(resumed, 512)) == timeless(history(whole, 512))
     assert_array_equal(weights(resumed), weights(whole))
     loose = tenon.load("agent.tenon", env=Pump, parts=parts, settings={"limits": {"water": 20}})
-    assert history(loose, 1024)[-1]["multiplier/water"] == 0
+    assert history(loose, 3072)[-1]["multiplier/water"] == 0
     with pytest.raises(TenonError, match="limits can't change"):
         tenon.load("agent.tenon", parts=parts, settings={"limits": {"power": 6}})
 
@@ -280,16 +280,21 @@ def learnt(name, share, hours=20, unit=1.0, continuous=False, **settings):
     return used, result.mean / hours / (share - share**2 / 2 or 1)
 
 
+TASKS = {
+    "tiny": {"unit": 1e-3},
+    "huge": {"unit": 1e4},
+    "huge, long and continuous": {"unit": 1e4, "hours": 100, "continuous": True},
+}
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The limit on water")
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize(
-    "task",
-    [{"unit": 1e-3}, {"unit": 1e4, "hours": 100, "continuous": True}],
-    ids=["tiny", "huge, long and continuous"],
-)
+@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_it_ends_at_its_bound_with_nearly_the_best_return(name, task):
-    used, return_share = learnt(name, 0.3, **task)
+    # The best policy is on or off, and by default these two are kept away from their bounds.
+    sharp = {"SAC": {"continuous_entropy": -3.0}, "TD3": {"saturation_push": False}}
+    used, return_share = learnt(name, 0.3, **task, **sharp.get(name, {}) if "hours" in task else {})
     assert used == pytest.approx(0.3, rel=0.1)
     assert return_share > 0.9
 

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -5,9 +6,11 @@ from numpy.testing import assert_allclose
 
 import tenon
 from tenon import Linear, TenonError, TenonWarning
+from tenon.learners import on_policy
 from tenon.losses.policy_gradient import adapted_penalty, clipped_objective
+from tenon.networks import large_rows
 from tests.environments import Drifting, Scripted
-from tests.support import history, small_ppo
+from tests.support import history, quick_only, small_ppo, weights
 from tests.tasks import Cue, grade_of
 
 
@@ -118,3 +121,25 @@ def test_a_wild_update_names_its_symptom():
     with pytest.warns(TenonWarning, match="KL spike|Entropy collapsed|have diverged") as seen:
         tenon.Agent("CartPole-v1", tenon.PPO(learning_rate=1.0)).learn(4096)
     assert any("KL spike" in str(each.message) for each in seen)
+
+
+@pytest.mark.parametrize("memory", quick_only([None, "gru"], None))
+def test_a_minibatch_that_is_taken_in_chunks_gives_the_same_update(memory, monkeypatch):
+    def trained():
+        settings = small_ppo(minibatch_size=50, memory=memory, max_kl=0.5)
+        return weights(tenon.Agent("CartPole-v1", settings).learn(1))
+
+    whole, update = trained(), on_policy._update.__wrapped__
+    monkeypatch.setattr(on_policy, "_update", jax.jit(lambda *arguments: update(*arguments)))
+    monkeypatch.setattr(large_rows, "_ELEMENTS_AT_ONCE", 60)
+    in_chunks = trained()
+    assert (in_chunks != whole).any()
+    np.testing.assert_allclose(in_chunks, whole, atol=2e-5)
+
+
+def test_very_many_copies_make_larger_minibatches_and_no_shorter_rollouts():
+    def sizes(copies):
+        chosen = tenon.Agent("tenon/JaxCartPole-v0", tenon.PPO(), num_envs=copies).algorithm
+        return chosen.rollout_steps, chosen.minibatch_size
+
+    assert list(map(sizes, (8, 128, 4096))) == [(256, 64), (16, 64), (16, 2048)]

@@ -34,7 +34,7 @@ def env_with(observation, action, **more):
     return Scripted(observation, action, observe=lambda env: observation.sample(), **more)
 
 
-def pairs(count=12):
+def pairs(count=40):
     """Observations of the two spaces that agree in what they share."""
     OLD.seed(0), NEW.seed(0)
     for _ in range(count):
@@ -87,6 +87,7 @@ def test_at_first_it_acts_as_the_old_agent_did(case, capsys):
             "beta": {"distribution": "beta", "hidden": ()},
         },
         "a stack",
+        "beta",
     ),
 )
 def test_it_can_be_carried_twice_and_exported(settings):
@@ -161,6 +162,7 @@ def test_a_rule_is_to_be_cloned():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Entropy collapsed")
 @pytest.mark.parametrize("name", ["PPO", "SAC", "DQN"])
 def test_new_inputs_and_options_are_then_learnt(name):
     def make(keys, options):

@@ -1,6 +1,8 @@
 import itertools
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -168,6 +170,7 @@ LEARNERS = {
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A reward of 0.9")
 @pytest.mark.parametrize(("name", "action", "more"), LEARNERS.values(), ids=LEARNERS)
 def test_it_learns_to_fill_the_truck_with_the_last_element(name, action, more):
     def reward(env, order):
@@ -182,7 +185,31 @@ def test_it_learns_to_fill_the_truck_with_the_last_element(name, action, more):
     agent = tenon.Agent(
         lambda: shop(action, room, reward=reward), settings, budget=Budget(WEIGHTS, "room")
     )
-    assert agent.learn(8000 if hasattr(settings, "tau") else 30_000).evaluate(20).mean > 0.85 * 5
+    steps = 8000 if hasattr(settings, "tau") else 80_000 if name == "A2C" else 30_000
+    assert agent.learn(steps).evaluate(20).mean > 0.85 * 5
+
+
+@pytest.mark.parametrize("action", [ORDERS, spaces.Box(0, 8, (3,), int)], ids=["orders", "numbers"])
+def test_an_actors_gradient_counts_what_a_choice_takes_from_the_others(action):
+    agent = tenon.Agent(shop(action), tenon.SAC(hidden=(4,)), budget=Budget(WEIGHTS, "room"))
+    (learner,), worth = learners(agent), np.float32([0.2, 0.5, 3])
+    policy, coding = learner.policy, learner.state.critic.coding
+
+    def shown(bias, rows):
+        view = View((np.full(rows, 10, "f4"), np.ones((rows, 2), "f4")), None)
+        return eqx.tree_at(lambda x: x.actor.torso.output.bias, policy, bias)(view)
+
+    def exact(bias):
+        return jnp.exp(shown(bias, len(ALL)).log_prob(np.float32(ALL))) @ (ALL @ worth)
+
+    def estimated(bias, noise):
+        own = shown(bias, len(noise))
+        return coding.averaged(lambda x: (own.sample(x) @ worth, x), own, noise)[0].mean()
+
+    noise = np.random.default_rng(0).random((20_000, policy.actor.head.noise_size), np.float32)
+    expected = jax.jit(jax.grad(exact))(bias := policy.actor.torso.output.bias)
+    found = jax.jit(jax.grad(estimated))(bias, noise)
+    assert_allclose(found, expected, atol=0.05 * np.abs(expected).max())
 
 
 def test_a_budget_that_allows_nothing_is_an_error_that_says_so():

@@ -144,7 +144,9 @@ def test_other_bounds_of_a_standardized_observation_change_nothing():
 
 
 @pytest.mark.slow
-def test_a_curriculum_solves_a_maze_that_its_last_level_alone_does_not():
-    pupil = learn_level_by_level(tenon.Agent(Maze, tenon.PPO(), env_kwargs={"level": 1}), 1e5)
-    assert pupil.evaluate(env=partial(Maze, 10)).mean == 1
-    assert tenon.Agent(Maze, tenon.PPO()).learn(1e5).evaluate().mean == 0
+@pytest.mark.parametrize("seed", range(3))
+def test_a_curriculum_solves_a_maze_that_its_last_level_alone_does_not(seed):
+    pupil = tenon.Agent(Maze, tenon.PPO(), env_kwargs={"level": 1}, seed=seed)
+    assert learn_level_by_level(pupil, 3e5).evaluate(env=Maze).mean == 1
+    with pytest.warns(tenon.TenonWarning, match="stalled"):
+        assert tenon.Agent(Maze, tenon.PPO(), seed=seed).learn(3e5).evaluate().mean == 0

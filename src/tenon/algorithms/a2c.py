@@ -29,7 +29,7 @@ class A2C(on_policy.A2C, OnPolicyAlgorithm):
         return State(actor, critic, self.optimizer.init((actor, critic)))
 
     def update(self, state: State, batch: RolloutBuffer, key: Array) -> tuple[State, Metrics]:
-        rows = batch.whole()
+        rows = batch.with_weighted_advantages().whole()
 
         def loss(networks: ActorCritic) -> tuple[Array, None]:
             policy, value = networks(rows.view)

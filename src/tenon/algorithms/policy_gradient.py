@@ -1,7 +1,7 @@
 """A user's on-policy algorithm: PPO's collection, critic and minibatches, under another loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -68,6 +68,10 @@ class OwnLoss(PPO):
             values = _one_for_each_step(f"The metric {name}", values, terms)
             metrics[f"own/{name}"] = weighted_mean(values, first.weight)
         return updated, metrics
+
+    def over_minibatch(self, rollout: RolloutBuffer, index: Array, of: Callable[..., Any]) -> Any:
+        """All at once, since the user's loss may compare the steps with each other."""
+        return of(rollout.minibatch(index))
 
     def losses(self, policy: Distribution, value: Array, batch: Batch, state: State) -> Array:
         terms = self._terms(policy, value, batch, state)

@@ -1,6 +1,7 @@
 """Proximal policy optimization (Schulman et al., 2017)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -63,7 +64,8 @@ class PPO(on_policy.PPO, OnPolicyAlgorithm):
 
         def step(carry: Any) -> Any:
             taken, stop, weights, moments = carry
-            gradient, kl = jax.grad(loss, has_aux=True)(unravel(weights), rollout.minibatch(taken))
+            of_batch = partial(jax.grad(loss, has_aux=True), unravel(weights))
+            gradient, kl = self.over_minibatch(rollout, taken, of_batch)
             if self.max_kl is not None:
                 stop = kl > self.max_kl
             stepped, moments = self.optimizer.descend(weights, ravel_pytree(gradient)[0], moments)
@@ -86,6 +88,9 @@ class PPO(on_policy.PPO, OnPolicyAlgorithm):
             metrics["kl_penalty"] = self.kl_penalty * state.penalty_factor
         factor = adapted_penalty(state.penalty_factor, kl, self.kl_target)
         return State(actor, critic, moments, factor, state.nesting), metrics
+
+    def over_minibatch(self, rollout: RolloutBuffer, index: Array, of: Callable[..., Any]) -> Any:
+        return rollout.mean_over_minibatch(index, of)
 
     def losses(self, policy: Distribution, value: Array, batch: Batch, state: State) -> Array:
         ratio = probability_ratio(policy.log_prob(batch.draw), batch.log_prob)

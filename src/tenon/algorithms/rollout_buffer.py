@@ -1,6 +1,7 @@
 """A rollout as an on-policy update takes it: whole, or in minibatches."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,7 +13,7 @@ from tenon.data.batch import Batch
 from tenon.data.trajectory import SequenceLayout
 from tenon.losses.policy_gradient import standardized
 from tenon.networks.distributions import Distribution
-from tenon.networks.large_rows import in_chunks, rows_for_an_estimate, thinned
+from tenon.networks.large_rows import chunks_for, in_chunks, rows_for_an_estimate, thinned
 from tenon.networks.normalization import narrowed
 from tenon.networks.policy import Actor, Policy
 
@@ -30,6 +31,8 @@ class RolloutBuffer(NamedTuple):
     """All rows, for a policy with memory."""
     significance: Any = 1.0
     """Below 1 if it lacks rare rewards that dwarf its own, and should move the policy less."""
+    importance: Any = 1.0
+    """For each row, how much likelier its action is now than when a lagging policy took it."""
 
     @property
     def minibatch_count(self) -> Array:
@@ -37,11 +40,38 @@ class RolloutBuffer(NamedTuple):
         return (self.minibatches.reshape(len(self.minibatches), -1)[:, 0] >= 0).sum()
 
     def with_standardized_advantages(self) -> Self:
-        advantage = standardized(self.rows.advantage, self.rows.weight) * self.significance
-        return self._replace(rows=self.rows._replace(advantage=advantage))
+        advantage = standardized(self.rows.advantage, self.rows.weight)
+        return self._with(advantage * self.significance).with_weighted_advantages()
+
+    def with_weighted_advantages(self) -> Self:
+        return self._with(self.rows.advantage * self.importance)._replace(importance=1.0)
 
     def minibatch(self, index: Array | int) -> Batch:
         return self._chosen(self.minibatches[index])
+
+    def mean_over_minibatch(self, index: Array, mean_of: Callable[[Batch], Any]) -> Any:
+        """`mean_of(self.minibatch(index))`, a few rows at a time if they are large.
+
+        Each array that it gives must be a weighted mean over the rows, or the gradient of one.
+        """
+        rows = self.minibatches[index]
+        if (chunks := min(chunks_for(rows.size, self.rows.view), rows.shape[-1])) == 1:
+            return mean_of(self._chosen(rows))
+        size = math.ceil(rows.shape[-1] / chunks)
+        chunks = math.ceil(rows.shape[-1] / size)
+        margins = [(0, 0)] * (rows.ndim - 1) + [(0, size * chunks - rows.shape[-1])]
+        parts = jnp.stack(jnp.split(jnp.pad(rows, margins, constant_values=-1), chunks, -1))
+        total = jnp.maximum(self._chosen(rows).weight.sum(), 1)
+
+        @jax.jit  # So that it is traced once, for its shapes and for the loop.
+        def share(part: Array) -> Any:
+            batch = self._chosen(part)
+            return jax.tree.map(lambda x: x * (batch.weight.sum() / total), mean_of(batch))
+
+        def add(sums: Any, part: Array) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, sums, share(part)), None
+
+        return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, share.eval_shape(parts[0])), parts)[0]
 
     def whole(self) -> Batch:
         if self.sequences is None:
@@ -57,6 +87,9 @@ class RolloutBuffer(NamedTuple):
         wanted = -(-rows_for_an_estimate(self.rows.view) // length)
         judged = self._chosen(self.sequences[:, :: max(count // wanted, 1)])
         return judged, actor(judged.view)
+
+    def _with(self, advantage: Array) -> Self:
+        return self._replace(rows=self.rows._replace(advantage=advantage))
 
     def _chosen(self, rows: Array) -> Batch:
         batch = jax.tree.map(lambda array: array[rows.ravel()], self.rows)

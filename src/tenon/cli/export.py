@@ -26,6 +26,8 @@ def parser() -> Parser:
 
 def run(given: dict[str, Any]) -> None:
     out = file_ending_in(given.get("out", "policy.onnx"), ".onnx", ".c")
+    import jax
+
     from tenon.agent import load
     from tenon.cli.saved import parts_named
     from tenon.export import comparison
@@ -41,7 +43,9 @@ def run(given: dict[str, Any]) -> None:
     controller = Controller(seat.policy, seat.interface, seating.mask_origins[name])
 
     def act(observation: Any, mask: Any) -> Any:
-        return agent.act(observation, mask=mask, name=name)
+        # A GPU multiplies in TF32 by default, and the export in float32.
+        with jax.default_matmul_precision("highest"):
+            return agent.act(observation, mask=mask, name=name)
 
     def check(runtime: Any) -> str:
         difference = comparison.largest_difference(controller, runtime, act, agent.reset)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tenon.cli import check, compare, evaluate, export, play, plot, record, train, tune
+from tenon.cli import check, compare, evaluate, export, play, plot, record, train, tune, xla
 from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, escaping_output, nearest
 
@@ -32,13 +32,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         raise _Terminated
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        print(f"warning: {message}", file=sys.stderr)
+        print(f"warning: {message}{xla.remedy_for(str(message))}", file=sys.stderr)
 
     previous = signal.signal(signal.SIGTERM, terminate)
     try:
         with warnings.catch_warnings(), escaping_output():
             warnings.showwarning = show
-            _dispatch(sys.argv[1:] if arguments is None else arguments)
+            _dispatch(sys.argv[1:] if arguments is None else arguments, arguments is None)
     except TenonError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
@@ -51,11 +51,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _dispatch(arguments: Sequence[str]) -> None:
+def _dispatch(arguments: Sequence[str], is_the_program: bool) -> None:
     name, *rest = arguments or ["--help"]
     if name in _COMMANDS:
         command = _COMMANDS[name]
-        command.run(command.parser().read(rest))
+        flags = command.parser().read(rest)
+        if is_the_program:
+            xla.keep_compiled_programs()
+        command.run(flags)
     elif name in ("-h", "--help"):
         print("usage: tenon COMMAND [options]\n\nDeep reinforcement learning on JAX.\n\ncommands:")
         for name, command in _COMMANDS.items():

@@ -37,7 +37,7 @@ def _as_written(kind: Kind) -> Kind:
 _OPTIONS = {
     **dict.fromkeys(("env", "ray"), TEXT),
     **dict.fromkeys(("out", "save_path", "load_path", "start_from"), PATH),
-    **dict.fromkeys(("resume", "overwrite", "quiet"), SWITCH),
+    **dict.fromkeys(("resume", "overwrite", "quiet", "reproducible"), SWITCH),
     "steps": count(0),
     "seed": SEED,
     "num_envs": NUM_ENVS,

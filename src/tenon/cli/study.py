@@ -31,7 +31,10 @@ _OF_EACH_RUN = (
     *BUDGET_OPTIONS,
 )
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
-_OF_ONE_RUN = ("out", "log_path", "save_path", "load_path", "resume", "overwrite", "quiet")
+_OF_ONE_RUN = (
+    *("out", "log_path", "save_path", "load_path"),
+    *("resume", "overwrite", "quiet", "reproducible"),
+)
 _MAY_NAME_CODE = (
     *("env", "evaluate_env", "wrappers", "alg", "seats", "grid", "search", "reward", "terminated"),
     *CODE_SETTINGS,

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tenon.cli import single
+from tenon.cli import single, xla
 from tenon.cli.options import config_named_by, merge, settings_flags
-from tenon.cli.parser import Parser
+from tenon.cli.parser import Parser, UsageError
 from tenon.cli.tables import table_flags
 from tenon.settings import ALGORITHMS
 from tenon.settings.players import POOL_SETTINGS
@@ -32,6 +32,7 @@ def parser() -> Parser:
     parser.flag("load_path", metavar="FILE", help="train this checkpoint for --steps more")
     parser.flag("start_from", metavar="FILE", help="begin with this checkpoint's policy")
     parser.flag("save_path", metavar="FILE", help="also save the final agent here")
+    parser.flag("reproducible", action="store_true", help="repeat exactly on a GPU too, if slower")
     parser.flag("quiet", action="store_true", help="print only warnings and errors")
 
     group = parser.add_argument_group("evaluation during training")
@@ -73,6 +74,13 @@ def parser() -> Parser:
 def run(flags: dict[str, Any]) -> None:
     config = config_named_by(flags)
     options, request = merge(config, dict(flags))
+    if options.get("reproducible"):
+        if "ray" in options:
+            raise UsageError(
+                "--reproducible doesn't reach a cluster's nodes. Leave it out, and start Ray there "
+                "with XLA_FLAGS=--xla_gpu_deterministic_ops=true."
+            )
+        xla.make_reproducible()
     resumes_a_study = options.get("resume") and (options["out"] / layout.STUDY).exists()
     if not (resumes_a_study or options.keys() & {"seeds", "grid"}):
         single.run(options, request)

@@ -110,3 +110,14 @@ def stacked(views: Sequence[View], *shape: int) -> View:
         tuple(map(join, zip(*contexts, strict=True))),
         None if memories[0] is None else join(memories),
     )
+
+
+def to_snapshot(trajectory: Trajectory | None) -> dict[str, Any] | None:
+    fields = {} if trajectory is None else trajectory._asdict()
+    return {name: tuple(x) if isinstance(x, View) else x for name, x in fields.items()} or None
+
+
+def from_snapshot(saved: dict[str, Any] | None) -> Trajectory | None:
+    if saved is None:
+        return None
+    return Trajectory(**saved | {name: View(*saved[name]) for name in ("view", "next_view")})

@@ -25,6 +25,8 @@ _FAMILIES = {
     r"ALE/.*|\w+NoFrameskip-v\d+": ("ale_py", "atari"),
     r"(MiniGrid|BabyAI)-.*": ("minigrid", "minigrid"),
     r"gymnax/.*": ("gymnax", None),
+    r"brax/.*": ("brax.envs", None),
+    r"playground/.*": ("mujoco_playground", None),
 }
 
 
@@ -41,6 +43,17 @@ class _PureSpec:
         return pkgutil.resolve_name(self.entry_point)(*self.arguments, **kwargs)
 
 
+# By family of ids: the module that lists the names, its list, and what makes one.
+_PURE_LIBRARIES = {
+    "gymnax": ("gymnax", "registered_envs", "gymnax:make"),
+    "brax": ("brax.envs", "_envs", "tenon.envs.jax_envs.brax:from_brax"),
+    "playground": (
+        "mujoco_playground._src.registry",
+        "ALL_ENVS",
+        "tenon.envs.jax_envs.brax:from_playground",
+    ),
+}
+
 _BUNDLED = [
     _PureSpec("tenon/JaxCartPole-v0", "tenon.tasks.pure:CartPole"),
     _PureSpec("tenon/JaxPendulum-v0", "tenon.tasks.pure:Pendulum"),
@@ -49,7 +62,7 @@ _BUNDLED = [
 
 @dataclass(frozen=True)
 class Registered:
-    """An entry of Gymnasium's registry, Gym's, PettingZoo's or gymnax's, or a bundled one."""
+    """An entry of Gymnasium's registry or another library's, or a bundled one."""
 
     spec: Any
 
@@ -142,8 +155,11 @@ def _usable() -> dict[str, Any]:
     """Of a game that is registered both ways, this has the Parallel form."""
     zoo = sys.modules.get("pettingzoo")
     games = getattr(zoo, "aec_registry", {}) | getattr(zoo, "parallel_registry", {})
-    names = getattr(sys.modules.get("gymnax"), "registered_envs", ())
-    pure = _BUNDLED + [_PureSpec(f"gymnax/{name}", "gymnax:make", (name,)) for name in names]
+    pure = _BUNDLED + [
+        _PureSpec(f"{family}/{name}", maker, (name,))
+        for family, (module, names, maker) in _PURE_LIBRARIES.items()
+        for name in getattr(sys.modules.get(module), names, ())
+    ]
     others = games | {spec.id: spec for spec in [*_only_in_old_gym(), *pure]}
     return others | {key: spec for key, spec in gymnasium.registry.items() if not _is_retired(spec)}
 

@@ -39,6 +39,7 @@ def _pooled(combine: Any, neutral: float, x: Array, **window: Any) -> Array:
 
 REWRITES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("copy", "stop_gradient", "device_put"), lambda *x, **_: x),
+    "optimization_barrier": lambda *x: list(x),
     "ne": lambda x, y: ~lax.eq(x, y),
     "is_finite": lambda x: jnp.abs(x) < np.inf,
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),

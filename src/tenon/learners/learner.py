@@ -20,6 +20,7 @@ from tenon.learners.limits import LimitKeeper
 from tenon.learners.statistics import running_totals_at_first
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.builder import Networks
+from tenon.networks.devices import computing_on, host
 from tenon.networks.heads import resolve_distribution
 from tenon.networks.policy import Actor, Policy
 from tenon.networks.precision import in_32_bits
@@ -81,7 +82,9 @@ class Learner(ABC, Generic[S]):
         self.settings, self.interface = settings, interface
         self.totals, self.health = MetricTotals(), Health()
         init = in_32_bits(algorithm_for(settings).init)
-        self.state = init(Networks(interface, core(settings), rng))
+        # Also the weights that a user's own module draws.
+        with computing_on(host()):
+            self.state = init(Networks(interface, core(settings), rng))
 
     @classmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:

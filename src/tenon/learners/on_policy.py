@@ -22,7 +22,7 @@ from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import FusedUpdate, Metrics, RLLearner, Scheduled, key_of, key_words
 from tenon.learners.statistics import flattened, fold_statistics
-from tenon.losses.policy_gradient import variance, weighted_mean
+from tenon.losses.policy_gradient import probability_ratio, variance, weighted_mean
 from tenon.losses.returns import generalized_advantages
 from tenon.networks.critic import ActorCritic
 from tenon.networks.distributions import Distribution
@@ -36,6 +36,7 @@ from tenon.spaces.interface import Interface
 _SCREEN_ROLLOUT = 1024
 _SCREEN_MINIBATCH = 128
 _SEQUENCES_IN_A_MINIBATCH = 8
+_LARGEST_IMPORTANCE = 10.0
 
 
 def _with_advantages(
@@ -83,6 +84,17 @@ def _with_advantages(
     return rows, jnp.roll(followed & valid, slots), metrics
 
 
+def _decoupled(rollout: RolloutBuffer) -> RolloutBuffer:
+    """For steps that an earlier policy made (Hilton et al., 2022).
+
+    The update stays near the present policy, and the earlier one only weights the steps.
+    """
+    rows = rollout.rows
+    log_prob = rows.old_policy.log_prob(rows.draw)
+    importance = jnp.minimum(probability_ratio(log_prob, rows.log_prob), _LARGEST_IMPORTANCE)
+    return rollout._replace(rows=rows._replace(log_prob=log_prob), importance=importance)
+
+
 @jax.jit
 def _update(
     algorithm: OnPolicyAlgorithm,
@@ -106,6 +118,8 @@ def _update(
 
     rows, follows, metrics = _with_advantages(trajectory, algorithm, policy, state.critic)
     rollout = RolloutBuffer(rows, follows, policy, *order)
+    if algorithm.overlap:
+        rollout = _decoupled(rollout)
     if algorithm.robust_normalization:
         spread = jnp.sqrt(variance(trajectory.reward, trajectory.valid))
         # Rewards that have merely calmed down, as a regulator's do, hide no risk.
@@ -137,12 +151,15 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
         on_a_screen = interface.has_screen and (size == "auto" or size <= _SCREEN_ROLLOUT)
         if (steps := settings.rollout_steps) == "auto":
             usual = min(settings.default_rollout, _SCREEN_ROLLOUT if on_a_screen else math.inf)
-            settings = replace(settings, rollout_steps=(steps := math.ceil(usual / slots)))
+            steps = max(math.ceil(usual / slots), settings.least_rollout_steps)
+            settings = replace(settings, rollout_steps=steps)
         if not isinstance(settings, MinibatchSettings):
             return settings
         length = min(settings.span.length, steps) if settings.minibatches_train_the_policy else 1
         if size == "auto":
             usual = _SCREEN_MINIBATCH if on_a_screen else settings.default_minibatch
+            # Many copies make the minibatches larger, and not more.
+            usual *= math.ceil(slots * settings.least_rollout_steps / settings.default_rollout)
             size = min(max(usual, _SEQUENCES_IN_A_MINIBATCH * length), steps * slots)
         settings.require_a_sequence_in("minibatch_size", size, length)
         if size > steps * slots:

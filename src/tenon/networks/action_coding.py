@@ -12,7 +12,9 @@ from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 
 from tenon.networks.distributions import ILLEGAL, Product, stretches
 from tenon.networks.remedies import Remedies, gradient_only, pull_to_best, saturation_push
@@ -20,6 +22,7 @@ from tenon.spaces.actions import ActionSpace, Bounded, Choice, Ordinal
 from tenon.spaces.alternatives import Condition, in_use
 
 MAX_COMBINATIONS = 128
+_DRAWS = 4
 
 
 class _Coded(NamedTuple):
@@ -95,7 +98,7 @@ class _Quantities(_Sampled):
         mean = (chances * values).sum(-1)
         spread = jnp.sqrt((chances * (values - mean[..., None]) ** 2).sum(-1) + 1e-8)
         # It moves as a reparameterized sample would.
-        inputs += gradient_only(mean + spread * jax.lax.stop_gradient((inputs - mean) / spread))
+        inputs += gradient_only(mean + spread * stop_gradient((inputs - mean) / spread))
         return _Coded(inputs, self.outputs(action), distribution.entropy(), action[:, :0])
 
 
@@ -126,6 +129,8 @@ class ActionCoding:
     output_size: int
     conditions: tuple[Condition, ...]
     remedies: Remedies
+    choices_compete: bool = False
+    """Whether a choice takes some of a budget from other elements."""
 
     @classmethod
     def of(cls, actions: ActionSpace, remedies: Remedies | None = None) -> Self:
@@ -147,7 +152,11 @@ class ActionCoding:
             else:
                 parts.append(_Sampled(part.count, part.options))
                 inputs += part.count * part.options
-        return cls(tuple(parts), inputs, outputs, actions.conditions, remedies or Remedies())
+        loads, compete = actions.loads, False
+        if loads is not None and np.count_nonzero(loads.slopes) > 1:
+            compete = any(loads.slopes[column] for column in loads.choices)
+        remedies = remedies or Remedies()
+        return cls(tuple(parts), inputs, outputs, actions.conditions, remedies, compete)
 
     @property
     def choices(self) -> int:
@@ -174,10 +183,37 @@ class ActionCoding:
         inputs, chances, entropies, overshoots = zip(
             *(part.of_policy(*own) for part, *own in by_part), strict=True
         )
+        if self.choices_compete:
+            pairs = zip(self.parts, inputs, strict=True)
+            inputs = tuple(stop_gradient(x) if isinstance(p, _Sampled) else x for p, x in pairs)
         entropy = jnp.stack(entropies, -1)
         if self.remedies.saturation_push:
             entropy -= jnp.stack(list(map(saturation_push, policy.factors, overshoots)), -1)
         return jnp.concatenate(inputs, -1), _joint(list(chances)), entropy
+
+    def averaged(
+        self, value_of: Callable[[Array], tuple[Array, Array]], policy: Product, noise: Array
+    ) -> tuple[Array, Array]:
+        """`value_of(noise)`: values with their whole gradient for the policy, and entropies.
+
+        A critic's slope doesn't show what a choice takes from the other elements. Such choices
+        get the likelihood-ratio gradient, with the other draws as a baseline (Kool et al., 2019).
+        """
+        if not self.choices_compete:
+            return value_of(noise)
+
+        def draw_with(noise: Array) -> tuple[Array, Array, Array]:
+            draw, (value, entropies) = policy.sample(noise), value_of(noise)
+            shares = stretches(stop_gradient(draw), [part.count for part in self.parts])
+            by_part = zip(self.parts, policy.given(draw).factors, shares, strict=True)
+            log_chance = sum(x.log_prob(own) for p, x, own in by_part if isinstance(p, _Sampled))
+            return value, jnp.broadcast_to(log_chance, value.shape), entropies
+
+        # Another row's noise is independent of this one's.
+        noises = jnp.stack([jnp.roll(noise, shift, 0) for shift in range(_DRAWS)])
+        values, log_chances, entropies = jax.vmap(draw_with)(noises)
+        leads = stop_gradient(values - values.mean(0, keepdims=True)) * (_DRAWS / (_DRAWS - 1))
+        return (values + leads * gradient_only(log_chances)).mean(0), entropies.mean(0)
 
     def expectation(self, policy: Product, chances: Array, values: Array) -> Array:
         """Over the enumerated choices."""

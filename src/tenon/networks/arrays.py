@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from tenon.networks.devices import on_the_host
+
 T = TypeVar("T")
 
 
@@ -24,7 +26,7 @@ def from_arrays(like: T, arrays: Mapping[str, np.ndarray]) -> T:
         if not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} is not finite")
     return jax.tree.unflatten(
-        jax.tree.structure(like), jax.device_put([arrays[name] for name in expected])
+        jax.tree.structure(like), on_the_host([arrays[name] for name in expected])
     )
 
 

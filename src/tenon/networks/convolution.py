@@ -7,6 +7,7 @@ than outside one, so there it is written as matrix products.
 import itertools
 import math
 from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -59,18 +60,23 @@ class Convolution(eqx.Module):
         blocks, kernel = _blocks(x, self.stride), self._kernel()
         rows = blocks.reshape(-1, blocks.shape[-1])
         terms = [
-            (rows @ kernel[corner]).reshape(*blocks.shape[:3], -1)[window]
+            _product(rows, kernel[corner]).reshape(*blocks.shape[:3], -1)[window]
             for corner, window in _windows(blocks, self.reach).items()
         ]
         return sum(terms[1:], terms[0])
 
     def by_patches(self, x: Array) -> Array:
         patches = _patches(x, self.reach, self.stride)
-        products = patches.reshape(-1, patches.shape[-1]) @ self.dense.weight
+        products = _product(patches.reshape(-1, patches.shape[-1]), self.dense.weight)
         return products.reshape(*patches.shape[:3], -1)
 
     def _kernel(self) -> Array:
         return self.dense.weight.reshape(self.reach, self.reach, -1, len(self.dense.bias))
+
+
+def _product(rows: Array, weight: Array) -> Array:
+    """With few filters, XLA computes the weight's gradient up to three times faster transposed."""
+    return jnp.einsum("ri,oi->ro", rows, jax.lax.optimization_barrier(weight.T))
 
 
 def _blocks(x: Array, stride: int) -> Array:
@@ -88,9 +94,9 @@ def _windows(blocks: Array, reach: int) -> dict[tuple[int, int], tuple[slice, ..
     return {(i, j): np.s_[:, i : i + rows, j : j + columns] for i, j in corners}
 
 
-def _sliced_patches(x: Array, reach: int, stride: int) -> Array:
+def _sliced_patches(x: Any, reach: int, stride: int, xp: Any = jnp) -> Any:
     blocks = _blocks(x, stride)
-    return jnp.concatenate([blocks[window] for window in _windows(blocks, reach).values()], -1)
+    return xp.concatenate([blocks[window] for window in _windows(blocks, reach).values()], -1)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
@@ -104,9 +110,8 @@ def _patches(x: Array, reach: int, stride: int) -> Array:
 @partial(jax.jit, static_argnums=(1, 2))
 def _gathered_patches(x: Array, reach: int, stride: int) -> Array:
     batch, height, width, channels = x.shape
-    with jax.ensure_compile_time_eval():
-        numbers = jnp.arange(height * width).reshape(1, height, width, 1)
-        pixels = _sliced_patches(numbers, reach, stride)
+    numbers = np.arange(height * width, dtype=np.int32).reshape(1, height, width, 1)
+    pixels = _sliced_patches(numbers, reach, stride, np)
     chosen = height * width * jnp.arange(batch)[:, None] + pixels.reshape(1, -1)
     gathered = x.reshape(-1, channels).at[chosen.ravel()].get(mode="promise_in_bounds")
     return gathered.reshape(batch, *pixels.shape[1:3], -1)

@@ -89,14 +89,22 @@ class QCritic(eqx.Module):
 
         Both have gradients for the policy. `combine` makes one estimate of those on the first axis.
         """
-        inputs, chances, entropies = self.coding.of_policy(policy, noise)
-        values = combine(self.head.value(self._outputs(view, inputs)))
-        return self.coding.expectation(policy, chances, values), entropies
+
+        def value(noise: Array) -> tuple[Array, Array]:
+            inputs, chances, entropies = self.coding.of_policy(policy, noise)
+            values = combine(self.head.value(self._outputs(view, inputs)))
+            return self.coding.expectation(policy, chances, values), entropies
+
+        return self.coding.averaged(value, policy, noise)
 
     def expectations(self, view: View, policy: Product, noise: Array) -> Array:
         """`[estimate, row]`: E[Q(s, a)] under `policy`, for estimates of different things."""
-        inputs, chances, _ = self.coding.of_policy(policy, noise)
-        return (chances[None] * self.head.value(self._outputs(view, inputs))).sum(-1)
+
+        def values(noise: Array) -> tuple[Array, Array]:
+            inputs, chances, entropies = self.coding.of_policy(policy, noise)
+            return (chances[None] * self.head.value(self._outputs(view, inputs))).sum(-1), entropies
+
+        return self.coding.averaged(values, policy, noise)[0]
 
     def _of_action(self, view: View, action: Array) -> Array:
         inputs, taken = self.coding.taken(action)

@@ -4,9 +4,11 @@ A call to a GPU, with its transfers, takes about as long as a CPU needs for a fe
 """
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+
+T = TypeVar("T")
 
 _MOST_PRODUCTS_ON_THE_CPU = 2**23
 
@@ -21,9 +23,18 @@ def computing_on(device: Any) -> AbstractContextManager[Any]:
     return nullcontext() if device == default_device() else jax.default_device(device)
 
 
+def host() -> Any:
+    """The CPU, unless JAX has been told to leave it out."""
+    platforms = jax.config.values["jax_platforms"]
+    return default_device() if platforms and "cpu" not in platforms else jax.devices("cpu")[0]
+
+
+def on_the_host(tree: T) -> T:
+    """As JAX's arrays. They aren't committed, and so go wherever a computation needs them."""
+    with computing_on(host()):
+        return jax.device_put(tree)
+
+
 def device_for(products: int) -> Any:
     """For a computation of that many multiplications, whose input is on the host."""
-    platforms = jax.config.values["jax_platforms"]
-    if products > _MOST_PRODUCTS_ON_THE_CPU or (platforms and "cpu" not in platforms):
-        return default_device()
-    return jax.devices("cpu")[0]
+    return default_device() if products > _MOST_PRODUCTS_ON_THE_CPU else host()

@@ -10,10 +10,14 @@ import numpy as np
 from jax import Array
 
 from tenon.data.trajectory import View
+from tenon.networks.devices import default_device
 
 T = TypeVar("T")
 
-_ELEMENTS_AT_ONCE = 2**22
+# On a CPU, some 32 screens. The layers' values then stay in the cache, and in memory that the
+# allocator keeps, where larger ones have their pages mapped afresh at every call.
+_ELEMENTS_AT_ONCE = 2**20
+_ELEMENTS_ON_AN_ACCELERATOR = 2**25
 _LARGE_ROW = 2**12
 _ROWS_FOR_AN_ESTIMATE = 128
 
@@ -40,11 +44,17 @@ def thinned(tree: T, view: View) -> T:
     )
 
 
+def chunks_for(count: int, view: View) -> int:
+    """How many parts to take so many of its rows in."""
+    on_a_cpu = default_device().platform == "cpu"
+    most = _ELEMENTS_AT_ONCE if on_a_cpu else _ELEMENTS_ON_AN_ACCELERATOR
+    return min(math.ceil(count * _rows_and_width(view)[1] / most), count) or 1
+
+
 def in_chunks(function: Callable[[View], T], view: View) -> T:
     """`function(view)`, a few rows at a time if all at once would take much memory."""
-    count, width = _rows_and_width(view)
-    chunks = math.ceil(count * width / _ELEMENTS_AT_ONCE)
-    if chunks == 1:
+    count = len(view.observation[0])
+    if (chunks := chunks_for(count, view)) == 1:
         return function(view)
     size = math.ceil(count / chunks)
     numbers = jnp.minimum(jnp.arange(chunks * size), count - 1).reshape(chunks, size)

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from tenon.errors import TenonError
+from tenon.networks.devices import on_the_host
 
 MAX_LAYER_WEIGHTS = 2**28
 
@@ -24,7 +25,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "relu": j
 
 
 def on_device(values: np.ndarray) -> Array:
-    return jax.device_put(np.ascontiguousarray(values, np.float32).reshape(values.shape))
+    return on_the_host(np.ascontiguousarray(values, np.float32).reshape(values.shape))
 
 
 class Dense(eqx.Module):

@@ -61,7 +61,7 @@ def carried_inputs(
         rows = np.concatenate([rows, len(places) + np.arange(memory.size)])
 
     def first(mlp: MLP) -> Dense:
-        return (*mlp.hidden, mlp.output)[0]
+        return mlp.hidden[0] if source.actor.torso.hidden else mlp.output
 
     torso = eqx.tree_at(first, source.actor.torso, _with_rows(first(source.actor.torso), rows))
     return ObservationNormalizer(tuple(scalers)), trunk, torso

@@ -14,6 +14,7 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from tenon.networks.devices import on_the_host
 from tenon.networks.layers import MLP
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class Adam(NamedTuple):
     def init(self, weights: Any) -> optax.ScaleByAdamState:
         """Built without compiling a program for each shape."""
         zeros = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(weights)), np.float32)
-        return jax.device_put(optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros.copy()))
+        return on_the_host(optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros.copy()))
 
     def minimize(
         self, loss: Callable[[T], tuple[Array, Any]], weights: T, state: Any

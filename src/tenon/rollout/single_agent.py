@@ -9,7 +9,7 @@ import numpy as np
 
 from tenon.data.episode_totals import running_totals
 from tenon.data.policy_state import PolicyState, with_states
-from tenon.data.trajectory import Trajectory, Update, View, assembled, stacked
+from tenon.data.trajectory import Trajectory, Update, assembled, from_snapshot, stacked, to_snapshot
 from tenon.envs.fingerprints import fingerprint
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.single_agent import SingleAgentBatch
@@ -105,18 +105,13 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         self._episodes.recent.clear()
 
     def snapshot(self) -> dict[str, Any]:
-        begun = self._begun and {
-            name: tuple(x) if isinstance(x, View) else x
-            for name, x in self._begun._asdict().items()
-        }
+        begun = to_snapshot(self._begun)
         return super().snapshot() | {"episodes": self._episodes.snapshot(), "begun": begun}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
         self._episodes.restore(snapshot["episodes"])
-        if begun := snapshot["begun"]:
-            views = {name: View(*begun[name]) for name in ("view", "next_view")}
-            self._begun = Trajectory(**begun | views)
+        self._begun = from_snapshot(snapshot["begun"])
 
     def _rolled(
         self,

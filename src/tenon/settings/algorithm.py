@@ -259,6 +259,9 @@ class RLSettings(PolicySettings):
         SWITCH,
         "on resuming, repeat the open episodes' actions; turn it off for a real device",
     )
+    overlap: bool = setting(
+        False, SWITCH, "collect each rollout while the one before it is learnt from"
+    )
     step_timeout: float | None = setting(
         None, POSITIVE | OFF, "the seconds after which a worker's step or reset is an error"
     )

@@ -15,6 +15,8 @@ from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, S
 class OnPolicySettings(StochasticSettings, RLSettings):
     defaults_for_imitating_several_choices: ClassVar[Mapping[str, Any]] = {"entropy_bonus": 0.2}
     default_rollout: ClassVar[int] = 2048
+    least_rollout_steps: ClassVar[int] = 16
+    """By default, with very many copies. Advantages look no further ahead than a rollout does."""
     iteration_steps: ClassVar[int] = 1
     """The fewest steps between two reports of metrics."""
 
@@ -110,6 +112,7 @@ class A2C(OnPolicySettings):
 
     name: ClassVar[str] = "a2c"
     default_rollout: ClassVar[int] = 128
+    least_rollout_steps: ClassVar[int] = 1
     iteration_steps: ClassVar[int] = 512
 
     learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", Linear(1e-3, 1e-4))

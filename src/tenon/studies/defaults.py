@@ -15,6 +15,10 @@ _CHANGED = (
 )
 """The settings whose default is not what a released Tenon did."""
 
+_OF_MANY_COPIES = ("rollout_steps", "minibatch_size")
+_MANY = 128
+"""Past so many copies of an agent, those two have changed too."""
+
 _THE_TASK = (
     *("env", "env_kwargs", "wrappers", "alg", "learner", "seats"),
     *("start_from", "tune_temperature", "hindsight"),
@@ -44,19 +48,26 @@ def keep_first_defaults(trials: list[Trial], folder: Path) -> None:
 
 
 def _task(variant: Variant) -> str:
-    return repr([variant.config.get(key) for key in _THE_TASK])
+    copies = max(float(variant.config.get("num_envs", 0)), _MANY)
+    return repr([copies, *(variant.config.get(key) for key in _THE_TASK)])
 
 
 def _older_defaults(file: Path, variant: Variant) -> dict[str, dict[str, Any]]:
     """By seat. They are empty for a run of this version, which has robust normalization."""
     try:
-        seats = checkpoint.read(file)["seats"]
+        run = checkpoint.read(file)
     except TenonError:
         # That run reports its own damage, and needn't hold the others up.
         return {}
+
+    def changed(seat: dict[str, Any]) -> dict[str, Any]:
+        has_many = run["num_envs"] * len(seat["place"]["agents"]) > _MANY
+        names = _CHANGED + _OF_MANY_COPIES * has_many
+        return {x: seat["settings"][x] for x in names if x in seat["settings"]}
+
     return {
-        seat["place"]["key"]: {x: seat["settings"][x] for x in _CHANGED if x in seat["settings"]}
-        for seat in seats
+        seat["place"]["key"]: changed(seat)
+        for seat in run["seats"]
         if seat["kind"] == "learning"
         and not seat["settings"]["robust_normalization"]
         and "robust_normalization" not in repr(variant.config)

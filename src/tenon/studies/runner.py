@@ -105,9 +105,8 @@ class LocalRunner(Runner):
 
 
 def _serve(connection: Any, threads: int, working_folder: Path) -> None:
-    # XLA would take every core, and most of a GPU's memory, in each process.
+    # XLA would take every core in each process.
     os.environ.setdefault("PJRT_NPROC", str(threads))
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if working_folder.is_dir():
         os.chdir(working_folder)
     warnings.simplefilter("always", TenonWarning)

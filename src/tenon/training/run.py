@@ -79,8 +79,7 @@ class Run:
     def begin_a_new_task(self, env_record: EnvRecord) -> None:
         self.env_record, self.stage, self.user_steps = env_record, self.stage + 1, None
         self.collector.forget()
-        for learner in self.trainer.online:
-            learner.begin_a_new_task()
+        self.trainer.begin_a_new_task()
 
     def user_rng(self) -> np.random.Generator:
         self.rng_in_use = self.rng_in_use or self.trainer.rng()
@@ -131,9 +130,10 @@ class Run:
 
     def snapshot(self, policy_only: bool = False) -> dict[str, Any]:
         policy_only = policy_only or not self.is_whole
-        of_training: dict[str, Any] = (
-            {} if policy_only else {"collector": self.collector.snapshot()}
-        )
+        of_training: dict[str, Any] = {}
+        if not policy_only:
+            of_training = {"collector": self.collector.snapshot()}
+            of_training |= self.trainer.snapshot_of_the_held()
         if of_training and self.user_steps:
             rng = (self.rng_in_use or self.trainer.rng()).bit_generator.state
             of_training["user_steps"] = self.user_steps.snapshot() | {"rng": rng}

@@ -1,24 +1,48 @@
 """The learners of a run, and its counters. It takes transitions, and knows no environment."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.tree_util import Partial
 
-from tenon.data.trajectory import Trajectory, Update
+from tenon.data.trajectory import Trajectory, Update, from_snapshot, to_snapshot
 from tenon.errors import TenonError, warn
 from tenon.learners.intake import Intake
 from tenon.learners.learner import FusedUpdate, Metrics, OnlineLearner, RLLearner, Task
+from tenon.networks.devices import computing_on
 from tenon.networks.precision import in_32_bits
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import about
 from tenon.seeding import Stream, generator
+from tenon.settings import core
 
 INTERIM = "interim"
 """The key that marks a report from the middle of an iteration."""
 
 _COUNTERS = ("steps", "collections", "iterations", "seconds")
+
+
+class _Round(NamedTuple):
+    first_step: int
+    trajectories: Sequence[Trajectory | None]
+    """Each seat's, if it has one."""
+
+
+def _overlaps(seats: Sequence[LearningSeat]) -> bool:
+    asked = {getattr(core(seat.settings), "overlap", False) for seat in seats}
+    if len(asked) > 1:
+        raise TenonError(
+            "A game's learners take their steps together. Set overlap for all or none."
+        )
+    if any(asked) and any(seat.pool is not None for seat in seats):
+        raise TenonError(
+            "overlap can't go with SelfPlay, whose updates change the opponents that are playing "
+            "meanwhile. Leave overlap out."
+        )
+    return any(asked)
 
 
 def _after_intake(intake: Intake, update: Update, played: Trajectory) -> Any:
@@ -36,6 +60,8 @@ class Trainer:
                 "beside an algorithm that does. Train it first, with fixed players in the other "
                 "seats, and then seat that agent or start_from it."
             )
+        self.overlaps = _overlaps(seats)
+        self._held: _Round | None = None
         self.steps = self.collections = self.iterations = 0
         self.seconds = 0.0
         self.is_offline = False
@@ -88,7 +114,6 @@ class Trainer:
         """For the next rollout, and for the updates that follow it."""
         return generator(self._seed, Stream.TRAINING, self.collections)
 
-    @in_32_bits
     def take(
         self,
         steps: int,
@@ -96,11 +121,47 @@ class Trainer:
         rng: np.random.Generator,
         from_the_user: bool = False,
     ) -> None:
-        """Each seat's rollout, if it has one, after so many steps. It updates what is due."""
-        before = self._advance(steps)
-        for seat, learner, trajectory in zip(self.seats, self.online, trajectories, strict=True):
-            if trajectory is not None:
-                seat.learn(learner.take_in(self._apart(trajectory, from_the_user)), before, rng)
+        """Each seat's rollout, if it has one, after so many steps.
+
+        It updates what is due, or with `overlap` holds them for `learning_meanwhile`.
+        """
+        # A run may have been loaded with overlap turned off.
+        self._learn_from_the_held()
+        apart = [x and self._apart(x, from_the_user) for x in trajectories]
+        taken = _Round(self._advance(steps), apart)
+        for seat in self.seats:
+            seat.lagging = None
+        if self.overlaps:
+            self._held = taken
+        else:
+            self._learn(taken, rng)
+
+    @contextmanager
+    def learning_meanwhile(self, device: Any) -> Iterator[None]:
+        """Learns from the held rollouts in a thread, which XLA lets run beside Python.
+
+        The block is to use only players that were made before it.
+        """
+        if self._held is None:
+            yield
+            return
+        for seat in self.seats:
+            seat.lagging = seat.policy
+
+        def learn() -> None:
+            with computing_on(device):
+                self._learn_from_the_held()
+
+        with ThreadPoolExecutor(1) as thread:
+            update = thread.submit(learn)
+            yield
+        update.result()
+
+    def begin_a_new_task(self) -> None:
+        self._held = None
+        for seat, learner in zip(self.seats, self.online, strict=False):
+            seat.lagging = None
+            learner.begin_a_new_task()
 
     def fused_update(self, slots: int, rng: np.random.Generator) -> FusedUpdate | None:
         """`take` for a lone learner's next rollout, as a function that can be compiled with it."""
@@ -108,7 +169,7 @@ class Trainer:
         valid = np.ones((seat.rollout_spec.length, slots), bool)
         if isinstance(learner, RLLearner) and learner.awaits_origins:
             return None
-        if self._was_from_the_user:
+        if self._was_from_the_user or self.overlaps or self._held:
             return None
         if (fused := learner.fused_update(valid, seat.scheduled(self.steps), rng)) is None:
             return None
@@ -157,10 +218,28 @@ class Trainer:
         counters = {name: getattr(self, name) for name in _COUNTERS}
         return counters | {"was_from_the_user": self._was_from_the_user}
 
+    def snapshot_of_the_held(self) -> dict[str, Any]:
+        if (held := self._held) is None:
+            return {}
+        return {"held": [held.first_step, list(map(to_snapshot, held.trajectories))]}
+
     def restore(self, snapshot: dict[str, Any]) -> None:
         for name in _COUNTERS:
             setattr(self, name, type(getattr(self, name))(snapshot[name]))
         self._was_from_the_user = bool(snapshot.get("was_from_the_user"))
+        if held := snapshot.get("held"):
+            self._held = _Round(int(held[0]), list(map(from_snapshot, held[1])))
+
+    def _learn_from_the_held(self) -> None:
+        held, self._held = self._held, None
+        if held is not None:
+            self._learn(held, generator(self._seed, Stream.OVERLAPPING_UPDATES, self.collections))
+
+    @in_32_bits
+    def _learn(self, taken: _Round, rng: np.random.Generator) -> None:
+        for seat, learner, played in zip(self.seats, self.online, taken.trajectories, strict=True):
+            if played is not None:
+                seat.learn(learner.take_in(played), taken.first_step, rng)
 
     def _apart(self, trajectory: Trajectory, from_the_user: bool) -> Trajectory:
         """The user's episodes and the collector's never continue each other."""

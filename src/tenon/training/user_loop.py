@@ -80,6 +80,11 @@ def _require_one_online_learner(run: Run) -> None:
             "explore and observe are for one agent, and this is a game. Give each player an Agent "
             "of its own, made with tenon.Spaces."
         )
+    if run.trainer.overlaps:
+        raise TenonError(
+            "overlap is for learn, and observe updates before it returns. Leave overlap out, or "
+            "load the agent with settings={'overlap': False}."
+        )
     if not run.trainer.online:
         raise TenonError(
             f"{run.seating.seats[0]} doesn't learn from its own steps. To use it, call act. To "

@@ -12,9 +12,10 @@ from jax import Array
 
 from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import LARGEST_REWARD, AgentSpec, read_reward
+from tenon.envs.jax_envs.brax import Brax
 from tenon.envs.jax_envs.functions import Ends, EnvState, JaxFunctions, Numbers, where
 from tenon.envs.jax_envs.gymnax import Gymnax
-from tenon.envs.jax_envs.protocol import is_gymnax
+from tenon.envs.jax_envs.protocol import is_brax, is_gymnax
 from tenon.envs.single_agent import BatchedEnv, SingleAgentBatch, StepResult
 from tenon.errors import TenonError
 from tenon.spaces import tree
@@ -24,7 +25,8 @@ from tenon.spaces.masks import MASK_METHOD
 
 class JaxEnv(BatchedEnv):
     def __init__(self, given: Any) -> None:
-        self._env = env = Gymnax(given) if is_gymnax(given) else given
+        adapter = Gymnax if is_gymnax(given) else Brax if is_brax(given) else None
+        self._env = env = given if adapter is None else adapter(given)
         for space in ("observation_space", "action_space"):
             if not hasattr(env, space):
                 raise TenonError(f"{type(env).__name__} has no {space}. Give it a Gymnasium space.")

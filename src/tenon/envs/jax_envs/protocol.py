@@ -35,14 +35,22 @@ def is_gymnax(candidate: Any) -> bool:
     return not isinstance(env, type | gymnasium.Env) and all(hasattr(env, x) for x in members)
 
 
+def is_brax(candidate: Any) -> bool:
+    """Or MuJoCo Playground's. It asks the class, since reading `observation_size` runs a reset."""
+    has_sizes = all(hasattr(type(candidate), x) for x in ("observation_size", "action_size"))
+    return has_sizes and _arguments_of_step(candidate) == 2
+
+
 def is_pure(candidate: Any) -> bool:
     """Whether it has a JAX environment's `step`, where Python's take an action alone."""
-    if is_gymnax(candidate):
-        return True
+    return is_gymnax(candidate) or is_brax(candidate) or _arguments_of_step(candidate) == 3
+
+
+def _arguments_of_step(candidate: Any) -> int:
     if isinstance(candidate, type | gymnasium.Env):
-        return False
+        return 0
     try:
         parameters = inspect.signature(candidate.step).parameters.values()
     except (AttributeError, TypeError, ValueError):
-        return False
-    return sum(x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD for x in parameters) == 3
+        return 0
+    return sum(x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD for x in parameters)

@@ -11,6 +11,7 @@ from tenon.data.trajectory import Trajectory
 from tenon.errors import TenonError
 from tenon.learners import handover, learner_for
 from tenon.learners.learner import Learner, Metrics, OnlineLearner, Scheduled
+from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.policy import Policy
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import Player
@@ -60,6 +61,8 @@ class LearningSeat(Seat):
     def __post_init__(self) -> None:
         self.carried: list[str] = []
         """What `start_from` has had to change, in words."""
+        self.lagging: Policy | None = None
+        """With `overlap`, the policy that an unfinished rollout began with."""
         self._players: dict[tuple[bool, int | None], Player] = {}
         self._players_policy: Policy | None = None
 
@@ -107,9 +110,11 @@ class LearningSeat(Seat):
         return self._players[key]
 
     def explorer(self) -> Player:
-        settings = vars(core(self.settings))
-        hold = settings.get("noise_hold")
-        return self.player(False, hold or (_HOLD_IN_A_SEARCH if self.is_searching else None))
+        hold = vars(core(self.settings)).get("noise_hold")
+        hold = hold or (_HOLD_IN_A_SEARCH if self.is_searching else None)
+        if self.lagging is not None:
+            return policy_player(self.lagging, self.interface, False, learns=True, noise_hold=hold)
+        return self.player(False, hold)
 
     def frozen(self, place: Assignment, origin: str) -> Seat:
         return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
@@ -179,6 +184,8 @@ class LearningSeat(Seat):
         if not policy_only:
             snapshot["learner"] = self.learner.snapshot()
             snapshot["pool"] = None if self.pool is None else self.pool.snapshot()
+            if self.lagging is not None:
+                snapshot["lagging"] = to_arrays(self.lagging)
         return snapshot
 
     @classmethod
@@ -234,7 +241,10 @@ class LearningSeat(Seat):
             if pool is not None:
                 pool.restore(snapshot["pool"])
         flags = snapshot["is_searching"], snapshot.get("is_pretrained", False)
-        return cls(place, interface, learner, automatic, pool, origins, *flags)
+        seat = cls(place, interface, learner, automatic, pool, origins, *flags)
+        if "lagging" in snapshot:
+            seat.lagging = from_arrays(learner.policy, snapshot["lagging"])
+        return seat
 
     def __str__(self) -> str:
         return type(self.settings).__name__ + ("" if self.pool is None else " in self-play")

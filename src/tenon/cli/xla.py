@@ -1,0 +1,51 @@
+"""What a command tells JAX, through environment variables, which a study's processes inherit."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from tenon.errors import warn
+
+_FOLDER = "JAX_COMPILATION_CACHE_DIR"
+_MOST_BYTES = 2**29
+
+
+def keep_compiled_programs() -> None:
+    """In the user's own cache folder, unless JAX has been given one or told to keep none."""
+    is_off = os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "false")
+    if is_off or _FOLDER in os.environ:
+        return
+    folder = platformdirs.user_cache_path("tenon", appauthor=False) / "compiled"
+    try:
+        _make_private(folder)
+    except OSError as error:
+        warn(
+            f"Compiled programs can't be kept in {folder}: {error}. Each start compiles them anew. "
+            f"Set {_FOLDER} to a folder of your own, or JAX_ENABLE_COMPILATION_CACHE=false."
+        )
+        return
+    os.environ[_FOLDER] = str(folder)
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _make_private(folder: Path) -> None:
+    """Whoever can write to it can have their code run."""
+    for each in (folder.parent, folder):
+        each.mkdir(0o700, parents=True, exist_ok=True)
+        if hasattr(os, "getuid") and each.stat().st_uid != os.getuid():
+            raise PermissionError(f"{each} is another user's")
+        each.chmod(0o700)
+
+
+def remedy_for(warning: str) -> str:
+    """JAX never replaces an entry that a kill has cut short."""
+    is_of_the_cache = "persistent compilation cache" in warning and _FOLDER in os.environ
+    return f" If this recurs, delete {os.environ[_FOLDER]}." if is_of_the_cache else ""
+
+
+def make_reproducible() -> None:
+    """It must come before JAX computes anything."""
+    flags = os.environ.get("XLA_FLAGS", "").split()
+    os.environ["XLA_FLAGS"] = " ".join(dict.fromkeys([*flags, "--xla_gpu_deterministic_ops=true"]))
