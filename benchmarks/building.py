@@ -1,25 +1,20 @@
-"""Tunes the building's schedule, or sets trained controllers against it.
+"""Tunes the building's schedule.
 
-python -m benchmarks.building tune
-python -m benchmarks.building compare [RUN ...]
+python -m benchmarks.building
 """
 
-import argparse
 import itertools
 
 import numpy as np
 from scipy.optimize import differential_evolution
 
-import tenon
-from benchmarks.speed import row, table
-from tenon.tasks.building import Building, plant, schedule
+from tenon.tasks.building import Building, plant
 from tenon.tasks.building.conditions import STEPS_A_DAY, Conditions
 from tenon.tasks.building.timetable import Timetable, season_of
 
 WATER, AIR = zip(plant.LOWEST, plant.HIGHEST, strict=True)
 RANGES = Timetable(WATER, WATER, AIR, AIR, (0, 12), (0, 12), (8, 24))
 TUNING_EPISODES = 128
-TEST_SEEDS = range(10**6, 10**6 + 300)
 
 
 def episodes_in(season):
@@ -54,33 +49,6 @@ def tuned(season):
     return Timetable(*best[:4].round(1).tolist(), *(np.ceil(4 * best[4:]) / 4).tolist())
 
 
-def totals(controller):
-    """Means for an episode: the return, the energy's cost, carbon and discomfort."""
-    env, sums = Building(), np.zeros(4)
-    for seed in TEST_SEEDS:
-        (observation, _), is_over = env.reset(seed=seed), False
-        while not is_over:
-            observation, reward, _, is_over, info = env.step(controller(observation))
-            sums += reward, info["cost"], info["carbon"], info["discomfort"]
-    return sums / len(TEST_SEEDS)
-
-
-def compare(runs):
-    table("Controller", "Return", "Energy cost", "Carbon (kg)", "Discomfort (person-K-h)")
-    usual = totals(schedule)
-    row("The schedule", *(f"{x:.2f}" for x in usual))
-    for run in runs:
-        ours = totals(tenon.load(run).act)
-        changes = np.abs(ours / usual) - 1
-        row(run, f"{ours[0]:.2f}", *map("{:.2f} ({:+.0%})".format, ours[1:], changes[1:]))
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["tune", "compare"])
-    parser.add_argument("runs", nargs="*")
-    given = parser.parse_args()
-    if given.task == "compare":
-        compare(given.runs)
-    for season in range(4 * (given.task == "tune")):
+    for season in range(4):
         print(tuned(season), flush=True)

@@ -70,7 +70,7 @@ def with_a_product_added(seeds, steps=3e5):
         old, fresh = (agent(n, tenon.PPO(**SETTINGS), seed=seed).learn(steps) for n in (3, 4))
         carried = agent(4, tenon.PPO(**SETTINGS), seed=seed, start_from=old, progress=False)
         scores = score(fresh), score(carried), score(carried.learn(steps / 3))
-        row(seed, *map("{:.0f}".format, scores))
+        row(str(seed), *map("{:.0f}".format, scores))
 
 
 if __name__ == "__main__":

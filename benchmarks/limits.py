@@ -1,12 +1,13 @@
 """Trains under a limit on a robot's speed, and times an exported policy.
 
-python -m benchmarks.limits robots [--seeds 0 1] [--algorithms ppo]
+python -m benchmarks.limits robots [--seeds 0 1] [--algorithms ppo] [--settings gamma=0.995]
 python -m benchmarks.limits c
 """
 
 import argparse
 import subprocess
 import tempfile
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -37,26 +38,29 @@ int main(void) {
 """
 
 
-def trained(task, name, seed):
+def trained(task, name, seed, settings):
     """It goes on from where an earlier call was stopped."""
-    folder = Path("runs/limits", task, name, f"seed-{seed}")
+    folder = Path("runs/limits", task, name, *settings, f"seed-{seed}")
     how = {"wrappers": [SpeedLimit], "run_dir": folder, "workers": 0, "progress": False}
     if (folder / "latest.tenon").exists():
         agent = tenon.load(folder, **how)
     else:
-        agent = tenon.Agent(task, getattr(tenon, name.upper())(limits=LIMITS), seed=seed, **how)
+        algorithm = getattr(tenon, name.upper())(
+            limits=LIMITS, **tomllib.loads("\n".join(settings))
+        )
+        agent = tenon.Agent(task, algorithm, seed=seed, **how)
     return agent.learn(max(STEPS[name] - agent.steps, 0))
 
 
-def robots(names, seeds):
+def robots(names, seeds, settings):
     table("Task", "Algorithm", "Seed", "Greedy", "With exploration")
     for task in ("HalfCheetah-v5", "Hopper-v5"):
         for name in names:
             for seed in seeds:
-                with trained(task, name, seed) as agent:
+                with trained(task, name, seed, settings) as agent:
                     results = [agent.evaluate(10, seed=1, deterministic=x) for x in (True, False)]
                 cells = (f"{x.mean:,.0f} ({np.mean(x.totals['cost']):.1f})" for x in results)
-                row(task, name.upper(), seed, *cells)
+                row(task, name.upper(), str(seed), *cells)
 
 
 def time_the_c_file():
@@ -74,8 +78,9 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=["robots", "c"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--algorithms", nargs="+", choices=list(STEPS), default=list(STEPS))
+    parser.add_argument("--settings", nargs="+", default=[], metavar="NAME=VALUE")
     given = parser.parse_args()
     if given.task == "c":
         time_the_c_file()
     else:
-        robots(given.algorithms, given.seeds)
+        robots(given.algorithms, given.seeds, given.settings)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -74,6 +75,7 @@ def test_the_wrappers_for_training_give_only_their_settings():
     ("package", "env"),
     [("brax", "brax/inverted_pendulum"), ("mujoco_playground", "playground/CartpoleBalance")],
 )
+@jax.numpy_rank_promotion("allow")
 def test_the_real_ones_train_and_resume(package, env):
     pytest.importorskip(package)
     agent = tenon.Agent(env, small("PPO"), env_kwargs={"episode_length": 100})

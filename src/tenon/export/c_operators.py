@@ -1,7 +1,6 @@
 """A graph's operators as C99 loops, for a batch of one.
 
-General ONNX-to-C generators need fixed batch sizes and name things after the graph. The graph has
-few enough operators to write them here, and then the export needs no further package.
+The graph has few enough operators to write them here, and then the export needs no further package.
 """
 
 import math
