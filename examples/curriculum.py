@@ -16,6 +16,8 @@ WALLS = [
 ]
 MOVES = (0, 1), (1, 0), (0, -1), (-1, 0)
 LAST_LEVEL = 20
+# With a shorter horizon, a wasted step costs enough to be unlearnt.
+ALGORITHM = tenon.PPO(gamma=0.95)
 
 
 def _is_free(row, column):
@@ -67,5 +69,5 @@ def learn_level_by_level(agent, steps):
 
 
 if __name__ == "__main__":
-    pupil = learn_level_by_level(tenon.Agent(Maze, tenon.PPO(), env_kwargs={"level": 1}), 3e5)
+    pupil = learn_level_by_level(tenon.Agent(Maze, ALGORITHM, env_kwargs={"level": 1}), 3e5)
     print(pupil.evaluate())

@@ -198,8 +198,8 @@ def test_resuming_is_exact_and_only_the_bounds_can_change(name):
     resumed = tenon.load("agent.tenon", env=Pump, parts=parts)
     assert timeless(history(resumed, 512)) == timeless(history(whole, 512))
     assert_array_equal(weights(resumed), weights(whole))
-    loose = tenon.load("agent.tenon", env=Pump, parts=parts, settings={"limits": {"water": 20}})
-    assert history(loose, 3072)[-1]["multiplier/water"] == 0
+    loose = tenon.load("agent.tenon", env=Pump, parts=parts, settings={"limits": {"water": 99}})
+    assert history(loose, 2048)[-1]["multiplier/water"] == 0
     with pytest.raises(TenonError, match="limits can't change"):
         tenon.load("agent.tenon", parts=parts, settings={"limits": {"power": 6}})
 

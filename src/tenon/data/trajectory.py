@@ -120,4 +120,5 @@ def to_snapshot(trajectory: Trajectory | None) -> dict[str, Any] | None:
 def from_snapshot(saved: dict[str, Any] | None) -> Trajectory | None:
     if saved is None:
         return None
-    return Trajectory(**saved | {name: View(*saved[name]) for name in ("view", "next_view")})
+    views: dict[str, Any] = {name: View(*saved[name]) for name in ("view", "next_view")}
+    return Trajectory(**saved | views)

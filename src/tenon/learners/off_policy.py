@@ -34,7 +34,7 @@ from tenon.learners.replaying import (
 from tenon.learners.statistics import fold_statistics
 from tenon.networks.action_coding import ActionCoding
 from tenon.networks.arrays import from_arrays, to_arrays
-from tenon.networks.policy import Actor, Policy
+from tenon.networks.policy import Actor, Policy, changed
 from tenon.processes import memory_limit
 from tenon.settings.declaring import decided
 from tenon.settings.off_policy import OffPolicySettings
@@ -52,7 +52,7 @@ _fold = jax.jit(fold_statistics)
 
 def _without_actor(policy: Policy) -> Policy:
     """For a compiled call that would only copy its weights."""
-    return replace(policy, actor=None)  # type: ignore[arg-type]
+    return changed(policy, actor=None)
 
 
 def _fold_and_update(
@@ -226,7 +226,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             # Drawn evenly, a rare, huge reward jolts the values, and is forgotten before it recurs.
             self._prioritize()
         self._sampler.add(trajectory)
-        self.policy = replace(statistics, actor=self.policy.actor)
+        self.policy = changed(statistics, actor=self.policy.actor)
         self.returns_so_far = np.asarray(returns_so_far)
         steps = int(trajectory.valid.sum())
         self._owed += self._earned(steps)

@@ -1,7 +1,6 @@
 """Gradient steps on stored transitions, whether they were played or logged."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +18,7 @@ from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import Learner, key_of
 from tenon.networks.optimizer import all_finite
-from tenon.networks.policy import Actor, Policy
+from tenon.networks.policy import Actor, Policy, changed
 from tenon.settings.declaring import OwnAlgorithm
 from tenon.spaces.interface import Interface
 
@@ -137,7 +136,7 @@ def keep(learner: Learner[Any], count: int, updated: Updated) -> bool:
     """Gives the learner the outcome of `replay_updates`, if that is finite."""
     if (sums := learner.accepted(updated.sums)) is None:
         return False
-    learner.policy, learner.state = replace(learner.policy, actor=updated.actor), updated.state
+    learner.policy, learner.state = changed(learner.policy, actor=updated.actor), updated.state
     if learner.limits is not None:
         learner.limits.lagrangian = updated.lagrangian
     learner.health.watch_values(bool(sums.pop("diverged")))

@@ -4,11 +4,9 @@ A call to a GPU, with its transfers, takes about as long as a CPU needs for a fe
 """
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-
-T = TypeVar("T")
 
 _MOST_PRODUCTS_ON_THE_CPU = 2**23
 
@@ -29,7 +27,7 @@ def host() -> Any:
     return default_device() if platforms and "cpu" not in platforms else jax.devices("cpu")[0]
 
 
-def on_the_host(tree: T) -> T:
+def on_the_host(tree: Any) -> Any:
     """As JAX's arrays. They aren't committed, and so go wherever a computation needs them."""
     with computing_on(host()):
         return jax.device_put(tree)

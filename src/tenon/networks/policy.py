@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import equinox as eqx
@@ -130,13 +129,20 @@ class Policy(eqx.Module):
         return self.actor.from_features(features, view.mask), [] if memory is None else [memory]
 
 
+def changed(policy: Policy, **fields: Any) -> Policy:
+    """`dataclasses.replace` without Equinox's checks, which take as long as a small update."""
+    new = object.__new__(Policy)
+    vars(new).update(vars(policy), **fields)
+    return new
+
+
 class CompiledPolicy:
     """A policy made cheap to call from a Python loop, by taking its tree apart only once."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         # Each array that is passed costs time at every step, and acting needs no rewards.
-        acting = replace(policy, rewards=None)  # type: ignore[arg-type]
+        acting = changed(policy, rewards=None)
         self._arrays, structure = jax.tree.flatten(acting)
         self._placed: dict[int, list[Array]] = {}
         self._decide = _compiled(structure)
