@@ -11,13 +11,11 @@ WALLS = [
     ".....#.#...",
     ".#####.#.##",
     ".......#...",
-    "##########.",
-    "...........",
 ]
 MOVES = (0, 1), (1, 0), (0, -1), (-1, 0)
-LAST_LEVEL = 20
-# With a shorter horizon, a wasted step costs enough to be unlearnt.
-ALGORITHM = tenon.PPO(gamma=0.95)
+LAST_LEVEL = 15
+# Each level has cells that are new, so it has to go on exploring.
+ALGORITHM = tenon.PPO(learning_rate=tenon.Linear(1e-3, 1e-4), entropy_bonus=0.02, rollout_steps=128)
 
 
 def _is_free(row, column):
@@ -69,5 +67,5 @@ def learn_level_by_level(agent, steps):
 
 
 if __name__ == "__main__":
-    pupil = learn_level_by_level(tenon.Agent(Maze, ALGORITHM, env_kwargs={"level": 1}), 3e5)
+    pupil = learn_level_by_level(tenon.Agent(Maze, ALGORITHM, env_kwargs={"level": 1}), 1e5)
     print(pupil.evaluate())

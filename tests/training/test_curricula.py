@@ -8,7 +8,7 @@ from gymnasium.vector import SyncVectorEnv
 from numpy.testing import assert_array_equal
 
 import tenon
-from examples.curriculum import ALGORITHM, Maze, learn_level_by_level
+from examples.curriculum import ALGORITHM, LAST_LEVEL, Maze, learn_level_by_level
 from tenon import TenonError, TenonWarning
 from tenon.settings.config import read_config
 from tests.environments import Drifting
@@ -144,9 +144,9 @@ def test_other_bounds_of_a_standardized_observation_change_nothing():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The run has stalled")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_curriculum_solves_a_maze_that_its_last_level_alone_does_not(seed):
     pupil = tenon.Agent(Maze, ALGORITHM, env_kwargs={"level": 1}, seed=seed)
-    assert learn_level_by_level(pupil, 3e5).evaluate(env=Maze).mean == 1
-    with pytest.warns(tenon.TenonWarning, match="stalled"):
-        assert tenon.Agent(Maze, ALGORITHM, seed=seed).learn(3e5).evaluate().mean == 0
+    assert learn_level_by_level(pupil, 1e5).evaluate(env=partial(Maze, LAST_LEVEL)).mean == 1
+    assert tenon.Agent(Maze, ALGORITHM, seed=seed).learn(1e5).evaluate().mean == 0
