@@ -24,6 +24,7 @@ SLOW_PAGES = [
         "building",
         "changing-tasks",
         "limits",
+        "logs",
         "logs-tutorial",
         "varying-sizes",
     )

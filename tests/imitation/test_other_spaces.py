@@ -107,11 +107,14 @@ def test_under_a_budget_wider_orders_stay_the_same_and_a_new_one_begins_at_none(
         env, budget = env_with(OLD, Box(0, most, (count,), int)), tenon.Budget(1, 12)
         return tenon.Agent(env, tenon.PPO(), budget=budget, progress=False, **more)
 
-    old = shaken(agent(8, 3))
+    old = shaken(agent(8, 3, seed=0))
     wider, longer = agent(12, 3, start_from=old), agent(8, 4, start_from=old)
-    for seen, _ in pairs():
-        assert_array_equal(wider.act(seen), old.act(seen))
-        assert longer.act(seen)[3] == 0
+    with pytest.warns(tenon.TenonWarning, match="kept to a budget"):
+        free = tenon.Agent(env_with(OLD, Box(0, 8, (3,), int)), tenon.PPO(), start_from=old)
+    inside = [seen for seen, _ in pairs() if free.act(seen).max() < 8]
+    assert len(inside) > 10
+    assert_array_equal([wider.act(x) for x in inside], [old.act(x) for x in inside])
+    assert all(longer.act(seen)[3] == 0 for seen, _ in pairs())
 
 
 def test_old_elements_keep_their_statistics_and_new_ones_learn_theirs():

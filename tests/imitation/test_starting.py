@@ -102,7 +102,7 @@ def test_each_seat_starts_from_its_namesake():
 
 
 def test_what_cannot_apply_is_refused():
-    with pytest.raises(TenonError, match="another number of axes"):
+    with pytest.raises(TenonError, match="was an unordered choice, and is a bounded value"):
         tenon.Agent("Pendulum-v1", tenon.PPO(), start_from=cue_clone("Discrete"))
     with pytest.raises(TenonError, match="handover_steps can't apply without start_from"):
         tenon.Agent(Cue, tenon.PPO(handover_steps=10))

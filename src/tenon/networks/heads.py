@@ -195,7 +195,11 @@ class OrdinalHead(ContinuousHead):
 
     def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
         (location, log_spread), choice = self._parameters(outputs), self.choice
-        return Ordered.around(location, jnp.exp(log_spread), choice.options, choice.legal(mask))
+        spread = jnp.exp(log_spread)
+        # It stays the same in the action's own units, since a budget's weights act against it.
+        for scale, _ in self.rescalings:
+            spread *= np.array([scale], np.float32)
+        return Ordered.around(location, spread, choice.options, choice.legal(mask))
 
     def describe(self) -> list[str]:
         return ["ordinal"]
