@@ -140,7 +140,7 @@ class Agent:
 
     @property
     def steps(self) -> int:
-        """The environment steps learnt from so far, over all copies."""
+        """The environment steps that the learners have been given, over all copies."""
         return self._run.trainer.steps
 
     @property

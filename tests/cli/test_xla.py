@@ -62,6 +62,8 @@ def test_reproducible_adds_to_the_flags_and_refuses_a_cluster(cache, capsys):
     assert os.environ["XLA_FLAGS"] == "--mine --xla_gpu_deterministic_ops=true"
     assert command("train --env CartPole-v1 --reproducible --ray somewhere") == 2
     assert "cluster's nodes" in capsys.readouterr().err
+    assert command("tune --env CartPole-v1 --steps 1 --reproducible --ray somewhere") == 2
+    assert "cluster's nodes" in capsys.readouterr().err
 
 
 @pytest.mark.slow

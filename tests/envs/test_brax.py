@@ -69,6 +69,12 @@ def test_the_wrappers_for_training_give_only_their_settings():
         tenon.Agent(Counter(impl="warp"), tenon.PPO())
 
 
+def test_a_config_of_another_kind_is_left_alone():
+    env = Counter()
+    env._config = object()
+    assert not collect(env, 4).truncated.any()
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """Collecting one rollout while the one before it is learnt from."""
 
+import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -13,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from examples.limits import Pump
-from tenon import TenonError
+from tenon import TenonError, extend
 from tenon.algorithms.rollout_buffer import RolloutBuffer
 from tenon.data.batch import Batch
 from tenon.learners.on_policy import _decoupled
@@ -97,21 +100,54 @@ def test_a_lagging_policys_steps_are_weighted_and_clipped_around_the_present_one
     assert_allclose(standardized, np.sqrt(1.5) * np.array([-2, 0, 10]), atol=1e-4)
 
 
-def test_a_fault_in_an_update_ends_learn():
+def test_a_fault_in_an_update_ends_learn_and_keeps_the_rollout_made_meanwhile():
     agent = tenon.Agent(Drifting, small("PPO", overlap=True))
     learners(agent)[0].learn = lambda *_: 1 / 0
     with pytest.raises(ZeroDivisionError):
         agent.learn(1)
+    assert agent.steps == 2 * 128
 
 
-def test_a_held_rollout_outlasts_the_setting_but_not_the_task():
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it signals a thread")
+def test_after_a_second_ctrl_c_no_update_goes_on():
+    agent, done = tenon.Agent(Drifting, small("PPO", overlap=True)), []
+
+    def learn(*_):
+        for _ in range(2):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.5)
+        done.append(True)
+
+    learners(agent)[0].learn = learn
+    with pytest.raises(KeyboardInterrupt):
+        agent.learn(1)
+    assert done
+
+
+def test_a_held_rollout_is_learnt_from_whatever_changes():
     agent = tenon.Agent(Drifting, small("DQN", overlap=True)).learn(1)
     agent.save("agent.tenon")
     plain = tenon.load("agent.tenon", env=Drifting, settings={"overlap": False}).learn(1)
     assert learners(plain)[0]._steps == plain.steps
-    before = agent.steps
+    before, earlier = agent.steps, weights(agent)
     agent.set_env(Drifting)
+    assert (weights(agent) != earlier).any()
     assert agent.learn(1).steps - before == learners(agent)[0]._steps + 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporting(extend.PolicyGradient):
+    def loss(self, batch):
+        return batch.ppo_loss
+
+    def metrics(self, batch):
+        return {"mean": batch.advantage, "square": batch.advantage**2}
+
+
+def test_an_own_loss_still_gets_standardized_advantages():
+    settings = Reporting(overlap=True, rollout_steps=16, minibatch_size=128, learning_rate=3e-3)
+    last = history(tenon.Agent(Drifting, settings), 4 * 128)[-1]
+    assert (last["own/mean"], last["own/square"]) == pytest.approx((0, 1), abs=1e-4)
 
 
 def test_where_it_cannot_apply_it_says_why():
@@ -120,6 +156,8 @@ def test_where_it_cannot_apply_it_says_why():
         tenon.Agent("tenon/Market-v0", {"A": settings, "B": tenon.PPO()})
     with pytest.raises(TenonError, match="can't go with SelfPlay"):
         tenon.Agent("tenon/Market-v0", tenon.SelfPlay(settings))
+    with pytest.raises(TenonError, match="can't go with hindsight"):
+        tenon.SAC(overlap=True, hindsight=True)
     with pytest.raises(TenonError, match="overlap is for learn"):
         tenon.Agent(env := Drifting(), settings).explore(env.reset()[0])
 

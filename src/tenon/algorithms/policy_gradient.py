@@ -39,7 +39,7 @@ class Minibatch(NamedTuple):
     log_prob: Array
     """Of the action that was taken, under the policy as it is now."""
     ratio: Array
-    """That probability over the one that the action was taken with."""
+    """That probability over the one before the update."""
     entropy: Array
     kl: Array
     """From the policy before the update."""
@@ -61,6 +61,9 @@ class OwnLoss(PPO):
         return super().init(networks)._replace(nesting=_Nesting(networks.interface))
 
     def update(self, state: State, batch: RolloutBuffer, key: Array) -> tuple[State, Metrics]:
+        if self.overlap:
+            rows = batch.rows._replace(importance=batch.importance)
+            batch = batch._replace(rows=rows, importance=1.0)
         updated, metrics = super().update(state, batch, key)
         first = batch.with_standardized_advantages().minibatch(0)
         terms = self._terms(*ActorCritic(updated.actor, updated.critic)(first.view), first, state)
@@ -75,7 +78,8 @@ class OwnLoss(PPO):
 
     def losses(self, policy: Distribution, value: Array, batch: Batch, state: State) -> Array:
         terms = self._terms(policy, value, batch, state)
-        return _one_for_each_step(f"{type(self.own).__name__}.loss", self.own.loss(terms), terms)
+        losses = _one_for_each_step(f"{type(self.own).__name__}.loss", self.own.loss(terms), terms)
+        return losses * batch.importance if self.overlap else losses
 
     def _terms(self, policy: Distribution, value: Array, batch: Batch, state: State) -> Minibatch:
         """Compiling drops those that go unused."""

@@ -14,7 +14,7 @@ from typing import Any
 from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import with_scalars
-from tenon.errors import TenonError, brief, nearest
+from tenon.errors import TenonError, brief, nearest, quoted
 from tenon.settings import ALGORITHMS
 from tenon.settings.budget import BUDGET_OPTIONS
 from tenon.settings.code import CODE_SETTINGS
@@ -142,6 +142,11 @@ def require_an_environment(options: Options, command: str = "train") -> None:
 def say(options: Options, text: str) -> None:
     if not options.get("quiet"):
         print(text, flush=True)
+
+
+def how_to_resume(options: Options, out: Path) -> str:
+    flag = " --reproducible" if options.get("reproducible") else ""
+    return f"run again with: --out {quoted(out)} --resume{flag}"
 
 
 def settings_flags(parser: Parser) -> None:

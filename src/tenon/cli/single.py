@@ -4,11 +4,19 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tenon.cli.options import DEFAULT_STEPS, Options, folder_for, merge, require_an_environment, say
+from tenon.cli.options import (
+    DEFAULT_STEPS,
+    Options,
+    folder_for,
+    how_to_resume,
+    merge,
+    require_an_environment,
+    say,
+)
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import is_a_table, read_data, require_no_table_flags, source_setting
-from tenon.errors import TenonError, brief, quoted
+from tenon.errors import TenonError, brief
 from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.training import layout
@@ -29,8 +37,7 @@ def run(options: Options, request: PlayerOptions) -> None:
             agent.learn(**arguments)
         except BaseException as stop:
             if not isinstance(stop, Exception) and (out / layout.LATEST).exists():
-                again = f"run again with: --out {quoted(out)} --resume"
-                say(options, f"Stopped. To go on from the last save, {again}")
+                say(options, f"Stopped. To go on from the last save, {how_to_resume(options, out)}")
             raise
         if "save_path" in options:
             agent.save(options["save_path"])

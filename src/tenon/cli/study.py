@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tenon.cli import options as reading
-from tenon.cli.options import DEFAULT_STEPS, Options, say
+from tenon.cli.options import DEFAULT_STEPS, Options, how_to_resume, say
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.single import prepare_from
@@ -90,9 +90,8 @@ def run(options: Options, request: PlayerOptions) -> None:
             entries = study.run(machines)
     say(options, f"\n{table.as_text(entries)}\n\nThe study is in {out}")
     if study.errors:
-        raise TenonError(
-            f"{len(study.errors)} of {len(trials)} runs failed. To retry them, {_again(out)}"
-        )
+        failed = f"{len(study.errors)} of {len(trials)} runs failed"
+        raise TenonError(f"{failed}. To retry them, {how_to_resume(options, out)}")
 
 
 def common_config(options: Options, request: PlayerOptions) -> dict[str, Any]:
@@ -125,9 +124,5 @@ def resumable(options: Options, out: Path) -> Iterator[None]:
         yield
     except BaseException as stop:
         if not isinstance(stop, Exception):
-            say(options, f"Stopped. To go on from the last saves, {_again(out)}")
+            say(options, f"Stopped. To go on from the last saves, {how_to_resume(options, out)}")
         raise
-
-
-def _again(out: Path) -> str:
-    return f"run again with: --out {quoted(out)} --resume"

@@ -4,7 +4,7 @@ from typing import Any
 
 from tenon.cli import single, xla
 from tenon.cli.options import config_named_by, merge, settings_flags
-from tenon.cli.parser import Parser, UsageError
+from tenon.cli.parser import Parser
 from tenon.cli.tables import table_flags
 from tenon.settings import ALGORITHMS
 from tenon.settings.players import POOL_SETTINGS
@@ -74,13 +74,7 @@ def parser() -> Parser:
 def run(flags: dict[str, Any]) -> None:
     config = config_named_by(flags)
     options, request = merge(config, dict(flags))
-    if options.get("reproducible"):
-        if "ray" in options:
-            raise UsageError(
-                "--reproducible doesn't reach a cluster's nodes. Leave it out, and start Ray there "
-                "with XLA_FLAGS=--xla_gpu_deterministic_ops=true."
-            )
-        xla.make_reproducible()
+    xla.make_reproducible_if_asked(options)
     resumes_a_study = options.get("resume") and (options["out"] / layout.STUDY).exists()
     if not (resumes_a_study or options.keys() & {"seeds", "grid"}):
         single.run(options, request)

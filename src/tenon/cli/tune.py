@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from tenon.cli import xla
 from tenon.cli.options import Options, config_named_by, folder_for, merge, say, settings_flags
 from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
@@ -55,6 +56,7 @@ def parser() -> Parser:
         parser.flag(name, metavar=metavar, help=text)
     parser.players_flag("seat", "in a game, who plays these agents, as for tenon train")
     parser.flag("resume", action="store_true", help="go on with the search in --out")
+    parser.flag("reproducible", action="store_true", help="repeat exactly on a GPU too, if slower")
     parser.flag("quiet", action="store_true", help="print only warnings and errors")
     table_flags(parser)
     settings_flags(parser)
@@ -72,6 +74,7 @@ def run(flags: dict[str, Any]) -> None:
     from tenon.studies.supervisor import machines_for
 
     own, options, request = _read(flags)
+    xla.make_reproducible_if_asked(options)
     trials = count(1, 10_000).read("trials", own.get("trials", DEFAULT_TRIALS))
     episodes = count().read("episodes", own.get("episodes", DEFAULT_EPISODES))
     seed, common = options.get("seed", 0), study.common_config(options, request)

@@ -1,14 +1,18 @@
 """What a command tells JAX, through environment variables, which a study's processes inherit."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
+from tenon.cli.parser import UsageError
 from tenon.errors import warn
 
 _FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _MOST_BYTES = 2**29
+_DETERMINISM = "--xla_gpu_deterministic_ops=true"
 
 
 def keep_compiled_programs() -> None:
@@ -45,7 +49,14 @@ def remedy_for(warning: str) -> str:
     return f" If this recurs, delete {os.environ[_FOLDER]}." if is_of_the_cache else ""
 
 
-def make_reproducible() -> None:
+def make_reproducible_if_asked(options: Mapping[str, Any]) -> None:
     """It must come before JAX computes anything."""
+    if not options.get("reproducible"):
+        return
+    if "ray" in options:
+        raise UsageError(
+            "--reproducible doesn't reach a cluster's nodes. Leave it out, and start Ray there "
+            f"with XLA_FLAGS={_DETERMINISM}."
+        )
     flags = os.environ.get("XLA_FLAGS", "").split()
-    os.environ["XLA_FLAGS"] = " ".join(dict.fromkeys([*flags, "--xla_gpu_deterministic_ops=true"]))
+    os.environ["XLA_FLAGS"] = " ".join(dict.fromkeys([*flags, _DETERMINISM]))

@@ -47,6 +47,8 @@ class Batch(NamedTuple):
     target: Array = None
     """For the critic, in the units of scaled rewards."""
     raw_observation: Observation = ()
+    importance: Array = None
+    """For a user's own loss, which needn't be linear in the advantage."""
 
     def with_views(self, change: Callable[[View], View]) -> "Batch":
         return self._replace(

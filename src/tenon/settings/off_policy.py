@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from tenon.errors import TenonError
 from tenon.settings.algorithm import (
     WIDTHS,
     Activation,
@@ -115,6 +116,11 @@ class OffPolicySettings(RLSettings):
             has_a_norm = self.layer_norm or getattr(self, "actor_layer_norm", False)
             self._require_default("weight_norm", has_a_norm, switch="layer_norm")
         self._require_default("hindsight_share", unless=self.hindsight, switch="hindsight")
+        if self.hindsight and self.overlap:
+            raise TenonError(
+                "overlap can't go with hindsight, whose updates call the environment's "
+                "compute_reward while it is being stepped. Leave overlap out."
+            )
         for name in ("data_share", "pretrain_updates"):
             self._require_default(name, unless=self.data, switch="data")
         self.require_a_sequence_in("batch_size", self.batch_size, self.span.length)

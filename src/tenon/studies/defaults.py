@@ -16,8 +16,8 @@ _CHANGED = (
 """The settings whose default is not what a released Tenon did."""
 
 _OF_MANY_COPIES = ("rollout_steps", "minibatch_size")
-_MANY = 128
-"""Past so many copies of an agent, those two have changed too."""
+_MANY = 64
+"""Past so many copies of an agent, those two may have changed too."""
 
 _THE_TASK = (
     *("env", "env_kwargs", "wrappers", "alg", "learner", "seats"),

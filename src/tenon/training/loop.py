@@ -120,11 +120,15 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: W
             fused.adopt(rollout.learnt, rollout.results)
         else:
             watchdog.waiting_since = None if envs.compiles else time.monotonic()
-            with trainer.learning_meanwhile(run.device):
-                collected = collector.collect(players, rng, pause)
-                is_late, watchdog.waiting_since = pause(), None
-            if collected is not None:
-                trainer.take(*collected, rng)
+            collected = None
+            try:
+                with trainer.learning_meanwhile(run.device):
+                    collected = collector.collect(players, rng, pause)
+                    is_late, watchdog.waiting_since = pause(), None
+            finally:
+                # Also if the update has failed, since the next rollout goes on from this one.
+                if collected is not None:
+                    trainer.take(*collected, rng)
         is_whole = not collector.waiting and (trainer.has_a_report or trainer.steps >= last)
         if is_whole or is_late:
             envs.set_aside()

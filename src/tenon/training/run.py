@@ -77,6 +77,7 @@ class Run:
         return max(self.collector.waiting, self.user_steps.waiting if self.user_steps else 0)
 
     def begin_a_new_task(self, env_record: EnvRecord) -> None:
+        self.trainer.catch_up(self.device)
         self.env_record, self.stage, self.user_steps = env_record, self.stage + 1, None
         self.collector.forget()
         self.trainer.begin_a_new_task()

@@ -1,7 +1,7 @@
 """The learners of a run, and its counters. It takes transitions, and knows no environment."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -148,17 +148,18 @@ class Trainer:
         for seat in self.seats:
             seat.lagging = seat.policy
 
-        def learn() -> None:
-            with computing_on(device):
-                self._learn_from_the_held()
-
         with ThreadPoolExecutor(1) as thread:
-            update = thread.submit(learn)
+            update = thread.submit(self.catch_up, device)
             yield
+            # Here and not on leaving, so that after a Ctrl-C the thread is still waited for.
+            wait([update])
         update.result()
 
+    def catch_up(self, device: Any) -> None:
+        with computing_on(device):
+            self._learn_from_the_held()
+
     def begin_a_new_task(self) -> None:
-        self._held = None
         for seat, learner in zip(self.seats, self.online, strict=False):
             seat.lagging = None
             learner.begin_a_new_task()

@@ -27,7 +27,8 @@ def from_playground(name: str, **overrides: Any) -> Any:
 
 class Brax:
     def __init__(self, env: Any) -> None:
-        config = getattr(env, "_config", {})
+        # Playground's is a ConfigDict. Any other environment may use the name for something else.
+        config = env._config if hasattr(getattr(env, "_config", None), "get") else {}
         if config.get("impl") == "warp":
             raise TenonError(
                 "Warp shares one state among all copies, and Tenon resets them one by one. Load "
