@@ -5,8 +5,12 @@ python -m benchmarks.inventory tune | rule | ordinal | product
 
 import argparse
 import time
+from dataclasses import replace
+from functools import partial
 
+import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 
 import tenon
 from benchmarks.speed import row, table
@@ -55,13 +59,45 @@ def against_the_rule(seeds, steps=1e6):
     print(tenon.compare({"rule": base_stock, "PPO": agents}, episodes=100, seed=1))
 
 
+class Newsvendor(gymnasium.Env):
+    """Three orders for one day. The reward is the profit, in % of what the forecast promises."""
+
+    observation_space = Box(0, 1, (3,))
+
+    def __init__(self, most):
+        self.most, self.action_space = most, Box(0, most, (3,), np.int64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.forecast = self.np_random.uniform(0.1, 0.8, 3).astype(np.float32)
+        return self.forecast, {}
+
+    def step(self, action):
+        asked = self.np_random.poisson(self.most * self.forecast)
+        profit = 2 * np.minimum(action, asked).sum() - action.sum()
+        return self.forecast, 100 * profit / (self.most * self.forecast.sum()), True, False, {}
+
+
 def ordinal(seeds):
-    table("Algorithm", "Steps", "ordinal=True", "ordinal=False")
-    for name, steps in (("PPO", 2e5), ("SAC", 2e4)):
-        settings = SETTINGS if name == "PPO" else {"gamma": 0.95, "hidden": (64, 64)}
-        kinds = (getattr(tenon, name)(ordinal=each, **settings) for each in (True, False))
-        scores = ([score(agent(3, x, seed=n).learn(steps)) for n in seeds] for x in kinds)
-        row(name, f"{steps:,.0f}", *(" / ".join(map("{:.0f}".format, x)) for x in scores))
+    def on_the_inventory(algorithm, seed, steps):
+        return score(agent(3, algorithm, seed=seed).learn(steps))
+
+    def as_a_newsvendor(most, algorithm, seed, steps):
+        trained = tenon.Agent(Newsvendor, algorithm, env_kwargs={"most": most}, seed=seed)
+        return trained.learn(steps).evaluate(2000, seed=1).mean
+
+    ppo, sac = tenon.PPO(**SETTINGS), tenon.SAC(gamma=0.95, hidden=(64, 64))
+    table("Task", "Algorithm", "Steps", "ordinal=True", "ordinal=False")
+    for task, trained, algorithm, steps in (
+        ("Newsvendor, 0 to 60", partial(as_a_newsvendor, 60), ppo, 3e4),
+        ("Newsvendor, 0 to 60", partial(as_a_newsvendor, 60), sac, 5e3),
+        ("Newsvendor, 0 to 100", partial(as_a_newsvendor, 100), ppo, 3e4),
+        ("Inventory", on_the_inventory, ppo, 2e5),
+        ("Inventory", on_the_inventory, sac, 2e4),
+    ):
+        kinds = (replace(algorithm, ordinal=each) for each in (True, False))
+        cells = (" / ".join(f"{trained(x, n, steps):.0f}" for n in seeds) for x in kinds)
+        row(task, type(algorithm).__name__, f"{steps:,.0f}", *cells)
 
 
 def with_a_product_added(seeds, steps=3e5):
