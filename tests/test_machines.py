@@ -6,11 +6,13 @@ import shlex
 import sys
 from pathlib import Path
 
+import jax
 import psutil
 import pytest
 
-from tenon import Demonstrations, TenonError, processes
+from tenon import PPO, Agent, Demonstrations, TenonError, processes
 from tenon.errors import quoted
+from tenon.networks import programs
 from tests.support import command
 
 V1, V2 = "memory.limit_in_bytes", "memory.max"
@@ -75,3 +77,14 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(monkeypatch):
     assert command("train --env CartPole-v1 --steps 0 --out 温度é --resume") == 0
     assert piped.errors == "strict"
     assert b"\\u6e29\\u5ea6\xe9 holds no run yet" in piped.buffer.getvalue()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The limit is Linux's.")
+def test_programs_are_dropped_only_when_memory_mappings_run_short(monkeypatch):
+    dropped, limit = [], Path("limit")
+    monkeypatch.setattr(jax, "clear_caches", lambda: dropped.append(True))
+    monkeypatch.setattr(programs, "_LIMIT", limit)
+    for room, times in ((2, 0), (1.1, 1)):
+        limit.write_text(str(int(room * len(psutil.Process().memory_maps(grouped=False)))))
+        Agent("CartPole-v1", PPO())
+        assert len(dropped) == times

@@ -11,6 +11,7 @@ import numpy as np
 from tenon import checkpoint
 from tenon.envs.environment import DEFAULT_COPIES, Environment
 from tenon.errors import TenonError
+from tenon.networks.programs import make_room_for_programs
 from tenon.rollout.collector import Collector
 from tenon.rollout.multi_agent import MultiAgentCollector
 from tenon.rollout.seats.arranging import Saved, arrange
@@ -62,6 +63,7 @@ class Run:
     """For the rollout that the user's steps are filling."""
 
     def __post_init__(self) -> None:
+        make_room_for_programs()
         self.trainer = Trainer(self.seating.learning, self.seed)
         first_seed = first_episode_seed(self.seed, Stream.TRAINING_EPISODES)
         specs = [seat.rollout_spec for seat in self.seating.learning if self.trainer.online]
