@@ -66,3 +66,17 @@ def test_a_wide_range_of_whole_numbers_is_ordered_and_takes_a_mask_or_none():
     assert (agent.algorithm.ordinal, continuous.algorithm.ordinal) == (True, False)
     with pytest.raises(TenonError, match="ordinal can't apply"):
         tenon.Agent("CartPole-v1", tenon.PPO(ordinal=True))
+
+
+@pytest.mark.parametrize(
+    ("action", "ordinal"),
+    [
+        (spaces.Box(-8, 7, (2,), np.int8), False),
+        (spaces.Box(-8, 8, (2,), np.int8), True),
+        (spaces.Box(-100, 100, (), np.int8), True),
+        (spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 40, (), int)]), True),
+        (spaces.Discrete(40), None),
+    ],
+)
+def test_the_order_is_used_where_there_are_many_values(action, ordinal):
+    assert tenon.Agent(Scripted(action_space=action), tenon.PPO()).algorithm.ordinal is ordinal

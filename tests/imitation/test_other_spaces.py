@@ -24,7 +24,8 @@ NEW = Dict(
 ACTIONS = {
     "more options": (Discrete(9), Discrete(13, start=-1)),
     "a wider bound": (Box(0, 8, (2,)), Box(np.float32([0, 0, 1]), np.float32([12, 8, 2]))),
-    "more whole numbers": (Box(0, 8, (2,), int), Box(0, 12, (3,), int)),
+    "more whole numbers": (Box(0, 16, (2,), int), Box(0, 20, (3,), int)),
+    "few whole numbers become many": (Box(0, 11, (2,), int), Box(0, 17, (2,), int)),
     "many choices": (MultiDiscrete([5, 5, 5]), MultiDiscrete([5, 6, 5, 2])),
     "another key": (Dict(a=MultiBinary(12)), Dict([("b", Box(-1, 1, ())), ("a", MultiBinary(13))])),
 }
@@ -55,6 +56,7 @@ CASES = {
 QUICK = (
     *("PPO to PPO, more options", "SAC to SAC, a wider bound", "PPO to SAC, more whole numbers"),
     *("DQN to DQN, more whole numbers", "TD3 to TD3, another key"),
+    "PPO to PPO, few whole numbers become many",
 )
 
 
@@ -62,7 +64,7 @@ QUICK = (
 def test_at_first_it_acts_as_the_old_agent_did(case, capsys):
     first, second, (old_action, new_action) = *case[:2], ACTIONS[case[2]]
     if first == "DQN" and case[2] == "more whole numbers":
-        old_action = Box(0, 11, (2,), int)
+        old_action, new_action = Box(0, 11, (2,), int), Box(0, 12, (3,), int)
     old = shaken(tenon.Agent(env_with(OLD, old_action), KINDS[first](hidden=(16,))))
     new = tenon.Agent(env_with(NEW, new_action), KINDS[second](), start_from=old)
     said = capsys.readouterr().out
@@ -105,7 +107,7 @@ def test_it_can_be_carried_twice_and_exported(settings):
 def test_under_a_budget_wider_orders_stay_the_same_and_a_new_one_begins_at_none():
     def agent(most, count, **more):
         env, budget = env_with(OLD, Box(0, most, (count,), int)), tenon.Budget(1, 12)
-        return tenon.Agent(env, tenon.PPO(), budget=budget, progress=False, **more)
+        return tenon.Agent(env, tenon.PPO(ordinal=True), budget=budget, progress=False, **more)
 
     old = shaken(agent(8, 3, seed=0))
     wider, longer = agent(12, 3, start_from=old), agent(8, 4, start_from=old)

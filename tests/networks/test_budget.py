@@ -44,7 +44,8 @@ def drawn(agent, rooms, deterministic=False, **more):
     ],
 )
 def test_the_allowed_combinations_have_all_the_probability(action, weights, room, barred):
-    agent = shaken(tenon.Agent(shop(action), tenon.PPO(), budget=Budget(weights, "room")))
+    algorithm = tenon.PPO(ordinal=isinstance(action, spaces.Box))
+    agent = shaken(tenon.Agent(shop(action), algorithm, budget=Budget(weights, "room")))
     mask = ~np.isin(np.arange(27), barred)
     view = View(
         (np.full(len(ALL), room, "f4"), np.ones((len(ALL), 2), "f4")), np.tile(mask, (729, 1))
@@ -191,7 +192,8 @@ def test_it_learns_to_fill_the_truck_with_the_last_element(name, action, more):
 
 @pytest.mark.parametrize("action", [ORDERS, spaces.Box(0, 8, (3,), int)], ids=["orders", "numbers"])
 def test_an_actors_gradient_counts_what_a_choice_takes_from_the_others(action):
-    agent = tenon.Agent(shop(action), tenon.SAC(hidden=(4,)), budget=Budget(WEIGHTS, "room"))
+    algorithm = tenon.SAC(hidden=(4,), ordinal=isinstance(action, spaces.Box))
+    agent = tenon.Agent(shop(action), algorithm, budget=Budget(WEIGHTS, "room"))
     (learner,), worth = learners(agent), np.float32([0.2, 0.5, 3])
     policy, coding = learner.policy, learner.state.critic.coding
 

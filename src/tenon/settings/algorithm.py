@@ -208,11 +208,10 @@ class PolicySettings(Settings):
         """The keys of the observation that the policy doesn't see."""
         return getattr(self, "critic_only", ())
 
-    @property
-    def is_ordinal(self) -> bool:
+    def is_ordinal(self, has_many_values: bool) -> bool:
         """Who sets what only continuous actions have means a wide range of integers to be one."""
-        if self.ordinal != "auto":
-            return bool(self.ordinal)
+        if self.ordinal != "auto" or not has_many_values:
+            return self.ordinal is True
         return all(getattr(self, name, None) in ("auto", None) for name in _OF_CONTINUOUS_ACTIONS)
 
     @property

@@ -20,6 +20,8 @@ MAX_INTEGER_CHOICES = 64
 MAX_ORDINAL_CHOICES = 1024
 """The same with `ordinal`, in a leaf whose options are not too many in all."""
 _MOST_ORDINAL_OPTIONS = 2**14
+# Between so few values, a critic's slope says little about which is the better one.
+_FEW_VALUES = 16
 
 MAX_CHOICES = 2**20
 _MOST_LISTED = 1024
@@ -103,6 +105,13 @@ class Unbounded(Part):
         unbent = distance + np.log(-np.expm1(-distance))
         sides = [np.isfinite(self.low), np.isfinite(self.high)]
         return np.select(sides, [unbent, -unbent], values)
+
+
+def has_many_whole_numbers(space: tree.Space) -> bool:
+    """Whether an element has enough values for their order to help."""
+    leaves = tree.leaves(alternatives.spread(space), "action")
+    bounds = (tree.bounds(leaf) for _, leaf in leaves if tree.is_whole_numbers(leaf))
+    return any((high.astype(float) - low >= _FEW_VALUES).any() for low, high in bounds)
 
 
 class ActionLeaf:

@@ -13,7 +13,7 @@ from tenon.settings.algorithm import PolicySettings
 from tenon.settings.budget import Budget
 from tenon.settings.declaring import A
 from tenon.spaces import description, inferred, tree
-from tenon.spaces.actions import ActionSpace
+from tenon.spaces.actions import ActionSpace, has_many_whole_numbers
 from tenon.spaces.actor_inputs import ActorInputs
 from tenon.spaces.budget import Capacity, Loads, require_room, require_within
 from tenon.spaces.carried import Carried
@@ -75,8 +75,9 @@ class Interface:
         if settings.subtract_background and not self._images:
             raise TenonError("subtract_background can't apply without an image. Leave it out.")
         self.info_keys = tuple(dict.fromkeys((*settings.info_keys, *settings.totalled_keys)))
-        self.actions = ActionSpace(action, settings.is_ordinal)
-        self._is_ordinal, self._standardizes = settings.is_ordinal, settings.normalize_observations
+        self._is_ordinal = settings.is_ordinal(has_many_whole_numbers(action))
+        self.actions = ActionSpace(action, self._is_ordinal)
+        self._standardizes = settings.normalize_observations
         self.budget, self.carried = budget, carried
         self.actions.rescalings = carried.rescalings
         if budget is not None:

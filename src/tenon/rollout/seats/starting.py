@@ -80,10 +80,8 @@ def _that_apply(
     """Without what the source's own spaces decided, where the new ones would decide otherwise."""
     if source is None or source.interface.spaces.is_same(spaces):
         return defaults
-    old, new = (
-        _by_the_spaces(Interface(*each, PolicySettings(ordinal=core(source.settings).is_ordinal)))
-        for each in (source.interface.spaces, spaces)
-    )
+    plain = PolicySettings(ordinal=bool(core(source.settings).ordinal))
+    old, new = (_by_the_spaces(Interface(*x, plain)) for x in (source.interface.spaces, spaces))
     kept = {name: x for name, x in defaults.items() if old.get(name) == new.get(name)}
     if "critic_only" in kept:
         keys = set(map(str, tree.children(spaces.observation) or ()))
