@@ -77,8 +77,10 @@ def run(options: Options, request: PlayerOptions) -> None:
 
     common = common_config(options, request)
     trials = design.trials(common, grid, seeds)
-    require_runnable([trial.variant for trial in trials[:: len(seeds)]], options)
-    machines = machines_for(options.get("jobs"), options.get("ray"))
+    compiles = require_runnable([trial.variant for trial in trials[:: len(seeds)]], options)
+    # A run's rounding depends on how many it is batched with.
+    may_batch = compiles and len(seeds) > 1 and not options.get("reproducible")
+    machines = machines_for(options.get("jobs"), options.get("ray"), may_batch)
 
     folder = StudyFolder(out := reading.folder_for(options))
     record = common | {"seeds": seeds} | ({"grid": grid} if grid else {})
@@ -101,8 +103,8 @@ def common_config(options: Options, request: PlayerOptions) -> dict[str, Any]:
     return common | request.config() | {"steps": options.get("steps", DEFAULT_STEPS)}
 
 
-def require_runnable(variants: list[design.Variant], options: Options) -> None:
-    """Also decides their workers."""
+def require_runnable(variants: list[design.Variant], options: Options) -> bool:
+    """Also decides their workers. True if all their environments are JAX ones."""
     each_variants = []
     for variant in variants:
         its_options, its_request = reading.merge(variant.config, {})
@@ -114,7 +116,7 @@ def require_runnable(variants: list[design.Variant], options: Options) -> None:
         variant.config["workers"] = options.get("workers", int(its_request.has_a_timeout))
         reading.require_an_environment(its_options)
         each_variants.append(its_options)
-    require_environments(each_variants)
+    return require_environments(each_variants)
 
 
 @contextmanager

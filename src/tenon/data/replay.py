@@ -11,6 +11,7 @@ For a policy with memory, a row also holds the memory that it had there, and how
 slot's row before it is, whichever episode that belongs to.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -23,6 +24,7 @@ from tenon.data.trajectory import Trajectory, View
 from tenon.errors import TenonError
 from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import Observation
 
 _Show = Callable[[np.ndarray, Any], View]
 """The view of rows that are so many steps after the ones that were laid out."""
@@ -76,11 +78,13 @@ class ReplayBuffer:
         self._leaves = [name for name in self._layout if name.startswith("observation")]
         self._columns: dict[str, np.ndarray] = {}
         """Made at their first use, so that an agent loaded only to act reserves nothing."""
-        self._written = 0
+        self.written = 0
+        """How many rows, including those that have been written over."""
         self._newest = np.zeros(0, np.int64)
         """The serial number of each slot's last row."""
         self._masked = False
         self._info_keys = interface.info_keys
+        self._gives_row_numbers = False
 
     @classmethod
     def holding(cls, interface: Interface, view: View, **columns: np.ndarray) -> Self:
@@ -98,10 +102,22 @@ class ReplayBuffer:
         return buffer
 
     def __len__(self) -> int:
-        return min(self._written, self.capacity)
+        return min(self.written, self.capacity)
+
+    @property
+    def observations(self) -> Observation:
+        """Of all rows."""
+        self._reserve()
+        return tuple(self._columns[name] for name in self._leaves)
+
+    def by_row_number(self) -> Self:
+        """To draw from now. Its views have one leaf: the rows of `observations` to look up."""
+        other = copy.copy(self)
+        other._gives_row_numbers = True
+        return other
 
     def clear(self) -> None:
-        self._columns, self._written, self._newest = {}, 0, np.zeros(0, np.int64)
+        self._columns, self.written, self._newest = {}, 0, np.zeros(0, np.int64)
 
     def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rows that were written anew, and those that became transitions."""
@@ -112,17 +128,17 @@ class ReplayBuffer:
             _require_stacks(trajectory)
         if len(self._newest) != valid.shape[1]:
             self._newest = np.full(valid.shape[1], -1)
-        oldest_kept = max(self._written + (frames + 1) * valid.size - self.capacity, 0)
+        oldest_kept = max(self.written + (frames + 1) * valid.size - self.capacity, 0)
         is_first = valid & (valid.cumsum(axis=0) == 1)
         needs_row = valid & (trajectory.start | (is_first & (self._newest < oldest_kept)))
 
         counts = valid.astype(np.int64) + frames * needs_row
-        following = self._written - 1 + counts.cumsum().reshape(counts.shape)
+        following = self.written - 1 + counts.cumsum().reshape(counts.shape)
         newest = np.concatenate([self._newest[None], np.where(valid, following, -1)])
         newest = np.maximum.accumulate(newest)
         origin = np.where(needs_row, following - 1, newest[:-1])
 
-        written = np.arange(self._written, self._written + counts.sum()) % self.capacity
+        written = np.arange(self.written, self.written + counts.sum()) % self.capacity
         acted = origin[valid] % self.capacity
         for age in range(frames):
             self._write_views(origin[needs_row] - age, trajectory.view, needs_row, age)
@@ -140,7 +156,7 @@ class ReplayBuffer:
             self._columns[name][acted] = getattr(trajectory, name)[valid]
         for index, key in enumerate(self._info_keys):
             self._columns[f"extras.{index}"][acted] = trajectory.extras[key][valid]
-        self._written += len(written)
+        self.written += len(written)
         self._newest = newest[-1]
         return written, acted
 
@@ -183,7 +199,9 @@ class ReplayBuffer:
         held_in = rows
         if self._frames > 1:
             held_in = (rows[..., None] - self._distances_back(rows)) % self.capacity
-        observation = tuple(self._columns[name].take(held_in, axis=0) for name in self._leaves)
+        observation: Observation = (held_in.astype(np.int32),)
+        if not self._gives_row_numbers:
+            observation = tuple(self._columns[name].take(held_in, axis=0) for name in self._leaves)
         memory = self._columns["memory"].take(rows, axis=0) if "memory" in self._columns else None
         return View(observation, self._mask(rows), (), memory)
 
@@ -204,14 +222,14 @@ class ReplayBuffer:
         if not self._masked:
             columns.pop("illegal", None)
         return {
-            "written": self._written,
+            "written": self.written,
             "newest": self._newest,
             "masked": self._masked,
             "columns": columns,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        self._written, self._newest = int(snapshot["written"]), snapshot["newest"]
+        self.written, self._newest = int(snapshot["written"]), snapshot["newest"]
         self._masked = snapshot["masked"]
         self._columns = dict(snapshot["columns"])
         for name, column in self._columns.items():
@@ -232,7 +250,7 @@ class ReplayBuffer:
         """Whether what lay that far before each row has been written over, even in part."""
         if self._frames > 1:
             distance = distance + self._distances_back((rows - distance) % self.capacity)[..., 0]
-        return (self._written - 1 - rows) % self.capacity + distance >= len(self)
+        return (self.written - 1 - rows) % self.capacity + distance >= len(self)
 
     def _earlier(self, rows: np.ndarray) -> np.ndarray:
         distance = self._columns["before"][rows]

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
@@ -17,6 +16,7 @@ from tenon.data.replay import ReplayBuffer, bytes_per_row, frames_in_a_stack, re
 from tenon.data.trajectory import Trajectory
 from tenon.data.transforms import Transform
 from tenon.errors import TenonError, warn
+from tenon.learners.device_replay import DeviceObservations, belongs_on_the_device
 from tenon.learners.handover import Handover
 from tenon.learners.health import DROWNING
 from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_words
@@ -35,6 +35,7 @@ from tenon.learners.statistics import fold_statistics
 from tenon.networks.action_coding import ActionCoding
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.policy import Actor, Policy, changed
+from tenon.networks.programs import program
 from tenon.processes import memory_limit
 from tenon.settings.declaring import decided
 from tenon.settings.off_policy import OffPolicySettings
@@ -47,7 +48,7 @@ _DEFAULT_BUFFER_BYTES = 2**32
 _LARGEST_SHARE_OF_REPLAY = 1 / 8
 
 
-_fold = jax.jit(fold_statistics)
+_fold = program(fold_statistics)
 
 
 def _without_actor(policy: Policy) -> Policy:
@@ -59,7 +60,8 @@ def _fold_and_update(
     policy: Policy, state: Any, returns_so_far: Array, drawn: Any, trajectory: Trajectory
 ) -> tuple[Any, Any]:
     policy, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, drawn[0].gamma)
-    return (_without_actor(policy), returns_so_far), replay_updates(policy, state, *drawn)
+    updated = replay_updates.__wrapped__(policy, state, *drawn)
+    return (_without_actor(policy), returns_so_far), updated
 
 
 def _frames(settings: OffPolicySettings, interface: Interface) -> int:
@@ -95,6 +97,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self._sampler = (PrioritizedSampler if settings.prioritized else UniformSampler)(
             self.replay
         )
+        self._on_device = DeviceObservations(self.replay)
         self._most_at_once = most_batches(algorithm_for(settings), interface)
         self.data = LoggedData(interface)
         self._first_actor: Actor | None = None
@@ -156,6 +159,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         """Replay's steps may not hold in it, so there is another warm-up, with the policy."""
         super().begin_a_new_task()
         self.replay.clear()
+        self._on_device = DeviceObservations(self.replay)
         self._is_in_a_later_task |= self._steps > 0
         self._sampler, self._steps, self._owed = type(self._sampler)(self.replay), 0, 0.0
 
@@ -262,17 +266,26 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             allowed = int(_LARGEST_SHARE_OF_REPLAY * self._steps / span.length) * (not only_data)
             own = min(size - round(settings.data_share * size), allowed)
         rows, draws = np.zeros((most, 0), int), []
+        observations = self._on_device.up_to_date() if self._draws_on_the_device else ()
         if own:
             correction = scheduled["importance_exponent"] if settings.prioritized else 1.0
             rows, weights = self._sampler.draw((most, own), correction, rng)
-            draws.append(Draw(self.replay, rows, weights, self.transforms))
+            source = self.replay.by_row_number() if observations else self.replay
+            draws.append(Draw(source, rows, weights, self.transforms))
         if own < size:
             draws.append(self.data.draw((most, size - own), rng))
         draws = [self._relabelling(draw, rng) for draw in draws]
         algorithm = algorithm_for(settings)
         batches = batches_of(draws, algorithm, self.policy, rng), np.int32(count), key_words(rng)
         handover = Handover.at(scheduled, self._first_actor)
-        return rows, (algorithm.at(scheduled), *batches, handover, self.lagrangian)
+        return rows, (algorithm.at(scheduled), *batches, handover, self.lagrangian, observations)
+
+    @property
+    def _draws_on_the_device(self) -> bool:
+        """Transforms read observations on the host, and `data` is mixed in there."""
+        if self.transforms or self.settings.hindsight or self.settings.data is not None:
+            return False
+        return belongs_on_the_device(sum(leaf.nbytes for leaf in self.replay.observations))
 
     def _relabelling(self, draw: Draw, rng: np.random.Generator) -> Draw:
         if self._hindsight is None:

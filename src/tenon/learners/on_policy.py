@@ -29,6 +29,7 @@ from tenon.networks.distributions import Distribution
 from tenon.networks.large_rows import completed, in_chunks
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Policy
+from tenon.networks.programs import program
 from tenon.settings.declaring import decided
 from tenon.settings.on_policy import MinibatchSettings, OnPolicySettings
 from tenon.spaces.interface import Interface
@@ -95,7 +96,7 @@ def _decoupled(rollout: RolloutBuffer) -> RolloutBuffer:
     return rollout._replace(rows=rows._replace(log_prob=log_prob), importance=importance)
 
 
-@jax.jit
+@program
 def _update(
     algorithm: OnPolicyAlgorithm,
     policy: Policy,
@@ -189,19 +190,21 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
 
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
         self.count_costs(trajectory)
-        update, adopt = self._in_halves(trajectory.valid, scheduled, rng)
+        update, adopt = self._in_halves(_update, trajectory.valid, scheduled, rng)
         adopt(trajectory, update(trajectory))
 
     def fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
-        return None if self.settings.totalled_keys else self._in_halves(valid, scheduled, rng)
+        if self.settings.totalled_keys:
+            return None
+        return self._in_halves(_update.__wrapped__, valid, scheduled, rng)
 
     def _in_halves(
-        self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
+        self, function: Any, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate:
         update = Partial(
-            _update,
+            function,
             self.algorithm(scheduled),
             self.policy,
             self.state,

@@ -1,6 +1,7 @@
 """Gradient steps on stored transitions, whether they were played or logged."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +15,16 @@ from tenon.data.mixture import mixed
 from tenon.data.replay import ReplayBuffer, bytes_per_row
 from tenon.data.transforms import Transform, n_step_returns, transformed, with_next_actions
 from tenon.errors import TenonError
+from tenon.learners.device_replay import looked_up
 from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import Learner, key_of
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy, changed
+from tenon.networks.programs import program
 from tenon.settings.declaring import OwnAlgorithm
 from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import Observation
 
 _BYTES_AT_ONCE = 2**25
 
@@ -93,7 +97,7 @@ class Updated(NamedTuple):
     """Of each metric."""
 
 
-@jax.jit
+@program
 def replay_updates(
     policy: Policy,
     state: Any,
@@ -103,13 +107,17 @@ def replay_updates(
     words: Array,
     handover: Handover,
     lagrangian: Any = None,
+    observations: Observation = (),
 ) -> Updated:
-    """Updates on each of the first `count` batches."""
+    """Updates on each of the first `count` batches, whose views may name rows of `observations`."""
     scale, state = policy.reward_scale(algorithm), state._replace(actor=policy.actor)
 
     @jax.jit  # So that it is traced once, for its shapes and for the loop.
     def update(state: Any, lagrangian: Any, index: Array) -> Any:
-        batch = jax.tree.map(lambda array: array[index], batches).with_views(policy.normalized)
+        batch = jax.tree.map(lambda array: array[index], batches)
+        if observations:
+            batch = batch.with_views(partial(looked_up, observations))
+        batch = batch.with_views(policy.normalized)
         batch, priced = batch._replace(reward=batch.reward / scale), algorithm
         if lagrangian is not None:
             lagrangian, priced, state = lagrangian.applied(algorithm, state, batch)

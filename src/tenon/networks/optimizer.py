@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
@@ -19,19 +18,29 @@ from tenon.networks.layers import MLP
 
 T = TypeVar("T")
 
-_ADAM = optax.scale_by_adam(eps=1e-5)
+_BETAS = (0.9, 0.999)
+_EPSILON = 1e-5
+_LARGEST_COUNT = 2**31 - 1
+
+
+class AdamState(NamedTuple):
+    count: Any
+    mu: Any
+    nu: Any
 
 
 class Adam(NamedTuple):
+    """Kingma and Ba, 2015."""
+
     learning_rate: Any
     max_grad_norm: Any = None
     penalty: Callable[[Any], Any] | None = None
     """Added to each loss that `minimize` is given."""
 
-    def init(self, weights: Any) -> optax.ScaleByAdamState:
+    def init(self, weights: Any) -> AdamState:
         """Built without compiling a program for each shape."""
         zeros = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(weights)), np.float32)
-        return on_the_host(optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros.copy()))
+        return on_the_host(AdamState(np.zeros((), np.int32), zeros, zeros.copy()))
 
     def minimize(
         self, loss: Callable[[T], tuple[Array, Any]], weights: T, state: Any
@@ -49,9 +58,15 @@ class Adam(NamedTuple):
         vector, unravel = ravel_pytree(gradient)
         if self.max_grad_norm is not None:
             vector *= self.max_grad_norm / jnp.maximum(jnp.linalg.norm(vector), self.max_grad_norm)
-        direction, state = _ADAM.update(vector, state)
-        stepped = jax.tree.map(jnp.subtract, weights, unravel(self.learning_rate * direction))
-        return _projected(stepped), state
+        (first, second), count = _BETAS, state.count + (state.count < _LARGEST_COUNT)
+        mu = first * state.mu + (1 - first) * vector
+        nu = second * state.nu + (1 - second) * vector**2
+        # With the bias corrections in two numbers, a weight takes one division instead of three.
+        root = jnp.sqrt(1 - second**count)
+        rate = self.learning_rate * root / (1 - first**count)
+        step = rate * mu / (jnp.sqrt(nu) + _EPSILON * root)
+        stepped = jax.tree.map(jnp.subtract, weights, unravel(step))
+        return _projected(stepped), AdamState(count, mu, nu)
 
 
 def _projected(weights: T) -> T:

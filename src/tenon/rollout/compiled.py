@@ -15,6 +15,8 @@ from tenon.envs.jax_envs.functions import EnvState, JaxFunctions, where
 from tenon.networks.normalization import narrowed
 from tenon.networks.policy import Policy
 from tenon.networks.precision import in_32_bits
+from tenon.networks.programs import program
+from tenon.networks.seed_batcher import with_other_seeds
 
 
 def compiled_rollout(
@@ -35,21 +37,22 @@ def compiled_rollout(
     keys = rng.integers(2**32, size=(length, 2, envs.size, 2), dtype=np.uint32)
     first = envs.state, starting, state
     static = envs.functions, envs.specs[None].info_keys
-    last, shown, states, results = _rollout(*static, policy, first, (noise, keys), update)
+    arrays = policy, first, (noise, keys), update
+    last, shown, states, results = with_other_seeds(_rollout, static, *arrays)
     seen, after = jax.tree.map(np.asarray, states)
     return envs.accept(shown, last), seen, after, results
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(program, static_argnums=0)
 def _rollout(
-    functions: JaxFunctions,
-    info_keys: tuple[str, ...],
+    static: tuple[JaxFunctions, tuple[str, ...]],
     policy: Policy,
     first: Any,
     drawn: Any,
     update: Update | None,
 ) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
     """The trajectory comes back as the environment showed it, for the host to check."""
+    functions, info_keys = static
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
         (here, starting, state), (noise, (step_keys, reset_keys)) = carry, drawn

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -42,13 +42,13 @@ class Job(NamedTuple):
 
 
 class Event(NamedTuple):
-    kind: Literal["steps", "warning", "score", "error", "lost"]
-    """A run is lost when its machine is, through no fault of its own."""
+    kind: Literal["steps", "warning", "score", "error", "lost", "of a run"]
+    """A run is lost when its machine is. The last kind holds a name and that run's event."""
     value: Any
 
     @property
     def is_final(self) -> bool:
-        return self.kind not in ("steps", "warning")
+        return self.kind in ("score", "error", "lost")
 
 
 class Runner(ABC):
@@ -70,11 +70,12 @@ class Runner(ABC):
 class LocalRunner(Runner):
     """Its process lasts from job to job, and with it what has been compiled."""
 
-    def __init__(self, threads: int, working_folder: Path) -> None:
-        self._arguments = threads, working_folder
+    def __init__(self, threads: int, working_folder: Path, work: Any = None) -> None:
+        """`work` takes the place of `train`, for jobs of another kind."""
+        self._arguments = threads, working_folder, work or train
         self._child: Child | None = None
 
-    def start(self, job: Job) -> None:
+    def start(self, job: Any) -> None:
         self._child = self._child or Child(_serve, *self._arguments)
         with suppress(ConnectionError):
             self._child.connection.send(job)
@@ -104,7 +105,7 @@ class LocalRunner(Runner):
             child.stop(_SECONDS_TO_SAVE)
 
 
-def _serve(connection: Any, threads: int, working_folder: Path) -> None:
+def _serve(connection: Any, threads: int, working_folder: Path, work: Any) -> None:
     # XLA would take every core in each process.
     os.environ.setdefault("PJRT_NPROC", str(threads))
     if working_folder.is_dir():
@@ -112,7 +113,7 @@ def _serve(connection: Any, threads: int, working_folder: Path) -> None:
     warnings.simplefilter("always", TenonWarning)
     warnings.showwarning = lambda text, *_, **__: connection.send(Event("warning", str(text)))
     while True:
-        _train(connection.recv(), connection.send)
+        work(connection.recv(), connection.send)
 
 
 def _score(agent: "Agent", scoring: Scoring) -> Score:
@@ -122,8 +123,11 @@ def _score(agent: "Agent", scoring: Scoring) -> Score:
     return evaluation_score(seating, evaluation_metrics(seating, result))
 
 
-def _train(job: Job, tell: Callable[[Event], None]) -> None:
-    """Once the study has hung up, `tell` raises, which makes the run save and stop."""
+def train(job: Job, tell: Callable[[Event], None], learning: Any = None) -> None:
+    """Once the study has hung up, `tell` raises, which makes the run save and stop.
+
+    All but the scoring happens within the context manager `learning`.
+    """
     due, trial, until = 0.0, job.trial, job.scoring.at or math.inf
 
     def report(metrics: dict[str, float]) -> bool:
@@ -135,10 +139,11 @@ def _train(job: Job, tell: Callable[[Event], None]) -> None:
 
     ours = {"seed": trial.seed, "out": str(job.folder / trial.name), "resume": True, "quiet": True}
     try:
-        agent, arguments = job.prepare(trial.variant.config | ours)
-        with agent:
-            if agent.steps < until:
-                agent.learn(**arguments, callback=report)
+        with ExitStack() as stack:
+            with learning or nullcontext():
+                agent, arguments = job.prepare(trial.variant.config | ours)
+                if stack.enter_context(agent).steps < until:
+                    agent.learn(**arguments, callback=report)
             outcome = Event("score", _score(agent, job.scoring))
     except TenonError as error:
         outcome = Event("error", str(error))

@@ -93,7 +93,7 @@ class Search(Supervisor):
             f"{machines.described(jobs := min(machines.jobs, left))}. They vary "
             f"{', '.join(self._space)}."
         )
-        self._supervise(jobs, machines.ray)
+        self._supervise(machines.runners(jobs))
 
     def finalists(self, count: int) -> list[Attempt]:
         """The defaults, and the best of the others."""

@@ -14,12 +14,14 @@ from tenon.studies.supervisor import Machines, Supervisor
 from tenon.training.score import Score
 
 
-def require_environments(variants: list[dict[str, Any]]) -> None:
-    """So that a faulty environment shows only once."""
+def require_environments(variants: list[dict[str, Any]]) -> bool:
+    """So that a faulty environment shows only once. True if all are JAX environments."""
     recipes = [(x["env"], x["env_kwargs"], x.get("wrappers", ())) for x in variants]
+    compiles = []
     for recipe in {repr(each): each for each in recipes}.values():
         with closing(Environment(*recipe)) as environment:
-            environment.first()
+            compiles.append(getattr(environment.first(), "compiles", False) is True)
+    return all(compiles)
 
 
 class Study(Supervisor):
@@ -53,7 +55,7 @@ class Study(Supervisor):
                 "An older Tenon scored some runs, each on episodes of its own. `tenon compare` "
                 "scores them all on the same."
             )
-        self._supervise(jobs, machines.ray)
+        self._supervise(machines.runners(jobs))
         entries = table.summary(self._trials, self.scores, self.errors)
         self._folder.keep_results(entries)
         return entries

@@ -12,6 +12,7 @@ from tenon.errors import warn
 from tenon.processes import cores
 from tenon.studies.cluster import cluster_runners
 from tenon.studies.runner import Event, Job, LocalRunner, Runner
+from tenon.studies.together import MOST_RUNS, runners_in_one_process
 from tenon.training.score import Score
 
 _MOST_LOSSES = 3
@@ -22,14 +23,31 @@ class Machines(NamedTuple):
     jobs: int
     """How many processes train at once."""
     ray: str | None
+    together: bool = False
+    """If so, they are threads of one process, and a grid point's seeds are one program."""
+
+    def runners(self, count: int) -> list[Runner]:
+        if self.ray:
+            return cluster_runners(self.ray, count)
+        if self.together:
+            return runners_in_one_process(count)
+        return [LocalRunner(max(cores() // count, 1), Path.cwd()) for _ in range(count)]
 
     def described(self, jobs: int) -> str:
+        if self.together:
+            return f"{jobs} at a time, together on the accelerator"
         where = f"on the cluster at {self.ray}" if self.ray else "on this machine"
         return f"in {jobs} process{'es' * (jobs != 1)} {where}"
 
 
-def machines_for(jobs: int | None, ray: str | None) -> Machines:
+def machines_for(jobs: int | None, ray: str | None, may_batch: bool = False) -> Machines:
     """By default there is a job for each core. A cluster that can't be reached shows here."""
+    if may_batch and not (jobs or ray):
+        from tenon.networks.devices import default_device, host
+
+        # A CPU gains nothing by it, and has a core for each process.
+        if default_device() != host():
+            return Machines(MOST_RUNS, None, together=True)
     available = cores_of(ray) if ray else cores()
     return Machines(jobs or available, ray)
 
@@ -54,13 +72,7 @@ class Supervisor(ABC):
     @abstractmethod
     def _progress(self) -> str: ...
 
-    def _supervise(self, jobs: int, ray: str | None) -> None:
-        threads = max(cores() // max(jobs, 1), 1)
-        runners: list[Runner] = (
-            cluster_runners(ray, jobs)
-            if ray
-            else [LocalRunner(threads, Path.cwd()) for _ in range(jobs)]
-        )
+    def _supervise(self, runners: list[Runner]) -> None:
         try:
             self._keep_busy(runners)
         finally:

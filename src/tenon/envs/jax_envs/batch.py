@@ -24,6 +24,8 @@ from tenon.spaces.masks import MASK_METHOD
 
 
 class JaxEnv(BatchedEnv):
+    compiles = True
+
     def __init__(self, given: Any) -> None:
         adapter = Gymnax if is_gymnax(given) else Brax if is_brax(given) else None
         self._env = env = given if adapter is None else adapter(given)

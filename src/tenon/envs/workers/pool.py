@@ -16,8 +16,8 @@ from tenon.envs.workers.worker import LocalWorker, ProcessWorker, RemoteWorker, 
 from tenon.errors import TenonError
 from tenon.processes import cores
 
-# Messages to a worker and back take a part of this from each step.
-_LEAST_SECONDS_SAVED = 1e-3
+# Messages to a worker and back take about half of this from each step.
+_LEAST_SECONDS_SAVED = 4e-4
 _STEPS_TO_TELL_FAST = 32
 _SECONDS_BEFORE_WORKERS = 0.5
 # Workers repeat the steps so far, so after a step this slow no second one is waited for.

@@ -1,0 +1,142 @@
+"""What only an accelerator gains from is made to happen on the CPU, and must change no result."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tenon
+from tenon.learners import device_replay, off_policy
+from tenon.networks import devices, seed_batcher
+from tenon.networks.seed_batcher import SeedBatcher
+from tenon.studies import supervisor
+from tests.envs.test_pure import Doors
+from tests.support import command, quick_only, small, small_ppo, weights
+
+pytestmark = pytest.mark.filterwarnings("default::tenon.TenonWarning")
+
+CARTPOLE = "tenon/JaxCartPole-v0"
+REPLAYS = {
+    "wrapping around": (CARTPOLE, small("DQN", buffer_size=400)),
+    "frames": ("CartPole-v1", small("DQN", buffer_size=900, frame_stack=3, prioritized=True)),
+    "memory and masks": (Doors(), small("SAC", memory="gru", sequence_length=4, burn_in=2)),
+    "overlap": (CARTPOLE, small("DQN", overlap=True)),
+}
+
+
+@pytest.mark.parametrize("case", quick_only(REPLAYS, "wrapping around", "frames"))
+def test_observations_on_the_device_give_the_same_updates(case, monkeypatch):
+    def trained():
+        tenon.Agent(*case).learn(512).save("agent.tenon")
+        agent = tenon.load("agent.tenon", env=case[0]).learn(1024)
+        agent.set_env(case[0])
+        return weights(agent.learn(512))
+
+    on_the_host, copied, with_rows = trained(), [], device_replay._with_rows
+    monkeypatch.setattr(off_policy, "belongs_on_the_device", lambda _: True)
+    monkeypatch.setattr(
+        device_replay, "_with_rows", lambda *x: copied.append(len(x[1])) or with_rows(*x)
+    )
+    assert_allclose(trained(), on_the_host, atol=1e-4)
+    assert np.median(copied) <= 256
+
+
+def test_replay_goes_only_to_an_accelerator_and_only_if_it_is_small(monkeypatch):
+    assert not device_replay.belongs_on_the_device(2**20)
+    monkeypatch.setattr(device_replay, "default_device", lambda: "gpu")
+    assert device_replay.belongs_on_the_device(2**30)
+    assert not device_replay.belongs_on_the_device(2**30 + 1)
+    with SeedBatcher(1).joined(0):
+        assert not device_replay.belongs_on_the_device(2**20)
+
+
+@pytest.mark.parametrize("name", quick_only(["PPO", "DQN", "SAC"], "PPO"))
+def test_batched_seeds_are_the_runs_that_they_would_be_alone(name, monkeypatch):
+    steps, sizes, mapped = [512, 1024, 1024], [], seed_batcher._mapped
+    monkeypatch.setattr(seed_batcher, "_mapped", lambda *x: sizes.append(len(x[2])) or mapped(*x))
+    settings, batcher = small(name, learning_rate=1e-4), SeedBatcher(4)
+
+    def alone(seed):
+        return weights(tenon.Agent(CARTPOLE, settings, seed=seed).learn(steps[seed]))
+
+    def batched(seed):
+        with batcher.joined(seed):
+            return alone(seed)
+
+    with ThreadPoolExecutor(4) as threads:
+        *runs, failed = [threads.submit(batched, seed) for seed in range(4)]
+    assert isinstance(failed.exception(), IndexError)
+    assert [*dict.fromkeys(sizes)] == [3, 2]
+    for seed, run in enumerate(runs):
+        assert_allclose(run.result(), alone(seed), rtol=1e-3, atol=1e-3)
+    assert not np.allclose(runs[1].result(), runs[2].result(), atol=1e-2)
+
+
+def test_a_fault_in_a_batched_call_reaches_every_run():
+    batcher, faults = SeedBatcher(2), []
+
+    def run(number):
+        with batcher.joined(number), pytest.raises(ZeroDivisionError) as fault:
+            batcher.call(divided, 1, (np.ones(2),))
+        faults.append(fault)
+
+    def divided(static, array):
+        return static / 0
+
+    threads = [threading.Thread(target=run, args=(number,)) for number in range(2)]
+    for method in ("start", "join"):
+        for thread in threads:
+            getattr(thread, method)()
+    assert len(faults) == 2
+
+
+def test_a_study_batches_seeds_on_an_accelerator_unless_it_is_told_how_to_run(monkeypatch):
+    assert not supervisor.machines_for(None, None, may_batch=True).together
+    monkeypatch.setattr(devices, "default_device", lambda: "gpu")
+    assert supervisor.machines_for(None, None, may_batch=True).together
+    assert not supervisor.machines_for(2, None, may_batch=True).together
+    assert not supervisor.machines_for(None, None).together
+
+
+@pytest.mark.slow
+def test_a_study_of_batched_seeds_takes_them_in_groups_and_resumes(monkeypatch, capsys):
+    Path("study.toml").write_text(
+        f'env = "{CARTPOLE}"\nrollout_steps = 16\nepochs = 4\nseeds = "0-2"\n'
+        "[grid]\nlearning_rate = [1e-4, 10.0]"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(supervisor, "MOST_RUNS", 4)
+        patch.setattr(devices, "default_device", lambda: "gpu")
+        assert command("train --config study.toml --steps 256 --out run") == 0
+        said = capsys.readouterr()
+        assert command("train --out run --resume --steps 512") == 0
+    assert "4 at a time, together" in said.out
+    warned = {line.split(": ")[1] for line in said.err.splitlines()}
+    assert warned == {f"learning_rate=10.0/seed-{seed}" for seed in range(3)}
+    assert [len(x["returns"]) for x in json.loads(Path("run/results.json").read_text())] == [3, 3]
+    batched = tenon.load("run/learning_rate=0.0001/seed-1")
+    alone = tenon.Agent(CARTPOLE, small_ppo(learning_rate=1e-4), seed=1).learn(512)
+    assert batched.steps == alone.steps
+    assert_allclose(weights(batched), weights(alone), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_crash_is_the_failure_of_the_runs_that_shared_its_process(monkeypatch, capsys):
+    Path("envs.py").write_text(
+        "import os\nfrom tenon.tasks.pure import CartPole\n"
+        "def make(crashes):\n"
+        "    return os._exit(7) if crashes and os.path.exists('run') else CartPole()"
+    )
+    Path("study.toml").write_text(
+        'env = "envs.py:make"\nrollout_steps = 16\nepochs = 4\nseeds = "0-1"\n'
+        "[grid.env_kwargs]\ncrashes = [true, false]"
+    )
+    monkeypatch.setattr(supervisor, "MOST_RUNS", 2)
+    monkeypatch.setattr(devices, "default_device", lambda: "gpu")
+    assert command("train --config study.toml --steps 256 --out run") == 1
+    assert capsys.readouterr().err.count("ended with exit code 7") == 2
+    assert [len(x["returns"]) for x in json.loads(Path("run/results.json").read_text())] == [0, 2]
