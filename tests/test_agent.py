@@ -41,7 +41,7 @@ def test_learning_ends_on_a_whole_iteration_and_writes_nothing():
 def test_the_resolved_settings_make_the_same_agent():
     settings = tenon.Agent("Pendulum-v1", tenon.PPO(), num_envs=4).algorithm
     assert "auto" not in vars(settings).values()
-    assert (settings.rollout_steps, settings.distribution) == (512, "gaussian")
+    assert (settings.rollout_steps, settings.distribution) == (256, "gaussian")
     assert tenon.Agent("Pendulum-v1", settings).algorithm == settings
 
 

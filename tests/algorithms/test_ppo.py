@@ -61,7 +61,9 @@ def limbs(width):
 
 
 def test_the_kl_is_limited_unasked_from_nine_continuous_elements():
-    limits = [tenon.Agent(limbs(width), tenon.PPO()).algorithm.max_kl for width in (8, 9)]
+    # A plain task would have the limit anyway.
+    settings, budget = tenon.PPO(), lambda width: tenon.Budget(np.ones(width), 1)
+    limits = [tenon.Agent(limbs(x), settings, budget=budget(x)).algorithm.max_kl for x in (8, 9)]
     assert limits == [None, 0.05]
 
 
@@ -142,4 +144,4 @@ def test_very_many_copies_make_larger_minibatches_and_no_shorter_rollouts():
         chosen = tenon.Agent("tenon/JaxCartPole-v0", tenon.PPO(), num_envs=copies).algorithm
         return chosen.rollout_steps, chosen.minibatch_size
 
-    assert list(map(sizes, (8, 128, 4096))) == [(256, 64), (16, 64), (16, 2048)]
+    assert list(map(sizes, (8, 128, 4096))) == [(128, 128), (16, 64), (16, 2048)]

@@ -1,7 +1,9 @@
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium import spaces
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
@@ -47,3 +49,51 @@ def test_every_update_holds_the_kl_limit(distribution):
     metrics = history(tenon.Agent(Cue, settings, env_kwargs=MIXED), 2000)
     assert 0.1 < max(each["kl"] for each in metrics) <= 0.2
     assert any(0 < each["step_share"] < 1 for each in metrics)
+
+
+class Alive(gym.Env):
+    """Its episodes take 50 steps, whatever is done."""
+
+    observation_space, action_space = spaces.Box(0, 1, (2,)), spaces.Discrete(2)
+
+    def __init__(self, reward=1.0, terminates=False):
+        self.reward, self.terminates = reward, terminates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.np_random.random(2, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        ends = self.steps == 50
+        return self.np_random.random(2, np.float32), self.reward, ends and self.terminates, ends, {}
+
+
+FAULTLESS = {
+    "faultless": ({}, {}, False),
+    "terminating": ({"terminates": True}, {}, True),
+    "penalized": ({"reward": -1.0}, {}, True),
+    "short": ({}, {"rollout_steps": 16}, True),
+    "turned off": ({}, {"robust_normalization": False}, True),
+}
+
+
+@pytest.mark.parametrize("name", quick_only(["TRPO", "PPO"], "TRPO"))
+@pytest.mark.parametrize("case", quick_only(FAULTLESS, "faultless", "terminating", "penalized"))
+def test_a_faultless_rollout_trains_only_the_critic(name, case):
+    task, settings, moves = case
+    agent = tenon.Agent(Alive, small(name, **{"rollout_steps": 128} | settings), env_kwargs=task)
+    (learner,) = learners(agent)
+    before = learner.policy.actor, learner.state.critic
+    agent.learn(1)
+    pairs = zip(before, (learner.policy.actor, learner.state.critic), strict=True)
+    assert [(ravel_pytree(a)[0] != ravel_pytree(b)[0]).any() for a, b in pairs] == [moves, True]
+
+
+@pytest.mark.slow
+def test_a_mastered_balance_lasts():
+    """Without the rule on faultless rollouts, this seed's return had halved by the end."""
+    agent = tenon.Agent("InvertedPendulum-v5", tenon.TRPO(), seed=10)
+    late = [each["episode_return"] for each in history(agent, 500_000) if each["steps"] > 200_000]
+    assert np.mean(late) > 950

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import tenon
 from tenon.settings import ALGORITHMS
 from tenon.settings.declaring import by_name
-from tenon.studies.runner import Event, Job, Runner, Scoring, _train
+from tenon.studies.runner import Event, Job, Runner, Scoring, train
 from tenon.studies.search_space import settings_at, space_for
 from tenon.training.score import Score
 from tests.studies.test_study import is_alive
@@ -36,7 +36,7 @@ class Immediate(Runner):
     def start(self, job: Job):
         self.jobs.append(job)
         if Immediate.score is None:
-            _train(job, self._events.append)
+            train(job, self._events.append)
         else:
             self._events.append(Immediate.score(job))
 

@@ -30,7 +30,7 @@ class RolloutBuffer(NamedTuple):
     sequences: Array | None
     """All rows, for a policy with memory."""
     significance: Any = 1.0
-    """Below 1 if it lacks rare rewards that dwarf its own, and should move the policy less."""
+    """Below 1 if it says too little to move the policy by a whole step."""
     importance: Any = 1.0
     """For each row, how much likelier its action is now than when a lagging policy took it."""
 

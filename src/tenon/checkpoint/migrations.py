@@ -137,6 +137,7 @@ def _to_5(snapshot: Snapshot) -> None:
 def _to_6(snapshot: Snapshot) -> None:
     if any(seat["settings"].get("value_atoms", "none") != "none" for seat in _seats(snapshot)):
         raise ValueError("its value_atoms lie where no release of Tenon has had them")
+    _add_settings(snapshot, {"actor_layer_norm": False}, "ppo")
     plain = {"actor_layer_norm": False, "weight_norm": False, "value_atoms": "none"}
     _add_settings(snapshot, plain, "sac", "td3")
     _add_settings(snapshot, {"policy_delay": 1}, "sac")

@@ -38,6 +38,8 @@ _SCREEN_ROLLOUT = 1024
 _SCREEN_MINIBATCH = 128
 _SEQUENCES_IN_A_MINIBATCH = 8
 _LARGEST_IMPORTANCE = 10.0
+# A shorter one often has no termination only because it is short.
+_LONG_ROLLOUT = 1024
 
 
 def _with_advantages(
@@ -96,6 +98,19 @@ def _decoupled(rollout: RolloutBuffer) -> RolloutBuffer:
     return rollout._replace(rows=rows._replace(log_prob=log_prob), importance=importance)
 
 
+def _is_faultless(trajectory: Trajectory, policy: Policy) -> Array:
+    """Whether every step earned the same good reward for staying alive, and none terminated.
+
+    Its advantages are then only the critic's errors. Standardized, they would move the policy as
+    far as real ones do, until it fails again.
+    """
+    assert policy.rewards.offset is not None
+    reward, valid = trajectory.reward, trajectory.valid
+    best = jnp.where(valid, reward, -jnp.inf).max()
+    is_good = (best > 0) & (best >= policy.rewards.offset.rewards.mean[0])
+    return is_good & (~valid | ((reward == best) & ~trajectory.terminated)).all()
+
+
 @program
 def _update(
     algorithm: OnPolicyAlgorithm,
@@ -125,6 +140,8 @@ def _update(
         spread = jnp.sqrt(variance(trajectory.reward, trajectory.valid))
         # Rewards that have merely calmed down, as a regulator's do, hide no risk.
         significance = jnp.where(has_rare_rewards, policy.rewards.significance(spread), 1)
+        if lagrangian is None and trajectory.valid.size >= _LONG_ROLLOUT:
+            significance *= ~_is_faultless(trajectory, policy)
         rollout = rollout._replace(significance=significance)
     if lagrangian is not None:
         next_view = flattened(trajectory.next_view)

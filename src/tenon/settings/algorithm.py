@@ -94,6 +94,9 @@ class PolicySettings(Settings):
     defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": ()}
     """Those that differ after the user's own layers."""
 
+    defaults_for_plain_tasks: ClassVar[Mapping[str, Any]] = {}
+    """Those that reach a score sooner on the tasks that docs/faster.md calls plain."""
+
     defaults_for_imitation: ClassVar[Mapping[str, Any]] = {}
     """What "auto" stands for under GAIL, in settings that apply."""
     defaults_for_imitating_several_choices: ClassVar[Mapping[str, Any]] = {}
@@ -207,6 +210,10 @@ class PolicySettings(Settings):
     def hidden_keys(self) -> tuple[str, ...]:
         """The keys of the observation that the policy doesn't see."""
         return getattr(self, "critic_only", ())
+
+    def sizes_for_a_plain_task(self, inputs: int, copies: int) -> Mapping[str, Any]:
+        """The further defaults there, given the numbers in an observation."""
+        return {}
 
     def is_ordinal(self, has_many_values: bool) -> bool:
         """Who sets what only continuous actions have means a wide range of integers to be one."""

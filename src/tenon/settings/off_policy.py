@@ -31,6 +31,8 @@ from tenon.settings.values import (
     number,
 )
 
+_FEW_INPUTS = 8
+
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(RLSettings):
@@ -164,6 +166,9 @@ class DelayedActorSettings(ActorCriticSettings):
     weight_norm: bool = inherited(ActorCriticSettings, "weight_norm", True)
     value_atoms: int | Auto | None = inherited(ActorCriticSettings, "value_atoms", "auto")
     policy_delay: int = setting(2, count(), "the critics' gradient steps for each of the actor's")
+
+    def sizes_for_a_plain_task(self, inputs: int, copies: int) -> Mapping[str, Any]:
+        return {"hidden": (128, 128)} if inputs <= _FEW_INPUTS else {}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The settings of the algorithms that learn from each rollout once."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -9,6 +10,9 @@ from tenon.settings.algorithm import RLSettings, StochasticSettings, critic_only
 from tenon.settings.declaring import Auto, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, SWITCH, count
+
+_PLAIN_ROLLOUT = 1024
+_PLAIN_MINIBATCH = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +65,14 @@ class PPO(MinibatchSettings):
         "learning_rate": Linear(5e-4, 5e-5),
         "entropy_bonus": 0.01,
     }
+    # Normalized layers and the KL limit are what let it take the larger steps.
+    defaults_for_plain_tasks: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": Linear(1e-3, 1e-4),
+        "max_grad_norm": 10.0,
+        "activation": "relu",
+        "actor_layer_norm": True,
+        "max_kl": 0.05,
+    }
 
     clip: float | Linear | None = setting(
         0.2, scheduled(POSITIVE) | OFF, "how far from 1 a probability ratio still earns credit"
@@ -85,6 +97,14 @@ class PPO(MinibatchSettings):
                 "kl_penalty, to 1 for instance."
             )
         self._require_default("kl_target", unless=self.kl_penalty, switch="kl_penalty")
+
+    def sizes_for_a_plain_task(self, inputs: int, copies: int) -> Mapping[str, Any]:
+        steps = math.ceil(_PLAIN_ROLLOUT / copies)
+        # A size that the user gave may need the usual value of the other.
+        is_free = self.rollout_steps == self.minibatch_size == "auto"
+        if not is_free or steps < self.least_rollout_steps:
+            return {}
+        return {"rollout_steps": steps, "minibatch_size": _PLAIN_MINIBATCH}
 
 
 @dataclass(frozen=True, kw_only=True)

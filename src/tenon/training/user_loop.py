@@ -100,9 +100,9 @@ def _give_schedules_a_length(run: Run) -> None:
             f"learning_rate={rate} reaches zero, and your loop may go on past that, learning "
             "nothing. End the schedule above zero."
         )
+    by_task = own.defaults_after_start, own.defaults_for_screens, own.defaults_for_plain_tasks
     for name, value in schedulable(seat.settings).items():
-        by_task = (x.get(name) for x in (own.defaults_after_start, own.defaults_for_screens))
-        is_a_default = value in (getattr(type(own), name, None), *by_task)
+        is_a_default = value in (getattr(type(own), name, None), *(x.get(name) for x in by_task))
         if isinstance(value, Linear) and not value.steps and not is_a_default:
             warn(
                 f"{name}={value} has no length, and explore can't know how long you will train, "

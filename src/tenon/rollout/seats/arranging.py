@@ -74,7 +74,8 @@ def arrange(
             interface = (
                 make(carried=carried_between(source.interface, make())) if source else make()
             )
-            seats.append(seat := LearningSeat.new(place, settings, interface, copies, rng))
+            seat = LearningSeat.new(place, settings, interface, copies, rng, source is None)
+            seats.append(seat)
             if source is not None:
                 start(seat, source, environment, copies, rng)
             if isinstance(entry, SelfPlay):

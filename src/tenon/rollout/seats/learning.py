@@ -16,6 +16,7 @@ from tenon.networks.policy import Policy
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import Player
 from tenon.rollout.seats.parts import saved_policy
+from tenon.rollout.seats.plain_tasks import tuned_if_plain
 from tenon.rollout.seats.pool import OpponentPool
 from tenon.rollout.seats.seat import (
     Assignment,
@@ -74,11 +75,14 @@ class LearningSeat(Seat):
         interface: Interface,
         copies: int,
         rng: np.random.Generator,
+        from_nothing: bool = False,
     ) -> Self:
         kind = learner_for(given)
+        automatic = [name for name, value in by_name(given).items() if value == "auto"]
+        if from_nothing and place.agents == [None]:
+            given = tuned_if_plain(given, interface, copies)
         settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
         learner = kind(settings, interface, rng)
-        automatic = [name for name, value in by_name(given).items() if value == "auto"]
         is_pretrained = bool(by_name(settings).get("pretrain_updates"))
         return cls(place, interface, learner, automatic, is_pretrained=is_pretrained)
 

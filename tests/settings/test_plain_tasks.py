@@ -1,0 +1,72 @@
+"""Where the defaults that were tuned for the time to a score apply."""
+
+import pytest
+from gymnasium import spaces
+
+import tenon
+from tenon import Linear
+from tenon.settings import core
+from tests.tasks import Cue
+
+
+def box(size):
+    return spaces.Box(0, 1, (size,))
+
+
+def on(observation, action, algorithm, **options):
+    return core(tenon.Agent(tenon.Spaces(observation, action), algorithm, **options).algorithm)
+
+
+def tuned_ones(x):
+    return x.learning_rate, x.activation, x.actor_layer_norm, x.max_grad_norm, x.minibatch_size
+
+
+def test_ppo_takes_larger_steps_on_a_plain_task():
+    chosen = tenon.Agent("CartPole-v1", tenon.PPO()).algorithm
+    assert tuned_ones(chosen) == (Linear(1e-3, 1e-4), "relu", True, 10, 128)
+    assert (chosen.max_kl, chosen.rollout_steps) == (0.05, 128)
+
+
+def test_what_the_user_gives_wins_though_it_is_the_usual_default():
+    chosen = on(box(3), box(1), tenon.PPO(activation="tanh", max_kl=None, minibatch_size=2048))
+    assert tuned_ones(chosen) == (Linear(1e-3, 1e-4), "tanh", True, 10, 2048)
+    assert (chosen.max_kl, chosen.rollout_steps) == (None, 2048)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: on(box(3), box(9), tenon.PPO()),
+        lambda: on(box(3), box(2), tenon.PPO(), budget=tenon.Budget([1, 1], 1)),
+        lambda: on(box(3), box(1), tenon.PPO(limits={"cost": 1})),
+        lambda: on(spaces.Sequence(box(3)), box(1), tenon.PPO()),
+        lambda: on(spaces.Box(0, 255, (16, 16, 3), "uint8"), box(1), tenon.PPO()),
+        lambda: on(box(3), box(1), tenon.PPO(memory="gru", sequence_length=8)),
+        lambda: tenon.Agent(
+            "tenon/Market-v0", {"A": tenon.PPO(), "B": tenon.RandomPlayer()}
+        ).algorithm["A"],
+        lambda: core(
+            tenon.Agent(Cue, tenon.GAIL(tenon.Agent(Cue, tenon.RandomPlayer()).record(4))).algorithm
+        ),
+    ],
+    ids=["wide", "budget", "limits", "varying", "image", "memory", "game", "GAIL"],
+)
+def test_other_tasks_keep_the_smaller_steps(make):
+    assert tuned_ones(make())[:4] == (Linear(3e-4, 3e-5), "tanh", False, 0.5)
+
+
+def test_a_trained_policy_keeps_its_network_and_goes_on_with_smaller_steps():
+    first = tenon.Agent("CartPole-v1", tenon.PPO())
+    chosen = tenon.Agent("CartPole-v1", tenon.PPO(), start_from=first).algorithm
+    assert tuned_ones(chosen) == (Linear(3e-4, 3e-5), "relu", True, 0.5, 64)
+
+
+def test_its_sizes_still_count_as_left_to_tenon_when_a_load_changes_one():
+    tenon.Agent("CartPole-v1", tenon.PPO()).save("agent.tenon")
+    assert tenon.load("agent.tenon", settings={"gamma": 0.9}).algorithm.rollout_steps == 128
+    assert tenon.load("agent.tenon", settings={"rollout_steps": 4}).algorithm.minibatch_size == 32
+
+
+@pytest.mark.parametrize("kind", [tenon.SAC, tenon.TD3])
+def test_few_inputs_get_narrower_networks(kind):
+    assert [on(box(x), box(1), kind()).hidden for x in (8, 9)] == [(128, 128), (256, 256)]
