@@ -108,6 +108,28 @@ def speed(work):
     return rate(agent(spaces.Box(-1, 1, (17,)), spaces.Box(-1, 1, (6,)), algorithm), 1024)
 
 
+def replay(place):
+    """With the large batches that many copies call for."""
+    from tenon.learners import device_replay
+
+    if place == "host":
+        device_replay._MOST_BYTES = 0
+    settings = tenon.SAC(batch_size=2048, updates_per_step=1 / 256, hidden=(256, 256))
+    return rate(tenon.Agent("tenon/JaxPendulum-v0", settings, num_envs=1024, progress=False), 8192)
+
+
+def seeds(way):
+    """Steps a second of a whole study."""
+    from tenon.cli.main import main
+
+    line = "train --env tenon/JaxCartPole-v0 --num-envs 256 --steps 2e5 --seeds 0-7 --quiet"
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        if main([*line.split(), "--out", folder, *["--jobs", "4"] * (way == "apart")]):
+            sys.exit(1)
+        return 8 * 2e5 / (time.perf_counter() - began)
+
+
 def sizes():
     """For each width, the multiplications of a forward pass, and the seconds that it takes."""
     from tenon.data.trajectory import View
@@ -137,7 +159,7 @@ def serve(device, part, *arguments):
         import tenon.networks  # noqa: F401  It chooses how JAX dispatches.
 
         jax.config.update("jax_default_device", jax.devices()[1])
-    parts = {each.__name__: each for each in (grid, move, speed, sizes)}
+    parts = {each.__name__: each for each in (grid, move, speed, replay, seeds, sizes)}
     print(json.dumps(parts[part](*arguments)))
 
 
@@ -196,6 +218,18 @@ def time_the_work(runs):
             row(title, *map("{:,.0f}".format, rates), f"{rates[1] / rates[0]:.1f}")
 
 
+def time_what_only_a_gpu_gets(runs):
+    table("On the GPU", "Steps a second without", "With", "Ratio")
+    for title, part, ways in (
+        ("Replay's observations on the device", "replay", ("host", "device")),
+        ("Eight seeds as one program", "seeds", ("apart", "together")),
+    ):
+        if None not in (
+            rates := [runs.result(runs.start(runs.accelerator, part, x)) for x in ways]
+        ):
+            row(title, *map("{:,.0f}".format, rates), f"{rates[1] / rates[0]:.1f}")
+
+
 def find_the_threshold(runs):
     if None in (results := runs.on_both("sizes")):
         return
@@ -223,6 +257,7 @@ def main():
     check(runs, given.algorithms)
     time_the_work(runs)
     find_the_threshold(runs)
+    time_what_only_a_gpu_gets(runs)
     if runs.failures:
         sys.exit(f"Failed, or out of time: {'; '.join(runs.failures)}")
     return None

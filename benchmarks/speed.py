@@ -4,6 +4,7 @@ python -m benchmarks.speed [--rounds N] [NAME ...]
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -31,6 +32,8 @@ NAMES = OWN_NAMES | PEER_NAMES
 
 
 def install_peers():
+    # pip has done this for the peers, but not for a checkout.
+    compileall.compile_dir(HERE.parent / "src", quiet=1)
     pins, installed = HERE / "peers.txt", PEERS / "peers.txt"
     if not installed.exists() or installed.read_text() != pins.read_text():
         venv.create(PEERS, with_pip=True)
