@@ -23,6 +23,10 @@ class Workload:
         return f"{self.algorithm}{f' with an LSTM of {size}' if size else ''}, {self.env}"
 
 
+PLAIN_PPO = {"activation": "tanh", "actor_layer_norm": False, "max_kl": None, "max_grad_norm": 0.5}
+"""The algorithm of the paper, which is the one that the peers have."""
+
+
 def ppo(env, steps):
     shared = {"learning_rate": 3e-4, "gamma": 0.99, "gae_lambda": 0.95, "max_grad_norm": 0.5}
     return Workload(
@@ -37,7 +41,7 @@ def ppo(env, steps):
             "minibatch_size": 64,
             "epochs": 10,
             "hidden": (64, 64),
-            "max_kl": None,
+            **PLAIN_PPO,
         },
         peers=shared
         | {
@@ -145,6 +149,7 @@ def dqn_on_pong(steps):
 def ppo_in_jax(steps):
     """Rejax gets Tenon's settings, and Stable-Baselines3 keeps its defaults."""
     ours = {"learning_rate": 3e-4, "rollout_steps": 128, "minibatch_size": 512, "epochs": 4}
+    ours |= PLAIN_PPO
     return Workload("PPO", "tenon/JaxCartPole-v0", 64, 8192, steps, ours, {}, "CartPole-v1")
 
 

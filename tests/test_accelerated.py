@@ -1,10 +1,16 @@
 """What only an accelerator gains from is made to happen on the CPU, and must change no result."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -14,8 +20,9 @@ from tenon.learners import device_replay, off_policy
 from tenon.networks import devices, seed_batcher
 from tenon.networks.seed_batcher import SeedBatcher
 from tenon.studies import supervisor
+from tenon.tasks.pure import CartPole
 from tests.envs.test_pure import Doors
-from tests.support import command, quick_only, small, small_ppo, weights
+from tests.support import command, learners, quick_only, small, small_ppo, weights
 
 pytestmark = pytest.mark.filterwarnings("default::tenon.TenonWarning")
 
@@ -76,12 +83,40 @@ def test_batched_seeds_are_the_runs_that_they_would_be_alone(name, monkeypatch):
     assert not np.allclose(runs[1].result(), runs[2].result(), atol=1e-2)
 
 
+class Drawn(CartPole):
+    """As if its constructor had drawn the reward."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __init__(self, reward):
+        vars(self)["rewards"] = np.full(4096, reward, np.float32)
+
+    def step(self, key, state, action):
+        state, observation, _, *ends = super().step(key, state, action)
+        return state, observation, jnp.asarray(self.rewards)[action], *ends
+
+
+def test_only_seeds_whose_environments_compute_the_same_share_a_program(monkeypatch):
+    sizes, mapped, batcher = [], seed_batcher._mapped, SeedBatcher(3)
+    monkeypatch.setattr(seed_batcher, "_mapped", lambda *x: sizes.append(len(x[2])) or mapped(*x))
+
+    def largest_reward(seed):
+        with batcher.joined(seed):
+            settings = small("DQN", warmup_steps=1000)
+            agent = tenon.Agent(Drawn([1, 1, 3][seed]), settings, seed=seed).learn(1)
+        return float(learners(agent)[0].policy.rewards.largest_reward)
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(largest_reward, range(3))) == [1, 1, 3]
+    assert set(sizes) == {1, 2}
+
+
 def test_a_fault_in_a_batched_call_reaches_every_run():
     batcher, faults = SeedBatcher(2), []
 
     def run(number):
         with batcher.joined(number), pytest.raises(ZeroDivisionError) as fault:
-            batcher.call(divided, 1, (np.ones(2),))
+            batcher.call(divided, 1, "kind", np.ones(2))
         faults.append(fault)
 
     def divided(static, array):
@@ -140,3 +175,51 @@ def test_a_crash_is_the_failure_of_the_runs_that_shared_its_process(monkeypatch,
     assert command("train --config study.toml --steps 256 --out run") == 1
     assert capsys.readouterr().err.count("ended with exit code 7") == 2
     assert [len(x["returns"]) for x in json.loads(Path("run/results.json").read_text())] == [0, 2]
+
+
+OWN_STATE = """
+from typing import NamedTuple
+import jax
+from gymnasium import spaces
+
+class State(NamedTuple):
+    time: int
+
+class Env:
+    observation_space, action_space = spaces.Box(0, 1, ()), spaces.Discrete(2)
+
+    def reset(self, key):
+        return State(0), 0.0
+
+    def step(self, key, state, action):
+        seen = jax.random.uniform(key)
+        return State(state.time + 1), seen, seen * action, False, state.time > 8
+"""
+AS_IF_ON_A_GPU = """
+import sys
+from tenon.cli.main import main
+from tenon.networks import devices
+devices.default_device = lambda: "gpu"
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="it signals a process group")
+def test_batched_runs_of_a_users_file_are_saved_when_a_scheduler_ends_them():
+    Path("own.py").write_text(OWN_STATE)
+    line = "train --env own.py:Env --alg a2c --steps 1e9 --seeds 0-1 --out run"
+    study = subprocess.Popen(
+        [sys.executable, "-c", AS_IF_ON_A_GPU, *line.split()], start_new_session=True
+    )
+    logs = [Path(f"run/seed-{seed}/metrics.jsonl") for seed in range(2)]
+    try:
+        while not all(log.exists() and log.read_text().count("\n") > 5 for log in logs):
+            assert study.poll() is None
+            time.sleep(0.1)
+    finally:
+        os.killpg(study.pid, signal.SIGTERM)
+        study.wait()
+    for log in logs:
+        last = json.loads(log.read_text().splitlines()[-1])
+        assert tenon.load(log.parent).steps == last["steps"]

@@ -97,3 +97,8 @@ def test_a_mastered_balance_lasts():
     agent = tenon.Agent("InvertedPendulum-v5", tenon.TRPO(), seed=10)
     late = [each["episode_return"] for each in history(agent, 500_000) if each["steps"] > 200_000]
     assert np.mean(late) > 950
+
+
+def test_faultless_rollouts_leave_the_kl_penalty_as_it_is():
+    agent = tenon.Agent(Alive, small("PPO", rollout_steps=128, kl_penalty=1.0))
+    assert [each["kl_penalty"] for each in history(agent, 3072)] == [1, 1, 1]

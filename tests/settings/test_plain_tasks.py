@@ -1,5 +1,7 @@
 """Where the defaults that were tuned for the time to a score apply."""
 
+from dataclasses import dataclass
+
 import pytest
 from gymnasium import spaces
 
@@ -64,7 +66,20 @@ def test_a_trained_policy_keeps_its_network_and_goes_on_with_smaller_steps():
 def test_its_sizes_still_count_as_left_to_tenon_when_a_load_changes_one():
     tenon.Agent("CartPole-v1", tenon.PPO()).save("agent.tenon")
     assert tenon.load("agent.tenon", settings={"gamma": 0.9}).algorithm.rollout_steps == 128
-    assert tenon.load("agent.tenon", settings={"rollout_steps": 4}).algorithm.minibatch_size == 32
+    for change, sizes in (({"rollout_steps": 8}, (8, 64)), ({"minibatch_size": 2048}, (256, 2048))):
+        loaded = tenon.load("agent.tenon", settings=change).algorithm
+        assert (loaded.rollout_steps, loaded.minibatch_size, loaded.max_kl) == (*sizes, 0.05)
+
+
+def test_an_algorithm_of_ones_own_keeps_its_defaults():
+    @dataclass(frozen=True, kw_only=True)
+    class Careful(tenon.extend.PolicyGradient):
+        learning_rate: float = 1e-5
+
+        def loss(self, batch):
+            return batch.ppo_loss
+
+    assert tuned_ones(on(box(3), box(1), Careful())) == (1e-5, "tanh", False, 0.5, 64)
 
 
 @pytest.mark.parametrize("kind", [tenon.SAC, tenon.TD3])

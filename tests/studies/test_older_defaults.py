@@ -51,3 +51,13 @@ def test_only_a_games_learning_seats_take_them():
     (config,) = configs("game.tenon", {"seats": seats}, {})
     assert config["seats"]["A"].items() >= {"alg": "ppo", "robust_normalization": False}.items()
     assert config["seats"]["B"] == "opponent.tenon"
+
+
+@pytest.mark.parametrize(
+    ("grid", "size"), [({"rollout_steps": [256, 4]}, None), ({"num_envs": [8, 4]}, 64)]
+)
+def test_ppo_goes_without_a_plain_tasks_defaults_and_its_sizes_still_fit(grid, size):
+    settings = {"activation": "tanh", "minibatch_size": 64, "robust_normalization": False}
+    tenon.Agent("CartPole-v1", tenon.PPO(**settings)).save("old.tenon")
+    _, second = configs("old.tenon", {"alg": "ppo"}, grid)
+    assert (second["activation"], second.get("minibatch_size")) == ("tanh", size)

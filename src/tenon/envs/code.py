@@ -3,15 +3,26 @@
 import importlib
 import importlib.util
 import sys
+import threading
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
 from tenon.envs.faults import blaming
 from tenon.errors import TenonError, nearest
 
+FILES_RUN: ContextVar[dict[str, ModuleType]] = ContextVar("files_run")
+"""Threads that set it to one dictionary run each file once, and so have the same classes."""
+_LOCK = threading.RLock()
+
 
 def module_at(place: str) -> ModuleType:
-    return _run_file(Path(place)) if _is_file(place) else _import(place)
+    if not _is_file(place):
+        return _import(place)
+    with _LOCK:
+        if (path := anchored(place)) not in (files := FILES_RUN.get({})):
+            files[path] = _run_file(Path(place))
+        return files[path]
 
 
 def anchored(place: str) -> str:

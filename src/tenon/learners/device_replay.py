@@ -14,7 +14,7 @@ from jax import Array
 from tenon.data.replay import ReplayBuffer
 from tenon.data.trajectory import View
 from tenon.networks.devices import default_device, host
-from tenon.networks.seed_batcher import is_batched
+from tenon.networks.seed_batcher import joined_batcher
 from tenon.spaces.leaves import Observation
 
 # The runs of a study share the device.
@@ -23,7 +23,7 @@ _MOST_BYTES = 2**30
 
 def belongs_on_the_device(size_in_bytes: int) -> bool:
     """Not where seeds are batched, whose every call would stack their copies."""
-    return default_device() != host() and size_in_bytes <= _MOST_BYTES and not is_batched()
+    return default_device() != host() and size_in_bytes <= _MOST_BYTES and not joined_batcher()
 
 
 def looked_up(observations: Observation, view: View) -> View:

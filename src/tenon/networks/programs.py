@@ -1,6 +1,7 @@
 """Compiling Tenon's large programs, and keeping them within what a process may hold."""
 
 import gc
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ _MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _LARGEST_SHARE = 0.75
 
 # On a CPU each kernel takes some 15 ms to compile, and this pass splits every sum into several.
-program: Any = partial(
+program: Callable[..., Any] = partial(
     jax.jit, compiler_options={"xla_disable_hlo_passes": "tree_reduction_rewriter"}
 )
 """`jax.jit`, for a function that is called from Python. Another program calls its `__wrapped__`."""

@@ -24,6 +24,9 @@ _BATCHER: ContextVar["SeedBatcher | None"] = ContextVar("batcher", default=None)
 
 class _Call(NamedTuple):
     function: Any
+    static: Hashable
+    kind: Hashable
+    """It is equal for calls of which any one's `static` could serve all."""
     arguments: tuple[Any, ...]
     result: Future[Any]
 
@@ -34,8 +37,6 @@ class SeedBatcher:
     def __init__(self, runs: int) -> None:
         self._runs, self._lock = runs, threading.Lock()
         self._waiting: dict[int, _Call] = {}
-        self._static: Hashable = None
-        """One run's serves all, though each has made its own environment."""
         self._member = threading.local()
 
     @contextmanager
@@ -50,10 +51,11 @@ class SeedBatcher:
                 self._runs -= 1
                 self._call_if_all_are_here()
 
-    def call(self, function: Any, static: Hashable, arguments: tuple[Any, ...]) -> Any:
+    def call(self, function: Any, static: Hashable, kind: Hashable, *arguments: Any) -> Any:
+        """`function(static, *arguments)`"""
+        call = _Call(function, static, kind, arguments, Future())
         with self._lock:
-            self._static = self._static or static
-            self._waiting[self._member.number] = call = _Call(function, arguments, Future())
+            self._waiting[self._member.number] = call
             self._call_if_all_are_here()
         return call.result.result()
 
@@ -64,11 +66,11 @@ class SeedBatcher:
         alike: dict[Any, list[_Call]] = defaultdict(list)
         for _, call in sorted(self._waiting.items()):
             leaves, structure = jax.tree.flatten(call.arguments)
-            alike[call.function, structure, tuple(map(jnp.shape, leaves))].append(call)
+            alike[call.function, call.kind, structure, tuple(map(jnp.shape, leaves))].append(call)
         self._waiting = {}
         for calls in alike.values():
             try:
-                results = _mapped(calls[0].function, self._static, [x.arguments for x in calls])
+                results = _mapped(calls[0].function, calls[0].static, [x.arguments for x in calls])
             except Exception as error:
                 for call in calls:
                     call.result.set_exception(error)
@@ -77,15 +79,8 @@ class SeedBatcher:
                     call.result.set_result(result)
 
 
-def is_batched() -> bool:
-    return _BATCHER.get() is not None
-
-
-def with_other_seeds(function: Any, static: Hashable, *arguments: Any) -> Any:
-    """Calls a `program`, together with the other runs if this thread has joined any."""
-    if (batcher := _BATCHER.get()) is None:
-        return function(static, *arguments)
-    return batcher.call(function.__wrapped__, static, arguments)
+def joined_batcher() -> SeedBatcher | None:
+    return _BATCHER.get()
 
 
 @partial(program, static_argnums=(0, 1))

@@ -16,7 +16,7 @@ from tenon.networks.normalization import narrowed
 from tenon.networks.policy import Policy
 from tenon.networks.precision import in_32_bits
 from tenon.networks.programs import program
-from tenon.networks.seed_batcher import with_other_seeds
+from tenon.networks.seed_batcher import joined_batcher
 
 
 def compiled_rollout(
@@ -38,7 +38,11 @@ def compiled_rollout(
     first = envs.state, starting, state
     static = envs.functions, envs.specs[None].info_keys
     arrays = policy, first, (noise, keys), update
-    last, shown, states, results = with_other_seeds(_rollout, static, *arrays)
+    if batcher := joined_batcher():
+        rolled = batcher.call(_rollout.__wrapped__, static, (envs.digest, static[1]), *arrays)
+    else:
+        rolled = _rollout(static, *arrays)
+    last, shown, states, results = rolled
     seen, after = jax.tree.map(np.asarray, states)
     return envs.accept(shown, last), seen, after, results
 

@@ -11,14 +11,18 @@ from tenon.training import layout
 _CHANGED = (
     *("robust_normalization", "center_rewards", "bound_features", "search_for_reward"),
     *("actor_layer_norm", "weight_norm", "value_atoms", "policy_delay"),
-    *("n_step", "continuous_entropy", "ordinal", "rollout_steps", "minibatch_size"),
+    *("n_step", "continuous_entropy", "ordinal"),
     *("learning_rate", "max_grad_norm", "max_kl", "activation", "hidden"),
 )
 """The settings whose default is not what a released Tenon did."""
 
+_OF_MANY_COPIES = ("rollout_steps", "minibatch_size")
+_MANY = 64
+"""Past so many copies of an agent, those two may have changed too."""
+
 _THE_TASK = (
     *("env", "env_kwargs", "wrappers", "alg", "learner", "seats"),
-    *("start_from", "tune_temperature", "hindsight", "num_envs"),
+    *("start_from", "tune_temperature", "hindsight"),
     *("memory", "network", "encoder", "torso"),
 )
 """What those defaults depend on."""
@@ -46,7 +50,8 @@ def keep_first_defaults(trials: list[Trial], folder: Path) -> None:
 
 
 def _task(variant: Variant) -> str:
-    return repr([variant.config.get(key) for key in _THE_TASK])
+    copies = max(float(variant.config.get("num_envs", 0)), _MANY)
+    return repr([copies, *(variant.config.get(key) for key in _THE_TASK)])
 
 
 def _older_defaults(file: Path, variant: Variant) -> dict[str, dict[str, Any]]:
@@ -58,7 +63,11 @@ def _older_defaults(file: Path, variant: Variant) -> dict[str, dict[str, Any]]:
         return {}
 
     def changed(seat: dict[str, Any]) -> dict[str, Any]:
-        return {x: seat["settings"][x] for x in _CHANGED if x in seat["settings"]}
+        has_many = run["num_envs"] * len(seat["place"]["agents"]) > _MANY
+        names = _CHANGED + _OF_MANY_COPIES * has_many
+        # With either size given, PPO takes none of those of a plain task.
+        names += ("minibatch_size",) * ("rollout_steps" not in repr(variant.config))
+        return {x: seat["settings"][x] for x in names if x in seat["settings"]}
 
     return {
         seat["place"]["key"]: changed(seat)

@@ -1,12 +1,15 @@
 """One process that trains several runs at once, with each grid point's seeds as one program."""
 
+import signal
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
+from types import ModuleType
 
+from tenon.envs.code import FILES_RUN
 from tenon.processes import cores
 from tenon.studies.runner import Event, Job, LocalRunner, Runner, train
 
@@ -74,6 +77,9 @@ class _Member(Runner):
 def _train_together(jobs: list[Job], tell: Callable[[Event], None]) -> None:
     from tenon.networks.seed_batcher import SeedBatcher
 
+    # A thread can't put it off. The study gets it too, and hangs up, which makes the runs save.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    files: dict[str, ModuleType] = {}
     lock, sizes = threading.Lock(), Counter(job.trial.variant.folder for job in jobs)
     batchers = {point: SeedBatcher(size) for point, size in sizes.items()}
 
@@ -84,6 +90,7 @@ def _train_together(jobs: list[Job], tell: Callable[[Event], None]) -> None:
 
     def one(number: int, job: Job) -> None:
         _RUN.set(job.trial.name)
+        FILES_RUN.set(files)
         train(job, tell_of_the_run, batchers[job.trial.variant.folder].joined(number))
 
     warnings.showwarning = lambda text, *_, **__: tell_of_the_run(Event("warning", str(text)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,7 +150,7 @@ class Trainer:
             seat.lagging = seat.policy
 
         with ThreadPoolExecutor(1) as thread:
-            update = thread.submit(self.catch_up, device)
+            update = thread.submit(copy_context().run, self.catch_up, device)
             yield
             # Here and not on leaving, so that after a Ctrl-C the thread is still waited for.
             wait([update])

@@ -1,7 +1,9 @@
 """Copies of a JAX environment, for the host to step or a compiled rollout to take over."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -86,6 +88,14 @@ class JaxBatch(SingleAgentBatch):
             actions = np.zeros((self.size, self.interface.actions.width), np.float32)
             shapes = _step.eval_shape(self.functions, self._keys, self._ended, self.state, actions)
             self.specs[None].extras(dict.fromkeys(shapes[2], 0.0))
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Of its code and constants, which differ if a constructor draws, say, a maze."""
+        actions = np.zeros((self.size, self.interface.actions.width), np.float32)
+        given = self.functions, self._keys, self._ended
+        programs = _renew.lower(*given, None), _step.lower(*given, self.state, actions)
+        return hashlib.sha256("".join(each.as_text() for each in programs).encode()).digest()
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         if self._ended.any():

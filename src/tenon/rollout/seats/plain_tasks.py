@@ -1,7 +1,7 @@
 """The tasks on which defaults have been tuned for the time to a score."""
 
 from tenon.settings import Settings, core
-from tenon.settings.declaring import with_other_defaults
+from tenon.settings.declaring import OwnAlgorithm, with_other_defaults
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image
 
@@ -10,7 +10,8 @@ _MOST_CONTINUOUS_ELEMENTS = 8
 
 def tuned_if_plain(settings: Settings, interface: Interface, copies: int) -> Settings:
     """For a lone agent that begins from nothing."""
-    own = core(settings)
+    if isinstance(own := core(settings), OwnAlgorithm):
+        return settings
     has_only_dense_layers = not (
         own.memory
         or own.encoder
