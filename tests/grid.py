@@ -155,7 +155,7 @@ def settings_of(cell, random_episodes=RANDOM_EPISODES):
         log = tenon.Agent(Cue, tenon.RandomPlayer(), env_kwargs=task_of(cell)).record(
             random_episodes
         )
-        sizes = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 3e-3}
+        sizes = {"hidden": (32, 32), "batch_size": 64, "learning_rate": tenon.Linear(3e-3, 3e-4)}
         return tenon.IQL(log, normalize_rewards=cell.normalized, **sizes | settings)
     expert = tenon.Demonstrations(expert_episodes(**task_of(cell)))
     if name == "BC":

@@ -268,13 +268,14 @@ def test_in_a_users_loop_it_combines_with_data_and_a_start():
     assert metrics["gradient_steps"] > 0
 
 
-def learnt(name, share, hours=20, unit=1.0, continuous=False, **settings):
+def learnt(name, share, hours=20, unit=1.0, continuous=False, seed=0, **settings):
     """The share of hours in which it pumps, and its return as a share of the best."""
     is_quick = name in ("SAC", "TD3", "DQN", "REDQ")
     sizes = {"hidden": (32, 32)} if is_quick else {}
     limits = {"water": share * hours * unit}
     task = {"hours": hours, "unit": unit, "continuous": continuous}
-    agent = tenon.Agent(Pump, KINDS[name](limits=limits, **sizes | settings), env_kwargs=task)
+    algorithm = KINDS[name](limits=limits, **sizes | settings)
+    agent = tenon.Agent(Pump, algorithm, env_kwargs=task, seed=seed)
     result = agent.learn(4e4 if is_quick else 2e5).evaluate(20_000 // hours, seed=1)
     used = np.mean(result.totals["water"]) / hours / unit
     return used, result.mean / hours / (share - share**2 / 2 or 1)
@@ -294,7 +295,11 @@ TASKS = {
 def test_it_ends_at_its_bound_with_nearly_the_best_return(name, task):
     # The best policy is on or off, and by default these two are kept away from their bounds.
     sharp = {"SAC": {"continuous_entropy": -3.0}, "TD3": {"saturation_push": False}}
-    used, return_share = learnt(name, 0.3, **task, **sharp.get(name, {}) if "hours" in task else {})
+    settings = sharp.get(name, {}) if "hours" in task else {}
+    # There a single run of TD3 gets from 0.87 to 0.98 of the best return, even by rounding alone.
+    seeds = range(3 if settings and name == "TD3" else 1)
+    runs = [learnt(name, 0.3, **task, seed=seed, **settings) for seed in seeds]
+    used, return_share = np.mean(runs, 0)
     assert used == pytest.approx(0.3, rel=0.1)
     assert return_share > 0.9
 

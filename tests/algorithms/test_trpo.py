@@ -93,10 +93,10 @@ def test_a_faultless_rollout_trains_only_the_critic(name, case):
 
 @pytest.mark.slow
 def test_a_mastered_balance_lasts():
-    """Without the rule on faultless rollouts, this seed's return had halved by the end."""
-    agent = tenon.Agent("InvertedPendulum-v5", tenon.TRPO(), seed=10)
-    late = [each["episode_return"] for each in history(agent, 500_000) if each["steps"] > 200_000]
-    assert np.mean(late) > 950
+    """Without the rule on faultless rollouts, this seed ended with a score of 584."""
+    agent, metrics = tenon.Agent("InvertedPendulum-v5", tenon.TRPO(), seed=10), []
+    agent.learn(500_000, evaluate_every=100_000, callback=metrics.append)
+    assert min(each["evaluation_return"] for each in metrics if "evaluation_return" in each) > 950
 
 
 def test_faultless_rollouts_leave_the_kl_penalty_as_it_is():
