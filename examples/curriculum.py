@@ -54,7 +54,7 @@ class Maze(gym.Env):
     def step(self, action):
         cell = tuple(np.add(CELLS[self.place], MOVES[action]).tolist())
         self.place, self.time = CELLS.index(cell) if cell in CELLS else self.place, self.time + 1
-        return self.place, float(self.place == 0), self.place == 0, self.time == 70, {}
+        return self.place, float(self.place == 0), self.place == 0, self.time == 56, {}
 
 
 def learn_level_by_level(agent, steps):

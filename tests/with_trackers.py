@@ -28,7 +28,7 @@ def test_mlflow_has_the_settings_and_each_iteration():
     run = names["mlflow"].last_active_run()
     assert run.data.params["gamma"] == "0.99"
     curve = names["mlflow"].MlflowClient().get_metric_history(run.info.run_id, "episode_return")
-    assert [point.step for point in curve] == [2048, 4096, 6144, 8192, 10240]
+    assert [point.step for point in curve] == list(range(1024, 10241, 1024))
 
 
 def test_wandb_has_the_settings_and_the_last_metrics():

@@ -149,6 +149,7 @@ def test_mistakes_show_before_anything_is_written(config, message, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*the critic has predicted")  # Of a trial's random settings.
 def test_a_killed_search_goes_on():
     line = f"{LINE} --steps 2048 --trials 4 --seeds 1 --episodes 2 --quiet"
     with subprocess.Popen([sys.executable, "-m", "tenon", *line.split()]) as search:
