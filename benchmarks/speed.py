@@ -31,9 +31,12 @@ OWN_NAMES = {"tenon": "Tenon", "no-workers": "Tenon, workers=0", "overlap": "Ten
 NAMES = OWN_NAMES | PEER_NAMES
 
 
-def install_peers():
-    # pip has done this for the peers, but not for a checkout.
+def compile_the_checkout():
+    """pip has done this for the peers, whose starts would otherwise be the quicker for it."""
     compileall.compile_dir(HERE.parent / "src", quiet=1)
+
+
+def install_peers():
     pins, installed = HERE / "peers.txt", PEERS / "peers.txt"
     if not installed.exists() or installed.read_text() != pins.read_text():
         venv.create(PEERS, with_pip=True)
@@ -172,6 +175,7 @@ def main():
     if unknown := set(names).difference(WORKLOADS, others):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     install_peers()
+    compile_the_checkout()
     if workloads := [name for name in names if name in WORKLOADS]:
         speed(workloads, arguments.rounds)
     for name, measure in others.items():

@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import geometric_mean, median_low
 
 from benchmarks.races import RACES
-from benchmarks.speed import HERE, NAMES, PEERS, install_peers, row, table
+from benchmarks.speed import HERE, NAMES, PEERS, compile_the_checkout, install_peers, row, table
 from benchmarks.workloads import PONG
 
 RESULTS = Path("runs/time-to-score.jsonl")
@@ -48,10 +48,16 @@ def round_of(name, seed):
     return results
 
 
-def middle(rounds, library):
-    """The median seed's seconds, and whether it had the score by then."""
-    missed, seconds = median_low((not x[library]["reached"], x[library]["seconds"]) for x in rounds)
+def own_median(runs):
+    """The seconds, and whether the score was reached. A run without it counts as the slowest."""
+    missed, seconds = median_low((not x["reached"], x["seconds"]) for x in runs)
     return seconds, not missed
+
+
+def peers_median(runs):
+    """A stopped run counts at its stop. So this is a lower bound, unless it is said to be exact."""
+    seconds = median_low(x["seconds"] for x in runs)
+    return seconds, all(x["reached"] for x in runs if x["seconds"] <= seconds)
 
 
 def main():
@@ -60,18 +66,19 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     given = parser.parse_args()
     install_peers()
+    compile_the_checkout()
     table("Task", "Score", *(f"{NAMES[x]} (s)" for x in LIBRARIES))
     ratios = {peer: [] for peer in LIBRARIES[1:]}
     for name, race in RACES.items():
         if given.words and not any(word in name for word in given.words):
             continue
         rounds = [round_of(name, x) for x in given.seeds[: 1 if race.env == PONG else None]]
-        ours, has_it = middle(rounds, "tenon")
+        ours, has_it = own_median([x["tenon"] for x in rounds])
         cells = [f"{ours:.1f}" if has_it else f"not reached in {ours:.0f}"]
         for peer, own in ratios.items():
-            seconds, reached = middle(rounds, peer)
-            ratio = f" ({'' if reached else 'over '}{seconds / ours:.1f} times)" if has_it else ""
-            cells.append(f"{'' if reached else 'not reached in '}{seconds:.0f}{ratio}")
+            seconds, is_exact = peers_median([x[peer] for x in rounds])
+            ratio = f" ({seconds / ours:.1f} times)" if has_it else ""
+            cells.append(f"{'' if is_exact else 'over '}{seconds:.0f}{ratio}")
             own += [seconds / ours] * has_it
         row(name, f"{race.mark:,}", *cells)
     if all(ratios.values()):

@@ -53,12 +53,15 @@ def test_observations_on_the_device_give_the_same_updates(case, monkeypatch):
 
 
 def test_replay_goes_only_to_an_accelerator_and_only_if_it_is_small(monkeypatch):
-    assert not device_replay.belongs_on_the_device(2**20)
+    def belongs(size):
+        return device_replay.belongs_on_the_device((np.broadcast_to(np.uint8(0), size),))
+
+    assert not belongs(2**20)
     monkeypatch.setattr(device_replay, "default_device", lambda: "gpu")
-    assert device_replay.belongs_on_the_device(2**30)
-    assert not device_replay.belongs_on_the_device(2**30 + 1)
+    assert belongs(2**30)
+    assert not belongs(2**30 + 1)
     with SeedBatcher(1).joined(0):
-        assert not device_replay.belongs_on_the_device(2**20)
+        assert not belongs(2**20)
 
 
 @pytest.mark.parametrize("name", quick_only(["PPO", "DQN", "SAC"], "PPO"))

@@ -1,6 +1,6 @@
 """Where the defaults that were tuned for the time to a score apply."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from gymnasium import spaces
@@ -69,6 +69,37 @@ def test_its_sizes_still_count_as_left_to_tenon_when_a_load_changes_one():
     for change, sizes in (({"rollout_steps": 8}, (8, 64)), ({"minibatch_size": 2048}, (256, 2048))):
         loaded = tenon.load("agent.tenon", settings=change).algorithm
         assert (loaded.rollout_steps, loaded.minibatch_size, loaded.max_kl) == (*sizes, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("change", "sizes"),
+    [
+        ({}, (128, 128)),
+        ({"rollout_steps": 8}, (8, 64)),
+        ({"rollout_steps": 4}, (4, 32)),
+        ({"minibatch_size": 2048}, (256, 2048)),
+    ],
+)
+def test_its_sizes_give_way_when_an_agents_settings_are_changed_for_another(change, sizes):
+    (first := tenon.Agent("CartPole-v1", tenon.PPO())).save("agent.tenon")
+    for source in first, tenon.load("agent.tenon"):
+        settings = replace(source.algorithm, **change)
+        chosen = tenon.Agent("CartPole-v1", settings).algorithm
+        assert (chosen.rollout_steps, chosen.minibatch_size) == sizes
+
+
+def test_its_sizes_give_way_to_fewer_copies_but_the_users_do_not():
+    many = tenon.Agent("CartPole-v1", tenon.PPO(), num_envs=64).algorithm
+    chosen = tenon.Agent("CartPole-v1", many, num_envs=2).algorithm
+    assert (chosen.rollout_steps, chosen.minibatch_size) == (1024, 64)
+    with pytest.raises(tenon.TenonError, match="more than a rollout holds"):
+        tenon.Agent("CartPole-v1", replace(many, rollout_steps=16, minibatch_size=128), num_envs=2)
+
+
+def test_its_defaults_give_way_to_the_network_of_a_policy_to_start_from():
+    narrow = tenon.Agent("Pendulum-v1", tenon.SAC()).algorithm
+    source = tenon.Agent("Pendulum-v1", tenon.SAC(hidden=(5,)))
+    assert tenon.Agent("Pendulum-v1", narrow, start_from=source).algorithm.hidden == (5,)
 
 
 def test_an_algorithm_of_ones_own_keeps_its_defaults():

@@ -28,8 +28,6 @@ from tenon.spaces.interface import Interface
 T = TypeVar("T")
 Metrics = dict[str, Any]
 
-_LARGEST_COUNT = 2**31 - 1
-
 
 class Algorithm(Settings, ABC):
     """Its state is a NamedTuple of arrays and networks. The policy is the field `actor`."""
@@ -89,7 +87,7 @@ class Algorithm(Settings, ABC):
                 numbers[declared.name] = np.float32(value)
             # A whole number in a user's own field may well be a shape.
             elif type(value) is int and (declared.metadata or declared.type in (float, "float")):
-                numbers[declared.name] = np.int32(min(value, _LARGEST_COUNT))
+                numbers[declared.name] = np.int32(min(value, np.iinfo(np.int32).max))
         # An update needs no bounds or gains, which would only keep programs apart.
         unused = dict.fromkeys(vars(self).keys() & {"limits", "limit_gains"})
         return self.made_of(vars(self) | numbers | unused | {"_traced": tuple(numbers)})

@@ -95,6 +95,8 @@ class BatchedEnv(ABC):
     action_space: Space
     max_episode_steps: int | None = None
     stacks_frames = False
+    compiles = False
+    """Whether its steps can be a part of a JAX program."""
     arguments: Mapping[str, Any] = {}
     """Those that it was made with though the user left them out, for a checkpoint to keep."""
 

@@ -21,9 +21,11 @@ from tenon.spaces.leaves import Observation
 _MOST_BYTES = 2**30
 
 
-def belongs_on_the_device(size_in_bytes: int) -> bool:
+def belongs_on_the_device(observations: Observation) -> bool:
     """Not where seeds are batched, whose every call would stack their copies."""
-    return default_device() != host() and size_in_bytes <= _MOST_BYTES and not joined_batcher()
+    if default_device() == host() or joined_batcher():
+        return False
+    return sum(leaf.nbytes for leaf in observations) <= _MOST_BYTES
 
 
 def looked_up(observations: Observation, view: View) -> View:

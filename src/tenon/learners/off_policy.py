@@ -285,7 +285,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         """Transforms read observations on the host, and `data` is mixed in there."""
         if self.transforms or self.settings.hindsight or self.settings.data is not None:
             return False
-        return belongs_on_the_device(sum(leaf.nbytes for leaf in self.replay.observations))
+        return belongs_on_the_device(self.replay.observations)
 
     def _relabelling(self, draw: Draw, rng: np.random.Generator) -> Draw:
         if self._hindsight is None:

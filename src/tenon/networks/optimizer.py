@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 _BETAS = (0.9, 0.999)
 _EPSILON = 1e-5
-_LARGEST_COUNT = 2**31 - 1
 
 
 class AdamState(NamedTuple):
@@ -58,7 +57,7 @@ class Adam(NamedTuple):
         vector, unravel = ravel_pytree(gradient)
         if self.max_grad_norm is not None:
             vector *= self.max_grad_norm / jnp.maximum(jnp.linalg.norm(vector), self.max_grad_norm)
-        (first, second), count = _BETAS, state.count + (state.count < _LARGEST_COUNT)
+        (first, second), count = _BETAS, state.count + (state.count < np.iinfo(np.int32).max)
         mu = first * state.mu + (1 - first) * vector
         nu = second * state.nu + (1 - second) * vector**2
         # With the bias corrections in two numbers, a weight takes one division instead of three.

@@ -264,10 +264,22 @@ def remember_given(settings: Settings, names: Collection[str] | None) -> None:
         object.__setattr__(each, "_given", _Names(names))
 
 
-def with_other_defaults(settings: A, defaults: Mapping[str, Any]) -> A:
-    """Gives each setting that there is, and that the user didn't choose, the one in `defaults`."""
+def not_given(settings: Settings, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `values` that are for a setting that there is, and that the user didn't choose."""
     free = by_name(settings).keys() - given_names(settings)
-    return replace(settings, **{name: x for name, x in defaults.items() if name in free})
+    return {name: x for name, x in values.items() if name in free}
+
+
+def with_other_defaults(settings: A, defaults: Mapping[str, Any]) -> A:
+    """They then count as given, so that no later default replaces them."""
+    return replace(settings, **not_given(settings, defaults))
+
+
+def with_provisional(settings: A, values: Mapping[str, Any]) -> A:
+    """With values that don't count as given, so Tenon may choose others for another agent."""
+    changed = replace(settings, **values)
+    remember_given(changed, given_names(settings) - values.keys())
+    return changed
 
 
 def overridden(saved: A, changes: dict[str, Any]) -> A:

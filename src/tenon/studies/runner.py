@@ -42,13 +42,16 @@ class Job(NamedTuple):
 
 
 class Event(NamedTuple):
-    kind: Literal["steps", "warning", "score", "error", "lost", "of a run"]
-    """A run is lost when its machine is. The last kind holds a name and that run's event."""
+    kind: Literal["steps", "warning", "score", "error", "lost", "of a run", "all ended"]
+    """A run is lost when its machine is.
+
+    The last two come from runs that share a process: a name with that run's event, and their end.
+    """
     value: Any
 
     @property
     def is_final(self) -> bool:
-        return self.kind in ("score", "error", "lost")
+        return self.kind in ("score", "error", "lost", "all ended")
 
 
 class Runner(ABC):

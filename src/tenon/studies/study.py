@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from tenon.envs.environment import Environment
+from tenon.envs.single_agent import BatchedEnv
 from tenon.errors import warn
 from tenon.studies import table
 from tenon.studies.design import Trial
@@ -20,7 +21,7 @@ def require_environments(variants: list[dict[str, Any]]) -> bool:
     compiles = []
     for recipe in {repr(each): each for each in recipes}.values():
         with closing(Environment(*recipe)) as environment:
-            compiles.append(getattr(environment.first(), "compiles", False) is True)
+            compiles.append(isinstance(env := environment.first(), BatchedEnv) and env.compiles)
     return all(compiles)
 
 

@@ -44,7 +44,7 @@ class _Process:
                 self.events.get(name, []).append(own)
             else:
                 self._is_training &= not event.is_final
-                for events in self.events.values() if event.kind != "score" else ():
+                for events in self.events.values() if event.kind != "all ended" else ():
                     events.append(event)
 
 
@@ -99,4 +99,4 @@ def _train_together(jobs: list[Job], tell: Callable[[Event], None]) -> None:
         thread.start()
     for thread in threads:
         thread.join()
-    tell(Event("score", None))
+    tell(Event("all ended", None))

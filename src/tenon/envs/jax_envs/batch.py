@@ -85,17 +85,20 @@ class JaxBatch(SingleAgentBatch):
             self.mask_origins[None] = self.specs[None].mask_origin({}, self._has_mask_method)
             self._stand_at(_renew(self.functions, self._keys.copy(), self._ended, None))
             # A fault in step shows now, and not in the middle of a larger program.
-            actions = np.zeros((self.size, self.interface.actions.width), np.float32)
-            shapes = _step.eval_shape(self.functions, self._keys, self._ended, self.state, actions)
+            shapes = _step.eval_shape(*self._arguments_of_a_step())
             self.specs[None].extras(dict.fromkeys(shapes[2], 0.0))
 
     @cached_property
     def digest(self) -> bytes:
         """Of its code and constants, which differ if a constructor draws, say, a maze."""
-        actions = np.zeros((self.size, self.interface.actions.width), np.float32)
-        given = self.functions, self._keys, self._ended
-        programs = _renew.lower(*given, None), _step.lower(*given, self.state, actions)
+        given = self._arguments_of_a_step()
+        programs = _renew.lower(*given[:3], None), _step.lower(*given)
         return hashlib.sha256("".join(each.as_text() for each in programs).encode()).digest()
+
+    def _arguments_of_a_step(self) -> tuple[Any, ...]:
+        """For tracing, where only their shapes count."""
+        actions = np.zeros((self.size, self.interface.actions.width), np.float32)
+        return self.functions, self._keys, self._ended, self.state, actions
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         if self._ended.any():

@@ -34,6 +34,7 @@ from tenon.settings.declaring import (
     schedulable,
     to_plain,
     undecided,
+    with_provisional,
     with_schedule_lengths,
 )
 from tenon.settings.players import POOL_SETTINGS
@@ -224,11 +225,7 @@ class LearningSeat(Seat):
             # What the changes don't bear on stays, though this version might decide otherwise.
             old, unchanged, new = map(by_name, (saved, before, settings))
             kept = {x: old[x] for x in automatic if old[x] != unchanged[x] == new[x]}
-            if (sizes := new | kept).get("minibatch_size", 0) > sizes.get(
-                "rollout_steps", 0
-            ) * slots:
-                kept = {x: kept[x] for x in kept.keys() - {"minibatch_size", "rollout_steps"}}
-            settings = replace(settings, **kept)
+            settings = kind.resolve(with_provisional(settings, kept), interface, slots)
         origins = dict(snapshot["schedule_origins"])
         for name, value in schedulable(settings).items():
             if value != by_name(saved)[name]:

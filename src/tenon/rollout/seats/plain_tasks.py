@@ -1,7 +1,7 @@
 """The tasks on which defaults have been tuned for the time to a score."""
 
 from tenon.settings import Settings, core
-from tenon.settings.declaring import OwnAlgorithm, with_other_defaults
+from tenon.settings.declaring import OwnAlgorithm, not_given, with_provisional
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image
 
@@ -27,4 +27,4 @@ def tuned_if_plain(settings: Settings, interface: Interface, copies: int) -> Set
     if not (has_only_dense_layers and learns_only_its_reward and is_narrow) or interface.budget:
         return settings
     sizes = own.sizes_for_a_plain_task(sum(leaf.size for leaf in interface.leaves), copies)
-    return with_other_defaults(settings, {**own.defaults_for_plain_tasks, **sizes})
+    return with_provisional(own, not_given(own, {**own.defaults_for_plain_tasks, **sizes}))
