@@ -71,18 +71,18 @@ class Alive(gym.Env):
 
 
 FAULTLESS = {
-    "faultless": ({}, {}, False),
-    "terminating": ({"terminates": True}, {}, True),
-    "penalized": ({"reward": -1.0}, {}, True),
-    "short": ({}, {"rollout_steps": 16}, True),
-    "turned off": ({}, {"robust_normalization": False}, True),
+    "faultless": ("TRPO", {}, {}, False),
+    "terminating": ("TRPO", {"terminates": True}, {}, True),
+    "penalized": ("TRPO", {"reward": -1.0}, {}, True),
+    "short": ("TRPO", {}, {"rollout_steps": 16}, True),
+    "turned off": ("TRPO", {}, {"robust_normalization": False}, True),
+    "PPO": ("PPO", {}, {}, True),
 }
 
 
-@pytest.mark.parametrize("name", quick_only(["TRPO", "PPO"], "TRPO"))
-@pytest.mark.parametrize("case", quick_only(FAULTLESS, "faultless", "terminating", "penalized"))
-def test_a_faultless_rollout_trains_only_the_critic(name, case):
-    task, settings, moves = case
+@pytest.mark.parametrize("case", quick_only(FAULTLESS, "faultless", "terminating", "PPO"))
+def test_a_faultless_rollout_trains_only_the_critic(case):
+    name, task, settings, moves = case
     agent = tenon.Agent(Alive, small(name, **{"rollout_steps": 128} | settings), env_kwargs=task)
     (learner,) = learners(agent)
     before = learner.policy.actor, learner.state.critic
@@ -97,8 +97,3 @@ def test_a_mastered_balance_lasts():
     agent, metrics = tenon.Agent("InvertedPendulum-v5", tenon.TRPO(), seed=10), []
     agent.learn(500_000, evaluate_every=100_000, callback=metrics.append)
     assert min(each["evaluation_return"] for each in metrics if "evaluation_return" in each) > 950
-
-
-def test_faultless_rollouts_leave_the_kl_penalty_as_it_is():
-    agent = tenon.Agent(Alive, small("PPO", rollout_steps=128, kl_penalty=1.0))
-    assert [each["kl_penalty"] for each in history(agent, 3072)] == [1, 1, 1]

@@ -87,8 +87,6 @@ class PPO(on_policy.PPO, OnPolicyAlgorithm):
         if self.kl_penalty is not None:
             metrics["kl_penalty"] = self.kl_penalty * state.penalty_factor
         factor = adapted_penalty(state.penalty_factor, kl, self.kl_target)
-        # An update that had nothing to learn says nothing of how large the penalty should be.
-        factor = jnp.where(rollout.significance > 0, factor, state.penalty_factor)
         return State(actor, critic, moments, factor, state.nesting), metrics
 
     def over_minibatch(self, rollout: RolloutBuffer, index: Array, of: Callable[..., Any]) -> Any:

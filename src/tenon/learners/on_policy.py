@@ -38,7 +38,7 @@ _SCREEN_ROLLOUT = 1024
 _SCREEN_MINIBATCH = 128
 _SEQUENCES_IN_A_MINIBATCH = 8
 _LARGEST_IMPORTANCE = 10.0
-# A shorter one often has no termination only because it is short. No default of PPO or TRPO is.
+# A shorter one often has no termination only because it is short.
 _LONG_ROLLOUT = 1024
 
 
@@ -140,7 +140,8 @@ def _update(
         spread = jnp.sqrt(variance(trajectory.reward, trajectory.valid))
         # Rewards that have merely calmed down, as a regulator's do, hide no risk.
         significance = jnp.where(has_rare_rewards, policy.rewards.significance(spread), 1)
-        if lagrangian is None and trajectory.valid.size >= _LONG_ROLLOUT:
+        is_long = trajectory.valid.size >= _LONG_ROLLOUT
+        if algorithm.rests_when_faultless and is_long and lagrangian is None:
             significance *= ~_is_faultless(trajectory, policy)
         rollout = rollout._replace(significance=significance)
     if lagrangian is not None:

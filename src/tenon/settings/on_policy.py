@@ -23,6 +23,8 @@ class OnPolicySettings(StochasticSettings, RLSettings):
     """By default, with very many copies. Advantages look no further ahead than a rollout does."""
     iteration_steps: ClassVar[int] = 1
     """The fewest steps between two reports of metrics."""
+    rests_when_faultless: ClassVar[bool] = False
+    """Whether a rollout in which it has only stayed alive leaves the policy as it is."""
 
     gae_lambda: float = setting(0.95, FRACTION, "how far advantages look past the critic")
     entropy_bonus: float | Linear | None = setting(
@@ -117,6 +119,7 @@ class TRPO(MinibatchSettings):
     name: ClassVar[str] = "trpo"
     default_minibatch: ClassVar[int] = 128
     minibatches_train_the_policy: ClassVar[bool] = False
+    rests_when_faultless: ClassVar[bool] = True
 
     learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", 1e-3)
     max_kl: float | Linear = setting(
