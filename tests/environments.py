@@ -199,3 +199,43 @@ class Licensed(Drifting):
 
     def close(self):
         Licensed.is_open = False
+
+
+class Days(gym.Env):
+    """Each reset takes the next of ten days, whatever the seed. They begin alike.
+
+    A day pays its number at its last step, and `fails_on` lists days that fail once each.
+    """
+
+    observation_space = spaces.Box(0, 9, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, fails_on=None):
+        self.day, self.fails_on = -1, fails_on or set()
+
+    def reset(self, *, seed=None, options=None):
+        self.day, self.time = (self.day + 1) % 10, 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        if self.day in self.fails_on:
+            self.fails_on.remove(self.day)
+            raise ConnectionError("the feed was lost")
+        self.time += 1
+        return np.float32([self.time]), self.day * (self.time == 3), self.time == 3, False, {}
+
+
+class Paying(Drifting):
+    """Each episode is one step, and pays the level."""
+
+    def __init__(self, level=9):
+        super().__init__(end_chance=1)
+        self.level = level
+
+    def set_level(self, level):
+        was, self.level = self.level, level
+        return was
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.level, *rest

@@ -4,7 +4,8 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -16,13 +17,17 @@ from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.envs.wrapping import wrappers_of
 from tenon.errors import TenonError, brief, warn
-from tenon.rollout.evaluation import EpisodePlan, Evaluation, EvaluationSetup, evaluate
+from tenon.learners.learner import Metrics
+from tenon.rollout.episode_plan import EpisodePlan
+from tenon.rollout.evaluation import Evaluation, EvaluationSetup, evaluate
 from tenon.rollout.predictor import Predictor
 from tenon.rollout.recording import demonstrations_of
 from tenon.rollout.seats.arranging import Saved, no_weights, with_opponents
+from tenon.rollout.task import Task
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings
 from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule
+from tenon.settings.players import Name
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
 from tenon.spaces.declared import Spaces
 from tenon.training import layout, loop
@@ -33,6 +38,7 @@ from tenon.training.folder import RunFolder
 from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
 from tenon.training.progress import Progress, say_what_was_carried
 from tenon.training.run import Run
+from tenon.training.scoring import evaluation_metrics, own_seats
 from tenon.training.stalls import watch_for_a_stall
 from tenon.training.user_loop import UserLoop
 from tenon.training.waiting import suggest_the_recipe
@@ -110,6 +116,16 @@ class Agent:
         if progress is not False:
             say_what_was_carried(run.seating)
 
+    @classmethod
+    def _of_a_rule(cls, environment: Environment, rule: Any) -> Self:
+        """Returns an agent that only plays in a `Task`, and so leaves the environment alone."""
+        agent, run = (
+            cls.__new__(cls),
+            Run.new(environment, rule, 0, environment.fixed_size() or 1, None),
+        )
+        agent._assemble(run, None, (), NO_WORKERS, None, progress=False)
+        return agent
+
     def _assemble(
         self,
         run: Run,
@@ -124,6 +140,7 @@ class Agent:
         self._predictor = Predictor(run.seating, run.seed)
         self._environments = Environments(run, environment, wrappers, worker_options)
         self._user_loop: UserLoop | None = None
+        self._unmentioned_wrappers: Sequence[str] = ()
         watches = partial(warn_of_idle_seats, run.trainer), partial(watch_for_a_stall, run)
         self._hooks: list[Hook] = [calling(watch) for watch in watches]
         self._hooks.append(lambda _: nullcontext(partial(suggest_the_recipe, run)))
@@ -185,7 +202,7 @@ class Agent:
             self._leave_own_loop()
             hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
             if schedule is not None:
-                evaluate = partial(self.evaluate, env=self._environments.apart(evaluate_env))
+                evaluate = partial(self._scored, env=self._environments.apart(evaluate_env))
                 hooks = [partial(evaluating, self._run, schedule, evaluate), *hooks]
             self._environments.for_training()
             self._environments.say_of_lost_calls()
@@ -198,18 +215,21 @@ class Agent:
 
         Call it between calls of `learn`, or from a callback. Evaluation, the reported returns and
         the run's folder then belong to the new task, and the metric `stage` counts the changes.
+        Asking for the task that it already has changes nothing.
         """
         self._leave_own_loop()
-        self._environments.change_to(env, env_kwargs)
-        for folder in (hook for hook in self._hooks if isinstance(hook, RunFolder)):
+        folder = next((hook for hook in self._hooks if isinstance(hook, RunFolder)), None)
+        keep = folder.keep_the_stage if folder else lambda: None
+        if self._environments.change_to(env, env_kwargs, before=keep) and folder:
             folder.note_a_new_task()
 
     def call_env(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """Calls that method of every copy of the environment, and returns the results.
+        """Calls that method of every copy of the environment, or reads that attribute.
 
-        Copies that are made later, as for an evaluation, get the same calls. A checkpoint doesn't.
+        It returns each copy's result. Copies that are made later, as for an evaluation, after a
+        failure or after loading, get the same calls, with the arguments as they are now.
         """
-        return self._environments.call(Call(TEXT.read("name", name), args, kwargs))
+        return self._environments.call(Call(TEXT.read("name", name), args, kwargs).copied())
 
     def explore(self, observation: Any, *, mask: Any = None) -> Any:
         """The action to try in your own loop, with the algorithm's exploration and warm-up.
@@ -217,6 +237,7 @@ class Agent:
         Apply it, and pass what followed to `observe`. The first call, and the first after an
         ending, begins an episode.
         """
+        self._mention_wrappers()
         return self._own_loop().explore(observation, mask)
 
     def observe(
@@ -249,6 +270,7 @@ class Agent:
         `name` picks one of a game's agents. A policy with memory or a stack of frames takes the
         calls as one episode's steps, until `reset`.
         """
+        self._mention_wrappers()
         return self._predictor.act(
             self._run.seating.name_for(name), observation, mask, deterministic
         )
@@ -264,6 +286,7 @@ class Agent:
         - `probabilities`: of each option, as it explores.
         - `mean` and `std`: of continuous actions as it explores, in their own units.
         """
+        self._mention_wrappers()
         name = self._run.seating.name_for(name)
         return self._predictor.inspect(name, observation, mask, has_critics=self._run.is_whole)
 
@@ -289,6 +312,7 @@ class Agent:
         Any hidden state is in `state`, to be passed back in. `episode_start` clears it, row by
         row. A batch of Dict or Tuple actions is a list.
         """
+        self._mention_wrappers()
         name = self._run.seating.name_for(name)
         return self._predictor.predict(
             name, observation, action_masks, state, episode_start, deterministic
@@ -308,13 +332,14 @@ class Agent:
 
         Args:
             env: Where to play. By default, in new copies of the agent's own environment.
-            seed: Chooses the episodes. By default they are the same ones at every call.
+            seed: Chooses the episodes. By default they are the same ones at every call, and for a
+                `best.tenon` others than those that chose it.
             max_steps: Where to cut an episode. By default after 10,000 steps, with a warning,
                 unless the environment's spec has a longer time limit.
             opponents: In a game, other players for some of the agents, by name or glob pattern.
         """
-        with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as setup:
-            return evaluate(setup)
+        with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as playing:
+            return evaluate(*playing)
 
     def record(
         self,
@@ -332,7 +357,7 @@ class Agent:
         In a game, each agent's own moves in a game make an episode. `name` chooses the agents, by
         a name or a glob pattern; by default all are recorded, if their spaces are equal.
         """
-        with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as setup:
+        with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as (setup, _):
             return demonstrations_of(setup, name)
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
@@ -357,7 +382,28 @@ class Agent:
         players = ", ".join(map(str, self._run.seating.seats))
         return f"<tenon.Agent: {players} on {self._run.env_record.name}, {self.steps:,} steps>"
 
+    def _scored(self, episodes: int, env: Environment | None, seed: int | None = None) -> Metrics:
+        """Returns the metrics that training, a study and a search rank this policy by."""
+        run = self._run
+        is_own = env is None or run.env_record.is_of(env)
+        known = [key for seat in run.seating.learning for key in seat.interface.info_keys]
+        result = self.evaluate(episodes, env=env, seed=seed)
+        # Training in the same environment refuses a key that never comes.
+        return evaluation_metrics(
+            run.seating, result, known if is_own and run.trainer.online else ()
+        )
+
+    def _mention_wrappers(self) -> None:
+        if self._unmentioned_wrappers:
+            names, self._unmentioned_wrappers = self._unmentioned_wrappers, ()
+            warn(
+                f"The policy was trained inside {self._run.env_record.described(names)}, and a "
+                "file holds no code. Give it the observations that came out of that, and pass its "
+                "actions back through. To confirm that you do, load it with wrappers= or env=."
+            )
+
     def _begin_training(self) -> None:
+        self._run.is_selected = False
         if not self._run.is_whole:
             warn("Only a policy was loaded, so the critic and the optimizer start afresh.")
             self._run.is_whole = True
@@ -384,31 +430,31 @@ class Agent:
         seed: int | None = None,
         max_steps: int | None = None,
         opponents: Mapping[Any, Any] | None = None,
-        most_copies: int | None = None,
-    ) -> Iterator[EvaluationSetup]:
-        """With `most_copies` they stay in this process, where they can be watched."""
+        watched: bool = False,
+    ) -> Iterator[tuple[EvaluationSetup, list[Name]]]:
+        """Yields what it takes to play the episodes, and the agents whose mean is the score.
+
+        `env` may be a whole `Task`. Episodes that are `watched` are played in this process.
+        """
         run, seating = self._run, self._run.seating
-        plan = EpisodePlan(episodes, run.seed if seed is None else seed, max_steps)
+        plan = EpisodePlan(episodes, run.evaluation_seed if seed is None else seed, max_steps)
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
             seating = with_opponents(seating, _with_saved_agents(opponents))
-        options = NO_WORKERS if most_copies else self._environments.worker_options
-        with self._environments.for_evaluation(env) as environment:
-            specs = seating.specs_in(environment.spaces())
-            players = seating.players(deterministic, specs)
-            envs = plan.open(environment, specs, most_copies or run.num_envs, options)
-            with closing(envs):
-                yield EvaluationSetup(players, environment, envs, plan)
-        if envs.budget and envs.budget.count:
-            warn(
-                f"The environment failed {envs.budget.count} times in these episodes. Each that "
-                "it struck counts only up to its last good step."
-            )
+        opened = (
+            nullcontext(env) if isinstance(env, Task) else self._environments.for_evaluation(env)
+        )
+        with opened as task:
+            task = replace(task, worker_options=NO_WORKERS) if watched else task
+            copies = 1 if watched else run.num_envs
+            with task.played_by(seating, deterministic, plan, copies) as setup:
+                yield setup, own_seats(run.seating, seating)
 
 
 def load(
     path: PathLike,
     *,
     env: Any = None,
+    env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] = (),
     parts: Mapping[Any, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -421,6 +467,7 @@ def load(
 
     Args:
         env: Needed only to learn or evaluate, and only if the environment had no registered id.
+        env_kwargs: The arguments that a file leaves out, such as a password, or any to change.
         wrappers: Those that the environment had. They are code, which a file doesn't hold.
         parts: Your own code, which a file doesn't hold: the `encoder`, `torso`, `distribution` and
             `algorithm` by those names, and the functions that played in a game by their keys.
@@ -433,7 +480,13 @@ def load(
     file = layout.checkpoint_at(PATH.read("path", path))
     run = Run.read(file, changes, _mapping("parts", parts, "{'B': rival}"))
     wrappers = wrappers_of(wrappers)
-    environment = None if env is None else run.env_record.complete(env, wrappers)
+    record, environment = run.env_record, None
+    if isinstance(env, Environment):
+        environment = record.complete(env, wrappers)
+    elif env is not None:
+        environment = record.complete(Environment(env, env_kwargs, wrappers))
+    elif env_kwargs:
+        environment = record.remake(dict(_mapping("env_kwargs", env_kwargs, "{'g': 9}")), wrappers)
     wrappers = wrappers if environment is None else environment.wrappers
     agent = Agent.__new__(Agent)
     agent._assemble(
@@ -447,8 +500,11 @@ def load(
     )
     if environment is not None:
         environment.require_fit(run.seating.specs_in(environment.spaces()))
+        record.check_wrappers_of(environment)
         if run.stage:
-            run.env_record.say_if_another(environment)
+            record.say_if_another(environment)
+    elif not wrappers and run.seating.learning:
+        agent._unmentioned_wrappers = record.expected_wrappers
     return agent
 
 

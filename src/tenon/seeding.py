@@ -10,6 +10,7 @@ import numpy as np
 
 # Many simulators take their seed as a signed 32-bit integer.
 _EPISODE_SEEDS = 2**31
+_FAR_OFF = 1_000_000_007
 
 
 class Stream(IntEnum):
@@ -34,3 +35,8 @@ def first_episode_seed(seed: int, stream: Stream) -> int:
 
 def episode_seed(first: int, episode: int) -> int:
     return (first + episode) % _EPISODE_SEEDS
+
+
+def replacement_seed(seed: int) -> int:
+    """Returns the seed to use in the place of one whose episode keeps failing."""
+    return episode_seed(seed, _FAR_OFF)

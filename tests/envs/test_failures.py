@@ -6,15 +6,26 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_array_equal
 
 import tenon
 from tenon import TenonError, TenonWarning
+from tenon.envs import failures
 from tenon.envs.failures import FailureBudget
 from tenon.tasks.market import Market
 from tenon.training import watchdog
 from tests.environments import Drifting, Factory, Scripted, Solver
-from tests.support import children, history, learners, quick_only, small, small_ppo, weights
+from tests.support import (
+    children,
+    collect,
+    history,
+    learners,
+    quick_only,
+    small,
+    small_ppo,
+    weights,
+)
 
 RATE = {"max_failure_rate": 0.2}
 
@@ -123,10 +134,61 @@ def test_a_breach_of_the_interface_stays_an_error():
         tenon.Agent(Shapeless, small_ppo(**RATE)).learn(1)
 
 
-def test_an_evaluation_counts_an_episode_up_to_its_failure_and_says_so():
-    with pytest.warns(TenonWarning, match="failed 3 times"):
-        result = tenon.Agent(Solver, small_ppo(**RATE)).evaluate(9)
-    assert sorted(zip(result.returns, result.lengths, strict=True)) == [(3, 2)] * 3 + [(15, 5)] * 6
+def test_an_evaluation_plays_a_failed_episode_again_and_counts_it_apart():
+    agent = tenon.Agent(Solver, small_ppo(**RATE))
+    with pytest.warns(TenonWarning, match="failed in 3 of 9 episodes"):
+        result, recorded = agent.evaluate(9), agent.record(9)
+    assert (result.returns, result.lengths, result.failures) == ([15] * 9, [5] * 9, 3)
+    assert recorded.returns == result.returns
+
+
+@pytest.mark.parametrize("place", ["making", "reset", "step"])
+def test_a_simulator_that_is_down_is_waited_for_up_to_a_minute(place, monkeypatch):
+    class Remote(Drifting):
+        def __init__(self):
+            super().__init__()
+            require_it_up("making")
+
+        def reset(self, **options):
+            require_it_up("reset")
+            return super().reset(**options)
+
+        def step(self, action):
+            if self.steps == 3 and outages:
+                clock["down until"] = clock["now"] + outages.pop()
+            require_it_up(place)
+            return super().step(action)
+
+    def require_it_up(where):
+        if where == place and clock["now"] < clock["down until"]:
+            raise ConnectionRefusedError
+
+    def sleep(seconds):
+        pauses.append(seconds)
+        clock["now"] += seconds
+
+    clock, outages, pauses = {"now": 0, "down until": 0}, [3], []
+    monkeypatch.setattr(failures.time, "sleep", sleep)
+    settings = small_ppo(max_failure_rate=0.001, rollout_steps=4)
+    agent = tenon.Agent(Remote, settings, num_envs=32).learn(1024)
+    assert (agent.steps >= 1024, pauses == sorted(pauses), 3 <= sum(pauses) < 7) == (True,) * 3
+    outages.append(1000)
+    with pytest.raises(TenonError, match="with 60 seconds of waiting"):
+        tenon.Agent(Remote, settings, num_envs=32).learn(1024)
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_a_terminal_observation_may_be_anything(mode):
+    def make():
+        return Scripted(
+            observe=lambda env: [np.nan if env.time == 5 else env.time],
+            reward=lambda env, _: -100.0 * (env.time == 4),
+        )
+
+    env = make if mode is None else lambda: SyncVectorEnv([make] * 2, autoreset_mode=mode)
+    trajectory = collect(env, 12)
+    assert set(trajectory.reward[trajectory.terminated]) == {-100}
+    assert np.isfinite([trajectory.view[0][0], trajectory.next_view[0][0]]).all()
 
 
 def test_without_a_timeout_a_long_wait_is_warned_of(monkeypatch):

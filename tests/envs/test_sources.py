@@ -87,7 +87,14 @@ def test_an_environment_may_reuse_its_array_and_change_the_action():
     ("hooks", "message"),
     [
         ({"observe": lambda env: [np.nan if env.steps == 37 else 0]}, "observation is .* nan"),
-        ({"observe": lambda env: [np.inf if env.steps == 37 else 0], "length": 37}, "obs.* inf"),
+        (
+            {
+                "observe": lambda env: [np.inf if env.steps == 37 else 0],
+                "length": 37,
+                "truncates": True,
+            },
+            "obs.* inf",
+        ),
         ({"reward": lambda env, _: np.inf if env.steps == 36 else 0}, "The reward is inf"),
         ({"info": lambda env: {"action_mask": np.full(2, env.steps != 37)}}, "The mask leaves"),
         ({"info": lambda env: {} if env.steps == 37 else {"action_mask": [1, 1]}}, "info.*missing"),
@@ -160,12 +167,14 @@ def test_a_vector_environments_masks_may_be_an_attribute(vector, single):
 
 
 def test_runs_and_evaluations_share_no_environment_seed():
-    factory = Factory(lambda _: Scripted())
+    seeds = []
     for seed in (0, 1):
-        tenon.Agent(factory, small_ppo(rollout_steps=50), seed=seed, num_envs=4).learn(1).evaluate(
-            4
-        )
-    seeds = [seed for env in factory.made for seed in env.seeds]
+        factory = Factory(lambda _: Scripted())
+        agent = tenon.Agent(factory, small_ppo(rollout_steps=50), seed=seed, num_envs=4)
+        agent.learn(1).evaluate(4)
+        seeds += [seed for env in factory.made[:4] for seed in env.seeds]
+        # An evaluation first plays one of its episodes twice.
+        seeds += {seed for env in factory.made[4:] for seed in env.seeds}
     assert len(set(seeds)) == len(seeds) == 2 * (44 + 4)
 
 

@@ -2,12 +2,22 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
-from gymnasium.wrappers import TimeLimit, TransformReward
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import (
+    NormalizeObservation,
+    NormalizeReward,
+    TimeLimit,
+    TransformObservation,
+    TransformReward,
+    vector,
+)
 
 import tenon
 from tenon import TenonError, TenonWarning
 from tests.environments import Scripted
+from tests.support import history, small_ppo
 
 
 def doubled(env):
@@ -71,3 +81,75 @@ def test_a_checkpoint_never_runs_the_file_that_it_names():
 def test_what_cannot_wrap_is_refused(env, wrappers, message):
     with pytest.raises(TenonError, match=message):
         tenon.Agent(env, left, wrappers=wrappers)
+
+
+def frozen(env):
+    env = NormalizeObservation(env)
+    env.update_running_mean = False
+    return env
+
+
+def in_degrees(env):
+    return TransformObservation(env, np.degrees, env.observation_space)
+
+
+def make_in_degrees():
+    return in_degrees(gym.make("CartPole-v1"))
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: NormalizeObservation(Scripted()), "NormalizeObservation"),
+        (lambda: TimeLimit(NormalizeReward(Scripted()), 3), "NormalizeReward"),
+        (lambda: SyncVectorEnv([lambda: NormalizeObservation(Scripted())]), "NormalizeObservation"),
+        (lambda: vector.NormalizeReward(SyncVectorEnv([Scripted])), "NormalizeReward"),
+    ],
+)
+def test_statistics_that_a_checkpoint_would_lose_are_refused_wherever_they_come_in(make, name):
+    agent = tenon.Agent(Scripted, small_ppo())
+    agent.save("agent.tenon")
+    for attempt in (
+        lambda: tenon.Agent(make, small_ppo()),
+        lambda: agent.evaluate(env=make()),
+        lambda: agent.set_env(make),
+        lambda: tenon.load("agent.tenon", env=make),
+    ):
+        with pytest.raises(TenonError, match=f"wrapper {name} .*Tenon normalizes"):
+            attempt()
+
+
+def test_frozen_statistics_are_a_wrapper_like_any_other():
+    assert tenon.Agent(Scripted, left, wrappers=[frozen]).evaluate(1).mean == 5
+
+
+@pytest.mark.parametrize(
+    ("env", "wrappers"), [("CartPole-v1", [in_degrees, doubled]), (make_in_degrees, [])]
+)
+def test_a_policy_says_which_wrappers_it_expects(env, wrappers):
+    agent = tenon.Agent(env, small_ppo(), wrappers=wrappers)
+    agent.save("agent.tenon")
+    loaded, observation = tenon.load("agent.tenon"), np.zeros(4)
+    for attempt in (
+        lambda: loaded.act(observation),
+        lambda: agent.evaluate(1, env=gym.make("CartPole-v1")),
+        lambda: tenon.load("agent.tenon", env=gym.make("CartPole-v1")),
+        lambda: tenon.compare({"agent": agent}, env=gym.make("CartPole-v1"), episodes=2),
+    ):
+        with pytest.warns(TenonWarning, match="inside the wrapper TransformObservation[ ,]"):
+            attempt()
+    loaded.act(observation)
+    tenon.load("agent.tenon", wrappers=[in_degrees]).act(observation)
+    agent.evaluate(1, env=make_in_degrees())
+
+
+class Costly(Scripted):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward, 2.0, *rest
+
+
+@pytest.mark.parametrize("wrappers", [[], [doubled, partial(TimeLimit, max_episode_steps=9)]])
+def test_a_third_of_six_values_is_the_cost(wrappers):
+    agent = tenon.Agent(Costly, small_ppo(limits={"cost": 20}), wrappers=wrappers)
+    assert history(agent, 1)[0]["total/cost"] == agent.evaluate(1).totals["cost"][0] == 10

@@ -11,25 +11,9 @@ import tenon
 from examples.curriculum import ALGORITHM, LAST_LEVEL, Maze, learn_level_by_level
 from tenon import TenonError, TenonWarning
 from tenon.settings.config import read_config
-from tests.environments import Drifting
+from tests.environments import Drifting, Paying
 from tests.home_made import Script
 from tests.support import command, history, learners, quick_only, small, small_ppo, weights
-
-
-class Paying(Drifting):
-    """Each episode is one step, and pays the level."""
-
-    def __init__(self, level=9):
-        super().__init__(end_chance=1)
-        self.level = level
-
-    def set_level(self, level):
-        was, self.level = self.level, level
-        return was
-
-    def step(self, action):
-        observation, _, *rest = super().step(action)
-        return observation, self.level, *rest
 
 
 class PayingGame(Script):
@@ -103,8 +87,7 @@ def test_a_call_reaches_every_copy_and_those_made_later(place):
         with pytest.raises(TenonError, match="no method 'set_levle'"):
             agent.call_env("set_levle")
         agent.save("agent.tenon")
-    with pytest.warns(TenonWarning, match="had call_env with set_level"):
-        assert tenon.load("agent.tenon", env=env).evaluate(1).mean == 9
+    assert tenon.load("agent.tenon", env=env).evaluate(1).mean == 3
 
 
 def test_a_partials_keywords_stay_its_own_and_a_call_may_need_an_episode():

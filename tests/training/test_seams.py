@@ -81,7 +81,7 @@ def test_numbers_from_info_reach_a_batch_as_discounted_sums(make):
 
 def test_a_key_that_info_lacks_is_an_error_that_lists_the_others():
     env = Scripted(info=lambda _: {"costs": 1, "other": 0})
-    with pytest.raises(TenonError, match=r"step 1: info has no 'cost'.*are: costs, other"):
+    with pytest.raises(TenonError, match=r"info has no 'cost'.*are: costs, other"):
         tenon.Agent(env, Costed(hidden=())).learn(1)
     with pytest.raises(TenonError, match="info has no 'cost'"):
         tenon.Agent("tenon/JaxCartPole-v0", Costed(hidden=()))

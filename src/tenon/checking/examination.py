@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tenon.checking import checkers, repeating
+from tenon.checking import checkers
 from tenon.checking.report import Report
 from tenon.checking.stopwatch import Stopwatch
 from tenon.data.trajectory import View, stacked
+from tenon.envs import repeating
 from tenon.envs.environment import Environment
 from tenon.envs.fingerprints import fingerprint
 from tenon.errors import TenonError, TenonWarning
-from tenon.rollout.evaluation import DEFAULT_MAX_STEPS
+from tenon.rollout.episode_plan import DEFAULT_MAX_STEPS
 from tenon.rollout.players import at_random
 from tenon.rollout.playing import EpisodeResults, play_episodes
 from tenon.rollout.seats.seating import Seating
@@ -68,6 +69,10 @@ def examine(
     with closing(examiner.env_batch):
         episodes = examiner.play_for(seconds)
         examiner.repeat(episodes, seconds)
+    try:
+        examiner.env_batch.info_watch.conclude()
+    except TenonError as error:
+        report.problem(str(error))
     seating.mask_origins = examiner.env_batch.mask_origins
     report.facts += examiner.stopwatch.facts()
     _judge_endings(episodes, environment.time_limit(), report)

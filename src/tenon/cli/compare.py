@@ -22,7 +22,9 @@ def parser() -> Parser:
     )
     text = f"a study's folder, {PLAYER}; NAME=PLAYER names one. All are set against the first"
     parser.add_argument("players", nargs="+", metavar="PLAYER", help=text)
-    parser.episode_flags(episodes=DEFAULT_EPISODES, seed="0")
+    parser.episode_flags(
+        episodes=DEFAULT_EPISODES, seed="0, or others than those that chose a best.tenon"
+    )
     parser.best_flag()
     parser.flag("json", action="store_true", help="print the differences and each episode as JSON")
     return parser
@@ -31,7 +33,7 @@ def parser() -> Parser:
 def run(given: dict[str, Any]) -> None:
     from tenon.comparison.comparison import compared
 
-    options = {"episodes": DEFAULT_EPISODES, "seed": 0} | episode_options(given)
+    options = {"episodes": DEFAULT_EPISODES} | episode_options(given)
     with closing(lineup_of(given["players"], given)) as lineup:
         result = compared(lineup, **options)
     if "json" not in given:
@@ -46,7 +48,11 @@ def run(given: dict[str, Any]) -> None:
         }
         for name, runs in result.evaluations.items()
     }
-    print(as_json({"seed": result.seed, "against": first, "players": players}))
+    print(
+        as_json(
+            {"seed": result.seed, "paired": result.is_paired, "against": first, "players": players}
+        )
+    )
 
 
 def lineup_of(texts: list[str], given: dict[str, Any]) -> "Lineup":

@@ -23,22 +23,26 @@ def parser() -> Parser:
 
 def run(given: dict[str, Any]) -> None:
     from tenon.cli.saved import load_to_play
-    from tenon.training.scoring import limits_in, of_learners
+    from tenon.training.scoring import limits_in, warn_if_returns_cancel
 
     with load_to_play(given) as agent:
         opponents = players.opponents(given.get("seat", []))
         result = agent.evaluate(**episode_options(given), opponents=opponents)
-    seed, seating = SEED.read("seed", given.get("seed", agent._run.seed)), agent._run.seating
+    seed, seating = (
+        SEED.read("seed", given.get("seed", agent._run.evaluation_seed)),
+        agent._run.seating,
+    )
     if "json" in given:
         print(as_json(plain(result) | {"seed": seed}))
         return
     print(f"{result}\nThe episodes are those of --seed {seed}.")
-    if (own := of_learners(seating, result)).totals:
-        print(f"\n{_totals(own, dict(limits_in(seating)).get('', {}))}")
+    warn_if_returns_cancel(seating, result)
+    if result.totals:
+        print(f"\n{_totals(result, dict(limits_in(seating)).get('', {}))}")
 
 
 def plain(result: Any) -> dict[str, Any]:
-    names = "mean", "std", "returns", "lengths", "totals", "finals"
+    names = "mean", "std", "returns", "lengths", "totals", "finals", "failures"
     by_agent = {name: plain(own) for name, own in result.by_agent.items()}
     return {x: getattr(result, x) for x in names} | ({"by_agent": by_agent} if by_agent else {})
 

@@ -16,7 +16,8 @@ from tenon.data.trajectory import View
 from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError
-from tenon.rollout.evaluation import EpisodePlan, EvaluationSetup
+from tenon.rollout.episode_plan import EpisodePlan
+from tenon.rollout.evaluation import EvaluationSetup
 from tenon.rollout.players import BehaviourPlayer
 from tenon.rollout.recording import record, recorded_agents
 from tenon.rollout.seats.arranging import arrange, with_opponents

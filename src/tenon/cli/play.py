@@ -46,10 +46,10 @@ def run(given: dict[str, Any]) -> None:
     options = {"episodes": 1, "opponents": players.opponents(given.get("seat", []))}
     with (
         load_to_play(given) as agent,
-        agent._playing(**options | episode_options(given), most_copies=1) as setup,
+        agent._playing(**options | episode_options(given), watched=True) as (setup, scored),
     ):
         camera = Camera(setup.environment, setup.env_batch)
         with screen(fps or camera.fps) as show:
-            print(evaluate(setup, lambda: show(camera())))
+            print(evaluate(setup, scored, lambda: show(camera())))
     if out:
         print(f"Wrote {out}")

@@ -92,14 +92,15 @@ def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
         from tenon.cli.keyboard import Keyboard
     from tenon.data.demonstrations.datasets import is_named_as_one, require_plain_keys
     from tenon.envs.environment import Environment
-    from tenon.rollout.evaluation import EpisodePlan
+    from tenon.rollout.episode_plan import EpisodePlan
     from tenon.rollout.recording import together
 
     fps = FPS.read("fps", given.get("fps", DEFAULT_FPS))
     plan = EpisodePlan(
         given.get("episodes", DEFAULT_EPISODES), given.get("seed", 0), given.get("max_steps")
     )
-    environment = Environment(given["env"], read_kwargs(given.get("env_kwargs", {})))
+    how = read_kwargs(given.get("env_kwargs", {})), given.get("wrappers", ())
+    environment = Environment(given["env"], *how)
     episodes, recorded = [], None
     try:
         keyboard = Keyboard(

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tenon import checkpoint
 from tenon.agent import Agent, load
 from tenon.cli.parser import UsageError
@@ -15,6 +13,7 @@ from tenon.errors import TenonError, brief
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_kwargs
 from tenon.settings.values import PATH
+from tenon.storage.withholding import shareable
 from tenon.training.env_record import EnvRecord
 from tenon.training.layout import checkpoint_at
 
@@ -67,9 +66,11 @@ def require_agreement(file: Path, given: dict[str, Any], same_environment: bool)
             saved["env"] = env_record.name
         if _last_names(given.get("wrappers", ())) != _last_names(env_record.wrappers):
             saved["wrappers"] = env_record.wrappers
-        saved |= {"env_kwargs": env_record.kwargs} if given["env_kwargs"] else {}
+        if not env_record.has_arguments(given["env_kwargs"]):
+            was, now = (shareable(x) for x in (env_record.kwargs, given["env_kwargs"]))
+            raise _disagreement(file, "env_kwargs", was, now)
     for name in saved.keys() & given.keys():
-        if not _same(saved[name], given[name]):
+        if saved[name] != given[name]:
             raise _disagreement(file, name, saved[name], given[name])
 
 
@@ -113,9 +114,3 @@ def _disagreement(file: Path, name: str, saved: Any, given: Any) -> TenonError:
         f"{file} was trained with {name} {brief(saved)}, not {brief(given)}. "
         "Leave that option out, or start a new run."
     )
-
-
-def _same(saved: Any, given: Any) -> bool:
-    if isinstance(saved, dict) and isinstance(given, dict):
-        return all(key in saved and _same(saved[key], value) for key, value in given.items())
-    return bool(np.array_equal(saved, given) if isinstance(saved, np.ndarray) else saved == given)

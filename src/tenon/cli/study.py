@@ -21,6 +21,7 @@ from tenon.settings.table import TABLE_OPTIONS
 from tenon.studies import design, table
 from tenon.studies.defaults import keep_first_defaults
 from tenon.studies.folder import StudyFolder
+from tenon.studies.runner import for_training
 from tenon.studies.study import Study, require_environments
 from tenon.studies.supervisor import machines_for
 
@@ -107,7 +108,7 @@ def require_runnable(variants: list[design.Variant], options: Options) -> bool:
     """Also decides their workers. True if all their environments are JAX ones."""
     each_variants = []
     for variant in variants:
-        its_options, its_request = reading.merge(variant.config, {})
+        its_options, its_request = reading.merge(for_training(variant.config), {})
         if source_setting(its_request) and "env" not in its_options:
             raise UsageError("A study scores its runs by playing them, so it needs --env too.")
         its_request.players()

@@ -17,6 +17,7 @@ from tenon.settings.declaring import by_name
 from tenon.settings.values import count
 from tenon.storage.files import replacing
 from tenon.studies.design import Trial, Variant
+from tenon.studies.runner import for_training
 from tenon.studies.table import aligned
 from tenon.training import layout
 from tenon.training.score import Score
@@ -44,6 +45,7 @@ def parser() -> Parser:
         ("steps", "N", "how long each trial trains, unless it is pruned"),
         ("trials", "N", f"how many to try, the defaults among them (default: {DEFAULT_TRIALS})"),
         ("episodes", "N", f"how many to score each on (default: {DEFAULT_EPISODES})"),
+        ("evaluate_env", "ENV", "where to score them (default: where they train)"),
         ("seed", "N", "of the trials (default: 0)"),
         ("seeds", "A-B", f"to run the best trials again on (default: the next {_NEW_SEEDS})"),
         ("num_envs", "N", "copies of the environment (default: 8)"),
@@ -162,7 +164,9 @@ def _concluded(
         raise TenonError("Each of the best trials failed on a new seed. Mend that, and --resume.")
     if mean.excess:
         warn("No trial kept its limits on every new seed. The one that came nearest is named.")
-    config = {key: x for key, x in (common | best.settings).items() if key != "env_kwargs"}
+    config = {
+        key: x for key, x in for_training(common | best.settings).items() if key != "env_kwargs"
+    }
     with replacing(out / BEST) as partial_file:
         partial_file.write_text(config_text(config, common.get("env_kwargs", {})), "utf-8")
 

@@ -1,24 +1,23 @@
 """Scoring several players on the same episodes."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tenon.checking import repeating
 from tenon.comparison.intervals import Difference, paired_difference
-from tenon.comparison.lineup import Lineup, Seated
-from tenon.envs.fingerprints import fingerprint
+from tenon.comparison.lineup import Lineup
+from tenon.envs import repeating
 from tenon.errors import TenonError, brief, nearest, warn
+from tenon.rollout.budgets import OverBudgetError
+from tenon.rollout.episode_plan import EpisodePlan
 from tenon.rollout.evaluation import Evaluation, evaluate
 from tenon.settings.players import listed
 from tenon.settings.values import SEED, count
 from tenon.studies.table import aligned
-from tenon.training.scoring import of_learners
-
-_REPEATED_STEPS = 64
+from tenon.training.scoring import warn_if_returns_cancel
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,10 @@ class Comparison:
     """By name, one for each of its seeds."""
     seed: int
     """It chose the episodes."""
+    is_paired: bool = True
+    """Whether all met the same episodes. If not, luck doesn't cancel, and intervals are wider."""
+    counted: Sequence[int] | None = None
+    """The numbers of the episodes that the table goes by, if some had to be left out."""
 
     def difference(self, a: Any, b: Any, key: str | None = None) -> Difference:
         """`(mean, low, high)` of `a` less `b`: a paired 95% interval.
@@ -50,8 +53,21 @@ class Comparison:
                 title = (key or "return") if name == first else ""
                 own = f"{self._scores(name, key).mean():.5g}"
                 rows.append([title, str(name), str(len(runs)), own, *against])
-        episodes = len(self.evaluations[first][0].returns)
-        return f"{aligned(rows)}\n\nAll played the same {episodes} episodes, of seed {self.seed}."
+        return f"{aligned(rows)}\n\n{' '.join(self._remarks())}"
+
+    def _remarks(self) -> Iterator[str]:
+        (first, *_), *_ = self.evaluations.values()
+        played = len(first.returns)
+        counted = played if self.counted is None else len(self.counted)
+        if self.is_paired:
+            yield f"All played the same {counted} episodes, of seed {self.seed}."
+        else:
+            yield f"Each played {counted} episodes of its own, so the results are not paired."
+        if counted < played:
+            yield f"{played - counted} more are left out, as repeats or because of failures."
+        for name, runs in self.evaluations.items():
+            if failures := sum(run.failures for run in runs):
+                yield f"The simulator failed in {failures} of those of {name}."
 
     @property
     def _keys(self) -> list[str]:
@@ -66,16 +82,17 @@ class Comparison:
                     f"are: {listed(known) or 'none'}."
                 )
         # A key that only some events bring is absent for a player who never met one.
-        return np.array(
+        scores = np.array(
             [
                 run.returns if key is None else run.totals.get(key, [0.0] * len(run.returns))
                 for run in self.evaluations[name]
             ]
         )
+        return scores if self.counted is None else scores[:, list(self.counted)]
 
 
 def compare(
-    players: Mapping[Any, Any], *, env: Any = None, episodes: int = 30, seed: int = 0
+    players: Mapping[Any, Any], *, env: Any = None, episodes: int = 30, seed: int | None = None
 ) -> Comparison:
     """Has agents and rules play the same episodes, so that luck cancels in their differences.
 
@@ -83,53 +100,57 @@ def compare(
         players: By name, an agent, a function of the observation, or the path of a checkpoint, a
             run or a study. A list of agents or paths stands for the seeds of one training.
         env: Where to play. By default, where the agents were trained.
-        seed: Chooses the episodes, as it does for `Agent.evaluate`.
+        seed: Chooses the episodes, as it does for `Agent.evaluate`. By default it is 0, or the
+            next whose episodes have not chosen one of the players as a `best.tenon`.
     """
     with closing(Lineup(players, env)) as lineup:
         return compared(lineup, episodes, seed)
 
 
-def compared(lineup: Lineup, episodes: Any, seed: Any, **options: Any) -> Comparison:
-    options |= {"seed": SEED.read("seed", seed)}
-    episodes, evaluations = count(2).read("episodes", episodes), dict[Any, list[Evaluation]]()
+def compared(lineup: Lineup, episodes: Any, seed: Any = None, **options: Any) -> Comparison:
+    seed = SEED.read("seed", lineup.default_seed if seed is None else seed)
+    options |= {"seed": seed, "episodes": count(2).read("episodes", episodes)}
+    evaluations, plans = dict[Any, list[Evaluation]](), list[EpisodePlan]()
     scored: set[Any] = set()
-    for name, group in lineup.groups.items():
-        for player in group:
-            with lineup.seated(player) as seated:
-                if not evaluations:
-                    _require_repeats(seated, options["seed"])
-                seating = seated.agent._run.seating
-                scored.add(frozenset(x for seat in seating.learning for x in seat.place.agents))
-                if seating.is_game and len(scored) > 1:
-                    raise TenonError(
-                        f"{name} has learnt other seats of the game than the players before it, "
-                        "so their returns aren't alike. Compare agents of the same seats."
-                    )
-                result = seated.agent.evaluate(episodes, **seated.options, **options)
-            evaluations.setdefault(name, []).append(of_learners(seating, result))
-    return Comparison(evaluations, options["seed"])
-
-
-def _require_repeats(seated: Seated, seed: int) -> None:
-    """With a player's own moves, since random ones might break a simulator."""
-
-    def beginning() -> list[Any]:
-        seen: list[Any] = []
-
-        def watch() -> None:
-            views = setup.env_batch.seen().items()
-            seen.append({name: int(fingerprint(view, 1)[0]) for name, view in views})
-
-        with seated.agent._playing(
-            1, **seated.options, seed=seed, max_steps=_REPEATED_STEPS
-        ) as setup:
-            result = evaluate(setup, watch)
-        return [*seen, result]
-
-    first, generators = beginning(), repeating.global_generators()
-    if first != (second := beginning()):
+    cause = None
+    for name, player in ((name, x) for name, group in lineup.groups.items() for x in group):
+        with lineup.seated(player) as seated, _blaming(name):
+            seating = seated.agent._run.seating
+            scored.add(frozenset(x for seat in seating.learning for x in seat.place.agents))
+            if seating.is_game and len(scored) > 1:
+                raise TenonError(
+                    f"{name} has learnt other seats of the game than the players before it, "
+                    "so their returns aren't alike. Compare agents of the same seats."
+                )
+            with seated.agent._playing(**seated.options, **options) as (setup, seats):
+                result = evaluate(setup, seats)
+            cause = cause if plans else seated.options["env"].why_episodes_differ(setup)
+        warn_if_returns_cancel(seating, result)
+        evaluations.setdefault(name, []).append(replace(result, by_agent={}))
+        plans.append(setup.plan)
+    counted = list(range(min(plan.distinct for plan in plans)))
+    shared = [n for n in counted if len({plan.starts[n] for plan in plans}) == 1]
+    if len(shared) < len(counted) and not cause:
+        if len(shared) > 1 and any(plan.has_met_a_failure for plan in plans):
+            counted = shared
+        else:
+            cause = "its copies differ from each other, or its failures gave each player others"
+    if cause:
         warn(
-            "Episodes don't repeat: one player met two different episodes on the same seed, since "
-            f"{repeating.cause(first[0] != second[0], generators)}. The players' luck then doesn't "
-            f"cancel, and the intervals are wider than they need be. {repeating.REMEDY}"
+            f"Episodes don't repeat: the same seed gave two different episodes, since {cause}. The "
+            f"players' luck then doesn't cancel, and the intervals are wider. {repeating.REMEDY} "
+            "If it walks through its own data, pass its id, class or function, and no instance."
         )
+    is_whole = len(counted) == options["episodes"]
+    return Comparison(evaluations, seed, not cause, None if is_whole else counted)
+
+
+@contextmanager
+def _blaming(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except OverBudgetError as error:
+        raise TenonError(
+            f"{name} breaks the budget that another player is held to. {error}. Have it keep "
+            "within the budget, or its score is of an easier task."
+        ) from None

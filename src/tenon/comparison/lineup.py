@@ -3,17 +3,18 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenon import checkpoint
 from tenon.agent import Agent, load
-from tenon.envs.environment import Environment
+from tenon.comparison.terms import Terms, common_task
 from tenon.errors import TenonError, brief, warn
 from tenon.settings import RandomPlayer
 from tenon.settings.values import PATH
 from tenon.training import layout
-from tenon.training.env_record import EnvRecord
 
 _EXAMPLE = "{'agent': agent, 'rule': rule}"
 
@@ -45,77 +46,52 @@ class Lineup:
                     raise TenonError(f"Two players are called {brief(label)}. Rename one.")
         self._trained = [x for group in self.groups.values() for x in group if not _is_a_rule(x)]
         self._parts = parts
-        self._environment = self._common(env, dict(kwargs or {}), wrappers)
+        terms = list(map(self._terms_of, self._trained))
+        self.task = common_task(terms, env, kwargs or {}, wrappers)
+        for each in terms:
+            each.record.check_wrappers_of(self.task.environment)
+        self.default_seed = next(x for x in count() if x not in {y.selected_by for y in terms})
+        """The lowest whose episodes have chosen none of the players as a run's best."""
 
     @contextmanager
     def seated(self, player: Any) -> Iterator[Seated]:
         """In a game, a rule takes the places of the first agent's learners."""
-        environment = self._environment
+        task = self.task
         if isinstance(player, Agent):
-            yield Seated(player, {"env": environment})
+            own = player._environments.worker_options
+            # It keeps its own workers, since it may need a process for each copy.
+            if own.workers or own.ray:
+                mixed = task.worker_options._replace(workers=own.workers, ray=own.ray)
+                task = replace(task, worker_options=mixed)
+            yield Seated(player, {"env": task})
         elif isinstance(player, Path):
-            with load(player, parts=self._parts, progress=False) as agent:
-                yield Seated(agent, {"env": environment})
-        elif self._trained and None not in environment.spaces():
+            with self._loaded(player) as agent:
+                yield Seated(agent, {"env": task})
+        elif self._trained and None not in task.environment.spaces():
             with self.seated(self._trained[0]) as (agent, options):
                 keys = [seat.place.key for seat in agent._run.seating.learning] or ["*"]
                 yield Seated(agent, options | {"opponents": dict.fromkeys(keys, player)})
         else:
-            copies = environment.fixed_size() or 1
-            with Agent(environment, player, num_envs=copies, workers=0, progress=False) as agent:
-                yield Seated(agent, {})
+            yield Seated(Agent._of_a_rule(task.environment, player), {"env": task})
 
     def close(self) -> None:
-        self._environment.close()
+        self.task.environment.close()
 
-    def _common(self, env: Any, kwargs: dict[str, Any], wrappers: Sequence[Any]) -> Environment:
-        records = list(map(_record_of, self._trained))
-        if env is not None:
-            environment = Environment(env, kwargs, wrappers)
-        elif not records:
-            raise TenonError("Rules have no environment of their own. Pass env=, or --env.")
-        else:
-            with_one = (x for x, y in zip(self._trained, records, strict=True) if y.has_a_simulator)
-            if isinstance(first := next(with_one, self._trained[0]), Agent):
-                own = first._environments.own
-                environment = own.twin() if own.can_be_copied else own
-            else:
-                environment = _record_of(first).remake(kwargs, wrappers)
-            for other in (x for x in records if x.has_a_simulator):
-                if not other.is_named(environment.name):
-                    raise _ambiguous(f"in {environment.name} and in {other.name}")
-        # A name alone stands for the environment with the arguments that it was trained with.
-        alike = [x for x in records if environment.can_be_copied and x.is_named(environment.name)]
-        for key in {key for record in alike for key in record.kwargs} - kwargs.keys():
-            if len(values := {brief(record.kwargs.get(key, "left out")) for record in alike}) > 1:
-                raise _ambiguous(f"with {key} {' and '.join(sorted(values))}")
-        wrapped = {str([x.rpartition(":")[2] for x in record.wrappers]) for record in alike}
-        if len(wrapped) > 1 and not wrappers:
-            raise _ambiguous(f"with the wrappers {' and '.join(sorted(wrapped))}")
-        for agent in (x for x in self._trained if isinstance(x, Agent)):
-            if (record := agent._run.env_record) in alike:
-                record.complete(environment, agent._environments.wrappers)
-            # Its simulator may allow only one copy at a time.
-            if agent._run.num_envs == 1:
-                agent._environments.close()
-        for record in alike:
-            record.complete(environment)
-        return environment
+    def _loaded(self, file: Path) -> Agent:
+        agent = load(file, parts=self._parts, progress=False)
+        # The task has its wrappers, or the user has been told.
+        agent._unmentioned_wrappers = ()
+        return agent
+
+    def _terms_of(self, player: Agent | Path) -> Terms:
+        if isinstance(player, Agent):
+            return Terms.of(player)
+        # An older Tenon's file doesn't say how it was chosen.
+        return Terms.of(self._loaded(player), is_a_file=True, is_a_best=player.name == layout.BEST)
 
 
 def _is_a_rule(player: Any) -> bool:
     return not isinstance(player, Agent | Path)
-
-
-def _record_of(player: Agent | Path) -> EnvRecord:
-    return player._run.env_record if isinstance(player, Agent) else EnvRecord.in_file(player)
-
-
-def _ambiguous(how: str) -> TenonError:
-    return TenonError(
-        f"The agents were trained {how}, and all are to play in one environment. Pass env= a "
-        "function that makes it, or use --env and --env-kwargs."
-    )
 
 
 def _groups(name: Any, given: Any, file_name: str) -> Iterator[tuple[Any, list[Any]]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tenon.data.batch import Batch
+from tenon.data.goal_checks import GoalChecks
 from tenon.data.goal_functions import GoalFunction
 from tenon.data.replay import ReplayBuffer
 from tenon.data.trajectory import Trajectory, View
@@ -38,6 +39,7 @@ class Hindsight(NamedTuple):
     reward: GoalFunction
     terminated: GoalFunction | None
     reward_bounds: tuple[float, float] | None
+    checks: GoalChecks
     origins: Sequence[Any] = ()
     """What the policy has taken off each leaf."""
 
@@ -54,7 +56,7 @@ class Hindsight(NamedTuple):
             )
         for function in filter(None, (reward, terminated)):
             function.require_no_info()
-        return cls(space, reward, terminated, reward_bounds)
+        return cls(space, reward, terminated, reward_bounds, GoalChecks(reward))
 
     def transform(
         self, replay: ReplayBuffer, rows: np.ndarray, share: float, rng: np.random.Generator
@@ -85,6 +87,9 @@ class Hindsight(NamedTuple):
         valid = trajectory.valid.ravel()
         achieved, desired = self._goals_of(_as_batch(trajectory), valid)
         paid, computed = trajectory.reward.ravel()[valid], self._reward(achieved, desired)
+        if valid.any():
+            self.checks.require_dependence(achieved, desired)
+            self.checks.require_agreement(computed, paid)
         (differing,) = np.nonzero(~np.isclose(paid, computed, rtol=1e-3, atol=1e-4))
         return (paid[differing[0]], computed[differing[0]]) if len(differing) else None
 
@@ -92,6 +97,7 @@ class Hindsight(NamedTuple):
         """What the old goal doesn't explain stays, such as a crash's cost and its ending."""
         chosen, goals = new.over(step.reward.size)
         achieved, old = self._goals_of(step, chosen)
+        self.checks.require_dependence(achieved, old)
         reward, discount = step.reward.flatten(), step.discount.flatten()
         reward[chosen] += self._reward(achieved, goals) - self._reward(achieved, old)
         if self.terminated is not None:

@@ -4,25 +4,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 
 from tenon.data.trajectory import View
 from tenon.envs.failures import REMEDY, FailureBudget
+from tenon.envs.info_keys import Absent, InfoWatch
 from tenon.envs.workers.pool import WorkerPool
 from tenon.envs.workers.shard import CopyError, R
 from tenon.envs.workers.worker import WorkerLostError
-from tenon.errors import TenonError, brief, nearest
-from tenon.seeding import episode_seed
-from tenon.settings.players import Name, listed
+from tenon.errors import TenonError, brief
+from tenon.seeding import replacement_seed
+from tenon.settings.players import Name
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import NotFiniteError, as_numbers
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 
-LARGEST_REWARD = 1e15
+if TYPE_CHECKING:
+    from tenon.envs.calls import Call, Outcome
 
-_FAR_OFF = 1_000_000_007
+LARGEST_REWARD = 1e15
 
 
 class AgentSpec(NamedTuple):
@@ -78,17 +80,13 @@ class AgentSpec(NamedTuple):
         return self.reads_all_info or bool(self.info_keys)
 
     def extras(self, info: Any) -> Any:
-        """From the `info` of a step."""
+        """Returns the numbers in a step's `info`. One that is asked for and absent counts as 0."""
         if self.reads_all_info:
             return numbers_in(info) if hasattr(info, "items") else {}
-        for key in self.info_keys:
-            if key not in (info or {}):
-                raise TenonError(
-                    f"info has no {key!r}, which the algorithm needs from every step."
-                    f"{nearest(key, map(str, info or ()))} Its keys are: "
-                    f"{listed(info or ()) or 'none'}."
-                )
-        return [read_reward(info[key], f"info[{key!r}]") for key in self.info_keys]
+        return [
+            read_reward(info[key], f"info[{key!r}]") if key in (info or ()) else Absent.of(info)
+            for key in self.info_keys
+        ]
 
     def require_masks_to_agree(self, observation: Any, info: Any, from_method: Any) -> None:
         given = {
@@ -136,6 +134,9 @@ class EnvBatch(ABC):
         self.specs = specs
         self.mask_origins = {name: spec.trained_with for name, spec in specs.items()}
         """An agent's entry is brought up to date when it first has to move."""
+        self.info_watch = InfoWatch({name: spec.info_keys for name, spec in specs.items()})
+        self.resets = 0
+        """How many the first copy has had here, since it was made or last failed."""
         self._steps = 0
         self._mark: object = None
 
@@ -144,12 +145,16 @@ class EnvBatch(ABC):
         """Begins an episode in a copy for each seed, or in all. The first call must seed all."""
 
     @abstractmethod
-    def seen(self) -> dict[Name, View]:
-        """What the first copy shows each agent that is to move."""
+    def seen(self, copy: int = 0) -> dict[Name, View]:
+        """What a copy shows each agent that is to move."""
 
     @property
     def workers(self) -> int:
         return 0
+
+    @property
+    def failures(self) -> int:
+        return self.budget.count if self.budget else 0
 
     def close(self) -> None:  # noqa: B027
         """Ends what the batch has started. Environments that it was given stay open."""
@@ -183,25 +188,33 @@ class PooledBatch(EnvBatch, Generic[R]):
     def close(self) -> None:
         self._pool.close()
 
-    def invoke(self, call: Any) -> list[Any]:
+    def invoke(self, call: "Call") -> list["Outcome"]:
         return self._pool.invoke(call)
 
     def _step_copies(self, actions: Mapping[int, Any]) -> tuple[R, Collection[int]]:
         """Also gives the copies that have failed."""
         self._steps += 1
-        if self.budget:
-            self.budget.earn(len(actions))
-        return self._call("step", actions)
+        if not self.budget:
+            return self._call("step", actions)
+        self.budget.earn(len(actions))
+        reply, failed = self._call("step", actions)
+        self.budget.note_good_steps(actions, failed)
+        return reply, failed
 
     def _reset_copies(self, seeds: Mapping[int, int]) -> tuple[R, Collection[int]]:
         """Also gives the other copies, whose episodes were lost with a worker on the way."""
-        tried = dict(seeds)
+        tried, has_failed = dict(seeds), set[int]()
         while True:
+            if self.budget:
+                self.budget.wait()
+            self.resets += 0 in tried
             reply, failed = self._call("reset", tried)
             if not failed:
                 return reply, tried.keys() - seeds.keys()
-            # The fault may lie in the episode that the seed chooses.
-            tried |= {x: episode_seed(tried.get(x, x), _FAR_OFF) for x in failed}
+            tried = {x: x for x in failed} | tried
+            # After a second failure, the fault may lie in the episode that the seed chooses.
+            tried |= {x: replacement_seed(tried[x]) for x in has_failed.intersection(failed)}
+            has_failed.update(failed)
 
     def _call(self, method: str, arguments: Mapping[int, Any]) -> tuple[Any, Collection[int]]:
         try:
@@ -214,7 +227,8 @@ class PooledBatch(EnvBatch, Generic[R]):
             raise TenonError(f"{loss} {REMEDY}") from None
         for copies, text in failures:
             assert self.budget
-            self.budget.spend(self._who(copies[0], resetting=method == "reset") + text)
+            self.resets *= 0 not in copies
+            self.budget.spend(self._who(copies[0], resetting=method == "reset") + text, copies)
         return reply, {copy for each in failures for copy in each.copies} if failures else ()
 
     def _fingerprint(self) -> object:

@@ -1,36 +1,42 @@
 """The user's environment, in whichever form it was given, and the copies that are made of it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tenon.envs import code, registry
 from tenon.envs.batch import AgentSpec, EnvBatch
-from tenon.envs.calls import Call
+from tenon.envs.call_log import CallLog
 from tenon.envs.failures import FailureBudget
 from tenon.envs.faults import blame, blaming
 from tenon.envs.games import declarations
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.games.shard import GameShard
 from tenon.envs.gymnasium_envs import GymnasiumBatch, GymnasiumShard
+from tenon.envs.habits import Habits
 from tenon.envs.jax_envs.protocol import is_pure
 from tenon.envs.kinds import core_of, is_environment, method_of, name_of, spaces_of
+from tenon.envs.layers import influential_wrappers
 from tenon.envs.no_simulator import NoSimulator
 from tenon.envs.single_agent import BatchedEnv
+from tenon.envs.state import detached, digest
 from tenon.envs.vector import VectorBatch
 from tenon.envs.workers.pool import NO_WORKERS, ShardFactory, WorkerOptions, WorkerPool
 from tenon.envs.workers.shard import Shard, close_all
 from tenon.envs.wrapping import wrapped, wrappers_of
 from tenon.errors import TenonError, brief
+from tenon.redaction import remember_secrets
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
 from tenon.spaces.interface import SpacePair
 from tenon.storage.packing import can_be_packed
+from tenon.storage.withholding import checksum, withheld_from
 
 DEFAULT_COPIES = 8
 
@@ -59,13 +65,15 @@ class Environment:
         """For messages and the run's settings. Tenon never makes an environment from it."""
         self.registered_id: str | None = None
         """An id that makes this very environment again."""
-        self.calls: list[Call] = []
-        """Those that every copy has had, and that each new one gets."""
+        self.calls, self.habits = CallLog(), Habits()
+        self._wrappers_of_the_id = 0
         self._found = found
         self._recipe = _recipe(given, found)
         self._factory: Callable[..., Any] | None = None
         self._envs: list[Any] = []
         self._twins_envs: list[Any] = []
+        self._stand_in: Any = None
+        remember_secrets([self.kwargs, found.keywords if isinstance(found, partial) else {}])
 
         if isinstance(found, registry.Registered):
             self._factory = found.make
@@ -102,11 +110,36 @@ class Environment:
         return {**self.kwargs, **chosen}
 
     @property
-    def as_a_partial(self) -> list[Any] | None:
-        """The name and keywords of what it was given in, if a config file can say them."""
+    def expected_wrappers(self) -> list[str]:
+        """The names of those that a policy may depend on, but for what a registered id brings."""
+        return self.all_wrappers[self._wrappers_of_the_id :]
+
+    @property
+    def all_wrappers(self) -> list[str]:
+        """The names of those that may change observations or actions, innermost first."""
+        if isinstance(env := self.first(), BatchedEnv):
+            return [wrapper.name.rpartition(":")[2] for wrapper in self.wrappers]
+        return influential_wrappers(env)
+
+    @property
+    def partly_given(self) -> tuple[str, Mapping[str, Any]] | None:
+        """The name and the keywords of what a `functools.partial` holds."""
         given = self._found
-        is_plain = isinstance(given, partial) and not given.args and can_be_packed(given.keywords)
-        return [name_of(given.func), dict(given.keywords)] if is_plain else None
+        is_plain = isinstance(given, partial) and not given.args
+        return (name_of(given.func), dict(given.keywords)) if is_plain else None
+
+    def terms(self) -> list[Any]:
+        """Returns what decides the task, with the values that the arguments have just now."""
+        maker: Any = self._found.func if isinstance(self._found, partial) else self._found
+        # A function may take the level from a variable of the script's.
+        used = inspect.getclosurevars(maker)[:2] if inspect.isfunction(maker) else ()
+        values = [self.kwargs, *used]
+        if isinstance(given := self._found, partial):
+            values = [given.keywords | self.kwargs, given.args, *used]
+        hashes = [checksum(x) if can_be_packed(x) else digest(x) for x in values]
+        if isinstance(self._recipe, str | registry.Registered):
+            return [self._recipe, hashes]
+        return [id(maker), hashes]
 
     @property
     def stacks_frames(self) -> bool:
@@ -116,7 +149,9 @@ class Environment:
         """Takes a checkpoint's arguments where the user gave none."""
         if isinstance(self._found, registry.Registered):
             saved = self._found.as_saved(saved)
-        self.kwargs = saved | self.kwargs
+        gaps = {key: saved[key] for key in withheld_from(self.kwargs) if key in saved}
+        self.kwargs = saved | self.kwargs | gaps
+        remember_secrets(self.kwargs)
 
     def twin(self) -> "Environment":
         """The same environment, with copies of its own."""
@@ -176,21 +211,31 @@ class Environment:
         return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
     def method(self, name: str) -> Callable[..., Any] | None:
-        """One copy's, for what doesn't depend on a copy's state."""
-        if (found := method_of(owner := self.first(), name)) is None:
+        """Returns a method of a detached copy, so that calling it can't touch a live episode."""
+        if method_of(self.first(), name) is None:
             return None
+        owner, found = None, cast(Any, None)
 
         def call(*arguments: Any) -> Any:
             nonlocal owner, found
-            # Copies are closed when they fail, or move to a worker.
-            if self.first() is not owner:
-                found = method_of(owner := self.first(), name)
+            if self._stand_in is None:
+                self._stand_in = detached(self.first())
+            if owner is not self._stand_in:
+                found = method_of(owner := self._stand_in, name)
             try:
                 return found(*arguments)
             except Exception as error:
                 raise blame(f"{self.name}'s {name}", error) from error
 
         return call
+
+    def update_methods(self) -> None:
+        """Has `method` take a new detached copy, since the real ones may have changed."""
+        self._stand_in = None
+
+    def shorten_calls(self) -> None:
+        if self.can_be_copied:
+            self.calls.shorten(self._spare)
 
     def fixed_size(self) -> int | None:
         """The number of copies, where it isn't Tenon's to choose."""
@@ -242,12 +287,12 @@ class Environment:
             if kind is GameShard
             else GymnasiumBatch(pool, copies, specs[None])
         )
-        batch.budget = FailureBudget(rate) if rate else None
+        batch.budget = FailureBudget(rate, copies) if rate else None
         return batch
 
     def close(self) -> None:
         if self.can_be_copied:
-            envs, self._envs[:] = self._envs[::-1], []
+            envs, self._envs[:], self._stand_in = self._envs[::-1], [], None
             close_all(envs)
 
     @property
@@ -281,17 +326,36 @@ class Environment:
             return broken
         if any(env is broken for env in self._envs):
             self._envs[:] = [env for env in self._envs if env is not broken]
+            self.update_methods()
             with suppress(Exception):
                 close_all([broken])
         return self._first(len(self._envs) + 1)[-1]
 
     def _first(self, count: int) -> list[Any]:
         while len(self._envs) < count:
-            self._envs.append(self._make(self._envs + self._twins_envs))
+            self.shorten_calls()
+            self.calls.replay(env := self._without_calls())
+            self._envs.append(env)
         return self._envs[:count]
 
-    def _make(self, others: list[Any]) -> Any:
+    @contextmanager
+    def _spare(self) -> Iterator[Any]:
+        env = self._without_calls()
+        try:
+            yield env
+        finally:
+            close_all([env])
+
+    def _without_calls(self) -> Any:
+        """Makes every copy there ever is: here or in a worker, first or after a failure."""
         assert self._factory is not None
+        if withheld := withheld_from(self.kwargs):
+            raise TenonError(
+                f"{self.name} needs {listed(withheld)}, which Tenon leaves out of files, as it "
+                f"does all secrets and large data. Give it again: --env-kwargs {withheld[0]}=VALUE "
+                "or, in Python, env_kwargs=."
+            )
+        others = self._envs + self._twins_envs
         try:
             with blaming(f"Making {self.name}"):
                 made = self._factory(**self.kwargs)
@@ -299,6 +363,8 @@ class Environment:
             if not others:
                 raise
             raise TenonError(f"{error}\n{_ONE_AT_A_TIME}") from error.__cause__
+        if isinstance(self._found, registry.Registered):
+            self._wrappers_of_the_id = len(influential_wrappers(made))
         env = wrapped(made, self.wrappers, f"{self.name} returned")
         if not isinstance(env, BatchedEnv) and any(
             core_of(env) is core_of(other) for other in others
@@ -307,8 +373,6 @@ class Environment:
                 f"{self.name} returned the same environment twice. Make a new one in each call, "
                 "or pass that one environment instead of a function."
             )
-        for call in self.calls:
-            call.again_on(env)
         return env
 
 
@@ -327,7 +391,9 @@ def _recipe(given: Any, found: Any) -> Any:
     return f"{code.anchored(place)}:{name}" if place else found
 
 
-def _new_shard(recipe: tuple[Any, ...], calls: list[Call], *arguments: Any) -> Shard[Any]:
+def _new_shard(recipe: tuple[Any, ...], calls: CallLog, *arguments: Any) -> Shard[Any]:
     environment = Environment(*recipe)
-    environment.calls = calls
-    return environment._shard(*arguments)
+    environment.calls = calls.copy()
+    shard = environment._shard(*arguments)
+    shard.call_log = environment.calls
+    return shard

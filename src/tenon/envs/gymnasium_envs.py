@@ -1,6 +1,7 @@
 """Single Gymnasium environments, stepped one after another in each process."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -8,7 +9,9 @@ import numpy as np
 
 from tenon.data.trajectory import View, stacked
 from tenon.envs.batch import AgentSpec, PooledBatch, read_reward
+from tenon.envs.costs import with_cost_in_info
 from tenon.envs.fingerprints import fingerprint
+from tenon.envs.goal_watch import requiring_unchanged_goals
 from tenon.envs.mask_watch import MaskWatch
 from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, wrong_step_result
 from tenon.envs.workers.pool import WorkerPool
@@ -63,7 +66,8 @@ class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
             members = _without(members, failed)
         self._ended = [slot for slot in members if terminated[slot] or truncated[slot]] + failed
         valid = [slot in members for slot in range(self.size)]
-        return StepResult(self.view, reward, terminated, truncated, valid, extras, None, failed)
+        result = StepResult(self.view, reward, terminated, truncated, valid, extras, None, failed)
+        return self._watched(result)
 
     def _begin(self, seeds: Mapping[int, int]) -> None:
         reply, self._lost = self._reset_copies(seeds)
@@ -90,11 +94,14 @@ class GymnasiumShard(Shard[Reply]):
         self._masks: list[Any] = [None] * self._size
         self._raw: list[Any] = [None] * self._size * self._spec.takes_raw_values
         self._live = [False] * self._size
+        self._last_live: dict[int, Any] = {}
+        """For each row whose step has terminated, the observation before that step."""
         self._mask_origin: MaskOrigin | None = None
         self._watch: MaskWatch | None = None
         """None until the first reset."""
 
     def reset(self, seeds: Mapping[int, int]) -> Reply | None:
+        self._last_live = {}
         for copy, seed in seeds.items():
             try:
                 env = self._working(copy)
@@ -122,6 +129,8 @@ class GymnasiumShard(Shard[Reply]):
                 if ended or cut:
                     terminated[row], truncated[row] = bool(ended), not ended
                     self._live[row] = False
+                    if ended and not self._spec.needs_goals:
+                        self._last_live[row] = self._observations[row]
                     if observation is None:
                         self._spec.allow_no_observation(ended)
                         continue
@@ -147,7 +156,9 @@ class GymnasiumShard(Shard[Reply]):
 
     def _first_reset(self, env: Any, seed: int) -> tuple[Any, Any]:
         watch = MaskWatch(env, self._spec.is_strict)
-        observation, info = reset_result(watch.reset(seed))
+        reset = partial(watch.reset, seed)
+        result = requiring_unchanged_goals(env, reset) if self._spec.needs_goals else reset()
+        observation, info = reset_result(result)
         self._mask_origin = self._spec.mask_origin(info, _own_mask(env) is not None)
         if self._mask_origin is None:
             watch.expect_no_mask()
@@ -155,8 +166,12 @@ class GymnasiumShard(Shard[Reply]):
         return observation, info
 
     def _fail(self, copy: int, error: Exception) -> None:
-        super()._fail(copy, error)
         space, row = self._interface.observations, copy - self._first
+        if isinstance(error, TenonError) and row in self._last_live:
+            # Nothing is read from a terminal state, so it may be anything, such as NaN.
+            self._observations[row] = self._last_live.pop(row)
+            return
+        super()._fail(copy, error)
         self._observations[row], self._live[row] = space.copy(space.blank()), False
 
     def _see(self, row: int, observation: Any, info: Any) -> None:
@@ -190,7 +205,7 @@ class GymnasiumShard(Shard[Reply]):
 
 
 def _step_result(result: Any) -> Any:
-    if result is None or len(result) != 5:
+    if result is None or (len(result) != 5 and len(result := with_cost_in_info(result)) != 5):
         raise wrong_step_result(result)
     # An empty dictionary in a flag's place would pass for False.
     if isinstance(result[2], dict) or isinstance(result[3], dict):

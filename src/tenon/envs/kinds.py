@@ -36,12 +36,18 @@ def spaces_of(env: Any) -> dict[Name, SpacePair]:
     return {None: SpacePair(env.observation_space, env.action_space)}
 
 
+def has_attribute(env: Any, name: str) -> bool:
+    if isinstance(env, Env):
+        return env.has_wrapper_attr(name)
+    return method_of(env, name) is not None or hasattr(env, name) or hasattr(core_of(env), name)
+
+
 def method_of(env: Any, name: str) -> Any:
     """The outermost wrapper's that has it, in one copy. None if there is none."""
     if isinstance(env, Env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
     if not isinstance(env, VectorEnv):
-        return getattr(env, name, None) or getattr(core_of(env), name, None)
+        return getattr(env if hasattr(env, name) else core_of(env), name, None)
     vector: Any = env.unwrapped
     if copies := getattr(vector, "envs", None):
         return method_of(copies[0], name)

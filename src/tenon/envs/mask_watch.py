@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from functools import wraps
 from typing import Any
 
 import gymnasium
 
+from tenon.envs.layers import overhearing_reset
 from tenon.errors import TenonError, brief, warn
 from tenon.spaces.masks import MASK_KEY
 
@@ -21,29 +21,19 @@ class MaskWatch:
     def __init__(self, env: Any, is_strict: bool) -> None:
         self._env, self._is_strict = env, is_strict
         self._declared = deepcopy([layer.action_space for layer in _layers(env)])
-        self._innermost: Any = None
+        self._heard: list[Any] = []
         self._steps = 0
 
     def reset(self, seed: int) -> Any:
         """The environment's own, which also shows what it returned to its wrappers."""
         *wrappers, core = _layers(self._env)
-        if not wrappers or "reset" in vars(core):
+        with overhearing_reset(core if wrappers else None) as self._heard:
             return self._env.reset(seed=seed)
-
-        @wraps(reset := core.reset)
-        def watched(*arguments: Any, **options: Any) -> Any:
-            self._innermost = reset(*arguments, **options)
-            return self._innermost
-
-        core.reset = watched
-        try:
-            return self._env.reset(seed=seed)
-        finally:
-            del core.reset
 
     def expect_no_mask(self) -> None:
         """For an environment that shows none after `reset`."""
-        if not any(isinstance(x, Mapping) and MASK_KEY in x for x in self._innermost or ()):
+        innermost = self._heard[-1] if self._heard else None
+        if not any(isinstance(x, Mapping) and MASK_KEY in x for x in innermost or ()):
             return
         *wrappers, _ = _layers(self._env)
         removing = [x for x in wrappers if _declares_a_mask(x.env) and not _declares_a_mask(x)]

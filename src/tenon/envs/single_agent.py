@@ -63,8 +63,8 @@ class SingleAgentBatch(EnvBatch):
         """Steps those slots with members of the action space. Only one that has `raw` can."""
         raise NotImplementedError
 
-    def seen(self) -> dict[Name, View]:
-        return {None: self.view.rows(slice(1))}
+    def seen(self, copy: int = 0) -> dict[Name, View]:
+        return {None: self.view.rows(slice(copy, copy + 1))}
 
     def get_state(self) -> list[np.ndarray] | None:
         """All copies' state, if it can be saved. Otherwise their actions have to be repeated."""
@@ -77,6 +77,12 @@ class SingleAgentBatch(EnvBatch):
     def as_learnt(self, trajectory: Trajectory, results: Sequence[StepResult]) -> Trajectory:
         """The steps as a learner is to get them."""
         return trajectory
+
+    def _watched(self, result: StepResult) -> StepResult:
+        if self.info_watch.awaited:
+            rows = zip(result.extras, result.ended, result.valid, strict=True)
+            self.info_watch.see((None, extras, ended) for extras, ended, valid in rows if valid)
+        return result
 
     @contextmanager
     def _blaming(self, resetting: bool) -> Iterator[None]:

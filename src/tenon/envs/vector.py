@@ -8,9 +8,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tenon.data.trajectory import View
 from tenon.envs.batch import AgentSpec, read_reward
+from tenon.envs.costs import with_cost_in_info
 from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, wrong_step_result
 from tenon.errors import TenonError
-from tenon.spaces.leaves import MisfitError, each_row
+from tenon.spaces.leaves import MisfitError, Observation, each_row
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin, given_mask
 
 
@@ -40,7 +41,7 @@ class VectorBatch(SingleAgentBatch):
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
         self._steps += 1
         with self._blaming(resetting=False):
-            result = self._env.step(self.interface.actions.batch(actions))
+            result = with_cost_in_info(self._env.step(self.interface.actions.batch(actions)))
             if len(result) != 5:
                 raise wrong_step_result(result)
             observations, rewards, terminated, truncated, info = result
@@ -53,7 +54,9 @@ class VectorBatch(SingleAgentBatch):
             extras = self._extras(info, valid, ended)
             live = self._everywhere if self._mode is AutoresetMode.SAME_STEP else ~ended
             before = self.view
-            reached = self.view = self._read(observations, info, live, self._everywhere)
+            reached = self.view = self._read(
+                observations, info, live, self._everywhere, terminated & ~live
+            )
             if self._mode is AutoresetMode.NEXT_STEP:
                 self._resetting = ended
             elif ended.any() and self._mode is AutoresetMode.SAME_STEP:
@@ -61,17 +64,18 @@ class VectorBatch(SingleAgentBatch):
             elif ended.any():
                 observations, info = reset_result(self._env.reset(options={"reset_mask": ended}))
                 self.view = self._read(observations, info, self._everywhere, ended)
-        return StepResult(
-            reached, rewards, terminated.tolist(), truncated.tolist(), valid.tolist(), extras
-        )
+        flags = terminated.tolist(), truncated.tolist(), valid.tolist()
+        return self._watched(StepResult(reached, rewards, *flags, extras))
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """`step` has seen to it, since a vector environment can't leave a slot idle."""
 
-    def _read(self, observations: Any, info: Any, live: np.ndarray, told: np.ndarray) -> View:
+    def _read(
+        self, observations: Any, info: Any, live: np.ndarray, told: np.ndarray, terminal: Any = None
+    ) -> View:
         """`told` marks the slots that `info` is about. The others keep their masks."""
         self._info = info
-        observation = self.interface.observations.read_batch(observations, self.size)
+        observation = self._observation(observations, terminal)
         origin, reader = self.mask_origin, self.interface.masks
         given = given_mask(origin, observations, info, self._call_mask_method, live=False)
         if origin is None:
@@ -84,6 +88,21 @@ class VectorBatch(SingleAgentBatch):
             masks = reader.read_batch(given, self.size)
         self.interface.require_an_action(observation, masks, live)
         return View(observation, masks)
+
+    def _observation(self, observations: Any, terminal: np.ndarray | None) -> Observation:
+        """A terminal one may be anything, such as NaN. The one before it then stands in."""
+        space = self.interface.observations
+        arrays = space.copy(observations, (self.size,))
+        try:
+            observation = space.convert(arrays)
+        except MisfitError:
+            if terminal is None or not terminal.any() or self.specs[None].needs_goals:
+                raise
+            for array, earlier in zip(arrays, self._arrays, strict=True):
+                array[terminal] = earlier[terminal]
+            observation = space.convert(arrays)
+        self._arrays: list[np.ndarray] = arrays
+        return observation
 
     def _masks_in(self, info: Any, required: np.ndarray) -> np.ndarray:
         def read(slot: int) -> np.ndarray:
@@ -136,8 +155,9 @@ class VectorBatch(SingleAgentBatch):
                 )
             if final is None:
                 self.specs[None].allow_no_observation(terminated=True)
-                for batch, earlier in zip(observation, before.observation, strict=True):
-                    batch[slot] = earlier[slot]
+            for batch, earlier in zip(observation, before.observation, strict=True):
+                batch[slot] = earlier[slot]
+            if final is None:
                 continue
             try:
                 for batch, row in zip(observation, space.stack([space.copy(final)]), strict=True):
@@ -145,7 +165,8 @@ class VectorBatch(SingleAgentBatch):
                 if masks is not None and self.mask_origin is MaskOrigin.OBSERVATION:
                     masks[slot] = reader.read(final[MASK_KEY])
             except TenonError as error:
-                raise MisfitError(slot, str(error)) from None
+                if truncated[slot] or self.specs[None].needs_goals:
+                    raise MisfitError(slot, str(error)) from None
         return View(observation, masks)
 
     def _has_mask_method(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from tenon.envs import code
+from tenon.envs.costs import pass_costs_through_wrappers
 from tenon.envs.faults import blaming
 from tenon.envs.jax_envs.protocol import is_pure
 from tenon.envs.kinds import checked, is_environment, name_of
@@ -56,6 +57,7 @@ def wrapped(made: Any, wrappers: Sequence[Wrapper], subject: str) -> Any:
         with blaming(f"The wrapper {name}"):
             env = apply(env)
         env = env if is_pure(env) else checked(env, f"The wrapper {name} returned")
+    pass_costs_through_wrappers(env)
     return checked(env, subject) if is_pure(env) else env
 
 

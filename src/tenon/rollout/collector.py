@@ -49,6 +49,8 @@ class Collector(ABC, Generic[S]):
         """The steps of a collection that has paused."""
         self._paused_rng: Any = None
         self._failures = self._failures_before = 0
+        self.keys_seen: set[str] = set()
+        """Those of `info` that the learners ask for, and that have come at least once."""
 
     def collect(
         self, players_by_seed: PlayersBySeed, rng: np.random.Generator, pause: Pause = never
@@ -58,6 +60,7 @@ class Collector(ABC, Generic[S]):
         if self._paused_rng:
             rng.bit_generator.state = self._paused_rng
         trajectories = self._collect(self._env_batch, players_by_seed, rng, pause)
+        self.keys_seen |= self._env_batch.info_watch.seen
         if trajectories is None:
             self._paused_rng = rng.bit_generator.state
             return None
@@ -74,7 +77,8 @@ class Collector(ABC, Generic[S]):
 
     def enter(self, envs: S, restore: bool) -> None:
         """Goes back to the saved place if there is one, or else begins new episodes."""
-        place, self._failures_before = self._saved_place, _failures_in(envs)
+        place, self._failures_before = self._saved_place, envs.failures
+        envs.info_watch.awaited -= self.keys_seen
         if place is not None and self._could_return(place, envs, restore):
             self._seeds = place["seeds"]
         else:
@@ -106,12 +110,16 @@ class Collector(ABC, Generic[S]):
             "failures": self._failures_so_far(),
             "waiting": self.waiting,
             "paused_rng": self._paused_rng,
+            "keys_seen": sorted(self.keys_seen),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._episodes_seeded, self._saved_place = snapshot["episodes_seeded"], snapshot["place"]
         self._failures, self.waiting = int(snapshot["failures"]), int(snapshot["waiting"])
-        self._paused_rng = snapshot["paused_rng"]
+        self._paused_rng, self.keys_seen = (
+            snapshot["paused_rng"],
+            set(snapshot.get("keys_seen", ())),
+        )
 
     @abstractmethod
     def _collect(
@@ -138,7 +146,7 @@ class Collector(ABC, Generic[S]):
     def _failures_so_far(self) -> int:
         if self._env_batch is None:
             return self._failures
-        return self._failures + _failures_in(self._env_batch) - self._failures_before
+        return self._failures + self._env_batch.failures - self._failures_before
 
     def _new_seed(self) -> int:
         self._episodes_seeded += 1
@@ -156,7 +164,3 @@ class Collector(ABC, Generic[S]):
             warn(f"Starting new episodes. The environments can't go back to their place: {reason}.")
             return False
         return True
-
-
-def _failures_in(envs: EnvBatch) -> int:
-    return envs.budget.count if envs.budget else 0

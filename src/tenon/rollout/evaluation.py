@@ -1,23 +1,17 @@
 """Scoring players over whole episodes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.envs.batch import AgentSpec, EnvBatch
+from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
-from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
-from tenon.errors import warn
+from tenon.rollout.episode_plan import EpisodePlan
 from tenon.rollout.players import Player
 from tenon.rollout.playing import EpisodeResults, play_episodes
-from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
-from tenon.settings.values import SEED, count
-
-DEFAULT_MAX_STEPS = 10_000
-"""Where an episode is cut unless the user gives a limit, or the environment a longer one."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +21,9 @@ class Evaluation:
     For each number in `info`, `totals[key]` has each episode's sum, and `finals[key]` its last
     value. Where an episode never had the key, they are 0 and NaN.
 
-    In a game these are all means over the agents, and `by_agent` has each one's.
+    In a game these are all means over the agent's own seats, and `by_agent` has every seat's.
+
+    `failures` counts the episodes that the simulator failed in. Each was played again.
     """
 
     returns: list[float]
@@ -36,6 +32,7 @@ class Evaluation:
     # Evaluations that are equal stay so, though `info` may have a clock's readings.
     totals: Mapping[str, list[float]] = field(default_factory=dict, compare=False)
     finals: Mapping[str, list[float]] = field(default_factory=dict, compare=False)
+    failures: int = field(default=0, compare=False)
 
     @property
     def mean(self) -> float:
@@ -51,48 +48,9 @@ class Evaluation:
         return (
             f"mean return {self.mean:.6g}, std {self.std:.4g}, over {len(self.returns)} episodes "
             f"of mean length {np.mean(self.lengths):.6g}"
+            + f", of which {self.failures} failed and were played again"
+            * bool(self.failures)
         ) + "".join(f"\n  {name}: {own}" for name, own in self.by_agent.items())
-
-
-class EpisodePlan:
-    """Which episodes to play, and where to cut them."""
-
-    def __init__(self, episodes: Any, seed: Any, max_steps: Any) -> None:
-        self._episodes, seed = count().read("episodes", episodes), SEED.read("seed", seed)
-        self._limit = None if max_steps is None else count().read("max_steps", max_steps)
-        self._first_seed = first_episode_seed(seed, Stream.EVALUATION_EPISODES)
-        self.rng = generator(seed, Stream.EVALUATION)
-        self.cap: int = self._limit or DEFAULT_MAX_STEPS
-
-    def open(
-        self,
-        environment: Environment,
-        specs: Mapping[Name, AgentSpec],
-        most_copies: int,
-        options: WorkerOptions = NO_WORKERS,
-    ) -> EnvBatch:
-        """Of the training's `options`, it takes what can apply to this environment."""
-        self.cap = self._limit or max(environment.time_limit() or 0, DEFAULT_MAX_STEPS)
-        copies = min(self._episodes, most_copies)
-        options = options._replace(workers=options.workers and min(options.workers, copies))
-        return environment.open(specs, copies, environment.applicable(options))
-
-    def rounds(self, env_batch: EnvBatch) -> Iterator[int]:
-        """Begins an episode in each copy, round after round, and yields how many.
-
-        Taking episodes as they finish would count more of the short ones.
-        """
-        for first in range(0, self._episodes, env_batch.size):
-            numbers = range(first, min(first + env_batch.size, self._episodes))
-            env_batch.reset([episode_seed(self._first_seed, number) for number in numbers])
-            yield len(numbers)
-
-    def warn_of(self, unfinished: int) -> None:
-        if unfinished and self._limit is None:
-            warn(
-                f"{unfinished} of {self._episodes} episodes had not ended after {self.cap:,} "
-                "steps, and were cut there. Set max_steps to choose the limit."
-            )
 
 
 class EvaluationSetup(NamedTuple):
@@ -104,23 +62,30 @@ class EvaluationSetup(NamedTuple):
     plan: EpisodePlan
 
 
-def evaluate(setup: EvaluationSetup, watch: Callable[[], None] = lambda: None) -> Evaluation:
-    players, _, env_batch, plan = setup
-    rounds = [
-        play_episodes(env_batch, episodes, players, plan.rng, plan.cap, watch)
-        for episodes in plan.rounds(env_batch)
-    ]
-    plan.warn_of(sum(played.unfinished for played in rounds))
-    by_agent = {name: _evaluation_of(name, rounds) for name in env_batch.specs}
-    return by_agent[None] if None in by_agent else replace(mean_of(by_agent), by_agent=by_agent)
+def evaluate(
+    setup: EvaluationSetup, scored: Sequence[Name], watch: Callable[[], None] = lambda: None
+) -> Evaluation:
+    """Plays the plan's episodes. In a game, the result is the mean over the `scored` agents."""
+    players, _, envs, plan = setup
+
+    def play_round(count: int) -> list[tuple[EpisodeResults, int] | None]:
+        played = play_episodes(envs, count, players, plan.rng, plan.cap, watch)
+        return [None if copy in played.failed else (played, copy) for copy in range(count)]
+
+    episodes = list(plan.play(envs, play_round))
+    plan.warn_of(sum(copy in played.unfinished for played, copy in episodes))
+    by_agent = {name: _evaluation_of(name, episodes) for name in envs.specs}
+    own = by_agent.pop(None, None) or mean_of({name: by_agent[name] for name in scored})
+    plan.returns = own.returns
+    return replace(own, by_agent=by_agent, failures=plan.failures)
 
 
-def _evaluation_of(name: Name, rounds: Sequence[EpisodeResults]) -> Evaluation:
-    meters = [x for played in rounds for x in played.meters[name]]
+def _evaluation_of(name: Name, episodes: Sequence[tuple[EpisodeResults, int]]) -> Evaluation:
+    meters = [played.meters[name][copy] for played, copy in episodes]
     keys = dict.fromkeys(key for each in meters for key in each.totals)
     return Evaluation(
-        [x for played in rounds for x in played.returns[name]],
-        [x for played in rounds for x in played.lengths[name]],
+        [played.returns[name][copy] for played, copy in episodes],
+        [played.lengths[name][copy] for played, copy in episodes],
         totals={key: [each.totals.get(key, 0.0) for each in meters] for key in keys},
         finals={key: [each.finals.get(key, np.nan) for each in meters] for key in keys},
     )

@@ -60,6 +60,9 @@ class Player(ABC):
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
         """A behaviour's rows, for a batch that is already checked and converted."""
 
+    def vet(self, view: View, rows: np.ndarray, active: Sequence[bool] | None) -> None:  # noqa: B027
+        """Raises if it may not take these actions in the slots that are active."""
+
     def decide_for_any_size(self, view: View, rng: np.random.Generator) -> np.ndarray:
         """`decide`, for batches whose sizes keep changing."""
         return self.decide(view, rng)

@@ -1,7 +1,7 @@
 """Having players act in environments, step after step."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -44,7 +44,8 @@ def steps(
             rows, result = _step_by_rule(envs, player, rule_states, starting, rng, active)
         else:
             seen, rows, state = player.step(state, view, starting, rng)
-            result = envs.step(rows[:, :width], active)
+            player.vet(view, actions := rows[:, :width], active)
+            result = envs.step(actions, active)
         yield Step(view, seen, rows, state, result)
         if player.is_a_rule or not state.is_empty:
             starting = result.ended | np.logical_not(result.valid)
@@ -146,9 +147,12 @@ class EpisodeResults(NamedTuple):
 
     returns: Mapping[Name, Sequence[float]]
     lengths: Mapping[Name, Sequence[int]]
-    unfinished: int
+    unfinished: Sequence[int]
+    """The copies whose episodes were cut."""
     meters: Mapping[Name, Sequence[Meters]]
     """Empty ones, for an agent whose spec doesn't read all of `info`."""
+    failed: Collection[int] = ()
+    """The copies whose episodes a failure has ended. Their results are to be ignored."""
 
 
 def play_episodes(
@@ -163,17 +167,17 @@ def play_episodes(
     watch()
     meters = {name: [Meters() for _ in range(count)] for name in envs.specs}
     if isinstance(envs, SingleAgentBatch):
-        total, length = np.zeros(envs.size), np.zeros(envs.size, int)
+        total, length, failed = np.zeros(envs.size), np.zeros(envs.size, int), set[int]()
         for active, step in episode_steps(envs, count, players[None], rng, most_steps):
             total += np.where(active, step.result.reward, 0)
             length += active
+            failed.update(step.result.failed)
             for slot in np.flatnonzero(active).tolist() if step.result.extras else ():
                 meters[None][slot].add(step.result.extras[slot])
             watch()
-        unfinished = int((active & ~step.result.ended).sum())
-        return EpisodeResults(
-            {None: total[:count].tolist()}, {None: length[:count].tolist()}, unfinished, meters
-        )
+        unfinished = np.flatnonzero(active & ~step.result.ended).tolist()
+        outcomes: tuple[Any, Any] = {None: total[:count].tolist()}, {None: length[:count].tolist()}
+        return EpisodeResults(*outcomes, unfinished, meters, failed)
 
     assert isinstance(envs, MultiAgentBatch)
     play, running = GamePlay(envs), list(range(count))
@@ -194,4 +198,5 @@ def play_episodes(
         for life in (*ended, *envs.games[copy].lives):
             returns[life.name][copy] += life.total
             lengths[life.name][copy] += life.moves
-    return EpisodeResults(returns, lengths, len(running), meters)
+    failed = {copy for copy in range(count) if envs.games[copy].has_failed}
+    return EpisodeResults(returns, lengths, running, meters, failed)

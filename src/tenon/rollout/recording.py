@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ from tenon.rollout.seats.seat import recording_interface
 from tenon.settings.players import Name, listed, matching
 from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.varying import Unread, loose
+
+_Recorded = tuple[list[Episode], bool]
+"""What one episode of the environment gave to record, and whether it was cut."""
 
 
 def demonstrations_of(setup: EvaluationSetup, name: Any) -> Demonstrations:
@@ -58,21 +62,27 @@ def together(episodes: Sequence[Episode], interface: Interface) -> Demonstration
 
 def record(setup: EvaluationSetup, names: Sequence[Name]) -> Iterator[Episode]:
     """The episodes that an evaluation would play, each round's as soon as it is over."""
-    players, envs, plan, unfinished = setup.players, setup.env_batch, setup.plan, 0
-    for count in plan.rounds(envs):
-        if isinstance(envs, MultiAgentBatch):
-            yield from _lives_in_games(setup, envs, count, names)
-            unfinished += sum(bool(envs.games[slot].turns) for slot in range(count))
-            continue
-        assert isinstance(envs, SingleAgentBatch)
-        steps = list(episode_steps(envs, count, players[None], plan.rng, plan.cap))
-        active, last = steps[-1]
-        unfinished += int((active & ~last.result.ended).sum())
-        for slot in range(count):
-            # A copy that failed at its first step has none.
-            if own := [step for active, step in steps if active[slot]]:
-                yield _episode(own, slot, envs.interface)
+    envs, plan, unfinished = setup.env_batch, setup.plan, 0
+    play_round: Any = (
+        partial(_lives_in_games, setup, names) if None not in names else partial(_episodes, setup)
+    )
+    for episodes, was_cut in plan.play(envs, play_round):
+        unfinished += was_cut
+        yield from episodes
     plan.warn_of(unfinished)
+
+
+def _episodes(setup: EvaluationSetup, count: int) -> list[_Recorded | None]:
+    players, _, envs, plan = setup
+    assert isinstance(envs, SingleAgentBatch)
+    steps = list(episode_steps(envs, count, players[None], plan.rng, plan.cap))
+    failed = {slot for _, step in steps for slot in step.result.failed}
+
+    def recorded(slot: int) -> _Recorded:
+        own = [step for active, step in steps if active[slot]]
+        return [_episode(own, slot, envs.interface)], not own[-1].result.ended[slot]
+
+    return [None if slot in failed else recorded(slot) for slot in range(count)]
 
 
 def _episode(steps: Sequence[Step], slot: int, interface: Interface) -> Episode:
@@ -127,10 +137,6 @@ class _Life:
                 self.views.append(View(view.observation, view.mask))
         self.terminated = terminated
 
-    def drop_open_move(self) -> None:
-        """The game failed before the move's outcome was known."""
-        del self.actions[len(self.rewards) :]
-
     def episode(self) -> Episode:
         is_loose = self.interface.actions.has_alternatives
         actions = loose(self.actions) if is_loose else columns.of(self.actions, "action")
@@ -138,9 +144,11 @@ class _Life:
 
 
 def _lives_in_games(
-    setup: EvaluationSetup, envs: MultiAgentBatch, count: int, names: Iterable[Name]
-) -> list[Episode]:
+    setup: EvaluationSetup, names: Iterable[Name], count: int
+) -> list[_Recorded | None]:
     """Game by game, and within one agent by agent."""
+    envs = setup.env_batch
+    assert isinstance(envs, MultiAgentBatch)
     readers = {name: _reader(envs.specs[name].interface) for name in names}
     lives = {(slot, name): list[_Life]() for slot in range(count) for name in readers}
 
@@ -168,15 +176,20 @@ def _lives_in_games(
             for ending in endings:
                 end(slot, ending.life, ending.view, ending.terminated)
             note_turns(slot)
-            for name in readers if envs.games[slot].has_failed else ():
-                for life in lives[slot, name]:
-                    life.drop_open_move()
         if not (running := [slot for slot in running if envs.games[slot].turns]):
             break
     for slot in running:
         for unfinished in envs.games[slot].lives:
             end(slot, unfinished, None, terminated=False)
-    return [life.episode() for own in lives.values() for life in own if life.actions]
+    return [
+        None
+        if envs.games[slot].has_failed
+        else (
+            [x.episode() for name in readers for x in lives[slot, name] if x.actions],
+            slot in running,
+        )
+        for slot in range(count)
+    ]
 
 
 def _reader(interface: Interface) -> tuple[Interface, bool]:

@@ -11,6 +11,7 @@ from typing import Any
 import tomli_w
 
 from tenon.errors import TenonError, brief
+from tenon.redaction import without_secrets
 
 MAX_BYTES = 2**20
 
@@ -127,8 +128,8 @@ def _only_keys(table: Any) -> Keys:
 
 
 def config_text(options: Mapping[str, Any], kwargs: dict[str, Any]) -> str:
-    config = dict(options)
-    if kwargs:
+    config = without_secrets(dict(options))
+    if kwargs := without_secrets(kwargs):
         config["env_kwargs"] = kwargs if _survives_toml(kwargs) else _assignments(kwargs)
     return tomli_w.dumps(config)
 

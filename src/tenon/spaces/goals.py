@@ -17,12 +17,16 @@ Goals = tuple[np.ndarray, ...]
 """For each of a goal's leaves, a batch of the environment's own values."""
 
 
+class NoGoalsError(TenonError):
+    """The observation lacks the keys that hindsight needs."""
+
+
 class GoalSpace:
     def __init__(self, interface: Interface) -> None:
         parts = tree.children(interface.spaces.observation) or {}
         if missing := [key for key in (ACHIEVED, DESIRED) if key not in parts]:
             has = f"has only the keys {listed(parts)}" if parts else "is no Dict"
-            raise TenonError(
+            raise NoGoalsError(
                 f"hindsight needs {' and '.join(missing)} in the observation, which {has}. Add "
                 "that, or leave hindsight out."
             )

@@ -9,6 +9,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from tenon.errors import TenonError, brief
+from tenon.redaction import without_secrets
 from tenon.settings.config import usual_spelling
 from tenon.settings.values import SEED, Kind
 
@@ -100,5 +101,8 @@ def trials(common: dict[str, Any], grid: Any, seeds: list[int]) -> list[Trial]:
                 whole = ".".join((*tables, key))
                 raise TenonError(f"{whole} is in the grid, and is also set. Leave one of them out.")
             table[key] = value
-        variants.append(Variant(dict(zip(map(".".join, by_path), values, strict=True)), config))
+        named = dict(zip(map(".".join, by_path), values, strict=True))
+        variants.append(Variant(without_secrets(named), config))
+    if len({variant.folder for variant in variants}) < len(variants):
+        raise TenonError("The grid's values differ only in a secret. Take that out of the grid.")
     return [Trial(variant, seed) for variant in variants for seed in seeds]

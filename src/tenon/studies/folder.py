@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tenon.errors import TenonError, brief
+from tenon.redaction import without_secrets
 from tenon.settings.config import config_text, literal, read_config, read_kwargs
 from tenon.settings.values import count
 from tenon.storage.files import despite_readers, replacing
@@ -123,4 +124,6 @@ def _comparable(config: dict[str, Any], may_change: Sequence[str]) -> dict[str, 
 
     fixed = {key: value for key, value in config.items() if key not in may_change}
     fixed["env_kwargs"] = read_kwargs(config.get("env_kwargs", {}))
-    return canonical(fixed) | {"grid": [".".join(x) for x, _ in axes(config.get("grid", {}))]}
+    return canonical(without_secrets(fixed)) | {
+        "grid": [".".join(x) for x, _ in axes(config.get("grid", {}))]
+    }

@@ -119,11 +119,18 @@ def _serve(connection: Any, threads: int, working_folder: Path, work: Any) -> No
         work(connection.recv(), connection.send)
 
 
-def _score(agent: "Agent", scoring: Scoring) -> Score:
-    from tenon.training.scoring import evaluation_metrics, evaluation_score
+def for_training(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns a run's config without `evaluate_env`, if that is only for the study's own score."""
+    if config.get("evaluate_every"):
+        return config
+    return {key: value for key, value in config.items() if key != "evaluate_env"}
 
-    result, seating = agent.evaluate(scoring.episodes, seed=scoring.seed), agent._run.seating
-    return evaluation_score(seating, evaluation_metrics(seating, result))
+
+def _score(agent: "Agent", scoring: Scoring, env: Any) -> Score:
+    from tenon.training.scoring import evaluation_score
+
+    metrics = agent._scored(scoring.episodes, agent._environments.named(env), scoring.seed)
+    return evaluation_score(agent._run.seating, metrics)
 
 
 def train(job: Job, tell: Callable[[Event], None], learning: Any = None) -> None:
@@ -144,10 +151,12 @@ def train(job: Job, tell: Callable[[Event], None], learning: Any = None) -> None
     try:
         with ExitStack() as stack:
             with learning or nullcontext():
-                agent, arguments = job.prepare(trial.variant.config | ours)
+                agent, arguments = job.prepare(for_training(trial.variant.config) | ours)
                 if stack.enter_context(agent).steps < until:
                     agent.learn(**arguments, callback=report)
-            outcome = Event("score", _score(agent, job.scoring))
+            outcome = Event(
+                "score", _score(agent, job.scoring, trial.variant.config.get("evaluate_env"))
+            )
     except TenonError as error:
         outcome = Event("error", str(error))
     except (Exception, SystemExit):

@@ -8,7 +8,7 @@ from tenon.errors import warn
 from tenon.learners.learner import Metrics
 from tenon.training.run import Run
 from tenon.training.score import Score
-from tenon.training.scoring import evaluation_score, limits_in, training_score
+from tenon.training.scoring import EVALUATION_RETURN, evaluation_score, limits_in, training_score
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Best:
     score: Score = field(default_factory=Score)
     measure: Any = None
     """What that was measured by, as plain data: the evaluation's episodes, and the limits."""
+    _terms: Any = None
 
     def begin(self, run: Run) -> None:
         """For a `learn` call. A score by another measure says nothing of the policies to come."""
@@ -23,7 +24,8 @@ class Best:
         config = run.evaluation.config() if run.evaluation else {}
         episodes = config and [config["evaluate_episodes"], config.get("evaluate_env")]
         measure = {"evaluation": episodes, "limits": limits} if episodes or limits else None
-        if self._is_evaluated and not episodes:
+        self._terms = run.env_record.log.terms if self._terms is None else self._terms
+        if self.is_evaluated and not episodes:
             warn(
                 "best.tenon was chosen by evaluation, and stays as it is while training goes on "
                 "without. Pass evaluate_every to have it replaced."
@@ -32,9 +34,16 @@ class Best:
             self.score, self.measure = Score(), measure
 
     def is_beaten(self, run: Run, metrics: Metrics) -> bool:
-        score = (evaluation_score if self._is_evaluated else training_score)(run.seating, metrics)
+        if (
+            self.is_evaluated
+            and EVALUATION_RETURN in metrics
+            and self._terms != run.env_record.log.terms
+        ):
+            # `call_env` has changed the task, so the earlier scores are of another.
+            self.score, self._terms = Score(), run.env_record.log.terms
+        score = (evaluation_score if self.is_evaluated else training_score)(run.seating, metrics)
         # Unless it is evaluated, the policy of a learner that never plays is always its best.
-        if score.rank > self.score.rank or (run.trainer.is_offline and not self._is_evaluated):
+        if score.rank > self.score.rank or (run.trainer.is_offline and not self.is_evaluated):
             self.score = score
             return True
         return False
@@ -49,5 +58,5 @@ class Best:
         return cls(score, saved.get("best_measure"))
 
     @property
-    def _is_evaluated(self) -> bool:
+    def is_evaluated(self) -> bool:
         return bool(self.measure and self.measure["evaluation"])

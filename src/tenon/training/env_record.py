@@ -10,11 +10,16 @@ import gymnasium
 
 from tenon import checkpoint
 from tenon.envs import registry
+from tenon.envs.call_log import CallLog
 from tenon.envs.environment import Environment
+from tenon.envs.layers import running_statistics_in
 from tenon.envs.no_simulator import nothing_to_play_in
 from tenon.envs.wrapping import wrappers_of
 from tenon.errors import TenonError, brief, warn
+from tenon.redaction import without_secrets
 from tenon.storage.packing import can_be_packed
+from tenon.storage.withholding import checksum, shareable, withheld_from
+from tenon.training import layout
 
 
 @dataclass(frozen=True)
@@ -28,26 +33,85 @@ class EnvRecord:
     """Their names alone, since they are code."""
     has_a_simulator: bool = True
     calls: list[str] = field(default_factory=list)
-    """The names of the methods that `call_env` has called."""
+    """The names of the methods that `call_env` had called, if a file couldn't hold the calls."""
     partial: list[Any] | None = None
     """The name and the keywords that a `functools.partial` held."""
+    log: CallLog = field(default_factory=CallLog)
+    expects: list[str] | None = None
+    """The classes of the wrappers that the policy may depend on, however they were applied."""
+    may_have_statistics: bool = True
+    """Whether a wrapper may have normalized it, which only a run of an older Tenon can have had."""
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
-        arguments = environment.arguments
+        arguments, held = environment.arguments, environment.partly_given
         kept = {key: each for key, each in arguments.items() if can_be_packed(each)}
-        lost = [key for key in arguments if key not in kept]
-        wrappers = [wrapper.name for wrapper in environment.wrappers]
-        names = environment.name, environment.registered_id
-        calls = list(dict.fromkeys(call.name for call in environment.calls))
-        more: Any = environment.has_a_simulator, calls, environment.as_a_partial
-        return cls(*names, kept, lost, wrappers, *more)
+        return cls(
+            environment.name,
+            environment.registered_id,
+            kept,
+            lost_kwargs=[key for key in arguments if key not in kept],
+            wrappers=[wrapper.name for wrapper in environment.wrappers],
+            has_a_simulator=environment.has_a_simulator,
+            partial=list(held) if held and can_be_packed(held[1]) else None,
+            log=environment.calls,
+            expects=environment.expected_wrappers,
+            may_have_statistics=bool(running_statistics_in(environment.first())),
+        )
 
     @classmethod
     def in_file(cls, file: Path) -> Self:
         (saved,) = checkpoint.peek(file, "environment")
         with checkpoint.blaming_damage(file):
-            return cls(**saved)
+            return cls.restore(saved, file)
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], file: Path) -> Self:
+        """Takes any large arguments that a policy's file lacks from the run's latest checkpoint."""
+        record = replace(cls(**saved), log=CallLog.restore(saved.get("log", [])))
+        latest = file.with_name(layout.LATEST)
+        if file == latest or not (withheld_from(record.kwargs) and latest.is_file()):
+            return record
+        whole = cls.in_file(latest).kwargs
+        marks = shareable(whole)
+        gaps = [key for key in withheld_from(record.kwargs) if key in withheld_from(marks)]
+        found = {
+            key: whole[key] for key in gaps if checksum(marks[key]) == checksum(record.kwargs[key])
+        }
+        return replace(record, kwargs=record.kwargs | found)
+
+    def snapshot(self, policy_only: bool) -> dict[str, Any]:
+        """Returns plain data with no secrets. For a policy alone, it has no large values either."""
+        cut: Any = shareable if policy_only else without_secrets
+        log, lost_calls = self.log.snapshot(policy_only)
+        return vars(self) | {
+            "kwargs": cut(self.kwargs),
+            "partial": self.partial and [self.partial[0], cut(self.partial[1])],
+            "calls": list(dict.fromkeys(self.calls + lost_calls)),
+            "log": log,
+        }
+
+    @property
+    def all_kwargs(self) -> dict[str, Any]:
+        """With the keywords of a partial."""
+        return (self.partial[1] if self.partial else {}) | self.kwargs
+
+    @property
+    def expected_wrappers(self) -> list[str]:
+        """A file of an older Tenon names only those that were given as `wrappers`."""
+        return (
+            [x.rpartition(":")[2] for x in self.wrappers] if self.expects is None else self.expects
+        )
+
+    def is_of(self, environment: Environment) -> bool:
+        """Whether the saved arguments and calls apply to it.
+
+        They also do to a partial that only brings what the file lacks, such as a password.
+        """
+        name, keywords = environment.partly_given or ("", {})
+        gaps = {*withheld_from(self.kwargs), *self.lost_kwargs}
+        fills_gaps = bool(gaps) and gaps <= keywords.keys() and self.is_named(name)
+        return environment.can_be_copied and (fills_gaps or self.is_named(environment.name))
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is this environment's, though its file may have moved."""
@@ -56,14 +120,14 @@ class EnvRecord:
     @property
     def in_a_config(self) -> tuple[str, dict[str, Any]]:
         """Its name and arguments. Better one that must be completed than one of another run."""
-        name, kwargs = self.partial or (self.name, {})
+        name = self.partial[0] if self.partial else self.name
         if self.lost_kwargs:
             name = f"<{name} with its arguments {', '.join(self.lost_kwargs)}>"
-        elif self.calls:
-            name = f"<{name} after its {', '.join(self.calls)}>"
+        elif calls := self.calls + self.log.names:
+            name = f"<{name} after its {', '.join(calls)}>"
         elif not (self.registered_id or re.search("[:<]", name) or name in gymnasium.registry):
             name = f"<{name}>"
-        return name, kwargs | self.kwargs
+        return name, shareable(self.all_kwargs)
 
     def remake(
         self, kwargs: dict[str, Any] | None = None, wrappers: Sequence[Any] = ()
@@ -90,25 +154,62 @@ class EnvRecord:
         )
 
     def complete(self, given: Any, wrappers: Sequence[Any] = ()) -> Environment:
-        """The given environment, with the saved arguments if it is the one that they were for."""
+        """Returns the given environment, with the saved arguments and calls if they are its own."""
         environment = (
             given if isinstance(given, Environment) else Environment(given, None, wrappers)
         )
         if wrappers and not environment.wrappers:
             environment.wrappers = wrappers_of(wrappers)
-        if environment.can_be_copied and self.is_named(environment.name):
-            if missing := [key for key in self.lost_kwargs if key not in environment.kwargs]:
-                raise TenonError(
-                    f"{brief(self.name)} was made with arguments that a checkpoint can't hold: "
-                    f"{brief(missing)}. Pass, as env, a function that makes it with them."
-                )
-            self._require_wrappers([wrapper.name for wrapper in environment.wrappers])
-            environment.default_to(self.kwargs)
+        if not self.is_of(environment):
+            return environment
+        # The keywords of the very partial that it was trained with gave way to its arguments.
+        is_the_same = self.is_named(environment.name)
+        keywords = {} if is_the_same else (environment.partly_given or ("", {}))[1]
+        supplied = environment.kwargs | dict(keywords)
+        if missing := [key for key in self.lost_kwargs if key not in supplied]:
+            raise TenonError(
+                f"{brief(self.name)} was made with arguments that a checkpoint can't hold: "
+                f"{brief(missing)}. Pass them as env_kwargs, or as env a function that makes it "
+                "with them."
+            )
+        self._require_wrappers([wrapper.name for wrapper in environment.wrappers])
+        environment.default_to({key: x for key, x in self.kwargs.items() if key not in keywords})
+        # A call might undo an argument that the user has changed.
+        if not environment.calls and self.has_arguments(environment.kwargs | dict(keywords)):
+            environment.calls = self.log
         return environment
+
+    def has_arguments(self, kwargs: dict[str, Any]) -> bool:
+        """Whether each of these is as it was, as far as a file shows."""
+        plain = {key: x for key, x in kwargs.items() if key not in self.lost_kwargs}
+        if not (plain.keys() <= self.kwargs.keys() and can_be_packed(plain)):
+            return False
+        saved = {key: self.kwargs[key] for key in plain}
+        return checksum(shareable(plain)) == checksum(shareable(saved))
+
+    def check_wrappers_of(self, environment: Environment) -> None:
+        """Speaks up if the policy would see other units there than it was trained on."""
+        if complaint := running_statistics_in(environment.first()):
+            if not self.may_have_statistics:
+                raise TenonError(complaint)
+            warn(complaint)
+        missing = [x for x in self.expects or () if x not in environment.all_wrappers]
+        if missing and environment.has_a_simulator:
+            warn(
+                f"The policy was trained inside {self.described(missing)}, which "
+                f"{environment.name} lacks. Unless that gives the same observations and takes the "
+                "same actions without, the policy will act wrongly. Wrap it in the same way."
+            )
+
+    def described(self, classes: Sequence[str]) -> str:
+        """Names these wrappers, and the functions that made them, for a message."""
+        makers = [x for name in self.wrappers if (x := name.rpartition(":")[2]) not in classes]
+        given = f" (wrappers: {', '.join(makers)})" * bool(makers)
+        return f"the wrapper{'s' * (len(classes) > 1)} {', '.join(classes)}{given}"
 
     def say_if_another(self, environment: Environment) -> None:
         """A script that made the first stage may well pass that again."""
-        records = (replace(x, calls=[]) for x in (self, EnvRecord.of(environment)))
+        records = (replace(x, calls=[], log=CallLog()) for x in (self, EnvRecord.of(environment)))
         (was, before), (name, kwargs) = (record.in_a_config for record in records)
         is_alike = repr(sorted(before.items())) == repr(sorted(kwargs.items()))
         if not (is_alike and was.rpartition(":")[2] == name.rpartition(":")[2]):

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 from tenon.envs.batch import EnvBatch, PooledBatch
-from tenon.envs.calls import Call
+from tenon.envs.calls import Call, Outcome
 from tenon.envs.environment import Environment
+from tenon.envs.layers import require_no_running_statistics
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
+from tenon.rollout.task import Task
 from tenon.spaces.declared import Spaces
 from tenon.training import loop
 from tenon.training.env_record import EnvRecord
@@ -28,7 +31,10 @@ class Environments:
         self._run, self._environment, self.wrappers = run, environment, wrappers
         self._workers = workers
         self._twin: Environment | None = None
-        self._has_borrowed, self._lost_calls = False, run.env_record.calls
+        self._has_borrowed = False
+        self._saved_calls = run.env_record.calls + run.env_record.log.names
+        """The methods called before loading, until the user has heard of any that are lost."""
+        self._terms = environment and environment.terms()
         self.batch: EnvBatch | None = None
         """The training copies, while they are open."""
 
@@ -41,6 +47,7 @@ class Environments:
                 if record.has_a_simulator
                 else Environment(Spaces(*seat.interface.spaces))
             )
+            self._terms = self._environment.terms()
         return self._environment
 
     @property
@@ -73,38 +80,47 @@ class Environments:
                 raise
             # The same dictionary, because the environments go on finding origins as agents join.
             run.seating.mask_origins, self.batch = batch.mask_origins, batch
+        environment.update_methods()
         return self.batch
 
     @contextmanager
-    def for_evaluation(self, given: Any) -> Iterator[Environment]:
+    def for_evaluation(self, given: Any) -> Iterator[Task]:
+        """Yields the agent's own task, or the one in the given environment."""
+        run = self._run
         # A simulator that allows one instance may not even say so, if its state is global.
-        is_scarce = self._run.num_envs == 1
+        is_scarce, is_a_device = run.num_envs == 1, not loop.restores_environments(run)
+        task = partial(Task, worker_options=self.worker_options, is_a_device=is_a_device)
         if given is None and (own := self.own).can_be_copied:
             self.say_of_lost_calls()
             if is_scarce and own.steps_single_copies:
                 self._leave_training()
-                yield own
+                yield task(own, is_in_training=bool(run.trainer.online and run.pace.steps))
             else:
                 self._twin = self._twin or own.twin()
-                yield self._twin
+                yield task(self._twin)
             return
         other = self.own if given is None else _environment_of(given)
-        if other.can_be_copied and self._run.env_record.is_named(other.name):
-            self._run.env_record.complete(other, self.wrappers)
-            other.calls = self._environment.calls if self._environment else other.calls
+        if run.env_record.is_of(other):
+            run.env_record.complete(other, self.wrappers)
             if is_scarce:
                 self.close()
         with closing(other):
+            if given is not None:
+                run.env_record.check_wrappers_of(other)
             if self.batch and other.shares_a_copy_with(self.own):
                 self._lend_training_environment()
-            yield other
+            yield task(other)
+
+    def named(self, given: Any) -> Environment | None:
+        """Returns the environment that `evaluate_env` stands for, if it is set."""
+        # Text can't bring wrappers of its own.
+        wrappers = self.wrappers if isinstance(given, str) else ()
+        return None if given is None else Environment(given, None, wrappers)
 
     def apart(self, given: Any) -> Any:
         """Where to evaluate during training, which is to leave the training's episodes alone."""
-        if isinstance(given, str):
-            # Text can't bring wrappers of its own.
-            given = Environment(given, None, self.wrappers)
-        other = self.own if given is None else _environment_of(given)
+        given = self.named(given)
+        other = given or self.own
         is_shared = not other.can_be_copied and other.shares_a_copy_with(self.own)
         if is_shared and other.has_a_simulator and self._run.trainer.online:
             raise TenonError(
@@ -112,21 +128,25 @@ class Environments:
                 "be copied. Pass another as evaluate_env, or make the agent with an id, class or "
                 "function."
             )
-        is_alike = other.can_be_copied and self._run.env_record.is_named(other.name)
+        is_alike = self._run.env_record.is_of(other)
         if is_alike and self._run.num_envs == 1 and not loop.restores_environments(self._run):
             raise TenonError(
                 "With num_envs=1 an evaluation closes the training environment, and with "
                 "restore_environments off its episode would be lost each time. Pass another "
                 "evaluate_env, or leave evaluate_every out."
             )
-        with self.for_evaluation(given) as environment:
-            if not environment.has_a_simulator:
+        with self.for_evaluation(given) as task:
+            if not (environment := task.environment).has_a_simulator:
                 raise TenonError("There is no simulator to evaluate in. Pass one as evaluate_env.")
             environment.require_fit(self._run.seating.specs_in(environment.spaces()))
         return given
 
-    def change_to(self, given: Any, kwargs: Any) -> None:
-        """Nothing changes if the new environment can't be made, or doesn't fit."""
+    def change_to(self, given: Any, kwargs: Any, before: Callable[[], None]) -> bool:
+        """Moves to another task, and returns whether it is another.
+
+        Nothing changes if the new environment can't be made, or doesn't fit. Otherwise `before`
+        is called while the old task still holds.
+        """
         run = self._run
         if given is None and not kwargs:
             raise TenonError("set_env needs another env, or env_kwargs to change. Pass one.")
@@ -135,9 +155,15 @@ class Environments:
             if given is None
             else Environment(given, kwargs, self.wrappers)
         )
+        if self._environment is None and run.env_record.is_of(new) and run.env_record.registered_id:
+            self._environment = self.own
+        own = self._environment
+        if (terms := new.terms()) == self._terms and own and not own.calls.terms:
+            return False
         if run.num_envs == 1:
             self.close()
         try:
+            require_no_running_statistics(new.first())
             new.require_fit(run.seating.specs(training=True))
             if not new.steps_single_copies and self.worker_options.is_asked_for:
                 new.require_no_workers(self.worker_options)
@@ -147,33 +173,41 @@ class Environments:
                     f"{size}. Pass an id, class or function that makes a single environment."
                 )
             record = EnvRecord.of(new)
+            before()
         except BaseException:
             new.close()
             raise
         self._leave_training()
         self.close()
-        self._environment, self._twin, self._lost_calls = new, None, []
+        self._environment, self._terms, self._twin, self._saved_calls = new, terms, None, []
         run.begin_a_new_task(record)
+        return True
 
     def call(self, call: Call) -> list[Any]:
-        self._lost_calls = [name for name in self._lost_calls if name != call.name]
-        batch, environment = self.for_training(), self.own
-        results = (
-            batch.invoke(call) if isinstance(batch, PooledBatch) else call.on(environment.first())
+        run, batch, environment = self._run, self.for_training(), self.own
+        outcome = Outcome.joined(
+            batch.invoke(call)
+            if isinstance(batch, PooledBatch)
+            else [call.make([environment.first()])]
         )
-        environment.calls.append(call)
-        if batch is not None and batch.workers:
-            # This process may have a copy of its own, for hindsight. It is made again.
-            environment.close()
-        self._run.env_record = EnvRecord.of(environment)
-        if self._twin is not None:
-            self._twin.close()
-        if not self._run.trainer.steps + self._run.waiting:
-            # So that the first episodes have it too.
-            self._run.collector.abandon()
-        elif batch is not None:
+        terms = environment.calls.terms
+        if environment.calls.add(call, outcome):
+            self._saved_calls = [name for name in self._saved_calls if name != call.name]
+            if self._twin is not None:
+                self._twin.close()
+            if batch is not None and batch.workers:
+                # This process may have a copy of its own, for hindsight. It is made again.
+                environment.close()
+            if run.num_envs > 1:
+                environment.shorten_calls()
+            if terms != environment.calls.terms:
+                environment.habits.forget()
+            if not run.trainer.steps + run.waiting:
+                # So that the first episodes have it too.
+                run.collector.abandon()
+        if batch is not None:
             batch.set_aside()
-        return results
+        return outcome.results
 
     def close(self) -> None:
         if self._environment is not None and self._environment.can_be_copied:
@@ -183,11 +217,12 @@ class Environments:
             self._twin.close()
 
     def say_of_lost_calls(self) -> None:
-        if lost := self._lost_calls:
-            self._lost_calls = []
+        saved, self._saved_calls = self._saved_calls, []
+        if lost := [name for name in saved if name not in self.own.calls.names]:
             warn(
-                f"This agent's environment had call_env with {', '.join(lost)}, and a checkpoint "
-                "holds no calls. Make them again, or it is as it was first made."
+                f"This agent's environment had call_env with {', '.join(lost)}, which Tenon can't "
+                "repeat here: the file lacks the arguments, or this is another environment. Make "
+                "the calls again, or it is as it was first made."
             )
 
     def _leave_training(self) -> None:

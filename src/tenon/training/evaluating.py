@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from tenon.envs.failures import TooManyFailuresError
+from tenon.errors import warn
 from tenon.learners.learner import Metrics
-from tenon.rollout.evaluation import Evaluation
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.training.hooks import Callback
 from tenon.training.run import Run
-from tenon.training.scoring import evaluation_metrics, evaluation_score
+from tenon.training.scoring import evaluation_score
 from tenon.training.trainer import INTERIM
 
 
 @contextmanager
 def evaluating(
-    run: Run, schedule: EvaluationSchedule, evaluate: Callable[..., Evaluation], target: int
+    run: Run, schedule: EvaluationSchedule, evaluate: Callable[[int], Metrics], target: int
 ) -> Iterator[Callback]:
     """At each multiple of the interval, so that resuming changes nothing, and at the end."""
     before = run.trainer.steps
@@ -30,9 +31,11 @@ def evaluating(
         steps, every = run.trainer.steps, schedule.evaluate_every
         is_due, before = steps // every > before // every, steps
         if is_due or steps >= target or run.trainer.is_finished:
-            with _global_generators_kept():
-                result = evaluate(schedule.evaluate_episodes)
-            metrics |= evaluation_metrics(run.seating, result)
+            try:
+                with _global_generators_kept():
+                    metrics |= evaluate(schedule.evaluate_episodes)
+            except TooManyFailuresError as error:
+                warn(f"The evaluation at step {steps:,} is left out. {error}")
         return not schedule.stops_at(*evaluation_score(run.seating, metrics))
 
     run.evaluation = schedule

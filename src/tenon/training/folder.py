@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ class RunFolder:
         self._target = self._steps
         self._best, self._stage, self._is_open = Best(), run.stage, False
         self._unsaved_best: dict[str, Any] | None = None
-        self._next_save = 0.0
+        self._next_save, self._steps_before_the_stage = 0.0, 0
         self._origin: Any = loaded_from and {
             "path": str(loaded_from.absolute()),
             "steps": self._steps,
@@ -141,7 +141,9 @@ class RunFolder:
     def _report(self, log: MetricsLog, metrics: Metrics) -> None:
         run = self._run
         if self._best.is_beaten(run, metrics):
-            self._unsaved_best = run.snapshot(policy_only=True)
+            self._unsaved_best = run.snapshot(policy_only=True) | {
+                "is_selected": self._best.is_evaluated
+            }
         if run.evaluation and run.evaluation.stops_at(*evaluation_score(run.seating, metrics)):
             self._target = self._steps
         self._log(log, metrics)
@@ -152,6 +154,14 @@ class RunFolder:
         self._unlogged = json.dumps(metrics)
         log.write(metrics)
         self._unlogged = None
+
+    def keep_the_stage(self) -> None:
+        """Saves the whole state under the stage's name, before `set_env` leaves that stage."""
+        if self._last_saved is not None and self._steps > self._steps_before_the_stage:
+            with nullcontext() if self._is_open else locked(self._path), despite_readers():
+                file = self._path / layout.latest_of_stage(self._run.stage)
+                checkpoint.write(file, self._run.snapshot())
+        self._steps_before_the_stage = self._steps
 
     def note_a_new_task(self) -> None:
         """At once, so that a run which is killed now goes on there."""

@@ -30,8 +30,22 @@ def best_of_stage(stage: int | str) -> str:
     return f"best-stage-{stage}.tenon"
 
 
+def latest_of_stage(stage: int | str) -> str:
+    """The whole state at the end of a task that `set_env` has since replaced."""
+    return f"latest-stage-{stage}.tenon"
+
+
 def run_files(folder: Path) -> list[Path]:
-    names = SETTINGS, METRICS, FAILURES, EVENTS, best_of_stage("*"), BEST, LATEST
+    names = (
+        SETTINGS,
+        METRICS,
+        FAILURES,
+        EVENTS,
+        best_of_stage("*"),
+        latest_of_stage("*"),
+        BEST,
+        LATEST,
+    )
     return [file for name in names for file in folder.glob(name)]
 
 

@@ -64,7 +64,7 @@ def begin(run: Run, envs: EnvBatch, task: Task) -> None:
 def learn(run: Run, envs: Callable[[], EnvBatch | None], steps: int, hooks: Sequence[Hook]) -> None:
     """`envs` is asked again after the hooks, which may have closed the environments."""
     trainer, collector = run.trainer, run.collector
-    if envs() is None:
+    if (batch := envs()) is None:
         trainer.require_offline_learning()
     trainer.plan(steps)
     target, is_whole = trainer.steps + steps, True
@@ -89,6 +89,8 @@ def learn(run: Run, envs: Callable[[], EnvBatch | None], steps: int, hooks: Sequ
             metrics |= {"stage": run.stage} if run.stage else {}
             if [listener for listener in listeners if stops(listener(metrics))]:
                 break
+        if batch is not None and trainer.steps >= target:
+            batch.info_watch.conclude()
 
 
 def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: Watchdog) -> bool:

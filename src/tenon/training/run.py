@@ -10,6 +10,7 @@ import numpy as np
 
 from tenon import checkpoint
 from tenon.envs.environment import DEFAULT_COPIES, Environment
+from tenon.envs.layers import require_no_running_statistics
 from tenon.errors import TenonError
 from tenon.networks.programs import make_room_for_programs
 from tenon.rollout.collector import Collector
@@ -23,7 +24,9 @@ from tenon.seeding import Stream, first_episode_seed
 from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.settings.values import NUM_ENVS, SEED
+from tenon.spaces.goals import NoGoalsError
 from tenon.training.env_record import EnvRecord
+from tenon.training.sharing import without_folders
 from tenon.training.trainer import Trainer
 
 
@@ -48,6 +51,8 @@ class Run:
     started_from: str | None
     is_whole: bool = True
     """False after loading policies alone."""
+    is_selected: bool = False
+    """Whether evaluations chose this policy as a run's best, and it has not trained since."""
     stage: int = 0
     """How many times `set_env` has changed the task."""
     device: Any = None
@@ -77,6 +82,11 @@ class Run:
     def waiting(self) -> int:
         """The steps of a rollout that is not yet full."""
         return max(self.collector.waiting, self.user_steps.waiting if self.user_steps else 0)
+
+    @property
+    def evaluation_seed(self) -> int:
+        """The default one. A policy that some episodes have selected was lucky in them."""
+        return self.seed ^ 1 if self.is_selected else self.seed
 
     def begin_a_new_task(self, env_record: EnvRecord) -> None:
         self.trainer.catch_up(self.device)
@@ -109,7 +119,15 @@ class Run:
         # A rule may keep state of its own, which the steps of several copies would mix up.
         is_a_lone_rule = callable(asked) and None in environment.spaces()
         copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
-        seating = arrange(asked, environment, copies, seed, start_from, budget)
+        require_no_running_statistics(environment.first())
+        try:
+            seating = arrange(asked, environment, copies, seed, start_from, budget)
+        except NoGoalsError as error:
+            if not (names := environment.expected_wrappers):
+                raise
+            raise TenonError(
+                f"{error} The wrapper {' or '.join(names)} may have hidden it."
+            ) from None
         origin = start_from and start_from.origin
         return cls(seed, copies, EnvRecord.of(environment), seating, origin)
 
@@ -119,10 +137,16 @@ class Run:
         with checkpoint.blaming_damage(path):
             seed, copies = SEED.parse(snapshot["seed"]), NUM_ENVS.parse(snapshot["num_envs"])
             seating = Seating.restore(snapshot, changes, Parts(parts))
-            env_record, is_whole = EnvRecord(**snapshot["environment"]), "collector" in snapshot
+            env_record, is_whole = (
+                EnvRecord.restore(snapshot["environment"], path),
+                "collector" in snapshot,
+            )
             run = cls(seed, copies, env_record, seating, snapshot["started_from"], is_whole)
             run.trainer.restore(snapshot)
-            run.stage = int(snapshot.get("stage", 0))
+            run.stage, run.is_selected = (
+                int(snapshot.get("stage", 0)),
+                snapshot.get("is_selected", False),
+            )
             if is_whole:
                 run.collector.restore(snapshot["collector"])
             if saved := snapshot.get("user_steps"):
@@ -140,15 +164,17 @@ class Run:
         if of_training and self.user_steps:
             rng = (self.rng_in_use or self.trainer.rng()).bit_generator.state
             of_training["user_steps"] = self.user_steps.snapshot() | {"rng": rng}
-        return {
+        snapshot = {
             "tenon": version("tenon-rl"),
             "seed": self.seed,
             "num_envs": self.num_envs,
-            "environment": vars(self.env_record),
+            "environment": self.env_record.snapshot(policy_only),
             "started_from": self.started_from,
             "stage": self.stage,
+            "is_selected": self.is_selected,
             "folder": None,
             **self.seating.snapshot(policy_only),
             **self.trainer.snapshot(),
             **of_training,
         }
+        return without_folders(snapshot) if policy_only else snapshot

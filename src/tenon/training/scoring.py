@@ -1,6 +1,6 @@
 """A policy's score, from an evaluation or from the metrics of its training."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
@@ -12,39 +12,51 @@ from tenon.rollout.evaluation import Evaluation, mean_of
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seating import Seating
 from tenon.settings import core
-from tenon.settings.players import listed
+from tenon.settings.players import Name, listed
 from tenon.training.score import Score
 
 EVALUATION_RETURN = "evaluation_return"
 
 
-def of_learners(seating: Seating, evaluation: Evaluation) -> Evaluation:
-    """In a game, their opponents' returns might always cancel theirs."""
+def own_seats(seating: Seating, played: Seating) -> list[Name]:
+    """Returns the agents whose mean is the score, given those that played in an evaluation.
+
+    In a game, their opponents' returns might always cancel theirs.
+    """
+    learners = [name for seat in seating.learning for name in seat.place.agents]
+    kept = [name for name in seating.names if played.seat_of[name] is seating.seat_of[name]]
+    return [name for name in learners if name in kept] or learners or kept or seating.names
+
+
+def warn_if_returns_cancel(seating: Seating, evaluation: Evaluation) -> None:
     names = [name for seat in seating.learning for name in seat.place.agents]
     if not (names and seating.is_game):
-        return evaluation
-    own = mean_of({name: evaluation.by_agent[name] for name in names})
+        return
     largest = max(np.abs(evaluation.by_agent[name].returns).max() for name in names)
-    if np.abs(own.returns).max() < 1e-6 * largest:
+    if np.abs(evaluation.returns).max() < 1e-6 * largest:
         warn(
             "The learners' returns cancel in every episode, so their mean, which is the score, "
             "says nothing of their skill. Score the agent against a fixed player, with "
             "evaluate(opponents=...) or tenon evaluate --seat."
         )
-    return own
 
 
-def evaluation_metrics(seating: Seating, evaluation: Evaluation) -> Metrics:
-    metrics = {EVALUATION_RETURN: of_learners(seating, evaluation).mean}
+def evaluation_metrics(
+    seating: Seating, evaluation: Evaluation, known_keys: Collection[str] = ()
+) -> Metrics:
+    """`known_keys` are those that this environment has been seen to give. They may be absent."""
+    warn_if_returns_cancel(seating, evaluation)
+    metrics = {EVALUATION_RETURN: evaluation.mean}
     for seat in seating.learning:
         own = mean_of({x: evaluation.by_agent.get(x, evaluation) for x in seat.place.agents})
         for key in core(seat.settings).totalled_keys:
-            if key not in own.totals:
+            if key not in own.totals and key not in known_keys:
                 raise TenonError(
                     f"The evaluation's info has no number {key!r}. Its numbers are: "
-                    f"{listed(own.totals) or 'none'}. Evaluate in an environment that has it."
+                    f"{listed(own.totals) or 'none'}. Evaluate in an environment that has it, and "
+                    "returns it as 0 where there is nothing to report."
                 )
-            metrics[f"{_prefix(seat)}evaluation_total/{key}"] = fmean(own.totals[key])
+            metrics[f"{_prefix(seat)}evaluation_total/{key}"] = fmean(own.totals.get(key, [0]))
     return metrics
 
 

@@ -26,10 +26,13 @@ class MultiAgentBatch(PooledBatch[Reply]):
     def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, list[Ending]]:
         """For each copy that is to move, an action for each of its turns."""
         self._take(actions, *self._step_copies(actions))
+        for game in (self.games[copy] for copy in actions if self.info_watch.awaited):
+            ended = [(ending.life.name, ending.extras, True) for ending in game.endings]
+            self.info_watch.see([*ended, *((x.name, x.extras, False) for x in game.turns)])
         return {copy: self.games[copy].endings for copy in actions}
 
-    def seen(self) -> dict[Name, View]:
-        return {turn.name: turn.view for turn in self.games[0].turns}
+    def seen(self, copy: int = 0) -> dict[Name, View]:
+        return {turn.name: turn.view for turn in self.games[copy].turns}
 
     def _take(self, asked: Collection[int], reply: Reply, failed: Collection[int]) -> None:
         self.games |= {copy: reply.games[copy] for copy in asked if copy not in failed}

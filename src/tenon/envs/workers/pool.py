@@ -99,7 +99,7 @@ class WorkerPool(Generic[R]):
         return self._alone.call(method, arguments)
 
     def invoke(self, call: Any) -> list[Any]:
-        """Each copy's result. Workers that start later make the call for themselves."""
+        """Returns each shard's outcome. Workers that start later make the call for themselves."""
         if self._alone is not None:
             # If no step has been made, the episodes are about to begin again.
             self._calls = self._calls if self._step_times else []

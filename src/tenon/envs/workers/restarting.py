@@ -23,7 +23,9 @@ class RestartingWorker(Worker):
         self._worker.await_start()
 
     def invoke(self, call: Any) -> list[Any]:
-        return [None] * len(self.copies) if self._worker is None else self._worker.invoke(call)
+        if self._worker is None:
+            return [call.make([None] * len(self.copies))]
+        return self._worker.invoke(call)
 
     def ask(self, method: str, arguments: Mapping[int, Any]) -> None:
         self._last = Answer(self._last.reply)

@@ -40,6 +40,9 @@ class Answer(NamedTuple, Generic[R]):
 class Shard(ABC, Generic[R]):
     """Its methods take and name copies by their number in the whole batch, and reply with an R."""
 
+    call_log: Any = None
+    """What it makes a copy again from, unless that is the agent's own, which the agent keeps."""
+
     def __init__(self, envs: Sequence[Any], copies: range, remake: Remake | None) -> None:
         """Without `remake`, a failure is an error."""
         self.envs = dict(zip(copies, envs, strict=True))
@@ -52,10 +55,12 @@ class Shard(ABC, Generic[R]):
         return Answer(getattr(self, method)(arguments), self._failures)
 
     def invoke(self, calls: Mapping[int, Any]) -> list[Any]:
-        """A method of each copy's own. One that has failed gets it when it is made again."""
-        return [
-            None if x in self._broken else call.on(self.envs[x])[0] for x, call in calls.items()
-        ]
+        """Makes one `Call` in every copy. One that has failed gets it when it is made again."""
+        call = next(iter(calls.values()))
+        outcome = call.make([None if x in self._broken else self.envs[x] for x in calls])
+        if self.call_log is not None:
+            self.call_log.add(call, outcome)
+        return [outcome]
 
     @abstractmethod
     def reset(self, seeds: Mapping[int, int]) -> R | None: ...

@@ -1,0 +1,107 @@
+"""Works out the one task that all the players of a comparison are to play."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from tenon.agent import Agent
+from tenon.envs.environment import Environment
+from tenon.envs.habits import Habits
+from tenon.envs.workers.pool import WorkerOptions
+from tenon.errors import TenonError, brief
+from tenon.rollout.task import Task
+from tenon.settings.budget import Budget
+from tenon.settings.players import Name, listed
+from tenon.storage.withholding import checksum, shareable
+from tenon.training.env_record import EnvRecord
+
+
+class Terms(NamedTuple):
+    """What one agent was trained under."""
+
+    record: EnvRecord
+    options: WorkerOptions
+    budgets: dict[Name, Budget]
+    selected_by: int | None
+    """The seed of the episodes that chose it as a run's best, if any did."""
+    agent: Agent | None
+    """None for a file, which is loaded again when its turn comes."""
+
+    @classmethod
+    def of(cls, agent: Agent, is_a_file: bool = False, is_a_best: bool = False) -> Self:
+        run, seats = agent._run, agent._run.seating.seat_of
+        budgets = {name: x for name, seat in seats.items() if (x := seat.interface.budget)}
+        seed = run.seed if is_a_best or run.is_selected else None
+        options = agent._environments.worker_options
+        return cls(run.env_record, options, budgets, seed, None if is_a_file else agent)
+
+
+def common_task(
+    trained: Sequence[Terms], env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]
+) -> Task:
+    """Refuses agents whose tasks differ, unless `env` settles which one is meant."""
+    environment = _environment(trained, env, kwargs, wrappers)
+    # A name alone stands for the environment with the arguments that it was trained with.
+    alike = [x for x in trained if x.record.is_of(environment)]
+    _require_agreement([x.record for x in alike], kwargs, wrappers)
+    # Agents come before files, since only they have their wrappers, and their secrets.
+    for record, *_, agent in sorted(alike, key=lambda x: x.agent is None):
+        record.complete(environment, agent._environments.wrappers if agent else ())
+    for agent in (x.agent for x in trained if x.agent and x.agent._run.num_envs == 1):
+        # Its simulator may allow only one copy at a time.
+        agent._environments.close()
+
+    budgets: dict[Name, Budget] = {}
+    for name, budget in (each for x in trained for each in x.budgets.items()):
+        if budgets.setdefault(name, budget) != budget:
+            raise TenonError(
+                f"The agents were trained with the budgets {budgets[name]} and {budget}, so their "
+                "scores are of different tasks. Evaluate each by itself."
+            )
+    # A comparison says for itself when episodes differ.
+    environment.habits = Habits(has_warned=True)
+    # What is a failure, and how many are put up with, goes by the most lenient.
+    timeout = max(filter(None, (x.options.timeout for x in trained)), default=None)
+    rate = max(filter(None, (x.options.failure_rate for x in trained)), default=None)
+    return Task(environment, WorkerOptions(None if timeout else 0, None, timeout, rate), budgets)
+
+
+def _environment(
+    trained: Sequence[Terms], env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]
+) -> Environment:
+    if env is not None:
+        return Environment(env, kwargs, wrappers)
+    if not trained:
+        raise TenonError("Rules have no environment of their own. Pass env=, or --env.")
+    with_one = [x for x in trained if x.record.has_a_simulator]
+    first = next((x for x in with_one if x.agent), (with_one or trained)[0])
+    if first.agent is None:
+        environment = first.record.remake(dict(kwargs), wrappers)
+    else:
+        own = first.agent._environments.own
+        environment = own.twin() if own.can_be_copied else own
+    for other in (x.record for x in with_one if not x.record.is_named(environment.name)):
+        raise _ambiguous(f"in {environment.name} and in {other.name}")
+    return environment
+
+
+def _require_agreement(
+    records: Sequence[EnvRecord], kwargs: Mapping[str, Any], wrappers: Sequence[Any]
+) -> None:
+    arguments = [shareable(x.all_kwargs) for x in records]
+    for key in {key for own in arguments for key in own} - kwargs.keys():
+        values = {checksum(x := own.get(key, "left out")): brief(x) for own in arguments}
+        if len(values) > 1:
+            raise _ambiguous(f"with {key} {' and '.join(sorted(values.values()))}")
+    wrapped = {str([x.rpartition(":")[2] for x in record.wrappers]) for record in records}
+    if len(wrapped) > 1 and not wrappers:
+        raise _ambiguous(f"with the wrappers {' and '.join(sorted(wrapped))}")
+    if not kwargs and any(x.log.terms != records[0].log.terms for x in records):
+        names = {name: None for record in records for name in record.log.names}
+        raise _ambiguous(f"after different uses of call_env, with {listed(names)}")
+
+
+def _ambiguous(how: str) -> TenonError:
+    return TenonError(
+        f"The agents were trained {how}, and all are to play in one environment. Pass env= a "
+        "function that makes it, or use --env and --env-kwargs."
+    )

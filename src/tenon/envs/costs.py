@@ -1,0 +1,40 @@
+"""Accepts the six values of Safety-Gymnasium's `step`, whose third is a cost."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+COST_KEY = "cost"
+# Gymnasium's own wrappers that hand a step's result on without taking it apart.
+_PASSING = {"Wrapper", "ActionWrapper", "OrderEnforcing"}
+
+
+def with_cost_in_info(result: Any) -> Any:
+    """Returns five values for those six, and any other result as it is."""
+    if not (isinstance(result, tuple | list) and len(result) == 6):
+        return result
+    observation, reward, cost, *flags, info = result
+    are_flags = all(np.asarray(flag).dtype == bool for flag in flags)
+    if not (are_flags and isinstance(info, Mapping)):
+        return result
+    return observation, reward, *flags, {**info, COST_KEY: cost}
+
+
+def pass_costs_through_wrappers(env: Any) -> None:
+    """Has Gymnasium's own wrappers, such as TimeLimit, get the five values that they unpack."""
+    while isinstance(env, gymnasium.Wrapper):
+        module, kind = type(env).step.__module__, type(env).step.__qualname__.partition(".")[0]
+        env = env.env
+        if module.startswith("gymnasium.") and kind not in _PASSING and "step" not in vars(env):
+            env.step = partial(_first_step, env, env.step)
+
+
+def _first_step(env: Any, step: Callable[[Any], Any], action: Any) -> Any:
+    """Stands in for `step` until that returns five values, so that it costs nothing then."""
+    result = step(action)
+    if (five := with_cost_in_info(result)) is result and vars(env)["step"].func is _first_step:
+        del env.step
+    return five

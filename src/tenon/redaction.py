@@ -1,0 +1,103 @@
+"""Keeps passwords and keys out of the files and messages that people share."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+WITHHELD = "<withheld>"
+"""What a file or a message has in a secret's place."""
+
+_PASSWORD = r"pass(?:word|wd|phrase)|pwd|api_?key"
+_CREDENTIAL = (
+    rf"{_PASSWORD}|secret|token|auth|authorization|credentials?|cookie|sig|signature"
+    r"|(?:secret|access|private|account|auth|licen[cs]e|subscription|app)_?key"
+)
+# `max_tokens=5`, and the `secret=7` of a guessing game, are no credentials. Only text is.
+_NAME_OF_TEXT = re.compile(rf"(?:.*_)?(?:{_CREDENTIAL}|pass|pw)(?:_\d+)?")
+_NAME_OF_ANYTHING = re.compile(rf".*(?:{_PASSWORD})(?:_\d+)?")
+# Each has two groups: what leads up to a secret, and the secret.
+_IN_TEXT = [
+    re.compile(r"(://[^\s/:@]*:)(\S+)(?=@)"),
+    re.compile(
+        rf"(?i)((?:[?&](?:key|[\w-]{{0,30}}(?:{_CREDENTIAL}))|\b(?:{_PASSWORD}))=)([^\s&;'\"]+)"
+    ),
+    re.compile(r"(\bBearer )([\w.~+/=-]{8,})"),
+]
+# Replacing a shorter one wherever it stands would garble a message.
+_SHORTEST_REMEMBERED = 4
+_DEEPEST = 32
+
+_remembered: set[str] = set()
+
+
+def names_a_secret(name: object) -> bool:
+    return bool(_NAME_OF_TEXT.fullmatch(_in_snake_case(name)))
+
+
+def without_secrets(value: Any) -> Any:
+    """Returns the value with each secret in its dictionaries, lists and text withheld."""
+    return _redacted(value, "", [], _DEEPEST)
+
+
+def secrets_in(value: Any) -> list[str]:
+    _redacted(value, "", found := list[str](), _DEEPEST)
+    return found
+
+
+def remember_secrets(value: Any) -> None:
+    """Has `scrubbed` remove the value's secrets from now on, whatever surrounds them."""
+    _remembered.update(x for x in secrets_in(value) if len(x) >= _SHORTEST_REMEMBERED)
+
+
+def scrubbed(text: str) -> str:
+    """Returns a message without secrets. An environment's exception may quote its arguments."""
+    for secret in sorted(_remembered, key=len, reverse=True):
+        text = text.replace(secret, WITHHELD)
+    return _redacted_text(text, [])
+
+
+def texts_in(value: Any, depth: int = _DEEPEST) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple) and depth:
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from texts_in(each, depth - 1)
+
+
+def _redacted(value: Any, name: str, found: list[str], depth: int) -> Any:
+    """`name` is the key that the value stands under. Each secret is added to `found`."""
+    is_secret = name and names_a_secret(name)
+    if type(value) is dict and depth:
+        # All the text in `credentials={...}` is secret, whatever its own keys are.
+        return {
+            key: _redacted(each, name if is_secret else str(key), found, depth - 1)
+            for key, each in value.items()
+        }
+    if type(value) in (list, tuple) and depth:
+        return type(value)(_redacted(each, name, found, depth - 1) for each in value)
+    # The command line reads `password=1234` as a number.
+    is_a_pin = type(value) in (int, float) and name and _is_a_password(name)
+    if is_a_pin or (is_secret and isinstance(value, str) and value not in ("", WITHHELD)):
+        found.append(str(value))
+        return WITHHELD
+    return _redacted_text(value, found) if type(value) is str else value
+
+
+def _redacted_text(text: str, found: list[str]) -> str:
+    def withhold(match: re.Match[str]) -> str:
+        if match[2].startswith(WITHHELD):
+            return match[0]
+        found.append(match[2])
+        return match[1] + WITHHELD
+
+    for pattern in _IN_TEXT:
+        text = pattern.sub(withhold, text)
+    return text
+
+
+def _is_a_password(name: str) -> bool:
+    return bool(_NAME_OF_ANYTHING.fullmatch(_in_snake_case(name)))
+
+
+def _in_snake_case(name: object) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", str(name)[:200]).lower()

@@ -1,0 +1,56 @@
+"""Holds a player to a budget that it wasn't trained with, such as a rule beside an agent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenon.data.trajectory import View
+from tenon.envs.batch import Turn
+from tenon.errors import TenonError
+from tenon.rollout.players import Move, Player
+from tenon.settings.budget import Budget
+from tenon.spaces.budget import Capacity, Loads, require_within
+from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import MisfitError, Observation
+
+
+class OverBudgetError(TenonError):
+    """A player has taken more than the task allows."""
+
+
+def held_to(budget: Budget, player: Player, interface: Interface) -> Player:
+    """Returns a player that acts as this one does, and raises where that exceeds the budget."""
+    return _Held(player, interface, budget)
+
+
+class _Held(Player):
+    def __init__(self, player: Player, interface: Interface, budget: Budget) -> None:
+        self._player, self._interface = player, interface
+        self.is_a_rule, self.blank = player.is_a_rule, player.blank
+        self._loads = Loads.of(budget, interface.actions)
+        self._capacity = Capacity.of(budget, interface.observations)
+
+    def take_turns(
+        self, turns: Sequence[Turn], states: Sequence[Any], rng: np.random.Generator
+    ) -> Sequence[Move]:
+        moves, reader = self._player.take_turns(turns, states, rng), self._interface.given_actions
+        for turn, move in zip(turns, moves, strict=True):
+            self._require_within(turn.view.observation, reader.rows(reader.read(move.action)))
+        return moves
+
+    def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
+        return self._player.decide(view, rng)
+
+    def step(self, state: Any, view: View, starting: np.ndarray, rng: np.random.Generator) -> Any:
+        return self._player.step(state, view, starting, rng)
+
+    def vet(self, view: View, rows: np.ndarray, active: Sequence[bool] | None) -> None:
+        chosen = slice(None) if active is None else np.flatnonzero(active)
+        self._require_within(view.rows(chosen).observation, rows[chosen])
+
+    def _require_within(self, observation: Observation, rows: np.ndarray) -> None:
+        try:
+            require_within(self._loads, self._capacity.read(observation), rows)
+        except MisfitError as error:
+            raise OverBudgetError(str(error).partition(",")[0]) from None

@@ -1,0 +1,137 @@
+"""Chooses the episodes of an evaluation, and sees that each of them is played to its end."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tenon.envs.batch import AgentSpec, EnvBatch
+from tenon.envs.environment import Environment
+from tenon.envs.failures import TooManyFailuresError
+from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
+from tenon.errors import warn
+from tenon.seeding import Stream, episode_seed, first_episode_seed, generator, replacement_seed
+from tenon.settings.players import Name
+from tenon.settings.values import SEED, count
+from tenon.spaces import tree
+
+DEFAULT_MAX_STEPS = 10_000
+"""Where an episode is cut unless the user gives a limit, or the environment a longer one."""
+_MOST_REPLAYS = 8
+
+T = TypeVar("T")
+Round = Callable[[int], Sequence[T | None]]
+"""Plays the episodes that have just begun in so many copies. One that fails gives None."""
+
+
+class Start(NamedTuple):
+    """How an episode began. Two players met the same episode only if theirs are equal."""
+
+    replacements: int
+    """How many other episodes failed in its place, or before it in the environment's own data."""
+    fingerprint: int
+
+
+class EpisodePlan:
+    """Says which episodes to play and where to cut them, and notes how they went."""
+
+    def __init__(self, episodes: Any, seed: Any, max_steps: Any) -> None:
+        self.episodes, self.seed = count().read("episodes", episodes), SEED.read("seed", seed)
+        self._limit = None if max_steps is None else count().read("max_steps", max_steps)
+        self.rng = generator(self.seed, Stream.EVALUATION)
+        self.cap: int = self._limit or DEFAULT_MAX_STEPS
+        self.in_turn = False
+        """Whether one copy plays them all, since copies side by side might play the same data."""
+        self.counts_resets = False
+        """Whether a copy that is made again must be reset until it is where the last one was."""
+        self.starts: list[Start] = []
+        self.returns: list[float] = []
+        """With `starts`, they tell episodes apart. Whoever scores the episodes fills them in."""
+        self.distinct = self.episodes
+        """How many there are before the environment's own data begin again."""
+        self.failures = 0
+        """How many episodes had to be played again."""
+        self.has_met_a_failure = False
+        """In a reset too, which costs no episode but may bring another."""
+        self._first_seed = first_episode_seed(self.seed, Stream.EVALUATION_EPISODES)
+        self._skipped = 0
+
+    def open(
+        self,
+        environment: Environment,
+        specs: Mapping[Name, AgentSpec],
+        most_copies: int,
+        options: WorkerOptions = NO_WORKERS,
+    ) -> EnvBatch:
+        """Opens the copies, with those of the training's `options` that can apply to them."""
+        self.cap = self._limit or max(environment.time_limit() or 0, DEFAULT_MAX_STEPS)
+        copies = min(self.episodes, most_copies)
+        options = options._replace(workers=options.workers and min(options.workers, copies))
+        return environment.open(specs, copies, environment.applicable(options))
+
+    def seed_of(self, number: int) -> int:
+        return episode_seed(self._first_seed, number)
+
+    def play(self, envs: EnvBatch, play_round: Round[T]) -> Iterator[T]:
+        """Yields each episode's result in order, from rounds of one episode in each copy.
+
+        Taking episodes as they finish would count more of the short ones.
+        """
+        width = 1 if self.in_turn else envs.size
+        for first in range(0, self.episodes, width):
+            numbers = range(first, min(first + width, self.episodes))
+            starts = self._begin(envs, first, list(map(self.seed_of, numbers)))
+            for number, start, result in zip(
+                numbers, starts, play_round(len(numbers)), strict=True
+            ):
+                if result is None:
+                    start, result = self._played_again(envs, number, play_round)
+                self.starts.append(start)
+                yield result
+        self.has_met_a_failure = envs.failures > 0
+        if self.failures:
+            warn(
+                f"The environment failed in {self.failures} of {self.episodes} episodes. Each was "
+                "played again, and only whole episodes count."
+            )
+
+    def warn_of(self, unfinished: int) -> None:
+        if unfinished and self._limit is None:
+            warn(
+                f"{unfinished} of {self.episodes} episodes had not ended after {self.cap:,} "
+                "steps, and were cut there. Set max_steps to choose the limit."
+            )
+
+    def _begin(self, envs: EnvBatch, number: int, seeds: list[int]) -> list[Start]:
+        envs.reset(seeds)
+        while self.counts_resets and envs.resets <= number + self._skipped:
+            envs.reset(seeds)
+        return [Start(self._skipped, _fingerprint(envs, copy)) for copy in range(len(seeds))]
+
+    def _played_again(self, envs: EnvBatch, number: int, play_round: Round[T]) -> tuple[Start, T]:
+        """Plays it alone, since a lost worker takes its other episodes with it.
+
+        If it fails again, the fault may lie in the episode, and another takes its place.
+        """
+        self.failures, seed = self.failures + 1, self.seed_of(number)
+        for replacements in range(_MOST_REPLAYS):
+            (start,) = self._begin(envs, number, [seed])
+            if (result := play_round(1)[0]) is not None:
+                return start._replace(replacements=max(replacements, self._skipped)), result
+            seed, self._skipped = replacement_seed(seed), self._skipped + self.counts_resets
+        raise TooManyFailuresError(
+            f"The environment failed in {_MOST_REPLAYS + 1} episodes in a row, so there is no "
+            "score. Mend it or, if the actions cause the failures, terminate with a penalty."
+        )
+
+
+def _fingerprint(envs: EnvBatch, copy: int) -> int:
+    """Hashes the environment's own values, which each player may store in another form."""
+    crc = 0
+    for name, view in envs.seen(copy).items():
+        leaves = envs.specs[name].interface.observations.leaves
+        for leaf, batch in zip(leaves, view.observation, strict=True):
+            if not tree.varies(leaf.space):
+                crc = zlib.crc32(np.asarray(leaf.raw(batch), np.float32).tobytes(), crc)
+    return crc

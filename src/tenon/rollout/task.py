@@ -1,0 +1,185 @@
+"""The task that players are scored on. Every evaluation takes its episodes from here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from tenon.envs import repeating
+from tenon.envs.batch import AgentSpec, EnvBatch
+from tenon.envs.environment import Environment
+from tenon.envs.fingerprints import fingerprint
+from tenon.envs.single_agent import BatchedEnv
+from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
+from tenon.errors import warn
+from tenon.rollout.budgets import held_to
+from tenon.rollout.episode_plan import EpisodePlan
+from tenon.rollout.evaluation import EvaluationSetup
+from tenon.rollout.players import Player
+from tenon.rollout.playing import play_episodes
+from tenon.rollout.seats.seating import Seating
+from tenon.seeding import Stream, generator
+from tenon.settings.budget import Budget
+from tenon.settings.players import Name
+
+_LONGEST_TRIAL = 1000
+_MOST_TRIALS = 5
+
+Trace = list[Any]
+"""Fingerprints of all that an episode showed, and then its returns."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """An environment, with its arguments, wrappers and calls, and the terms of playing in it."""
+
+    environment: Environment
+    worker_options: WorkerOptions = NO_WORKERS
+    """They include what counts as a failure, and how many are allowed."""
+    budgets: Mapping[Name, Budget] = field(default_factory=dict)
+    """Those that players must keep though they weren't trained with them."""
+    is_in_training: bool = False
+    """Whether training goes on in these very copies, which then must not be replaced."""
+    is_a_device: bool = False
+    """Whether a step costs so much that none may be made to try the environment out."""
+
+    @contextmanager
+    def played_by(
+        self, seating: Seating, deterministic: bool, plan: EpisodePlan, most_copies: int
+    ) -> Iterator[EvaluationSetup]:
+        """Opens the copies for a plan's episodes.
+
+        Many simulators take the next stretch of their data at each reset, whatever the seed.
+        Copies side by side would then all play the same stretch, and a used copy a later one. So
+        unless the seed is known to decide the episode, one new copy plays them all in turn.
+        """
+        trial, environment = self._trial(seating, deterministic, plan), self.environment
+        width = environment.fixed_size() or min(plan.episodes, most_copies)
+        if width > 1 and environment.habits.obeys_seed is not False and not self.is_a_device:
+            with closing(trial.open(most_copies)) as envs:
+                if trial.obeys_seed(envs):
+                    yield EvaluationSetup(trial.players, environment, envs, plan)
+                    return
+        plan.in_turn = True
+        if not environment.habits.obeys_seed and self._can_renew:
+            environment.close()
+            plan.counts_resets = environment.steps_single_copies and not self.is_a_device
+        with closing(trial.open(1)) as envs:
+            yield (setup := EvaluationSetup(trial.players, environment, envs, plan))
+        self._warn_if_the_episodes_have_moved(plan)
+        self._warn_if_the_data_ran_out(setup)
+
+    def why_episodes_differ(self, setup: EvaluationSetup) -> str | None:
+        """Returns the cause if two players wouldn't meet the same episode, by playing it twice."""
+        trial = _Trial(self, setup.env_batch.specs, setup.players, setup.plan)
+        habits, generators = self.environment.habits, repeating.global_generators()
+        with closing(trial.open(1)) as envs:
+            if trial.obeys_seed(envs):
+                return None
+        if self._can_renew and habits.new_copies_repeat is None:
+            habits.new_copies_repeat = trial.agree(trial.in_a_new_copy(), trial.in_a_new_copy())
+        if habits.new_copies_repeat:
+            return None
+        return repeating.cause(habits.differ_from_the_start, generators)
+
+    @property
+    def _can_renew(self) -> bool:
+        return self.environment.can_be_copied and not self.is_in_training
+
+    def _trial(self, seating: Seating, deterministic: bool, plan: EpisodePlan) -> "_Trial":
+        if isinstance(self.environment.first(), BatchedEnv):
+            self.environment.habits.obeys_seed = True
+        specs = seating.specs_in(self.environment.spaces())
+        players = seating.players(deterministic, specs)
+        for name, budget in self.budgets.items():
+            if name in specs and specs[name].interface.budget != budget:
+                players[name] = held_to(budget, players[name], specs[name].interface)
+        return _Trial(self, specs, players, plan)
+
+    def _warn_if_the_data_ran_out(self, setup: EvaluationSetup) -> None:
+        """Episodes that are alike by chance are no fault, so the cause is looked into first."""
+        plan, habits = setup.plan, self.environment.habits
+        period = _period_of(list(zip(plan.starts, plan.returns, strict=False)))
+        if (
+            period
+            and plan.counts_resets
+            and not self.why_episodes_differ(setup)
+            and not habits.obeys_seed
+        ):
+            plan.distinct = period
+            warn(
+                f"Only {period} of the {plan.episodes} episodes differ: the environment goes by "
+                "the number of its resets, and then begins again. Give it more data, or ask for "
+                f"{period} episodes."
+            )
+
+    def _warn_if_the_episodes_have_moved(self, plan: EpisodePlan) -> None:
+        if not (start := plan.starts[:1]):
+            return
+        habits = self.environment.habits
+        has_moved = habits.first_starts.setdefault(plan.seed, start) != start
+        if has_moved and not (habits.has_warned or plan.has_met_a_failure or self.is_a_device):
+            habits.has_warned = True
+            remedy = (
+                "Pass an id, class or function that makes it, with num_envs above 1, so that each "
+                "evaluation gets a new copy."
+                if not self._can_renew
+                else "Have its reset draw all randomness from the seed."
+            )
+            warn(
+                "This evaluation met other episodes than the last one with the same seed, so luck "
+                f"doesn't cancel between their scores. {remedy}"
+            )
+
+
+def _period_of(episodes: Sequence[Any]) -> int | None:
+    """Returns after how many episodes they all recur. None if they don't, or are all the same."""
+    periods = (n for n in range(1, len(episodes)) if episodes[n] == episodes[0])
+    period = next((n for n in periods if episodes[n:] == episodes[:-n]), 1)
+    return period if period > 1 else None
+
+
+@dataclass
+class _Trial:
+    """Plays single episodes, to find out how the environment chooses them."""
+
+    task: Task
+    specs: Mapping[Name, AgentSpec]
+    players: Mapping[Name, Player]
+    """Their own moves serve, since random ones might break a simulator."""
+    plan: EpisodePlan
+
+    def open(self, copies: int) -> EnvBatch:
+        return self.plan.open(self.task.environment, self.specs, copies, self.task.worker_options)
+
+    def obeys_seed(self, envs: EnvBatch) -> bool:
+        habits = self.task.environment.habits
+        for number in range(_MOST_TRIALS) if habits.obeys_seed is None else ():
+            # A failure brings a new copy, which says nothing of used ones.
+            if (first := self._trace(envs, number)) and (second := self._trace(envs, number)):
+                habits.obeys_seed = self.agree(first, second)
+                break
+        return bool(habits.obeys_seed)
+
+    def agree(self, first: Trace, second: Trace) -> bool:
+        self.task.environment.habits.differ_from_the_start = first[:1] != second[:1]
+        return first == second
+
+    def in_a_new_copy(self) -> Trace:
+        self.task.environment.close()
+        with closing(self.open(1)) as envs:
+            return next(filter(None, map(partial(self._trace, envs), range(_MOST_TRIALS))), [])
+
+    def _trace(self, envs: EnvBatch, number: int) -> Trace:
+        """Empty if the environment has failed."""
+        seen: Trace = []
+
+        def watch() -> None:
+            seen.append({name: int(fingerprint(x, 1)[0]) for name, x in envs.seen().items()})
+
+        before, rng = envs.failures, generator(self.plan.seed, Stream.EVALUATION)
+        envs.reset([self.plan.seed_of(number + copy) for copy in range(envs.size)])
+        steps = min(self.plan.cap, _LONGEST_TRIAL)
+        played = play_episodes(envs, 1, self.players, rng, steps, watch)
+        return [*seen, played.returns] if envs.failures == before else []
