@@ -1,4 +1,4 @@
-"""A score is of the task that the user means, on episodes that are distinct and the same for all."""
+"""A score is of the task that the user means, on distinct episodes, the same for all."""
 
 import json
 import warnings
@@ -224,7 +224,7 @@ def test_a_key_counts_as_zero_where_it_is_absent(copies):
     env = make if copies is None else SyncVectorEnv([make] * copies)
     agent = tenon.Agent(env, small_ppo(info_metrics=["is_success"]))
     assert history(agent, 1)[0]["total/is_success"] == 1
-    with pytest.raises(TenonError, match="info has no 'crashed'.*speed"):
+    with pytest.raises(TenonError, match=r"info has no 'crashed'.*speed"):
         tenon.Agent(env, small_ppo(limits={"crashed": 0})).learn(1)
 
 

@@ -133,9 +133,10 @@ def test_set_env_with_the_task_that_it_has_changes_nothing():
     config, settings = {"level": 2, "table": np.arange(3)}, small("DQN", warmup_steps=10**6)
     agent = tenon.Agent(make, settings, env_kwargs={"config": config}, run_dir="run").learn(1)
     (learner,), before = learners(agent), Path("run/latest.tenon").read_bytes()
+    rows = len(learner.replay)
     agent.set_env(env_kwargs={"config": {"table": np.arange(3), "level": 2.0}})
     agent.set_env(make, env_kwargs={"config": config})
-    assert len(learner.replay) == (rows := agent.steps) > 0
+    assert len(learner.replay) == rows > 0
     assert Path("run/latest.tenon").read_bytes() == before
 
     config["level"] = 5

@@ -68,7 +68,7 @@ def test_no_file_holds_a_secret_and_loading_asks_for_it(is_partial):
     assert agent.evaluate(1, env=env).mean == 3
     assert_no_secrets()
     if not is_partial:
-        with pytest.raises(TenonError, match="needs url, api_key.*env_kwargs"):
+        with pytest.raises(TenonError, match=r"needs url, api_key.*env_kwargs"):
             tenon.load("run", env=Plant)
         assert tenon.load("run", env=Plant, env_kwargs=secrets).evaluate(1).mean == 3
     assert tenon.load("run/best-stage-0.tenon", env=partial(Plant, **secrets)).evaluate(1).mean == 2

@@ -129,7 +129,10 @@ def compared(lineup: Lineup, episodes: Any, seed: Any = None, **options: Any) ->
         evaluations.setdefault(name, []).append(replace(result, by_agent={}))
         plans.append(setup.plan)
     counted = list(range(min(plan.distinct for plan in plans)))
-    shared = [n for n in counted if len({plan.starts[n] for plan in plans}) == 1]
+    starts = [plan.starts for plan in plans]
+    if lineup.task.environment.habits.obeys_seed:
+        starts = [[start._replace(skipped=0) for start in own] for own in starts]
+    shared = [n for n in counted if len({own[n] for own in starts}) == 1]
     if len(shared) < len(counted) and not cause:
         if len(shared) > 1 and any(plan.has_met_a_failure for plan in plans):
             counted = shared

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tenon.errors import TenonError
+from tenon.redaction import scrubbed
 from tenon.spaces.leaves import NotFiniteError
 
 LOG = logging.getLogger("tenon.failures")
@@ -73,7 +74,7 @@ class FailureBudget:
                 f"back, and go on with the run. The last time: {message}"
             )
         self._pause = max(self._pause, _PAUSES[streak])
-        LOG.warning("Going on with a new copy after a failure. %s", message)
+        LOG.warning("Going on with a new copy after a failure. %s", scrubbed(message))
 
     def note_good_steps(self, stepped: Iterable[int], failed: Iterable[int]) -> None:
         for copy in set(stepped).difference(failed) if self._streaks else ():

@@ -28,9 +28,11 @@ Round = Callable[[int], Sequence[T | None]]
 class Start(NamedTuple):
     """How an episode began. Two players met the same episode only if theirs are equal."""
 
-    replacements: int
-    """How many other episodes failed in its place, or before it in the environment's own data."""
     fingerprint: int
+    skipped: int
+    """How many failing episodes have been passed over, which moves later ones in the data."""
+    replacements: int = 0
+    """How many other seeds have failed in its place."""
 
 
 class EpisodePlan:
@@ -107,7 +109,7 @@ class EpisodePlan:
         envs.reset(seeds)
         while self.counts_resets and envs.resets <= number + self._skipped:
             envs.reset(seeds)
-        return [Start(self._skipped, _fingerprint(envs, copy)) for copy in range(len(seeds))]
+        return [Start(_fingerprint(envs, copy), self._skipped) for copy in range(len(seeds))]
 
     def _played_again(self, envs: EnvBatch, number: int, play_round: Round[T]) -> tuple[Start, T]:
         """Plays it alone, since a lost worker takes its other episodes with it.
@@ -118,7 +120,7 @@ class EpisodePlan:
         for replacements in range(_MOST_REPLAYS):
             (start,) = self._begin(envs, number, [seed])
             if (result := play_round(1)[0]) is not None:
-                return start._replace(replacements=max(replacements, self._skipped)), result
+                return start._replace(replacements=replacements), result
             seed, self._skipped = replacement_seed(seed), self._skipped + self.counts_resets
         raise TooManyFailuresError(
             f"The environment failed in {_MOST_REPLAYS + 1} episodes in a row, so there is no "
