@@ -14,7 +14,7 @@ from tenon import TenonError, TenonWarning
 from tenon.envs import failures
 from tests.environments import Days, Drifting, Paying, Scripted, Solver
 from tests.home_made import Script
-from tests.support import command, history, quick_only, small_ppo
+from tests.support import command, history, quick_only, small, small_ppo
 
 RATE = {"max_failure_rate": 0.01}
 TEN_DAYS = list(range(10))
@@ -236,3 +236,11 @@ def test_a_key_that_came_once_may_stay_away_after_loading_and_in_evaluations():
     agent = tenon.load("agent.tenon", env=make, env_kwargs={"is_risky": False})
     agent.learn(1, evaluate_every=1, callback=(metrics := []).append)
     assert metrics[0]["evaluation_total/alarm"] == 0
+
+
+def test_where_the_learners_returns_cancel_the_best_is_the_latest():
+    def game():
+        return Script([("A", {"A": 1, "B": -1}, {}), ("B", {}, {"A": "die", "B": "die"})])
+
+    agent = tenon.Agent(game, small("DQN", warmup_steps=10**6), run_dir="run").learn(3000)
+    assert tenon.load("run/best.tenon").steps == agent.steps

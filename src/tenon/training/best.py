@@ -8,7 +8,13 @@ from tenon.errors import warn
 from tenon.learners.learner import Metrics
 from tenon.training.run import Run
 from tenon.training.score import Score
-from tenon.training.scoring import EVALUATION_RETURN, evaluation_score, limits_in, training_score
+from tenon.training.scoring import (
+    EVALUATION_RETURN,
+    evaluation_score,
+    limits_in,
+    plays_itself,
+    training_score,
+)
 
 
 @dataclass
@@ -43,7 +49,10 @@ class Best:
             self.score, self._terms = Score(), run.env_record.log.terms
         score = (evaluation_score if self.is_evaluated else training_score)(run.seating, metrics)
         # Unless it is evaluated, the policy of a learner that never plays is always its best.
-        if score.rank > self.score.rank or (run.trainer.is_offline and not self.is_evaluated):
+        is_unmeasured = run.trainer.is_offline and not self.is_evaluated
+        # Nor does a return say anything where learners only win from each other.
+        is_unmeasured |= not score.excess and score.rank[0] and plays_itself(run.seating, metrics)
+        if score.rank > self.score.rank or is_unmeasured:
             self.score = score
             return True
         return False

@@ -68,6 +68,16 @@ def training_score(seating: Seating, metrics: Metrics) -> Score:
     return _score(seating, metrics, "episode_return", "total")
 
 
+def plays_itself(seating: Seating, metrics: Metrics) -> bool:
+    """Whether the learners' only opponents are each other, going by training's returns."""
+    names = [name for seat in seating.learning for name in seat.place.agents]
+    if not seating.is_game or len(names) < len(seating.names):
+        return False
+    returns = [metrics.get(f"{name}/episode_return", 0.0) for name in names]
+    do_cancel = abs(sum(returns)) < 1e-6 * max(map(abs, returns))
+    return do_cancel or any(seat.pool for seat in seating.learning)
+
+
 def limits_in(seating: Seating) -> Iterator[tuple[str, Any]]:
     """Those of each learner that has any, with what its metrics begin with."""
     for seat in seating.learning:
