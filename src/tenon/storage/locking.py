@@ -20,10 +20,12 @@ _SECONDS_TO_WAIT = 2.0
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder and holds its lock. Any thread may leave the block."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(folder / LOCK).acquire(timeout=_SECONDS_TO_WAIT)
+            # The thread that closes an agent may not be the one that called explore.
+            held = FileLock(folder / LOCK, thread_local=False).acquire(timeout=_SECONDS_TO_WAIT)
         except Timeout:
             raise TenonError(
                 f"Another training is writing to {folder}. Stop it, wait for it to end, or choose "
@@ -34,7 +36,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def require_unlocked(folder: Path) -> None:
-    """Makes no folder or file."""
+    """Raises if a training holds the folder's lock. It makes no folder or file."""
     if (folder / LOCK).is_file():
         with locked(folder):
             pass
