@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.trial import TrialState
 
@@ -74,12 +75,8 @@ class Search(Supervisor):
         self.attempts = _read(folder / JOURNAL)
         self._wanted = len(self.attempts)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        # After resuming, the same seed would draw the first trials again.
-        sampler_seed = (seed + 7919 * len(self.attempts)) % 2**32
         self._study = optuna.create_study(
-            direction="maximize",
-            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=sampler_seed),
-            pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS),
+            direction="maximize", pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS)
         )
         self._open: dict[int, optuna.Trial] = {}
         for attempt in self.attempts:
@@ -107,7 +104,7 @@ class Search(Supervisor):
     def _recall(self, attempt: Attempt) -> None:
         if attempt.number:
             self._study.enqueue_trial(attempt.drawn)
-            trial = self._open[attempt.number] = self._study.ask(self._distributions)
+            trial = self._ask(attempt.number)
             for stage, score in enumerate(attempt.scores):
                 trial.report(_objective(score), stage)
         if attempt.state == "running":
@@ -115,12 +112,20 @@ class Search(Supervisor):
         else:
             self._tell(attempt)
 
+    def _ask(self, number: int) -> optuna.Trial:
+        """Opens a trial, whose proposal depends only on the seed, its number and the journal.
+
+        Each trial has a new sampler, since the state of one sampler would be lost on resuming.
+        """
+        seed = int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
+        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+        self._open[number] = self._study.ask(self._distributions)
+        return self._open[number]
+
     def _refill(self) -> None:
         if (number := len(self.attempts)) >= self._wanted:
             return
-        if number:
-            self._open[number] = self._study.ask(self._distributions)
-        drawn = self._open[number].params if number else {}
+        drawn = self._ask(number).params if number else {}
         attempt = Attempt(number, drawn, settings_at(self._space, drawn, self._defaults))
         self.attempts.append(attempt)
         self._save()
