@@ -7,19 +7,27 @@ from typing import Any
 
 import platformdirs
 
+from tenon.cli.compilation_cache import remove_damaged_entries
 from tenon.cli.parser import UsageError
 from tenon.errors import warn
 
 _FOLDER = "JAX_COMPILATION_CACHE_DIR"
+_SIZE = "JAX_COMPILATION_CACHE_MAX_SIZE"
 _MOST_BYTES = 2**29
 _DETERMINISM = "--xla_gpu_deterministic_ops=true"
 
 
 def keep_compiled_programs() -> None:
-    """In the user's own cache folder, unless JAX has been given one or told to keep none."""
-    is_off = os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "false")
-    if is_off or _FOLDER in os.environ:
+    """Gives JAX a sound cache of compiled programs, unless it has been told to keep none."""
+    if os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "false"):
         return
+    if _FOLDER not in os.environ:
+        _use_the_users_cache_folder()
+    if folder := os.environ.get(_FOLDER):
+        remove_damaged_entries(Path(folder), is_bounded=os.environ.get(_SIZE, "-1") != "-1")
+
+
+def _use_the_users_cache_folder() -> None:
     folder = platformdirs.user_cache_path("tenon", appauthor=False) / "compiled"
     try:
         _make_private(folder)
@@ -30,12 +38,12 @@ def keep_compiled_programs() -> None:
         )
         return
     os.environ[_FOLDER] = str(folder)
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
+    os.environ.setdefault(_SIZE, str(_MOST_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _make_private(folder: Path) -> None:
-    """Whoever can write to it can have their code run."""
+    """Makes the folder for this user alone, since whoever can write to it can run code."""
     for each in (folder.parent, folder):
         each.mkdir(0o700, parents=True, exist_ok=True)
         if hasattr(os, "getuid") and each.stat().st_uid != os.getuid():
@@ -44,13 +52,13 @@ def _make_private(folder: Path) -> None:
 
 
 def remedy_for(warning: str) -> str:
-    """JAX never replaces an entry that a kill has cut short."""
+    """Returns what to add to a warning of JAX's about its cache, such as that it is read-only."""
     is_of_the_cache = "persistent compilation cache" in warning and _FOLDER in os.environ
     return f" If this recurs, delete {os.environ[_FOLDER]}." if is_of_the_cache else ""
 
 
 def make_reproducible_if_asked(options: Mapping[str, Any]) -> None:
-    """It must come before JAX computes anything."""
+    """Has XLA compute deterministically. It must come before JAX computes anything."""
     if not options.get("reproducible"):
         return
     if "ray" in options:
