@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon import TenonError, TenonWarning
+from tenon.envs.batch import AgentSpec
 from tenon.envs.jax_envs.functions import JaxFunctions
 from tenon.rollout import single_agent
 from tenon.spaces.interface import Interface
@@ -134,7 +135,7 @@ def test_a_trajectory_has_true_last_observations_and_both_kinds_of_end(truncates
 @pytest.mark.parametrize("action", [name for name in ACTIONS if name != "OneOf"])
 def test_actions_are_those_that_a_python_environment_would_get(action):
     interface = Interface(spaces.Discrete(2), ACTIONS[action].space, tenon.PPO())
-    functions = JaxFunctions(None, interface, None)
+    functions = JaxFunctions(None, AgentSpec(interface), None)
     interface.spaces.action.seed(0)
     for _ in range(5):
         flat = interface.given_actions.read(interface.spaces.action.sample())

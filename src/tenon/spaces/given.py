@@ -12,7 +12,7 @@ from gymnasium import spaces
 from tenon.spaces import tree
 from tenon.spaces.actions import ActionSpace, Choice
 from tenon.spaces.alternatives import in_use
-from tenon.spaces.leaves import Leaf, MisfitError
+from tenon.spaces.leaves import Leaf, MisfitError, are_whole
 
 SLACK = 0.05
 """How far a logged action may pass its bound, as a share of its range, and still be clipped."""
@@ -36,14 +36,17 @@ class _Given(Leaf):
         near = outside & (batch >= self._low - slack) & (batch <= self._high + slack)
         return np.where(near, batch.clip(self._low, self._high), batch), int(near.sum())
 
+    def fits(self, values: Any) -> Any:
+        if self.dtype.kind != "f":
+            return are_whole(values, self._low, self._high)
+        return np.isfinite(values) & (values >= self._low) & (values <= self._high)
+
     def convert(self, batch: np.ndarray) -> np.ndarray:
         if self.dtype.kind == "f":
             # In the space's own precision, or 0.1 would lie outside a float32 bound of 0.1.
             with np.errstate(over="ignore"):
                 batch = batch.astype(self.dtype)
-            self._require(np.isfinite(batch) & (batch >= self._low) & (batch <= self._high), batch)
-        else:
-            self._require_whole(batch, self._low, self._high)
+        self._require_fit(batch)
         return batch.reshape(len(batch), self.size).astype(float)
 
     def member(self, stored: np.ndarray) -> Any:

@@ -57,6 +57,12 @@ def each_row(read: Callable[[Any], T], rows: Iterable[Any]) -> list[T]:
     return results
 
 
+def are_whole(values: Any, low: Any, high: Any) -> Any:
+    """Says of each element whether it is a whole number from `low` to `high`."""
+    within = (values >= low) & (values <= high)
+    return within & (values == values.round()) if values.dtype.kind == "f" else within
+
+
 class Leaf:
     """One array of an observation."""
 
@@ -90,6 +96,10 @@ class Leaf:
         if self.size == 1 and array.size == math.prod(batch):
             return array.reshape(shape)
         raise TenonError(self.complaint(f"an array of shape {array.shape}"))
+
+    def fits(self, values: Any) -> Any:
+        """Says of each element whether `convert` accepts it. It takes NumPy's or JAX's arrays."""
+        raise NotImplementedError
 
     def convert(self, batch: np.ndarray) -> np.ndarray:
         """Checks a batch's values, and gives them their stored form."""
@@ -125,21 +135,14 @@ class Leaf:
         """For a message."""
         return f" (the column {self.columns[sum(element)]!r})" if self.columns else ""
 
-    def _require(
-        self, fits: np.ndarray, batch: np.ndarray, remedy: str = "", fault: Any = MisfitError
-    ) -> None:
+    def _require_fit(self, batch: np.ndarray, remedy: str = "", fault: Any = MisfitError) -> None:
+        fits = self.fits(batch)
         if np.count_nonzero(fits) < fits.size:
             row, *element = (int(index) for index in np.argwhere(~fits)[0])
             place = (f" at {element}" if element else "") + self.column_at(element)
             value = batch[row, *element]
             fault = fault if np.isfinite(value) else NotFiniteError
             raise fault(row, self.complaint(f"{value}{place}") + remedy)
-
-    def _require_whole(self, batch: np.ndarray, low: Any, high: Any) -> None:
-        fits = (batch >= low) & (batch <= high)
-        if batch.dtype.kind == "f":
-            fits &= batch == np.rint(batch)
-        self._require(fits, batch)
 
     def complaint(self, came: str) -> str:
         return f"{self.name} is declared as {brief(self.space)}, but {came} came."
@@ -160,14 +163,19 @@ class Numbers(Leaf):
     def host_dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float64) if self.is_wide else self.dtype
 
+    def fits(self, values: Any) -> Any:
+        if self.dtype.kind == "f":
+            return abs(values) < _LARGEST
+        limits = np.iinfo(self.dtype)
+        return are_whole(values, limits.min, limits.max)
+
     def convert(self, batch: np.ndarray) -> np.ndarray:
         if self.dtype.kind == "f":
             remedy = " Values must be finite and below 1e15."
-            self._require(np.abs(batch) < _LARGEST, batch, remedy, NotFiniteError)
+            self._require_fit(batch, remedy, NotFiniteError)
             return batch.astype(np.float64 if self.is_wide else self.dtype, copy=False)
         if batch.dtype != self.dtype:
-            limits = np.iinfo(self.dtype)
-            self._require_whole(batch, limits.min, limits.max)
+            self._require_fit(batch)
         return batch.astype(self.dtype, copy=False)
 
     def raw(self, batch: np.ndarray) -> np.ndarray:
@@ -225,8 +233,11 @@ class Choices(Leaf):
         self.sizes = tuple(int(size) for size in np.ravel(self._high - self._low + 1))
         tree.check_size(f"The table of {name}'s choices", (sum(self.sizes),))
 
+    def fits(self, values: Any) -> Any:
+        return are_whole(values, self._low, self._high)
+
     def convert(self, batch: np.ndarray) -> np.ndarray:
-        self._require_whole(batch, self._low, self._high)
+        self._require_fit(batch)
         return (batch - self._low).astype(self.dtype)
 
     def raw(self, batch: np.ndarray) -> np.ndarray:
@@ -243,9 +254,12 @@ class Flags(Leaf):
 
     dtype = np.dtype(np.uint8)
 
+    def fits(self, values: Any) -> Any:
+        return are_whole(values, 0, 1)
+
     def convert(self, batch: np.ndarray) -> np.ndarray:
         if batch.dtype.kind != "b":
-            self._require_whole(batch, 0, 1)
+            self._require_fit(batch)
         return batch.astype(self.dtype)
 
     def presented(self, values: Any) -> Any:
@@ -255,9 +269,8 @@ class Flags(Leaf):
 class MaskEntries(Flags):
     """An action mask inside the observation. Gymnasium's mask of a MultiBinary also holds 2."""
 
-    def convert(self, batch: np.ndarray) -> np.ndarray:
-        self._require_whole(batch, 0, 2)
-        return batch.astype(self.dtype)
+    def fits(self, values: Any) -> Any:
+        return are_whole(values, 0, 2)
 
     def __str__(self) -> str:
         return f"mask of shape {self.shape}"

@@ -46,7 +46,7 @@ class JaxEnv(BatchedEnv):
         self.compute_terminated = getattr(env, "compute_terminated", None)
 
     def open(self, spec: AgentSpec, copies: int) -> "JaxBatch":
-        return JaxBatch(self._env, JaxFunctions(self._env, spec.interface, self), spec, copies)
+        return JaxBatch(self._env, JaxFunctions(self._env, spec, self), spec, copies)
 
 
 def _renewed(

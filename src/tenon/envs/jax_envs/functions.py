@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from tenon.data.trajectory import View
+from tenon.envs.batch import AgentSpec
 from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.envs.jax_envs.protocol import JaxEnvironment
 from tenon.errors import TenonError, brief
 from tenon.spaces import tree
-from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image, Leaf
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD
 
@@ -34,17 +34,17 @@ class Ends(NamedTuple):
 
 
 class JaxFunctions:
-    """Its methods take a batch of copies.
+    """Resets and steps a batch of copies of a JAX environment, as pure functions.
 
     Equal environments share their compiled programs, and so do those with the same `token`.
     """
 
-    def __init__(self, env: JaxEnvironment, interface: Interface, token: object) -> None:
-        self._env, self._interface = env, interface
-        self.action_width = interface.actions.width
-        kinds = tuple(map(type, interface.observations.leaves))
+    def __init__(self, env: JaxEnvironment, spec: AgentSpec, token: object) -> None:
+        self._env, self._interface, self._needs_goals = env, spec.interface, spec.needs_goals
+        self.action_width = spec.interface.actions.width
+        kinds = tuple(map(type, spec.interface.observations.leaves))
         # Any other may have been changed since a program was compiled for it.
-        self._identity = type(env), env if _is_a_value(env) else token, kinds
+        self._identity = type(env), env if _is_a_value(env) else token, kinds, spec.needs_goals
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -59,18 +59,19 @@ class JaxFunctions:
         return jax.vmap(one)(keys)
 
     def step(self, keys: Array, place: EnvState, actions: Array) -> tuple[EnvState, Ends, Numbers]:
-        def one(key: Array, state: Any, row: Array) -> tuple[EnvState, Ends, Numbers]:
-            result, info = _with_info(self._env.step(_key(key), state, self.member(row)))
+        def one(key: Array, before: EnvState, row: Array) -> tuple[EnvState, Ends, Numbers]:
+            result, info = _with_info(self._env.step(_key(key), before.state, self.member(row)))
             after, observation, *ends = _parts(
                 result, "step", "state", "observation", *Ends._fields
             )
             reward, terminated, truncated = map(_one_number, Ends._fields, ends)
             terminated, reached = terminated.astype(bool), self._place(after, observation)
-            _require_same_form(state, reached.state)
+            _require_same_form(before.state, reached.state)
+            reached = reached._replace(shown=self._usable(reached.shown, terminated, before.shown))
             cut = truncated.astype(bool) & ~terminated
             return reached, Ends(reward.astype(jnp.float32), terminated, cut), info
 
-        return jax.vmap(one)(keys, place.state, actions)
+        return jax.vmap(one)(keys, place, actions)
 
     def view(self, shown: View) -> View:
         """What `spaces` makes of the same values on the host."""
@@ -82,6 +83,27 @@ class JaxFunctions:
         """What `ActionSpace.members` makes of the row on the host, in JAX's dtypes."""
         actions = self._interface.actions
         return tree.join(actions.declared, iter(action_leaves(actions, row)))
+
+    def _usable(self, shown: View, terminated: Array, before: View) -> View:
+        """Replaces a terminal observation or mask that the host would refuse with the one before.
+
+        Nothing bootstraps from a terminal state, but a NaN would survive being multiplied by zero.
+        """
+
+        def kept(fits: list[Array], ours: Any, earlier: Any) -> Any:
+            is_kept = ~terminated | jnp.stack([each.all() for each in fits]).all()
+            return jax.tree.map(
+                lambda a, b: jnp.where(is_kept, a, b.astype(a.dtype)), ours, earlier
+            )
+
+        observation, mask = shown.observation, shown.mask
+        # Hindsight reads the goal that a terminal state has achieved.
+        if not self._needs_goals:
+            pairs = zip(self._interface.observations.leaves, observation, strict=True)
+            observation = kept([leaf.fits(x) for leaf, x in pairs], observation, before.observation)
+        if mask is not None:
+            mask = kept([(mask == 0) | (mask == 1)], mask, before.mask)
+        return View(observation, mask)
 
     def _place(self, state: Any, observation: Any) -> EnvState:
         space, mask = self._interface.observations, None
