@@ -3,7 +3,7 @@
 What is new has zero weights, and so at first no effect.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +17,10 @@ from tenon.networks.layers import MLP, Dense, on_device
 from tenon.networks.normalization import ByBounds, ObservationNormalizer, Scaler, Standardized
 from tenon.networks.policy import Policy
 from tenon.networks.trunk import Trunk
-from tenon.spaces import description, tree
+from tenon.spaces import tree
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image, Leaf
-from tenon.spaces.matching import old_places, unmatched
+from tenon.spaces.matching import Moves, old_places, unmatched
 
 
 def refilled(blank: Any, source: Any) -> Any:
@@ -29,25 +29,28 @@ def refilled(blank: Any, source: Any) -> Any:
 
 
 def carried_inputs(
-    source: Policy, old: Interface, blank: Policy, new: Interface
+    source: Policy, old: Interface, blank: Policy, new: Interface, moves: Moves
 ) -> tuple[ObservationNormalizer, Trunk, MLP]:
     """`blank`'s normalizer and trunk, and `source`'s hidden layers on that trunk's features."""
     known = {leaf.name: index for index, leaf in enumerate(old.leaves)}
     before, trunk = source.actor.encoder, blank.actor.encoder
     scalers, encoders = list(blank.observations.leaves), list(trunk.leaves)
+    elements = {}
     for index, leaf in enumerate(new.leaves):
         if (place := known.get(leaf.name)) is not None:
             was, scaler = old.leaves[place], source.observations.leaves[place]
-            scalers[index] = _scaler(scaler, was, scalers[index], leaf)
-            encoders[index] = _encoder(before.leaves[place], was, encoders[index], leaf)
+            own = elements[leaf.name] = old_places(was.shape, leaf.shape, moves.get(leaf.name))
+            scalers[index] = _scaler(scaler, was, scalers[index], leaf, own)
+            encoders[index] = _encoder(before.leaves[place], was, encoders[index], leaf, own)
     trunk = eqx.tree_at(lambda x: x.leaves, trunk, tuple(encoders), is_leaf=lambda x: x is None)
 
-    places = {feature: n for n, feature in enumerate(_features(before, old))}
-    rows = np.array([places.get(feature, -1) for feature in _features(trunk, new)], int)
+    places = {feature: n for n, feature in enumerate(_features(before, old, {}))}
+    rows = np.array([places.get(feature, -1) for feature in _features(trunk, new, elements)], int)
     if before.own_encoder or before.own_torso:
         seen = (x.actor_inputs.space.leaves for x in (old, new))
         forms = [[(leaf.name, leaf.shape, getattr(leaf, "sizes", 0)) for leaf in x] for x in seen]
-        if forms[0] != forms[1] or not np.array_equal(rows, np.arange(len(places))):
+        has_moved = any(name in moves for name, *_ in forms[1])
+        if has_moved or forms[0] != forms[1] or not np.array_equal(rows, np.arange(len(places))):
             raise TenonError(
                 "start_from has a network of your own, whose inputs Tenon can't match with those "
                 "of another observation. Keep what the policy sees, or train a new agent."
@@ -72,30 +75,28 @@ def _with_rows(layer: Dense, rows: np.ndarray) -> Dense:
     return eqx.tree_at(lambda x: x.weight, layer, on_device(weight))
 
 
-def _features(trunk: Trunk, interface: Interface) -> Iterator[Hashable]:
-    """What each of the encoders' outputs stands for."""
+def _features(
+    trunk: Trunk, interface: Interface, old_elements: Mapping[str, Any]
+) -> Iterator[Hashable]:
+    """Says what each of the encoders' outputs stands for. An element goes by its old place."""
     for leaf, encoder in zip(interface.leaves, trunk.leaves, strict=True):
+        elements = old_elements.get(leaf.name, range(leaf.size))
         if isinstance(encoder, OneHot):
-            yield from ((leaf.name, *option) for option in _options(leaf))
+            yield from ((leaf.name, *option) for option in _options(leaf, elements))
         elif isinstance(encoder, Flatten | Embedding):
             width = encoder.size // max(leaf.size, 1)
-            yield from ((leaf.name, x, n) for x in _elements(leaf) for n in range(width))
+            yield from ((leaf.name, x, n) for x in elements for n in range(width))
         elif encoder is not None:
             yield from ((leaf.name, n) for n in range(encoder.size))
 
 
-def _elements(leaf: Leaf) -> Iterator[tuple[int, ...]]:
-    """A scalar counts as a vector of one."""
-    return np.ndindex(*leaf.shape, *(() if leaf.space.shape else (1,)))
-
-
-def _options(leaf: Any) -> Iterator[tuple[Hashable, int]]:
+def _options(leaf: Any, elements: Sequence[int]) -> Iterator[tuple[int, int]]:
     lows = np.broadcast_to(tree.bounds(leaf.space)[0], leaf.shape).ravel().tolist()
-    for element, low, size in zip(_elements(leaf), lows, leaf.sizes, strict=True):
+    for element, low, size in zip(elements, lows, leaf.sizes, strict=True):
         yield from ((element, low + option) for option in range(size))
 
 
-def _encoder(old: Any, was: Leaf, new: Any, leaf: Leaf) -> Any:
+def _encoder(old: Any, was: Leaf, new: Any, leaf: Leaf, elements: Any) -> Any:
     if old is None or new is None or isinstance(new, Flatten):
         return new
     if isinstance(old, Embedding | OneHot):
@@ -106,19 +107,17 @@ def _encoder(old: Any, was: Leaf, new: Any, leaf: Leaf) -> Any:
             )
         if isinstance(old, OneHot):
             return new
-        if not description.is_same(was.space, leaf.space):
-            places = {option: n for n, option in enumerate(_options(was))}
-            rows = np.array([places.get(option, -1) for option in _options(leaf)])
-            table = np.where(rows[:, None] >= 0, np.asarray(old.table)[rows], 0)
-            return eqx.tree_at(lambda x: x.table, new, on_device(table))
+        places = {option: n for n, option in enumerate(_options(was, range(was.size)))}
+        rows = np.array([places.get(option, -1) for option in _options(leaf, elements)])
+        table = np.where(rows[:, None] >= 0, np.asarray(old.table)[rows], 0)
+        return eqx.tree_at(lambda x: x.table, new, on_device(table))
     return refilled(new, old)
 
 
-def _scaler(old: Scaler, was: Leaf, new: Scaler, leaf: Leaf) -> Scaler:
+def _scaler(old: Scaler, was: Leaf, new: Scaler, leaf: Leaf, places: np.ndarray) -> Scaler:
     """The old elements keep their scaling, whatever their bounds now are."""
     if not isinstance(new, Standardized | ByBounds):
         return refilled(new, old).frozen()
-    places = old_places(was.shape, leaf.shape)
 
     def taken(values: Any, otherwise: Any) -> np.ndarray:
         if isinstance(leaf, Image):

@@ -16,7 +16,7 @@ from tenon.networks.greedy import VALUE_PER_NAT, GreedyHead
 from tenon.networks.heads import ChoiceHead, ContinuousHead, Head, ProductHead
 from tenon.networks.layers import MLP, on_device
 from tenon.spaces.actions import ActionSpace, Choice
-from tenon.spaces.matching import Column, Match, matched, unmatched
+from tenon.spaces.matching import Column, Match, Moves, matched, unmatched
 
 Layer = np.ndarray
 """`[input, output]`: weights, with the bias as their last row."""
@@ -34,10 +34,16 @@ class _Outputs(NamedTuple):
 
 
 def carried_outputs(
-    torso: MLP, head: Head, old: ActionSpace, new: ActionSpace, like: Head, family: Any
+    torso: MLP,
+    head: Head,
+    old: ActionSpace,
+    new: ActionSpace,
+    moves: Moves,
+    like: Head,
+    family: Any,
 ) -> tuple[Head, Layer]:
     """A head of the same kind for `new`, and its layer. `like` is the new learner's own head."""
-    layer, matches = np.vstack([torso.output.weight, torso.output.bias]), matched(old, new)
+    layer, matches = np.vstack([torso.output.weight, torso.output.bias]), matched(old, new, moves)
     if isinstance(head, GreedyHead):
         greedy = _greedy_for(new, head, like)
         return greedy, _values(layer, head, greedy, matches)

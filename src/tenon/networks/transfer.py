@@ -29,6 +29,7 @@ from tenon.networks.normalization import ByTable
 from tenon.networks.own_networks import UserModule
 from tenon.networks.policy import Actor, Policy
 from tenon.spaces.interface import Interface
+from tenon.spaces.matching import moved_columns
 
 # A clone can be all but deterministic, which would leave nothing to explore with.
 _LEAST_LOG_SPREAD = -2.0
@@ -57,8 +58,9 @@ def transferred(source: Policy, target: Policy) -> Policy | None:
 
 def respaced(source: Policy, old: Interface, blank: Policy, new: Interface, family: Any) -> Policy:
     """`source` with its own kind of network, for the spaces that `blank` has."""
-    observations, trunk, torso = carried_inputs(source, old, blank, new)
-    actions = old.actions, new.actions
+    moves = moved_columns(old, new)
+    observations, trunk, torso = carried_inputs(source, old, blank, new, moves)
+    actions = old.actions, new.actions, moves
     head, layer = carried_outputs(torso, source.actor.head, *actions, blank.actor.head, family)
     weights = on_device(layer[:-1]), on_device(layer[-1])
     torso = eqx.tree_at(lambda x: (x.output.weight, x.output.bias), torso, weights)

@@ -1,7 +1,8 @@
 """The public stand-in for an environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tenon.spaces.table_record import TableRecord
 from tenon.spaces.tree import Space
 
 
@@ -15,3 +16,5 @@ class Spaces:
 
     observation_space: Space
     action_space: Space
+    table: TableRecord | None = field(default=None, kw_only=True, repr=False, compare=False)
+    """The names of the columns, which `Demonstrations.spaces` gives for a table."""

@@ -54,6 +54,7 @@ class Interface:
         pads: bool = True,
         budget: Budget | None = None,
         carried: Carried = Carried(),  # noqa: B008
+        table: TableRecord | None = None,
     ) -> None:
         """Unless it `pads`, leaves whose size varies are left unread."""
         self.spaces = SpacePair(observation, action)
@@ -90,6 +91,8 @@ class Interface:
         self.context = context and context.within(limits)
         self.context_leaves = self.context.space.leaves if self.context else ()
         self.table: TableRecord | None = None
+        if table is not None:
+            self.name_columns(table)
 
     @cached_property
     def capacity(self) -> Capacity | None:
@@ -139,6 +142,23 @@ class Interface:
         for leaf in (*self.observations.leaves, *self.given_actions.leaves):
             columns = table.columns.get(leaf.name, []) if table else []
             leaf.columns = columns if len(columns) == leaf.size and len(leaf.shape) < 2 else ()
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The column of each element, for the leaves whose elements have names."""
+        leaves = *self.observations.leaves, *self.given_actions.leaves
+        return {leaf.name: list(leaf.columns) for leaf in leaves if leaf.columns}
+
+    def take_columns_of(self, source: "Interface") -> None:
+        """Takes the names of the agent that this one starts from, unless it has its own."""
+        if source.table is None:
+            return
+        if self.table is not None:
+            self.table.require_same_choices(source.table)
+            return
+        self.name_columns(source.table)
+        # A leaf of another size has no names, since nothing tells where its new elements are.
+        self.name_columns(source.table._replace(columns=self.columns, options={}))
 
     @cached_property
     def given_actions(self) -> ActionReader:

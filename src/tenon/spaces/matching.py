@@ -1,6 +1,7 @@
-"""Matching an old pair of spaces with a new one: leaves by key, and elements by position."""
+"""Matching an old pair of spaces with a new one: leaves by key, elements by name or position."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,39 @@ def unmatched(name: str, old: tree.Space, new: tree.Space, why: str) -> TenonErr
     )
 
 
-def old_places(old: tuple[int, ...], new: tuple[int, ...]) -> np.ndarray:
-    """For each element of the new shape, its flat place in the old one, or -1."""
+Moves = Mapping[str, list[int]]
+"""By a leaf's name, the old place of each of its columns, or -1 for a new one."""
+
+
+def moved_columns(old: Any, new: Any) -> Moves:
+    """Matches the named columns of two interfaces, where names and positions would disagree.
+
+    A leaf whose names have all changed is taken for another site's, and goes by position.
+    """
+    moves, known = {}, old.columns
+    for leaf, columns in new.columns.items():
+        if not (before := known.get(leaf)):
+            continue
+        if any(old.table.has(x, leaf) for x in columns) or any(
+            new.table.has(x, leaf) for x in before
+        ):
+            places = [before.index(name) if name in before else -1 for name in columns]
+            by_position = old_places((len(before),), (len(columns),)).tolist()
+            if places != by_position and columns != before:
+                moves[leaf] = places
+    return moves
+
+
+def old_places(
+    old: tuple[int, ...], new: tuple[int, ...], columns: list[int] | None = None
+) -> np.ndarray:
+    """Returns each new element's flat place in the old shape, or -1.
+
+    Elements go by position, unless `columns` gives the old places within each stacked frame.
+    """
+    if columns is not None:
+        frames = np.arange(math.prod(old)).reshape(math.prod(new) // len(columns), -1)
+        return np.where(np.array(columns) >= 0, frames[:, columns], -1).ravel()
     rank = max(len(old), len(new))
     old, new = (shape + (1,) * (rank - len(shape)) for shape in (old, new))
     places, common = np.full(new, -1), tuple(map(slice, np.minimum(old, new).tolist()))
@@ -87,13 +119,16 @@ class Match(NamedTuple):
     now: Column
 
 
-def matched(old: ActionSpace, new: ActionSpace) -> list[Match]:
+def matched(old: ActionSpace, new: ActionSpace, moves: Moves) -> list[Match]:
+    """Pairs each column of a new action's row with the old one that it goes on from."""
     before, leaves = columns_of(old), {leaf.name: leaf for leaf in old.leaves}
     by_element = {(x.leaf.name, x.element): n for n, x in enumerate(before)}
     places = {}
     for leaf in (leaf for leaf in new.leaves if leaf.name in leaves):
         _require_same_rank(leaf.name, space := leaves[leaf.name].space, leaf.space)
-        places[leaf.name] = old_places(space.shape or (), leaf.space.shape or ())
+        places[leaf.name] = old_places(
+            space.shape or (), leaf.space.shape or (), moves.get(leaf.name)
+        )
     matches = []
     for now in columns_of(new):
         name = now.leaf.name
@@ -118,16 +153,17 @@ def _kind(part: Part) -> str:
 
 
 def carried_between(old: Any, new: Any) -> Carried:
-    """Of two interfaces. It raises for a change that has no meaning."""
-    matches = matched(old.actions, new.actions)
-    if old.spaces.is_same(new.spaces):
+    """Returns what the new interface keeps of the old. It refuses a change that has no meaning."""
+    moves = moved_columns(old, new)
+    matches = matched(old.actions, new.actions, moves)
+    if old.spaces.is_same(new.spaces) and not moves:
         return old.carried
     grown = [
         leaf.name
         for before, leaf in observation_pairs(old.observations, new.observations)
         if before is None
         or leaf.name in old.carried.grown
-        or (old_places(before.shape, leaf.shape) < 0).any()
+        or (old_places(before.shape, leaf.shape, moves.get(leaf.name)) < 0).any()
     ]
     return Carried(tuple(grown), _rescalings(matches, old.carried.rescalings))
 
@@ -158,3 +194,16 @@ def changes(old: tree.Space, new: tree.Space, name: str) -> Iterator[str]:
             yield f"{leaf} is new"
         elif not description.is_same(before[leaf], after[leaf]):
             yield f"{leaf} was {brief(before[leaf])}, and is {brief(after[leaf])}"
+
+
+def column_changes(old: Any, new: Any) -> Iterator[str]:
+    """Says how the named columns of two interfaces were matched, where they differ."""
+    moves, named = moved_columns(old, new), new.columns
+    leaves = {leaf.name for leaf in (*new.observations.leaves, *new.actions.leaves)}
+    for leaf, before in old.columns.items():
+        if leaf in leaves and (now := named.get(leaf)) != before:
+            is_by_name = leaf in moves or not set(before).isdisjoint(now or ())
+            yield (
+                f"{leaf} had the columns {before}, and has {now or 'no names'}, so they are "
+                f"matched by {'name' if is_by_name else 'position'}"
+            )

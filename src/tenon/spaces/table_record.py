@@ -6,6 +6,8 @@ from tenon.errors import TenonError
 
 
 class TableRecord(NamedTuple):
+    """The names that a table gives to the elements of observations and actions."""
+
     columns: dict[str, list[str]]
     """By leaf, the column of each element."""
     choices: dict[str, list[str]]
@@ -14,14 +16,26 @@ class TableRecord(NamedTuple):
     """How `tenon train` would read it again. It is empty if flags can't say that."""
 
     def require_same_meaning(self, earlier: "TableRecord") -> None:
-        """Other names may be another site's. The same names in another order are a slip."""
+        """Refuses a column that has moved. Other names in the same places may be another site's."""
         for leaf, columns in self.columns.items():
             before = earlier.columns.get(leaf, columns)
-            if columns != before and sorted(columns) == sorted(before):
+            if any(
+                x != was and earlier.has(x, leaf) for x, was in zip(columns, before, strict=False)
+            ):
                 raise TenonError(
                     f"The agent knows {leaf} as the columns {before}, and this table gives "
-                    f"{columns}. Name them in the first order."
+                    f"{columns}. Name them in the first order, or pass the agent as start_from to "
+                    "a new one, which matches columns by name."
                 )
+        self.require_same_choices(earlier)
+
+    def has(self, column: str, beside: str) -> bool:
+        """Says whether the column is on the same side, observation or action, as that leaf."""
+        side = beside.partition("[")[0]
+        return any(column in own for leaf, own in self.columns.items() if leaf.startswith(side))
+
+    def require_same_choices(self, earlier: "TableRecord") -> None:
+        """Refuses words that now stand for other numbers."""
         for name, words in self.choices.items():
             before = earlier.choices.get(name, words)
             if list(map(str.casefold, words)) != list(map(str.casefold, before[: len(words)])):
@@ -31,7 +45,7 @@ class TableRecord(NamedTuple):
                 )
 
     def described(self, leaf: str) -> list[str]:
-        """Each of the leaf's columns, with any choices."""
+        """Returns each of the leaf's columns, with any choices."""
         return [
             f"{name} ({', '.join(f'{code}: {word}' for code, word in enumerate(words))})"
             if (words := self.choices.get(name))
