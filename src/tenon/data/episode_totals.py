@@ -10,6 +10,9 @@ from tenon.data.trajectory import Trajectory
 RECENT = 50
 """How many episodes a reported return, length or total is the mean of."""
 
+UNLIMITED_EPISODE_STEPS = 10_000
+"""Where an episode that doesn't end is cut for its totals, unless it has a longer time limit."""
+
 
 def running_totals(
     trajectory: Trajectory, columns: Sequence[np.ndarray], before: np.ndarray

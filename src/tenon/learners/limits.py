@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from tenon.algorithms.lagrangian import Lagrangian
-from tenon.data.episode_totals import RECENT, InfoTotals
+from tenon.data.episode_totals import RECENT, UNLIMITED_EPISODE_STEPS, InfoTotals
 from tenon.data.trajectory import Trajectory
 from tenon.learners.health import Health
 from tenon.networks.arrays import from_arrays, to_arrays
@@ -26,7 +26,6 @@ _LARGEST_MULTIPLIER = 100.0
 _PERIODS_TO_FORGET = 10.0
 _DAMPING, _LEAST_GAIN = 0.6, 0.05
 _PERIODS_OF_PATIENCE = 40.0
-_LONGEST_OPEN_EPISODE = 20_000
 
 
 @dataclass
@@ -79,9 +78,16 @@ class Window:
     """For each, its sum of each cost, its episodes' endings and its steps. The newest is first."""
     length: float = 0.0
     """Of an episode."""
+    is_cut: bool = False
+    """Whether that is the length at which endless episodes are cut, and no real episode's."""
 
-    def add(self, rollout: np.ndarray, totals: InfoTotals, least: int) -> tuple[np.ndarray, float]:
-        """An episode's expected totals, and the steps in a period."""
+    def add(
+        self, rollout: np.ndarray, totals: InfoTotals, least: int, cut: int
+    ) -> tuple[np.ndarray, float]:
+        """Returns an episode's expected totals, and the steps in a period, `least` or more.
+
+        Episodes that have stopped ending count as `cut` steps long.
+        """
         self.rollouts = np.concatenate([rollout[None], self.rollouts])
         lengths, playing = totals.recent[:, -1], totals.open[totals.open[:, -1] > 0, -1]
         # Whole episodes, since all copies may be at the same point of theirs.
@@ -95,6 +101,9 @@ class Window:
             self.length = counted / endings
         elif len(lengths):
             self.length = lengths[-max(len(playing), round(endings)) :].mean()
+        self.is_cut = bool(not endings and self.length <= cut < playing.mean())
+        if self.is_cut:
+            self.length = cut
         return np.array(costs) / counted * (self.length or playing.mean()), period
 
 
@@ -102,6 +111,11 @@ _fold = jax.jit(Lagrangian.folded)
 
 
 class LimitKeeper:
+    """Keeps a learner's multipliers, and the scales of its costs."""
+
+    time_limit: int | None = None
+    """The environment's, if it states one."""
+
     def __init__(self, lagrangian: Any, least_period: int) -> None:
         self.lagrangian, self._least_period = lagrangian, least_period
         self.controllers = {key: Controller() for key in lagrangian.keys}
@@ -122,7 +136,9 @@ class LimitKeeper:
         endings = (trajectory.terminated | trajectory.truncated) & valid
         sums = [trajectory.extras[key][valid].sum(dtype=float) for key in keys]
         rollout = np.array([*sums, endings.sum(), valid.sum()])
-        expected, period = self._window.add(rollout, totals, self._least_period)
+        # As in an evaluation, so that training keeps the limit that the agent is judged by.
+        cut = max(UNLIMITED_EPISODE_STEPS, self.time_limit or 0)
+        expected, period = self._window.add(rollout, totals, self._least_period, cut)
         multipliers = []
         for (key, bound), total in zip(settings.limits.items(), expected.tolist(), strict=True):
             controller = self.controllers[key]
@@ -132,8 +148,8 @@ class LimitKeeper:
             multipliers.append(controller.step(*steering, settings))
             if controller.waited > _PERIODS_OF_PATIENCE:
                 health.warn_once(f"limit {key}", _unmet(key, total, bound, controller, period))
-        if not self._window.length and totals.open[:, -1].max() > _LONGEST_OPEN_EPISODE:
-            health.warn_once("endless", _ENDLESS)
+        if self._window.is_cut:
+            health.warn_once("endless", _endless(cut))
         placed = on_device(np.array(multipliers))
         self.lagrangian = replace(self.lagrangian, multipliers=placed, scales=scales)
 
@@ -193,8 +209,9 @@ def _unmet(key: str, total: float, bound: float, controller: Controller, period:
     )
 
 
-_ENDLESS = (
-    f"No episode has ended in {_LONGEST_OPEN_EPISODE:,} steps. Limits bound an episode's total, "
-    "so they now apply to all steps together. Truncate episodes at the length that the bounds are "
-    "meant for, such as a day."
-)
+def _endless(cut: int) -> str:
+    return (
+        f"No episode has ended in {cut:,} steps. Limits bound an episode's total, so until one "
+        f"ends they apply to each {cut:,} steps, which is where an evaluation cuts an episode. If "
+        "the bounds are meant for another length, such as a day, truncate episodes there."
+    )

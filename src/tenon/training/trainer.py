@@ -89,6 +89,8 @@ class Trainer:
         for seat in self.seats:
             with about(seat.place):
                 seat.learner.prepare(task)
+                if seat.learner.limits is not None:
+                    seat.learner.limits.time_limit = task.time_limit()
 
     def require_offline_learning(self) -> None:
         for seat in (seat for seat in self.seats if not seat.learner.can_learn_offline):
@@ -122,9 +124,9 @@ class Trainer:
         rng: np.random.Generator,
         from_the_user: bool = False,
     ) -> None:
-        """Each seat's rollout, if it has one, after so many steps.
+        """Takes each seat's rollout, if it has one, after so many steps, and updates what is due.
 
-        It updates what is due, or with `overlap` holds them for `learning_meanwhile`.
+        With `overlap` it holds them for `learning_meanwhile`, unless they are from the user's loop.
         """
         # A run may have been loaded with overlap turned off.
         self._learn_from_the_held()
@@ -132,7 +134,7 @@ class Trainer:
         taken = _Round(self._advance(steps), apart)
         for seat in self.seats:
             seat.lagging = None
-        if self.overlaps:
+        if self.overlaps and not from_the_user:
             self._held = taken
         else:
             self._learn(taken, rng)
