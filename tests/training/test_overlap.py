@@ -158,8 +158,6 @@ def test_where_it_cannot_apply_it_says_why():
         tenon.Agent("tenon/Market-v0", tenon.SelfPlay(settings))
     with pytest.raises(TenonError, match="can't go with hindsight"):
         tenon.SAC(overlap=True, hindsight=True)
-    with pytest.raises(TenonError, match="overlap is for learn"):
-        tenon.Agent(env := Drifting(), settings).explore(env.reset()[0])
 
 
 @pytest.mark.slow

@@ -31,6 +31,7 @@ class UserLoop:
         _require_one_online_learner(run)
         loop.prepare(run, task)
         _give_schedules_a_length(run)
+        trainer.catch_up(run.device)
         self._steps = run.user_steps = run.user_steps or UserSteps(run.seating, run.num_envs)
         self._reported = trainer.steps + self._steps.waiting, time.perf_counter()
         with ExitStack() as stack:
@@ -79,11 +80,6 @@ def _require_one_online_learner(run: Run) -> None:
         raise TenonError(
             "explore and observe are for one agent, and this is a game. Give each player an Agent "
             "of its own, made with tenon.Spaces."
-        )
-    if run.trainer.overlaps:
-        raise TenonError(
-            "overlap is for learn, and observe updates before it returns. Leave overlap out, or "
-            "load the agent with settings={'overlap': False}."
         )
     if not run.trainer.online:
         raise TenonError(
