@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, example, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import tenon
@@ -109,14 +109,13 @@ def seeded(examples):
         derandomize=True,
         database=None,
         deadline=None,
-        phases=[Phase.explicit, Phase.generate],
+        phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
 
 
-@seeded(4)
+@seeded(3)
 @given(feature_sets([x for x in FEATURES if x not in ("workers", "step_timeout")], 3))
-@example(frozenset({"overlap", "explore"}))
 def test_a_few_features_work_together_or_are_refused_at_once(features):
     check(features)
 

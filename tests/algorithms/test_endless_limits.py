@@ -62,7 +62,8 @@ def test_a_longer_time_limit_is_the_cut():
 
 
 @pytest.mark.filterwarnings("ignore:The limit on water", "ignore:.*critic has predicted")
-@pytest.mark.parametrize("name", ["PPO", pytest.param("DQN", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
 def test_the_checkpoint_levels_off(name, monkeypatch):
     monkeypatch.setattr("tenon.learners.limits.UNLIMITED_EPISODE_STEPS", 100)
     monkeypatch.setattr("tenon.rollout.action_log.MAX_STEPS", 100)

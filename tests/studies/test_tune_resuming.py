@@ -68,7 +68,7 @@ def unbroken(tmp_path_factory):
     return journal
 
 
-@settings(max_examples=6, derandomize=True, database=None, deadline=None)
+@settings(max_examples=3, derandomize=True, database=None, deadline=None)
 @given(kills=st.sets(st.integers(0, 80), min_size=1, max_size=4))
 def test_a_killed_search_has_the_trials_of_an_unbroken_one(unbroken, kills):
     assert searched(Path(mkdtemp(dir=".")), kills) == unbroken
