@@ -138,3 +138,13 @@ def test_an_agent_refuses_its_own_columns_in_other_places(source, seen):
         tenon.load("old.tenon", settings={"demonstrations": log(seen)}).learn(1)
     with pytest.raises(TenonError, match="first order"):
         tenon.load("old.tenon", env=log(seen).spaces)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tenon.TenonWarning")  # The logged actions never vary.
+def test_an_offline_agent_from_a_narrow_log_goes_on_in_another_order():
+    table, seen = TABLE.assign(valve=10 * TABLE.flow, heat=TABLE.temp / 100), ["temp", "flow"]
+    old, new = log(table=table), log(seen, table=table)
+    source = tenon.Agent(old.spaces, tenon.TD3(data=old, hidden=(16,))).learn(1)
+    agent = tenon.Agent(new.spaces, tenon.TD3(data=new), start_from=source)
+    assert_allclose(decisions(agent, seen, SET), decisions(source, SEEN, SET), rtol=0.02)
