@@ -1,4 +1,4 @@
-"""How Tenon tells a user that something is wrong."""
+"""Tenon's errors and warnings, and the escaping of users' text in all that it prints."""
 
 import difflib
 import io
@@ -11,9 +11,17 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+# Control characters, those that reorder or break a line, and those that XML or UTF-8 can't hold.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
 
 class TenonError(Exception):
     """A fault that the user can mend. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class TenonWarning(UserWarning):
@@ -21,7 +29,23 @@ class TenonWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TenonWarning, stacklevel=2)
+    warnings.warn(printable(message), TenonWarning, stacklevel=2)
+
+
+def printable(text: object) -> str:
+    """Returns the text with its control characters spelt out, except for newlines and tabs."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def one_line(text: object) -> str:
+    """Returns a name or a label as `printable` does, with newlines and tabs spelt out too."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def show(*lines: object) -> None:
+    """Prints each line as plain text. Whatever may hold a user's text is printed through this."""
+    with escaping_output():
+        print(*map(printable, lines), sep="\n", flush=True)
 
 
 def missing_extra(what: str, extra: str) -> TenonError:

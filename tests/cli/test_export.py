@@ -103,7 +103,9 @@ def test_the_file_plays_an_episode_as_the_agent_does(settings, observation, acti
     }
     mask = {"mask": np.array([[0, 1, 1, 0]], bool)} if action == "masked" else {}
     for shown in map(OBSERVATIONS[observation].show, [0, 1, 4, 3, 2]):
-        results = session.run(None, batch_of_one(env.observation_space, shown) | mask | state)
+        given = batch_of_one(env.observation_space, shown) | mask | state
+        *results, status = session.run(None, given)
+        assert status.tolist() == [0]
         state = {name: results.pop() for name in state}
         assert [x.dtype for x in results] == [leaf.space.dtype for leaf in actions.leaves]
         theirs = actions.joined(x[0] for x in results)
@@ -121,7 +123,7 @@ def test_a_learnt_memory_works_where_there_is_only_onnxruntime_and_numpy():
 import sys, numpy, onnxruntime
 session, state = onnxruntime.InferenceSession("policy.onnx"), numpy.zeros((3, 128), "f4")
 for seen in [1, 0, 1], [{WAIT}] * 3, [{ASK}] * 3:
-    action, state = session.run(None, {{"observation": numpy.array(seen), "state": state}})
+    action, state, _ = session.run(None, {{"observation": numpy.array(seen), "state": state}})
 assert not {{"tenon", "jax"}} & sys.modules.keys()
 print(action.tolist())
 """
@@ -211,18 +213,19 @@ def test_own_parts_are_exported():
 def test_a_function_of_one_example_serves_a_batch(function):
     graph, batch = Graph(), np.random.default_rng(0).normal(size=(5, 3, 4)).astype("f4")
     result = Translator(graph)(function, graph.input("x", (3, 4), "f4"))
-    outputs = {"y": result}
-    with CFile(graph, outputs, {}, "f").compiled() as compiled:
-        for runtime in runtime_of(model_of(graph, outputs).SerializeToString()), compiled:
-            if runtime is not None:
-                results = runtime.run({"x": batch})["y"]
-                assert_allclose(results, jax.vmap(function)(batch), rtol=1e-4, atol=1e-5)
+    outputs = {"y": result, "status": graph.batched(np.zeros((), np.int32))}
+    results = [runtime_of(model_of(graph, outputs).SerializeToString()).run({"x": batch})]
+    if HAS_A_COMPILER:
+        with CFile(graph, outputs, {}, "f").compiled("cc") as compiled:
+            results.append(compiled.run({"x": batch}))
+    for each in results:
+        assert_allclose(each["y"], jax.vmap(function)(batch), rtol=1e-4, atol=1e-5)
 
 
 def test_a_seat_of_a_game_is_named(capsys):
     players = {"A": tenon.DQN(hidden=(8,)), "B": tenon.RandomPlayer()}
     agent = shaken(tenon.Agent("tenon/Market-v0", players))
-    (action,) = exported(agent, "--name A").run(None, {"observation": np.array([[2, 5]])})
+    action, _ = exported(agent, "--name A").run(None, {"observation": np.array([[2, 5]])})
     assert action == [agent.act([2, 5], name="A")]
     assert command("export agent.tenon --name B") == 1
     assert "no policy" in capsys.readouterr().err

@@ -33,7 +33,7 @@ def test_a_program_gets_acts_action_to_five_digits_of_its_range():
     agent.save("agent.tenon")
     assert command("export agent.tenon --out policy.c") == 0
     assert (
-        "void policy_act(const float *observation, double *action);" in Path("policy.h").read_text()
+        "int policy_act(const float *observation, double *action);" in Path("policy.h").read_text()
     )
     actions = printed_by("""
         int main(void) {

@@ -21,7 +21,7 @@ from tenon.cli.tables import (
     table_flags,
     table_options,
 )
-from tenon.errors import TenonError, needing
+from tenon.errors import TenonError, needing, show
 from tenon.settings.budget import Budget
 from tenon.settings.values import POSITIVE
 
@@ -58,11 +58,11 @@ def run(flags: dict[str, Any]) -> None:
         require_an_environment(options, "check")
         require_no_table_flags(options)
         report = _of_an_environment(options, request, seconds)
-    print(*report.facts, sep="\n")
+    show(*report.facts)
     kinds = {"note": report.notes, "warning": report.warnings, "problem": report.problems}
     for kind, findings in kinds.items():
         for finding in findings.values():
-            print("\n" + textwrap.fill(f"{kind}: {finding}", 100, subsequent_indent="  "))
+            show("\n" + textwrap.fill(f"{kind}: {finding}", 100, subsequent_indent="  "))
     print(flush=True)
     if count := len(report.problems):
         raise TenonError(f"{count} problem{'s' * (count > 1)} would spoil training. See above.")
@@ -82,7 +82,7 @@ def _of_an_environment(options: Options, request: PlayerOptions, seconds: float)
         )
         run.trainer.prepare(environment)
         examine(environment, run.seating, run.seed, seconds, report)
-    print(environment.name, *described(run.seating, with_settings=False), "", sep="\n")
+    show(environment.name, *described(run.seating, with_settings=False), "")
     return report
 
 

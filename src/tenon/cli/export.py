@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from tenon.cli.parser import Parser, file_ending_in
-from tenon.errors import TenonError, needing, warn
+from tenon.errors import TenonError, needing, show, warn
 from tenon.settings.values import PATH
 from tenon.storage.files import replacing
 
@@ -20,6 +20,8 @@ def parser() -> Parser:
     text = "an .onnx file, or a .c file that gets a header beside it (default: policy.onnx)"
     parser.flag("out", metavar="FILE", help=text)
     parser.flag("name", metavar="AGENT", help="in a game, whose policy")
+    text = "export a policy even if its last evaluation exceeded a limit"
+    parser.flag("ignore_limits", action="store_true", help=text)
     parser.parts_flag()
     return parser
 
@@ -32,14 +34,19 @@ def run(given: dict[str, Any]) -> None:
     from tenon.cli.saved import parts_named
     from tenon.export import comparison
     from tenon.export.controller import Controller
+    from tenon.export.limits import require_limits_kept
+    from tenon.training.layout import checkpoint_at
 
     parts = parts_named(given.get("part", []))
-    agent = load(PATH.read("path", given["path"]), parts=parts, progress=False)
+    file = checkpoint_at(PATH.read("path", given["path"]))
+    agent = load(file, parts=parts, progress=False)
     seating = agent._run.seating
     name = seating.name_for(given.get("name"))
     seat: Any = seating.seat_of[name]
     if not hasattr(seat, "policy"):
         raise TenonError(f"That agent is played by {seat}, and has no policy to export.")
+    if "ignore_limits" not in given:
+        require_limits_kept(file, seat)
     controller = Controller(seat.policy, seat.interface, seating.mask_origins[name])
 
     def act(observation: Any, mask: Any) -> Any:
@@ -55,11 +62,25 @@ def run(given: dict[str, Any]) -> None:
         )
 
     write = _write_c if out.suffix.lower() == ".c" else _write_onnx
-    origin = {"environment": agent._run.env_record.name, "steps": agent.steps}
-    notes = origin | {"tenon": version("tenon-rl")} | controller.columns()
-    write(out, *controller.graph(), notes, check)
-    if wrappers := agent._run.env_record.wrappers:
-        print(f"The file doesn't hold the wrappers, so apply them around it: {', '.join(wrappers)}")
+    wrappers = list(map(_without_folder, agent._run.env_record.wrappers))
+    notes = {
+        "environment": _without_folder(agent._run.env_record.name),
+        "wrappers": wrappers,
+        "steps": agent.steps,
+        "tenon": version("tenon-rl"),
+    }
+    write(out, *controller.graph(), notes | controller.columns(), check)
+    if wrappers:
+        show(f"The file doesn't hold the wrappers, so apply them around it: {', '.join(wrappers)}")
+
+
+def _without_folder(name: str) -> str:
+    """Shortens `/home/me/plant.py:Plant` to `plant.py:Plant`, since exports are shared."""
+    script, _, member = name.rpartition(":")
+    if not script.lower().endswith((".py", ".pyc", ".pyw")):
+        return name
+    # It splits at either slash, and the checkpoint may come from either system.
+    return f"{PureWindowsPath(script).name}:{member}"
 
 
 def _write_onnx(out: Path, graph: Any, outputs: Any, notes: Any, check: Check) -> None:
@@ -69,28 +90,29 @@ def _write_onnx(out: Path, graph: Any, outputs: Any, notes: Any, check: Check) -
     verdict = check(onnx_file.runtime_of(content := model.SerializeToString()))
     with replacing(out) as partial:
         partial.write_bytes(content)
-    print(f"Wrote {out}")
+    show(f"Wrote {out}")
     for side, ports in (("input", model.graph.input), ("output", model.graph.output)):
-        print(*(f"  {side} {onnx_file.described(port)}" for port in ports), sep="\n")
-    print(*(f"  {x.key}: {x.value}\n" for x in model.metadata_props), verdict, sep="")
+        show(*(f"  {side} {onnx_file.described(port)}" for port in ports))
+    show(*(f"  {x.key}: {x.value}" for x in model.metadata_props), verdict)
 
 
 def _write_c(out: Path, graph: Any, outputs: Any, notes: Any, check: Check) -> None:
     from tenon.export.c_file import MARK, CFile
+    from tenon.export.compiler import NoCompilerError, working_compiler
 
     header = out.with_suffix(".h")
     for path in (path for path in (out, header) if path.exists()):
         if not (path.is_file() and path.read_bytes().startswith(MARK.encode())):
             raise TenonError(f"{path} exists, and Tenon didn't write it. Choose another --out.")
     file = CFile(graph, outputs, notes, out.stem)
-    with file.compiled() as runtime:
-        verdict = runtime and check(runtime)
+    try:
+        with file.compiled(working_compiler()) as runtime:
+            verdict, is_checked = check(runtime), True
+    except NoCompilerError as error:
+        verdict, is_checked = f"The file hasn't been checked against act, since {error}.", False
     for path, text in ((header, file.header), (out, file.source)):
         with replacing(path) as partial:
             partial.write_text(text, "utf-8")
-    print(f"Wrote {out} and {header}\n  {file.signature}")
-    print(f"  {file.constant_bytes:,} bytes of constants, {file.working_bytes:,} of working memory")
-    if verdict:
-        print(verdict)
-    else:
-        warn("There is no cc, gcc or clang here, so the file hasn't been checked against act.")
+    show(f"Wrote {out} and {header}", f"  {file.signature}")
+    show(f"  {file.constant_bytes:,} bytes of constants, {file.working_bytes:,} of working memory")
+    (show if is_checked else warn)(verdict)

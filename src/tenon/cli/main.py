@@ -1,5 +1,6 @@
 """Choosing a command, and turning what goes wrong into a short message and an exit code."""
 
+import re
 import signal
 import sys
 import warnings
@@ -8,7 +9,7 @@ from importlib.metadata import version
 
 from tenon.cli import check, compare, evaluate, export, play, plot, record, train, tune, xla
 from tenon.cli.parser import UsageError
-from tenon.errors import TenonError, escaping_output, nearest
+from tenon.errors import TenonError, escaping_output, nearest, printable
 
 _COMMANDS = {
     "check": check,
@@ -32,7 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         raise _Terminated
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        print(f"warning: {message}{xla.remedy_for(str(message))}", file=sys.stderr)
+        # Gymnasium colours its warnings.
+        text = re.sub(r"^\x1b\[\d+m|\x1b\[0m$", "", str(message))
+        print(f"warning: {printable(text)}{xla.remedy_for(text)}", file=sys.stderr)
 
     previous = signal.signal(signal.SIGTERM, terminate)
     try:

@@ -14,7 +14,7 @@ from typing import Any
 from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import with_scalars
-from tenon.errors import TenonError, brief, nearest, quoted
+from tenon.errors import TenonError, brief, nearest, quoted, show
 from tenon.settings import ALGORITHMS
 from tenon.settings.budget import BUDGET_OPTIONS
 from tenon.settings.code import CODE_SETTINGS
@@ -141,7 +141,7 @@ def require_an_environment(options: Options, command: str = "train") -> None:
 
 def say(options: Options, text: str) -> None:
     if not options.get("quiet"):
-        print(text, flush=True)
+        show(text)
 
 
 def how_to_resume(options: Options, out: Path) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tenon.cli.compare import lineup_of
 from tenon.cli.parser import Parser, UsageError, as_flag, file_ending_in
-from tenon.errors import brief, needing
+from tenon.errors import brief, needing, show
 from tenon.settings.values import PATH, count, number
 
 DEFAULT_POINTS = 200
@@ -61,7 +61,7 @@ def _episode(given: dict[str, Any]) -> None:
             with lineup.seated(player) as seated:
                 series[name] = episode_plot.series_of(seated, episode, given.get("name"), **options)
     episode_plot.draw(series, f"Episode {episode} of seed {seed}", out)
-    print(f"Wrote {out}")
+    show(f"Wrote {out}")
 
 
 def _curves(given: dict[str, Any]) -> None:
@@ -75,7 +75,7 @@ def _curves(given: dict[str, Any]) -> None:
     groups = curves.grouped([PATH.read("RUN", each) for each in given["runs"]])
     metrics = curves.chosen(groups, given.get("metrics", []), "diagnostics" in given)
     draw(groups, metrics, given.get("by") == "time", points, references, out)
-    print(f"Wrote {out}")
+    show(f"Wrote {out}")
 
 
 def _reference(text: str) -> tuple[str, float]:

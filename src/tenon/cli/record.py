@@ -6,7 +6,7 @@ from typing import Any
 
 from tenon.cli import players
 from tenon.cli.parser import PLAYER, Parser, UsageError, episode_options
-from tenon.errors import TenonError, needing
+from tenon.errors import TenonError, needing, show
 from tenon.settings.config import read_kwargs
 from tenon.settings.values import FPS, PATH
 from tenon.storage.files import writing
@@ -56,7 +56,7 @@ def run(given: dict[str, Any]) -> None:
     recorded = (_from_agent if "path" in given else _from_keyboard)(given, out)
     if recorded is None:
         raise TenonError(f"No episode was finished, so {out} was not written.")
-    print(
+    show(
         f"Saved {len(recorded):,} episodes to {out}: {recorded.steps:,} steps, mean return "
         f"{sum(recorded.returns) / len(recorded):.6g}"
     )

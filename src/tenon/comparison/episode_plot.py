@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from tenon.comparison.lineup import Seated
 from tenon.data.demonstrations import columns
-from tenon.errors import TenonError, warn
+from tenon.errors import TenonError, one_line, warn
 from tenon.storage.files import replacing
 from tenon.studies.drawing import MAX_PANELS, STYLE
 
@@ -79,9 +79,11 @@ def draw(players: Mapping[str, Series], title: str, out: Path) -> None:
                 if panel in series:
                     style: Any = {"drawstyle": "steps-post", "linewidth": 1, "alpha": 0.85}
                     axes.plot(series[panel].astype(float), color=f"C{n % 10}", **style)
-            axes.set(title=panel, xlabel="step" if index > len(panels) - across else "")
+            axes.set(title=one_line(panel), xlabel="step" if index > len(panels) - across else "")
         handles = [Line2D([], [], color=f"C{n % 10}") for n in range(len(players))]
-        labels = [f"{name}, return {x['reward'].sum():.5g}" for name, x in players.items()]
+        labels = [
+            f"{one_line(name)}, return {x['reward'].sum():.5g}" for name, x in players.items()
+        ]
         figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
         figure.suptitle(title)
         with replacing(out) as partial:

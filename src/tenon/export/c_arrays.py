@@ -112,9 +112,15 @@ class Body:
         lines = [*(x for x, size in zip(heads, shape, strict=True) if size > 1), statement(indices)]
         self._statements.append("\n".join("    " * n + line for n, line in enumerate(lines)))
 
+    def statement(self, text: str) -> None:
+        self._statements.append(text)
+
     def copy(self, source: Strided, target: Strided) -> Strided:
-        cast = f"({c_type(target.dtype)})" * (c_type(source.dtype) != c_type(target.dtype))
-        self.loop(target.shape, lambda i: f"{target.at(i)} = {cast}{source.at(i)};")
+        form = f"({c_type(target.dtype)})" * (c_type(source.dtype) != c_type(target.dtype)) + "{0}"
+        if source.dtype.kind == "f" and target.dtype.kind in "iu":
+            # Converting a NaN, or a number that doesn't fit, is undefined behaviour.
+            form = "{0} > -0x1p63f && {0} < 0x1p63f ? (int64_t){0} : 0"
+        self.loop(target.shape, lambda i: f"{target.at(i)} = {form.format(source.at(i))};")
         return target
 
     def contiguous(self, x: Strided) -> Strided:

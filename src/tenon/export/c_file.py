@@ -4,12 +4,8 @@ import ctypes
 import json
 import math
 import re
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +14,17 @@ from tenon.errors import TenonError, brief
 from tenon.export.c_arrays import Body, Strided, c_type
 from tenon.export.c_operators import Operators
 from tenon.export.comparison import Runtime
-from tenon.export.controller import NEXT_STATE, STATE
+from tenon.export.compiler import library
+from tenon.export.controller import NEXT_STATE, STATE, STATUS
 from tenon.export.graph import Graph, Tensor
+from tenon.export.validity import INVALID, SOUND
 
 MARK = "/* A policy, exported by Tenon"
 _LARGEST_STACK = 2**14
+_NEEDS_NAN = """\
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "This file must detect NaN. Compile it with -fno-finite-math-only after any -ffast-math."
+#endif"""
 
 
 class Port(NamedTuple):
@@ -37,6 +39,10 @@ class Port(NamedTuple):
 
     @property
     def array(self) -> Strided:
+        if self.tensor.dtype == bool and not self.is_written:
+            # Reading a bool that holds neither 0 nor 1 is undefined behaviour.
+            bytewise = f"((const unsigned char *){self.name})"
+            return Strided.over(bytewise, np.dtype(np.uint8), self.tensor.shape)
         return Strided.over(self.name, self.tensor.dtype, self.tensor.shape)
 
 
@@ -55,9 +61,13 @@ class CFile:
         operators = Operators(body, {x: ports[x.name].array for x in graph.inputs})
         for node in graph.leading_to(outputs.values()):
             operators.run(node)
+        status = operators.read(outputs[STATUS]).at([])
+        body.statement(f"if ({status} == {INVALID})\n    return {INVALID};")
         # The state comes last, since it is written where it was read.
         for name, x in outputs.items():
-            body.copy(operators.read(x), ports[STATE if name == NEXT_STATE else name].array)
+            if name != STATUS:
+                body.copy(operators.read(x), ports[STATE if name == NEXT_STATE else name].array)
+        body.statement(f"return (int){status};")
 
         constants = list(body.constants())
         declarations, self.working_bytes, statements = body.finished()
@@ -65,18 +75,19 @@ class CFile:
         self._is_on_the_stack = self.working_bytes <= _LARGEST_STACK
         storage = "" if self._is_on_the_stack else "static "
         lines = [f"    {storage}{each}" for each in declarations]
-        lines += [f"    (void){x.name};" for x in ports.values() if f"{x.name}[" not in statements]
+        unused = (x for x in ports.values() if f"{x.array.buffer}[" not in statements)
+        lines += [f"    (void){x.name};" for x in unused]
         functions = [f"{self.signature}\n{{\n" + "\n".join([*lines, "", statements]) + "\n}"]
         if STATE in ports:
             clear = f"    for (long i = 0; i < {self._size_name(ports[STATE])}; i++)\n"
             functions.append(f"{self._reset}\n{{\n{clear}        state[i] = 0;\n}}")
-        opening = f'{MARK}. */\n#include "{stem}.h"\n\n#include <math.h>'
+        opening = f'{MARK}. */\n#include "{stem}.h"\n\n#include <math.h>\n\n{_NEEDS_NAN}'
         self.source = "\n\n".join([opening, *(text for text, _ in constants), *functions]) + "\n"
         self.header = self._header(notes)
 
     @property
     def signature(self) -> str:
-        return f"void {self._prefix}_act({', '.join(x.parameter for x in self._ports.values())})"
+        return f"int {self._prefix}_act({', '.join(x.parameter for x in self._ports.values())})"
 
     @property
     def _reset(self) -> str:
@@ -100,8 +111,9 @@ class CFile:
             else f"It works in {self.working_bytes:,} static bytes, so calls must not overlap."
         )
         declarations = [
-            "/* The deterministic action for a raw observation. Arrays are in row-major order,\n"
-            f"   and none is checked. {memory} */\n{self.signature};"
+            "/* Writes the deterministic action for a raw observation. Arrays are row-major.\n"
+            f"   It returns {SOUND}, or {INVALID} for an invalid input, and then writes nothing.\n"
+            f"   {memory} */\n{self.signature};"
         ]
         if STATE in ports:
             declarations.append(f"/* Call it before each episode's first step. */\n{self._reset};")
@@ -118,25 +130,9 @@ class CFile:
         return "\n\n".join(parts)
 
     @contextmanager
-    def compiled(self) -> Iterator[Runtime | None]:
-        """None where there is no compiler."""
-        if not (compiler := next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)):
-            yield None
-            return
-        # Windows can't delete a library that is loaded.
-        with tempfile.TemporaryDirectory(prefix="tenon-", ignore_cleanup_errors=True) as folder:
-            source, library = Path(folder, "source.c"), Path(folder, "policy.so")
-            source.write_text(self.source, "utf-8")
-            Path(folder, f"{self._stem}.h").write_text(self.header, "utf-8")
-            flags = ["-std=c99", "-O2", "-shared", "-fPIC", "-o", str(library), str(source), "-lm"]
-            built = subprocess.run(
-                [compiler, *flags], capture_output=True, text=True, errors="replace"
-            )
-            if built.returncode:
-                raise TenonError(
-                    f"Nothing was written, since {compiler} failed:\n{built.stderr[:2000]}"
-                )
-            act = ctypes.CDLL(str(library))[f"{self._prefix}_act"]
+    def compiled(self, compiler: str) -> Iterator[Runtime]:
+        with library(compiler, self.source, {f"{self._stem}.h": self.header}) as loaded:
+            act = loaded[f"{self._prefix}_act"]
             yield Runtime("The compiled file", lambda given: self._called(act, given))
 
     def _called(self, act: Any, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -147,9 +143,11 @@ class CFile:
             arrays[key] = np.array(
                 given.get(key, np.zeros((rows, *tensor.shape))), dtype, order="C"
             )
-        for row in range(rows):
+        statuses = [
             act(*(ctypes.c_void_p(x[row:].ctypes.data) for x in arrays.values()))
-        return {
+            for row in range(rows)
+        ]
+        return {STATUS: np.array(statuses)} | {
             NEXT_STATE if key == STATE else key: arrays[key].astype(port.tensor.dtype)
             for key, port in self._ports.items()
             if port.is_written
@@ -160,7 +158,7 @@ def _ports(graph: Graph, outputs: Mapping[str, Tensor]) -> dict[str, Port]:
     """By their names in the graph. The state is read and written in one array."""
     tensors = {x.name: x for x in graph.inputs} | dict(outputs)
     ports: dict[str, Port] = {}
-    for key in (key for key in tensors if key != NEXT_STATE):
+    for key in (key for key in tensors if key not in (NEXT_STATE, STATUS)):
         name = _identifier(key)
         # Macros are in upper case.
         while name.upper() in (port.name.upper() for port in ports.values()):

@@ -28,8 +28,9 @@ _EXPRESSIONS = {
     "Neg": "-{0}",
     "Abs": "{0} < 0 ? -{0} : {0}",
     "Sign": "({0} > 0) - ({0} < 0)",
-    "Max": "{0} > {1} ? {0} : {1}",
-    "Min": "{0} < {1} ? {0} : {1}",
+    # A NaN passes through, as in JAX, so that a ReLU can't hide an overflow from the status.
+    "Max": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "Min": "{0} < {1} || {0} != {0} ? {0} : {1}",
     "Round": "rint{f}({0})",
     "Sigmoid": "1 / (1 + exp{f}(-{0}))",
     "Equal": "{0} == {1}",
@@ -43,11 +44,23 @@ _EXPRESSIONS = {
     "Not": "!{0}",
     "Where": "{0} ? {1} : {2}",
 }
+# Signed overflow and division by zero are undefined behaviour, and unsigned numbers wrap.
+_OF_INTEGERS = {
+    "Add": "(int64_t)((uint64_t){0} + (uint64_t){1})",
+    "Sub": "(int64_t)((uint64_t){0} - (uint64_t){1})",
+    "Mul": "(int64_t)((uint64_t){0} * (uint64_t){1})",
+    "Div": "{1} == 0 ? -1 : {1} == -1 ? (int64_t)(0 - (uint64_t){0}) : {0} / {1}",
+    "Mod": "{1} == 0 ? {0} : {1} == -1 ? 0 : {0} % {1}",
+    "Neg": "(int64_t)(0 - (uint64_t){0})",
+    "Abs": "{0} < 0 ? (int64_t)(0 - (uint64_t){0}) : {0}",
+    "Max": "{0} > {1} ? {0} : {1}",
+    "Min": "{0} < {1} ? {0} : {1}",
+}
 _REDUCTIONS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
 
 
 def _expression(operator: str, dtype: np.dtype[Any], *operands: str) -> str:
-    form = "{0} % {1}" if operator == "Mod" and dtype.kind != "f" else _EXPRESSIONS[operator]
+    form = (_EXPRESSIONS | _OF_INTEGERS if dtype.kind in "iu" else _EXPRESSIONS)[operator]
     return form.format(*operands, f="f" * (c_type(dtype) == "float"))
 
 
@@ -174,9 +187,9 @@ class Operators:
 
         def statement(indices: list[str]) -> str:
             *outer, i, k, j = indices
-            return (
-                f"{result.at([*outer, i, j])} += {x.at([*outer, i, k])} * {y.at([*outer, k, j])};"
-            )
+            total = result.at([*outer, i, j])
+            term = _expression("Mul", result.dtype, x.at([*outer, i, k]), y.at([*outer, k, j]))
+            return f"{total} = {_expression('Add', result.dtype, total, term)};"
 
         self._body.loop((*out.shape[:-1], *y.shape[-2:]), statement)
         return result

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.errors import TenonError, brief
-from tenon.export.controller import MASK, NEXT_STATE, STATE, Controller
+from tenon.export.controller import MASK, NEXT_STATE, STATE, STATUS, Controller
 from tenon.export.samples import sampled
+from tenon.export.validity import INVALID
 from tenon.spaces import tree
 from tenon.spaces.actions import Choice
 
@@ -48,9 +49,11 @@ def largest_difference(
             ours = act(observation, given[MASK][row] if controller.takes_a_mask else None)
             theirs = actions.joined(results[name][row] for name in controller.outputs)
             difference = _difference(controller, ours, theirs)
-            if not difference <= TOLERANCE:
+            is_refused = results[STATUS][row] == INVALID
+            if is_refused or not difference <= TOLERANCE:
+                deed = "refused an input" if is_refused else f"chose {brief(theirs)}"
                 raise TenonError(
-                    f"Nothing was written, since {runtime.name.lower()} chose {brief(theirs)} "
+                    f"Nothing was written, since {runtime.name.lower()} {deed} "
                     f"where act chose {brief(ours)}. Deploy this policy with tenon.load instead."
                 )
             largest = max(largest, difference)

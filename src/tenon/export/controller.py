@@ -1,7 +1,7 @@
 """All that `act` does, as the inputs, nodes and outputs of a graph."""
 
-import math
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import jax
@@ -12,18 +12,21 @@ from jax import Array
 from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import View
 from tenon.envs.jax_envs.conversion import action_leaves, stored
-from tenon.errors import TenonError, brief
+from tenon.errors import TenonError, brief, one_line
+from tenon.export import validity
 from tenon.export.graph import Graph, Tensor
 from tenon.export.translation import Translator
+from tenon.networks.budgeted import unpacked
 from tenon.networks.normalization import narrowed
 from tenon.networks.policy import Policy
 from tenon.networks.precision import in_32_bits
+from tenon.rollout.soundness import is_allowed
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MASK_LEAF, Leaf
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 
-MASK, STATE, NEXT_STATE = "mask", "state", "next_state"
+MASK, STATE, NEXT_STATE, STATUS = "mask", "state", "next_state", "status"
 
 
 class Controller:
@@ -31,7 +34,7 @@ class Controller:
         self.policy, self.interface = policy, interface
         self.takes_a_mask = origin in (MaskOrigin.INFO, MaskOrigin.METHOD)
         whole, self._blank = interface.observations, PolicyState.blank(interface)
-        paths = tree.paths(whole.declared, "observation")
+        paths = map(one_line, tree.paths(whole.declared, "observation"))
         self.mask_leaves = [leaf for leaf in whole.leaves if leaf.name.startswith(MASK_LEAF)]
         self.inputs: dict[Leaf, str] = {
             leaf: path
@@ -40,7 +43,7 @@ class Controller:
             )
             if sees or leaf in self.mask_leaves
         }
-        self.outputs = list(tree.paths(interface.actions.layout, "action"))
+        self.outputs = list(map(one_line, tree.paths(interface.actions.layout, "action")))
         for leaf in (leaf for leaf in self.inputs if tree.varies(leaf.space)):
             raise TenonError(
                 f"{leaf.name} is {brief(leaf.space)}, whose size varies, and an exported policy's "
@@ -58,8 +61,17 @@ class Controller:
         whole: Any = self.interface.observations.declared
         return self.interface.masks.wiring(whole[MASK_KEY])
 
+    @cached_property
+    def largest_entries(self) -> np.ndarray:
+        """The largest value of each entry of a mask inside the observation.
+
+        Where both 0 and 1 bar an option, as in Gymnasium's form for a MultiBinary, 2 bars none.
+        """
+        (entries, bars), size = self.wiring, sum(leaf.size for leaf in self.mask_leaves)
+        return 1 + np.isin(np.arange(size), entries[bars == 1])
+
     def graph(self) -> tuple[Graph, dict[str, Tensor]]:
-        """With its outputs by name."""
+        """Returns the graph and its outputs by name, of which the status is the last."""
         graph, actions = Graph(), self.interface.actions
         translate = Translator(graph)
         raw = [graph.input(name, x.shape, x.space.dtype) for x, name in self.inputs.items()]
@@ -67,13 +79,13 @@ class Controller:
         state = graph.input(STATE, [self.state_size], np.float32) if self.state_size else None
         # The networks have 32 bits, and a space's own values may have 64.
         with jax.enable_x64():
-            view = translate(self._view, raw, mask)
-        row, state = in_32_bits(translate)(self._decide, view, state)
+            view, is_valid = translate(self._view, raw, mask)
+        row, state, status = in_32_bits(translate)(self._decide, view, state, is_valid)
         with jax.enable_x64():
-            leaves = translate(partial(action_leaves, actions), row)
+            leaves = translate(self._action, row)
         outputs = dict(zip(self.outputs, leaves, strict=True))
         outputs |= {} if state is None else {NEXT_STATE: state}
-        return graph, {name: graph.batched(x) for name, x in outputs.items()}
+        return graph, {name: graph.batched(x) for name, x in (outputs | {STATUS: status}).items()}
 
     def columns(self) -> dict[str, Any]:
         """For each input and output that a table had, its columns."""
@@ -84,31 +96,71 @@ class Controller:
         described = {port: table.described(leaf.name) for leaf, port in ports}  # type: ignore[attr-defined]
         return {port: x for port, x in described.items() if x}
 
-    def _view(self, raw: list[Array], mask: Array | None) -> View:
-        whole = self.interface.observations
-        given = {leaf: stored(leaf, x[None]) for leaf, x in zip(self.inputs, raw, strict=True)}
+    def _view(self, raw: list[Array], mask: Array | None) -> tuple[View, Array]:
+        """Returns what the policy is shown, and whether the observation is valid."""
+        whole, pairs = self.interface.observations, list(zip(self.inputs, raw, strict=True))
+        given = {leaf: stored(leaf, x[None]) for leaf, x in pairs}
+        checks = [validity.is_observation(leaf, x) for leaf, x in pairs]
         if self.mask_leaves:
             entries, bars = self.wiring
             flat = jnp.concatenate([given[leaf].ravel().astype(int) for leaf in self.mask_leaves])
             mask = flat[entries] != bars
+            checks.append(flat <= self.largest_entries)
         observation = tuple(given.get(x, np.zeros((1, *x.shape), x.dtype)) for x in whole.leaves)
         observation = narrowed(observation, self.policy.observations.origins())
-        return View(observation, None if mask is None else mask[None])
+        return View(observation, None if mask is None else mask[None]), validity.all_of(checks)
 
-    def _decide(self, view: View, state: Array | None) -> tuple[Array, Array | None]:
-        def decide(shown: View) -> Array:
-            distribution, memory = self.policy.remembering(shown)
-            return jnp.concatenate([distribution.action(distribution.mode()), *memory], axis=-1)
+    def _decide(
+        self, view: View, state: Array | None, is_valid: Array
+    ) -> tuple[Array, Array | None, Array]:
+        """Returns the action's row, the next state and the status.
 
-        if state is None:
-            return decide(view)[0], None
-        starting = state[-1:] == 0 if self._blank.frames else jnp.zeros(1, bool)
-        _, rows, after = self._unpacked(state).step(decide, view, starting)
-        parts = [x.ravel().astype(jnp.float32) for x in jax.tree.leaves(after)]
-        return rows[0], jnp.concatenate([*parts, jnp.ones(1)] if after.frames else parts)
+        An invalid input gets the action that the head makes of zeros, which is within any mask and
+        budget that allow one.
+        """
+        actor, actions = self.policy.actor, self.interface.actions
+        carried, starting, checks = self._blank, jnp.zeros(1, bool), [is_valid]
+        if state is not None:
+            carried, is_a_state = self._unpacked(state)
+            starting = state[-1:] == 0 if carried.frames else starting
+            checks.append(is_a_state)
+        seen = carried.seeing(view, starting)
+        shown = self.policy.normalized(seen.shown(view))
+        features, memory = actor.encoder.remembering(shown)
+        outputs = actor.torso(features)
 
-    def _unpacked(self, state: Array) -> Any:
+        def row_of(outputs: Array) -> Array:
+            distribution = actor.head(outputs, shown.mask)
+            return distribution.action(distribution.mode())
+
+        row, fallback = row_of(outputs), row_of(jnp.zeros_like(outputs))
+        # No action is allowed where the mask or the budget leaves none, so this finds those too.
+        checks.append(is_allowed(actions, row, *unpacked(shown.mask, actions.loads)))
+        checks.append(jnp.isfinite(outputs))
+        checks += [] if memory is None else [validity.is_state(None, memory)]
+        is_sound = validity.all_of(checks)
+        row = jnp.where(is_sound, row, jnp.where(jnp.isfinite(fallback), fallback, 0))
+        if state is not None:
+            state = jnp.where(is_sound, self._packed(seen._replace(memory=memory)), state)
+        return row[0], state, jnp.where(is_sound, *np.int32([validity.SOUND, validity.INVALID]))
+
+    def _action(self, row: Array) -> list[Array]:
+        actions = self.interface.actions
+        leaves = action_leaves(actions, validity.convertible(row) if actions.has_unbounded else row)
+        return list(map(validity.within_dtype, actions.leaves, leaves))
+
+    def _packed(self, state: PolicyState) -> Array:
+        parts = [x.ravel().astype(jnp.float32) for x in jax.tree.leaves(state)]
+        return jnp.concatenate([*parts, jnp.ones(1)] if state.frames else parts)
+
+    def _unpacked(self, state: Array) -> tuple[PolicyState, Array]:
+        """Inverts `_packed`, and returns also whether that could have made this state."""
         blanks, structure = jax.tree.flatten(self._blank)
-        parts = jnp.split(state, np.cumsum([math.prod(x.shape) for x in blanks]))
+        parts = jnp.split(state, np.cumsum([x.size for x in blanks]))
+        stacked = self.interface.leaves if self._blank.frames else ()
+        is_valid = validity.all_of(
+            validity.is_state(leaf, x) for leaf, x in zip_longest(stacked, parts) if x.size
+        )
         pairs = zip(narrowed(tuple(blanks), (None,) * len(blanks)), parts, strict=False)
-        return jax.tree.unflatten(structure, [y.reshape(x.shape).astype(x.dtype) for x, y in pairs])
+        arrays = [y.reshape(x.shape).astype(x.dtype) for x, y in pairs]
+        return jax.tree.unflatten(structure, arrays), is_valid

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from tenon.errors import printable
 from tenon.export.comparison import Runtime
 from tenon.export.graph import BATCHED, Graph, Node, Tensor, Value, carrier
 
@@ -57,8 +58,7 @@ def model_of(
         producer_name="tenon",
         producer_version=version("tenon-rl"),
     )
-    as_json = {key: json.dumps(x, ensure_ascii=False) for key, x in (notes or {}).items()}
-    helper.set_model_props(model, as_json)
+    helper.set_model_props(model, {key: _as_json(x) for key, x in (notes or {}).items()})
     return model
 
 
@@ -72,6 +72,12 @@ def described(port: Any) -> str:
     kind = port.type.tensor_type
     sizes = ", ".join(str(axis.dim_param or axis.dim_value) for axis in kind.shape.dim)
     return f"{port.name}: {helper.tensor_dtype_to_np_dtype(kind.elem_type)} [{sizes}]"
+
+
+def _as_json(value: Any) -> str:
+    """Keeps other alphabets readable, unless the text also holds a control character."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if printable(text) == text else json.dumps(value)
 
 
 def _kind(dtype: np.dtype[Any]) -> int:

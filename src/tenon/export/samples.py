@@ -23,8 +23,7 @@ def sampled(controller: Controller, rows: int, rng: np.random.Generator) -> dict
         inputs[MASK] = legal
     if leaves := controller.mask_leaves:
         (entries, bars), ends = controller.wiring, np.cumsum([leaf.size for leaf in leaves])
-        # Where both 0 and 1 bar an option, as in Gymnasium's form for a MultiBinary, 2 bars none.
-        flat = np.tile(1 + np.isin(np.arange(ends[-1]), entries[bars == 1]), (rows, 1))
+        flat = np.tile(controller.largest_entries, (rows, 1))
         row, option = np.nonzero(~legal & (bars >= 0))
         flat[row, entries[option]] = bars[option]
         for leaf, part in zip(leaves, np.split(flat, ends[:-1], axis=1), strict=True):

@@ -12,6 +12,7 @@ from tenon.errors import TenonError, brief
 from tenon.networks.critic import QCritic
 from tenon.rollout.inspection import inspected
 from tenon.rollout.seats.seating import Seating
+from tenon.rollout.soundness import require_sound
 from tenon.seeding import Stream, generator
 from tenon.settings import core
 from tenon.settings.players import Name
@@ -28,9 +29,15 @@ class Predictor:
         """Each agent's, from one `act` to the next."""
 
     def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
-        player = self._seating.seat_of[name].player(deterministic)
+        seat = self._seating.seat_of[name]
+        player = seat.player(deterministic)
         turn = self._turn(name, observation, mask)._replace(is_first=name not in self.states)
-        (move,) = player.take_turns([turn], [self.states.get(name)], self._rng)
+        # A NaN that is cast to an integer action is reported below.
+        with np.errstate(invalid="ignore"):
+            (move,) = player.take_turns([turn], [self.states.get(name)], self._rng)
+        if hasattr(seat, "policy"):
+            memory = move.state and move.state.memory
+            require_sound(seat.interface, turn.view, move.row[None], memory)
         self.states[name] = move.state
         return move.action
 
@@ -88,6 +95,8 @@ class Predictor:
             starting = _starting(starts, len(starting)) | (state is None)
         decide = partial(player.decide_for_any_size, rng=self._rng)
         _, rows, carried = carried.step(decide, view, starting)
+        if hasattr(seat, "policy"):
+            require_sound(interface, view, rows, carried.memory)
         rows, state = rows[:, : actions.width], state if carried.is_empty else _arrays(carried)
         if size is None:
             return actions.members(rows)[0], state
@@ -156,6 +165,10 @@ def _carried(state: Any, blank: PolicyState) -> PolicyState:
         raise TenonError(
             f"state is {brief(state)}, and needs arrays of the shapes {shapes}. Pass what predict "
             "last returned for these environments, or None to begin."
+        )
+    if not all(np.isfinite(x).all() for x in state):
+        raise TenonError(
+            "state holds a NaN or an infinity. Pass what predict last returned, or None to begin."
         )
     arrays = [np.asarray(x, like.dtype) for x, like in zip(state, _arrays(blank), strict=True)]
     return PolicyState(

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from tenon.errors import TenonError
+from tenon.errors import TenonError, one_line
 from tenon.storage.files import replacing
 from tenon.studies.curves import Curve, Group
 
@@ -47,7 +47,7 @@ def draw(
         )
     columns = min(math.ceil(math.sqrt(len(metrics))), 4)
     rows, (width, height) = math.ceil(len(metrics) / columns), (7, 4) if columns == 1 else (4, 2.6)
-    labels = [*(group.label for group in groups), *references]
+    labels = list(map(one_line, [*(group.label for group in groups), *references]))
     abreast = max(int(10 * width * columns / (max(map(len, labels)) + 8)), 1)
     looks: list[Any] = [
         *({"color": f"C{n % 10}", "linestyle": _DASHES[n // 10 % 4]} for n in range(len(groups))),
@@ -77,7 +77,7 @@ def _panel(
         axes.plot(x, curve.middle, marker="o" if len(x) == 1 else None, **look)
         if curve.interval is not None:
             axes.fill_between(x, *curve.interval, color=look["color"], alpha=0.2, linewidth=0)
-    axes.set(title=metric, xlabel="minutes" if by_time else "steps", xlim=(0, None))
+    axes.set(title=one_line(metric), xlabel="minutes" if by_time else "steps", xlim=(0, None))
     if not by_time:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params("x", nbins=6)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
-from tenon.errors import escaping_output
+from tenon.errors import one_line, show
 from tenon.learners.learner import Metrics
 from tenon.networks.devices import default_device
 from tenon.rollout.seats.learning import LearningSeat
@@ -28,7 +28,7 @@ class Progress:
 
     def __call__(self, target: int) -> AbstractContextManager[Callable[[Metrics], None]]:
         if not self._introduced:
-            print(summary(self._run), flush=True)
+            show(summary(self._run))
             self._introduced = True
         status = _Status(self._run, target)
         return _bar(status) if sys.stdout.isatty() and status.has_an_end else _lines(status)
@@ -48,8 +48,7 @@ def say_what_was_carried(seating: Seating) -> None:
     for seat in (seat for seat in seating.learning if seat.carried):
         whose = f"{seat.place.key}'s policy" if seat.place.key else "The policy"
         lines = [f"{whose} is carried over to other spaces. What is new begins without effect."]
-        with escaping_output():
-            print("\n  ".join(lines + seat.carried), flush=True)
+        show("\n  ".join(lines + seat.carried))
 
 
 def described(seating: Seating, with_settings: bool) -> Iterator[str]:
@@ -169,7 +168,7 @@ class _Status:
         helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
         rate = f"{self._rate:,.{0 if self._rate >= 10 else 2}f}/s{helped}"
         failures = f"  {self._failures:,} failed" * bool(self._failures)
-        standing = self._standing + self._totals + self._evaluated + failures
+        standing = one_line(self._standing + self._totals + self._evaluated + failures)
         return f"{steps}  {rate}  {f'{left} left  ' * self.has_an_end}{standing}"
 
 
@@ -181,12 +180,12 @@ def _lines(status: _Status) -> Iterator[Callable[[Metrics], None]]:
         nonlocal due, shown
         status.update(metrics)
         if time.monotonic() >= due:
-            print(status, flush=True)
+            show(status)
             due, shown = time.monotonic() + _SECONDS_BETWEEN_LINES, status.steps
 
     yield report
     if shown != status.steps:
-        print(status, flush=True)
+        show(status)
 
 
 @contextmanager

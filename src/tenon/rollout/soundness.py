@@ -1,0 +1,58 @@
+"""Checks that a policy's actions are finite and within their mask and budget.
+
+Inputs are checked before the network, but a huge one can still overflow inside it. `is_allowed`
+takes NumPy's or JAX's arrays, so that `act` and the exports judge an action alike.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tenon.data.trajectory import Array, View
+from tenon.errors import TenonError
+from tenon.spaces.actions import ActionSpace, Choice
+from tenon.spaces.budget import Loads
+from tenon.spaces.interface import Interface
+
+_EPSILON = 2.0**-24
+
+
+def is_allowed(actions: ActionSpace, rows: Array, mask: Array | None, capacity: Array) -> Array:
+    """Returns whether each action row is finite, and within any mask and budget."""
+    xp = rows.__array_namespace__()
+    allowed, start = xp.isfinite(rows).all(-1), 0
+    for part in actions.parts:
+        if mask is not None and isinstance(part, Choice):
+            chosen = rows[:, start : start + part.count, None]
+            is_chosen = chosen == np.arange(part.options, dtype=np.float32)[None, None]
+            allowed &= (is_chosen & mask[:, part.mask_columns]).any(-1).all(-1)
+        start += part.count
+    if (loads := actions.loads) is not None:
+        over = loads.base + (rows * np.float32([loads.slopes])).sum(-1) - capacity
+        allowed &= (abs(over) if loads.exact else over) <= _rounding(loads)
+    return allowed
+
+
+def _rounding(loads: Loads) -> float:
+    """Returns how far float32 can put the load of an allowed action past the capacity."""
+    if not loads.tolerance and loads.size * _EPSILON < 1:
+        return 0.0
+    return 2 * loads.tolerance + (len(loads.slopes) + 8) * _EPSILON * loads.size
+
+
+def require_sound(interface: Interface, view: View, rows: np.ndarray, memory: Any) -> None:
+    """Raises unless the rows that a player decided on, and its new memory, can be used."""
+    actions = interface.actions
+    capacity = interface.capacity and interface.capacity.read(view.observation)
+    sound = is_allowed(actions, rows[:, : actions.width], view.mask, capacity)
+    if actions.has_discrete:
+        # A choice among NaNs looks like any other. Its log-probability, the last column, doesn't.
+        sound &= ~np.isnan(rows[:, -1])
+    if memory is not None:
+        sound &= np.isfinite(memory).all(-1)
+    if not sound.all():
+        row = f"In row {sound.argmin()} of the batch: " * (len(sound) > 1)
+        raise TenonError(
+            f"{row}The policy has no valid action for this observation, since its network's "
+            "numbers overflowed. Check the observation for values far outside those of training."
+        )
