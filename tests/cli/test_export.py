@@ -34,7 +34,7 @@ KERNEL = np.float32([[[1, -2]], [[0.5, 3]]])
 HAS_A_COMPILER = shutil.which("cc") is not None
 
 
-def shaken(agent):
+def shaken(agent, statistics_too=True):
     """Random weights and statistics tell more than a short training, and need no compiling."""
     rng = np.random.default_rng(0)
 
@@ -42,11 +42,14 @@ def shaken(agent):
         return x + np.float32(rng.normal(0, 1 / np.sqrt(len(x) if x.ndim else 1), x.shape))
 
     def shift(x):
-        return x + np.float32(rng.uniform(0.5, 1, x.shape))
+        return x + statistics_too * np.float32(rng.uniform(0.5, 1, x.shape))
 
     for learner in learners(agent):
         actor, statistics = learner.policy.actor, learner.policy.observations
         new = jax.tree.map(shake, actor), jax.tree.map(shift, statistics)
+        # An epsilon outside [0, 1] is no probability.
+        if hasattr(actor.head, "exploration"):
+            new = new[0].exploring(actor.head.exploration), new[1]
         learner = getattr(learner, "inner", learner)
         learner.policy = eqx.tree_at(lambda x: (x.actor, x.observations), learner.policy, new)
     return agent

@@ -126,6 +126,9 @@ class Controller:
             checks.append(is_a_state)
         seen = carried.seeing(view, starting)
         shown = self.policy.normalized(seen.shown(view))
+        if carried.frames:
+            # A frame that overflowed only at a later place in the stack would never leave it.
+            checks.append(validity.is_moderate(shown.observation))
         features, memory = actor.encoder.remembering(shown)
         outputs = actor.torso(features)
 
@@ -142,7 +145,8 @@ class Controller:
         row = jnp.where(is_sound, row, jnp.where(jnp.isfinite(fallback), fallback, 0))
         if state is not None:
             state = jnp.where(is_sound, self._packed(seen._replace(memory=memory)), state)
-        return row[0], state, jnp.where(is_sound, *np.int32([validity.SOUND, validity.INVALID]))
+        status = jnp.where(is_sound, validity.SOUND, validity.INVALID)
+        return row[0], state, status.astype(jnp.int32)
 
     def _action(self, row: Array) -> list[Array]:
         actions = self.interface.actions

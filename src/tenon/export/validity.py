@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -45,10 +46,16 @@ def is_state(leaf: Leaf | None, x: Array) -> Array:
     if leaf is None or leaf.dtype.kind == "f":
         return jnp.abs(x) < _LARGEST_IN_A_STATE
     if isinstance(leaf, Choices):
-        return _is_whole_within(x, 0, np.float32(leaf.sizes) - 1)
+        return _is_whole_within(x, 0, np.array(leaf.sizes, np.float32) - 1)
     if isinstance(leaf, Flags):
         return _is_whole_within(x, 0, _largest_flag(leaf))
     return _is_whole_within(x, *map(float, (np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max)))
+
+
+def is_moderate(normalized: Any) -> Array:
+    """Returns whether a normalized observation is far from overflowing a network."""
+    arrays = (x for x in jax.tree.leaves(normalized) if x.dtype.kind == "f")
+    return all_of(jnp.abs(x) < _LARGEST for x in arrays)
 
 
 def within_dtype(leaf: ActionLeaf, x: Array) -> Array:

@@ -28,7 +28,7 @@ def is_allowed(actions: ActionSpace, rows: Array, mask: Array | None, capacity: 
             allowed &= (is_chosen & mask[:, part.mask_columns]).any(-1).all(-1)
         start += part.count
     if (loads := actions.loads) is not None:
-        over = loads.base + (rows * np.float32([loads.slopes])).sum(-1) - capacity
+        over = loads.base + (rows * np.array([loads.slopes], np.float32)).sum(-1) - capacity
         allowed &= (abs(over) if loads.exact else over) <= _rounding(loads)
     return allowed
 
@@ -45,8 +45,9 @@ def require_sound(interface: Interface, view: View, rows: np.ndarray, memory: An
     actions = interface.actions
     capacity = interface.capacity and interface.capacity.read(view.observation)
     sound = is_allowed(actions, rows[:, : actions.width], view.mask, capacity)
-    if actions.has_discrete:
+    if not actions.has_continuous:
         # A choice among NaNs looks like any other. Its log-probability, the last column, doesn't.
+        # That of a continuous action without noise may be NaN in any case.
         sound &= ~np.isnan(rows[:, -1])
     if memory is not None:
         sound &= np.isfinite(memory).all(-1)
@@ -55,4 +56,6 @@ def require_sound(interface: Interface, view: View, rows: np.ndarray, memory: An
         raise TenonError(
             f"{row}The policy has no valid action for this observation, since its network's "
             "numbers overflowed. Check the observation for values far outside those of training."
+            + " If one is in the stack of frames, begin a new episode."
+            * (interface.frames > 1)
         )
