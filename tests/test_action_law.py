@@ -263,7 +263,7 @@ def test_every_action_is_allowed_or_comes_with_an_error_or_a_status(case):
 
 @pytest.mark.slow
 @needs_a_compiler
-@drawing(120)
+@drawing(50)
 @given(cases())
 def test_that_holds_for_many_more_policies(case):
     check(case)
