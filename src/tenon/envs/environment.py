@@ -197,6 +197,8 @@ class Environment:
                 )
             for name, spec in specs.items():
                 spec.interface.require_same(spaces[name], "" if name is None else f"{name}'s ")
+                if isinstance(env, NoSimulator) and env.unwrapped.table and spec.interface.table:
+                    env.unwrapped.table.require_same_meaning(spec.interface.table)
 
     def time_limit(self) -> int | None:
         # TimeLimit's own attribute comes first, since a spec may be absent or out of date.

@@ -119,6 +119,8 @@ class Environments:
 
     def apart(self, given: Any) -> Any:
         """Where to evaluate during training, which is to leave the training's episodes alone."""
+        if not self.own.has_a_simulator:
+            self._run.trainer.require_offline_learning()
         given = self.named(given)
         other = given or self.own
         is_shared = not other.can_be_copied and other.shares_a_copy_with(self.own)
@@ -129,7 +131,8 @@ class Environments:
                 "function."
             )
         is_alike = self._run.env_record.is_of(other)
-        if is_alike and self._run.num_envs == 1 and not loop.restores_environments(self._run):
+        is_scarce = self._run.num_envs == 1 and self._run.trainer.online
+        if is_alike and is_scarce and not loop.restores_environments(self._run):
             raise TenonError(
                 "With num_envs=1 an evaluation closes the training environment, and with "
                 "restore_environments off its episode would be lost each time. Pass another "

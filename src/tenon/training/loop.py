@@ -59,6 +59,8 @@ def begin(run: Run, envs: EnvBatch, task: Task) -> None:
         _find_masks(run, envs)
     else:
         _enter(run, envs)
+        for learner in run.trainer.online if None in envs.mask_origins else ():
+            learner.require_masks_to_agree(envs.mask_origins[None] is not None)
 
 
 def learn(run: Run, envs: Callable[[], EnvBatch | None], steps: int, hooks: Sequence[Hook]) -> None:

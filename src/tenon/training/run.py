@@ -129,7 +129,10 @@ class Run:
                 f"{error} The wrapper {' or '.join(names)} may have hidden it."
             ) from None
         origin = start_from and start_from.origin
-        return cls(seed, copies, EnvRecord.of(environment), seating, origin)
+        run = cls(seed, copies, EnvRecord.of(environment), seating, origin)
+        if run.trainer.overlaps and not environment.has_a_simulator:
+            raise TenonError("overlap can't apply without a simulator to step. Leave it out.")
+        return run
 
     @classmethod
     def read(cls, path: Path, changes: Mapping[Any, Any], parts: Mapping[Any, Any]) -> Self:
