@@ -21,7 +21,7 @@ _FAMILIES = {
     r"(atari|butterfly|classic|sisl)/.*": ("pettingzoo", "pettingzoo"),
     r"mpe/.*": ("mpe2", "pettingzoo"),
     r"tenon/Market.*": ("tenon.tasks.market", "pettingzoo"),
-    r"tenon/(Building|Inventory).*": ("tenon.tasks", None),
+    r"tenon/(Building|Inventory|Reactor).*": ("tenon.tasks", None),
     r"ALE/.*|\w+NoFrameskip-v\d+": ("ale_py", "atari"),
     r"(MiniGrid|BabyAI)-.*": ("minigrid", "minigrid"),
     r"gymnax/.*": ("gymnax", None),

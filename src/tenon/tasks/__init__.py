@@ -6,6 +6,7 @@ import gymnasium
 
 gymnasium.register("tenon/Building-v0", "tenon.tasks.building:Building")
 gymnasium.register("tenon/Inventory-v0", "tenon.tasks.inventory:Inventory")
+gymnasium.register("tenon/Reactor-v0", "tenon.tasks.reactor:Reactor")
 
 if find_spec("pettingzoo"):
     import pettingzoo
