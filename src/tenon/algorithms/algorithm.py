@@ -28,6 +28,8 @@ from tenon.spaces.interface import Interface
 T = TypeVar("T")
 Metrics = dict[str, Any]
 
+_LEAST_NOISE_SCALE = 0.02
+
 
 class Algorithm(Settings, ABC):
     """Its state is a NamedTuple of arrays and networks. The policy is the field `actor`."""
@@ -131,6 +133,12 @@ class OffPolicyAlgorithm(OffPolicySettings, Algorithm):
     """Whether a batch is to have the states that an n-step transition passes through."""
 
     tau: Any
+
+    @property
+    def noise_scale(self) -> Any:
+        """The factor by which `leeway` narrows exploration. Some noise is always left."""
+        leeway = getattr(self, "leeway", None)
+        return 1.0 if leeway is None else jnp.maximum(leeway, _LEAST_NOISE_SCALE)
 
     def follow(self, target: T, trained: T, optimizer_state: Any) -> T:
         """A target network after a gradient step. With no `tau` it simply is the trained one."""

@@ -10,6 +10,7 @@ from jax import Array
 
 from tenon.algorithms.algorithm import Metrics, OffPolicyAlgorithm
 from tenon.data.batch import Batch
+from tenon.networks.action_coding import ActionCoding
 from tenon.networks.builder import Networks
 from tenon.networks.critic import QCritic
 from tenon.networks.layers import on_device
@@ -54,10 +55,10 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
         # y = r + Σ γᵏ α H(π(·|s_k)) + γⁿ (E[min Q(s', a')] + α H(π(·|s'))), for 0 < k < n
         next_policy = state.actor(batch.next_view)
         later, entropy = state.target.returns(batch.next_view, next_policy, batch.next_noise)
-        reward = batch.reward + batch.discount * (entropy @ alpha)
+        reward = batch.reward + batch.discount * (self._relative(entropy, coding) @ alpha)
         for view, discount in batch.between:
             *_, entropy = coding.of_policy(state.actor(view), batch.next_noise)
-            reward += discount * (entropy @ alpha)
+            reward += discount * (self._relative(entropy, coding) @ alpha)
         target = later.backed_up(reward, batch.discount)
 
         def critic_loss(critic: QCritic) -> tuple[Array, Array]:
@@ -94,12 +95,23 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
         if not self.tune_temperature:
             return state
         targets = self.continuous_entropy, self.discrete_entropy
-        excess = entropy - state.critic.coding.entropy_targets(policy, *targets)
+        coding = state.critic.coding
+        excess = self._relative(entropy, coding) - coding.entropy_targets(policy, *targets)
         tuned, moments = Adam(_TEMPERATURE_RATE * self.policy_delay).descend(
             state.log_temperature, excess, state.temperature_optimizer
         )
         tuned = jnp.clip(tuned, -_TEMPERATURE_RANGE, _TEMPERATURE_RANGE)
         return state._replace(log_temperature=tuned, temperature_optimizer=moments)
+
+    def _relative(self, entropy: Array, coding: ActionCoding) -> Array:
+        """Measures continuous parts' entropy in the narrower units of `leeway`.
+
+        That lowers its target, without the negative bonus that would reward ending an episode.
+        """
+        if self.leeway is None:
+            return entropy
+        counts = [0 if hasattr(part, "options") else part.count for part in coding.parts]
+        return entropy - jnp.broadcast_to(jnp.log(self.noise_scale) * np.array(counts), entropy.shape)
 
     def decide(self, interface: Interface) -> dict[str, Any]:
         def target(kind: str, default: float, present: bool) -> float | None:

@@ -21,6 +21,7 @@ from tenon.networks.deterministic import DeterministicHead, cloning_loss, with_n
 from tenon.networks.policy import Actor
 from tenon.settings import off_policy
 from tenon.settings.declaring import where_it_applies
+from tenon.settings.off_policy import USUAL_NOISE
 from tenon.spaces.interface import Interface
 
 
@@ -36,6 +37,7 @@ class State(NamedTuple):
 class TD3(off_policy.TD3, OffPolicyAlgorithm):
     entropy_bonus: Any
     cloning_weight: Any
+    leeway: Any
 
     def init(self, networks: Networks) -> State:
         actor = networks.actor_with(
@@ -47,7 +49,8 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
     def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         # y = r + γ min Q'(s', π'(s') + clip(ε))
         next_policy = state.target_actor(batch.next_view)
-        smoothed = with_noise(next_policy, self.target_noise, self.target_noise_clip)
+        noise = (self._narrowed(x) for x in (self.target_noise, self.target_noise_clip))
+        smoothed = with_noise(next_policy, *noise)
         later, _ = state.target_critic.returns(batch.next_view, smoothed, batch.next_noise)
         reward = batch.reward
         if self.cloning_weight is not None:
@@ -71,8 +74,10 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
             value, entropy = critic.expected(batch.view, policy, batch.noise, lambda q: q[0])
             if self.cloning_weight is not None:
                 # -Q / mean |Q| + β |π(s) - a|², multiplied by that mean.
-                weight = self.cloning_weight * jnp.abs(values).mean() * batch.logged
-                value -= weight * cloning_loss(policy, batch.action)
+                weight = self.cloning_weight * jnp.abs(values).mean()
+                if self.leeway is not None:
+                    weight = weight / self.leeway + self._weight_to_stay_near(critic, batch)
+                value -= weight * batch.logged * cloning_loss(policy, batch.action)
             if self.entropy_bonus is not None:
                 value += self.entropy_bonus * entropy.sum(-1)
             return -value.mean(), None
@@ -93,9 +98,21 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
         return state, {"value": values, "td_error": values - target.mean[None]}
 
     def explore(self, actor: Any) -> Any:
-        return actor if self.exploration_noise is None else actor.exploring(self.exploration_noise)
+        noise = self._narrowed(self.exploration_noise)
+        return actor if noise is None else actor.exploring(noise)
+
+    def _narrowed(self, noise: Any) -> Any:
+        return noise if noise is None or self.leeway is None else self.noise_scale * noise
+
+    def _weight_to_stay_near(self, critic: QCritic, batch: Batch) -> Array:
+        """Returns the cloning weight at which the critic can pull an action by half the log's own
+        variation, however steep it is. A narrow log leaves that slope almost arbitrary.
+        """
+        slope = jax.grad(lambda action: critic.values(batch.view, action)[0].sum())(batch.action)
+        # The pull of a slope s against a weight w on the squared distance ends at s / 2w.
+        return (1 - self.leeway) * jnp.sqrt((slope**2).mean()) / (USUAL_NOISE * self.leeway)
 
     def decide(self, interface: Interface) -> dict[str, Any]:
-        usual = {"exploration_noise": 0.1, "target_noise": 0.2, "target_noise_clip": 0.5}
+        usual = {"exploration_noise": USUAL_NOISE, "target_noise": 0.2, "target_noise_clip": 0.5}
         applies = interface.actions.has_continuous, "continuous actions"
         return {name: where_it_applies(self, name, x, *applies) for name, x in usual.items()}

@@ -7,7 +7,7 @@ import numpy as np
 from tenon.checking.report import Report
 from tenon.data.demonstrations.demonstrations import Demonstrations, contents, gathered, table_of
 from tenon.data.demonstrations.fitting import log_of
-from tenon.data.variation import LITTLE, never_varied, unexplained_shares
+from tenon.data.variation import never_varied
 from tenon.spaces.interface import Interface
 
 
@@ -26,12 +26,13 @@ def examine_log(data: Demonstrations, interface: Interface, report: Report) -> N
         )
         if not np.ptp(reward) and not log.terminated.any():
             report.problem("Every step has the same reward, so no policy is better than another.")
-    if (shares := unexplained_shares(log)) is None:
+    if (variation := log.variation()) is None:
         report.note("The steps are too few, or too large, to tell how much the actions vary.")
         return
+    shares = variation.shares
     report.facts.append("The share of each action's spread that the observation doesn't explain:")
     report.facts += [f"  {x}: {y:.0%}" for x, y in zip(_names(interface), shares, strict=True)]
-    if shares.max() < LITTLE:
+    if variation.is_narrow:
         report.warning(never_varied(shares.max()))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from tenon.data.dataset import in_stacks
 from tenon.data.replay import ReplayBuffer
 from tenon.data.trajectory import View
+from tenon.data.variation import Sample, Variation, variation_of
 from tenon.spaces.interface import Interface
 
 _FARTHEST = 2000
@@ -27,6 +28,11 @@ class Log(NamedTuple):
     @property
     def start(self) -> np.ndarray:
         return ~np.roll(self.acted, 1)
+
+    def variation(self) -> Variation | None:
+        """Measures how much the actions varied, unless the steps are too few or too wide."""
+        sample = Sample.of(self.view, self.action, self.start, np.flatnonzero(self.acted))
+        return sample and variation_of(sample)
 
     def with_stacks(self, frames: int) -> Self:
         return self._replace(view=in_stacks(self.view, self.start, frames))

@@ -1,42 +1,94 @@
-"""How much a log's actions vary, once the observation is known.
+"""Measures how much a log's actions vary, once it is known what the controller saw.
 
 What another action would have earned can be learnt only if the controller sometimes took one.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from tenon.data.held_out import evenly, held_out_rows
-from tenon.data.log import Log
+from tenon.data.regression import median_line, tree, typical_size
+from tenon.data.trajectory import View
 
 LITTLE = 0.05
-"""A share below which a controller counts as never having varied."""
+"""The share below which a controller counts as never having varied."""
 
-_MOST_ROWS, _FEWEST_ROWS, _MOST_FEATURES = 20_000, 200, 256
-_DEPTH, _SMALLEST_LEAF = 12, 2
+MOST_FEATURES = 256
+_MOST_ROWS, _MOST_CHANGES, _FEWEST_ROWS, _FEWEST_CHANGES = 12_000, 4000, 200, 5
+_FEW_LEVELS = 3
+_NOTHING = 1e-4
+# A line that leaves less of the actions' spread than this is worth starting from.
+_NEARLY_LINEAR = 0.2
+_MUCH_LESS = 0.25
 
 
-def unexplained_shares(log: Log) -> np.ndarray | None:
-    """For each column of the action, from 0, if the observation decides it, to 1.
+class Sample(NamedTuple):
+    """Some of a log's steps, each with the step before it. Observations are flattened."""
 
-    It is a simple model's mean error on rows that it wasn't fitted to, over a constant's. None if
-    there are too few rows, or too many features for such a model.
+    seen: np.ndarray
+    action: np.ndarray
+    seen_before: np.ndarray
+    action_before: np.ndarray
+    """An episode's first step stands in for the one before it."""
+    is_first: np.ndarray
+
+    @classmethod
+    def of(cls, view: View, action: np.ndarray, start: np.ndarray, rows: np.ndarray) -> Self | None:
+        """Samples the given rows. Returns None if they are too few or too wide to judge."""
+        if len(rows) < _FEWEST_ROWS or sum(x[0].size for x in view.observation) > MOST_FEATURES:
+            return None
+
+        def seen(rows: np.ndarray) -> np.ndarray:
+            return np.hstack([x[rows].reshape(len(rows), -1) for x in view.observation], dtype="d")
+
+        # Actions that are held for long change in few rows, and those rows say the most.
+        most = _MOST_CHANGES // action.shape[1]
+        changes = (evenly(rows[~start[rows] & (x[rows] != x[rows - 1])], most) for x in action.T)
+        rows = np.unique(np.concatenate([evenly(rows, _MOST_ROWS), *changes]))
+        before, action = rows - ~start[rows], np.asarray(action)
+        now, earlier = (action[x].astype(float) for x in (rows, before))
+        return cls(seen(rows), now, seen(before), earlier, start[rows])
+
+
+class Variation(NamedTuple):
+    """What the best simple model of the controller fails to predict, for each action element."""
+
+    shares: np.ndarray
+    """From 0, if the model predicts the action, to 1, if it does no better than a constant."""
+    errors: np.ndarray
+    """The size of the model's error, in half-ranges for a bounded element."""
+
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.shares.max() < LITTLE)
+
+
+def variation_of(sample: Sample) -> Variation:
+    """Fits each model to a part of the sample, and judges it on the rest."""
+    columns = (_Element(sample, column) for column in range(sample.action.shape[1]))
+    shares, errors = np.transpose([each.least_share_and_its_error() for each in columns])
+    return Variation(np.minimum(shares, 1), errors)
+
+
+def frames_of_a_linear_rule(sample: Sample) -> int | None:
+    """Returns how many observations a line needs to give the actions, or None if none does.
+
+    Two are needed for a PI controller whose actuator is observed, or whose actions are its moves.
+    The actions are to be bounded by -1 and 1.
     """
-    rows = evenly(np.flatnonzero(log.acted), _MOST_ROWS)
-    if len(rows) < _FEWEST_ROWS or sum(x[0].size for x in log.view.observation) > _MOST_FEATURES:
-        return None
-
-    def seen(rows: np.ndarray) -> np.ndarray:
-        return np.hstack([x[rows].reshape(len(rows), -1) for x in log.view.observation], dtype="d")
-
-    # The step before stands for a controller's own state, such as an integral term.
-    before = rows - (has_one := log.acted[rows - 1])
-    earlier = np.hstack([seen(before), log.action[before]])
-    shares = [_shares(seen(rows), log.action[rows])]
-    if has_one.sum() >= _FEWEST_ROWS:
-        features = np.hstack([seen(rows), earlier])[has_one]
-        # Only by a line, and squared: an action that is held for long is still one that varied.
-        shares.append(_linear_shares(features, log.action[rows][has_one]))
-    return np.min(shares, axis=0)
+    elements = [_Element(sample, column) for column in range(sample.action.shape[1])]
+    one, two = (
+        np.array([x.error_of(x.line(features, -1, 1)) for x in elements])
+        for features in (sample.seen, np.hstack([sample.seen, sample.seen_before]))
+    )
+    moves, spreads = np.array([x.move for x in elements]), sample.action.std(0)
+    # Two observations often reveal the last action, and a line that only repeats it is no rule.
+    is_a_rule = (two <= _MUCH_LESS * np.minimum(moves, _NEARLY_LINEAR / _MUCH_LESS * spreads)).all()
+    if is_a_rule and ((two < _MUCH_LESS * one) & (one > LITTLE * moves)).any():
+        return 2
+    return 1 if spreads.any() and (one <= _NEARLY_LINEAR * spreads).all() else None
 
 
 def never_varied(share: float) -> str:
@@ -47,44 +99,75 @@ def never_varied(share: float) -> str:
     )
 
 
-def _linear(features: np.ndarray, target: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    scaled = (features - features.mean(0)) / np.maximum(features.std(0), 1e-12)
-    inputs = np.hstack([scaled, np.ones((len(scaled), 1))])
-    return inputs @ np.linalg.lstsq(inputs[fitted], target[fitted], rcond=1e-9)[0]
+class _Element:
+    """One element of the action, and the models that may explain it."""
+
+    def __init__(self, sample: Sample, column: int) -> None:
+        self._sample, self._action = sample, sample.action[:, column]
+        self._change = change = self._action - sample.action_before[:, column]
+        held_out = held_out_rows(len(change), 0.3)
+        self._fitted, self._judged = ~held_out, held_out
+        # While an action is held, the plant's response gives it away, as if it were the cause.
+        # Only its changes show whether the observation decided it. That can't be asked of an
+        # on-off controller, which always changes on the very edge of its rule.
+        changes = held_out & (change != 0)
+        self._is_a_switch = len(np.unique(self._action)) <= _FEW_LEVELS
+        if not self._is_a_switch:
+            # A move that the actuator's rate limit cut short was not the controller's choice.
+            is_cut = np.abs(change) > 0.999 * np.abs(change).max()
+            changes &= ~is_cut | (is_cut.sum() > 0.1 * np.count_nonzero(change))
+            self._judged = changes if changes.sum() >= _FEWEST_CHANGES else held_out
+        self.move = typical_size(change[self._judged])
+
+    def line(self, features: np.ndarray, low: float, high: float) -> np.ndarray:
+        """Returns a line's predictions, clipped as the actions were."""
+        inside = self._fitted & (low + 1e-6 < self._action) & (self._action < high - 1e-6)
+        rows = inside if inside.sum() > 2 * features.shape[1] else self._fitted
+        weights, bias = median_line(features[rows], self._action[rows])
+        return np.clip(features @ weights + bias, low, high)
+
+    def error_of(self, predicted: np.ndarray) -> float:
+        return typical_size((predicted - self._action)[self._judged])
+
+    def least_share_and_its_error(self) -> tuple[float, float]:
+        best = np.inf, np.inf
+        for result in self._shares_and_errors():
+            if (best := min(best, result))[0] < _NOTHING:
+                break
+        return best
+
+    def _shares_and_errors(self) -> Iterator[tuple[float, float]]:
+        """Yields each model's share and error. The slowest model comes last."""
+        sample, action = self._sample, self._action
+        if not np.ptp(action):
+            yield 0.0, 0.0
+            return
+        if self.move and not self._is_a_switch:
+            # The step before stands for the controller's own state, such as an integral term.
+            history = np.hstack([sample.seen, sample.seen_before, sample.action_before])
+            error = self.error_of(self.line(history, action.min(), action.max()))
+            yield error / min(self.move, action.std()), error
+        line = self.line(sample.seen, action.min(), action.max())
+        # If the actuator's position is observed, only the move from it is the controller's doing.
+        base = action - self._change if self._sees_the_last_action() else np.zeros(len(action))
+        target = action - base
+        # With the line as a feature, the tree also finds a line's threshold.
+        branched = base + tree(np.column_stack([sample.seen, line - base]), target, self._fitted)
+        spread = np.abs(target - target.mean())[self._judged].mean()
+        for predicted in (line, branched):
+            error = float(np.abs(predicted - action)[self._judged].mean())
+            yield error / max(spread, 1e-12), error
+
+    def _sees_the_last_action(self) -> bool:
+        last, rows = self._action - self._change, ~self._sample.is_first
+        if self._is_a_switch or not self.move:
+            return False
+        misses = (typical_size((x - last)[rows]) for x in _each_fitted(self._sample.seen, last))
+        return min(misses, default=np.inf) < LITTLE * self.move
 
 
-def _linear_shares(features: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    judged = held_out_rows(len(actions), 0.3)
-    error = (_linear(features, actions, ~judged) - actions)[judged]
-    return np.sqrt((error**2).mean(0)) / np.maximum(actions.std(0), 1e-9)
-
-
-def _shares(features: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    judged, shares = held_out_rows(len(actions), 0.3), []
-    for target, line in zip(actions.T, _linear(features, actions, ~judged).T, strict=True):
-        # With the line as a feature, the tree also finds a line's threshold or saturation.
-        guesses = [line, _tree(np.column_stack([features, line]), target, ~judged)]
-        error = min(np.abs(guess - target)[judged].mean() for guess in guesses)
-        shares.append(error / max(np.abs(target - target.mean()).mean(), 1e-9))
-    return np.minimum(shares, 1) * (np.ptp(actions, axis=0) > 0)
-
-
-def _tree(features: np.ndarray, target: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """A regression tree's prediction for every row."""
-    predicted, nodes = np.zeros(len(target)), [(np.arange(len(target)), 0)]
-    while nodes:
-        rows, depth = nodes.pop()
-        own = rows[fitted[rows]]
-        predicted[rows] = target[own].mean()
-        if depth < _DEPTH and len(own) >= 2 * _SMALLEST_LEAF and np.ptp(target[own]):
-            order = features[own].argsort(0)
-            values = np.take_along_axis(features[own], order, 0)
-            sums = (target[own] - target[own].mean())[order].cumsum(0)[:-1]
-            left = np.arange(1, len(own))[:, None]
-            gains = sums**2 / (left * (len(own) - left)) * (values[1:] > values[:-1])
-            place, feature = np.unravel_index(gains.argmax(), gains.shape)
-            if gains[place, feature] > 0:
-                low, high = values[place : place + 2, feature]
-                below = features[rows, feature] < max((low + high) / 2, np.nextafter(low, high))
-                nodes += [(rows[below], depth + 1), (rows[~below], depth + 1)]
-    return predicted
+def _each_fitted(features: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Returns `[feature, row]`: the target as each feature alone predicts it by least squares."""
+    centred = (features - features.mean(0)).T
+    slopes = centred @ target / np.maximum((centred**2).sum(1), 1e-300)
+    return target.mean() + slopes[:, None] * centred

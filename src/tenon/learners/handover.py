@@ -20,6 +20,11 @@ def progress(step: int, length: int, is_pretrained: bool = False) -> dict[str, f
     return {"handover": min(step / length, 1.0), "hold": 1 / (1 + 10 * step / length)}
 
 
+def widened(leeway: float, step: int, length: int) -> float:
+    """Returns the leeway at a step of its own play. It grows to 1 over five handovers."""
+    return float(leeway ** min(max(1 - step / (5 * length), 0), 1))
+
+
 class Handover(NamedTuple):
     share: Any = None
     """How much of an update the policy takes. None if there was no `start_from`."""

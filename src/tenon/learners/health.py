@@ -60,8 +60,8 @@ class Health:
                 "return can be. Lower learning_rate, and leave normalization on.",
             )
 
-    def watch_offline_values(self, value: float, least: float, most: float) -> None:
-        """With no new steps to correct them, values that have left what is possible stay wrong."""
+    def watch_offline_values(self, value: float, least: float, most: float) -> bool:
+        """Returns whether the value is possible. With no new steps, a wrong one stays wrong."""
         # Above, since a policy seeks errors upward, and the lower of two critics errs downward.
         if (span := most - least) and not least - span <= value <= most + 0.1 * span:
             self.warn_once(
@@ -71,6 +71,24 @@ class Health:
                 "policy. Lower gamma or learning_rate, and raise TD3's cloning_weight or lower "
                 "IQL's expectile.",
             )
+            return False
+        return True
+
+    def watch_narrow_values(self, value: float, real: float, spread: float) -> bool:
+        """Returns whether a log whose actions never varied can support the value.
+
+        `real` and `spread` are the mean and the standard deviation of its own returns.
+        """
+        if value <= real + 0.25 * spread + 0.05 * abs(real):
+            return True
+        self.warn_once(
+            "unsupported values",
+            f"The critics expect a return of {value:.4g} where the logged controller got "
+            f"{real:.4g}. Its actions never varied, so the log can't support that: the critics "
+            "are wrong or still learning, and it is no sign of a better policy. held_out_value is "
+            "left out of the reports while this lasts.",
+        )
+        return False
 
     def watch_step_size(self, rate: float, width: int) -> None:
         """For networks whose values are bounded, and so would go flat instead of diverging."""

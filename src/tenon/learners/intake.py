@@ -6,9 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tenon.data.log import Log
 from tenon.data.trajectory import Trajectory, View
-from tenon.data.variation import LITTLE, never_varied, unexplained_shares
 from tenon.learners.health import DROWNING, Health
 from tenon.networks.moments import pooled_axes
 from tenon.networks.normalization import (
@@ -21,7 +19,6 @@ from tenon.networks.normalization import (
 )
 from tenon.networks.outliers import WILD, Bulk
 from tenon.networks.policy import Policy
-from tenon.settings.offline import IQL
 from tenon.spaces import bounds
 from tenon.spaces.leaves import Leaf, Numbers, Observation
 from tenon.spaces.varying import Tables
@@ -93,14 +90,6 @@ def watch_observations(
         symptom, newest = f"outside {leaf.name}", batch[:, -1] if leaf.frames > 1 else batch
         if symptom not in health.warned and (complaint := bounds.outside(leaf, newest)):
             health.warn_once(symptom, complaint)
-
-
-def watch_log(log: Log, settings: Any, health: Health) -> None:
-    if settings.reward_bounds is None:
-        watch_rewards(log.reward, log.acted, health)
-    is_offline = isinstance(settings, IQL) or getattr(settings, "cloning_weight", None)
-    if is_offline and (shares := unexplained_shares(log)) is not None and shares.max() < LITTLE:
-        health.warn_once("variation", never_varied(shares.max()))
 
 
 def watch_rewards(reward: np.ndarray, valid: np.ndarray, health: Health) -> None:

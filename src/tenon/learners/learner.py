@@ -22,6 +22,7 @@ from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.builder import Networks
 from tenon.networks.devices import computing_on, host
 from tenon.networks.heads import resolve_distribution
+from tenon.networks.linear_prior import awaits_its_prior, networks_for
 from tenon.networks.policy import Actor, Policy
 from tenon.networks.precision import in_32_bits
 from tenon.settings import Settings, core
@@ -77,6 +78,8 @@ class Learner(ABC, Generic[S]):
     state: Any
     """The algorithm's. Where its actor is the policy's, that field is None between updates."""
     limits: LimitKeeper | None = None
+    offline_samples = 0
+    """How many of the agent's steps were samples of a log, before any of its own play."""
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         self.settings, self.interface = settings, interface
@@ -84,7 +87,7 @@ class Learner(ABC, Generic[S]):
         init = in_32_bits(algorithm_for(settings).init)
         # Also the weights that a user's own module draws.
         with computing_on(host()):
-            self.state = init(Networks(interface, core(settings), rng))
+            self.state = init(networks_for(interface, core(settings), rng))
 
     @classmethod
     def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
@@ -124,6 +127,9 @@ class Learner(ABC, Generic[S]):
     def prepare(self, task: Task) -> None:
         """Reads what it needs besides steps, before it first learns."""
 
+    def prepare_to_play(self, at_first: Callable[[], Scheduled]) -> None:
+        """Does what has to come before its next exploring action."""
+
     def reread(self) -> None:
         """Has the next `prepare` read again what a restored learner already holds."""
 
@@ -132,6 +138,12 @@ class Learner(ABC, Generic[S]):
         totals, self.totals = self.totals, MetricTotals()
         means = {name: total / totals.updates for name, total in totals.sums.items()}
         return means | totals.latest | {"gradient_steps": totals.gradient_steps}
+
+    def take_prepared(self, policy: Policy) -> None:
+        """Takes its own policy back after `prepare`, which may have fitted the actor's prior."""
+        if awaits_its_prior(self.policy):
+            self.adopt(policy)
+        self.policy = policy
 
     def adopt(self, policy: Policy) -> None:
         """Takes a trained policy in place of its own, and of every copy such as a target."""

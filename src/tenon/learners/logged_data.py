@@ -11,13 +11,15 @@ from tenon.data.demonstrations.fitting import log_of
 from tenon.data.held_out import evenly, held_out_episodes
 from tenon.data.log import Log
 from tenon.data.replay import ReplayBuffer
+from tenon.data.variation import Variation, never_varied
 from tenon.errors import TenonError
 from tenon.learners.health import Health
-from tenon.learners.intake import watch_log
+from tenon.learners.intake import watch_rewards
 from tenon.learners.learner import Task
 from tenon.learners.replaying import Draw
-from tenon.learners.statistics import anchored_to, with_statistics_of_log
+from tenon.learners.statistics import anchored_to, with_prior_of, with_statistics_of_log
 from tenon.networks.policy import Policy
+from tenon.settings.offline import IQL
 from tenon.spaces.interface import Interface
 
 _JUDGED_ROWS = 1024
@@ -29,8 +31,8 @@ class Split(NamedTuple):
     training: np.ndarray
     judged: np.ndarray
     """A sample of the held-out rows, `[batch, sequence]`."""
-    mean_return: float
-    """What really followed those."""
+    returns: np.ndarray
+    """The discounted rewards that really followed those."""
     possible_values: tuple[float, float]
 
 
@@ -55,10 +57,23 @@ class LoggedData:
         log, policy = anchored_to(log, policy)
         if not eqx.tree_equal(log, self.log):
             policy = with_statistics_of_log(log, policy, settings)
-            watch_log(log, settings, health)
+            policy = with_prior_of(log, np.flatnonzero(log.acted), policy)
             self._hold(log, settings)
+            self._watch(log, health)
         self.is_due = False
         return policy
+
+    def _watch(self, log: Log, health: Health) -> None:
+        settings = self._settings
+        if settings.reward_bounds is None:
+            watch_rewards(log.reward, log.acted, health)
+        is_offline = isinstance(settings, IQL) or getattr(settings, "cloning_weight", None)
+        if is_offline and self.variation is not None and self.variation.is_narrow:
+            health.warn_once("variation", never_varied(self.variation.shares.max()))
+
+    @cached_property
+    def variation(self) -> Variation | None:
+        return self.log and self.log.variation()
 
     def require_masks_to_agree(self, task_has_masks: bool) -> None:
         if self.log is not None and self.has_masks != task_has_masks:
@@ -83,9 +98,9 @@ class LoggedData:
         judged = evenly(np.flatnonzero(log.acted & held_out), _JUDGED_ROWS // settings.span.length)
         judged = np.resize(judged, (-(-len(judged) // size), size))
         worth = settings.gamma, settings.reward_bounds
-        mean_return = float(log.returns(judged.ravel(), *worth).mean()) if judged.size else 0.0
+        returns = log.returns(judged.ravel(), *worth) if judged.size else np.zeros(0)
         training = np.flatnonzero(log.acted & ~held_out)
-        return Split(training, judged, mean_return, log.possible_values(*worth))
+        return Split(training, judged, returns, log.possible_values(*worth))
 
     def snapshot(self) -> dict[str, Any] | None:
         return self.log and self.log.snapshot()
@@ -97,4 +112,5 @@ class LoggedData:
     def _hold(self, log: Log, settings: Any) -> None:
         self.log, self._settings = log, settings
         self.replay = log.as_replay(self._interface, settings.reward_bounds)
-        vars(self).pop("split", None)
+        for cached in ("split", "variation"):
+            vars(self).pop(cached, None)

@@ -1,6 +1,7 @@
 """Learning from replay. An algorithm supplies one gradient step, and this does all around it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from tenon.learners.handover import Handover
 from tenon.learners.health import DROWNING
 from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_words
 from tenon.learners.logged_data import LoggedData
+from tenon.learners.offline import fitted_to
 from tenon.learners.offline_rl import offline_iteration
 from tenon.learners.replaying import (
     Draw,
@@ -46,6 +48,8 @@ _DEFAULT_BUFFER_ROWS = 1_000_000
 _DEFAULT_BUFFER_BYTES = 2**32
 # Replay fills no more of a batch than this share of what it holds, which would be learnt by heart.
 _LARGEST_SHARE_OF_REPLAY = 1 / 8
+# A short log is cloned in fewer rounds.
+_ROWS_A_ROUND = 128
 
 
 _fold = program(fold_statistics)
@@ -100,10 +104,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self._on_device = DeviceObservations(self.replay)
         self._most_at_once = most_batches(algorithm_for(settings), interface)
         self.data = LoggedData(interface)
-        self._first_actor: Actor | None = None
+        self._first_actor: Actor | None = self.policy.actor if settings.handover_steps else None
         self._goals = GoalSpace(interface) if settings.hindsight else None
         self._hindsight: Hindsight | None = None
-        self._steps, self._is_in_a_later_task = 0, False
+        self._steps, self._is_in_a_later_task, self._has_played = 0, False, False
         self._owed = 0.0
         """Gradient steps that `updates_per_step` has asked for, and that are yet to be taken."""
 
@@ -172,10 +176,28 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
                 "limits can't apply to learning from data alone, which has no costs. Make steps "
                 "with explore and observe, or leave limits out and put the costs into the reward."
             )
-        return offline_iteration(self, self.data, scheduled, rng, self._relabelling)
+        samples = offline_iteration(self, self.data, scheduled, rng, self._relabelling)
+        if not (self._steps or self._is_in_a_later_task):
+            # Its own play, should any follow, is to begin as after start_from.
+            self.offline_samples += samples
+            self._first_actor = self._first_actor and self.policy.actor
+        return samples
+
+    def prepare_to_play(self, at_first: Callable[[], Scheduled]) -> None:
+        """Clones the log's actions into a blank actor, so that it never plays at random."""
+        if self._has_played or self.data.log is None or not self.settings.handover_steps:
+            return
+        self._has_played = True
+        if self._steps or np.asarray(self.policy.actor.torso.output.weight).any():
+            return
+        self.begin_with(self.policy, at_first())
+        rounds = min(max(int(self.data.log.acted.sum()) // _ROWS_A_ROUND, 8), 64)
+        # The seed already shows in the first weights.
+        rng = np.random.default_rng(0)
+        self.adopt(fitted_to(self.data.replay, self.policy, self.settings.span, rng, rounds))
 
     def prepare(self, task: Task) -> None:
-        self.policy = self.data.prepare(self.settings, self.policy, task, self.health)
+        self.take_prepared(self.data.prepare(self.settings, self.policy, task, self.health))
         if self._goals is not None:
             hindsight = Hindsight.of(self._goals, task.method, self.settings.reward_bounds)
             self._hindsight = hindsight._replace(origins=self.policy.observations.origins())
@@ -313,6 +335,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             "data": self.data.snapshot(),
             "first_actor": to_arrays(self._first_actor),
             "steps": self._steps,
+            "offline_samples": self.offline_samples,
             "owed": self._owed,
             "is_in_a_later_task": self._is_in_a_later_task,
         }
@@ -325,4 +348,5 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self.data.restore(snapshot.get("data"), self.settings)
         self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])
+        self.offline_samples = int(snapshot.get("offline_samples", 0))
         self._is_in_a_later_task = bool(snapshot.get("is_in_a_later_task"))

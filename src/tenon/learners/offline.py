@@ -13,13 +13,13 @@ from jax import Array
 
 from tenon.algorithms import bc
 from tenon.algorithms.algorithm import Algorithm
-from tenon.data.batch import Batch, sample
+from tenon.data.batch import Batch, Source, sample
 from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import dataset_of
 from tenon.data.held_out import evenly, held_out_rows
 from tenon.learners.learner import Learner, Scheduled, Task, key_of, key_words
-from tenon.learners.statistics import ROWS_AT_ONCE, anchored_to, chunks, with_statistics_of
+from tenon.learners.statistics import ROWS_AT_ONCE, anchored_to, chunks, with_prior_of, with_statistics_of
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
 from tenon.networks.precision import in_32_bits
@@ -55,13 +55,25 @@ def _losses(algorithm: Any, policy: Policy, actor: Actor, batch: Batch) -> Array
 @in_32_bits
 def cloned(blank: Policy, dataset: Dataset, span: SequenceSpec, rng: np.random.Generator) -> Policy:
     """A policy of any kind, fitted to the dataset's actions."""
+    dataset, blank = anchored_to(dataset, blank)
+    return fitted_to(dataset, with_statistics_of(dataset, blank), span, rng)
+
+
+@in_32_bits
+def fitted_to(
+    source: Source,
+    policy: Policy,
+    span: SequenceSpec,
+    rng: np.random.Generator,
+    rounds: int = _CLONING_ROUNDS,
+) -> Policy:
+    """Fits the policy's actor to the source's actions, in rounds of 64 gradient steps."""
     # No memory is stored in a dataset, so each sequence has to fill one.
     span = SequenceSpec(span.length, max(span.burn_in, span.length - 1))
-    dataset, blank = anchored_to(dataset, blank)
-    policy, algorithm = with_statistics_of(dataset, blank), bc.BC.made_of({})
+    algorithm = bc.BC.made_of({})
     state = bc.State(policy.actor, algorithm.optimizer.init(policy.actor))
-    for rate in np.geomspace(3e-3, 1e-4, _CLONING_ROUNDS).tolist():
-        batches, now = sample(dataset, 64, 64, span, rng), algorithm.at({"learning_rate": rate})
+    for rate in np.geomspace(3e-3, 1e-4, rounds).tolist():
+        batches, now = sample(source, 64, 64, span, rng), algorithm.at({"learning_rate": rate})
         state, _ = updates(now, policy, state, batches, key_words(rng))
     return replace(policy, actor=state.actor)
 
@@ -95,7 +107,8 @@ class CloningLearner(Learner[OfflineSettings]):
         dataset, self.policy = anchored_to(dataset, self.policy)
         if not eqx.tree_equal(dataset, self.dataset):
             self._best_loss, self._iterations_since_best = math.inf, 0
-            self.policy = with_statistics_of(dataset, self.policy)
+            policy = with_statistics_of(dataset, self.policy)
+            self.take_prepared(with_prior_of(dataset, np.arange(dataset.size), policy))
         self.dataset, self._is_due = dataset, False
         vars(self).pop("_split", None)
 

@@ -50,10 +50,23 @@ def offline_iteration(
     learner.totals.latest = {"learning_rate": scheduled["learning_rate"]}
     if data.split.judged.size:
         learner.totals.latest |= _diagnostics(learner, data, algorithm)
-    if learner.totals.updates:
-        value = learner.totals.sums["value"] / learner.totals.updates
-        learner.health.watch_offline_values(value, *data.split.possible_values)
+    if not _has_supported_values(learner, data):
+        # It would be read as progress.
+        learner.totals.latest.pop("held_out_value", None)
     return samples
+
+
+def _has_supported_values(learner: Learner[Any], data: LoggedData) -> bool:
+    """Whether the log can bear out the critics' values. It warns if not."""
+    totals, health, split = learner.totals, learner.health, data.split
+    if totals.updates:
+        value = totals.sums["value"] / totals.updates
+        if not health.watch_offline_values(value, *split.possible_values):
+            return False
+    if not (split.judged.size and data.variation and data.variation.is_narrow):
+        return True
+    real, spread = float(split.returns.mean()), float(split.returns.std())
+    return health.watch_narrow_values(totals.latest["held_out_value"], real, spread)
 
 
 @jax.jit
@@ -88,7 +101,7 @@ def _diagnostics(learner: Learner[Any], data: LoggedData, algorithm: Algorithm) 
     return {
         "held_out_loss": float(error.mean()),
         "held_out_value": float(value.mean()),
-        "held_out_return": data.split.mean_return,
+        "held_out_return": float(data.split.returns.mean()),
         "action_distance": float(np.where(is_a_choice, difference > 0, difference).mean()),
     }
 
@@ -108,7 +121,7 @@ class OfflineRLLearner(Learner[IQL]):
         return self.data.has_masks
 
     def prepare(self, task: Task) -> None:
-        self.policy = self.data.prepare(self.settings, self.policy, task, self.health)
+        self.take_prepared(self.data.prepare(self.settings, self.policy, task, self.health))
 
     def reread(self) -> None:
         self.data.is_due = True

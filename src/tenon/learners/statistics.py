@@ -15,6 +15,7 @@ from tenon.data.log import Log
 from tenon.data.trajectory import Trajectory, View
 from tenon.losses.returns import running_returns
 from tenon.networks.large_rows import thinned
+from tenon.networks.linear_prior import awaits_its_prior, with_fitted_prior
 from tenon.networks.normalization import ObservationNormalizer, narrowed
 from tenon.networks.policy import Policy
 from tenon.networks.reward_scaling import RewardNormalizer
@@ -23,6 +24,7 @@ T = TypeVar("T")
 D = TypeVar("D", Dataset, Log)
 
 ROWS_AT_ONCE = 1024
+_ROWS_FOR_A_PRIOR = 2**15
 _MOST_ROWS = 2**18
 """Of a dataset, for the statistics of its observations."""
 
@@ -106,6 +108,14 @@ def with_statistics_of(dataset: Dataset, policy: Policy) -> Policy:
     """They take in nothing after that."""
     normalizer = _with_observations(dataset.view, policy).observations
     return replace(policy, observations=normalizer.frozen())
+
+
+def with_prior_of(data: Dataset | Log, rows: np.ndarray, policy: Policy) -> Policy:
+    """Fits the policy's linear prior to these rows, if it has one that is still blank."""
+    if not awaits_its_prior(policy):
+        return policy
+    rows = evenly(rows, _ROWS_FOR_A_PRIOR)
+    return with_fitted_prior(policy, data.view.rows(rows), data.action[rows])
 
 
 _fold_logged_rewards = jax.jit(_fold_rewards)

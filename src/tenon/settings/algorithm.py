@@ -70,6 +70,11 @@ def held_out_setting(structural: bool = False) -> Any:
     return setting(0.1, share | OFF, meaning, structural=structural)
 
 
+def linear_prior_setting() -> Any:
+    meaning = "the policy is a line that is fitted to the log, plus a small learnt correction"
+    return setting(False, SWITCH, meaning, structural=True)
+
+
 def critic_only_setting() -> Any:
     meaning = "keys of the observation that the critic sees and the policy doesn't"
     return setting((), several(TEXT, "a list of keys", 1024), meaning, structural=True)
@@ -277,7 +282,7 @@ class RLSettings(PolicySettings):
     handover_steps: int | Auto | None = setting(
         "auto",
         AUTO | count() | OFF,
-        "after start_from, the steps over which learning takes the policy over",
+        "after start_from or with data, the steps over which learning takes the policy over",
         structural=True,
     )
     limits: Mapping[str, float] | None = setting(

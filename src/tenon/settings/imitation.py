@@ -11,6 +11,7 @@ from tenon.settings.algorithm import (
     StochasticSettings,
     burn_in_setting,
     held_out_setting,
+    linear_prior_setting,
 )
 from tenon.settings.declaring import (
     ALGORITHMS,
@@ -88,6 +89,8 @@ class BC(OfflineSettings, StochasticSettings):
     """Behavioural cloning (Pomerleau, 1991): supervised learning of an expert's actions."""
 
     name: ClassVar[str] = "bc"
+
+    linear_prior: bool = linear_prior_setting()
 
 
 @dataclass(frozen=True, kw_only=True, init=False)

@@ -14,6 +14,7 @@ from tenon.settings.algorithm import (
     burn_in_setting,
     critic_only_setting,
     held_out_setting,
+    linear_prior_setting,
 )
 from tenon.settings.declaring import Auto, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
@@ -30,6 +31,10 @@ from tenon.settings.values import (
     count,
     number,
 )
+
+USUAL_NOISE = 0.1
+"""The spread of exploration, in half-ranges, that a `leeway` of 1 stands for."""
+LEAST_LEEWAY = 0.001
 
 _FEW_INPUTS = 8
 
@@ -166,6 +171,10 @@ class DelayedActorSettings(ActorCriticSettings):
     weight_norm: bool = inherited(ActorCriticSettings, "weight_norm", True)
     value_atoms: int | Auto | None = inherited(ActorCriticSettings, "value_atoms", "auto")
     policy_delay: int = setting(2, count(), "the critics' gradient steps for each of the actor's")
+    leeway: float | None = setting(
+        None, SHARE | OFF, "the share of the usual room that the policy has to stray from data"
+    )
+    linear_prior: bool = linear_prior_setting()
 
     def sizes_for_a_plain_task(self, inputs: int, copies: int) -> Mapping[str, Any]:
         return {"hidden": (128, 128)} if inputs <= _FEW_INPUTS else {}

@@ -11,6 +11,7 @@ from tenon.settings.algorithm import (
     burn_in_setting,
     critic_only_setting,
     held_out_setting,
+    linear_prior_setting,
 )
 from tenon.settings.declaring import inherited, setting
 from tenon.settings.off_policy import TD3
@@ -41,6 +42,7 @@ class IQL(StochasticSettings):
     )
     normalize_advantages: bool = setting(True, SWITCH, "divide advantages by their spread")
     held_out: float | None = held_out_setting()
+    linear_prior: bool = linear_prior_setting()
 
     learning_rate: float | Linear = inherited(TD3, "learning_rate", Linear(1e-3, 1e-4))
     max_grad_norm: float | None = inherited(TD3, "max_grad_norm", 10.0)

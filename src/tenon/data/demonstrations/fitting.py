@@ -1,18 +1,20 @@
 """From demonstrations in an environment's units to a learner's dataset, checked on the way."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tenon.data.dataset import Dataset
+from tenon.data.dataset import Dataset, in_stacks
 from tenon.data.demonstrations import columns
 from tenon.data.demonstrations.columns import Columns
 from tenon.data.demonstrations.demonstrations import Demonstrations, contents, table_of
 from tenon.data.demonstrations.episode import Episode, in_episode
 from tenon.data.log import Log
 from tenon.data.trajectory import View, stacked
+from tenon.data.variation import MOST_FEATURES, Sample
 from tenon.errors import TenonError, brief, warn
 from tenon.spaces import tree
 from tenon.spaces.given import SLACK
@@ -27,12 +29,25 @@ _REMEDY = " Pass demonstrations of this environment, with the same wrappers."
 
 def dataset_of(demonstrations: Demonstrations, interface: Interface) -> Dataset:
     """Each action, with what it was chosen on."""
+    return Dataset.of_episodes(*_steps(demonstrations, interface), interface)
+
+
+def sample_of(demonstrations: Demonstrations, interface: Interface) -> Sample | None:
+    """Returns steps by which to judge the controller, unless they are too few or too wide."""
+    if sum(math.prod(leaf.shape) for leaf in interface.leaves) > MOST_FEATURES:
+        return None
+    view, action, start = _steps(demonstrations, interface)
+    return Sample.of(in_stacks(view, start, interface.frames), action, start, np.arange(len(start)))
+
+
+def _steps(
+    demonstrations: Demonstrations, interface: Interface
+) -> tuple[View, np.ndarray, np.ndarray]:
+    """Returns each step's view and action, and whether it begins an episode."""
     views, actions = _read_all(demonstrations, interface)
     views = [view.rows(slice(len(action))) for view, action in zip(views, actions, strict=True)]
     start = np.concatenate([np.arange(len(action)) == 0 for action in actions])
-    return Dataset.of_episodes(
-        _joined(views, demonstrations, interface), np.concatenate(actions), start, interface
-    )
+    return _joined(views, demonstrations, interface), np.concatenate(actions), start
 
 
 def log_of(
@@ -90,14 +105,12 @@ def endings(demonstrations: Demonstrations, time_limit: int | None) -> np.ndarra
     lengths = np.array([len(episode) for episode in episodes])[unsure]
     if not lengths.size:
         return ended
-    longest = int(lengths.max())
-    if np.count_nonzero(lengths == longest) > 1 and time_limit is None:
-        time_limit, rule = longest, f"the longest ones, of {longest:,} steps, met a time limit"
-    elif time_limit is None:
+    if time_limit is None:
+        # A log is cut for many reasons, and a false termination would pass for a way out.
         rule = "the environment states no time limit"
     else:
         rule = f"the environment states a time limit of {time_limit:,} steps"
-    ended[unsure] = shorter = lengths < (time_limit or np.inf)
+    ended[unsure] = shorter = lengths < (time_limit or 0)
     warn(
         f"{lengths.size:,} demonstrations don't say how they ended. Since {rule}, Tenon assumes "
         f"that {(~shorter).sum():,} were truncated and {shorter.sum():,} terminated. To say "

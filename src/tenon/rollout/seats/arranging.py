@@ -67,6 +67,7 @@ def arrange(
                 environment.stacks_frames,
                 isinstance(entry, SelfPlay),
                 environment.has_a_simulator,
+                budget,
             )
             shown = context() if core(settings).needs_context else None
             rng = generator(seed, Stream.WEIGHTS, index)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -115,6 +116,7 @@ class LearningSeat(Seat):
         return self._players[key]
 
     def explorer(self) -> Player:
+        self.learner.prepare_to_play(partial(self.scheduled, 0))
         hold = vars(core(self.settings)).get("noise_hold")
         hold = hold or (_HOLD_IN_A_SEARCH if self.is_searching else None)
         if self.lagging is not None:
@@ -158,8 +160,13 @@ class LearningSeat(Seat):
             name: value_at(value, step - self.schedule_origins.get(name, 0))
             for name, value in schedulable(settings).items()
         }
-        length = getattr(core(settings), "handover_steps", None)
-        return now | handover.progress(step, length, self.is_pretrained) if length else now
+        own = vars(core(settings))
+        if not (length := own.get("handover_steps")):
+            return now
+        played = step - self.learner.offline_samples
+        if own.get("leeway"):
+            now["leeway"] = handover.widened(own["leeway"], played, length)
+        return now | handover.progress(played, length, self.is_pretrained)
 
     def report(self) -> Metrics:
         return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-import jax
 import numpy as np
 
 from tenon.data.trajectory import View
 from tenon.errors import TenonError, brief, nearest
 from tenon.networks.arrays import from_arrays
+from tenon.networks.linear_prior import features_of
 from tenon.networks.policy import Policy
 from tenon.networks.precision import in_32_bits
 from tenon.settings import Settings, algorithm_named
@@ -78,18 +78,13 @@ class Parts:
                 )
 
 
-@jax.jit
-def _features(policy: Policy, view: View) -> jax.Array:
-    return policy.actor.encoder(policy.normalized(view))
-
-
 @in_32_bits
 def probe(policy: Policy, interface: Interface) -> np.ndarray | None:
     """What the user's own networks make of one fixed observation, if there are any."""
     if not _has_own_networks(policy):
         return None
     ones = tuple(np.ones((1, *leaf.shape), leaf.dtype) for leaf in interface.leaves)
-    return np.asarray(_features(policy, View(ones, None)))
+    return np.asarray(features_of(policy, View(ones, None)))
 
 
 def saved_policy(blank: Policy, interface: Interface, snapshot: dict[str, Any]) -> Policy:

@@ -1,5 +1,6 @@
 """Beginning a learner with another agent's policy."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,13 +11,18 @@ from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, warn
 from tenon.learners.offline import cloned
+from tenon.networks.linear_prior import ActorWithPrior, folded, with_spread
+from tenon.networks.policy import Policy
 from tenon.networks.transfer import respaced, transferred
 from tenon.rollout.collector import RolloutSpec
+from tenon.rollout.seats.caution import defaults_for_the_log, have_the_same_form
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import FrozenSeat, PolicySeat
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.settings import PolicySettings, Settings, core
 from tenon.settings.declaring import by_name, given_names, with_other_defaults
+from tenon.settings.budget import Budget
+from tenon.settings.off_policy import USUAL_NOISE
 from tenon.settings.players import SELF_PLAY_DEFAULTS, listed
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface, SpacePair
@@ -49,13 +55,14 @@ def settings_to_start(
     stacks_frames: bool,
     in_self_play: bool = False,
     has_a_simulator: bool = True,
+    budget: Budget | None = None,
 ) -> Settings:
     """With the defaults that suit the environment, and before those the policy to start from."""
     if source is not None:
         given = with_other_defaults(given, _that_apply(_inputs_of(source, given), source, spaces))
     algorithm = core(given)
     suited: dict[str, Any] = {"stacked_frames": stacks_frames or bool(algorithm.frame_stack)}
-    interface = Interface(*spaces, algorithm)
+    interface = Interface(*spaces, algorithm, budget=budget)
     # A bonus for entropy that suits choices would widen a Gaussian without end.
     if in_self_play and not interface.actions.continuous_count:
         suited |= SELF_PLAY_DEFAULTS.get(given.name, {})
@@ -71,7 +78,7 @@ def settings_to_start(
     if getattr(algorithm, "data", None) is not None:
         suited |= {} if source is None else algorithm.defaults_after_start_with_data
         suited = suited if has_a_simulator else {**algorithm.defaults_offline, **suited}
-    return with_other_defaults(given, suited)
+    return with_other_defaults(given, suited | defaults_for_the_log(given, interface, source))
 
 
 def _that_apply(
@@ -118,8 +125,9 @@ def _inputs_of(source: PolicySeat, given: Settings) -> dict[str, Any]:
 def _defaults_after(source: PolicySeat | None, given: Settings) -> dict[str, Any]:
     """What was left at its default follows the source's network, so that its weights fit."""
     if source is None:
-        if by_name(given).get("handover_steps") not in ("auto", None):
-            raise TenonError("handover_steps can't apply without start_from. Leave it out.")
+        values = by_name(given)
+        if values.get("handover_steps") not in ("auto", None) and values.get("data") is None:
+            raise TenonError("handover_steps can't apply without start_from or data. Leave it out.")
         return {"handover_steps": None}
     theirs = by_name(source.settings)
     defaults: dict[str, Any] = dict(core(given).defaults_after_start)
@@ -158,10 +166,18 @@ def start(
     if table := source.interface.table:
         seat.interface.name_columns(table._replace(options={}))
     limits = source.learner.limits if isinstance(source, LearningSeat) else None
-    if not _has_the_same_form(source, seat):
+    source = _without_its_prior(source, seat)
+    if not have_the_same_form(source.interface, seat.interface):
         source = _respaced(source, seat)
     policy = transferred(source.policy, seat.policy)
-    if policy is None:
+    if isinstance(seat.policy.actor, ActorWithPrior) and policy is None:
+        raise TenonError(
+            "The network of start_from doesn't fit one with a linear_prior. Leave the network's "
+            "settings out, or pass linear_prior=False."
+        )
+    if policy is not None:
+        policy = _as_narrow_as_the_log(policy, source, seat)
+    else:
         unfit = f"The weights of start_from don't fit this {seat}'s network"
         can_be_played = seat.place.agents == [None] and environment.has_a_simulator
         if not can_be_played or _padding(source.interface) != _padding(seat.interface):
@@ -179,15 +195,24 @@ def start(
         seat.learner.limits.take_over_from(limits)
 
 
-def _has_the_same_form(source: PolicySeat, seat: LearningSeat) -> bool:
-    """Equal Dicts may list their keys in other orders."""
-    old, new = source.interface, seat.interface
-    names = (
-        [x.name for x in each.leaves] + [x.name for x in each.actions.leaves] for each in (old, new)
-    )
-    return (
-        old.spaces.is_same(new.spaces) and next(names) == next(names) and old.budget == new.budget
-    )
+def _without_its_prior(source: PolicySeat, seat: LearningSeat) -> PolicySeat:
+    """Folds a linear prior into the source's network, unless the seat is to keep it."""
+    if not isinstance(source.policy.actor, ActorWithPrior):
+        return source
+    if isinstance(seat.policy.actor, ActorWithPrior):
+        return source
+    policy = folded(source.policy)
+    return FrozenSeat(seat.place, source.interface, source.settings, policy, "start_from")
+
+
+def _as_narrow_as_the_log(policy: Policy, source: PolicySeat, seat: LearningSeat) -> Policy:
+    """Gives a transferred policy its source's prior, or else the spread that `leeway` allows."""
+    actor, old = policy.actor, source.policy.actor
+    if isinstance(old, ActorWithPrior):
+        actor = ActorWithPrior(actor.encoder, actor.torso, actor.head, old.prior)
+    elif leeway := by_name(seat.settings).get("leeway"):
+        actor = with_spread(actor, USUAL_NOISE * leeway)
+    return replace(policy, actor=actor)
 
 
 def _respaced(source: PolicySeat, seat: LearningSeat) -> PolicySeat:

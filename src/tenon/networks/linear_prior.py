@@ -1,0 +1,188 @@
+"""An actor that is a linear rule, fitted to a log, plus a small correction from its network.
+
+A plant's controller is often linear, and a network alone copies it too roughly: a PI controller
+adds up its moves, so an error of a thousandth of the valve's range leaves the plant far off.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.data.regression import median_line, typical_size
+from tenon.data.trajectory import View
+from tenon.errors import TenonError
+from tenon.networks.builder import Networks
+from tenon.networks.deterministic import Noisy
+from tenon.networks.distributions import Distribution, stretches
+from tenon.networks.heads import ContinuousHead, Head
+from tenon.networks.layers import on_device
+from tenon.networks.policy import Actor, Policy
+from tenon.networks.precision import in_32_bits
+from tenon.networks.trunk import MAX_ONE_HOT, Purpose
+from tenon.spaces.actions import Bounded
+from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import Choices, Image, Numbers
+
+_LEAST_REACH = 0.003
+_USUAL_LOG_SPREAD = -2.0
+
+
+class Prior(eqx.Module):
+    """The rule, on the trunk's features. Gradient steps leave it as it is."""
+
+    weight: Array
+    bias: Array
+    reach: Array
+    """For each element, the rule's error on the log. It is the unit of the correction."""
+
+
+class ActorWithPrior(Actor):
+    prior: Prior
+
+    def from_features(self, features: Array, mask: Array | None) -> Distribution:
+        prior, policy = jax.lax.stop_gradient(self.prior), super().from_features(features, mask)
+        factors: Any = policy.factors  # type: ignore[attr-defined]
+        counts = [factor.count for factor in factors]
+        rule = stretches(jnp.clip(features @ prior.weight + prior.bias[None], -1, 1), counts)
+        shifted = map(_shifted, factors, rule, stretches(prior.reach[None], counts))
+        return replace(policy, factors=tuple(shifted))  # type: ignore[call-arg]
+
+
+def _shifted(factor: Any, rule: Array, reach: Array) -> Distribution:
+    factor = replace(factor, mean=rule + reach * factor.mean)
+    if isinstance(factor, Noisy):
+        return factor
+    # A head's log-spreads, from -5 to 2, become spreads from reach / e to the whole half-range.
+    unit, own = jnp.log(reach), factor.log_std
+    return replace(factor, log_std=unit + own * jnp.where(own > 0, -unit / 2, 1 / 5))
+
+
+class NetworksWithPrior(Networks):
+    def actor_with(self, head: Head) -> Actor:
+        """Leaves two units of each layer for each action element, which `folded` fills."""
+        encoder, width = self.trunk(Purpose.POLICY), self.interface.actions.width
+        hidden = [size - 2 * width for size in self.settings.hidden]
+        torso = self.body(encoder.size, head.size, 0.0, hidden=hidden)
+        blank = np.zeros((encoder.size, width)), np.zeros(width), np.ones(width)
+        return ActorWithPrior(encoder, torso, head, Prior(*map(on_device, blank)))
+
+
+NEEDED_SETTINGS = {"activation": "relu", "actor_layer_norm": False, "distribution": "gaussian"}
+"""With these, the rule and the network can be folded into one ordinary network."""
+
+
+def obstacle(settings: Any, interface: Interface) -> str | None:
+    """Says what a linear prior needs and these settings or spaces lack, if anything."""
+    actions = interface.actions
+    is_bounded = all(isinstance(part, Bounded) for part in actions.parts)
+    is_flat = all(
+        max(x.sizes) <= MAX_ONE_HOT
+        if isinstance(x, Choices)
+        else isinstance(x, Numbers) and not isinstance(x, Image)
+        for x in interface.leaves
+    )
+    needs = {
+        "bounded continuous actions, with no budget": is_bounded and not interface.budget,
+        "observations that are numbers or small choices": is_flat,
+        "no memory, encoder, torso or critic_only": not (
+            settings.memory or settings.encoder or settings.torso or settings.hidden_keys
+        ),
+        "wider hidden layers": min(settings.hidden, default=0) > 4 * actions.width,
+        **{f"{name}={x!r}": getattr(settings, name) == x for name, x in NEEDED_SETTINGS.items()},
+    }
+    return next((need for need, is_met in needs.items() if not is_met), None)
+
+
+def networks_for(interface: Interface, settings: Any, rng: np.random.Generator) -> Networks:
+    if not getattr(settings, "linear_prior", False):
+        return Networks(interface, settings, rng)
+    if need := obstacle(settings, interface):
+        raise TenonError(f"linear_prior needs {need}. Leave linear_prior out.")
+    return NetworksWithPrior(interface, settings, rng)
+
+
+@jax.jit
+def features_of(policy: Policy, view: View) -> Array:
+    return policy.actor.encoder(policy.normalized(view))
+
+
+def awaits_its_prior(policy: Policy) -> bool:
+    actor = policy.actor
+    return isinstance(actor, ActorWithPrior) and bool((np.asarray(actor.prior.reach) == 1).all())
+
+
+@in_32_bits
+def with_fitted_prior(policy: Policy, view: View, action: np.ndarray) -> Policy:
+    """Fits the rule to these steps, and freezes the statistics that it relies on."""
+    features, lines = np.asarray(features_of(policy, view), float), []
+    for target in action.T.astype(float):
+        inside = np.abs(target) < 1 - 1e-6
+        rows = inside if inside.sum() > features.shape[1] else slice(None)
+        lines.append(median_line(features[rows], target[rows]))
+    weight, bias = np.transpose([x for x, _ in lines]), np.array([x for _, x in lines])
+    error = np.array([*map(typical_size, ((features @ weight + bias).clip(-1, 1) - action).T)])
+    prior = Prior(*map(on_device, (weight, bias, error.clip(_LEAST_REACH, 0.5))))
+    actor = replace(policy.actor, prior=prior)  # type: ignore[call-arg]
+    return replace(policy, observations=policy.observations.frozen(), actor=actor)
+
+
+def folded(policy: Policy) -> Policy:
+    """Returns a policy with the same greedy actions, whose actor is an ordinary network."""
+    if not isinstance(actor := policy.actor, ActorWithPrior):
+        return policy
+    prior, torso, width = actor.prior, actor.torso, 2 * len(actor.prior.bias)
+    first, *later = torso.hidden
+    # clip(x, -1, 1) = relu(x + 1) - relu(x - 1) - 1, and later layers pass both units on.
+    arrays = [
+        np.hstack([first.weight, prior.weight, prior.weight]),
+        np.hstack([first.bias, prior.bias + 1, prior.bias - 1]),
+    ]
+    for layer in later:
+        weight = np.pad(layer.weight, (0, width))
+        weight[-width:, -width:] = np.eye(width)
+        arrays += [weight, np.pad(layer.bias, (0, width))]
+    weight, bias = np.pad(torso.output.weight, [(0, width), (0, 0)]), np.array(torso.output.bias)
+    places = _columns(actor.head, 0)
+    weight[:, places] *= np.asarray(prior.reach)
+    weight[-width:, places] = np.kron([[1], [-1]], np.eye(width // 2))
+    bias[places] = bias[places] * np.asarray(prior.reach) - 1
+    torso = jax.tree.unflatten(jax.tree.structure(torso), map(on_device, [*arrays, weight, bias]))
+    plain = Actor(actor.encoder, torso, actor.head)
+    return replace(policy, actor=with_spread(plain, math.exp(_USUAL_LOG_SPREAD)))
+
+
+def with_spread(actor: Actor, spread: float) -> Actor:
+    """Gives the continuous elements of an ordinary actor this spread in every state."""
+    head: Any = actor.head
+    log_spread = np.array(max(math.log(spread), -4.9))
+    parts = tuple(
+        eqx.tree_at(lambda x: x.log_spread, part, on_device(np.full(part.count, log_spread)))
+        if type(part) is ContinuousHead and part.log_spread is not None
+        else part
+        for part in head.parts
+    )
+    weight, bias = np.array(actor.torso.output.weight), np.array(actor.torso.output.bias)
+    places = _columns(head, -1)
+    weight[:, places], bias[places] = 0, ContinuousHead.output_for(log_spread)
+    return eqx.tree_at(
+        lambda x: (x.head.parts, x.torso.output.weight, x.torso.output.bias),
+        actor,
+        (parts, on_device(weight), on_device(bias)),
+    )
+
+
+def _columns(head: Any, which: int) -> list[int]:
+    """Returns the network's outputs for continuous locations (0), or for their spreads (-1)."""
+    outputs = stretches(np.arange(head.size), [part.size for part in head.parts])  # type: ignore[arg-type]
+    return [
+        column
+        for part, own in zip(head.parts, outputs, strict=True)
+        if type(part) is ContinuousHead and (which == 0 or part.log_spread is None)
+        for column in own.reshape(-1, part.count)[which].tolist()
+    ]
