@@ -100,7 +100,9 @@ def offline(name, columns, action, seed, samples, days=30):
     log, spaces = log_and_spaces(columns, action, seed, days)
     settings = tenon.BC(log) if name == "BC" else getattr(tenon, name)(data=log)
     agent = tenon.Agent(spaces, settings, seed=seed).learn(samples)
-    return [trial(columns, action, 3, seed, act).mean(0, keepdims=True) for act in (agent.act, None)]
+    return [
+        trial(columns, action, 3, seed, act).mean(0, keepdims=True) for act in (agent.act, None)
+    ]
 
 
 def explore(name, columns, action, seed, samples, days=30):

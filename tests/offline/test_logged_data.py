@@ -11,7 +11,7 @@ import tenon
 from examples.goals import BitFlipping
 from tenon import Demonstrations, TenonError, TenonWarning
 from tenon.data.held_out import held_out_episodes
-from tenon.data.variation import LITTLE, unexplained_shares
+from tenon.data.variation import LITTLE
 from tenon.learners import offline, offline_rl
 from tests.environments import Scripted
 from tests.support import history, learners, quick_only, small, weights
@@ -226,7 +226,7 @@ def holding(error, state, rng):
 )
 def test_a_controller_that_never_varied_is_warned_of_before_training(controller, has_varied):
     if has_varied:
-        assert unexplained_shares(learner_with(controlled(controller)).data.log) > LITTLE
+        assert learner_with(controlled(controller)).data.variation.shares > LITTLE
     else:
         with pytest.warns(TenonWarning, match="hardly vary once the observation is known"):
             learner_with(controlled(controller))

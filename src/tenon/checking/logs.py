@@ -17,7 +17,7 @@ def examine_log(data: Demonstrations, interface: Interface, report: Report) -> N
         report.note("There are no rewards, so only BC and GAIL can learn from this.")
         paid = [replace(episode, rewards=np.zeros(len(episode))) for episode in episodes]
         data = gathered(paid, spaces, table_of(data))
-    log = log_of(data, interface, lambda: None)
+    log = log_of(data, interface, None)
     if returns is not None:
         reward = log.reward[log.acted]
         report.facts.append(

@@ -151,11 +151,21 @@ def _to_7(snapshot: Snapshot) -> None:
     _add_settings(snapshot, {"ordinal": "none"})
 
 
+def _to_8(snapshot: Snapshot) -> None:
+    _add_settings(snapshot, {"linear_prior": False}, "bc", "iql", "sac", "td3")
+    _add_settings(snapshot, {"leeway": "none"}, "sac", "td3")
+    for seat in _seats(snapshot):
+        seat["has_defaults_for_its_log"] = False
+    for learner in _learners(snapshot):
+        if "replay" in learner:
+            learner["offline_samples"] = 0
+
+
 def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7)
+_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8)
 FORMAT = 1 + len(_STEPS)
 
 

@@ -32,6 +32,7 @@ class Sample(NamedTuple):
     seen_before: np.ndarray
     action_before: np.ndarray
     """An episode's first step stands in for the one before it."""
+    action_two_before: np.ndarray
     is_first: np.ndarray
 
     @classmethod
@@ -48,8 +49,8 @@ class Sample(NamedTuple):
         changes = (evenly(rows[~start[rows] & (x[rows] != x[rows - 1])], most) for x in action.T)
         rows = np.unique(np.concatenate([evenly(rows, _MOST_ROWS), *changes]))
         before, action = rows - ~start[rows], np.asarray(action)
-        now, earlier = (action[x].astype(float) for x in (rows, before))
-        return cls(seen(rows), now, seen(before), earlier, start[rows])
+        now, *earlier = (action[x].astype(float) for x in (rows, before, before - ~start[before]))
+        return cls(seen(rows), now, seen(before), earlier[0], earlier[1], start[rows])
 
 
 class Variation(NamedTuple):
@@ -84,8 +85,10 @@ def frames_of_a_linear_rule(sample: Sample) -> int | None:
         for features in (sample.seen, np.hstack([sample.seen, sample.seen_before]))
     )
     moves, spreads = np.array([x.move for x in elements]), sample.action.std(0)
-    # Two observations often reveal the last action, and a line that only repeats it is no rule.
-    is_a_rule = (two <= _MUCH_LESS * np.minimum(moves, _NEARLY_LINEAR / _MUCH_LESS * spreads)).all()
+    # Two observations may reveal the last actions. A line that only continues those is no rule.
+    bends = sample.action - 2 * sample.action_before + sample.action_two_before
+    of_continuing = np.minimum(moves, [*map(typical_size, bends.T)])
+    is_a_rule = (two <= np.minimum(_MUCH_LESS * of_continuing, _NEARLY_LINEAR * spreads)).all()
     if is_a_rule and ((two < _MUCH_LESS * one) & (one > LITTLE * moves)).any():
         return 2
     return 1 if spreads.any() and (one <= _NEARLY_LINEAR * spreads).all() else None

@@ -120,7 +120,8 @@ class GAILLearner(OnlineLearner[GAIL]):
             demonstrations = from_setting(self.settings.demonstrations)
             dataset = dataset_of(demonstrations, self.interface)
             dataset, self.inner.policy = anchored_to(dataset, self.policy)
-            self._expert_rate = int(endings(demonstrations, task.time_limit()).sum()) / dataset.size
+            ended = endings(demonstrations, task.time_limit(), task.has_a_simulator)
+            self._expert_rate = int(ended.sum()) / dataset.size
             self.dataset, self._is_due = dataset, False
 
     def begin_a_new_task(self) -> None:

@@ -38,6 +38,9 @@ Scheduled = Mapping[str, float]
 class Task(Protocol):
     """What a learner may ask about its environment."""
 
+    @property
+    def has_a_simulator(self) -> bool: ...
+
     def time_limit(self) -> int | None: ...
 
     def method(self, name: str) -> Callable[..., Any] | None: ...

@@ -53,7 +53,8 @@ class LoggedData:
         """The policy, with the data in its statistics."""
         if settings.data is None or (self.log is not None and not self.is_due):
             return policy
-        log = log_of(from_setting(settings.data, "data"), self._interface, task.time_limit)
+        time_limit = task.time_limit if task.has_a_simulator else None
+        log = log_of(from_setting(settings.data, "data"), self._interface, time_limit)
         log, policy = anchored_to(log, policy)
         if not eqx.tree_equal(log, self.log):
             policy = with_statistics_of_log(log, policy, settings)

@@ -348,5 +348,5 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self.data.restore(snapshot.get("data"), self.settings)
         self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])
-        self.offline_samples = int(snapshot.get("offline_samples", 0))
+        self.offline_samples = int(snapshot["offline_samples"])
         self._is_in_a_later_task = bool(snapshot.get("is_in_a_later_task"))

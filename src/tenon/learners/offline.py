@@ -19,7 +19,13 @@ from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import dataset_of
 from tenon.data.held_out import evenly, held_out_rows
 from tenon.learners.learner import Learner, Scheduled, Task, key_of, key_words
-from tenon.learners.statistics import ROWS_AT_ONCE, anchored_to, chunks, with_prior_of, with_statistics_of
+from tenon.learners.statistics import (
+    ROWS_AT_ONCE,
+    anchored_to,
+    chunks,
+    with_prior_of,
+    with_statistics_of,
+)
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Actor, Policy
 from tenon.networks.precision import in_32_bits

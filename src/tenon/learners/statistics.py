@@ -115,7 +115,7 @@ def with_prior_of(data: Dataset | Log, rows: np.ndarray, policy: Policy) -> Poli
     if not awaits_its_prior(policy):
         return policy
     rows = evenly(rows, _ROWS_FOR_A_PRIOR)
-    return with_fitted_prior(policy, data.view.rows(rows), data.action[rows])
+    return with_fitted_prior(policy, data.view.rows(rows), data.action[rows], data.action[rows - 1])
 
 
 _fold_logged_rewards = jax.jit(_fold_rewards)

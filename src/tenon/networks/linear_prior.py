@@ -6,7 +6,7 @@ adds up its moves, so an error of a thousandth of the valve's range leaves the p
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.regression import median_line, typical_size
+from tenon.data.linear_rule import LinearRule
 from tenon.data.trajectory import View
 from tenon.errors import TenonError
 from tenon.networks.builder import Networks
@@ -25,20 +25,22 @@ from tenon.networks.layers import on_device
 from tenon.networks.policy import Actor, Policy
 from tenon.networks.precision import in_32_bits
 from tenon.networks.trunk import MAX_ONE_HOT, Purpose
+from tenon.settings.off_policy import USUAL_NOISE
 from tenon.spaces.actions import Bounded
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Choices, Image, Numbers
 
 _LEAST_REACH = 0.003
-_USUAL_LOG_SPREAD = -2.0
+_UNITS = 3
+"""The ReLUs that it takes to compute the rule for one element."""
 
 
-class Prior(eqx.Module):
-    """The rule, on the trunk's features. Gradient steps leave it as it is."""
+class Prior(NamedTuple):
+    """Gradient steps leave it as it is."""
 
-    weight: Array
-    bias: Array
-    reach: Array
+    rule: LinearRule
+    """On the trunk's features."""
+    reach: Any
     """For each element, the rule's error on the log. It is the unit of the correction."""
 
 
@@ -49,7 +51,7 @@ class ActorWithPrior(Actor):
         prior, policy = jax.lax.stop_gradient(self.prior), super().from_features(features, mask)
         factors: Any = policy.factors  # type: ignore[attr-defined]
         counts = [factor.count for factor in factors]
-        rule = stretches(jnp.clip(features @ prior.weight + prior.bias[None], -1, 1), counts)
+        rule = stretches(prior.rule(features), counts)
         shifted = map(_shifted, factors, rule, stretches(prior.reach[None], counts))
         return replace(policy, factors=tuple(shifted))  # type: ignore[call-arg]
 
@@ -65,12 +67,12 @@ def _shifted(factor: Any, rule: Array, reach: Array) -> Distribution:
 
 class NetworksWithPrior(Networks):
     def actor_with(self, head: Head) -> Actor:
-        """Leaves two units of each layer for each action element, which `folded` fills."""
+        """Leaves room in each layer for the units that `folded` adds."""
         encoder, width = self.trunk(Purpose.POLICY), self.interface.actions.width
-        hidden = [size - 2 * width for size in self.settings.hidden]
+        hidden = [size - _UNITS * width for size in self.settings.hidden]
         torso = self.body(encoder.size, head.size, 0.0, hidden=hidden)
-        blank = np.zeros((encoder.size, width)), np.zeros(width), np.ones(width)
-        return ActorWithPrior(encoder, torso, head, Prior(*map(on_device, blank)))
+        blank = Prior(LinearRule.blank(encoder.size, width), np.ones(width))
+        return ActorWithPrior(encoder, torso, head, jax.tree.map(on_device, blank))
 
 
 NEEDED_SETTINGS = {"activation": "relu", "actor_layer_norm": False, "distribution": "gaussian"}
@@ -93,7 +95,7 @@ def obstacle(settings: Any, interface: Interface) -> str | None:
         "no memory, encoder, torso or critic_only": not (
             settings.memory or settings.encoder or settings.torso or settings.hidden_keys
         ),
-        "wider hidden layers": min(settings.hidden, default=0) > 4 * actions.width,
+        "wider hidden layers": min(settings.hidden, default=0) > 2 * _UNITS * actions.width,
         **{f"{name}={x!r}": getattr(settings, name) == x for name, x in NEEDED_SETTINGS.items()},
     }
     return next((need for need, is_met in needs.items() if not is_met), None)
@@ -118,16 +120,12 @@ def awaits_its_prior(policy: Policy) -> bool:
 
 
 @in_32_bits
-def with_fitted_prior(policy: Policy, view: View, action: np.ndarray) -> Policy:
+def with_fitted_prior(policy: Policy, view: View, action: np.ndarray, last: np.ndarray) -> Policy:
     """Fits the rule to these steps, and freezes the statistics that it relies on."""
-    features, lines = np.asarray(features_of(policy, view), float), []
-    for target in action.T.astype(float):
-        inside = np.abs(target) < 1 - 1e-6
-        rows = inside if inside.sum() > features.shape[1] else slice(None)
-        lines.append(median_line(features[rows], target[rows]))
-    weight, bias = np.transpose([x for x, _ in lines]), np.array([x for _, x in lines])
-    error = np.array([*map(typical_size, ((features @ weight + bias).clip(-1, 1) - action).T)])
-    prior = Prior(*map(on_device, (weight, bias, error.clip(_LEAST_REACH, 0.5))))
+    features = np.asarray(features_of(policy, view), float)
+    rule = LinearRule.fitted(features, action.astype(float), last.astype(float))
+    reach = np.sqrt(((rule(features) - action) ** 2).mean(0)).clip(_LEAST_REACH, 0.5)
+    prior = jax.tree.map(on_device, Prior(rule, reach))
     actor = replace(policy.actor, prior=prior)  # type: ignore[call-arg]
     return replace(policy, observations=policy.observations.frozen(), actor=actor)
 
@@ -136,25 +134,30 @@ def folded(policy: Policy) -> Policy:
     """Returns a policy with the same greedy actions, whose actor is an ordinary network."""
     if not isinstance(actor := policy.actor, ActorWithPrior):
         return policy
-    prior, torso, width = actor.prior, actor.torso, 2 * len(actor.prior.bias)
-    first, *later = torso.hidden
-    # clip(x, -1, 1) = relu(x + 1) - relu(x - 1) - 1, and later layers pass both units on.
+    (rule, reach), torso = jax.tree.map(np.asarray, actor.prior), actor.torso
+    (first, *later), units = torso.hidden, _UNITS * len(reach)
+    # last + clip(move, -m, m) = relu(last + 2) + relu(move + m) - relu(move - m) - 2 - m
+    slope, move, most = (
+        rule.weight - rule.last_weight,
+        rule.bias - rule.last_bias,
+        rule.largest_move,
+    )
     arrays = [
-        np.hstack([first.weight, prior.weight, prior.weight]),
-        np.hstack([first.bias, prior.bias + 1, prior.bias - 1]),
+        np.hstack([first.weight, rule.last_weight, slope, slope]),
+        np.hstack([first.bias, rule.last_bias + 2, move + most, move - most]),
     ]
     for layer in later:
-        weight = np.pad(layer.weight, (0, width))
-        weight[-width:, -width:] = np.eye(width)
-        arrays += [weight, np.pad(layer.bias, (0, width))]
-    weight, bias = np.pad(torso.output.weight, [(0, width), (0, 0)]), np.array(torso.output.bias)
+        weight = np.pad(layer.weight, (0, units))
+        weight[-units:, -units:] = np.eye(units)
+        arrays += [weight, np.pad(layer.bias, (0, units))]
+    weight, bias = np.pad(torso.output.weight, [(0, units), (0, 0)]), np.array(torso.output.bias)
     places = _columns(actor.head, 0)
-    weight[:, places] *= np.asarray(prior.reach)
-    weight[-width:, places] = np.kron([[1], [-1]], np.eye(width // 2))
-    bias[places] = bias[places] * np.asarray(prior.reach) - 1
+    weight[:, places] *= reach
+    weight[-units:, places] = np.kron([[1], [1], [-1]], np.eye(len(reach)))
+    bias[places] = bias[places] * reach - 2 - most
     torso = jax.tree.unflatten(jax.tree.structure(torso), map(on_device, [*arrays, weight, bias]))
     plain = Actor(actor.encoder, torso, actor.head)
-    return replace(policy, actor=with_spread(plain, math.exp(_USUAL_LOG_SPREAD)))
+    return replace(policy, actor=with_spread(plain, USUAL_NOISE))
 
 
 def with_spread(actor: Actor, spread: float) -> Actor:

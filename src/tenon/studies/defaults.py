@@ -5,6 +5,7 @@ from typing import Any
 
 from tenon import checkpoint
 from tenon.errors import TenonError, warn
+from tenon.settings.sources import SOURCE_SETTINGS
 from tenon.studies.design import Trial, Variant
 from tenon.training import layout
 
@@ -15,6 +16,9 @@ _CHANGED = (
     *("learning_rate", "max_grad_norm", "max_kl", "activation", "hidden"),
 )
 """The settings whose default is not what a released Tenon did."""
+
+_FROM_THE_LOG = ("linear_prior", "leeway", "handover_steps", "inverse_temperature")
+"""Those that now follow what a log holds. Their older values turn the other such defaults off."""
 
 _OF_MANY_COPIES = ("rollout_steps", "minibatch_size")
 _MANY = 64
@@ -51,11 +55,12 @@ def keep_first_defaults(trials: list[Trial], folder: Path) -> None:
 
 def _task(variant: Variant) -> str:
     copies = max(float(variant.config.get("num_envs", 0)), _MANY)
-    return repr([copies, *(variant.config.get(key) for key in _THE_TASK)])
+    has_a_log = [name in variant.config for name in SOURCE_SETTINGS]
+    return repr([copies, has_a_log, *(variant.config.get(key) for key in _THE_TASK)])
 
 
 def _older_defaults(file: Path, variant: Variant) -> dict[str, dict[str, Any]]:
-    """By seat. They are empty for a run of this version, which has robust normalization."""
+    """Returns them by seat. They are empty for a run of this version."""
     try:
         run = checkpoint.read(file)
     except TenonError:
@@ -63,19 +68,19 @@ def _older_defaults(file: Path, variant: Variant) -> dict[str, dict[str, Any]]:
         return {}
 
     def changed(seat: dict[str, Any]) -> dict[str, Any]:
-        has_many = run["num_envs"] * len(seat["place"]["agents"]) > _MANY
-        names = _CHANGED + _OF_MANY_COPIES * has_many
-        # With either size given, PPO takes none of those of a plain task.
-        names += ("minibatch_size",) * ("rollout_steps" not in repr(variant.config))
-        return {x: seat["settings"][x] for x in names if x in seat["settings"]}
+        settings, config, names = seat["settings"], repr(variant.config), list[str]()
+        if not settings["robust_normalization"] and "robust_normalization" not in config:
+            has_many = run["num_envs"] * len(seat["place"]["agents"]) > _MANY
+            names += _CHANGED + _OF_MANY_COPIES * has_many
+            # With either size given, PPO takes none of those of a plain task.
+            names += ["minibatch_size"] * ("rollout_steps" not in config)
+        has_a_log = any(settings.get(name, "none") != "none" for name in SOURCE_SETTINGS)
+        if has_a_log and not seat["has_defaults_for_its_log"]:
+            names += _FROM_THE_LOG
+        return {x: settings[x] for x in names if x in settings}
 
-    return {
-        seat["place"]["key"]: changed(seat)
-        for seat in run["seats"]
-        if seat["kind"] == "learning"
-        and not seat["settings"]["robust_normalization"]
-        and "robust_normalization" not in repr(variant.config)
-    }
+    by_seat = {x["place"]["key"]: changed(x) for x in run["seats"] if x["kind"] == "learning"}
+    return {key: defaults for key, defaults in by_seat.items() if defaults}
 
 
 def _table_of(key: str, config: dict[str, Any]) -> dict[str, Any]:

@@ -51,9 +51,14 @@ def _steps(
 
 
 def log_of(
-    demonstrations: Demonstrations, interface: Interface, time_limit: Callable[[], int | None]
+    demonstrations: Demonstrations,
+    interface: Interface,
+    time_limit: Callable[[], int | None] | None,
 ) -> Log:
-    """Whole transitions. A cut episode's last step is left out if where it led isn't known."""
+    """Whole transitions. A cut episode's last step is left out if where it led isn't known.
+
+    `time_limit` asks the simulator for its limit, and is None if there is no simulator.
+    """
     episodes, _ = contents(demonstrations)
     if episodes[0].rewards is None:
         raise TenonError(
@@ -62,7 +67,9 @@ def log_of(
         )
     views, actions = _read_all(demonstrations, interface)
     is_unsure = any(episode.terminated is None for episode in episodes)
-    ended = endings(demonstrations, time_limit() if is_unsure else None)
+    ended = endings(
+        demonstrations, time_limit() if time_limit and is_unsure else None, bool(time_limit)
+    )
     steps = np.array([len(action) for action in actions])
     for index, view in enumerate(views):
         known = len(view.observation[0] if view.mask is None else view.mask)
@@ -97,7 +104,9 @@ def log_of(
     return Log(view, by_row(actions), reward, terminated, acted).with_stacks(interface.frames)
 
 
-def endings(demonstrations: Demonstrations, time_limit: int | None) -> np.ndarray:
+def endings(
+    demonstrations: Demonstrations, time_limit: int | None, has_a_simulator: bool = True
+) -> np.ndarray:
     """Which episodes terminated. Says what it assumes of those that don't tell."""
     episodes, _ = contents(demonstrations)
     ended = np.array([bool(episode.terminated) for episode in episodes])
@@ -105,12 +114,17 @@ def endings(demonstrations: Demonstrations, time_limit: int | None) -> np.ndarra
     lengths = np.array([len(episode) for episode in episodes])[unsure]
     if not lengths.size:
         return ended
-    if time_limit is None:
-        # A log is cut for many reasons, and a false termination would pass for a way out.
-        rule = "the environment states no time limit"
-    else:
+    longest = int(lengths.max())
+    if not has_a_simulator:
+        # A plant's log is cut for many reasons, and a false termination would pass for a way out.
+        time_limit, rule = 0, "there is no simulator to compare them with"
+    elif time_limit is not None:
         rule = f"the environment states a time limit of {time_limit:,} steps"
-    ended[unsure] = shorter = lengths < (time_limit or 0)
+    elif np.count_nonzero(lengths == longest) > 1:
+        time_limit, rule = longest, f"the longest ones, of {longest:,} steps, met a time limit"
+    else:
+        time_limit, rule = longest + 1, "the environment states no time limit"
+    ended[unsure] = shorter = lengths < time_limit
     warn(
         f"{lengths.size:,} demonstrations don't say how they ended. Since {rule}, Tenon assumes "
         f"that {(~shorter).sum():,} were truncated and {shorter.sum():,} terminated. To say "

@@ -11,7 +11,7 @@ from tenon.data.variation import LITTLE, Sample, Variation, frames_of_a_linear_r
 from tenon.errors import TenonError, TenonWarning
 from tenon.networks.linear_prior import NEEDED_SETTINGS, ActorWithPrior, obstacle
 from tenon.rollout.seats.seat import PolicySeat
-from tenon.settings import Settings, core
+from tenon.settings import Settings
 from tenon.settings.declaring import by_name, given_names, with_other_defaults
 from tenon.settings.imitation import BC
 from tenon.settings.off_policy import LEAST_LEEWAY, USUAL_NOISE, OffPolicySettings
@@ -28,7 +28,14 @@ def defaults_for_the_log(
     """Returns the defaults that follow from `data`, or from BC's demonstrations."""
     values = by_name(given)
     log = values.get("demonstrations" if isinstance(given, BC) else "data")
-    if log is None or core(given) is not given:
+    if values.get("linear_prior") and (
+        log is None or not (source is None or _can_keep_the_prior(given, interface, source))
+    ):
+        raise TenonError(
+            "linear_prior needs data to fit its rule to, and any start_from must have one too, "
+            "for the same spaces. Leave linear_prior out."
+        )
+    if log is None or values.get("handover_steps", "auto") is None:
         return {}
     sample = _sample(log, interface)
     defaults: dict[str, Any] = {}

@@ -60,6 +60,8 @@ class LearningSeat(Seat):
     """From a warm-up without rewards until one has come, and epsilon has fallen after that."""
     is_pretrained: bool = False
     """Whether it began with `pretrain_updates`. That shapes its handover, even once `data` goes."""
+    has_defaults_for_its_log: bool = True
+    """False in a run from before defaults followed the log. Its study keeps to the older ones."""
 
     def __post_init__(self) -> None:
         self.carried: list[str] = []
@@ -190,6 +192,7 @@ class LearningSeat(Seat):
             "schedule_origins": dict(self.schedule_origins),
             "is_searching": self.is_searching,
             "is_pretrained": self.is_pretrained,
+            "has_defaults_for_its_log": self.has_defaults_for_its_log,
         }
         if self.learner.limits is not None:
             snapshot["controllers"] = self.learner.limits.saved_controllers
@@ -254,6 +257,7 @@ class LearningSeat(Seat):
                 pool.restore(snapshot["pool"])
         flags = snapshot["is_searching"], snapshot.get("is_pretrained", False)
         seat = cls(place, interface, learner, automatic, pool, origins, *flags)
+        seat.has_defaults_for_its_log = snapshot["has_defaults_for_its_log"]
         if "lagging" in snapshot:
             seat.lagging = from_arrays(learner.policy, snapshot["lagging"])
         return seat

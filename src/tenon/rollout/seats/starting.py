@@ -20,8 +20,8 @@ from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import FrozenSeat, PolicySeat
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.settings import PolicySettings, Settings, core
-from tenon.settings.declaring import by_name, given_names, with_other_defaults
 from tenon.settings.budget import Budget
+from tenon.settings.declaring import by_name, given_names, with_other_defaults
 from tenon.settings.off_policy import USUAL_NOISE
 from tenon.settings.players import SELF_PLAY_DEFAULTS, listed
 from tenon.spaces import tree

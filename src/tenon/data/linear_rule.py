@@ -1,0 +1,53 @@
+"""A linear rule with a limit on its moves, which is how most plants' controllers work."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tenon.data.regression import median_line, typical_size
+
+# The last action counts as observed if a line finds it to within this share of a usual move.
+_OBSERVED = 0.05
+
+
+class LinearRule(NamedTuple):
+    """Gives actions in half-ranges. The last axis of each array is the action's element."""
+
+    weight: Any
+    bias: Any
+    last_weight: Any
+    last_bias: Any
+    """A line that gives the last action, or zero if the features don't show that."""
+    largest_move: Any
+    """From the last action, or from zero."""
+
+    @classmethod
+    def blank(cls, features: int, elements: int) -> Self:
+        line = np.zeros((features, elements)), np.zeros(elements)
+        return cls(*line, *line, np.ones(elements))
+
+    @classmethod
+    def fitted(cls, features: np.ndarray, actions: np.ndarray, last_actions: np.ndarray) -> Self:
+        elements = [
+            _fitted(features, *pair) for pair in zip(actions.T, last_actions.T, strict=True)
+        ]
+        return cls(*(np.stack(arrays, axis=-1) for arrays in zip(*elements, strict=True)))
+
+    def __call__(self, features: Any) -> Any:
+        """Takes NumPy's arrays or JAX's."""
+        last, limit = features @ self.last_weight + self.last_bias[None], self.largest_move[None]
+        move = features @ self.weight + self.bias[None] - last
+        return (last + move.clip(-limit, limit)).clip(-1, 1)
+
+
+def _fitted(features: np.ndarray, action: np.ndarray, last: np.ndarray) -> LinearRule:
+    weight, bias = median_line(features, last)
+    move, limit = action - (features @ weight + bias), 1.0
+    if typical_size(features @ weight + bias - last) < _OBSERVED * typical_size(action - last):
+        limit = np.abs(move).max()
+    else:
+        weight, bias, move = 0 * weight, 0.0, action
+    # Where a limit cut the action short, the line may have asked for any amount more.
+    inside = (np.abs(action) < 1 - 1e-6) & (np.abs(move) < 0.99 * limit)
+    rows = inside if inside.sum() > features.shape[1] else slice(None)
+    return LinearRule(*median_line(features[rows], action[rows]), weight, bias, limit)
