@@ -140,7 +140,8 @@ def main():
     parser.add_argument("--write", type=Path, help="write the first seed's log there, and stop")
     given = parser.parse_args()
     if given.write:
-        return log_table(0).to_csv(given.write, index=False)
+        log_table(0).to_csv(given.write, index=False)
+        return
     warnings.filterwarnings("ignore", "The logged actions hardly vary|The critics expect")
     table("Use", "Algorithm", "Columns", "Action", "Error over the PI's", "Travel over the PI's")
     for measure, *labels in ROWS:

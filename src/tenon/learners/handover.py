@@ -1,15 +1,18 @@
-"""After `start_from`: keeping an untrained critic from wrecking a trained policy."""
+"""After `start_from`, or after cloning `data`: keeping an untrained critic from wrecking a trained policy."""
 
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.algorithms.algorithm import Algorithm, Metrics
+from tenon.algorithms.algorithm import Metrics
 from tenon.learners.learner import Scheduled
+from tenon.networks.distributions import Gaussian, Squashed
 from tenon.networks.greedy import VALUE_PER_NAT
 from tenon.networks.policy import Actor
+from tenon.settings.off_policy import USUAL_NOISE
 
 
 def progress(step: int, length: int, is_pretrained: bool = False) -> dict[str, float]:
@@ -23,6 +26,20 @@ def progress(step: int, length: int, is_pretrained: bool = False) -> dict[str, f
 def widened(leeway: float, step: int, length: int) -> float:
     """Returns the leeway at a step of its own play. It grows to 1 over five handovers."""
     return float(leeway ** min(max(1 - step / (5 * length), 0), 1))
+
+
+def _beyond_the_leeway(first: Any, policy: Any, scale: Array) -> Array:
+    """Returns a loss on continuous elements' distance from the first policy, and on their spread.
+
+    The usual hold is a divergence that a policy can escape by widening, and this one is not.
+    """
+    total, allowed = jnp.zeros(()), USUAL_NOISE * scale
+    for pair in zip(first.factors, policy.factors, strict=True):
+        old, new = (x.base if isinstance(x, Squashed) else x for x in pair)
+        if isinstance(new, Gaussian):
+            squares = (new.mean - old.mean) ** 2 / scale + jnp.exp(2 * new.log_std)
+            total += squares.sum(-1).mean() / (2 * allowed**2)
+    return total
 
 
 class Handover(NamedTuple):
@@ -41,7 +58,7 @@ class Handover(NamedTuple):
         return cls(share, first_actor, np.float32(scheduled.get("hold", 1 - share)))
 
     def update(
-        self, algorithm: Algorithm, state: Any, batch: Any, key: Array
+        self, algorithm: Any, state: Any, batch: Any, key: Array
     ) -> tuple[Any, Metrics]:
         """The algorithm's update, held back."""
         if self.share is None:
@@ -49,7 +66,10 @@ class Handover(NamedTuple):
         if (first := self.first_actor) is not None:
 
             def hold(actor: Actor) -> Array:
-                distance = first(batch.view).imitation_loss(actor(batch.view)).mean()
+                old, new = first(batch.view), actor(batch.view)
+                distance = old.imitation_loss(new).mean()
+                if getattr(algorithm, "leeway", None) is not None:
+                    distance += _beyond_the_leeway(old, new, algorithm.noise_scale)
                 return self.hold * VALUE_PER_NAT * distance
 
             algorithm = algorithm.with_penalty(hold)
