@@ -18,7 +18,7 @@ from tenon.data.linear_rule import LinearRule
 from tenon.data.trajectory import View
 from tenon.data.variation import Sample, frames_of_a_linear_rule, variation_of
 from tenon.learners.handover import widened
-from tenon.tasks.reactor import Reactor
+from tenon.tasks.reactor import PI, Reactor
 from tests.studies.test_older_defaults import configs
 from tests.support import command, history, learners, quick_only, weights
 
@@ -179,6 +179,18 @@ def test_any_algorithm_starts_from_a_policy_with_a_linear_prior(name):
     for seen in np.float32([[-0.9], [-0.2], [0.3], [0.8]]):
         assert first.act(seen) == pytest.approx((2 * seen).clip(-1, 1), abs=0.01)
         assert agent.act(seen) == pytest.approx(first.act(seen), abs=0.1 if name == "DQN" else 1e-5)
+
+
+@pytest.mark.slow
+def test_a_recorded_pi_is_learnt_from_in_its_simulator_and_exported():
+    task = {"env_kwargs": {"hours": 8}}
+    pi = tenon.Agent("tenon/Reactor-v0", PI(), **task)
+    algorithm = tenon.SAC(data=pi.record(10), pretrain_updates=32, **SMALL)
+    agent = tenon.Agent("tenon/Reactor-v0", algorithm, **task).learn(1)
+    assert agent.algorithm.frame_stack == 2
+    assert agent.evaluate(2, seed=1).mean == pytest.approx(pi.evaluate(2, seed=1).mean, rel=0.1)
+    agent.save("agent.tenon")
+    assert command("export agent.tenon --out policy.onnx") == 0
 
 
 def test_the_users_own_settings_win():

@@ -63,7 +63,7 @@ def defaults_for_the_log(
 def have_the_same_form(old: Interface, new: Interface) -> bool:
     """Whether weights fit both as they are. Equal Dicts may list their keys in other orders."""
     old_names, new_names = (
-        [x.name for x in (*each.leaves, *each.actions.leaves)] for each in (old, new)
+        [x.name for x in each.leaves] + [x.name for x in each.actions.leaves] for each in (old, new)
     )
     return old.spaces.is_same(new.spaces) and old_names == new_names and old.budget == new.budget
 

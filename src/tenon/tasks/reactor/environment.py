@@ -15,7 +15,7 @@ Action = Literal["position", "move"]
 ACTION = one_of("position", "move")
 
 
-class Reactor(gymnasium.Env[dict[str, np.ndarray], np.ndarray]):
+class Reactor(gymnasium.Env[dict[str, Any], np.ndarray]):
     """Every half minute, set the coolant's valve to hold the tank at its setpoint.
 
     The observation has the raw readings. The reward is minus `info["error"]`, the distance in
@@ -31,8 +31,8 @@ class Reactor(gymnasium.Env[dict[str, np.ndarray], np.ndarray]):
     def __init__(self, hours: int = 24, action: Action = "position") -> None:
         self._max_episode_steps = count(1, 24 * 366).read("hours", hours) * tank.SAMPLES_AN_HOUR
         self._takes_moves = ACTION.read("action", action) == "move"
-        bounds = (-LARGEST_MOVE, LARGEST_MOVE) if self._takes_moves else (0, 100)
-        self.action_space = Box(*bounds, (1,))
+        low, high = (-LARGEST_MOVE, LARGEST_MOVE) if self._takes_moves else (0.0, 100.0)
+        self.action_space = Box(low, high, (1,))
         self.observation_space = Dict(
             temperature=Box(0, 250, (1,)),
             setpoint=Box(0, 100, (1,)),
