@@ -17,7 +17,8 @@ from tenon.checkpoint.migrations import migrated
 from tenon.data.linear_rule import LinearRule
 from tenon.data.trajectory import View
 from tenon.data.variation import Sample, frames_of_a_linear_rule, variation_of
-from tenon.learners.handover import widened
+from tenon.learners.handover import _beyond_the_leeway, widened
+from tenon.networks.distributions import Gaussian, Product
 from tenon.tasks.reactor import PI, Reactor
 from tests.studies.test_older_defaults import configs
 from tests.support import command, history, learners, quick_only, weights
@@ -85,6 +86,11 @@ def test_a_smooth_rule_that_needs_no_history_is_given_none():
     assert frames_of_a_linear_rule(sample_of(np.hstack([seen, np.roll(action, 1)]), action)) != 2
 
 
+def test_a_constant_element_doesnt_hide_a_linear_rule():
+    seen = np.random.default_rng(0).uniform(-1, 1, (500, 1))
+    assert frames_of_a_linear_rule(sample_of(seen, np.hstack([seen / 2, 0 * seen + 0.3]))) == 1
+
+
 def test_a_rule_is_found_with_its_rate_limit():
     last, error = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 500, 1))
     rule = LinearRule.fitted(np.hstack([last, error]), last + (0.4 * error).clip(-0.1, 0.1), last)
@@ -103,6 +109,15 @@ def test_the_leeway_follows_how_much_the_actions_varied(noise, leeway):
 
 def test_the_leeway_grows_by_the_same_factor_in_each_step():
     assert_allclose([widened(0.01, x, 100) for x in (0, 250, 500, 900)], [0.01, 0.1, 1, 1])
+
+
+def test_the_hold_counts_distance_and_spread_in_units_of_the_allowed_noise():
+    first, later = (
+        Product((Gaussian(np.float32([[mean]]), np.log(np.float32([[spread]]))),))
+        for mean, spread in ((0.2, 1e-6), (0.21, 0.03))
+    )
+    # A scale of 0.1 allows noise of 0.01: (1² / 0.1 + 3²) / 2.
+    assert _beyond_the_leeway(first, later, 0.1) == pytest.approx(9.5, rel=1e-4)
 
 
 def test_offline_td3_copies_the_pi_and_reports_no_value_that_the_log_cant_support():

@@ -110,10 +110,8 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
         """
         if self.leeway is None:
             return entropy
-        counts = [0 if hasattr(part, "options") else part.count for part in coding.parts]
-        return entropy - jnp.broadcast_to(
-            jnp.log(self.noise_scale) * np.array(counts), entropy.shape
-        )
+        counts = np.array([0 if hasattr(x, "options") else x.count for x in coding.parts])
+        return entropy - jnp.log(self.noise_scale) * np.broadcast_to(counts, entropy.shape)
 
     def decide(self, interface: Interface) -> dict[str, Any]:
         def target(kind: str, default: float, present: bool) -> float | None:

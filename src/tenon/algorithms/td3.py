@@ -105,8 +105,9 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
         return noise if noise is None or self.leeway is None else self.noise_scale * noise
 
     def _weight_to_stay_near(self, critic: QCritic, batch: Batch) -> Array:
-        """Returns the cloning weight at which the critic can pull an action by half the log's own
-        variation, however steep it is. A narrow log leaves that slope almost arbitrary.
+        """Returns the cloning weight that keeps actions within half the log's own variation.
+
+        It follows the critic's slope, which a narrow log leaves almost arbitrary.
         """
         slope = jax.grad(lambda action: critic.values(batch.view, action)[0].sum())(batch.action)
         # The pull of a slope s against a weight w on the squared distance ends at s / 2w.

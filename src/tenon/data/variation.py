@@ -85,13 +85,16 @@ def frames_of_a_linear_rule(sample: Sample) -> int | None:
         for features in (sample.seen, np.hstack([sample.seen, sample.seen_before]))
     )
     moves, spreads = np.array([x.move for x in elements]), sample.action.std(0)
+    # A constant element is a line too, whatever its rounding errors.
+    varies = np.ptp(sample.action, axis=0) > 0
+    one, two = one * varies, two * varies
     # Two observations may reveal the last actions. A line that only continues those is no rule.
     bends = sample.action - 2 * sample.action_before + sample.action_two_before
     of_continuing = np.minimum(moves, [*map(typical_size, bends.T)])
     is_a_rule = (two <= np.minimum(_MUCH_LESS * of_continuing, _NEARLY_LINEAR * spreads)).all()
     if is_a_rule and ((two < _MUCH_LESS * one) & (one > LITTLE * moves)).any():
         return 2
-    return 1 if spreads.any() and (one <= _NEARLY_LINEAR * spreads).all() else None
+    return 1 if varies.any() and (one <= _NEARLY_LINEAR * spreads).all() else None
 
 
 def never_varied(share: float) -> str:

@@ -88,10 +88,10 @@ def _for_the_network(given: Settings, interface: Interface, sample: Sample) -> d
 
 
 def _can_have_a_prior(given: Settings, interface: Interface) -> bool:
-    if "linear_prior" not in by_name(given):
+    if not hasattr(given, "linear_prior"):
         return False
-    wanted: Any = with_other_defaults(given, _WITH_A_PRIOR) if interface.actions.has_bounded else 0
-    return bool(wanted) and wanted.linear_prior and not obstacle(wanted, interface)
+    wanted: Any = with_other_defaults(given, _WITH_A_PRIOR)
+    return bool(wanted.linear_prior) and not obstacle(wanted, interface)
 
 
 def _can_keep_the_prior(given: Settings, interface: Interface, source: PolicySeat) -> bool:
