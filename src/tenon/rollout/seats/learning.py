@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,6 +60,8 @@ class LearningSeat(Seat):
     """From a warm-up without rewards until one has come, and epsilon has fallen after that."""
     is_pretrained: bool = False
     """Whether it began with `pretrain_updates`. That shapes its handover, even once `data` goes."""
+    has_defaults_for_its_log: bool = True
+    """False in a run from before defaults followed the log. Its study keeps to the older ones."""
 
     def __post_init__(self) -> None:
         self.carried: list[str] = []
@@ -115,6 +118,7 @@ class LearningSeat(Seat):
         return self._players[key]
 
     def explorer(self) -> Player:
+        self.learner.prepare_to_play(partial(self.scheduled, 0))
         hold = vars(core(self.settings)).get("noise_hold")
         hold = hold or (_HOLD_IN_A_SEARCH if self.is_searching else None)
         if self.lagging is not None:
@@ -158,8 +162,13 @@ class LearningSeat(Seat):
             name: value_at(value, step - self.schedule_origins.get(name, 0))
             for name, value in schedulable(settings).items()
         }
-        length = getattr(core(settings), "handover_steps", None)
-        return now | handover.progress(step, length, self.is_pretrained) if length else now
+        own = vars(core(settings))
+        if not (length := own.get("handover_steps")):
+            return now
+        played = step - self.learner.offline_samples
+        if own.get("leeway"):
+            now["leeway"] = handover.widened(own["leeway"], played, length)
+        return now | handover.progress(played, length, self.is_pretrained)
 
     def report(self) -> Metrics:
         return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})
@@ -183,6 +192,7 @@ class LearningSeat(Seat):
             "schedule_origins": dict(self.schedule_origins),
             "is_searching": self.is_searching,
             "is_pretrained": self.is_pretrained,
+            "has_defaults_for_its_log": self.has_defaults_for_its_log,
         }
         if self.learner.limits is not None:
             snapshot["controllers"] = self.learner.limits.saved_controllers
@@ -247,6 +257,7 @@ class LearningSeat(Seat):
                 pool.restore(snapshot["pool"])
         flags = snapshot["is_searching"], snapshot.get("is_pretrained", False)
         seat = cls(place, interface, learner, automatic, pool, origins, *flags)
+        seat.has_defaults_for_its_log = snapshot["has_defaults_for_its_log"]
         if "lagging" in snapshot:
             seat.lagging = from_arrays(learner.policy, snapshot["lagging"])
         return seat
