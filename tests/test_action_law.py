@@ -255,7 +255,7 @@ def drawing(count):
 @needs_a_compiler
 @drawing(2)
 @given(cases())
-@example(Case("PPO", ["unbounded"], ["ordinal", "count"], "info", normalizes=False))
+@example(Case("PPO", ["narrow"], ["ordinal", "count"], "info", frame_stack=2, normalizes=False))
 @example(Case("SAC", ["choices"], ["choice", "shares"], "observation", "at most", "gru", 2))
 def test_every_action_is_allowed_or_comes_with_an_error_or_a_status(case):
     check(case)

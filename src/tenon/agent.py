@@ -16,7 +16,7 @@ from tenon.envs.calls import Call
 from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.envs.wrapping import wrappers_of
-from tenon.errors import TenonError, brief, warn
+from tenon.errors import TenonError, brief, one_line, warn
 from tenon.learners.learner import Metrics
 from tenon.rollout.episode_plan import EpisodePlan
 from tenon.rollout.evaluation import Evaluation, EvaluationSetup, evaluate
@@ -380,7 +380,8 @@ class Agent:
 
     def __repr__(self) -> str:
         players = ", ".join(map(str, self._run.seating.seats))
-        return f"<tenon.Agent: {players} on {self._run.env_record.name}, {self.steps:,} steps>"
+        where = self._run.env_record.name
+        return one_line(f"<tenon.Agent: {players} on {where}, {self.steps:,} steps>")
 
     def _scored(self, episodes: int, env: Environment | None, seed: int | None = None) -> Metrics:
         """Returns the metrics that training, a study and a search rank this policy by."""

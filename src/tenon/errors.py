@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from tenon.redaction import scrubbed, without_secrets
+
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 can't hold.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -21,7 +23,7 @@ class TenonError(Exception):
     """A fault that the user can mend. The message names the cause and the remedy."""
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return printable(scrubbed(super().__str__()))
 
 
 class TenonWarning(UserWarning):
@@ -29,7 +31,7 @@ class TenonWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(printable(message), TenonWarning, stacklevel=2)
+    warnings.warn(printable(scrubbed(message)), TenonWarning, stacklevel=2)
 
 
 def printable(text: object) -> str:
@@ -74,7 +76,7 @@ def brief(value: object) -> str:
     """A value as a message can quote it: on one line, and short."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 120
-    return " ".join(shortener.repr(value).split())
+    return " ".join(shortener.repr(without_secrets(value)).split())
 
 
 def fault(error: BaseException) -> str:

@@ -52,8 +52,17 @@ def remember_secrets(value: Any) -> None:
 def scrubbed(text: str) -> str:
     """Returns a message without secrets. An environment's exception may quote its arguments."""
     for secret in sorted(_remembered, key=len, reverse=True):
-        text = text.replace(secret, WITHHELD)
+        text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", WITHHELD, text)
     return _redacted_text(text, [])
+
+
+def scrub_exception(error: BaseException | None) -> None:
+    """Takes secrets out of an exception and its causes, which a traceback would print."""
+    for _ in range(_DEEPEST):
+        if error is None:
+            return
+        error.args = tuple(scrubbed(x) if isinstance(x, str) else x for x in error.args)
+        error = error.__cause__ or error.__context__
 
 
 def texts_in(value: Any, depth: int = _DEEPEST) -> Iterator[str]:

@@ -9,10 +9,9 @@ from gymnasium.wrappers import TimeLimit
 import tenon
 from examples.limits import Pump
 from tenon import TenonWarning
-from tenon.data.episode_totals import UNLIMITED_EPISODE_STEPS, InfoTotals
+from tenon.data.episode_totals import InfoTotals
 from tenon.data.trajectory import Trajectory
 from tenon.learners.limits import Controller, Window
-from tenon.rollout.evaluation import DEFAULT_MAX_STEPS
 from tests.support import learners, small
 
 CUT, COPIES, STEPS = 1000, 2, 50
@@ -28,10 +27,6 @@ def play(window, totals, cost, ends=False):
     rollout = np.array([cost * never.size, ended.sum(), never.size])
     (total,), period = window.add(rollout, totals, 512, CUT)
     return total, period
-
-
-def test_training_cuts_an_endless_episode_where_an_evaluation_does():
-    assert UNLIMITED_EPISODE_STEPS == DEFAULT_MAX_STEPS
 
 
 @pytest.mark.parametrize("earlier_episodes", [0, 30])

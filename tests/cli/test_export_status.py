@@ -118,6 +118,9 @@ def test_a_policy_over_its_limit_is_refused_and_the_best_one_is_named(capsys):
     assert f"tenon export {Path('run/best.tenon')}" in said
     assert "--ignore-limits" in said
     assert not Path("policy.onnx").exists()
+    agent.save("shared.tenon", policy_only=True)
+    assert command("export shared.tenon") == 1
+    assert "best.tenon" in capsys.readouterr().err
     assert command("export run/best.tenon") == 0
     assert command("export run --ignore-limits") == 0
 

@@ -73,22 +73,17 @@ def test_workers_record_the_same():
     assert played(1) == played(0)
 
 
-@pytest.mark.parametrize(
-    ("last", "expected"),
-    [
-        (4, [([0, 1, 2, 3], [1, 2, 3], False), ([0, 1], [1, 2], True)]),
-        (2, 2 * [([0, 1], [1], False)]),
-    ],
-)
-def test_a_game_that_fails_is_recorded_up_to_its_last_good_step(last, expected):
+def test_a_game_that_fails_is_played_again_and_recorded_whole():
     class Shaky(Relay):
         def step(self, actions):
-            assert self.time + 1 != last
+            assert not (self.time == 2 and failing and failing.pop())
             return super().step(actions)
 
-    agent = tenon.Agent(Shaky, small("PPO", max_failure_rate=0.5))
-    with pytest.warns(TenonWarning, match="failed"):
-        assert rows(agent.record(1, opponents={"*": tenon.RandomPlayer()})) == expected
+    failing, agent = [], tenon.Agent(Shaky, small("PPO", max_failure_rate=0.5))
+    expected = rows(agent.record(1))
+    failing.append(True)
+    with pytest.warns(TenonWarning, match="failed in 1 of 1"):
+        assert rows(agent.record(1)) == expected
 
 
 def test_masks_and_an_actions_own_units_are_kept():

@@ -93,7 +93,7 @@ def test_replay_ratios_count_a_seats_own_decisions():
 
 
 def test_a_game_that_never_ends_is_evaluated_under_a_cap(monkeypatch):
-    monkeypatch.setattr("tenon.rollout.evaluation.DEFAULT_MAX_STEPS", 50)
+    monkeypatch.setattr("tenon.rollout.episode_plan.DEFAULT_MAX_STEPS", 50)
     with pytest.warns(TenonWarning, match="had not ended after 50 steps"):
         assert tenon.Agent(sloppy, RandomPlayer()).evaluate(2).lengths == [25, 25]
 
@@ -116,7 +116,8 @@ def test_a_function_gets_what_it_asks_for_and_its_action_is_checked():
 
     agent = tenon.Agent(Unlike, {"picker": picker, "dial": lambda seen: [12 + 6 * seen["cue"]]})
     assert agent.evaluate(4).returns == [1] * 4
-    assert calls == [("picker", [1, 1, 0], True)] * 4
+    # Two more episodes try the environment out.
+    assert calls == [("picker", [1, 1, 0], True)] * 6
     assert agent.act(1, mask=[1, 1, 1], name="picker") == 6
     for player, fault in [
         (lambda _: 7, "action is 7, which the mask forbids"),
@@ -168,7 +169,8 @@ def test_other_opponents_change_nothing_in_the_agent():
     usual = agent.evaluate(2)
     against_dear = agent.evaluate(2, opponents={"B": lambda _: 5})
     assert against_dear.by_agent["A"].mean > usual.by_agent["A"].mean
-    assert agent.evaluate(2) == usual == agent.evaluate(2, opponents={"B": agent})
+    assert agent.evaluate(2) == usual
+    assert usual.by_agent == agent.evaluate(2, opponents={"B": agent}).by_agent
     with pytest.raises(TenonError, match="An opponent doesn't learn"):
         agent.evaluate(opponents={"B": tenon.PPO()})
 

@@ -159,6 +159,9 @@ def _to_8(snapshot: Snapshot) -> None:
     for learner in _learners(snapshot):
         if "replay" in learner:
             learner["offline_samples"] = 0
+    snapshot |= {"is_selected": False, "evaluated": None}
+    if "collector" in snapshot:
+        snapshot["collector"]["keys_seen"] = []
 
 
 def _game_rows(builders: Any) -> Iterator[Snapshot]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from tenon.cli.parser import Parser, file_ending_in
@@ -36,6 +36,7 @@ def run(given: dict[str, Any]) -> None:
     from tenon.export.controller import Controller
     from tenon.export.limits import require_limits_kept
     from tenon.training.layout import checkpoint_at
+    from tenon.training.sharing import without_folder
 
     parts = parts_named(given.get("part", []))
     file = checkpoint_at(PATH.read("path", given["path"]))
@@ -62,9 +63,13 @@ def run(given: dict[str, Any]) -> None:
         )
 
     write = _write_c if out.suffix.lower() == ".c" else _write_onnx
-    wrappers = list(map(_without_folder, agent._run.env_record.wrappers))
+    record, agent._unmentioned_wrappers = agent._run.env_record, ()
+    wrappers = list(map(without_folder, record.wrappers))
+    wrappers += [
+        x for x in record.expected_wrappers if x not in (y.rpartition(":")[2] for y in wrappers)
+    ]
     notes = {
-        "environment": _without_folder(agent._run.env_record.name),
+        "environment": without_folder(record.name),
         "wrappers": wrappers,
         "steps": agent.steps,
         "tenon": version("tenon-rl"),
@@ -72,15 +77,6 @@ def run(given: dict[str, Any]) -> None:
     write(out, *controller.graph(), notes | controller.columns(), check)
     if wrappers:
         show(f"The file doesn't hold the wrappers, so apply them around it: {', '.join(wrappers)}")
-
-
-def _without_folder(name: str) -> str:
-    """Shortens `/home/me/plant.py:Plant` to `plant.py:Plant`, since exports are shared."""
-    script, _, member = name.rpartition(":")
-    if not script.lower().endswith((".py", ".pyc", ".pyw")):
-        return name
-    # It splits at either slash, and the checkpoint may come from either system.
-    return f"{PureWindowsPath(script).name}:{member}"
 
 
 def _write_onnx(out: Path, graph: Any, outputs: Any, notes: Any, check: Check) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tenon.cli import players
 from tenon.cli.parser import PLAYER, Parser, episode_options, file_ending_in
-from tenon.errors import needing
+from tenon.errors import needing, show
 from tenon.settings.values import FPS
 
 
@@ -49,7 +49,7 @@ def run(given: dict[str, Any]) -> None:
         agent._playing(**options | episode_options(given), watched=True) as (setup, scored),
     ):
         camera = Camera(setup.environment, setup.env_batch)
-        with screen(fps or camera.fps) as show:
-            print(evaluate(setup, scored, lambda: show(camera())))
+        with screen(fps or camera.fps) as draw:
+            show(evaluate(setup, scored, lambda: draw(camera())))
     if out:
-        print(f"Wrote {out}")
+        show(f"Wrote {out}")

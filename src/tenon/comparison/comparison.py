@@ -10,7 +10,7 @@ import numpy as np
 from tenon.comparison.intervals import Difference, paired_difference
 from tenon.comparison.lineup import Lineup
 from tenon.envs import repeating
-from tenon.errors import TenonError, brief, nearest, warn
+from tenon.errors import TenonError, brief, nearest, one_line, warn
 from tenon.rollout.budgets import OverBudgetError
 from tenon.rollout.episode_plan import EpisodePlan
 from tenon.rollout.evaluation import Evaluation, evaluate
@@ -53,7 +53,7 @@ class Comparison:
                 title = (key or "return") if name == first else ""
                 own = f"{self._scores(name, key).mean():.5g}"
                 rows.append([title, str(name), str(len(runs)), own, *against])
-        return f"{aligned(rows)}\n\n{' '.join(self._remarks())}"
+        return f"{aligned(rows)}\n\n{one_line(' '.join(self._remarks()))}"
 
     def _remarks(self) -> Iterator[str]:
         (first, *_), *_ = self.evaluations.values()

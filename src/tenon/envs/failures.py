@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tenon.errors import TenonError
+from tenon.errors import TenonError, printable
 from tenon.redaction import scrubbed
 from tenon.spaces.leaves import NotFiniteError
 
@@ -74,7 +74,7 @@ class FailureBudget:
                 f"back, and go on with the run. The last time: {message}"
             )
         self._pause = max(self._pause, _PAUSES[streak])
-        LOG.warning("Going on with a new copy after a failure. %s", scrubbed(message))
+        LOG.warning("Going on with a new copy after a failure. %s", printable(scrubbed(message)))
 
     def note_good_steps(self, stepped: Iterable[int], failed: Iterable[int]) -> None:
         for copy in set(stepped).difference(failed) if self._streaks else ():

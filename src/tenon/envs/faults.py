@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tenon.errors import TenonError
+from tenon.redaction import scrub_exception
 
 
 def blame(who: str, error: Exception) -> TenonError:
     if isinstance(error, TenonError):
         return TenonError(f"{who}: {error}")
+    scrub_exception(error)
     said, place = str(error).strip(), ""
     if frame := _users_frame(error):
         said, place = (

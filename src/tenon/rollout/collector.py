@@ -118,7 +118,7 @@ class Collector(ABC, Generic[S]):
         self._failures, self.waiting = int(snapshot["failures"]), int(snapshot["waiting"])
         self._paused_rng, self.keys_seen = (
             snapshot["paused_rng"],
-            set(snapshot.get("keys_seen", ())),
+            set(snapshot["keys_seen"]),
         )
 
     @abstractmethod

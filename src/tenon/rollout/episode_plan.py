@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tenon.data.episode_totals import UNLIMITED_EPISODE_STEPS
 from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.environment import Environment
 from tenon.envs.failures import TooManyFailuresError
@@ -16,7 +17,7 @@ from tenon.settings.players import Name
 from tenon.settings.values import SEED, count
 from tenon.spaces import tree
 
-DEFAULT_MAX_STEPS = 10_000
+DEFAULT_MAX_STEPS = UNLIMITED_EPISODE_STEPS
 """Where an episode is cut unless the user gives a limit, or the environment a longer one."""
 _MOST_REPLAYS = 8
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
+from tenon.errors import one_line
 from tenon.rollout.episode_plan import EpisodePlan
 from tenon.rollout.players import Player
 from tenon.rollout.playing import EpisodeResults, play_episodes
@@ -50,7 +51,7 @@ class Evaluation:
             f"of mean length {np.mean(self.lengths):.6g}"
             + f", of which {self.failures} failed and were played again"
             * bool(self.failures)
-        ) + "".join(f"\n  {name}: {own}" for name, own in self.by_agent.items())
+        ) + "".join(f"\n  {one_line(name)}: {own}" for name, own in self.by_agent.items())
 
 
 class EvaluationSetup(NamedTuple):

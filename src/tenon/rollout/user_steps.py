@@ -7,10 +7,12 @@ import numpy as np
 from tenon.data.policy_state import PolicyState
 from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import Turn, read_reward
+from tenon.envs.info_keys import InfoWatch
 from tenon.errors import TenonError, brief
 from tenon.learners.learner import OnlineLearner
 from tenon.rollout.episodes import Episodes
 from tenon.rollout.seats.seating import Seating
+from tenon.rollout.soundness import require_sound
 from tenon.rollout.transitions import TransitionBuilder
 from tenon.settings import core
 from tenon.settings.off_policy import OffPolicySettings
@@ -34,14 +36,16 @@ class _Move(NamedTuple):
 class UserSteps:
     """A call that raises stores nothing."""
 
-    def __init__(self, seating: Seating, copies: int) -> None:
+    def __init__(self, seating: Seating, copies: int, keys_seen: set[str]) -> None:
+        """`keys_seen` is the run's own set of the keys that `info` has had, which it adds to."""
         self._seating, (self._seat,) = seating, seating.learning
         self._spec, self._interface = seating.specs(training=True)[None], self._seat.interface
         self._replays = isinstance(core(self._seat.settings), OffPolicySettings)
         # An update has as many steps as it would have from all copies.
         rollout = self._seat.rollout_spec
         self._builder = TransitionBuilder(rollout._replace(length=rollout.length * copies))
-        self._episodes = Episodes()
+        self._episodes, self._keys_seen = Episodes(), keys_seen
+        self._info_watch = InfoWatch({None: self._spec.info_keys})
         self.waiting = 0
         """The steps that are yet to be learnt from."""
         self._move: _Move | None = None
@@ -62,13 +66,15 @@ class UserSteps:
                 view = view._replace(mask=self._reached.mask)
             self._require_a_mask(view, "explore")
             self._interface.require_an_action(view.observation, view.mask)
+            player = self._seat.explorer()
+            state = (self._state or player.blank).taken_over_by(player.blank)
+            seen, rows, state = player.step(state, view, np.array([not goes_on]), rng)
+            require_sound(self._interface, view, rows, state.memory)
         except TenonError:
             # A later observe would be of another step.
             self._move, self._expects_a_cut = None, True
             raise
-        player = self._seat.explorer()
-        state = (self._state or player.blank).taken_over_by(player.blank)
-        seen, rows, self._state = player.step(state, view, np.array([not goes_on]), rng)
+        self._state = state
         self._move = _Move(seen.shown(view), rows[0], not goes_on)
         self._reached, self._expects_a_cut = None, False
         if not goes_on:
@@ -87,12 +93,20 @@ class UserSteps:
             raise TenonError(f"info is {brief(info)}, and no mapping. {_ORDER}")
         terminated, ended = bool(flags[0]), any(flags)
         reward, extras = read_reward(reward), self._spec.extras(info)
+        self._watch_keys(extras, is_last_chance=ended or info is None)
         decision = self._applied(move.decision, action)
+        mask = (info or {}).get(MASK_KEY) if mask is None else mask
+        if terminated and not self._spec.needs_goals:
+            try:
+                self._view(observation, mask)
+            except TenonError:
+                # Nothing bootstraps from a terminal state, so its observation may be anything.
+                observation = None
         if observation is None:
             self._spec.allow_no_observation(terminated)
             view, reached = None, move.view
         else:
-            view = self._view(observation, (info or {}).get(MASK_KEY) if mask is None else mask)
+            view = self._view(observation, mask)
             # Only a target from replay looks at what is allowed in the next state.
             if not terminated and (self._replays or view.mask is not None):
                 self._require_a_mask(view, "observe", is_live=not ended)
@@ -145,6 +159,16 @@ class UserSteps:
         self._reached, self._state = reached and View(*reached), state and PolicyState(*state)
         self.waiting, (self._episode, self._iteration) = int(snapshot["waiting"]), snapshot["sums"]
         self._expects_a_cut = True
+
+    def _watch_keys(self, extras: Any, is_last_chance: bool) -> None:
+        """A real system is at stake, so a key must come within the first episode."""
+        watch = self._info_watch
+        watch.awaited -= self._keys_seen
+        if watch.awaited:
+            watch.see([(None, extras, is_last_chance)])
+            self._keys_seen |= watch.seen
+            if is_last_chance:
+                watch.conclude()
 
     def _view(self, observation: Any, mask: Any) -> View:
         view = View(self._interface.observations.read(observation), None)

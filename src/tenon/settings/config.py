@@ -131,7 +131,8 @@ def config_text(options: Mapping[str, Any], kwargs: dict[str, Any]) -> str:
     config = without_secrets(dict(options))
     if kwargs := without_secrets(kwargs):
         config["env_kwargs"] = kwargs if _survives_toml(kwargs) else _assignments(kwargs)
-    return tomli_w.dumps(config)
+    # It escapes the other control characters itself.
+    return re.sub(r"[\x7f-\x9f]", lambda x: f"\\u{ord(x[0]):04x}", tomli_w.dumps(config))
 
 
 def read_kwargs(given: Any) -> dict[str, Any]:

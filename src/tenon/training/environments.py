@@ -54,6 +54,10 @@ class Environments:
     def worker_options(self) -> WorkerOptions:
         return loop.worker_options(self._run, self._workers)
 
+    @property
+    def has_a_simulator(self) -> bool:
+        return self.own.has_a_simulator
+
     def time_limit(self) -> int | None:
         return self.own.time_limit()
 

@@ -33,7 +33,8 @@ def evaluating(
         if is_due or steps >= target or run.trainer.is_finished:
             try:
                 with _global_generators_kept():
-                    metrics |= evaluate(schedule.evaluate_episodes)
+                    metrics |= (scores := evaluate(schedule.evaluate_episodes))
+                run.evaluated = scores | {"steps": steps}
             except TooManyFailuresError as error:
                 warn(f"The evaluation at step {steps:,} is left out. {error}")
         return not schedule.stops_at(*evaluation_score(run.seating, metrics))

@@ -62,6 +62,8 @@ class Run:
     pace: Pace = field(default_factory=Pace)
     evaluation: EvaluationSchedule | None = None
     """Of the `learn` call that is going on."""
+    evaluated: dict[str, float] | None = None
+    """The step and the results of the last evaluation in training, for `tenon export`."""
     user_steps: UserSteps | None = None
     """Once there has been an `explore`."""
     rng_in_use: np.random.Generator | None = None
@@ -91,6 +93,7 @@ class Run:
     def begin_a_new_task(self, env_record: EnvRecord) -> None:
         self.trainer.catch_up(self.device)
         self.env_record, self.stage, self.user_steps = env_record, self.stage + 1, None
+        self.evaluated = None
         self.collector.forget()
         self.trainer.begin_a_new_task()
 
@@ -146,14 +149,12 @@ class Run:
             )
             run = cls(seed, copies, env_record, seating, snapshot["started_from"], is_whole)
             run.trainer.restore(snapshot)
-            run.stage, run.is_selected = (
-                int(snapshot.get("stage", 0)),
-                snapshot.get("is_selected", False),
-            )
+            run.stage = int(snapshot.get("stage", 0))
+            run.is_selected, run.evaluated = snapshot["is_selected"], snapshot["evaluated"]
             if is_whole:
                 run.collector.restore(snapshot["collector"])
             if saved := snapshot.get("user_steps"):
-                run.user_steps = UserSteps(seating, copies)
+                run.user_steps = UserSteps(seating, copies, run.collector.keys_seen)
                 run.user_steps.restore(saved)
                 run.user_rng().bit_generator.state = saved["rng"]
         return run
@@ -175,6 +176,7 @@ class Run:
             "started_from": self.started_from,
             "stage": self.stage,
             "is_selected": self.is_selected,
+            "evaluated": self.evaluated,
             "folder": None,
             **self.seating.snapshot(policy_only),
             **self.trainer.snapshot(),

@@ -5,25 +5,27 @@ from typing import Any
 
 from tenon.settings.sources import SOURCE_SETTINGS
 
-_FOLDERS = re.compile(r"^(?:[A-Za-z]:)?[/\\~].*[/\\]")
+# Those of an absolute path, or of a script. An id such as ALE/Pong-v5 has none.
+_FOLDERS = re.compile(r"^(?:(?:[A-Za-z]:)?[/\\~].*[/\\]|/|.*[/\\](?=[^/\\]+\.py[cw]?:))")
 
 
 def without_folders(snapshot: dict[str, Any]) -> dict[str, Any]:
     """Returns the snapshot with only the file's name wherever it describes an absolute path."""
     environment = _shortened(snapshot["environment"], "name", "wrappers")
     if partial := environment["partial"]:
-        environment["partial"] = [file_name_in(partial[0]), partial[1]]
+        environment["partial"] = [without_folder(partial[0]), partial[1]]
     seats = [_shortened(seat, "name", "origin") for seat in snapshot["seats"]]
     for seat in (seat for seat in seats if "settings" in seat):
         seat["settings"] = _shortened(seat["settings"], *SOURCE_SETTINGS)
     return _shortened(snapshot, "started_from") | {"environment": environment, "seats": seats}
 
 
-def file_name_in(value: Any) -> Any:
+def without_folder(value: Any) -> Any:
+    """Shortens `/home/me/plant.py:Plant` to `plant.py:Plant`, in a list too."""
     if isinstance(value, list):
-        return list(map(file_name_in, value))
+        return list(map(without_folder, value))
     return _FOLDERS.sub("", value) if isinstance(value, str) else value
 
 
 def _shortened(entries: dict[str, Any], *keys: str) -> dict[str, Any]:
-    return {key: file_name_in(each) if key in keys else each for key, each in entries.items()}
+    return {key: without_folder(each) if key in keys else each for key, each in entries.items()}

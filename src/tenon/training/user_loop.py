@@ -32,7 +32,8 @@ class UserLoop:
         loop.prepare(run, task)
         _give_schedules_a_length(run)
         trainer.catch_up(run.device)
-        self._steps = run.user_steps = run.user_steps or UserSteps(run.seating, run.num_envs)
+        seen = run.collector.keys_seen
+        self._steps = run.user_steps = run.user_steps or UserSteps(run.seating, run.num_envs, seen)
         self._reported = trainer.steps + self._steps.waiting, time.perf_counter()
         with ExitStack() as stack:
             self._listeners = [stack.enter_context(hook(trainer.steps)) for hook in hooks]

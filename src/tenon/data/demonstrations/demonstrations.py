@@ -131,7 +131,7 @@ class Demonstrations(InMemory):
                 "These episodes don't say what their spaces are. Name an environment, or make "
                 "tenon.Spaces(observation_space, action_space)."
             )
-        return Spaces(*self._spaces)
+        return Spaces(*self._spaces, table=self._table)
 
     @property
     def choices(self) -> dict[str, list[str]]:

@@ -86,7 +86,10 @@ class JaxBatch(SingleAgentBatch):
             self._stand_at(_renew(self.functions, self._keys.copy(), self._ended, None))
             # A fault in step shows now, and not in the middle of a larger program.
             shapes = _step.eval_shape(*self._arguments_of_a_step())
-            self.specs[None].extras(dict.fromkeys(shapes[2], 0.0))
+            # Its `info` has the same keys at every step, so one that is absent will never come.
+            extras = self.specs[None].extras(dict.fromkeys(shapes[2], 0.0))
+            self.info_watch.see([(None, extras, True)])
+            self.info_watch.conclude()
 
     @cached_property
     def digest(self) -> bytes:

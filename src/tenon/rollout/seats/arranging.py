@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
+from tenon.rollout.columns import table_for
 from tenon.rollout.seats.learning import LearningSeat, algorithm_of
 from tenon.rollout.seats.pool import OpponentPool
 from tenon.rollout.seats.seat import (
@@ -60,6 +61,8 @@ def arrange(
                 )
             own = spaces[first[0]]
             source = start_from and _source(start_from, place, own)
+            has_names = bool(source and source.interface.table)
+            table = table_for(environment, algorithm_of(entry), has_names)
             settings = settings_to_start(
                 algorithm_of(entry),
                 source,
@@ -68,10 +71,11 @@ def arrange(
                 isinstance(entry, SelfPlay),
                 environment.has_a_simulator,
                 budget,
+                table,
             )
             shown = context() if core(settings).needs_context else None
             rng = generator(seed, Stream.WEIGHTS, index)
-            make = partial(Interface, *own, core(settings), shown, budget=budget)
+            make = partial(Interface, *own, core(settings), shown, budget=budget, table=table)
             interface = (
                 make(carried=carried_between(source.interface, make())) if source else make()
             )

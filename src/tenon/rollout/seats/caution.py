@@ -17,6 +17,7 @@ from tenon.settings.imitation import BC
 from tenon.settings.off_policy import LEAST_LEEWAY, USUAL_NOISE, OffPolicySettings
 from tenon.settings.offline import IQL
 from tenon.spaces.interface import Interface
+from tenon.spaces.matching import moved_columns
 
 _SHORTEST_HANDOVER = 500
 _WITH_A_PRIOR = {"linear_prior": True, **NEEDED_SETTINGS}
@@ -65,7 +66,8 @@ def have_the_same_form(old: Interface, new: Interface) -> bool:
     old_names, new_names = (
         [x.name for x in each.leaves] + [x.name for x in each.actions.leaves] for each in (old, new)
     )
-    return old.spaces.is_same(new.spaces) and old_names == new_names and old.budget == new.budget
+    is_alike = old.spaces.is_same(new.spaces) and old_names == new_names
+    return is_alike and old.budget == new.budget and not moved_columns(old, new)
 
 
 def _sample(log: Any, interface: Interface) -> Sample | None:

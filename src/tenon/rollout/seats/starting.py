@@ -27,8 +27,9 @@ from tenon.settings.players import SELF_PLAY_DEFAULTS, listed
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.leaves import Image
-from tenon.spaces.matching import changes
+from tenon.spaces.matching import changes, column_changes
 from tenon.spaces.sizing import EDGES_FOR_A_NODE
+from tenon.spaces.table_record import TableRecord
 
 _NETWORK = (
     *("network", "picture_layout", "hidden", "activation"),
@@ -56,13 +57,14 @@ def settings_to_start(
     in_self_play: bool = False,
     has_a_simulator: bool = True,
     budget: Budget | None = None,
+    table: TableRecord | None = None,
 ) -> Settings:
     """With the defaults that suit the environment, and before those the policy to start from."""
     if source is not None:
         given = with_other_defaults(given, _that_apply(_inputs_of(source, given), source, spaces))
     algorithm = core(given)
     suited: dict[str, Any] = {"stacked_frames": stacks_frames or bool(algorithm.frame_stack)}
-    interface = Interface(*spaces, algorithm, budget=budget)
+    interface = Interface(*spaces, algorithm, budget=budget, table=table)
     # A bonus for entropy that suits choices would widen a Gaussian without end.
     if in_self_play and not interface.actions.continuous_count:
         suited |= SELF_PLAY_DEFAULTS.get(given.name, {})
@@ -163,8 +165,7 @@ def start(
         )
     if source.interface.budget and not seat.interface.budget:
         warn("start_from kept to a budget, and this agent has none. To keep it, pass it again.")
-    if table := source.interface.table:
-        seat.interface.name_columns(table._replace(options={}))
+    seat.interface.take_columns_of(source.interface)
     limits = source.learner.limits if isinstance(source, LearningSeat) else None
     source = _without_its_prior(source, seat)
     if not have_the_same_form(source.interface, seat.interface):
@@ -232,6 +233,7 @@ def _respaced(source: PolicySeat, seat: LearningSeat) -> PolicySeat:
     seat.carried = [
         *changes(old.spaces.observation, new.spaces.observation, "observation"),
         *changes(old.spaces.action, new.spaces.action, "action"),
+        *column_changes(old, new),
     ]
     if new.budget and (old.budget != new.budget or old.actions.width != new.actions.width):
         seat.carried.append("the budget is shared out anew, so the first actions may shift")
