@@ -23,7 +23,7 @@ from tenon.rollout.evaluation import Evaluation, EvaluationSetup, evaluate
 from tenon.rollout.predictor import Predictor
 from tenon.rollout.recording import demonstrations_of
 from tenon.rollout.seats.arranging import Saved, no_weights, with_opponents
-from tenon.rollout.task import Task
+from tenon.rollout.task import EvaluationTask
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings
 from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule
@@ -118,7 +118,7 @@ class Agent:
 
     @classmethod
     def _of_a_rule(cls, environment: Environment, rule: Any) -> Self:
-        """Returns an agent that only plays in a `Task`, and so leaves the environment alone."""
+        """Returns an agent that opens no copies of its own, to play in an `EvaluationTask`."""
         agent, run = (
             cls.__new__(cls),
             Run.new(environment, rule, 0, environment.fixed_size() or 1, None),
@@ -435,14 +435,16 @@ class Agent:
     ) -> Iterator[tuple[EvaluationSetup, list[Name]]]:
         """Yields what it takes to play the episodes, and the agents whose mean is the score.
 
-        `env` may be a whole `Task`. Episodes that are `watched` are played in this process.
+        `env` may be an `EvaluationTask`. Episodes that are `watched` are played in this process.
         """
         run, seating = self._run, self._run.seating
         plan = EpisodePlan(episodes, run.evaluation_seed if seed is None else seed, max_steps)
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
             seating = with_opponents(seating, _with_saved_agents(opponents))
         opened = (
-            nullcontext(env) if isinstance(env, Task) else self._environments.for_evaluation(env)
+            nullcontext(env)
+            if isinstance(env, EvaluationTask)
+            else self._environments.for_evaluation(env)
         )
         with opened as task:
             task = replace(task, worker_options=NO_WORKERS) if watched else task

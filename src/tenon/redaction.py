@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 WITHHELD = "<withheld>"
@@ -17,7 +18,7 @@ _NAME_OF_TEXT = re.compile(rf"(?:.*_)?(?:{_CREDENTIAL}|pass|pw)(?:_\d+)?")
 _NAME_OF_ANYTHING = re.compile(rf".*(?:{_PASSWORD})(?:_\d+)?")
 # Each has two groups: what leads up to a secret, and the secret.
 _IN_TEXT = [
-    re.compile(r"(://[^\s/:@]*:)(\S+)(?=@)"),
+    re.compile(r"(://[^\s/:@]*:)(?!\d+/)(\S+)(?=@)"),
     re.compile(
         rf"(?i)((?:[?&](?:key|[\w-]{{0,30}}(?:{_CREDENTIAL}))|\b(?:{_PASSWORD}))=)([^\s&;'\"]+)"
     ),
@@ -30,7 +31,8 @@ _DEEPEST = 32
 _remembered: set[str] = set()
 
 
-def names_a_secret(name: object) -> bool:
+@lru_cache(maxsize=1024)
+def names_a_secret(name: str) -> bool:
     return bool(_NAME_OF_TEXT.fullmatch(_in_snake_case(name)))
 
 
@@ -86,7 +88,10 @@ def _redacted(value: Any, name: str, found: list[str], depth: int) -> Any:
         return type(value)(_redacted(each, name, found, depth - 1) for each in value)
     # The command line reads `password=1234` as a number.
     is_a_pin = type(value) in (int, float) and name and _is_a_password(name)
-    if is_a_pin or (is_secret and isinstance(value, str) and value not in ("", WITHHELD)):
+    # A short token is a coin's name, or a marker in a text.
+    shortest = 8 if name[-5:].lower() == "token" else 1
+    is_text = isinstance(value, str) and len(value) >= shortest and value != WITHHELD
+    if is_a_pin or (is_secret and is_text):
         found.append(str(value))
         return WITHHELD
     return _redacted_text(value, found) if type(value) is str else value
@@ -104,6 +109,7 @@ def _redacted_text(text: str, found: list[str]) -> str:
     return text
 
 
+@lru_cache(maxsize=1024)
 def _is_a_password(name: str) -> bool:
     return bool(_NAME_OF_ANYTHING.fullmatch(_in_snake_case(name)))
 

@@ -1,13 +1,18 @@
 """Hindsight checks what it relies on, and leaves live episodes alone."""
 
+import gc
+import threading
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import FlattenObservation, TransformObservation, TransformReward
 
 import tenon
 from tenon import TenonError
+from tenon.envs.state import detached
 from tests.support import small
 
 
@@ -105,3 +110,20 @@ class Moving(Reach):
 @pytest.mark.parametrize("env", [Moving, Moving()], ids=["copies", "an instance"])
 def test_relabelling_never_touches_a_live_episode(env):
     assert learning(env).steps >= 512
+
+
+def test_a_detached_copy_behaves_alike_and_shares_only_what_it_must():
+    class Robot:
+        def __del__(self):
+            closed.append(self.place[0])
+
+    closed, env, robot = [], Reach(), Robot()
+    robot.place, robot.lock, robot.env = np.zeros(1), threading.Lock(), env
+    env.robot, env.weights, env.mode = robot, {robot: 2}, AutoresetMode.DISABLED
+    copy = detached(env)
+    copy.robot.place[0] = 1
+    assert (copy.mode, copy.weights[copy.robot], copy.robot.env) == (env.mode, 2, copy)
+    assert (copy.robot.lock, robot.place[0]) == (robot.lock, 0)
+    del copy
+    gc.collect()
+    assert not closed

@@ -52,7 +52,17 @@ def assert_no_secrets():
             {"auth": ("me", "abc"), "clientSecret": "a"},
             {"auth": (WITHHELD,) * 2, "clientSecret": WITHHELD},
         ),
-        ({"max_tokens": 5, "secret": 7, "key": "red", "bypass": "on", "url": "tcp://h:5/a"}, None),
+        (
+            {
+                "max_tokens": 5,
+                "secret": 7,
+                "key": "red",
+                "bypass": "on",
+                "token": "ETH",
+                "url": "tcp://h:5/a@b",
+            },
+            None,
+        ),
     ],
 )
 def test_what_counts_as_a_secret(given, expected):

@@ -63,6 +63,11 @@ class Comparison:
             yield f"All played the same {counted} episodes, of seed {self.seed}."
         else:
             yield f"Each played {counted} episodes of its own, so the results are not paired."
+        scores = [
+            self._scores(name, key) for name in self.evaluations for key in (None, *self._keys)
+        ]
+        if not any(np.ptp(own, axis=1).any() for own in scores):
+            yield "No player's results vary between them, as if they were all one episode."
         if counted < played:
             yield f"{played - counted} more are left out, as repeats or because of failures."
         for name, runs in self.evaluations.items():

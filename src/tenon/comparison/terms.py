@@ -8,7 +8,7 @@ from tenon.envs.environment import Environment
 from tenon.envs.habits import Habits
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, brief
-from tenon.rollout.task import Task
+from tenon.rollout.task import EvaluationTask
 from tenon.settings.budget import Budget
 from tenon.settings.players import Name, listed
 from tenon.storage.withholding import checksum, shareable
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
 
 def common_task(
     trained: Sequence[Terms], env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]
-) -> Task:
+) -> EvaluationTask:
     """Refuses agents whose tasks differ, unless `env` settles which one is meant."""
     environment = _environment(trained, env, kwargs, wrappers)
     # A name alone stands for the environment with the arguments that it was trained with.
@@ -62,7 +62,9 @@ def common_task(
     # What is a failure, and how many are put up with, goes by the most lenient.
     timeout = max(filter(None, (x.options.timeout for x in trained)), default=None)
     rate = max(filter(None, (x.options.failure_rate for x in trained)), default=None)
-    return Task(environment, WorkerOptions(None if timeout else 0, None, timeout, rate), budgets)
+    return EvaluationTask(
+        environment, WorkerOptions(None if timeout else 0, None, timeout, rate), budgets
+    )
 
 
 def _environment(

@@ -35,6 +35,7 @@ def pass_costs_through_wrappers(env: Any) -> None:
 def _first_step(env: Any, step: Callable[[Any], Any], action: Any) -> Any:
     """Stands in for `step` until that returns five values, so that it costs nothing then."""
     result = step(action)
-    if (five := with_cost_in_info(result)) is result and vars(env)["step"].func is _first_step:
+    is_in_place = getattr(vars(env).get("step"), "func", None) is _first_step
+    if (five := with_cost_in_info(result)) is result and is_in_place:
         del env.step
     return five

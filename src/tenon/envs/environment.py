@@ -132,7 +132,10 @@ class Environment:
         """Returns what decides the task, with the values that the arguments have just now."""
         maker: Any = self._found.func if isinstance(self._found, partial) else self._found
         # A function may take the level from a variable of the script's.
-        used = inspect.getclosurevars(maker)[:2] if inspect.isfunction(maker) else ()
+        used: Any = ()
+        # A variable that has no value yet can't be read.
+        with suppress(ValueError):
+            used = inspect.getclosurevars(maker)[:2] if inspect.isfunction(maker) else ()
         values = [self.kwargs, *used]
         if isinstance(given := self._found, partial):
             values = [given.keywords | self.kwargs, given.args, *used]
@@ -354,8 +357,8 @@ class Environment:
         if withheld := withheld_from(self.kwargs):
             raise TenonError(
                 f"{self.name} needs {listed(withheld)}, which Tenon leaves out of files, as it "
-                f"does all secrets and large data. Give it again: --env-kwargs {withheld[0]}=VALUE "
-                "or, in Python, env_kwargs=."
+                "does all secrets and large data. Give it again: --env-kwargs or, in Python, "
+                "env_kwargs=."
             )
         others = self._envs + self._twins_envs
         try:

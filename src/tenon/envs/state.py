@@ -1,16 +1,27 @@
 """Reads and copies the part of an environment's state that Python can see."""
 
 import copy
+import enum
+import logging
 import pickle
 import random
 import types
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-_CODE = type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType
+# These stand for themselves, and a copy would be something else.
+_UNIQUE = (
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.ModuleType,
+    enum.Enum,
+    logging.Logger,
+)
 # A larger array is a data set, of which a digest reads a sample and a detached copy is a view.
 _LARGE_ARRAY = 2**16
 _NO_FINALIZER = {"__del__": lambda self: None}
@@ -45,7 +56,7 @@ class _Reader(pickle.Pickler):
             return NotImplemented
         if isinstance(value, _GENERATORS):
             return str, ()
-        if isinstance(value, _CODE):
+        if isinstance(value, _UNIQUE):
             return str, (id(value),)
         if isinstance(value, np.ndarray):
             sample = value.flat[:: 1 + value.size // _LARGE_ARRAY]
@@ -72,18 +83,21 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return copies[id(value)]
     if type(value) is dict:
         copies[id(value)] = mapping = dict[Any, Any]()
-        mapping.update((key, detached(each, copies)) for key, each in value.items())
+        mapping.update(detached(item, copies) for item in list(value.items()))
         return mapping
-    if type(value) in (list, tuple) and len(value) < _LARGE_ARRAY:
-        copies[id(value)] = value
-        return type(value)(detached(each, copies) for each in value)
+    if type(value) is list and len(value) < _LARGE_ARRAY:
+        copies[id(value)] = items = list[Any]()
+        items.extend(detached(each, copies) for each in value)
+        return items
+    if type(value) is tuple and len(value) < _LARGE_ARRAY:
+        return tuple(detached(each, copies) for each in value)
     if isinstance(value, types.MethodType):
         return types.MethodType(value.__func__, detached(value.__self__, copies))
     if isinstance(value, (*_GENERATORS, set, np.ndarray)):
         return value if getattr(value, "size", 0) > _LARGE_ARRAY else copy.deepcopy(value)
-    if isinstance(value, _CODE) or not getattr(value, "__dict__", None):
-        return value
     kind = type(value)
+    if isinstance(value, _UNIQUE) or not getattr(value, "__dict__", None):
+        return value
     try:
         # The copy must not close the handles that it shares.
         quiet = type(kind.__name__, (kind,), _NO_FINALIZER) if hasattr(kind, "__del__") else kind
@@ -92,4 +106,8 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return value
     copies[id(value)] = twin
     vars(twin).update({key: detached(each, copies) for key, each in vars(value).items()})
+    for slot in (x for base in kind.__mro__ for x in vars(base).values()):
+        if isinstance(slot, types.MemberDescriptorType):
+            with suppress(AttributeError):
+                slot.__set__(twin, detached(slot.__get__(value), copies))
     return twin

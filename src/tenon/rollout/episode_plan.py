@@ -49,8 +49,10 @@ class EpisodePlan:
         self.counts_resets = False
         """Whether a copy that is made again must be reset until it is where the last one was."""
         self.starts: list[Start] = []
+        self.ends: list[int] = []
+        """A fingerprint of each episode's last observation, if they are played in turn."""
         self.returns: list[float] = []
-        """With `starts`, they tell episodes apart. Whoever scores the episodes fills them in."""
+        """With those two, they tell episodes apart. Whoever scores the episodes fills them in."""
         self.distinct = self.episodes
         """How many there are before the environment's own data begin again."""
         self.failures = 0
@@ -91,6 +93,7 @@ class EpisodePlan:
                 if result is None:
                     start, result = self._played_again(envs, number, play_round)
                 self.starts.append(start)
+                self.ends += [_fingerprint(envs, 0)] if self.in_turn else []
                 yield result
         self.has_met_a_failure = envs.failures > 0
         if self.failures:

@@ -31,7 +31,7 @@ Trace = list[Any]
 
 
 @dataclass(frozen=True)
-class Task:
+class EvaluationTask:
     """An environment, with its arguments, wrappers and calls, and the terms of playing in it."""
 
     environment: Environment
@@ -100,7 +100,7 @@ class Task:
     def _warn_if_the_data_ran_out(self, setup: EvaluationSetup) -> None:
         """Episodes that are alike by chance are no fault, so the cause is looked into first."""
         plan, habits = setup.plan, self.environment.habits
-        period = _period_of(list(zip(plan.starts, plan.returns, strict=False)))
+        period = _period_of(list(zip(plan.starts, plan.ends, plan.returns, strict=False)))
         if (
             period
             and plan.counts_resets
@@ -144,7 +144,7 @@ def _period_of(episodes: Sequence[Any]) -> int | None:
 class _Trial:
     """Plays single episodes, to find out how the environment chooses them."""
 
-    task: Task
+    task: EvaluationTask
     specs: Mapping[Name, AgentSpec]
     players: Mapping[Name, Player]
     """Their own moves serve, since random ones might break a simulator."""

@@ -11,7 +11,7 @@ from tenon.envs.environment import Environment
 from tenon.envs.layers import require_no_running_statistics
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
-from tenon.rollout.task import Task
+from tenon.rollout.task import EvaluationTask
 from tenon.spaces.declared import Spaces
 from tenon.training import loop
 from tenon.training.env_record import EnvRecord
@@ -88,12 +88,12 @@ class Environments:
         return self.batch
 
     @contextmanager
-    def for_evaluation(self, given: Any) -> Iterator[Task]:
+    def for_evaluation(self, given: Any) -> Iterator[EvaluationTask]:
         """Yields the agent's own task, or the one in the given environment."""
         run = self._run
         # A simulator that allows one instance may not even say so, if its state is global.
         is_scarce, is_a_device = run.num_envs == 1, not loop.restores_environments(run)
-        task = partial(Task, worker_options=self.worker_options, is_a_device=is_a_device)
+        task = partial(EvaluationTask, worker_options=self.worker_options, is_a_device=is_a_device)
         if given is None and (own := self.own).can_be_copied:
             self.say_of_lost_calls()
             if is_scarce and own.steps_single_copies:
