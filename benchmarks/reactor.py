@@ -136,13 +136,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--samples", type=lambda text: int(float(text)), default=300_000)
+    parser.add_argument("--samples", type=lambda text: int(float(text)), default=100_000)
     parser.add_argument("--write", type=Path, help="write the first seed's log there, and stop")
     given = parser.parse_args()
     if given.write:
         log_table(0).to_csv(given.write, index=False)
         return
-    warnings.filterwarnings("ignore", "The logged actions hardly vary|The critics expect")
+    warnings.filterwarnings("ignore", "The logged |The critics expect")
     table("Use", "Algorithm", "Columns", "Action", "Error over the PI's", "Travel over the PI's")
     for measure, *labels in ROWS:
         if {measure.__name__, *labels}.issuperset(given.words):

@@ -208,6 +208,12 @@ def test_a_recorded_pi_is_learnt_from_in_its_simulator_and_exported():
     assert command("export agent.tenon --out policy.onnx") == 0
 
 
+def test_a_pi_whose_valve_isnt_observed_is_warned_of():
+    log, spaces = reactor.log_and_spaces("no-valve", "position", 0, days=2)
+    with pytest.warns(TenonWarning, match="Add the actuator's present position"):
+        tenon.Agent(spaces, tenon.BC(log))
+
+
 def test_the_users_own_settings_win():
     log, spaces = ruled(lambda seen: 0.4 * seen), tenon.Spaces(SEEN, SEEN)
     assert not tenon.Agent(spaces, tenon.BC(log, activation="tanh")).algorithm.linear_prior

@@ -224,6 +224,7 @@ def holding(error, state, rng):
     ],
     ids=["saturating", "a thermostat", "constant", "PI", "noise", "random at times", "held steps"],
 )
+@pytest.mark.filterwarnings("ignore:The logged controller moves on")
 def test_a_controller_that_never_varied_is_warned_of_before_training(controller, has_varied):
     if has_varied:
         assert learner_with(controlled(controller)).data.variation.shares > LITTLE

@@ -97,6 +97,18 @@ def frames_of_a_linear_rule(sample: Sample) -> int | None:
     return 1 if varies.any() and (one <= _NEARLY_LINEAR * spreads).all() else None
 
 
+def has_hidden_state(sample: Sample) -> bool:
+    """Whether the controller moved on from its last action, which the observations don't show."""
+    both = np.hstack([sample.seen, sample.seen_before])
+    for column, action in enumerate(sample.action.T):
+        element, bounds = _Element(sample, column), (action.min(), action.max())
+        if (found := element.with_the_step_before()) is None or found[0] >= LITTLE:
+            continue
+        if element.error_of(element.line(both, *bounds)) > _NEARLY_LINEAR * action.std():
+            return True
+    return False
+
+
 def never_varied(share: float) -> str:
     return (
         f"The logged actions hardly vary once the observation is known: {share:.1%} of their "
@@ -135,6 +147,15 @@ class _Element:
     def error_of(self, predicted: np.ndarray) -> float:
         return typical_size((predicted - self._action)[self._judged])
 
+    def with_the_step_before(self) -> tuple[float, float] | None:
+        """Returns the share and the error of a line that can imitate an integral term."""
+        sample, action = self._sample, self._action
+        if self._is_a_switch or not self.move:
+            return None
+        history = np.hstack([sample.seen, sample.seen_before, sample.action_before])
+        error = self.error_of(self.line(history, action.min(), action.max()))
+        return error / min(self.move, action.std()), error
+
     def least_share_and_its_error(self) -> tuple[float, float]:
         best = np.inf, np.inf
         for result in self._shares_and_errors():
@@ -148,11 +169,8 @@ class _Element:
         if not np.ptp(action):
             yield 0.0, 0.0
             return
-        if self.move and not self._is_a_switch:
-            # The step before stands for the controller's own state, such as an integral term.
-            history = np.hstack([sample.seen, sample.seen_before, sample.action_before])
-            error = self.error_of(self.line(history, action.min(), action.max()))
-            yield error / min(self.move, action.std()), error
+        if found := self.with_the_step_before():
+            yield found
         line = self.line(sample.seen, action.min(), action.max())
         # If the actuator's position is observed, only the move from it is the controller's doing.
         base = action - self._change if self._sees_the_last_action() else np.zeros(len(action))

@@ -57,9 +57,7 @@ class Handover(NamedTuple):
         share = np.float32(scheduled["handover"])
         return cls(share, first_actor, np.float32(scheduled.get("hold", 1 - share)))
 
-    def update(
-        self, algorithm: Any, state: Any, batch: Any, key: Array
-    ) -> tuple[Any, Metrics]:
+    def update(self, algorithm: Any, state: Any, batch: Any, key: Array) -> tuple[Any, Metrics]:
         """The algorithm's update, held back."""
         if self.share is None:
             return algorithm.update(state, batch, key)

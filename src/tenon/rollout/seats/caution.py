@@ -7,8 +7,15 @@ import numpy as np
 
 from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import sample_of
-from tenon.data.variation import LITTLE, Sample, Variation, frames_of_a_linear_rule, variation_of
-from tenon.errors import TenonError, TenonWarning
+from tenon.data.variation import (
+    LITTLE,
+    Sample,
+    Variation,
+    frames_of_a_linear_rule,
+    has_hidden_state,
+    variation_of,
+)
+from tenon.errors import TenonError, TenonWarning, warn
 from tenon.networks.linear_prior import NEEDED_SETTINGS, ActorWithPrior, obstacle
 from tenon.rollout.seats.seat import PolicySeat
 from tenon.settings import Settings
@@ -39,6 +46,12 @@ def defaults_for_the_log(
         return {}
     sample = _sample(log, interface)
     defaults: dict[str, Any] = {}
+    if sample is not None and not interface.memory_width and has_hidden_state(sample):
+        warn(
+            "The logged controller moves on from its last action, as a PI controller does, and "
+            "the observations don't show that action. A policy can't copy it, and may do much "
+            "worse. Add the actuator's present position to the observations."
+        )
     if source is None:
         defaults |= {} if sample is None else _for_the_network(given, interface, sample)
     elif _can_keep_the_prior(given, interface, source):
