@@ -208,6 +208,13 @@ def test_a_recorded_pi_is_learnt_from_in_its_simulator_and_exported():
     assert command("export agent.tenon --out policy.onnx") == 0
 
 
+def test_another_controllers_log_replaces_a_clones_prior():
+    tenon.Agent(tenon.Spaces(SEEN, SEEN), tenon.BC(ruled(lambda x: 0.4 * x))).save("clone.tenon")
+    changes = {"demonstrations": ruled(lambda x: -0.7 * x)}
+    agent = tenon.load("clone.tenon", settings=changes).learn(1)
+    assert agent.act([1.0]) == pytest.approx(-0.7, abs=0.01)
+
+
 def test_a_pi_whose_valve_isnt_observed_is_warned_of():
     log, spaces = reactor.log_and_spaces("no-valve", "position", 0, days=2)
     with pytest.warns(TenonWarning, match="Add the actuator's present position"):

@@ -102,7 +102,9 @@ def has_hidden_state(sample: Sample) -> bool:
     both = np.hstack([sample.seen, sample.seen_before])
     for column, action in enumerate(sample.action.T):
         element, bounds = _Element(sample, column), (action.min(), action.max())
-        if (found := element.with_the_step_before()) is None or found[0] >= LITTLE:
+        # A steady ramp follows from its last action too, and is no controller.
+        found, moves = element.with_the_step_before(), action - sample.action_before[:, column]
+        if found is None or found[1] >= LITTLE * min(moves[~sample.is_first].std(), action.std()):
             continue
         if element.error_of(element.line(both, *bounds)) > _NEARLY_LINEAR * action.std():
             return True

@@ -1,4 +1,4 @@
-"""After `start_from`, or after cloning `data`: keeping an untrained critic from wrecking a trained policy."""
+"""Keeps an untrained critic from wrecking a policy from `start_from`, or a clone of `data`."""
 
 from typing import Any, NamedTuple, Self
 

@@ -22,7 +22,7 @@ from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.builder import Networks
 from tenon.networks.devices import computing_on, host
 from tenon.networks.heads import resolve_distribution
-from tenon.networks.linear_prior import awaits_its_prior, networks_for
+from tenon.networks.linear_prior import networks_for
 from tenon.networks.policy import Actor, Policy
 from tenon.networks.precision import in_32_bits
 from tenon.settings import Settings, core
@@ -144,7 +144,7 @@ class Learner(ABC, Generic[S]):
 
     def take_prepared(self, policy: Policy) -> None:
         """Takes its own policy back after `prepare`, which may have fitted the actor's prior."""
-        if awaits_its_prior(self.policy):
+        if policy.actor is not self.policy.actor:
             self.adopt(policy)
         self.policy = policy
 

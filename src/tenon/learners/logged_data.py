@@ -49,8 +49,13 @@ class LoggedData:
     def has_masks(self) -> bool:
         return self.log is not None and self.log.view.mask is not None
 
-    def prepare(self, settings: Any, policy: Policy, task: Task, health: Health) -> Policy:
-        """The policy, with the data in its statistics."""
+    def prepare(
+        self, settings: Any, policy: Policy, task: Task, health: Health, is_offline: bool = True
+    ) -> Policy:
+        """Returns the policy with the data in its statistics, and in any linear prior.
+
+        A policy that is to play keeps the prior that it has, so that it never changes abruptly.
+        """
         if settings.data is None or (self.log is not None and not self.is_due):
             return policy
         time_limit = task.time_limit if task.has_a_simulator else None
@@ -58,7 +63,7 @@ class LoggedData:
         log, policy = anchored_to(log, policy)
         if not eqx.tree_equal(log, self.log):
             policy = with_statistics_of_log(log, policy, settings)
-            policy = with_prior_of(log, np.flatnonzero(log.acted), policy)
+            policy = with_prior_of(log, np.flatnonzero(log.acted), policy, is_offline)
             self._hold(log, settings)
             self._watch(log, health)
         self.is_due = False

@@ -197,7 +197,9 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self.adopt(fitted_to(self.data.replay, self.policy, self.settings.span, rng, rounds))
 
     def prepare(self, task: Task) -> None:
-        self.take_prepared(self.data.prepare(self.settings, self.policy, task, self.health))
+        is_offline = self.can_learn_offline and not (self._steps or self._is_in_a_later_task)
+        policy = self.data.prepare(self.settings, self.policy, task, self.health, is_offline)
+        self.take_prepared(policy)
         if self._goals is not None:
             hindsight = Hindsight.of(self._goals, task.method, self.settings.reward_bounds)
             self._hindsight = hindsight._replace(origins=self.policy.observations.origins())

@@ -15,7 +15,7 @@ from tenon.data.log import Log
 from tenon.data.trajectory import Trajectory, View
 from tenon.losses.returns import running_returns
 from tenon.networks.large_rows import thinned
-from tenon.networks.linear_prior import awaits_its_prior, with_fitted_prior
+from tenon.networks.linear_prior import ActorWithPrior, with_fitted_prior
 from tenon.networks.normalization import ObservationNormalizer, narrowed
 from tenon.networks.policy import Policy
 from tenon.networks.reward_scaling import RewardNormalizer
@@ -110,12 +110,15 @@ def with_statistics_of(dataset: Dataset, policy: Policy) -> Policy:
     return replace(policy, observations=normalizer.frozen())
 
 
-def with_prior_of(data: Dataset | Log, rows: np.ndarray, policy: Policy) -> Policy:
-    """Fits the policy's linear prior to these rows, if it has one that is still blank."""
-    if not awaits_its_prior(policy):
+def with_prior_of(
+    data: Dataset | Log, rows: np.ndarray, policy: Policy, may_replace: bool = True
+) -> Policy:
+    """Fits the policy's linear prior to these rows, if it has one."""
+    if not isinstance(policy.actor, ActorWithPrior):
         return policy
     rows = evenly(rows, _ROWS_FOR_A_PRIOR)
-    return with_fitted_prior(policy, data.view.rows(rows), data.action[rows], data.action[rows - 1])
+    actions = data.action[rows], data.action[rows - 1]
+    return with_fitted_prior(policy, data.view.rows(rows), *actions, may_replace)
 
 
 _fold_logged_rewards = jax.jit(_fold_rewards)

@@ -31,6 +31,7 @@ from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Choices, Image, Numbers
 
 _LEAST_REACH = 0.003
+_OUT_OF_REACH = 3
 _UNITS = 3
 """The ReLUs that it takes to compute the rule for one element."""
 
@@ -114,19 +115,28 @@ def features_of(policy: Policy, view: View) -> Array:
     return policy.actor.encoder(policy.normalized(view))
 
 
-def awaits_its_prior(policy: Policy) -> bool:
-    actor = policy.actor
-    return isinstance(actor, ActorWithPrior) and bool((np.asarray(actor.prior.reach) == 1).all())
-
-
 @in_32_bits
-def with_fitted_prior(policy: Policy, view: View, action: np.ndarray, last: np.ndarray) -> Policy:
-    """Fits the rule to these steps, and freezes the statistics that it relies on."""
-    features = np.asarray(features_of(policy, view), float)
+def with_fitted_prior(
+    policy: Policy, view: View, action: np.ndarray, last: np.ndarray, may_replace: bool
+) -> Policy:
+    """Fits a blank rule to these steps, and freezes the statistics that it relies on.
+
+    With `may_replace`, it also fits anew a rule that came from another controller's log.
+    """
+    actor, features = policy.actor, np.asarray(features_of(policy, view), float)
+    assert isinstance(actor, ActorWithPrior)
+
+    def reach_of(rule: LinearRule) -> np.ndarray:
+        return np.sqrt(((rule(features) - action) ** 2).mean(0)).clip(_LEAST_REACH, 0.5)
+
+    rule, reach = jax.tree.map(np.asarray, actor.prior)
+    is_blank = (reach == 1).all()
+    if not (is_blank or (may_replace and (reach_of(rule) > _OUT_OF_REACH * reach).any())):
+        return policy
     rule = LinearRule.fitted(features, action.astype(float), last.astype(float))
-    reach = np.sqrt(((rule(features) - action) ** 2).mean(0)).clip(_LEAST_REACH, 0.5)
-    prior = jax.tree.map(on_device, Prior(rule, reach))
-    actor = replace(policy.actor, prior=prior)  # type: ignore[call-arg]
+    prior = jax.tree.map(on_device, Prior(rule, reach_of(rule)))
+    no_correction = jax.tree.map(lambda x: on_device(np.zeros(x.shape)), actor.torso.output)
+    actor = eqx.tree_at(lambda x: (x.prior, x.torso.output), actor, (prior, no_correction))
     return replace(policy, observations=policy.observations.frozen(), actor=actor)
 
 
