@@ -404,7 +404,7 @@ class Agent:
             )
 
     def _begin_training(self) -> None:
-        self._run.is_selected = False
+        self._run.selected_on = 0
         if not self._run.is_whole:
             warn("Only a policy was loaded, so the critic and the optimizer start afresh.")
             self._run.is_whole = True
@@ -448,6 +448,7 @@ class Agent:
         )
         with opened as task:
             task = replace(task, worker_options=NO_WORKERS) if watched else task
+            task = replace(task, passed_over=run.selected_on) if seed is None else task
             copies = 1 if watched else run.num_envs
             with task.played_by(seating, deterministic, plan, copies) as setup:
                 yield setup, own_seats(run.seating, seating)

@@ -4,23 +4,33 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 WITHHELD = "<withheld>"
 """What a file or a message has in a secret's place."""
 
-_PASSWORD = r"pass(?:word|wd|phrase)|pwd|api_?key"
+_PASSWORD = r"pass(?:word|wd|phrase)|pwd|api_?keys?"
 _CREDENTIAL = (
-    rf"{_PASSWORD}|secret|token|auth|authorization|credentials?|cookie|sig|signature"
+    rf"{_PASSWORD}|secrets?|token|auth|authorization|credentials?|cookie|sig|signature"
     r"|(?:secret|access|private|account|auth|licen[cs]e|subscription|app)_?key"
 )
 # `max_tokens=5`, and the `secret=7` of a guessing game, are no credentials. Only text is.
 _NAME_OF_TEXT = re.compile(rf"(?:.*_)?(?:{_CREDENTIAL}|pass|pw)(?:_\d+)?")
 _NAME_OF_ANYTHING = re.compile(rf".*(?:{_PASSWORD})(?:_\d+)?")
+_KEY_IN_TEXT = (
+    rf"\b\w{{0,30}}(?:{_PASSWORD}|secret|(?:access|account|secret)_?key|(?:access|auth|api)_?token)"
+)
 # Each has two groups: what leads up to a secret, and the secret.
 _IN_TEXT = [
-    re.compile(r"(://[^\s/:@]*:)(?!\d+/)(\S+)(?=@)"),
+    # scheme://user:password@host, and https://token@host
+    re.compile(r"(://[^\s/:]*:)(?!\d+/)(\S+)(?=@)"),
+    re.compile(r"(\bhttps?://)([^\s/:@]+)(?=@)"),
+    # Oracle's user/password@host, and user:password@tcp(host) of MySQL's drivers.
+    re.compile(r"(\bjdbc:oracle:\w+:\w+/|^\w+:(?=\S+@(?:tcp|unix)\())(\S+)(?=@)"),
+    re.compile(rf"(?i)([?&](?:key|[\w-]{{0,30}}(?:{_CREDENTIAL}))=)([^\s&;'\"]+)"),
+    # A connection string's or JSON's, which may be in quotes or braces.
     re.compile(
-        rf"(?i)((?:[?&](?:key|[\w-]{{0,30}}(?:{_CREDENTIAL}))|\b(?:{_PASSWORD}))=)([^\s&;'\"]+)"
+        rf"""(?i)({_KEY_IN_TEXT}(?: ?= ?|"\s*:\s*))('[^']*'|"[^"]*"|\{{[^}}]*\}}|[^\s&;'"]+)"""
     ),
     re.compile(r"(\bBearer )([\w.~+/=-]{8,})"),
 ]
@@ -48,7 +58,9 @@ def secrets_in(value: Any) -> list[str]:
 
 def remember_secrets(value: Any) -> None:
     """Has `scrubbed` remove the value's secrets from now on, whatever surrounds them."""
-    _remembered.update(x for x in secrets_in(value) if len(x) >= _SHORTEST_REMEMBERED)
+    for secret in secrets_in(value):
+        forms = secret, unquote(secret), secret.strip("'\"{}")
+        _remembered.update(form for form in forms if len(form) >= _SHORTEST_REMEMBERED)
 
 
 def scrubbed(text: str) -> str:

@@ -154,7 +154,7 @@ def test_a_nan_from_the_environment_changes_neither_weights_nor_statistics(name)
         def observe(env):
             return [np.nan if (copy, env.steps) == (2, 65) else env.time]
 
-        return Scripted(action_space=spaces.Discrete(2), observe=observe)
+        return Scripted(action_space=spaces.Discrete(2), observe=observe, truncates=True)
 
     agent = tenon.Agent(Factory(make), small(name)).learn(512)
     before = weights(agent)

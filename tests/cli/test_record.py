@@ -103,7 +103,7 @@ def test_a_recording_holds_what_the_environment_showed():
 def test_a_simulator_that_fails_at_once_leaves_nothing_to_record(monkeypatch):
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     agent = tenon.Agent(Solver, small_ppo(max_failure_rate=0.5))
-    with pytest.raises(tenon.TenonError, match="failed in 9 episodes in a row"):
+    with pytest.raises(tenon.TenonError, match="each of 5 episodes in a row"):
         agent.record(1, env=type("Stuck", (Solver,), {"step": lambda *_: 1 / 0}))
 
 

@@ -29,7 +29,12 @@ def episode(first, steps, seen=None, **more):
 
 
 def counting():
-    return Scripted(*vars(PLANT).values(), length=50, observe=lambda env: [-1.0 - env.time])
+    return Scripted(
+        PLANT.observation_space,
+        PLANT.action_space,
+        length=50,
+        observe=lambda env: [-1.0 - env.time],
+    )
 
 
 def learner_with(episodes, settings=None, **more):

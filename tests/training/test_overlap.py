@@ -130,7 +130,7 @@ def test_a_held_rollout_is_learnt_from_whatever_changes():
     plain = tenon.load("agent.tenon", env=Drifting, settings={"overlap": False}).learn(1)
     assert learners(plain)[0]._steps == plain.steps
     before, earlier = agent.steps, weights(agent)
-    agent.set_env(Drifting)
+    agent.set_env(Drifting, env_kwargs={"end_chance": 0.1})
     assert (weights(agent) != earlier).any()
     assert agent.learn(1).steps - before == learners(agent)[0]._steps + 128
 

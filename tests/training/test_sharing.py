@@ -148,3 +148,22 @@ def test_a_policys_file_has_no_large_argument_and_no_folder(tmp_path):
     Path("alone.tenon").write_bytes(best)
     with pytest.raises(TenonError, match="needs prices"):
         tenon.load("alone.tenon", env=env, env_kwargs=key)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "postgresql://me@corp:SECRET1@h/db",
+        "host=h password='a SECRET1'",
+        "Server=h; Password = SECRET1;",
+        "Driver={x};PWD={a;SECRET1};",
+        "AccountName=a;AccountKey=SECRET1==;",
+        "jdbc:oracle:thin:u/SECRET1@h:1521:x",
+        "u:SECRET1@tcp(h:3306)/db",
+        "https://SECRET1@h/repo",
+        '{"api_key": "SECRET1"}',
+        {"api_keys": ["SECRET1"]},
+    ],
+)
+def test_the_usual_connection_strings_lose_their_secret(given):
+    assert "SECRET1" not in str(without_secrets(given))

@@ -159,7 +159,7 @@ def _to_8(snapshot: Snapshot) -> None:
     for learner in _learners(snapshot):
         if "replay" in learner:
             learner["offline_samples"] = 0
-    snapshot |= {"is_selected": False, "evaluated": None}
+    snapshot |= {"selected_on": 0, "evaluated": None}
     if "collector" in snapshot:
         snapshot["collector"]["keys_seen"] = []
 

@@ -59,7 +59,7 @@ def run(given: dict[str, Any]) -> None:
         difference = comparison.largest_difference(controller, runtime, act, agent.reset)
         return (
             f"{runtime.name} agrees with act on {comparison.EPISODES * comparison.STEPS} "
-            f"observations. The largest difference is {difference:.1g}, where bounds are -1 and 1."
+            f"observations. The largest difference is {difference:.1g} of half an action's range."
         )
 
     write = _write_c if out.suffix.lower() == ".c" else _write_onnx

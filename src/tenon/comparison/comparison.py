@@ -30,8 +30,8 @@ class Comparison:
     """It chose the episodes."""
     is_paired: bool = True
     """Whether all met the same episodes. If not, luck doesn't cancel, and intervals are wider."""
-    counted: Sequence[int] | None = None
-    """The numbers of the episodes that the table goes by, if some had to be left out."""
+    counted: Mapping[Any, Sequence[Sequence[int]]] | None = None
+    """Like `evaluations`: which episodes of each the table goes by, if some are left out."""
 
     def difference(self, a: Any, b: Any, key: str | None = None) -> Difference:
         """`(mean, low, high)` of `a` less `b`: a paired 95% interval.
@@ -58,7 +58,7 @@ class Comparison:
     def _remarks(self) -> Iterator[str]:
         (first, *_), *_ = self.evaluations.values()
         played = len(first.returns)
-        counted = played if self.counted is None else len(self.counted)
+        counted = self._scores(next(iter(self.evaluations)), None).shape[1]
         if self.is_paired:
             yield f"All played the same {counted} episodes, of seed {self.seed}."
         else:
@@ -93,7 +93,11 @@ class Comparison:
                 for run in self.evaluations[name]
             ]
         )
-        return scores if self.counted is None else scores[:, list(self.counted)]
+        return (
+            scores
+            if self.counted is None
+            else np.take_along_axis(scores, np.array(self.counted[name]), 1)
+        )
 
 
 def compare(
@@ -113,7 +117,7 @@ def compare(
 
 
 def compared(lineup: Lineup, episodes: Any, seed: Any = None, **options: Any) -> Comparison:
-    seed = SEED.read("seed", lineup.default_seed if seed is None else seed)
+    seed = lineup.avoid_the_selecting_episodes() if seed is None else SEED.read("seed", seed)
     options |= {"seed": seed, "episodes": count(2).read("episodes", episodes)}
     evaluations, plans = dict[Any, list[Evaluation]](), list[EpisodePlan]()
     scored: set[Any] = set()
@@ -133,24 +137,23 @@ def compared(lineup: Lineup, episodes: Any, seed: Any = None, **options: Any) ->
         warn_if_returns_cancel(seating, result)
         evaluations.setdefault(name, []).append(replace(result, by_agent={}))
         plans.append(setup.plan)
-    counted = list(range(min(plan.distinct for plan in plans)))
-    starts = [plan.starts for plan in plans]
-    if lineup.task.environment.habits.obeys_seed:
-        starts = [[start._replace(skipped=0) for start in own] for own in starts]
-    shared = [n for n in counted if len({own[n] for own in starts}) == 1]
-    if len(shared) < len(counted) and not cause:
-        if len(shared) > 1 and any(plan.has_met_a_failure for plan in plans):
-            counted = shared
-        else:
-            cause = "its copies differ from each other, or its failures gave each player others"
+    starts = [plan.starts[: plan.distinct] for plan in plans]
+    shared = set.intersection(*map(set, starts))
+    failures_explain_it = len(shared) > 1 and any(plan.has_met_a_failure for plan in plans)
+    if len(shared) < min(map(len, starts)) and not (cause or failures_explain_it):
+        cause = "its copies differ from each other, or its failures gave each player others"
     if cause:
         warn(
             f"Episodes don't repeat: the same seed gave two different episodes, since {cause}. The "
-            f"players' luck then doesn't cancel, and the intervals are wider. {repeating.REMEDY} "
-            "If it walks through its own data, pass its id, class or function, and no instance."
+            f"players' luck then doesn't cancel, and the intervals are wider. {repeating.REMEDY}"
+            + " If it walks through its own data, pass its id, class or function, and no instance."
+            * (not lineup.task.environment.can_be_copied)
         )
-    is_whole = len(counted) == options["episodes"]
-    return Comparison(evaluations, seed, not cause, None if is_whole else counted)
+    if cause or len(shared) == options["episodes"]:
+        return Comparison(evaluations, seed, is_paired=not cause)
+    places = iter([n for n, start in enumerate(own) if start in shared] for own in starts)
+    counted = {name: [next(places) for _ in runs] for name, runs in evaluations.items()}
+    return Comparison(evaluations, seed, counted=counted)
 
 
 @contextmanager

@@ -46,12 +46,18 @@ class Lineup:
                     raise TenonError(f"Two players are called {brief(label)}. Rename one.")
         self._trained = [x for group in self.groups.values() for x in group if not _is_a_rule(x)]
         self._parts = parts
-        terms = list(map(self._terms_of, self._trained))
+        self._terms = terms = list(map(self._terms_of, self._trained))
         self.task = common_task(terms, env, kwargs or {}, wrappers)
         for each in terms:
             each.record.check_wrappers_of(self.task.environment)
-        self.default_seed = next(x for x in count() if x not in {y.selected_by for y in terms})
-        """The lowest whose episodes have chosen none of the players as a run's best."""
+
+    def avoid_the_selecting_episodes(self) -> int:
+        """Returns the lowest seed whose episodes have chosen no player as a run's best."""
+        selected = [x for x in self._terms if x.selected_on]
+        self.task = replace(
+            self.task, passed_over=max((x.selected_on for x in selected), default=0)
+        )
+        return next(seed for seed in count() if seed not in {x.seed for x in selected})
 
     @contextmanager
     def seated(self, player: Any) -> Iterator[Seated]:

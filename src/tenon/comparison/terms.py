@@ -10,6 +10,7 @@ from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, brief
 from tenon.rollout.task import EvaluationTask
 from tenon.settings.budget import Budget
+from tenon.settings.evaluating import DEFAULT_EPISODES
 from tenon.settings.players import Name, listed
 from tenon.storage.withholding import checksum, shareable
 from tenon.training.env_record import EnvRecord
@@ -21,8 +22,9 @@ class Terms(NamedTuple):
     record: EnvRecord
     options: WorkerOptions
     budgets: dict[Name, Budget]
-    selected_by: int | None
-    """The seed of the episodes that chose it as a run's best, if any did."""
+    seed: int
+    selected_on: int
+    """How many episodes of that seed chose it as a run's best."""
     agent: Agent | None
     """None for a file, which is loaded again when its turn comes."""
 
@@ -30,9 +32,9 @@ class Terms(NamedTuple):
     def of(cls, agent: Agent, is_a_file: bool = False, is_a_best: bool = False) -> Self:
         run, seats = agent._run, agent._run.seating.seat_of
         budgets = {name: x for name, seat in seats.items() if (x := seat.interface.budget)}
-        seed = run.seed if is_a_best or run.is_selected else None
+        selection = run.seed, run.selected_on or DEFAULT_EPISODES * is_a_best
         options = agent._environments.worker_options
-        return cls(run.env_record, options, budgets, seed, None if is_a_file else agent)
+        return cls(run.env_record, options, budgets, *selection, None if is_a_file else agent)
 
 
 def common_task(

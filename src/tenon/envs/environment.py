@@ -13,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from tenon.envs import code, registry
 from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.call_log import CallLog
-from tenon.envs.failures import FailureBudget
+from tenon.envs.failures import FailureBudget, patiently
 from tenon.envs.faults import blame, blaming
 from tenon.envs.games import declarations
 from tenon.envs.games.batch import MultiAgentBatch
@@ -73,6 +73,9 @@ class Environment:
         self._envs: list[Any] = []
         self._twins_envs: list[Any] = []
         self._stand_in: Any = None
+        self.may_be_down = False
+        """Whether failures are put up with. Then a copy that can't be made is waited for."""
+        self._has_been_made = False
         remember_secrets([self.kwargs, found.keywords if isinstance(found, partial) else {}])
 
         if isinstance(found, registry.Registered):
@@ -269,7 +272,7 @@ class Environment:
         """A batch of `copies` copies, or of as many as there are if their number is fixed."""
         self.require_fit(specs)
         first, copies = self.first(), self.fixed_size() or copies
-        rate = worker_options.failure_rate
+        self.may_be_down = bool(rate := worker_options.failure_rate)
         if worker_options.is_asked_for and not self.steps_single_copies:
             self.require_no_workers(worker_options)
         if isinstance(first, BatchedEnv | VectorEnv):
@@ -334,14 +337,22 @@ class Environment:
             self.update_methods()
             with suppress(Exception):
                 close_all([broken])
-        return self._first(len(self._envs) + 1)[-1]
+        # The batch does the waiting here, and counts each failure.
+        self._envs.append(self._new_copy())
+        return self._envs[-1]
 
     def _first(self, count: int) -> list[Any]:
         while len(self._envs) < count:
-            self.shorten_calls()
-            self.calls.replay(env := self._without_calls())
-            self._envs.append(env)
+            waits = self.may_be_down and self._has_been_made
+            self._envs.append(patiently(self._new_copy) if waits else self._new_copy())
         return self._envs[:count]
+
+    def _new_copy(self) -> Any:
+        """Makes every copy there ever is: here or in a worker, first or after a failure."""
+        self.shorten_calls()
+        self.calls.replay(env := self._without_calls())
+        self._has_been_made = True
+        return env
 
     @contextmanager
     def _spare(self) -> Iterator[Any]:
@@ -352,7 +363,6 @@ class Environment:
             close_all([env])
 
     def _without_calls(self) -> Any:
-        """Makes every copy there ever is: here or in a worker, first or after a failure."""
         assert self._factory is not None
         if withheld := withheld_from(self.kwargs):
             raise TenonError(

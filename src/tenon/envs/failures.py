@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from tenon.errors import TenonError, printable
 from tenon.redaction import scrubbed
@@ -12,6 +12,8 @@ from tenon.spaces.leaves import NotFiniteError
 LOG = logging.getLogger("tenon.failures")
 
 REMEDY = "To go on after such failures, set the algorithm's max_failure_rate, to 0.001 for example."
+
+T = TypeVar("T")
 
 _LARGEST_BURST = 20
 # The seconds before each new try at a copy that has not made a good step since it first failed.
@@ -34,6 +36,20 @@ def is_failure(error: BaseException) -> bool:
     if isinstance(error, NotFiniteError) or not isinstance(error, TenonError):
         return True
     return error.__context__ is not None and is_failure(error.__context__)
+
+
+def patiently(make: Callable[[], T]) -> T:
+    """Makes something that could be made before, and waits for it if the simulator is down."""
+    for pause in _PAUSES:
+        try:
+            return make()
+        except TenonError as error:
+            if not is_failure(error):
+                raise
+            last = error
+            LOG.warning("Trying again after a failure. %s", error)
+        time.sleep(pause)
+    raise TooManyFailuresError(f"After {sum(_PAUSES):.0f} seconds of waiting: {last}") from last
 
 
 class FailureBudget:
@@ -71,7 +87,7 @@ class FailureBudget:
             raise TooManyFailuresError(
                 f"The environment has failed {streak + 1} times in a row, with {sum(_PAUSES):.0f} "
                 "seconds of waiting between them, which max_failure_rate doesn't cover. Bring it "
-                f"back, and go on with the run. The last time: {message}"
+                f"back, or mend what it fails at. The last time: {message}"
             )
         self._pause = max(self._pause, _PAUSES[streak])
         LOG.warning("Going on with a new copy after a failure. %s", printable(scrubbed(message)))

@@ -10,6 +10,10 @@ class Habits:
 
     obeys_seed: bool | None = None
     """Whether a seed gives the same episode in a copy that has been used."""
+    seed_matters: bool = True
+    """Whether another seed gave another episode. If not, the first days may just be alike."""
+    longest_trial: int = 0
+    """The steps that an episode was allowed in that trial."""
     new_copies_repeat: bool | None = None
     """Whether new copies all begin alike, as those do that walk through their own data."""
     differ_from_the_start: bool = False
@@ -18,5 +22,11 @@ class Habits:
     """By seed, how the last evaluation's first episode began."""
     has_warned: bool = False
 
+    @property
+    def is_seeded(self) -> bool:
+        """Whether the seed alone is known to decide an episode."""
+        return bool(self.obeys_seed and self.seed_matters)
+
     def forget(self) -> None:
         self.obeys_seed, self.new_copies_repeat, self.first_starts = None, None, {}
+        self.seed_matters = True

@@ -19,5 +19,5 @@ def cause(from_the_start: bool, before: dict[str, str]) -> str:
     if used := [name for name, state in global_generators().items() if state != before[name]]:
         return f"it draws from the global generator of {' and '.join(used)}"
     if from_the_start:
-        return "reset ignores its seed"
+        return "reset ignores its seed, or takes the next stretch of its own data"
     return "step has randomness that the seed doesn't reach, or state outlives a reset"

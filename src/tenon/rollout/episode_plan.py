@@ -12,14 +12,14 @@ from tenon.envs.environment import Environment
 from tenon.envs.failures import TooManyFailuresError
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.errors import warn
-from tenon.seeding import Stream, episode_seed, first_episode_seed, generator, replacement_seed
+from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
 from tenon.settings.values import SEED, count
 from tenon.spaces import tree
 
 DEFAULT_MAX_STEPS = UNLIMITED_EPISODE_STEPS
 """Where an episode is cut unless the user gives a limit, or the environment a longer one."""
-_MOST_REPLAYS = 8
+_MOST_LOST_IN_A_ROW = 5
 
 T = TypeVar("T")
 Round = Callable[[int], Sequence[T | None]]
@@ -29,11 +29,8 @@ Round = Callable[[int], Sequence[T | None]]
 class Start(NamedTuple):
     """How an episode began. Two players met the same episode only if theirs are equal."""
 
+    number: int
     fingerprint: int
-    skipped: int
-    """How many failing episodes have been passed over, which moves later ones in the data."""
-    replacements: int = 0
-    """How many other seeds have failed in its place."""
 
 
 class EpisodePlan:
@@ -60,7 +57,8 @@ class EpisodePlan:
         self.has_met_a_failure = False
         """In a reset too, which costs no episode but may bring another."""
         self._first_seed = first_episode_seed(self.seed, Stream.EVALUATION_EPISODES)
-        self._skipped = 0
+        self.passed_over = 0
+        """How many episodes the copy has played before the first one."""
 
     def open(
         self,
@@ -81,25 +79,34 @@ class EpisodePlan:
     def play(self, envs: EnvBatch, play_round: Round[T]) -> Iterator[T]:
         """Yields each episode's result in order, from rounds of one episode in each copy.
 
-        Taking episodes as they finish would count more of the short ones.
+        Taking episodes as they finish would count more of the short ones. One that fails is played
+        again. If it fails twice, the fault may lie in it, and a further one makes up the number.
         """
-        width = 1 if self.in_turn else envs.size
-        for first in range(0, self.episodes, width):
-            numbers = range(first, min(first + width, self.episodes))
-            starts = self._begin(envs, first, list(map(self.seed_of, numbers)))
-            for number, start, result in zip(
-                numbers, starts, play_round(len(numbers)), strict=True
-            ):
+        width, first, lost = 1 if self.in_turn else envs.size, 0, 0
+        while left := self.episodes - len(self.starts):
+            starts = self._begin(envs, first, count := min(width, left))
+            first += count
+            for start, result in zip(starts, play_round(count), strict=True):
                 if result is None:
-                    start, result = self._played_again(envs, number, play_round)
-                self.starts.append(start)
-                self.ends += [_fingerprint(envs, 0)] if self.in_turn else []
-                yield result
+                    self.failures += 1
+                    # Alone, since a lost worker takes its other episodes with it.
+                    (start,), (result,) = self._begin(envs, start.number, 1), play_round(1)
+                lost = lost + 1 if result is None else 0
+                if lost == _MOST_LOST_IN_A_ROW:
+                    raise TooManyFailuresError(
+                        f"The environment failed twice in each of {lost} episodes in a row, so "
+                        "there is no score. Mend it or, if the actions cause the failures, "
+                        "terminate with a penalty."
+                    )
+                if result is not None:
+                    self.starts.append(start)
+                    self.ends += [_fingerprint(envs, 0)] if self.in_turn else []
+                    yield result
         self.has_met_a_failure = envs.failures > 0
         if self.failures:
             warn(
-                f"The environment failed in {self.failures} of {self.episodes} episodes. Each was "
-                "played again, and only whole episodes count."
+                f"The environment failed in {self.failures} of {first} episodes. Each was played "
+                "again, or replaced if it failed twice, so only whole episodes count."
             )
 
     def warn_of(self, unfinished: int) -> None:
@@ -109,27 +116,11 @@ class EpisodePlan:
                 "steps, and were cut there. Set max_steps to choose the limit."
             )
 
-    def _begin(self, envs: EnvBatch, number: int, seeds: list[int]) -> list[Start]:
-        envs.reset(seeds)
-        while self.counts_resets and envs.resets <= number + self._skipped:
+    def _begin(self, envs: EnvBatch, first: int, count: int) -> list[Start]:
+        envs.reset(seeds := [self.seed_of(first + copy) for copy in range(count)])
+        while self.counts_resets and envs.resets <= self.passed_over + first:
             envs.reset(seeds)
-        return [Start(_fingerprint(envs, copy), self._skipped) for copy in range(len(seeds))]
-
-    def _played_again(self, envs: EnvBatch, number: int, play_round: Round[T]) -> tuple[Start, T]:
-        """Plays it alone, since a lost worker takes its other episodes with it.
-
-        If it fails again, the fault may lie in the episode, and another takes its place.
-        """
-        self.failures, seed = self.failures + 1, self.seed_of(number)
-        for replacements in range(_MOST_REPLAYS):
-            (start,) = self._begin(envs, number, [seed])
-            if (result := play_round(1)[0]) is not None:
-                return start._replace(replacements=replacements), result
-            seed, self._skipped = replacement_seed(seed), self._skipped + self.counts_resets
-        raise TooManyFailuresError(
-            f"The environment failed in {_MOST_REPLAYS + 1} episodes in a row, so there is no "
-            "score. Mend it or, if the actions cause the failures, terminate with a penalty."
-        )
+        return [Start(first + copy, _fingerprint(envs, copy)) for copy in range(count)]
 
 
 def _fingerprint(envs: EnvBatch, copy: int) -> int:

@@ -23,7 +23,6 @@ from tenon.seeding import Stream, generator
 from tenon.settings.budget import Budget
 from tenon.settings.players import Name
 
-_LONGEST_TRIAL = 1000
 _MOST_TRIALS = 5
 
 Trace = list[Any]
@@ -43,6 +42,8 @@ class EvaluationTask:
     """Whether training goes on in these very copies, which then must not be replaced."""
     is_a_device: bool = False
     """Whether a step costs so much that none may be made to try the environment out."""
+    passed_over: int = 0
+    """How many of its first episodes have chosen a player, if it walks through its own data."""
 
     @contextmanager
     def played_by(
@@ -55,17 +56,23 @@ class EvaluationTask:
         unless the seed is known to decide the episode, one new copy plays them all in turn.
         """
         trial, environment = self._trial(seating, deterministic, plan), self.environment
-        width = environment.fixed_size() or min(plan.episodes, most_copies)
-        if width > 1 and environment.habits.obeys_seed is not False and not self.is_a_device:
+        width, habits = (
+            environment.fixed_size() or min(plan.episodes, most_copies),
+            environment.habits,
+        )
+        if width > 1 and (habits.obeys_seed is None or habits.is_seeded) and not self.is_a_device:
             with closing(trial.open(most_copies)) as envs:
-                if trial.obeys_seed(envs):
+                if trial.obeys_seed(envs) and habits.is_seeded:
                     yield EvaluationSetup(trial.players, environment, envs, plan)
                     return
         plan.in_turn = True
-        if not environment.habits.obeys_seed and self._can_renew:
+        if not habits.is_seeded and self._can_renew:
             environment.close()
             plan.counts_resets = environment.steps_single_copies and not self.is_a_device
         with closing(trial.open(1)) as envs:
+            plan.passed_over = self.passed_over * plan.counts_resets
+            for _ in range(plan.passed_over):
+                trial.trace(envs, 0)
             yield (setup := EvaluationSetup(trial.players, environment, envs, plan))
         self._warn_if_the_episodes_have_moved(plan)
         self._warn_if_the_data_ran_out(setup)
@@ -88,8 +95,12 @@ class EvaluationTask:
         return self.environment.can_be_copied and not self.is_in_training
 
     def _trial(self, seating: Seating, deterministic: bool, plan: EpisodePlan) -> "_Trial":
+        self.environment.may_be_down = bool(self.worker_options.failure_rate)
         if isinstance(self.environment.first(), BatchedEnv):
             self.environment.habits.obeys_seed = True
+        elif plan.cap > (habits := self.environment.habits).longest_trial:
+            # It may move on only at the end of an episode, which an earlier trial has cut.
+            habits.obeys_seed, habits.longest_trial = None, plan.cap
         specs = seating.specs_in(self.environment.spaces())
         players = seating.players(deterministic, specs)
         for name, budget in self.budgets.items():
@@ -100,17 +111,27 @@ class EvaluationTask:
     def _warn_if_the_data_ran_out(self, setup: EvaluationSetup) -> None:
         """Episodes that are alike by chance are no fault, so the cause is looked into first."""
         plan, habits = setup.plan, self.environment.habits
-        period = _period_of(list(zip(plan.starts, plan.ends, plan.returns, strict=False)))
-        if (
-            period
-            and plan.counts_resets
-            and not self.why_episodes_differ(setup)
-            and not habits.obeys_seed
-        ):
-            plan.distinct = period
+        starts = (start.fingerprint for start in plan.starts)
+        episodes = list(zip(starts, plan.ends, plan.returns, strict=False))
+        period = _period_of(episodes)
+        may_have_gone_back = (
+            plan.failures and 1 < episodes.count(episodes[0]) < len(episodes) if episodes else False
+        )
+        if not (plan.counts_resets and (period or may_have_gone_back)):
+            return
+        if self.why_episodes_differ(setup) or habits.obeys_seed:
+            return
+        plan.distinct = period or plan.distinct
+        if plan.failures:
             warn(
-                f"Only {period} of the {plan.episodes} episodes differ: the environment goes by "
-                "the number of its resets, and then begins again. Give it more data, or ask for "
+                "Some episodes were played more than once. The environment's data are used up, or "
+                "it began them again after a failure. Have its reset move on to the next stretch, "
+                "or choose one by the seed."
+            )
+        else:
+            warn(
+                f"Only {period} of the {plan.episodes} episodes differ: the environment walks "
+                "through its own data, and then begins again. Give it more data, or ask for "
                 f"{period} episodes."
             )
 
@@ -131,6 +152,10 @@ class EvaluationTask:
                 "This evaluation met other episodes than the last one with the same seed, so luck "
                 f"doesn't cancel between their scores. {remedy}"
             )
+
+
+def _shown(envs: EnvBatch) -> dict[Name, int]:
+    return {name: int(fingerprint(view, 1)[0]) for name, view in envs.seen().items()}
 
 
 def _period_of(episodes: Sequence[Any]) -> int | None:
@@ -157,8 +182,10 @@ class _Trial:
         habits = self.task.environment.habits
         for number in range(_MOST_TRIALS) if habits.obeys_seed is None else ():
             # A failure brings a new copy, which says nothing of used ones.
-            if (first := self._trace(envs, number)) and (second := self._trace(envs, number)):
+            if (first := self.trace(envs, number)) and (second := self.trace(envs, number)):
                 habits.obeys_seed = self.agree(first, second)
+                if habits.obeys_seed:
+                    self._try_another_seed(envs, number, first)
                 break
         return bool(habits.obeys_seed)
 
@@ -166,20 +193,36 @@ class _Trial:
         self.task.environment.habits.differ_from_the_start = first[:1] != second[:1]
         return first == second
 
+    def _try_another_seed(self, envs: EnvBatch, number: int, first: Trace) -> None:
+        """Comes back to the first seed afterwards, since the first two days may just be alike.
+
+        Most episodes differ in their first observation, which takes no step to see.
+        """
+        habits = self.task.environment.habits
+        if (other := self._beginning(envs, number + 1)) != first[:1]:
+            again, first = self._beginning(envs, number), first[:1]
+        elif (other := self.trace(envs, number + 1)) != first:
+            again = self.trace(envs, number)
+        else:
+            again = first
+        habits.seed_matters = other != first
+        habits.obeys_seed = self.agree(first, again or first)
+
+    def _beginning(self, envs: EnvBatch, number: int) -> Trace:
+        envs.reset([self.plan.seed_of(number)])
+        return [_shown(envs)]
+
     def in_a_new_copy(self) -> Trace:
         self.task.environment.close()
         with closing(self.open(1)) as envs:
-            return next(filter(None, map(partial(self._trace, envs), range(_MOST_TRIALS))), [])
+            return next(filter(None, map(partial(self.trace, envs), range(_MOST_TRIALS))), [])
 
-    def _trace(self, envs: EnvBatch, number: int) -> Trace:
-        """Empty if the environment has failed."""
+    def trace(self, envs: EnvBatch, number: int) -> Trace:
+        """Plays one episode. The result is empty if the environment has failed."""
         seen: Trace = []
-
-        def watch() -> None:
-            seen.append({name: int(fingerprint(x, 1)[0]) for name, x in envs.seen().items()})
-
         before, rng = envs.failures, generator(self.plan.seed, Stream.EVALUATION)
         envs.reset([self.plan.seed_of(number + copy) for copy in range(envs.size)])
-        steps = min(self.plan.cap, _LONGEST_TRIAL)
-        played = play_episodes(envs, 1, self.players, rng, steps, watch)
+        played = play_episodes(
+            envs, 1, self.players, rng, self.plan.cap, lambda: seen.append(_shown(envs))
+        )
         return [*seen, played.returns] if envs.failures == before else []

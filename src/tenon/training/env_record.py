@@ -69,7 +69,7 @@ class EnvRecord:
     def restore(cls, saved: dict[str, Any], file: Path) -> Self:
         """Takes any large arguments that a policy's file lacks from the run's latest checkpoint."""
         record = replace(cls(**saved), log=CallLog.restore(saved.get("log", [])))
-        latest = file.with_name(layout.LATEST)
+        latest = layout.whole_beside(file)
         if file == latest or not (withheld_from(record.kwargs) and latest.is_file()):
             return record
         whole = cls.in_file(latest).kwargs

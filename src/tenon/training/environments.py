@@ -56,7 +56,7 @@ class Environments:
 
     @property
     def has_a_simulator(self) -> bool:
-        return self.own.has_a_simulator
+        return self._run.env_record.has_a_simulator
 
     def time_limit(self) -> int | None:
         return self.own.time_limit()

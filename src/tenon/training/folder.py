@@ -142,7 +142,7 @@ class RunFolder:
         run = self._run
         if self._best.is_beaten(run, metrics):
             self._unsaved_best = run.snapshot(policy_only=True) | {
-                "is_selected": self._best.is_evaluated
+                "selected_on": run.evaluation.evaluate_episodes if run.evaluation else 0
             }
         if run.evaluation and run.evaluation.stops_at(*evaluation_score(run.seating, metrics)):
             self._target = self._steps

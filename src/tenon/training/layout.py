@@ -1,5 +1,6 @@
 """The names of the files in a run's folder."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,12 @@ def best_of_stage(stage: int | str) -> str:
 def latest_of_stage(stage: int | str) -> str:
     """The whole state at the end of a task that `set_env` has since replaced."""
     return f"latest-stage-{stage}.tenon"
+
+
+def whole_beside(file: Path) -> Path:
+    """Returns the checkpoint that has the whole state of the stage that a run's file is from."""
+    stage = re.fullmatch(r"(?:best|latest)-stage-(\d+)\.tenon", file.name)
+    return file.with_name(latest_of_stage(stage[1]) if stage else LATEST)
 
 
 def run_files(folder: Path) -> list[Path]:

@@ -51,8 +51,8 @@ class Run:
     started_from: str | None
     is_whole: bool = True
     """False after loading policies alone."""
-    is_selected: bool = False
-    """Whether evaluations chose this policy as a run's best, and it has not trained since."""
+    selected_on: int = 0
+    """How many episodes chose this policy as a run's best, if it has not trained since."""
     stage: int = 0
     """How many times `set_env` has changed the task."""
     device: Any = None
@@ -88,7 +88,7 @@ class Run:
     @property
     def evaluation_seed(self) -> int:
         """The default one. A policy that some episodes have selected was lucky in them."""
-        return self.seed ^ 1 if self.is_selected else self.seed
+        return self.seed ^ 1 if self.selected_on else self.seed
 
     def begin_a_new_task(self, env_record: EnvRecord) -> None:
         self.trainer.catch_up(self.device)
@@ -150,7 +150,7 @@ class Run:
             run = cls(seed, copies, env_record, seating, snapshot["started_from"], is_whole)
             run.trainer.restore(snapshot)
             run.stage = int(snapshot.get("stage", 0))
-            run.is_selected, run.evaluated = snapshot["is_selected"], snapshot["evaluated"]
+            run.selected_on, run.evaluated = snapshot["selected_on"], snapshot["evaluated"]
             if is_whole:
                 run.collector.restore(snapshot["collector"])
             if saved := snapshot.get("user_steps"):
@@ -175,7 +175,7 @@ class Run:
             "environment": self.env_record.snapshot(policy_only),
             "started_from": self.started_from,
             "stage": self.stage,
-            "is_selected": self.is_selected,
+            "selected_on": self.selected_on,
             "evaluated": self.evaluated,
             "folder": None,
             **self.seating.snapshot(policy_only),
