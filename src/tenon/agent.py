@@ -383,12 +383,16 @@ class Agent:
         where = self._run.env_record.name
         return one_line(f"<tenon.Agent: {players} on {where}, {self.steps:,} steps>")
 
-    def _scored(self, episodes: int, env: Environment | None, seed: int | None = None) -> Metrics:
+    def _scored(
+        self, episodes: int, env: Environment | None, seed: int | None = None, passed_over: int = 0
+    ) -> Metrics:
         """Returns the metrics that training, a study and a search rank this policy by."""
         run = self._run
         is_own = env is None or run.env_record.is_of(env)
         known = [key for seat in run.seating.learning for key in seat.interface.info_keys]
-        result = self.evaluate(episodes, env=env, seed=seed)
+        with self._environments.for_evaluation(env) as task:
+            task = replace(task, passed_over=passed_over)
+            result = self.evaluate(episodes, env=task, seed=run.seed if seed is None else seed)
         # Training in the same environment refuses a key that never comes.
         return evaluation_metrics(
             run.seating, result, known if is_own and run.trainer.online else ()

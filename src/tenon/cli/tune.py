@@ -97,7 +97,8 @@ def run(flags: dict[str, Any]) -> None:
         tell("\nThe best trials and the defaults run again, on new seeds and new episodes.")
         runs = [[Trial(search.variant(x), each) for each in seeds] for x in finalists]
         everyones = [trial for own_runs in runs for trial in own_runs]
-        again = Study(everyones, common["steps"], folder, prepare_from, tell, Scoring(episodes, 1))
+        anew = Scoring(episodes, seed=1, passed_over=episodes)
+        again = Study(everyones, common["steps"], folder, prepare_from, tell, anew)
         again.run(machines)
         scores = [[again.scores.get(trial.name, Score()) for trial in own] for own in runs]
         tell(_concluded(out, common, finalists, scores))

@@ -32,6 +32,8 @@ class Scoring(NamedTuple):
     """It chooses the episodes, which are the same for all runs."""
     at: int | None = None
     """The step at which the run pauses for it. By default it is scored at its end."""
+    passed_over: int = 0
+    """How many episodes to leave out first, in an environment that walks through its own data."""
 
 
 class Job(NamedTuple):
@@ -129,7 +131,8 @@ def for_training(config: dict[str, Any]) -> dict[str, Any]:
 def _score(agent: "Agent", scoring: Scoring, env: Any) -> Score:
     from tenon.training.scoring import evaluation_score
 
-    metrics = agent._scored(scoring.episodes, agent._environments.named(env), scoring.seed)
+    where = agent._environments.named(env)
+    metrics = agent._scored(scoring.episodes, where, scoring.seed, scoring.passed_over)
     return evaluation_score(agent._run.seating, metrics)
 
 
