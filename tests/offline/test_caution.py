@@ -268,3 +268,32 @@ def test_the_defaults_learn_the_reactors_pi_from_its_log(case):
 def test_two_days_of_exploring_stay_near_the_reactors_pi():
     own, pi = reactor.explore("SAC", "raw", "position", seed=0, samples=0, days=10)
     assert (own[:, 0] < 1.3 * pi[:, 0]).all()
+
+
+@pytest.mark.parametrize("out", quick_only(["policy.c", "policy.onnx"], "policy.onnx"))
+def test_a_policy_with_a_linear_prior_is_exported_with_it(out):
+    agent = tenon.Agent(tenon.Spaces(SEEN, SEEN), tenon.BC(ruled(lambda x: 0.4 * x))).learn(1)
+    agent.save("agent.tenon")
+    assert agent.algorithm.linear_prior
+    # The command holds the file against `act`.
+    assert command(f"export agent.tenon --out {out}") == 0
+
+
+@pytest.mark.parametrize("noise", [0, 0.003, 0.01])
+def test_a_pi_needs_two_observations_though_its_output_has_noise(noise):
+    rng, rows = np.random.default_rng(0), []
+    level = setpoint = valve = last_error = 0.0
+    for step in range(4000):
+        setpoint = rng.uniform(-0.3, 0.3) if step % 100 == 0 else setpoint
+        error = setpoint - level
+        action = np.clip(
+            valve + 2 * (error - last_error) + 0.25 * error + rng.normal(0, noise), -1, 1
+        )
+        rows.append([level, setpoint, valve, action])
+        level, valve, last_error = (
+            0.96 * level + 0.08 * action + rng.normal(0, 0.003),
+            action,
+            error,
+        )
+    seen, actions = np.hsplit(np.array(rows), [3])
+    assert frames_of_a_linear_rule(sample_of(seen, actions)) == 2

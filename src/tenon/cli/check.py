@@ -66,7 +66,10 @@ def run(flags: dict[str, Any]) -> None:
     print(flush=True)
     if count := len(report.problems):
         raise TenonError(f"{count} problem{'s' * (count > 1)} would spoil training. See above.")
-    print("Nothing was found that would spoil training.")
+    if count := len(report.warnings):
+        print(f"Training can run, but see the warning{'s' * (count > 1)} above.")
+    else:
+        print("Nothing was found that would spoil training.")
 
 
 def _of_an_environment(options: Options, request: PlayerOptions, seconds: float) -> "Report":

@@ -21,7 +21,7 @@ _FEW_LEVELS = 3
 _NOTHING = 1e-4
 # A line that leaves less of the actions' spread than this is worth starting from.
 _NEARLY_LINEAR = 0.2
-_MUCH_LESS = 0.25
+_MUCH_LESS, _LESS = 0.25, 0.85
 
 
 class Sample(NamedTuple):
@@ -94,7 +94,10 @@ def frames_of_a_linear_rule(sample: Sample) -> int | None:
     is_a_rule = (two <= np.minimum(_MUCH_LESS * of_continuing, _NEARLY_LINEAR * spreads)).all()
     if is_a_rule and ((two < _MUCH_LESS * one) & (one > LITTLE * moves)).any():
         return 2
-    return 1 if varies.any() and (one <= _NEARLY_LINEAR * spreads).all() else None
+    if not (varies.any() and (one <= _NEARLY_LINEAR * spreads).all()):
+        return None
+    # Noise on the actions is in both errors, and hides most of what the second observation adds.
+    return 2 if (two < _LESS * np.minimum(one, of_continuing))[one > LITTLE * moves].any() else 1
 
 
 def has_hidden_state(sample: Sample) -> bool:

@@ -132,11 +132,11 @@ class Controller:
         features, memory = actor.encoder.remembering(shown)
         outputs = actor.torso(features)
 
-        def row_of(outputs: Array) -> Array:
-            distribution = actor.head(outputs, shown.mask)
+        def row_of(distribution: Any) -> Array:
             return distribution.action(distribution.mode())
 
-        row, fallback = row_of(outputs), row_of(jnp.zeros_like(outputs))
+        row = row_of(actor.from_outputs(outputs, features, shown.mask))
+        fallback = row_of(actor.head(jnp.zeros_like(outputs), shown.mask))
         # No action is allowed where the mask or the budget leaves none, so this finds those too.
         checks.append(is_allowed(actions, row, *unpacked(shown.mask, actions.loads)))
         checks.append(jnp.isfinite(outputs))

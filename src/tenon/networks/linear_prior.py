@@ -48,8 +48,8 @@ class Prior(NamedTuple):
 class ActorWithPrior(Actor):
     prior: Prior
 
-    def from_features(self, features: Array, mask: Array | None) -> Distribution:
-        prior, policy = jax.lax.stop_gradient(self.prior), super().from_features(features, mask)
+    def from_outputs(self, outputs: Array, features: Array, mask: Array | None) -> Distribution:
+        prior, policy = jax.lax.stop_gradient(self.prior), self.head(outputs, mask)
         factors: Any = policy.factors  # type: ignore[attr-defined]
         counts = [factor.count for factor in factors]
         rule = stretches(prior.rule(features), counts)

@@ -46,7 +46,11 @@ class Actor(eqx.Module):
         return eqx.tree_at(lambda actor: actor.head.exploration, self, jnp.asarray(amount))
 
     def from_features(self, features: Array, mask: Array | None) -> Distribution:
-        return self.head(self.torso(features), mask)
+        return self.from_outputs(self.torso(features), features, mask)
+
+    def from_outputs(self, outputs: Array, features: Array, mask: Array | None) -> Distribution:
+        """Returns the distribution for the torso's outputs, which came of these features."""
+        return self.head(outputs, mask)
 
     def __call__(self, view: View) -> Any:
         """The distribution, of whichever kind the head makes."""
