@@ -70,7 +70,8 @@ def test_only_what_tenon_made_is_closed():
         agent.evaluate(2)
         agent.evaluate(1, env=instance)
     tenon.Agent(instance, tenon.PPO()).close()
-    assert [env.closed for env in factory.made] == [True] * 4
+    # The evaluation has tried two copies out, and then made a new one.
+    assert [env.closed for env in factory.made] == [True] * 5
     assert not instance.closed
 
 

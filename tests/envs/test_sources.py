@@ -169,7 +169,7 @@ def test_a_vector_environments_masks_may_be_an_attribute(vector, single):
 def test_runs_and_evaluations_share_no_environment_seed():
     seeds = []
     for seed in (0, 1):
-        factory = Factory(lambda _: Scripted())
+        factory = Factory(lambda _: Scripted(observe=lambda own: own.np_random.random(1)))
         agent = tenon.Agent(factory, small_ppo(rollout_steps=50), seed=seed, num_envs=4)
         agent.learn(1).evaluate(4)
         seeds += [seed for env in factory.made[:4] for seed in env.seeds]

@@ -98,7 +98,7 @@ def test_poor_trials_are_pruned_and_new_seeds_and_limits_choose(jobs, monkeypatc
     third = sorted(x for x in allowed if x <= 0.99)[-3]
     assert f"gamma = {third}\n" in Path("s/best.toml").read_text()
     assert f"a mean return {2 - third:.5g} on new seeds" in capsys.readouterr().out
-    assert {job.scoring for job in jobs if job.trial.seed} == {Scoring(20, seed=1)}
+    assert {job.scoring for job in jobs if job.trial.seed} == {Scoring(20, seed=1, passed_over=20)}
     assert (
         command("tune --out s --resume --steps 500")
         == command("train --env CartPole-v1 --out s")

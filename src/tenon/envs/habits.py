@@ -10,8 +10,8 @@ class Habits:
 
     obeys_seed: bool | None = None
     """Whether a seed gives the same episode in a copy that has been used."""
-    seed_matters: bool = True
-    """Whether another seed gave another episode. If not, the first days may just be alike."""
+    episodes_vary: bool = True
+    """Whether another seed or copy gave another episode. If not, the first days may be alike."""
     longest_trial: int = 0
     """The steps that an episode was allowed in that trial."""
     new_copies_repeat: bool | None = None
@@ -25,8 +25,8 @@ class Habits:
     @property
     def is_seeded(self) -> bool:
         """Whether the seed alone is known to decide an episode."""
-        return bool(self.obeys_seed and self.seed_matters)
+        return bool(self.obeys_seed and self.episodes_vary)
 
     def forget(self) -> None:
         self.obeys_seed, self.new_copies_repeat, self.first_starts = None, None, {}
-        self.seed_matters = True
+        self.episodes_vary = True

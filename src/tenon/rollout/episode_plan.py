@@ -84,13 +84,13 @@ class EpisodePlan:
         """
         width, first, lost = 1 if self.in_turn else envs.size, 0, 0
         while left := self.episodes - len(self.starts):
-            starts = self._begin(envs, first, count := min(width, left))
+            played = self._round(envs, first, count := min(width, left), play_round)
             first += count
-            for start, result in zip(starts, play_round(count), strict=True):
+            for start, result in played:
                 if result is None:
                     self.failures += 1
                     # Alone, since a lost worker takes its other episodes with it.
-                    (start,), (result,) = self._begin(envs, start.number, 1), play_round(1)
+                    ((start, result),) = self._round(envs, start.number, 1, play_round)
                 lost = lost + 1 if result is None else 0
                 if lost == _MOST_LOST_IN_A_ROW:
                     raise TooManyFailuresError(
@@ -116,11 +116,16 @@ class EpisodePlan:
                 "steps, and were cut there. Set max_steps to choose the limit."
             )
 
-    def _begin(self, envs: EnvBatch, first: int, count: int) -> list[Start]:
-        envs.reset(seeds := [self.seed_of(first + copy) for copy in range(count)])
+    def _round(
+        self, envs: EnvBatch, first: int, count: int, play_round: Round[T]
+    ) -> list[tuple[Start, T | None]]:
+        # A vector environment's copies may each hold another scenario, so they take turns.
+        copies = [first % envs.size] if self.in_turn else list(range(count))
+        envs.reset(seeds := [self.seed_of(first + n) for n in range(count)])
         while self.counts_resets and envs.resets <= self.passed_over + first:
             envs.reset(seeds)
-        return [Start(first + copy, _fingerprint(envs, copy)) for copy in range(count)]
+        starts = [Start(first + n, _fingerprint(envs, copy)) for n, copy in enumerate(copies)]
+        return list(zip(starts, play_round(copies[-1] + 1)[copies[0] :], strict=True))
 
 
 def _fingerprint(envs: EnvBatch, copy: int) -> int:

@@ -205,8 +205,20 @@ class _Trial:
             again = self.trace(envs, number)
         else:
             again = first
-        habits.seed_matters = other != first
+        habits.episodes_vary = other != first or self._copies_differ(envs, first[-1])
         habits.obeys_seed = self.agree(first, again or first)
+
+    def _copies_differ(self, envs: EnvBatch, returns: Mapping[Name, Sequence[float]]) -> bool:
+        """Whether another copy has other returns than the first, as by a scenario of its own."""
+        if envs.size == 1:
+            return False
+        rng = generator(self.plan.seed, Stream.EVALUATION)
+        envs.reset([self.plan.seed_of(0)] * envs.size)
+        played = play_episodes(envs, envs.size, self.players, rng, self.plan.cap, lambda: None)
+        others = [copy for copy in range(1, envs.size) if copy not in played.failed]
+        return any(
+            own[x] != returns[name][0] for name, own in played.returns.items() for x in others
+        )
 
     def _beginning(self, envs: EnvBatch, number: int) -> Trace:
         envs.reset([self.plan.seed_of(number)])
