@@ -73,8 +73,13 @@ class Demonstrations(InMemory):
         time: str | Sequence[str] | None = None,
         episode: str | None = None,
         terminated: Any = None,
+        truncated: Any = None,
+        next_observations: Any = None,
+        tags: Sequence[str] | None = None,
+        time_unit: str | None = None,
         period: Any = None,
         hold: Any = None,
+        bounds: Mapping[str, Sequence[float]] | None = None,
         choices: Mapping[str, Sequence[str]] | None = None,
         day_first: bool | None = None,
         decimal: str | None = None,
@@ -96,10 +101,19 @@ class Demonstrations(InMemory):
             time: The column of times, or a list of the date's and the time of day's.
             episode: A column that tells episodes, or the units of a plant, apart.
             terminated: Like `reward`, for the steps that truly end an episode.
+            truncated: The same, for the last row before a reset at a time limit.
+            next_observations: Columns like `observations`, where each row holds its own outcome.
+            tags: The column of names and the column of values, where each row holds one reading.
+                The other arguments then name tags, apart from `time` and `episode`.
+            time_unit: The unit of times that are numbers: `"ns"`, `"us"`, `"ms"`, `"s"`, `"min"`,
+                `"h"`, `"d"`, or `"excel"` for Excel's days.
             period: The time of a step, as seconds or as text such as `"15min"`. By default it is
-                the usual time between rows.
+                the usual time between rows. With a longer one, a step sums its rows' rewards and
+                averages their actions.
             hold: The longest time for which a value stands in for the blanks after it, or a mapping
                 from columns to such times. Without `time`, it counts rows.
+            bounds: For a column, its least and greatest real value. They become an action's space,
+                and a row with a value beyond them is dropped.
             choices: For a column of words, those that stand for 0, 1 and so on.
             day_first: Whether 01/02/2025 is in February, where the dates don't show that.
             decimal: `"."` or `","`, where the numbers don't show it.
