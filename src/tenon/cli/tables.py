@@ -12,7 +12,8 @@ from tenon.settings.table import SUFFIXES, TABLE_OPTIONS, TableOptions
 if TYPE_CHECKING:
     from tenon.data.demonstrations.demonstrations import Demonstrations
 
-_LISTS = ("observations", "actions", "time", "hold", "choices")
+_LAYOUTS = ("observations", "next_observations", "actions")
+_LISTS = (*_LAYOUTS, "tags", "time", "hold", "bounds", "choices")
 
 
 def table_flags(parser: Parser) -> None:
@@ -25,7 +26,7 @@ def table_flags(parser: Parser) -> None:
 
 def with_scalars(flags: dict[str, Any]) -> dict[str, Any]:
     """A flag with one column stands for a scalar, as one name does in Python."""
-    lone = (x for x in ("observations", "actions") if len(flags.get(x, ())) == 1)
+    lone = (x for x in _LAYOUTS if len(flags.get(x, ())) == 1)
     return flags | {name: flags[name][0] for name in lone}
 
 
@@ -35,7 +36,7 @@ def is_a_table(source: Any) -> bool:
 
 def table_options(options: dict[str, Any]) -> TableOptions:
     given = {name: options[name] for name in TABLE_OPTIONS if name in options}
-    for name in given.keys() & {"reward", "terminated"}:
+    for name in given.keys() & {"reward", "terminated", "truncated"}:
         # Only a file's name, since a column's may well hold a colon.
         if str(given[name]).rpartition(":")[0].endswith(".py"):
             given[name] = named_code(given[name])

@@ -1,7 +1,7 @@
 """The spaces that columns of logged values suggest."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -16,25 +16,44 @@ MOST_LEVELS = 16
 _LARGE_OFFSET = 1024
 
 
+class Values(NamedTuple):
+    """What a column of numbers shows of its space."""
+
+    low: float
+    high: float
+    are_levels: bool
+    """Whether it takes each whole number in a small range, and no other."""
+
+    @classmethod
+    def of(cls, column: np.ndarray) -> Self:
+        low, high = column.min(), column.max()
+        are_few = high - low < MOST_LEVELS and (column == column.round()).all()
+        return cls(low, high, bool(are_few and len(np.unique(column)) == high - low + 1))
+
+
 def keyed(by_key: Any) -> Space:
     return spaces.Dict(by_key)
 
 
-def observation_space(
-    columns: Sequence[np.ndarray], options: Sequence[int], is_scalar: bool
-) -> Space:
+def observation_space(columns: Sequence[Values], options: Sequence[int], is_scalar: bool) -> Space:
     """`options` counts each column's choices, and is 0 for numbers. Those get no bounds."""
     if all(options):
         return _choices(options, [0] * len(options), is_scalar)
     return spaces.Box(-np.inf, np.inf, () if is_scalar else (len(columns),), _dtype(columns))
 
 
-def action_space(columns: Sequence[np.ndarray], options: Sequence[int], is_scalar: bool) -> Space:
-    """Numbers are bounded by the log's least and greatest, since it says nothing beyond those."""
+def action_space(
+    columns: Sequence[Values],
+    options: Sequence[int],
+    bounds: Sequence[Sequence[float] | None],
+    is_scalar: bool,
+) -> Space:
+    """Numbers without `bounds` get the log's least and greatest, since it shows no others."""
     if all(options):
         return _choices(options, [0] * len(options), is_scalar)
-    low, high = (np.array([bound(x) for x in columns]) for bound in (np.min, np.max))
-    if (high - low < MOST_LEVELS).all() and all(map(_takes_each_whole_number, columns)):
+    low, high = np.transpose([x or (y.low, y.high) for x, y in zip(bounds, columns, strict=True)])
+    are_whole = (low == low.round()).all() and (high == high.round()).all()
+    if are_whole and (high - low < MOST_LEVELS).all() and all(x.are_levels for x in columns):
         return _choices((high - low + 1).astype(int).tolist(), low.astype(int).tolist(), is_scalar)
     dtype, shape = _dtype(columns), () if is_scalar else (len(columns),)
     low, high = (bound.astype(dtype).reshape(shape) for bound in (low, high))
@@ -56,16 +75,12 @@ def _are_alike(ours: Space, theirs: Space) -> bool:
     return are_boxes and ours.shape == theirs.shape and np.dtype(ours.dtype).kind == "f"
 
 
-def _takes_each_whole_number(column: np.ndarray) -> bool:
-    return bool((column == column.round()).all() and len(np.unique(column)) == np.ptp(column) + 1)
-
-
 def _choices(options: Sequence[int], starts: Sequence[int], is_scalar: bool) -> Space:
     if is_scalar:
         return spaces.Discrete(options[0], start=starts[0])
     return spaces.MultiDiscrete(list(options), start=list(starts))
 
 
-def _dtype(columns: Sequence[np.ndarray]) -> Any:
-    is_wide = any(0 < _LARGE_OFFSET * np.ptp(x) < abs(x[0]) for x in columns)
+def _dtype(columns: Sequence[Values]) -> Any:
+    is_wide = any(0 < _LARGE_OFFSET * (x.high - x.low) < abs(x.low) for x in columns)
     return np.float64 if is_wide else np.float32

@@ -193,7 +193,7 @@ def read_table(
     """Also gives a summary. `flags` are what a command was given for it."""
     with needing("tables", "Reading a table"):
         from tenon.data.tables.episodes import read_episodes
-    episodes, spaces, record, summary = read_episodes(source, options)
+    episodes, spaces, record, _, summary = read_episodes(source, options)
     return gathered(episodes, spaces, record._replace(options=flags or {})), summary
 
 

@@ -1,12 +1,15 @@
-"""A look at every column of a table, before any is chosen."""
+"""Describes every column of a table, before any is chosen."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tenon.data.tables.account import Fate
 from tenon.data.tables.cells import Column
-from tenon.data.tables.sheets import key, sheets_of
-from tenon.data.tables.summary import duration, of_the_rows
+from tenon.data.tables.sheets import key
+from tenon.data.tables.sources import sheets_of
+from tenon.data.tables.summary import dropped_rows, duration, of_the_rows
 from tenon.data.tables.table import read_table
 from tenon.data.tables.timeline import Timeline
 from tenon.errors import brief
@@ -14,25 +17,39 @@ from tenon.settings.table import TableOptions
 
 
 def survey(source: Any, options: TableOptions) -> list[str]:
+    options = replace(options, reward=None, terminated=None, truncated=None, hold=None)
     sheets = sheets_of(source, options)
-    header, places = sheets[0].header, list(map(key, options.place_columns))
+    header = read_table(sheets, [], options).header if options.tags else sheets[0].header
+    places = list(map(key, options.place_columns))
     names = [x for x in header if x and header.count(x) == 1 and key(x) not in places]
     table = read_table(sheets, names, options)
-    lines = [f"{len(table.numbers):,} rows"]
-    if table.times is not None:
-        bare = TableOptions(time=options.time, episode=options.episode, period=options.period)
-        found = Timeline(table._replace(columns={}), bare).findings
-        lines = [f"{lines[0]}, {duration(found.period)} apart", *of_the_rows(found, table, bare)]
-    return lines + [f"  {name!r}: {_described(x)}" for name, x in table.columns.items()]
+    timeline = Timeline(table, options)
+    if table.times:
+        timeline.drop_doubtful(np.ones(len(table), bool), np.zeros(len(table), bool))
+    dropped = table.account.tallies()
+    dropped.pop(Fate.OPEN, None)
+    apart = f", {duration(timeline.period, table)} apart" if table.times else ""
+    return [
+        f"{len(table):,} rows{apart}",
+        *dropped_rows(dropped, table),
+        *of_the_rows(table, timeline, {}, options),
+        *(f"  {name!r}: {_described(column)}" for name, column in table.columns.items()),
+    ]
 
 
 def _described(column: Column) -> str:
-    known = column.values[~np.isnan(column.values)]
+    known = column.values[~column.is_blank]
     if not len(known):
         return f"text, such as {brief(column.unreadable)}" if column.unreadable else "blank"
     if column.words:
-        kind = f"{'choices' if len(column.words) > 1 else 'constant'}: {brief(list(column.words))}"
+        words = [column.words[int(code)] for code in np.unique(known)]
+        kind = f"{'choices' if len(words) > 1 else 'constant'}: {brief(words)}"
     else:
-        kind = f"{known.min():g} to {known.max():g}" if np.ptp(known) else f"constant: {known[0]:g}"
+        kind = (
+            f"{known.min():g} to {known.max():g}"
+            if np.ptp(known)
+            else f"constant: {known.flat[0]:g}"
+        )
+        kind = f"vectors of {known.shape[1]}, {kind}" if known.ndim > 1 else kind
     blanks = len(column.values) - len(known)
     return kind + f"; {blanks:,} blank" * bool(blanks)

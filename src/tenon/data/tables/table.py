@@ -1,80 +1,135 @@
-"""The wanted columns of all sheets, read whole."""
+"""Reads the wanted columns of all sheets, whole."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 
 from tenon.data.demonstrations.limits import require_room
-from tenon.data.tables.cells import Cells, Column, Labels, as_text
-from tenon.data.tables.sheets import Sheet
+from tenon.data.tables.account import Account, Fate
+from tenon.data.tables.cells import Cells, Column, Labels
+from tenon.data.tables.numbers import settle_marks
+from tenon.data.tables.rows import RowReader
+from tenon.data.tables.sheets import Sheet, position
+from tenon.data.tables.tags import Tags, gathered_by_time
 from tenon.data.tables.times import TimeCells, Times, joined
 from tenon.errors import TenonError
 from tenon.settings.table import TableOptions
 
-_TOTAL = r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b.*"
+_ROUNDING = 0.005
+"""How far a spreadsheet's total may be from the true one, as a share of it."""
 
 
-class Table(NamedTuple):
+@dataclass
+class Table:
+    """The rows of all sheets, one after another, in the order of the files."""
+
+    sheets: Sequence[Sheet]
+    header: Sequence[str]
+    """The names of all columns, or of all tags."""
     columns: dict[str, Column]
     times: Times | None
     labels: np.ndarray | None
-    """Of the episode column."""
+    """The rank of each row's episode, or -1 where it has no label."""
     numbers: np.ndarray
-    """Each row's, in its sheet."""
-    sheets: Sequence[Sheet]
+    """Each row's number in its sheet."""
     ends: np.ndarray
-    """Of each sheet's rows."""
+    """Where each sheet's rows end."""
+    account: Account
+    assumed: list[str]
+    unfinished: dict[int, str] = field(default_factory=dict)
+    """The rows whose last cell was blanked because it may be cut short, each with a sentence."""
 
-    def place(self, row: int) -> str:
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def place(self, row: int, with_name: bool = True) -> str:
         sheet = self.sheets[int(self.ends.searchsorted(row, side="right"))]
-        return f"{sheet.row_word} {self.numbers[row]:,}"
+        name = f"{sheet.name}, " if with_name or len(self.sheets) > 1 else ""
+        return f"{name}{sheet.row_word} {self.numbers[row]:,}"
 
 
-def read_table(
-    sheets: Sequence[Sheet], names: Sequence[str], options: TableOptions, first_chunk: bool = False
-) -> Table:
-    cells, clocks = {x: Cells() for x in names}, {x: TimeCells() for x in options.time or ()}
-    labels = Labels()
-    readers: list[tuple[str, Any]] = [*cells.items(), *clocks.items()]
-    readers += [(options.episode, labels)] if options.episode else []
-    numbers, ends, size = [np.zeros(0, np.int32)], [], 0
-    for sheet in sheets:
-        positions = [sheet.position(name) for name, _ in readers]
-        for chunk in sheet.chunks(sorted({0, *positions})):
-            chunk = _without_totals(chunk.head(100) if first_chunk else chunk)
-            for (name, reader), position in zip(readers, positions, strict=True):
-                with _in_column(name):
-                    reader.add(chunk[position], sheet.decimal)
-            numbers.append(chunk.index.to_numpy(np.int32))
-            require_room(8 * len(readers) * (size := size + len(chunk)))
-            if first_chunk:
-                break
+def read_table(sheets: Sequence[Sheet], names: Sequence[str], options: TableOptions) -> Table:
+    cells = {name: Cells() for name in names}
+    for name, following in options.next_columns.items():
+        cells[following].share_words_with(cells[name])
+    clocks, labels = [TimeCells(name) for name in options.time or ()], Labels()
+    tags = Tags(cells, *options.tags) if options.tags else None
+    takers: list[tuple[str, Cells | TimeCells | Labels]] = [] if tags else [*cells.items()]
+    takers += [(clock.name, clock) for clock in clocks]
+    takers += [(options.episode, labels)] if options.episode else []
+    wanted = list(dict.fromkeys([*(options.tags or ()), *(name for name, _ in takers)]))
+
+    numbers, fates = [np.zeros(0, np.int32)], [np.zeros(0, np.int8)]
+    readers, ends, assumed, size = [RowReader(sheet, wanted) for sheet in sheets], [], [], 0
+    for sheet, reader in zip(sheets, readers, strict=True):
+        for piece in reader:
+            for name, taker in takers:
+                taker.add(piece.cells[name])
+            if tags:
+                tags.add(piece.cells)
+            numbers.append(piece.numbers.astype(np.int32))
+            fates.append(piece.fates)
+            size += len(piece.numbers)
+            require_room(8 * (size + sum(len(each.numbers) for each in cells.values())))
+        gathered = {x: y.numbers for x, y in cells.items()} | {x.name: x.numbers for x in clocks}
+        assumed += reader.assumed + settle_marks(gathered, options.decimal, sheet.usual_mark)
         ends.append(size)
     if not size:
         raise TenonError("The table has a header and no rows. Pass one with at least two.")
-    columns = {name: x.column((options.choices or {}).get(name)) for name, x in cells.items()}
-    times = (
-        joined([clock.times(options.day_first) for clock in clocks.values()]) if clocks else None
+    header = tags.found if tags else sheets[0].header
+    for name in names:
+        position(header, name, "tag")
+
+    passed_over = sum((reader.passed_over for reader in readers), Counter[str]())
+    table = Table(
+        sheets,
+        header,
+        {name: _column(name, each, options) for name, each in cells.items()},
+        joined(clocks, options) if clocks else None,
+        labels.ranks() if options.episode else None,
+        np.concatenate(numbers),
+        np.array(ends),
+        Account(sum(x.lines for x in readers), passed_over, np.concatenate(fates)),
+        list(dict.fromkeys(assumed)),
+        {end - 1: x.unfinished for x, end in zip(readers, ends, strict=True) if x.unfinished},
     )
-    episodes = labels.ranks() if options.episode else None
-    return Table(columns, times, episodes, np.concatenate(numbers), sheets, np.array(ends))
+    if tags:
+        return gathered_by_time(table, tags.codes(), options)
+    for reader, begin, end in zip(readers, [0, *ends], ends, strict=False):
+        _drop_totals(table, begin, [end + x for x in reader.labelled_as_totals()])
+    return table
 
 
-def _without_totals(chunk: pd.DataFrame) -> pd.DataFrame:
-    """A spreadsheet's sums and means, which say so in their first cell."""
-    if chunk[0].dtype.kind in "iufMb":
-        return chunk
-    last = as_text(chunk[0].tail(3))
-    totals = last.index[last.str.fullmatch(_TOTAL).to_numpy(bool)]
-    return chunk.drop(totals) if 0 < len(totals) < len(last) else chunk
+def _column(name: str, cells: Cells, options: TableOptions) -> Column:
+    is_flag = name in options.flag_columns
+    column = cells.flags() if is_flag else cells.column((options.choices or {}).get(name))
+    if column.values.ndim == 1 or not (is_flag or name == options.reward_column):
+        return column
+    if (width := column.values.shape[1]) > 1:
+        raise TenonError(
+            f"{name!r} holds vectors of {width} numbers, and a step has one reward and one end. "
+            "Pass a function that picks or combines them."
+        )
+    return column._replace(values=column.values[:, 0])
 
 
-@contextmanager
-def _in_column(name: str) -> Iterator[None]:
-    try:
-        yield
-    except TenonError as error:
-        raise TenonError(f"In the column {name!r}: {error}") from None
+def _drop_totals(table: Table, begin: int, rows: list[int]) -> None:
+    """Drops a spreadsheet's sums and means. A label isn't enough, since a note may have it."""
+    numeric = [x.values for x in table.columns.values() if x.values.ndim == 1 and not x.words]
+    for row in sorted(rows):
+        own, above = ([x[part] for x in numeric] for part in (row, slice(begin, row)))
+        above = [values[~np.isnan(values)] for values in above]
+        is_sum, is_mean = (
+            np.isclose(own, [x.sum() / max(len(x) ** power, 1) for x in above], _ROUNDING, 0)
+            for power in (0, 1)
+        )
+        if table.times is None:
+            is_total = np.isnan(own).any() or is_sum[np.nonzero(own)].any() or is_mean.all()
+        else:
+            is_total = np.isnan(table.times.values[row])
+        if is_total and numeric and row > begin + 1:
+            table.account.settle(np.array([row]), Fate.TOTAL)
+            for column in table.columns.values():
+                column.values[row] = np.nan
