@@ -47,7 +47,6 @@ def test_episodes_come_back_as_they_went_in_and_are_copies():
         (episode(actions=["up"] * 3), "row 0: action is 'up'. It needs numbers"),
         (episode(observations=[[0, 1], [2], [3, 4]]), r"row 1: observation is \[2\]"),
         (episode(observations=np.zeros((3, 5))), r"row 0: observation is of shape \(5,\)"),
-        (episode(terminated=[0, 1, 0]), "row 1: terminated is true before the last step"),
         (episode(terminated="yes"), "True or False"),
         (episode(terminated=[0, 1]), "one for each step"),
         (episode(reward=[1] * 3), "Did you mean rewards"),

@@ -137,7 +137,7 @@ def claims_terabytes():
     [
         (lambda: None, "Can't read.*Did you mean good.npz"),
         (lambda: Path("bad.npz").write_bytes(Path("good.npz").read_bytes()[:99]), "cut off"),
-        (lambda: Path("bad.npz").mkdir(), "no data/main_data.hdf5"),
+        (lambda: Path("bad.npz").mkdir(), "no data/metadata.json"),
         (lambda: np.savez("bad", states=[1]), r"\['states'\], are in no layout"),
         (lambda: np.savez("bad", tenon_format=3), "newer Tenon"),
         (lambda: np.savez("bad", tenon_format=1), "damaged: it has no array 'structure'"),

@@ -1,4 +1,4 @@
-"""Demonstrations in `.npz` files: Tenon's own layout, and three of other libraries'."""
+"""Demonstrations in `.npz` files: Tenon's own layout, and four of other libraries'."""
 
 import json
 import tokenize
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.demonstrations import columns, loose
+from tenon.data.demonstrations import columns, flat, loose
 from tenon.data.demonstrations.episode import Array, Episode, split
 from tenon.data.demonstrations.limits import require_room
 from tenon.errors import TenonError, brief, fault
@@ -55,6 +55,12 @@ class _Arrays:
             except ValueError as error:
                 if "allow_pickle" not in str(error):
                     raise
+        if flat.fits(self.names):
+            raise TenonError(
+                f"Its {name} is pickled, and Tenon never unpickles. If you trust the file, load it "
+                "with numpy.load(path, allow_pickle=True), and build tenon.Demonstrations from "
+                "the arrays."
+            )
         actions = next((each for each in ("acts", "actions") if each in self.names), "acs")
         raise TenonError(
             f"Its {name} is pickled, as episodes of unequal lengths are, and Tenon never "
@@ -76,8 +82,8 @@ class _Arrays:
 def read(path: Path) -> tuple[list[Episode], SpacePair | None, TableRecord | None]:
     if not zipfile.is_zipfile(path):
         raise TenonError(
-            "It is no .npz archive, or one that is cut off. Pass a whole .npz file, or the folder "
-            "of a Minari dataset."
+            "It is no .npz archive or HDF5 file, or one that is cut off. Pass a whole file of "
+            "either kind, or the folder of a Minari dataset."
         )
     try:
         with zipfile.ZipFile(path) as archive:
@@ -88,11 +94,14 @@ def read(path: Path) -> tuple[list[Episode], SpacePair | None, TableRecord | Non
             for needed, reader in _FOREIGN.items():
                 if arrays.names.issuperset(needed):
                     return reader(arrays), None, None
+            if flat.fits(arrays.names):
+                return flat.read(arrays.names, arrays.__getitem__), None, None
     except _DAMAGE as error:
         raise TenonError(f"It is damaged ({fault(error)}). Use another copy of it.") from error
     raise TenonError(
         f"Its arrays, {brief(sorted(arrays.names))}, are in no layout that Tenon knows. It needs "
-        f"{'; or '.join(map(', '.join, _FOREIGN))}. Or build tenon.Demonstrations from the arrays."
+        f"{'; or '.join([flat.NEEDED, *map(', '.join, _FOREIGN)])}. Or build tenon.Demonstrations "
+        "from the arrays."
     )
 
 
@@ -196,15 +205,15 @@ def _baselines(arrays: _Arrays) -> list[Episode]:
     def lengths(array: Array) -> Array:
         return Array(array.name, np.broadcast_to(array.values.shape[1], count))
 
-    def flat(array: Array) -> Array:
+    def in_a_row(array: Array) -> Array:
         return Array(array.name, array.values.reshape(-1, *array.values.shape[2:]))
 
     return split(
         lengths(actions),
         lengths(observations),
-        flat(observations),
-        flat(actions),
-        rewards and flat(rewards),
+        in_a_row(observations),
+        in_a_row(actions),
+        rewards and in_a_row(rewards),
     )
 
 

@@ -1,11 +1,8 @@
-"""Demonstrations as Minari datasets, in its HDF5 format."""
+"""This module reads Minari datasets in each of their formats, and writes them as HDF5."""
 
-import json
-import math
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,28 +10,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from tenon.data.demonstrations import columns
+from tenon.data.demonstrations import arrow, columns, hdf5, streams
 from tenon.data.demonstrations.columns import Columns
-from tenon.data.demonstrations.episode import Episode, in_episode
+from tenon.data.demonstrations.damage import reading
+from tenon.data.demonstrations.episode import Array, Episode, in_episode
+from tenon.data.demonstrations.folders import METADATA, inside, metadata_in, step_bytes
 from tenon.data.demonstrations.limits import require_room
-from tenon.errors import TenonError, brief, fault, needing, warn
+from tenon.errors import TenonError, brief, needing, warn
 from tenon.spaces import tree
 from tenon.spaces.interface import SpacePair
 from tenon.spaces.varying import loose
 from tenon.storage.files import PARTIAL, writing
 
-_DATA, _METADATA = "main_data.hdf5", "metadata.json"
-_MAX_METADATA_BYTES = 2**26
+_DATA = "main_data.hdf5"
 _VARYING = "Tenon writes no text or values of varying size to a Minari dataset. Save a .npz."
-_DAMAGE = (
-    OSError,
-    ValueError,
-    TypeError,
-    LookupError,
-    AssertionError,
-    AttributeError,
-    RuntimeError,
-)
 
 
 def is_named_as_one(path: Path) -> bool:
@@ -44,46 +33,63 @@ def is_named_as_one(path: Path) -> bool:
 
 def data_folder(path: Path) -> Path | None:
     """Where the files are, if `path` is a dataset, its data folder, or one of the two files."""
-    if path.name in (_DATA, _METADATA):
+    if path.name in (_DATA, METADATA):
         return path.parent
     if not path.is_dir():
         return None
-    return path if (path / _METADATA).exists() else path / "data"
+    return path if (path / METADATA).exists() else path / "data"
 
 
 def read(folder: Path) -> tuple[list[Episode], SpacePair]:
-    if not ((folder / _DATA).is_file() and (folder / _METADATA).is_file()):
+    """Returns the episodes and the spaces of the dataset whose files are in `folder`."""
+    if not (folder / METADATA).is_file():
         raise TenonError(
-            f"It has no data/{_DATA} and data/{_METADATA}. Pass a Minari dataset in the HDF5 "
-            "format, or a .npz file."
+            f"It has no data/{METADATA}. Pass a Minari dataset's folder, a .npz or an HDF5 file."
         )
     minari = _minari()
-    with _reading(_METADATA):
-        _require_spaces(folder / _METADATA)
-        storage = minari.dataset.minari_storage.MinariStorage.read(folder)
-        spaces = SpacePair(storage.observation_space, storage.action_space)
-    with _reading(_DATA):
-        count = _count_episodes(folder / _DATA, spaces)
-        in_order = iter(storage.get_episodes(range(count)))
+    with reading(METADATA):
+        metadata = metadata_in(folder, folder / METADATA)
+        spaces = _spaces(minari, metadata)
+    if (form := metadata.get("data_format")) in arrow.FORMATS:
+        stored = arrow.read(folder, metadata, spaces)
+    elif form == "hdf5":
+        stored = _read_hdf5(minari, folder, spaces)
+    else:
+        raise TenonError(
+            f"Its {METADATA} gives the data_format {brief(form)}. Pass a dataset in the format "
+            f"hdf5, {' or '.join(arrow.FORMATS)}."
+        )
     episodes: list[Episode] = []
-    for index in range(count):
-        with _reading(f"episode_{index} in {_DATA}"), in_episode(index):
-            saved = next(in_order)
-            series = {key: saved[key] for key in ("observations", "actions", "rewards")}
-            # Minari gives text as a list.
-            series = columns.apply(lambda x: loose(x) if isinstance(x, list) else x, series)
-            if not np.size(flags := saved["terminations"]):
-                raise ValueError("its terminations are empty")
-            episodes.append(Episode(**series, terminated=bool(flags[-1])))
+    for index, saved in enumerate(stored):
+        with in_episode(index):
+            steps = columns.length(saved["actions"], "actions")
+            episodes += streams.episodes_of(
+                saved["observations"],
+                saved["actions"],
+                saved["rewards"],
+                terminated=Array("terminations", saved["terminations"]).flags(steps),
+                truncated=Array("truncations", saved["truncations"]).flags(steps),
+                ends_with_outcome=True,
+            )
     return episodes, spaces
 
 
-@contextmanager
-def _reading(part: str) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise TenonError(f"Its {part} is damaged ({fault(error)}). Use another copy.") from error
+def _read_hdf5(minari: Any, folder: Path, spaces: SpacePair) -> Iterator[dict[str, Any]]:
+    """Yields each episode's series, after checking the file's size and links."""
+    if not (folder / _DATA).is_file():
+        raise TenonError(f"It has no data/{_DATA}. Use a whole copy of the dataset.")
+    with reading(_DATA):
+        with hdf5.opened(inside(folder, folder / _DATA)) as arrays:
+            steps = sum(x.size for name, x in arrays.items() if name.partition("/")[2] == "rewards")
+            require_room(max(sum(x.nbytes for x in arrays.values()), steps * step_bytes(spaces)))
+            count = len({name.partition("/")[0] for name in arrays})
+        storage = minari.dataset.minari_storage.MinariStorage.read(folder)
+        in_order = iter(storage.get_episodes(range(count)))
+    for index in range(count):
+        with reading(f"episode_{index} in {_DATA}"):
+            saved = next(in_order)
+        # Minari gives text as a list.
+        yield columns.apply(lambda x: loose(x) if isinstance(x, list) else x, saved)
 
 
 def write(path: Path, episodes: Sequence[Episode], spaces: SpacePair | None) -> None:
@@ -139,40 +145,15 @@ def _minari() -> Any:
     return minari
 
 
-def _require_spaces(file: Path) -> None:
-    """Without them, Minari would import and run the environment that the file names."""
-    if file.stat().st_size > _MAX_METADATA_BYTES:
-        raise TenonError(f"Its {_METADATA} is larger than {_MAX_METADATA_BYTES:,} bytes. Trim it.")
-    metadata = json.loads(file.read_bytes())
-    if not (metadata.get("observation_space") and metadata.get("action_space")):
+def _spaces(minari: Any, metadata: dict[str, Any]) -> SpacePair:
+    """Returns the stated spaces. Without them, Minari would import and run an environment."""
+    stated = [metadata.get(key) for key in ("observation_space", "action_space")]
+    if not all(stated):
         raise TenonError(
-            f"Its {_METADATA} lacks the spaces, and Tenon imports no environment that a file "
+            f"Its {METADATA} lacks the spaces, and Tenon imports no environment that a file "
             "names. Load it with Minari, and build tenon.Demonstrations from its episodes."
         )
-
-
-def _count_episodes(file: Path, spaces: SpacePair) -> int:
-    """Also refuses a file that is too large, or that leads to other files."""
-    import h5py
-
-    # Images may be stored as JPEG, so a dataset's own size says too little.
-    step_bytes = sum(
-        math.prod(leaf.shape or ()) * np.dtype(leaf.dtype).itemsize
-        for name, space in spaces._asdict().items()
-        for _, leaf in tree.leaves(space, name)
-    )
-    with h5py.File(file, "r") as root:
-        links: list[tuple[str, Any]] = []
-        root.visititems_links(lambda name, link: links.append((name, link)))
-        items = [root[name] if isinstance(link, h5py.HardLink) else None for name, link in links]
-        arrays = [item for item in items if isinstance(item, h5py.Dataset)]
-        if any(item is None for item in items) or any(x.external or x.is_virtual for x in arrays):
-            raise TenonError("It holds links, which Tenon doesn't follow. Copy the data into it.")
-        steps = sum(
-            x.size for x in arrays if x.name.count("/") == 2 and x.name.endswith("/rewards")
-        )
-        require_room(max(sum(array.nbytes for array in arrays), steps * step_bytes))
-        return len(root)
+    return SpacePair(*map(minari.serialization.deserialize_space, stated))
 
 
 def _completed(episodes: Sequence[Episode]) -> tuple[list[Episode], list[str]]:

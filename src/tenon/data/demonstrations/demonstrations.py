@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
-from tenon.data.demonstrations import archives, columns, datasets
+from tenon.data.demonstrations import archives, columns, datasets, hdf5, mappings
 from tenon.data.demonstrations.episode import Episode, in_episode
 from tenon.errors import TenonError, brief, escaping_output, nearest, needing
 from tenon.settings.sources import InMemory
@@ -25,7 +25,8 @@ class Demonstrations(InMemory):
     """Episodes to learn from: an expert's, or any controller's log.
 
     Each is a mapping of `observations` (T or T+1 raw values) and `actions` (T), and optionally of
-    `rewards`, `terminated` and `masks`. Indexing and iterating give such mappings back.
+    `rewards`, `terminated`, `truncated`, `next_observations` and `masks`. A mapping that runs on
+    through resets is split into its episodes. Indexing and iterating give one mapping for each.
     """
 
     def __init__(self, episodes: Iterable[Mapping[str, Any]]) -> None:
@@ -37,16 +38,19 @@ class Demonstrations(InMemory):
         self._episodes: list[Episode] = []
         self._spaces: SpacePair | None = None
         self._table: TableRecord | None = None
+        origins: list[int] = []
         for index, given in enumerate(episodes):
             with in_episode(index):
-                self._episodes.append(given if isinstance(given, Episode) else Episode.of(given))
+                found = [given] if isinstance(given, Episode) else mappings.episodes_of(given)
+            self._episodes += found
+            origins += [index] * len(found)
         if not self._episodes:
             raise TenonError("There are no episodes. Demonstrations need at least one.")
-        self._episodes = _made_alike(self._episodes)
+        self._episodes = _made_alike(self._episodes, origins)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Demonstrations":
-        """Reads a `.npz` file or a Minari dataset, in a layout that is told from the content."""
+        """Reads a `.npz`, an HDF5 file or a Minari dataset, and tells the layout by its content."""
         path = PATH.read("path", path)
         if path.suffix.lower() in SUFFIXES:
             raise TenonError(
@@ -55,10 +59,14 @@ class Demonstrations(InMemory):
             )
         try:
             path.stat()
-            folder = datasets.data_folder(path)
-            return gathered(*archives.read(path) if folder is None else datasets.read(folder))
+            if (folder := datasets.data_folder(path)) is not None:
+                return gathered(*datasets.read(folder))
+            if hdf5.is_one(path):
+                return gathered(hdf5.read(path), None)
+            return gathered(*archives.read(path))
         except OSError as error:
-            hint = nearest(path, map(str, path.parent.glob("*.npz")))
+            others = (x for kind in ("npz", "h5", "hdf5") for x in path.parent.glob(f"*.{kind}"))
+            hint = nearest(path, (str(other) for other in others if other != path))
             raise TenonError(f"Can't read {path}: {error.strerror or error}.{hint}") from None
         except TenonError as error:
             raise TenonError(f"Can't use {path}. {error}") from error.__cause__
@@ -205,7 +213,8 @@ def contents(demonstrations: Demonstrations) -> tuple[list[Episode], SpacePair |
     return demonstrations._episodes, demonstrations._spaces
 
 
-def _made_alike(episodes: list[Episode]) -> list[Episode]:
+def _made_alike(episodes: list[Episode], origins: list[int]) -> list[Episode]:
+    """Returns the episodes in one form. `origins` are their places in what the user gave."""
     observations = columns.alike([each.observations for each in episodes], "observation")
     actions = columns.alike([each.actions for each in episodes], "action")
     episodes = [
@@ -214,7 +223,7 @@ def _made_alike(episodes: list[Episode]) -> list[Episode]:
         else replace(each, observations=seen, actions=done)
         for each, seen, done in zip(episodes, observations, actions, strict=True)
     ]
-    for index, episode in enumerate(episodes):
+    for index, episode in zip(origins, episodes, strict=True):
         with in_episode(index):
             _require_alike(episodes[0], episode)
     return episodes

@@ -1,24 +1,22 @@
 """One episode of demonstrations, and many of them as the flat arrays that files hold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenon.data.demonstrations import columns
 from tenon.data.demonstrations.columns import Columns
-from tenon.errors import TenonError, brief, nearest
+from tenon.errors import TenonError, brief
 from tenon.spaces.leaves import MisfitError
 
 MAX_EPISODES = 1_000_000
 _MAX_STEPS = 10**12
 
-_SERIES = {"observations": "observation", "actions": "action", "masks": "mask"}
-# Gymnasium's flags come in pairs. An episode that didn't terminate was truncated.
-_KEYS = (*_SERIES, "rewards", "terminated", "truncated")
+SERIES = {"observations": "observation", "actions": "action", "masks": "mask"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,52 +50,18 @@ class Episode:
     def __len__(self) -> int:
         return columns.length(self.actions, "actions")
 
-    @classmethod
-    def of(cls, given: Any) -> Self:
-        """From a user's mapping."""
-        if not isinstance(given, Mapping):
-            raise TenonError(f"It is {brief(given)}. Give a mapping of observations and actions.")
-        for key in (key for key in given if key not in _KEYS):
-            raise TenonError(
-                f"It has the key {brief(key)}.{nearest(key, _KEYS)} An episode's keys are: "
-                f"{', '.join(_KEYS)}."
-            )
-        for key in (key for key in ("observations", "actions") if given.get(key) is None):
-            raise TenonError(f"It has no {key}. Give it both observations and actions.")
-        series = {
-            key: columns.of(given[key], name)
-            for key, name in {**_SERIES, "rewards": "reward"}.items()
-            if given.get(key) is not None
-        }
-        steps = columns.length(series["actions"], "actions")
-        terminated = _last_flag(given, "terminated", steps)
-        if terminated is None and _last_flag(given, "truncated", steps):
-            terminated = False
-        return cls(**series, terminated=terminated)
-
     def as_mapping(self) -> dict[str, Any]:
         present = {key: value for key, value in vars(self).items() if value is not None}
-        return {key: columns.steps(x) if key in _SERIES else x for key, x in present.items()}
+        return {key: columns.steps(x) if key in SERIES else x for key, x in present.items()}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """What all episodes of one set have in common."""
         return {
             leaf: shape
-            for key, name in {**_SERIES, "rewards": "reward"}.items()
+            for key, name in {**SERIES, "rewards": "reward"}.items()
             if getattr(self, key) is not None
             for leaf, shape in columns.shapes(getattr(self, key), name).items()
         }
-
-
-def _last_flag(given: Mapping[str, Any], key: str, steps: int) -> bool | None:
-    if given.get(key) is None:
-        return None
-    flags = np.ravel(np.array(given[key], object))
-    if flags.size not in (1, steps or 1) or not np.isin(flags, (0, 1)).all():
-        raise TenonError(f"{key} is {brief(given[key])}. Give True or False, or one for each step.")
-    for row in np.flatnonzero(flags[:-1]):
-        raise MisfitError(int(row), f"{key} is true before the last step. Split the episode there.")
-    return bool(flags[-1])
 
 
 @contextmanager
@@ -130,6 +94,15 @@ class Array(NamedTuple):
                 f"to {most:,}. Write the file anew."
             )
         return values.astype(np.int64)
+
+    def flags(self, steps: int) -> np.ndarray:
+        """Returns a boolean for each step, from a row or a column of zeros and ones."""
+        if self.rows() != steps or np.size(self.values) != steps:
+            raise TenonError(
+                f"Its {self.name} has the shape {np.shape(self.values)}, and there are {steps:,} "
+                "actions. Write it anew, with one flag for each."
+            )
+        return Array(self.name, np.ravel(self.values)).whole_numbers(0, 1).astype(bool)
 
 
 def split(
