@@ -16,6 +16,8 @@ from tenon.rollout.soundness import require_sound
 from tenon.rollout.transitions import TransitionBuilder
 from tenon.settings import core
 from tenon.settings.off_policy import OffPolicySettings
+from tenon.spaces.given import WIDEN
+from tenon.spaces.leaves import MisfitError, NotFiniteError
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 
 _ORDER = (
@@ -211,5 +213,10 @@ class UserSteps:
         if action is None or not self._replays:
             return decision
         reader = self._interface.given_actions
-        (applied,) = reader.rows(reader.read(action, clips=True))
+        try:
+            (applied,) = reader.rows(reader.read(action, clips=True))
+        except NotFiniteError:
+            raise
+        except MisfitError as error:
+            raise TenonError(f"{error}{WIDEN} This step can still be observed.") from None
         return np.concatenate([applied, decision[len(applied) :]])

@@ -18,6 +18,14 @@ SLACK = 0.05
 """How far a logged action may pass its bound, as a share of its range, and still be clipped."""
 
 
+WIDEN = (
+    " If the real range is wider, declare it, with from_table(..., bounds={column: (low, high)}) "
+    "or tenon.Spaces(observation_space, action_space). To keep what an agent has learnt, pass it "
+    "as start_from to a new one with those spaces."
+)
+"""The remedy for a real action that lies beyond the bounds that a log suggested."""
+
+
 class _Given(Leaf):
     def __init__(self, name: str, space: tree.Space) -> None:
         super().__init__(name, space)

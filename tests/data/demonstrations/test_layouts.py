@@ -310,8 +310,12 @@ def restated(file, **changes):
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
-def moved_out(path):
-    path.symlink_to(path.rename("elsewhere").absolute())
+@pytest.mark.parametrize("form", MINARI)
+def test_a_datasets_files_may_be_links_as_in_a_hubs_cache(form):
+    folder = dataset(form, [counted(5)])
+    for index, file in enumerate([x for x in folder.rglob("*") if x.is_file()]):
+        file.symlink_to(file.rename(f"blob-{index}").absolute())
+    assert Demonstrations.load(folder).returns == [15]
 
 
 @pytest.mark.parametrize("form", MINARI[1:])
@@ -320,9 +324,6 @@ def moved_out(path):
     [
         (lambda data, part: shutil.rmtree(part.parent), "no 1/part-0"),
         (lambda data, part: part.write_bytes(part.read_bytes()[:99]), "episode 1 is damaged"),
-        (lambda data, part: moved_out(part), "1/part-0.* link to a place outside"),
-        (lambda data, part: moved_out(part.parent), "Its 1 is a link"),
-        (lambda data, part: moved_out(data / "metadata.json"), "metadata.json is a link"),
         (lambda data, part: restated(data / "1/metadata.json", total_steps=9), "says 9 steps"),
         (lambda data, part: restated(data / "metadata.json", data_format="x"), "data_format 'x'"),
         (lambda data, part: restated(data / "metadata.json", action_space=None), "imports no"),

@@ -66,15 +66,18 @@ def test_a_time_of_day_may_be_a_number(unit, capsys):
 
 def test_the_summary_says_what_was_kept_dropped_and_assumed(capsys):
     frame = table(12, t=[60.0 * x for x in (0, 1, 2, 2.5, 3, 4, 7, 8, 9, 10, 11, 12)], c=1.5)
-    assert rows_of(read(frame[::-1], observations=["x", "c"]))[0][-1] == [5, 1.5]
+    assert rows_of(read(frame[::-1], observations=["x", "c"], time_unit="s"))[0][-1] == [5, 1.5]
     assert capsys.readouterr().out.splitlines() == [
         "Kept 9 steps of 1 min from 12 rows, in 2 episodes: 0 terminated, and 2 truncated.",
+        "  Of 12 rows: 11 used, 1 dropped.",
+        "  Dropped rows: 1 off the grid (row 8).",
+        "  Rewards: -66 in the file, and -47 in the episodes. The difference is -16 in rows that "
+        "end an episode, with no known outcome; -3 in rows off the grid.",
         "  Sorted the rows by time.",
-        "  Dropped rows: 1 off the grid.",
         "  Cut at gaps in time: 1, of which the longest is 3 min.",
-        "  Assumed that the times are seconds.",
         "  Constant, so nothing is learnt of them: 'c'.",
-        "  The actions suggest the space Box(0.05, 1.15, (), float32).",
+        "  The actions suggest the space Box(0.05, 1.15, (), float32). If the real range is wider, "
+        "pass bounds={'a': (low, high)}.",
     ]
 
 
@@ -116,7 +119,7 @@ def test_a_change_that_is_logged_off_the_grid_is_held_too():
     frame = table(
         5, t=[0, 60, 80, 120, 180], x=[0, 1, None, 3, 4], a=["off", None, "on", None, None]
     )
-    (episode,) = read(frame, hold={"a": "1h"})
+    (episode,) = read(frame, hold={"a": "1h"}, time_unit="s")
     assert (episode["observations"].tolist(), episode["actions"].tolist()) == (
         [0, 1, 3, 4],
         [0, 0, 1],
@@ -163,7 +166,7 @@ def test_a_flag_may_be_blank_elsewhere_and_may_stand_in_the_terminal_states_row(
     frame = table(6, done=[None, None, 1, None, 1, None], a=[0.5, 0.6, None, 0.5, 0.5, 0.5])
     log = read(frame, terminated="done")
     assert [(x["rewards"].tolist(), x["terminated"]) for x in log] == [
-        ([0, -1], True),
+        ([0, -1 - 2], True),
         ([-3, -4], True),
     ]
 

@@ -14,7 +14,7 @@ from gymnasium import spaces as gym_spaces
 
 from tenon.data.demonstrations import columns
 from tenon.data.demonstrations.damage import reading
-from tenon.data.demonstrations.folders import METADATA, inside, metadata_in, step_bytes
+from tenon.data.demonstrations.folders import METADATA, metadata_in, step_bytes
 from tenon.data.demonstrations.limits import require_room
 from tenon.errors import TenonError, needing
 from tenon.spaces import tree
@@ -68,12 +68,12 @@ def read(folder: Path, metadata: dict[str, Any], spaces: SpacePair) -> Iterator[
 
 
 def _files(folder: Path, index: int, form: str) -> list[str]:
-    found = inside(folder, folder / str(index)).glob(f"part-*.{form}")
+    found = (folder / str(index)).glob(f"part-*.{form}")
     # A shorter name has a lower number.
     if not (files := sorted(found, key=lambda file: (len(file.name), file.name))):
         raise TenonError(f"It has no {index}/part-0.{form}. Use a whole copy of the dataset.")
     # Arrow might take a relative path with a colon for an address.
-    return [str(inside(folder, file).absolute()) for file in files]
+    return [str(file.absolute()) for file in files]
 
 
 def _steps(folder: Path, index: int, rows: int) -> int:

@@ -14,7 +14,7 @@ from tenon.data.demonstrations import arrow, columns, hdf5, streams
 from tenon.data.demonstrations.columns import Columns
 from tenon.data.demonstrations.damage import reading
 from tenon.data.demonstrations.episode import Array, Episode, in_episode
-from tenon.data.demonstrations.folders import METADATA, inside, metadata_in, step_bytes
+from tenon.data.demonstrations.folders import METADATA, metadata_in, step_bytes
 from tenon.data.demonstrations.limits import require_room
 from tenon.errors import TenonError, brief, needing, warn
 from tenon.spaces import tree
@@ -79,7 +79,7 @@ def _read_hdf5(minari: Any, folder: Path, spaces: SpacePair) -> Iterator[dict[st
     if not (folder / _DATA).is_file():
         raise TenonError(f"It has no data/{_DATA}. Use a whole copy of the dataset.")
     with reading(_DATA):
-        with hdf5.opened(inside(folder, folder / _DATA)) as arrays:
+        with hdf5.opened(folder / _DATA) as arrays:
             steps = sum(x.size for name, x in arrays.items() if name.partition("/")[2] == "rewards")
             require_room(max(sum(x.nbytes for x in arrays.values()), steps * step_bytes(spaces)))
             count = len({name.partition("/")[0] for name in arrays})

@@ -17,7 +17,7 @@ from tenon.data.trajectory import View, stacked
 from tenon.data.variation import MOST_FEATURES, Sample
 from tenon.errors import TenonError, brief, warn
 from tenon.spaces import tree
-from tenon.spaces.given import SLACK
+from tenon.spaces.given import SLACK, WIDEN
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MisfitError, Numbers, each_row
 from tenon.spaces.masks import MASK_KEY
@@ -235,7 +235,7 @@ def _about_ranges(episodes: Sequence[Episode], interface: Interface) -> str:
             return (
                 f" The logged values run from {least[element]:g} to {most[element]:g}, and the "
                 f"space from {low[element]:g} to {high[element]:g}. If their units differ, convert "
-                f"them.{advice}"
+                f"them.{WIDEN if interface.table else advice}"
             )
     return advice
 

@@ -15,19 +15,9 @@ METADATA = "metadata.json"
 _MAX_METADATA_BYTES = 2**26
 
 
-def inside(folder: Path, path: Path) -> Path:
-    """Returns the path, and refuses a symbolic link that leads out of the folder."""
-    if not path.resolve().is_relative_to(folder.resolve()):
-        raise TenonError(
-            f"Its {path.relative_to(folder)} is a link to a place outside it, which Tenon doesn't "
-            "follow. Copy the data into it."
-        )
-    return path
-
-
 def metadata_in(folder: Path, file: Path) -> dict[str, Any]:
     """Returns what the dataset's or an episode's file of metadata says."""
-    if inside(folder, file).stat().st_size > _MAX_METADATA_BYTES:
+    if file.stat().st_size > _MAX_METADATA_BYTES:
         raise TenonError(
             f"Its {file.relative_to(folder)} is larger than {_MAX_METADATA_BYTES:,} bytes. Trim it."
         )

@@ -29,8 +29,7 @@ class Fate(IntEnum):
     WILD = 11
     BLANK = 12
     OFF_THE_GRID = 13
-    PARTIAL = 14
-    ALONE = 15
+    ALONE = 14
 
 
 class Tally(NamedTuple):

@@ -1,7 +1,7 @@
 """Reads the dates and the zones that stand beside times of day."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -97,8 +97,12 @@ def _in_iso(dates: list[re.Match[str]], day_first: bool | None) -> dict[str, str
     return spelt
 
 
-def zone_offsets(zones: set[str]) -> tuple[dict[str, float], list[str]]:
-    """Returns the seconds by which each zone is ahead of UTC, and what was assumed."""
+def zone_offsets(days: Mapping[str, str | None]) -> tuple[dict[str, float], list[str]]:
+    """Returns the seconds by which each zone is ahead of UTC, and what was assumed.
+
+    `days` has a date on which each zone occurs.
+    """
+    zones = set(days)
     offsets: dict[str, float] = {zone: _ZONES[zone] for zone in zones & _ZONES.keys()}
     for found in filter(None, map(_OFFSET.fullmatch, zones)):
         offsets[found[0]] = int(f"{found[1]}1") * (3600 * int(found[2]) + 60 * int(found[3] or 0))
@@ -108,7 +112,7 @@ def zone_offsets(zones: set[str]) -> tuple[dict[str, float], list[str]]:
         other = min(zones - {zone}, key=lambda x: x not in offsets) or "no zone"
         unknown = f"{zone}, whose offset isn't known" if zone else "no zone"
         raise TenonError(
-            f"Some times are in {other}, and others in {unknown}. Give each its offset, as in "
-            "2025-01-31 08:15+01:00."
+            f"Some times are in {other}, and others in {unknown}, as on {days[zone]}. Give each "
+            "its offset, as in 2025-01-31 08:15+01:00."
         )
     return offsets, ["times are wanted in UTC"]

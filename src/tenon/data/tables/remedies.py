@@ -24,7 +24,6 @@ _REMEDIES = {
         "If the table has several units or runs, name the column that tells them apart as "
         "episode. If the date is a column of its own, add it to time."
     ),
-    Fate.PARTIAL: "Its reward would be too small. Pass a shorter period, or a reward function.",
 }
 _ENDS = {
     "terminated": r"(is_?)?(terminals?|terminated|terminations?|dones?)",

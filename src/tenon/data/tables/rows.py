@@ -136,6 +136,9 @@ def _may_be_cut(column: pd.Series) -> bool:
         *whole, end = re.split(r"[.,]", text.lstrip("+-"))
         return bool(whole), min(len(end), _ENOUGH_DIGITS) if whole else len(end)
 
+    if last.startswith("'"):
+        # It began with a quote that never closed.
+        return True
     if not re.search(r"\d", last):
         return bool(last) and last not in above and any(x.startswith(last) for x in above)
     return any(fullness(last) < fullness(text) for text in above if re.search(r"\d", text))

@@ -76,7 +76,13 @@ def steps_along(
     np.cumsum(spacing.clip(max=3 * period, out=spacing), out=clock[1:])
     del spacing, is_final
     begins = marks.is_whole[rows] & ~marks.is_a_state[rows]
-    first, after = _leaps(clock, is_stop, begins, marks.is_terminal[rows], period, slack)
+    first, after = _links(clock, is_stop, begins, marks.is_terminal[rows], period, slack)
+    if is_regular and options.reward_column:
+        # A step that lacks one of its rows would lack that row's reward.
+        acted = np.append(0, np.cumsum(marks.is_acted[rows]))
+        is_full = acted[after] - acted[first] >= (clock[after] - clock[first]) / usual - JITTER
+        first, after = first[is_full], after[is_full]
+    first, after = _without_overlaps(first, after)
 
     # A terminal row that comes early is the state that the step ran into, whatever it holds.
     reaching = np.flatnonzero(marks.is_terminal[rows][after])
@@ -88,18 +94,6 @@ def steps_along(
         inner, step = inner[:0], step[:0]
     is_acted = marks.is_acted[rows[inner]]
     inner, step = inner[is_acted], step[is_acted]
-    if is_regular and options.reward_column:
-        # Its reward would be short of some rows' rewards.
-        due = np.round((clock[after] - clock[first]) / usual)
-        is_partial = np.bincount(step, minlength=len(first)) + 1 < due
-        is_partial[reaching] = False
-        table.account.settle(rows[inner[is_partial[step]]], Fate.PARTIAL)
-        inner, step = inner[~is_partial[step]], step[~is_partial[step]]
-        first, after, step = (
-            first[~is_partial],
-            after[~is_partial],
-            np.cumsum(~is_partial)[step] - 1,
-        )
     following = np.where(np.diff(step, append=-1) == 0, np.roll(inner, -1), after[step])
     shares = (clock[following] - clock[inner]) / (clock[after[step]] - clock[first[step]])
     del clock
@@ -124,7 +118,7 @@ def steps_along(
     return Steps(rows[first], rows[after], ends, is_terminal[ends], has_final, within)
 
 
-def _leaps(
+def _links(
     clock: np.ndarray,
     is_stop: np.ndarray,
     begins: np.ndarray,
@@ -132,7 +126,7 @@ def _leaps(
     period: float,
     slack: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the places at which steps begin and end. A step ends at a stop."""
+    """Returns each place at which a step could begin, and the stop at which it would end."""
     stops = np.flatnonzero(is_stop).astype(np.int32)
     time, is_terminal = clock[stops], is_terminal[stops]
     target = np.minimum(np.arange(1, len(stops) + 1, dtype=np.int32), len(stops) - 1)
@@ -148,14 +142,19 @@ def _leaps(
     del time
     leads_on = (late <= slack) & ((late >= -slack) | is_terminal[target]) & begins[stops]
     leads_on[-1:] = False
+    return stops[leads_on], stops[target[leads_on]]
 
-    jumps = early[leads_on[early] & (target[early] > early + 1)]
-    following, taken, index = jumps.searchsorted(target[jumps]).tolist(), [], 0
-    while index < len(jumps):
+
+def _without_overlaps(first: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keeps the earliest link, then the first that begins where it ends or later, and so on."""
+    (long,) = np.nonzero(after[:-1] > first[1:])
+    successors = first.searchsorted(after[long])
+    following, taken, index = long.searchsorted(successors).tolist(), [], 0
+    while index < len(long):
         taken.append(index)
         index = following[index]
-    leads_on[_between(jumps[taken], target[jumps[taken]])[0]] = False
-    return stops[leads_on], stops[target[leads_on]]
+    passed, _ = _between(long[taken], successors[taken])
+    return np.delete(first, passed), np.delete(after, passed)
 
 
 def _between(first: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

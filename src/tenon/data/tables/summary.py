@@ -29,8 +29,7 @@ PHRASES = {
     Fate.WILD: "with a value out of range",
     Fate.BLANK: "with a blank or unreadable cell",
     Fate.OFF_THE_GRID: "off the grid",
-    Fate.PARTIAL: "in a step that lacks other rows",
-    Fate.ALONE: "with no usable row a step before or after",
+    Fate.ALONE: "that make no whole step",
 }
 """Each goes after a number of rows."""
 
@@ -178,6 +177,9 @@ def of_the_steps(
         lines.append(
             f"Terminal rows that begin no step, and pay the step that reached them: {states:,}."
         )
+    if name := options.reward_column:
+        unpaid = table.columns[name].is_blank[steps.within.rows].sum()
+        lines += [f"Of those, {unpaid:,} have no reward, and pay nothing."] * bool(unpaid)
     if len(steps.within.rows) > states and reward is not None:
         lines.append(
             "The reward function sees only the rows at which steps begin and end."

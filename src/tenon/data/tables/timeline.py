@@ -32,15 +32,18 @@ class Timeline:
         self._require_a_unit()
         self._place()
         spacing = self.spacing()
-        self.usual_spacing = usual_spacing(spacing)
+        self.usual_spacing = usual_spacing(spacing) if table.times else 1.0
         self.period = options.period or self.usual_spacing
-        self.gaps = spacing[(spacing > (1 + JITTER) * self.period) & (spacing < np.inf)]
-        del spacing
+        is_gap = (spacing > (1 + JITTER) * self.period) & (spacing < np.inf)
+        self.gaps = spacing[is_gap & bool(table.times)]
+        del spacing, is_gap
         self._drop_repeats()
 
     @property
     def has_rows_within_steps(self) -> bool:
-        return self.period > (1 + JITTER) * self.usual_spacing
+        """Whether the rows between two steps' times are part of the log, and no strays."""
+        is_resampled = self._options.tags and self._options.hold and self._options.period
+        return bool(is_resampled) or self.period > (1 + JITTER) * self.usual_spacing
 
     def spacing(self) -> np.ndarray:
         """Returns the time from each row to the next, which is infinite between units."""

@@ -127,7 +127,7 @@ class TimeCells:
         are_dates = 2 * counts[are_dated].sum() >= counts.sum()
         days[are_dated != are_dates] = np.nan
         used = [form for form, count in zip(forms, counts * ~np.isnan(days), strict=True) if count]
-        offsets, about_zones = zone_offsets({form.zone for form in used})
+        offsets, about_zones = zone_offsets({form.zone: form.date for form in used})
         days -= [offsets.get(form.zone, 0) for form in forms]
         is_short = np.array([form.clock != "h:m:s" for form in forms] + [False])[codes]
         scale, doubt, cycle = 60.0, None, DAY
