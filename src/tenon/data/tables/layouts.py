@@ -17,6 +17,9 @@ from tenon.spaces import inferred, tree
 from tenon.spaces.interface import SpacePair
 from tenon.spaces.table_record import TableRecord
 
+_BLOCK = 2**18
+"""Rows are copied so many at a time, which needs little memory besides the copy."""
+
 
 def described(
     table: Table, used: np.ndarray, options: TableOptions
@@ -86,7 +89,8 @@ def arrays(table: Table, steps: Steps, options: TableOptions) -> tuple[Columns, 
         values, done = np.empty((len(rows), width), np.int64 if are_choices else float), 0
         for name in names:
             for index, element in enumerate(table.columns[name].elements):
-                values[:, done] = element[rows]
+                for block in (slice(x, x + _BLOCK) for x in range(0, len(rows), _BLOCK)):
+                    values[block, done] = element[rows[block]]
                 if rows is observed and (following := options.next_columns.get(name)):
                     values[finals, done] = table.columns[following].elements[index][rows[finals]]
                 done += 1

@@ -62,6 +62,10 @@ def blank_the_wild(columns: Mapping[str, Column], ranges: Mapping[str, Range]) -
 
 def _real_range(values: np.ndarray, is_action: bool) -> tuple[float, float]:
     low, high = -np.inf, np.inf
+    if not is_action and -min(_CODES) < values.min(initial=0) <= values.max(initial=0) < min(
+        _CODES
+    ):
+        return low, high
     sizes = np.abs(values)
     if (is_code := sizes >= min(_CODES)).any():
         large = sizes[is_code]

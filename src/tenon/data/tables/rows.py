@@ -75,11 +75,14 @@ class RowReader:
 
     def _headers_in(self, cells: pd.DataFrame) -> Iterator[tuple[int, list[str]]]:
         """Yields the rows that name two of the wanted columns and hold no number."""
-        wanted, rows = set(map(key, self._names)), cells.reset_index(drop=True)
+        wanted, places = set(map(key, self._names)), np.arange(len(cells))
         for index in set(self._positions.values()):
-            if rows[index].dtype.kind != "O":
+            if cells[index].dtype.kind != "O" or not len(places):
                 return
-            rows = rows[~as_text(rows[index]).str.match(r"[+-]?\.?\d[\d.,:/ -]*$")]
+            places = places[
+                ~as_text(cells[index].iloc[places]).str.match(r"[+-]?\.?\d[\d.,:/ -]*$")
+            ]
+        rows = cells.iloc[places].set_axis(places)
         counts = np.zeros(len(rows), int)
         for _, column in rows.items():
             codes, distinct = as_text(column).factorize()

@@ -128,10 +128,11 @@ def _links(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each place at which a step could begin, and the stop at which it would end."""
     stops = np.flatnonzero(is_stop).astype(np.int32)
-    time, is_terminal = clock[stops], is_terminal[stops]
+    time, is_terminal = clock[is_stop], is_terminal[is_stop]
     target = np.minimum(np.arange(1, len(stops) + 1, dtype=np.int32), len(stops) - 1)
     late = np.zeros(len(stops))
-    np.subtract(time[1:], time[:-1] + period, out=late[:-1])
+    np.subtract(time[1:], time[:-1], out=late[:-1])
+    late[:-1] -= period
     # Only where the next stop is early can a later one be nearer to the time that is due.
     (early,) = np.nonzero(late < -1e-9 * period)
     due = time[early] + period

@@ -13,6 +13,7 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 
 from tenon.data.tables.numbers import STRINGS, is_a_number
@@ -86,11 +87,14 @@ def _chunk(
     lines: list[str], count: int, separator: str, width: int, done: int, path: Path
 ) -> Chunk:
     """Parses the rows that begin in the first `count` lines. `done` lines came before them."""
-    texts = pd.Series(lines[:count], range(done + 1, done + 1 + count), STRINGS).str.rstrip("\n")
+    # Arrow splits one long text several times faster than it takes many short ones.
+    content = "".join(lines[:count])
+    split = pa.compute.split_pattern(pa.scalar(content, pa.large_string()), "\n").values[:count]
+    texts = pd.Series(split, range(done + 1, done + 1 + count), STRINGS)
     if separator == " ":
         texts = texts.str.strip().str.replace(r"\s+", " ", regex=True)
     bare, inside = texts, 0
-    if texts.str.contains('"', regex=False).any():
+    if '"' in content:
         texts = texts.str.replace(f'(^|[{separator}]) +"', r'\1"', regex=True)
         texts, inside = _one_row_a_line(texts, lines, separator, width, path)
         bare = texts.str.replace(f"(^|[{separator}]){_QUOTED}", r"\1", regex=True)
