@@ -69,6 +69,12 @@ def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Playe
         config = {key: value for key, value in config.items() if key not in ("seed", "seeds")}
     kwargs = read_kwargs(config.pop("env_kwargs", {})) | read_kwargs(flags.pop("env_kwargs", {}))
     given = config | with_scalars(flags)
+    for name in config.keys() & flags.keys() & {"hold", "bounds", "choices"}:
+        # A flag for one column leaves the file's word on the others as it is.
+        old, new = (
+            TABLE_OPTIONS[name].metadata["kind"].read(name, x[name]) for x in (config, flags)
+        )
+        given[name] = old | new if isinstance(old, dict) and isinstance(new, dict) else flags[name]
     options = {key: _OPTIONS[key].read(key, given[key]) for key in given.keys() & _OPTIONS}
     if options.get("resume") and ("out" not in options or options.get("overwrite")):
         raise UsageError("--resume needs --out, the run's folder, and can't go with --overwrite.")

@@ -37,7 +37,8 @@ _OF_ONE_RUN = (
     *("resume", "overwrite", "quiet", "reproducible"),
 )
 _MAY_NAME_CODE = (
-    *("env", "evaluate_env", "wrappers", "alg", "seats", "grid", "search", "reward", "terminated"),
+    *("env", "evaluate_env", "wrappers", "alg", "seats", "grid", "search", "reward"),
+    *("terminated", "truncated"),
     *CODE_SETTINGS,
 )
 

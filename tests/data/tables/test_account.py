@@ -63,6 +63,46 @@ def test_a_trips_penalty_goes_to_the_step_that_reached_it(options, blank, time, 
         assert "Rewards: -5,760 in the file, and -5,760 in the episodes.\n" in said
 
 
+def test_a_penalty_that_is_read_from_after_is_paid_once():
+    log = read(trips(), terminated="trip", reward=lambda row, after: 1 - 100 * after["trip"])
+    assert rewards_of(log) == [[1, 1, 1, -99]] * 60
+
+
+def test_a_trip_may_drive_a_reading_past_its_bounds_but_a_loggers_code_is_no_trip():
+    frame = table(9, x=[1, 2, 9999, 4, 5, 150, 7, 8, 9])
+    log = read(frame, terminated=lambda row, after: after["x"] > 120, bounds={"x": (0, 100)})
+    assert rows_of(log) == [[1, 2], [4, 5, 150], [7, 8, 9]]
+    assert [episode["terminated"] for episode in log] == [False, True, False]
+
+
+def test_a_code_that_only_the_reward_reads_is_dropped_unless_it_is_a_trips_penalty():
+    frame = table(8, pay=[1, 2, -9999, 1, 2, -999, 1, 2], trip=np.arange(8) == 5)
+    log = read(frame, terminated="trip", reward=lambda row, after: row["pay"])
+    assert rewards_of(log) == [[1], [1, 2, -999], [1]]
+
+
+def test_one_word_among_blanks_marks_its_rows_and_a_flag_that_stays_on_is_told(capsys):
+    log = read(table(9, alarm=[None, None, "TRIP", "TRIP", *[None] * 5]), terminated="alarm")
+    assert [episode["terminated"] for episode in log] == [True, True, False]
+    assert "If the flag stays on" in capsys.readouterr().out
+
+
+def test_hold_ends_where_a_sensor_fails():
+    frame = table(8, x=[1, None, "Bad", None, None, 6, "NaN", None])
+    assert rows_of(read(frame, hold="1h")) == [[1, 1], [6, 6, 6]]
+
+
+def test_exports_that_overlap_give_no_step_twice():
+    assert rows_of(read([table()[:6], table()[3:]])) == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9]]
+
+
+def test_a_period_must_be_about_a_whole_number_of_rows(capsys):
+    with pytest.raises(TenonError, match=r"60 seconds apart, so no step can last 150"):
+        read(table(40), period=150)
+    assert rows_of(read(table(20), period=500)) == [[0, 8, 16]]
+    assert "steps of 8 min" in capsys.readouterr().out
+
+
 def test_a_function_that_would_never_see_the_trip_is_told():
     with pytest.warns(TenonWarning, match=r"reads row\['trip'\].* 60 terminal rows.* from after"):
         read(trips(["a"]), terminated="trip", reward=lambda row, after: after["x"] - row["trip"])
@@ -114,7 +154,7 @@ def test_a_long_step_needs_all_its_rewards_but_not_all_its_readings(capsys):
     frame = table(41, r=1.0)
     frame.loc[5, "x"] = frame.loc[25, "r"] = np.nan
     log = read(frame, period="10min")
-    assert (rows_of(log), rewards_of(log)) == ([[0, 10, 20], [26, 36]], [[10, 10], [10]])
+    assert (rows_of(log), rewards_of(log)) == ([[0, 10, 20], [30, 40]], [[10, 10], [10]])
     assert "8 that make no whole step" in capsys.readouterr().out
 
 
@@ -173,10 +213,13 @@ def test_an_override_beyond_the_log_names_a_remedy_that_works():
     wide.observe(2.0, 0.0, False, False, action=100)
 
 
-@pytest.mark.parametrize("header", ["note,r,a,x", "x,a,r,note,extra", "R,X,A"])
+@pytest.mark.parametrize("header", ["note,r,a,x", "x,a,r,note,extra", "R,X,A", "\ufeffx,a,r"])
 def test_a_second_export_is_read_by_its_own_header(header, capsys):
     cells = [{"x": x, "a": x + 0.5, "r": -x} for x in range(4, 8)]
-    second = [",".join(str(row.get(x, "-")) for x in header.lower().split(",")) for row in cells]
+    second = [
+        ",".join(str(row.get(x, "-")) for x in header.lower().strip("\ufeff").split(","))
+        for row in cells
+    ]
     content = [*lines(4), header, *second]
     log = read_lines(content)
     assert (rows_of(log), rewards_of(log)[1]) == ([[0, 1, 2, 3], [4, 5, 6, 7]], [-4, -5, -6])

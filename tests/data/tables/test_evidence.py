@@ -185,16 +185,17 @@ def test_energyplus_writes_no_year_and_calls_midnight_24():
     assert times(cells) == ["2001-12-31T23:45:00", "2002-01-01T00:00:00", "2002-01-01T00:15:00"]
 
 
-def test_modelica_writes_each_event_twice():
+@pytest.mark.parametrize("observed", [["x"], ["x", "a"]])
+def test_modelica_writes_each_event_twice(observed):
     frame = table(
-        7,
-        t=[0, 1, 1, 2, 2, 3, 3],
-        x=[10, 11, 11, 12, 12, 13, 13],
-        a=[0.5, 0.5, 0.6, 0.6, 0.7, 0.7, 0.7],
+        9,
+        t=[0, 1, 1, 1.88, 1.88, 2, 2, 3, 3],
+        x=[10, 11, 11, 11.9, 11.9, 12, 12, 13, 13],
+        a=[0.5, 0.5, 0.6, 0.6, 0.6, 0.6, 0.7, 0.7, 0.7],
         r=0,
     )
-    (episode,) = read(frame)
-    assert episode["observations"].tolist() == [10, 11, 12, 13]
+    (episode,) = read(frame, observations=observed, period=1, time_unit="s")
+    assert episode["observations"][:, 0].tolist() == [10, 11, 12, 13]
     assert episode["actions"].tolist() == [0.5, 0.6, 0.7]
 
 

@@ -1,5 +1,7 @@
 """Tables with time limits, with each row's own outcome, with tags, and with vectors in cells."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,6 +119,27 @@ def test_tags_that_are_written_on_change_are_held_to_each_steps_time():
     (episode,) = read(frame, **options, hold="1h", period="1min")
     assert episode["observations"].tolist() == [1, 1, 2, 2, 3, 4]
     assert episode["actions"].tolist() == pytest.approx([0.5, 0.5, 0.5 / 6 + 3.5 / 6, 0.7, 0.7])
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+def test_the_two_hours_of_a_clock_change_are_never_mixed(is_long):
+    true = np.arange(0, 300, 7)
+    local = pd.Timestamp("2025-10-26") + pd.to_timedelta(true - 60 * (true >= 180), "min")
+    frame = table(len(true), t=local, x=true).drop(columns="r")
+    options = {"tags": ["tag", "value"]} if is_long else {}
+    log = read(long(frame) if is_long else frame, reward=None, hold="2h", period="14min", **options)
+    before, after = rows_of(log)
+    assert (before[-1], after[0] >= 240) == (112, True)
+    assert set(np.diff(before)) == set(np.diff(after)) == {14}
+
+
+def test_a_flag_for_one_columns_bounds_keeps_the_configs_others(capsys):
+    table().to_csv("log.csv", index=False)
+    Path("c.toml").write_text('observations = "x"\nactions = "a"\n[bounds]\na = [0, 1]\n')
+    main(["check", "--config", "c.toml", "--data", "log.csv", "--bounds", "x=0,7"])
+    said = capsys.readouterr().out
+    assert "Kept 7 steps" in said
+    assert "the space Box(0.0, 1.0, (), float32)" in said
 
 
 def test_a_tag_that_isnt_there_is_named_with_the_nearest():

@@ -15,8 +15,9 @@ MAX_WORDS = 1_000_000
 MAX_CHOICES = 256
 TRUTH = ("false", "true")
 
+_BLANK = r"nan|na|n/a|<na>|nat|null|[-\u2013\u2014]+"
 _MISSING = re.compile(
-    r"[+-]?(nan|inf(inity)?)|na|n/a|<na>|nat|null|#+|#n/a|#[a-z/0]+[!?]|[-?\u2013\u2014]+"
+    rf"{_BLANK}|[+-]?(nan|inf(inity)?)|\?+|#+|#n/a|#[a-z/0]+[!?]"
     r"|bad( input| data| value| quality)?|no data|i/o timeout"
 )
 _PAIRS = (TRUTH, ("off", "on"), ("no", "yes"), ("closed", "open"))
@@ -37,7 +38,8 @@ class Column(NamedTuple):
     """What 0, 1 and so on stand for, if the cells are words."""
     unreadable: str | None = None
     """The commonest text that was of no use."""
-    unreadable_cells: int = 0
+    unreadable_rows: np.ndarray = np.zeros(0, np.int32)
+    """The rows with such text. Unlike a blank, it says that the value isn't known."""
     spare_words: Sequence[str] = ()
     """They are numbered after `words`, and occur only in rows that can't be observed."""
 
@@ -98,26 +100,30 @@ class Cells:
                 codes = np.append(codes, np.full(len(found), self._code(f"{number:g}")))
             values[:] = np.nan
             values[rows] = np.array([order.get(x, np.nan) for x in self._codes])[codes]
-            return Column(values, tuple(choices), *self._unreadable(codes[np.isnan(values[rows])]))
+            return Column(values, tuple(choices), *self._unreadable(values, rows, codes))
         is_word = np.array([not _MISSING.fullmatch(word) for word in self._codes], bool)
         words = [x for x, is_one in zip(self._spellings, is_word, strict=True) if is_one]
         # Words such as "12 kW" are numbers with units, and "#2" is a name.
         are_names = len(words) <= MAX_CHOICES and not all(re.match(r"[^\w#]*\d", x) for x in words)
         if not are_names or 100 * np.sum(~np.isnan(values)) >= np.sum(named := is_word[codes]):
-            return Column(values, (), *self._unreadable(codes))
+            return Column(values, (), *self._unreadable(values, rows, codes))
         values[:] = np.nan
         values[rows[named]] = codes[named]
-        return Column(values, self._spellings, *self._unreadable(codes[~named]))
+        return Column(values, self._spellings, *self._unreadable(values, rows, codes))
 
     def flags(self) -> Column:
         """Returns 1 for true, 0 for false or a blank, and NaN for anything else."""
         values, rows, codes = self._gathered()
         meanings = {word: float(code) for pair in _PAIRS[:3] for code, word in enumerate(pair)}
         known = [meanings.get(x, 0.0 if _MISSING.fullmatch(x) else np.nan) for x in self._codes]
+        words = next((pair for pair in _PAIRS[:3] if self._codes.keys() & pair), ())
+        is_a_mark = np.isnan(known).sum() == 1 and 2 * len(rows) < len(values)
+        if is_a_mark and not words and np.isnan(values).all():
+            # One word among blanks, such as TRIP or x, marks its rows.
+            words, known = ("", self._spellings[np.isnan(known).argmax()]), list(np.isnan(known))
         values[np.isnan(values)] = 0
         values[(values != 0) & (values != 1)] = np.nan
         values[rows] = np.array(known)[codes]
-        words = next((pair for pair in _PAIRS[:3] if self._codes.keys() & pair), ())
         return Column(values.reshape(-1, self._width) if self._width else values, words)
 
     def _find_width(self, cells: pd.Series) -> None:
@@ -140,8 +146,14 @@ class Cells:
             self._spellings.append(word)
         return self._codes.get(word_key(word), MAX_WORDS)
 
-    def _unreadable(self, codes: np.ndarray) -> tuple[str | None, int]:
-        return self._spellings[np.bincount(codes).argmax()] if len(codes) else None, len(codes)
+    def _unreadable(
+        self, values: np.ndarray, rows: np.ndarray, codes: np.ndarray
+    ) -> tuple[str | None, np.ndarray]:
+        blanks = [code for word, code in self._codes.items() if re.fullmatch(_BLANK, word)]
+        kept = np.isnan(values[rows]) & ~np.isin(codes, blanks)
+        return self._spellings[np.bincount(codes[kept]).argmax()] if kept.any() else None, rows[
+            kept
+        ]
 
     def _gathered(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values, self.numbers = self.numbers.values, Numbers()

@@ -12,12 +12,14 @@ from tenon.data.demonstrations.episode import MAX_EPISODES, Episode
 from tenon.data.tables import layouts, remedies, summary
 from tenon.data.tables.account import Balance, Fate
 from tenon.data.tables.cells import TRUTH, word_key
+from tenon.data.tables.ends import ends_of
 from tenon.data.tables.functions import AFTER, ROW, Function, UnforeseenColumn, is_the_same
-from tenon.data.tables.marks import marks_of
-from tenon.data.tables.ranges import Wild, blank_the_wild, ranges_of
+from tenon.data.tables.marks import Marks, marks_of, number_words
+from tenon.data.tables.ranges import Ranges, Wild
+from tenon.data.tables.repeats import drop_repeats
 from tenon.data.tables.sheets import Sheet
 from tenon.data.tables.sources import sheets_of
-from tenon.data.tables.steps import Marks, Steps, steps_along, steps_in_rows
+from tenon.data.tables.steps import Steps, steps_along, steps_in_rows
 from tenon.data.tables.table import Table, read_table
 from tenon.data.tables.timeline import Timeline
 from tenon.errors import TenonError, warn
@@ -57,25 +59,31 @@ def _read(sheets: list[Sheet], functions: Mapping[str, Function], options: Table
         table.account.watch_rewards(table.columns[options.reward_column].values)
 
     timeline = Timeline(table, options)
+    drop_repeats(table, timeline, options)
     # The ranges come first, since a value that is held for long no longer looks rare.
-    ranges = ranges_of(table.columns, options)
+    ranges = Ranges(table.columns, functions.get("terminated"), options)
     timeline.hold(_limits_of_holding(names, options))
-    wild = blank_the_wild(table.columns, ranges)
-    marks = marks_of(table, timeline, functions, options)
+    ranges.blank_the_impossible()
+    number_words(table, timeline, options)
+    ends = ends_of(table, timeline, functions, options)
+    wild = ranges.blank_the_unlikely(ends.is_terminal)
+    marks = marks_of(table, ends, functions, options)
     if options.next_columns:
         steps = steps_in_rows(timeline, marks, table, options)
     else:
         needs_after = "reward" in functions and functions["reward"].reads_after
         steps = steps_along(timeline, marks, table, options, needs_after)
     _settle_the_rest(table, timeline, marks, steps, wild)
-    remedies.require_enough(len(steps.first), table, timeline, wild, options)
+    remedies.require_enough(
+        len(steps.first), ends.is_terminal | ends.is_a_state, table, timeline, wild, options
+    )
     if len(steps.ends) > MAX_EPISODES:
         raise TenonError(f"The table has more than {MAX_EPISODES:,} episodes. Keep fewer rows.")
 
     spaces, record = layouts.described(table, table.account.fates <= Fate.LAST, options)
     about_rows = summary.of_the_rows(table, timeline, wild, options)
     period = summary.period_of(table, timeline, options)
-    del timeline, marks
+    del timeline, marks, ends, ranges
     changed = _join_actions(table, steps, spaces, options)
     reward = _rewards(table, steps, functions.get("reward"), options)
     about_steps = summary.of_the_steps(

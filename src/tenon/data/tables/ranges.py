@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tenon.data.tables.cells import Column
+from tenon.data.tables.functions import Function
 from tenon.settings.table import TableOptions, columns_in
 from tenon.spaces.given import SLACK
 
@@ -35,29 +36,56 @@ class Wild(NamedTuple):
     first: float
 
 
-def ranges_of(columns: Mapping[str, Column], options: TableOptions) -> dict[str, Range]:
-    """Returns the declared bounds, or else those that the observed and acted values show."""
-    ranges, actions = {}, columns_in(options.actions)
-    for name in columns_in(options.observations, options.next_observations, options.actions):
-        if not columns[name].words:
-            found = [_real_range(x[~np.isnan(x)], name in actions) for x in columns[name].elements]
-            ranges[name] = Range(*np.transpose(found))
-    for name, (low, high) in (options.bounds or {}).items():
-        slack = SLACK * (high - low) if np.isfinite(high - low) else 0
-        for each in {name, options.next_columns.get(name, name)}:
-            ranges[each] = Range(np.array([low - slack]), np.array([high + slack]))
-    return ranges
+class Ranges:
+    """Blanks wild values in two passes, since a trip often drives a reading out of range."""
 
+    def __init__(
+        self, columns: Mapping[str, Column], ending: Function | None, options: TableOptions
+    ) -> None:
+        self._columns, self._wild = columns, dict[str, Wild]()
+        self._impossible: dict[str, Range] = {}
+        self._unlikely: dict[str, Range] = {}
+        actions = columns_in(options.actions)
+        readings = {*columns_in(options.observations, options.next_observations), *actions}
+        readings = readings.union(*ending.reads.values()) if ending else readings
+        for name, column in columns.items():
+            if not column.words and name not in (options.reward_column, *options.flag_columns):
+                found = [_real_range(x[~np.isnan(x)], name in actions) for x in column.elements]
+                # In a column that only the reward reads, a trip's -999 may be its penalty.
+                ranges = self._impossible if name in readings else self._unlikely
+                ranges[name] = Range(*np.transpose(found))
+        for given, (low, high) in (options.bounds or {}).items():
+            slack = SLACK * (high - low) if np.isfinite(high - low) else 0
+            declared = Range(np.array([low - slack]), np.array([high + slack]))
+            for name in {given, options.next_columns.get(given, given)}:
+                self._unlikely[name] = declared
+                if name in actions:
+                    self._impossible[name] = declared
+                elif found_range := self._impossible.get(name):
+                    self._impossible[name] = Range(
+                        np.minimum(found_range.low, declared.low),
+                        np.maximum(found_range.high, declared.high),
+                    )
 
-def blank_the_wild(columns: Mapping[str, Column], ranges: Mapping[str, Range]) -> dict[str, Wild]:
-    found = {}
-    for name, (low, high) in ranges.items():
-        values = columns[name].elements.T
-        is_wild = (values < low) | (values > high)
-        if is_wild.any():
-            found[name] = Wild(np.flatnonzero(is_wild.any(axis=1)), values[is_wild][0])
-            values[is_wild] = np.nan
-    return found
+    def blank_the_impossible(self) -> None:
+        """Blanks loggers' codes and wild actions, before they can pass for an episode's end."""
+        self._blank(self._impossible, False)
+
+    def blank_the_unlikely(self, is_terminal: np.ndarray) -> dict[str, Wild]:
+        """Blanks what else is out of range, but not in terminal rows. Returns what both blanked."""
+        self._blank(self._unlikely, is_terminal[:, None])
+        return self._wild
+
+    def _blank(self, ranges: Mapping[str, Range], is_spared: np.ndarray | bool) -> None:
+        for name, (low, high) in ranges.items():
+            values = self._columns[name].elements.T
+            is_wild = ((values < low) | (values > high)) & np.logical_not(is_spared)
+            if is_wild.any():
+                found = Wild(np.flatnonzero(is_wild.any(axis=1)), values[is_wild][0])
+                before = self._wild.get(name, found)
+                first = min(before, found, key=lambda each: each.rows[0]).first
+                self._wild[name] = Wild(np.union1d(before.rows, found.rows), first)
+                values[is_wild] = np.nan
 
 
 def _real_range(values: np.ndarray, is_action: bool) -> tuple[float, float]:

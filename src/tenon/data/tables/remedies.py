@@ -32,7 +32,12 @@ _ENDS = {
 
 
 def require_enough(
-    steps: int, table: Table, timeline: Timeline, wild: Mapping[str, Wild], options: TableOptions
+    steps: int,
+    is_terminal: np.ndarray,
+    table: Table,
+    timeline: Timeline,
+    wild: Mapping[str, Wild],
+    options: TableOptions,
 ) -> None:
     """Refuses a table that lost nearly all its rows, with the remedy for the greatest loss."""
     counts = np.bincount(table.account.fates, minlength=len(Fate))
@@ -43,7 +48,12 @@ def require_enough(
     # One dropped row leaves up to two others alone, so those are the cause only where most are.
     alone, counts[Fate.ALONE] = counts[Fate.ALONE], 0
     fate = Fate(int(counts.argmax())) if 2 * counts.max() > alone else Fate.ALONE
-    if fate == Fate.BLANK:
+    if is_terminal.mean() > 0.5:
+        remedy = "Most rows are marked as terminal. Check terminated, and any hold on it."
+    elif fate == Fate.BLANK and options.tags and len(table.sheets) > 1:
+        remedy = "Each file is read by itself, so join any that hold different tags. "
+        remedy += _about_blanks(table, options)
+    elif fate == Fate.BLANK:
         remedy = _about_blanks(table, options)
     elif fate == Fate.WILD:
         name = max(wild, key=lambda name: len(wild[name].rows))
@@ -71,7 +81,7 @@ def _about_blanks(table: Table, options: TableOptions) -> str:
         return f"{blank}. Write the episode's label in every row."
     column = table.columns[name]
     known = np.flatnonzero(~column.is_blank)
-    if 2 * column.unreadable_cells > count:
+    if column.unreadable and 2 * len(column.unreadable_rows) > count:
         return (
             f"{name!r} has no number in {count:,} of them, and holds text such as "
             f"{brief(column.unreadable)}. Write bare numbers, list its words in choices, or leave "

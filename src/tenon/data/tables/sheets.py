@@ -52,6 +52,8 @@ def rows_at_once(width: int) -> int:
 
 def key(name: str) -> str:
     """Returns a name without its letter case, its spacing, or the # of a commented header."""
+    # Each of several joined exports may begin with a byte-order mark.
+    name = name.removeprefix("\ufeff").strip('"') if name.startswith("\ufeff") else name
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold().removeprefix("# ")
 
 

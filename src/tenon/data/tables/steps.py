@@ -6,28 +6,11 @@ import numpy as np
 
 from tenon.data.tables.account import Fate
 from tenon.data.tables.cells import are_equal
+from tenon.data.tables.marks import Marks
 from tenon.data.tables.spacing import JITTER
 from tenon.data.tables.table import Table
 from tenon.data.tables.timeline import Timeline
 from tenon.settings.table import TableOptions
-
-_REGULAR = 0.9
-"""The share of rows that are the usual time apart, in a log whose missing rows can be told."""
-
-
-class Marks(NamedTuple):
-    """What is known of each row of the table."""
-
-    is_observed: np.ndarray
-    """It has all that is read of the row that a step leads to."""
-    is_acted: np.ndarray
-    """It has its action and its reward."""
-    is_whole: np.ndarray
-    """It has all that is read of the row that begins a step."""
-    is_terminal: np.ndarray
-    is_a_state: np.ndarray
-    """It is the terminal state that a function found, which begins no step."""
-    is_truncated: np.ndarray
 
 
 class Within(NamedTuple):
@@ -65,19 +48,19 @@ def steps_along(
     is_final = np.append(spacing == np.inf, True) & marks.is_observed[rows]
     is_stop = marks.is_whole[rows] | marks.is_terminal[rows] | is_final
     period, usual = timeline.period, timeline.usual_spacing
-    slack, is_regular = JITTER * period, False
-    if timeline.has_rows_within_steps:
-        is_regular = (
-            np.mean(np.abs(spacing[spacing < np.inf] - usual) <= JITTER * usual) >= _REGULAR
-        )
-        slack = min(slack, 0.51 * usual) if is_regular else slack
+    slack, begins = JITTER * period, marks.is_whole[rows] & ~marks.is_a_state[rows]
+    if timeline.is_regular:
+        # Steps keep to the times of the unit's first row, as a slower controller's own steps do.
+        slack = 0.51 * usual
+        is_due = np.abs((timeline.since_the_start() + period / 2) % period - period / 2) <= slack
+        is_stop &= is_due | marks.is_terminal[rows]
+        begins &= is_due
     # On this clock all units follow each other, too far apart for a step.
     clock = np.zeros(len(rows))
     np.cumsum(spacing.clip(max=3 * period, out=spacing), out=clock[1:])
     del spacing, is_final
-    begins = marks.is_whole[rows] & ~marks.is_a_state[rows]
     first, after = _links(clock, is_stop, begins, marks.is_terminal[rows], period, slack)
-    if is_regular and options.reward_column:
+    if timeline.is_regular and options.reward_column:
         # A step that lacks one of its rows would lack that row's reward.
         acted = np.append(0, np.cumsum(marks.is_acted[rows]))
         is_full = acted[after] - acted[first] >= (clock[after] - clock[first]) / usual - JITTER

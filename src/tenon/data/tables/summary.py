@@ -186,6 +186,14 @@ def of_the_steps(
             if function
             else "Each step's reward is the sum of its rows'."
         )
+    lengths = np.diff(steps.ends, prepend=-1)
+    is_again = steps.terminated[:-1] & steps.terminated[1:] & (lengths[1:] == 1)
+    if isinstance(options.terminated, str) and is_again.any() and not options.next_columns:
+        lines.append(
+            f"Terminated episodes of one step that follow another: {is_again.sum():,}. If the flag "
+            "stays on after a trip, pass terminated=lambda row, after: "
+            f"after[{options.terminated!r}]."
+        )
     for name, (count, is_averaged) in changed.items():
         taken = (
             "Its mean is taken" if is_averaged else "It is a choice, so its first value is taken"
@@ -193,7 +201,10 @@ def of_the_steps(
         lines.append(f"{name!r} changed within {count:,} of the steps. {taken}.")
     if function and reward is not None:
         if function.reads_after and not options.next_columns and (steps.first == steps.after).any():
-            lines.append("A terminated row that has an action is its own `after`.")
+            lines.append(
+                "A terminated row that has an action is its own `after`, so the function sees it "
+                "there in two steps."
+            )
         if not np.ptp(reward):
             lines.append(f"The reward function gives {reward[0]:g} for every step.")
     return lines

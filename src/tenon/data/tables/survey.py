@@ -7,6 +7,7 @@ import numpy as np
 
 from tenon.data.tables.account import Fate
 from tenon.data.tables.cells import Column
+from tenon.data.tables.repeats import drop_doubtful, drop_repeats
 from tenon.data.tables.sheets import key
 from tenon.data.tables.sources import sheets_of
 from tenon.data.tables.summary import dropped_rows, duration, of_the_rows
@@ -25,7 +26,8 @@ def survey(source: Any, options: TableOptions) -> list[str]:
     table = read_table(sheets, names, options)
     timeline = Timeline(table, options)
     if table.times:
-        timeline.drop_doubtful(np.ones(len(table), bool), np.zeros(len(table), bool))
+        drop_repeats(table, timeline, options)
+        drop_doubtful(timeline, np.ones(len(table), bool), np.zeros(len(table), bool))
     dropped = table.account.tallies()
     dropped.pop(Fate.OPEN, None)
     apart = f", {duration(timeline.period, table)} apart" if table.times else ""

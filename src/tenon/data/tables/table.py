@@ -1,7 +1,7 @@
 """Reads the wanted columns of all sheets, whole."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,6 +43,13 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def have(self, names: Iterable[str]) -> np.ndarray:
+        """Marks the rows that have a value in each of the columns."""
+        have = np.ones(len(self), bool)
+        for name in set(names):
+            have &= ~self.columns[name].is_blank
+        return have
 
     def place(self, row: int, with_name: bool = True) -> str:
         sheet = self.sheets[int(self.ends.searchsorted(row, side="right"))]

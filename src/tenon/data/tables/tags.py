@@ -12,7 +12,7 @@ from tenon.data.tables.account import Account, Fate
 from tenon.data.tables.cells import MAX_WORDS, Cells, are_equal
 from tenon.data.tables.numbers import as_text
 from tenon.data.tables.sheets import key
-from tenon.data.tables.spacing import JITTER, usual_spacing
+from tenon.data.tables.spacing import JITTER, in_a_repeated_hour, usual_spacing
 from tenon.errors import TenonError
 from tenon.settings.table import TableOptions
 
@@ -63,6 +63,10 @@ def gathered_by_time(table: "Table", codes: np.ndarray, options: TableOptions) -
     is_other = (codes == _OTHER) & (fates == Fate.OPEN)
     table.account.settle(np.flatnonzero(~is_other & np.isnan(time)), Fate.NO_TIME)
     lines = np.flatnonzero(~is_other & (fates == Fate.OPEN))
+    if table.times.are_local:
+        lines = lines[np.lexsort((codes[lines], units[lines]))]
+        is_same = (np.diff(codes[lines]) == 0) & (np.diff(units[lines]) == 0)
+        table.account.settle(lines[in_a_repeated_hour(time[lines], is_same)], Fate.TWICE)
     lines = lines[np.lexsort((codes[lines], time[lines], units[lines]))]
     spacing = np.where(np.diff(units[lines]) == 0, np.diff(time[lines]), np.inf)
     _drop_repeats(table, codes, lines, spacing)
@@ -70,7 +74,7 @@ def gathered_by_time(table: "Table", codes: np.ndarray, options: TableOptions) -
     row_of = np.full(len(table), -1)
     row_of[lines] = _rows(codes[lines], time[lines], units[lines], spacing)
     firsts = lines[np.flatnonzero(np.diff(row_of[lines], prepend=-1))]
-    apart = np.flatnonzero(fates != Fate.OPEN)
+    apart, at_its_time = np.flatnonzero(fates != Fate.OPEN), row_of.copy()
     row_of[apart] = len(firsts) + np.arange(len(apart))
     added, added_times = _grid(firsts, time, units, options)
     # Each row takes its place and its label from one line.
@@ -79,15 +83,17 @@ def gathered_by_time(table: "Table", codes: np.ndarray, options: TableOptions) -
     own_fates = np.zeros(len(sources), np.int8)
     own_fates[row_of[apart]] = fates[apart]
     order = np.lexsort((times, sheets[sources]))
-    new_row = np.append(np.argsort(order), -1)[row_of]
+    new_row, at_its_time = (np.append(np.argsort(order), -1)[x] for x in (row_of, at_its_time))
 
     require_room(8 * len(order) * sum(len(x.elements) for x in table.columns.values()))
     columns = {}
     for code, (name, column) in enumerate(table.columns.items()):
         blank = 0.0 if name in options.flag_columns else np.nan
         values = np.full((len(order), *column.values.shape[1:]), blank)
-        values[new_row[codes == code]] = column.values
-        columns[name] = column._replace(values=values)
+        own = np.flatnonzero(codes == code)
+        values[new_row[own]] = column.values
+        unknown = at_its_time[np.append(own[column.unreadable_rows], own[fates[own] == Fate.TWICE])]
+        columns[name] = column._replace(values=values, unreadable_rows=unknown[unknown >= 0])
     passed_over = table.account.passed_over.copy()
     passed_over["of other tags"] = int(is_other.sum())
     weights = np.bincount(new_row[~is_other], minlength=len(order))

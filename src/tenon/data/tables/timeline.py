@@ -1,15 +1,14 @@
-"""Puts a table's rows in order, and drops those that have no place of their own in time."""
+"""Puts a table's rows in order of episode and time."""
 
 from collections import Counter
 
 import numpy as np
 
 from tenon.data.tables.account import Fate
-from tenon.data.tables.cells import are_equal
-from tenon.data.tables.spacing import JITTER, usual_spacing
+from tenon.data.tables.spacing import JITTER, in_a_repeated_hour, is_regular, usual_spacing
 from tenon.data.tables.table import Table
 from tenon.errors import TenonError
-from tenon.settings.table import TableOptions, columns_in
+from tenon.settings.table import TableOptions
 
 
 class Timeline:
@@ -20,7 +19,7 @@ class Timeline:
 
     rows: np.ndarray
     time: np.ndarray
-    _unit: np.ndarray
+    unit: np.ndarray
 
     def __init__(self, table: Table, options: TableOptions) -> None:
         self._table, self._options = table, options
@@ -32,23 +31,26 @@ class Timeline:
         self._require_a_unit()
         self._place()
         spacing = self.spacing()
-        self.usual_spacing = usual_spacing(spacing) if table.times else 1.0
-        self.period = options.period or self.usual_spacing
+        self.usual_spacing = usual = usual_spacing(spacing) if table.times else 1.0
+        self.period = options.period or usual
+        is_resampled = bool(options.tags and options.hold and options.period)
+        self.has_rows_within_steps = is_resampled or self.period > (1 + JITTER) * usual
+        """Whether the rows between two steps' times are part of the log, and no strays."""
+        self.is_regular = self.has_rows_within_steps and is_regular(spacing, usual)
+        """Whether those rows are evenly spaced, so that one can be told to be missing."""
+        if self.is_regular:
+            self.period = _in_whole_rows(self.period, usual)
         is_gap = (spacing > (1 + JITTER) * self.period) & (spacing < np.inf)
         self.gaps = spacing[is_gap & bool(table.times)]
-        del spacing, is_gap
-        self._drop_repeats()
 
-    @property
-    def has_rows_within_steps(self) -> bool:
-        """Whether the rows between two steps' times are part of the log, and no strays."""
-        is_resampled = self._options.tags and self._options.hold and self._options.period
-        return bool(is_resampled) or self.period > (1 + JITTER) * self.usual_spacing
+    def since_the_start(self) -> np.ndarray:
+        """Returns each row's time from the first of its unit."""
+        return self.time - self.time[self.unit.searchsorted(self.unit)]
 
     def spacing(self) -> np.ndarray:
         """Returns the time from each row to the next, which is infinite between units."""
         spacing = np.diff(self.time)
-        spacing[self._unit[1:] != self._unit[:-1]] = np.inf
+        spacing[self.unit[1:] != self.unit[:-1]] = np.inf
         return spacing
 
     def drop(self, dropped: np.ndarray, fate: Fate) -> None:
@@ -59,47 +61,31 @@ class Timeline:
     def end_units(self, is_last: np.ndarray) -> None:
         """Has no step leave the marked rows of the table, even if those are dropped later."""
         if is_last.any():
-            ends = is_last[self.rows[:-1]] | (self._unit[1:] != self._unit[:-1])
-            self._unit = np.cumsum(np.append(False, ends), dtype=np.int32)
+            ends = is_last[self.rows[:-1]] | (self.unit[1:] != self.unit[:-1])
+            self.unit = np.cumsum(np.append(False, ends), dtype=np.int32)
 
     def hold(self, limits: dict[str, float]) -> None:
-        """Fills each column's blanks with its last value, for at most its limit."""
+        """Fills each column's blanks with its last value, for at most its limit.
+
+        A cell such as `Bad` ends that, since the value is then no longer known.
+        """
         for name, longest in limits.items():
             column = self._table.columns[name]
-            is_blank = column.is_blank[self.rows]
+            is_known = ~column.is_blank[self.rows]
+            is_blank = ~is_known & ~np.isin(self.rows, column.unreadable_rows)
             (blank,) = np.nonzero(is_blank)
             last = np.maximum.accumulate(np.where(is_blank, 0, np.arange(len(is_blank))))[blank]
             fresh = self.time[blank] - self.time[last] <= longest + JITTER * self.usual_spacing
-            fresh &= (self._unit[blank] == self._unit[last]) & ~is_blank[last]
+            fresh &= (self.unit[blank] == self.unit[last]) & is_known[last]
             column.values[self.rows[blank[fresh]]] = column.values[self.rows[last[fresh]]]
             self.lenders[self.rows[last[fresh]]] = True
             self.held[name] = int(fresh.sum())
-
-    def drop_doubtful(self, is_whole: np.ndarray, is_flagged: np.ndarray) -> None:
-        """Drops whole rows that differ for one time, as when clocks go back.
-
-        Jitter may part them a little. An end and the row beside it in the file may share a time.
-        """
-        close = self.spacing() <= JITTER * self.usual_spacing
-        (places,) = np.nonzero(
-            (np.append(close, False) | np.append(False, close)) & is_whole[self.rows]
-        )
-        before, after = places[:-1], places[1:]
-        apart = self.time[after] - self.time[before]
-        are_neighbours = np.abs(np.diff(self._place_in_file[self.rows[places]])) == 1
-        has_an_end = is_flagged[self.rows[before]] | is_flagged[self.rows[after]]
-        clash = (self._unit[before] == self._unit[after]) & (apart <= JITTER * self.usual_spacing)
-        clash &= ~are_neighbours | ((apart == 0) & ~has_an_end)
-        dropped = np.zeros(len(self.rows), bool)
-        dropped[before[clash]] = dropped[after[clash]] = True
-        self.drop(dropped, Fate.TWICE)
-        del self._place_in_file
 
     def _take(self, index: np.ndarray) -> None:
         # One at a time, since ten million rows make each of them large.
         self.rows = self.rows[index]
         self.time = self.time[index]
-        self._unit = self._unit[index]
+        self.unit = self.unit[index]
 
     def _require_a_unit(self) -> None:
         times, hold = self._table.times, self._options.hold
@@ -114,14 +100,12 @@ class Timeline:
         table = self._table
         self.rows = np.arange(len(table), dtype=np.int32)
         unlabelled = np.zeros(len(table), bool) if table.labels is None else table.labels < 0
-        self._unit = self._units(unlabelled)
+        self.unit = self._units(unlabelled)
         self.time = np.zeros(len(table)) if table.times is None else table.times.values
-        if (self._unit[1:] < self._unit[:-1]).any():
-            self._take(np.argsort(self._unit, kind="stable"))
+        if (self.unit[1:] < self.unit[:-1]).any():
+            self._take(np.argsort(self.unit, kind="stable"))
         if table.times is None:
             self.time = np.arange(len(table), dtype=float)
-        self._place_in_file = np.zeros(len(table), np.int32)
-        self._place_in_file[self.rows] = np.arange(len(table), dtype=np.int32)
         is_end = np.zeros(len(table), bool)
         for name in self._options.flag_columns:
             is_end |= table.columns[name].values == 1
@@ -135,13 +119,20 @@ class Timeline:
                 "Write times as 2025-01-31 08:15:00, or name another column."
             )
         self.drop(unlabelled[self.rows], Fate.BLANK)
+        options = self._options
+        joins_rows = (options.hold or options.period) and not options.tags
+        if joins_rows and table.times and table.times.are_local:
+            # Uneven rows don't meet their twins, so the two hours would be mixed.
+            is_twice = in_a_repeated_hour(self.time, np.diff(self.unit) == 0)
+            self.end_units(np.isin(np.arange(len(table)), self.rows[is_twice]))
+            self.drop(is_twice, Fate.TWICE)
         goes_back = self.spacing() < 0
         if goes_back.any() and is_end[self.rows[:-1][goes_back]].all():
             # A simulator starts its clock again with each episode.
             self.end_units(is_end)
         elif goes_back.any():
             self.was_sorted = False
-            self._take(np.lexsort((self.time, self._unit)))
+            self._take(np.lexsort((self.time, self.unit)))
 
     def _units(self, unlabelled: np.ndarray) -> np.ndarray:
         """Numbers the rows by sheet and by episode."""
@@ -158,29 +149,12 @@ class Timeline:
                 unit = np.unique(unit, return_inverse=True)[1] * (cuts[-1] + 1) + cuts
         return unit.astype(np.min_scalar_type(-1 - unit.max()))
 
-    def _drop_repeats(self) -> None:
-        """Drops a row that is there twice, and one from the instant before a simulator's event."""
-        table, options = self._table, self._options
 
-        def are_alike(names: list[str], first: np.ndarray, second: np.ndarray) -> np.ndarray:
-            alike = np.ones(len(first), bool)
-            for values in (table.columns[name].values for name in names):
-                alike &= are_equal(values[self.rows[first]], values[self.rows[second]])
-            return alike
-
-        def among_rows(places: np.ndarray) -> np.ndarray:
-            marked = np.zeros(len(self.rows), bool)
-            marked[places] = True
-            return marked
-
-        (pairs,) = np.nonzero(self.spacing() == 0)
-        repeats = pairs[are_alike([*table.columns], pairs, pairs + 1)] + 1
-        self.drop(among_rows(repeats), Fate.REPEATED)
-        if options.actions and table.times and not table.times.are_dates and self.was_sorted:
-            (pairs,) = np.nonzero(self.spacing() == 0)
-            actions, unchanged = columns_in(options.actions), columns_in(options.observations)
-            # It has the old action, and the new row has the same observation.
-            is_old = (pairs == 0) | are_alike(actions, pairs - 1, pairs)
-            is_old &= are_alike(unchanged + options.flag_columns, pairs, pairs + 1)
-            is_old &= ~are_alike(actions, pairs, pairs + 1)
-            self.drop(among_rows(pairs[is_old]), Fate.REPLACED)
+def _in_whole_rows(period: float, usual: float) -> float:
+    steps = max(round(period / usual), 1) * usual
+    if abs(steps - period) > JITTER / 2 * period:
+        raise TenonError(
+            f"The rows are {usual:g} seconds apart, so no step can last {period:g}. Pass a period "
+            f"that is a whole number of rows, such as {steps:g}."
+        )
+    return steps

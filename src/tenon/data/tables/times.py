@@ -33,6 +33,8 @@ class Times(NamedTuple):
     assumed: Sequence[str] = ()
     doubt: str | None = None
     """Where the times have no known unit, a cell and two readings of it."""
+    are_local: bool = False
+    """Whether they are dates without a zone, in which an hour may come twice."""
 
 
 class _Form(NamedTuple):
@@ -147,7 +149,13 @@ class TimeCells:
         values += np.append(days, np.nan)[codes]
         if not are_dates and not beside_another and _unwrap(values, cycle):
             assumed.append("the clock starts again where it jumps back")
-        return Times(values, bool(are_dates), [*assumed, *about_zones], doubt)
+        return Times(
+            values,
+            bool(are_dates),
+            [*assumed, *about_zones],
+            doubt,
+            bool(are_dates and not offsets),
+        )
 
 
 def _as_iso(cells: pd.Series) -> pd.Series:
@@ -214,4 +222,4 @@ def joined(columns: Sequence[TimeCells], options: TableOptions) -> Times:
                 f"A time of day is {latest:g}. Write it as 08:15, or pass its time_unit."
             )
         assumed.append(f"the time of day is in {unit}")
-    return Times(date.values + scale * clock.values, True, assumed)
+    return Times(date.values + scale * clock.values, True, assumed, None, date.are_local)
