@@ -1,1 +1,1 @@
-"""Environments, and turning their steps into trajectories."""
+"""Creates, checks and steps environments, with one agent or several."""

@@ -1,4 +1,4 @@
-"""Atari games, through ale-py's native vector environment and with the standard preprocessing."""
+"""Runs Atari games in ale-py's native vector environment, with the standard preprocessing."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from tenon.settings.values import FRACTION, SWITCH, Kind, count
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
 
-# That of Mnih et al. (2015). An id overrides it with the frame skip and stickiness of its family.
+# The preprocessing of Mnih et al. (2015). An id's own frame skip and sticky actions override it.
 _STANDARD: dict[str, tuple[Any, Kind]] = {
     "frameskip": (4, count(1, 1000)),
     "repeat_action_probability": (0.0, FRACTION),
@@ -32,7 +32,7 @@ _STANDARD: dict[str, tuple[Any, Kind]] = {
     "episodic_life": (True, SWITCH),
 }
 
-# What only ale-py's single environment takes. It shows whole screens, or the console's memory.
+# Arguments of ale-py's single environment only, which returns unprocessed frames or the RAM.
 _UNPROCESSED = {
     *("obs_type", "mode", "difficulty", "render_mode", "sound_obs", "game", "continuous"),
     *("continuous_action_threshold", "max_episode_steps", "disable_env_checker"),
@@ -40,7 +40,7 @@ _UNPROCESSED = {
 
 
 def preprocessing(spec: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Every argument of an id's preprocessing, or None if it is to have none."""
+    """Returns all preprocessing arguments for an id, or None if it gets no preprocessing."""
     if spec.entry_point != ENTRY_POINT or "obs_type" in kwargs:
         return None
     family = {name: value for name, value in spec.kwargs.items() if name in _STANDARD}
@@ -72,7 +72,7 @@ def preprocessing(spec: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None
 
 
 def as_saved(spec: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """A checkpoint that records no preprocessing was trained without."""
+    """Returns a checkpoint's arguments. Atari ones without preprocessing get `obs_type=rgb`."""
     unprocessed = spec.entry_point == ENTRY_POINT and "stack_num" not in kwargs
     return {"obs_type": "rgb", **kwargs} if unprocessed else dict(kwargs)
 
@@ -96,14 +96,17 @@ class Atari(BatchedEnv):
         from ale_py.vector_env import AtariVectorEnv
 
         if self._consoles is None or self._consoles.num_envs != copies:
-            # ale-py's own versions of these two would lose the raw score, and restart the game.
+            # Tenon does both itself: ale-py would lose the raw score and restart the game.
             arguments = {**self.arguments, "reward_clipping": False, "episodic_life": False}
             self._consoles = AtariVectorEnv(self._game, copies, **arguments)
         return self._consoles
 
 
 class AtariBatch(VectorBatch):
-    """Episodes are whole games with raw scores. Only the learner sees signs and single lives."""
+    """A batch of Atari games, whose episodes are whole games with raw scores.
+
+    Reward clipping and episodic life apply only to the trajectory that the learner gets.
+    """
 
     def __init__(self, env: Any, spec: AgentSpec, clips: bool, counts_lives: bool) -> None:
         super().__init__(env, spec)

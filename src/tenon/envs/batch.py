@@ -1,4 +1,4 @@
-"""What copies of an environment look like to the rest of Tenon, with one agent or with several."""
+"""The interface to a batch of parallel environments, with one agent or several."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -28,23 +28,26 @@ LARGEST_REWARD = 1e15
 
 
 class AgentSpec(NamedTuple):
-    """What an agent's player needs of the environment."""
+    """The data and checks that an agent's player needs from the environment."""
 
     interface: Interface
     trained_with: MaskOrigin | None = None
     learns: bool = False
-    """If so, it is also shown the critic's context, and the numbers in `info` that it asks for."""
+    """If true, the player also gets the critic's context and the `info` values it asks for."""
     takes_raw_values: bool = False
-    """Whether its player is to get observations and masks just as the environment gave them."""
+    """Whether the player gets observations and masks exactly as the environment gave them."""
     is_strict: bool = False
-    """Whether to take the time for checks that training leaves out."""
+    """Whether to run the slow checks that training skips."""
     needs_goals: bool = False
-    """Whether even a terminal observation is read, for the goal that it has achieved."""
+    """Whether terminal observations are needed too, for their achieved goal."""
     reads_all_info: bool = False
-    """If so, its `extras` are every number in `info`, by key, and not those that it asks for."""
+    """If true, `extras` returns every number in `info` by key, not just the requested ones."""
 
     def allow_no_observation(self, terminated: Any) -> None:
-        """Nothing bootstraps from a terminal state, so the observation before it can stand in."""
+        """Raises unless a step may return None as its observation.
+
+        Nothing bootstraps from a terminal state, so the previous observation can replace it.
+        """
         if not terminated:
             raise TenonError(
                 "The observation is None at a truncation. The value of that state is still needed, "
@@ -57,7 +60,7 @@ class AgentSpec(NamedTuple):
             )
 
     def mask_origin(self, info: Any, has_method: bool) -> MaskOrigin | None:
-        """Where masks come from, going by the agent's first observation."""
+        """Returns where action masks come from, judging by the agent's first observation."""
         if self.interface.mask_in_observation:
             return MaskOrigin.OBSERVATION
         if MASK_KEY in info:
@@ -80,7 +83,7 @@ class AgentSpec(NamedTuple):
         return self.reads_all_info or bool(self.info_keys)
 
     def extras(self, info: Any) -> Any:
-        """Returns the numbers in a step's `info`. One that is asked for and absent counts as 0."""
+        """Returns the numbers in a step's `info`. A requested key that is absent counts as 0."""
         if self.reads_all_info:
             return numbers_in(info) if hasattr(info, "items") else {}
         return [
@@ -107,46 +110,48 @@ class AgentSpec(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """An agent is to move."""
+    """The data for an agent that has to act now."""
 
     name: Name
     view: View
-    """A batch of one."""
+    """The policy's input, as a batch of one."""
     observation: Any
     mask: Any
-    """Like `observation`, as the environment gave it."""
+    """The mask exactly as the environment gave it. The same holds for `observation`."""
     reward: float = 0.0
-    """What the agent's last move has earned."""
+    """The reward that the agent's previous move earned."""
     is_first: bool = True
     extras: Any = ()
 
 
 class EnvBatch(ABC):
+    """A batch of parallel environments."""
+
     compiles = False
-    """Whether its steps can be part of a compiled program."""
+    """Whether the batch's steps can run inside a compiled program."""
     _title = "The vector environment"
-    """For a fault that is no one copy's."""
+    """The subject of an error message that is about no single environment."""
     budget: FailureBudget | None = None
-    """Without one, a failure is an error."""
+    """The limit on tolerated failures. If it is None, any failure raises an error."""
 
     def __init__(self, size: int, specs: Mapping[Name, AgentSpec]) -> None:
         self.size = size
         self.specs = specs
         self.mask_origins = {name: spec.trained_with for name, spec in specs.items()}
-        """An agent's entry is brought up to date when it first has to move."""
+        """The source of each agent's masks. An entry is updated at the agent's first move."""
         self.info_watch = InfoWatch({name: spec.info_keys for name, spec in specs.items()})
         self.resets = 0
-        """How many the first copy has had here, since it was made or last failed."""
+        """How many times this batch has reset environment 0. Its failure restarts the count."""
         self._steps = 0
         self._mark: object = None
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None:
-        """Begins an episode in a copy for each seed, or in all. The first call must seed all."""
+        """Resets one environment per seed, or all of them. The first call must seed all."""
 
     @abstractmethod
     def seen(self, copy: int = 0) -> dict[Name, View]:
-        """What a copy shows each agent that is to move."""
+        """Returns the view of each agent that has to act in one environment."""
 
     @property
     def workers(self) -> int:
@@ -157,14 +162,14 @@ class EnvBatch(ABC):
         return self.budget.count if self.budget else 0
 
     def close(self) -> None:  # noqa: B027
-        """Ends what the batch has started. Environments that it was given stay open."""
+        """Stops whatever the batch started. Environments that it was given stay open."""
 
     def set_aside(self) -> None:
-        """Notes how the environments stand, before code outside Tenon gets to run."""
+        """Records a fingerprint of the environments before code outside Tenon runs."""
         self._mark = self._fingerprint()
 
     def was_disturbed(self) -> bool:
-        """Whether something else has used the environments since `set_aside`, as far as shows."""
+        """Returns whether other code has visibly used the environments since `set_aside`."""
         mark, self._mark = self._mark, None
         return mark is not None and mark != self._fingerprint()
 
@@ -177,7 +182,7 @@ class EnvBatch(ABC):
 
 
 class PooledBatch(EnvBatch, Generic[R]):
-    """One whose copies may be in several processes, and may be made again if they fail."""
+    """A batch whose environments may run in several processes and be recreated on failure."""
 
     _pool: WorkerPool[R]
 
@@ -192,7 +197,7 @@ class PooledBatch(EnvBatch, Generic[R]):
         return self._pool.invoke(call)
 
     def _step_copies(self, actions: Mapping[int, Any]) -> tuple[R, Collection[int]]:
-        """Also gives the copies that have failed."""
+        """Steps the environments. Returns the reply and the indices of those that failed."""
         self._steps += 1
         if not self.budget:
             return self._call("step", actions)
@@ -202,7 +207,11 @@ class PooledBatch(EnvBatch, Generic[R]):
         return reply, failed
 
     def _reset_copies(self, seeds: Mapping[int, int]) -> tuple[R, Collection[int]]:
-        """Also gives the other copies, whose episodes were lost with a worker on the way."""
+        """Resets the given environments, retrying any that fail.
+
+        Returns the reply and the indices of other environments whose episodes were lost because
+        their worker died meanwhile.
+        """
         tried, has_failed = dict(seeds), set[int]()
         while True:
             if self.budget:
@@ -212,7 +221,7 @@ class PooledBatch(EnvBatch, Generic[R]):
             if not failed:
                 return reply, tried.keys() - seeds.keys()
             tried = {x: x for x in failed} | tried
-            # After a second failure, the fault may lie in the episode that the seed chooses.
+            # After a second failure, the cause may be the episode that this seed selects.
             tried |= {x: replacement_seed(tried[x]) for x in has_failed.intersection(failed)}
             has_failed.update(failed)
 
@@ -236,13 +245,13 @@ class PooledBatch(EnvBatch, Generic[R]):
 
 
 def generator_states(envs: Iterable[Any]) -> list[str]:
-    """A fingerprint of environments, since nearly every reset draws from their generator."""
+    """Returns the state of each environment's generator, which nearly every reset changes."""
     generators = (getattr(env, "np_random", None) for env in envs)
     return [str(g.bit_generator.state) for g in generators if isinstance(g, np.random.Generator)]
 
 
 def numbers_in(info: Any) -> dict[str, float]:
-    """Text, tables and longer arrays are left out. A flag counts as 0 or 1."""
+    """Returns the scalars in `info`, with booleans as 0 or 1. Other values are skipped."""
     numbers = {}
     for key, value in info.items():
         if isinstance(value, float | int):

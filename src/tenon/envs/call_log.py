@@ -1,4 +1,4 @@
-"""Keeps the calls that a new copy of an environment needs, to be like the others."""
+"""Records `call_env` calls, so that a new environment can be made to match the others."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -11,34 +11,37 @@ from tenon.errors import TenonError
 from tenon.storage.packing import can_be_packed
 from tenon.storage.withholding import checksum, shareable, withheld_from
 
-# Shortening the log takes a spare copy, so it waits for this many calls.
+# Shortening the log needs a spare environment, so it waits for this many calls.
 _CALLS_BETWEEN_TRIALS = 32
 
 
 class _Entry(NamedTuple):
     call: Call
     is_a_query: bool
-    """It returned a value and changed no attribute, though it may have set something remote."""
+    """True if the call returned a value and changed no attribute. It may have remote effects."""
     has_a_secret: bool = False
 
     def again_on(self, env: Any) -> None:
-        # A query may be about an episode that a new copy hasn't had.
+        # A query may fail because it asks about an episode that a new environment hasn't run.
         with suppress(*[TenonError] * self.is_a_query):
             self.call.again_on(env)
 
 
 class CallLog:
-    """A call that only reads is not kept, and one that later calls overwrite is dropped."""
+    """A log of the method calls to replay on each new environment.
+
+    It omits calls that only read, and drops calls that later ones overwrite.
+    """
 
     def __init__(self) -> None:
         self._settled: list[_Entry] = []
-        """Those that a trial has shown to be needed, as calls that add something are."""
+        """The calls that a trial showed to be needed, such as calls that add to a value."""
         self._recent: list[_Entry] = []
         self._next_trial = _CALLS_BETWEEN_TRIALS
         self._visible: set[str] = set()
         """The methods that have been seen to change an attribute."""
         self.terms: dict[str, Any] = {}
-        """A hash of the latest call on each subject. It tells one task from another."""
+        """A hash of the latest call on each `Call.subject`, used to tell tasks apart."""
 
     def __bool__(self) -> bool:
         return bool(self._settled or self._recent)
@@ -50,11 +53,11 @@ class CallLog:
 
     @property
     def names(self) -> list[str]:
-        """Those of the methods that may have changed the task."""
+        """The names of the called methods that may have changed the task."""
         return list(dict.fromkeys(x.call.name for x in self._entries if not x.is_a_query))
 
     def add(self, call: Call, outcome: Outcome) -> bool:
-        """Returns whether the call had to be kept."""
+        """Logs the call if it may be needed later, and returns whether it was logged."""
         is_a_query = not outcome.has_changed and any(x is not None for x in outcome.results)
         if is_a_query and not (call.arguments or call.keywords):
             return False
@@ -66,9 +69,10 @@ class CallLog:
             entry.again_on(env)
 
     def shorten(self, spare: Callable[[], AbstractContextManager[Any]]) -> None:
-        """Keeps only the latest recent call on each subject, if that comes to the same.
+        """Keeps only the latest recent call on each subject, if the result is the same.
 
-        Whether a method sets or adds can only be found by trying, which is done in a spare copy.
+        Only a trial shows whether a method sets a value or adds to it. The trial runs in a spare
+        environment.
         """
         if len(recent := self._recent) < self._next_trial:
             return
@@ -83,7 +87,7 @@ class CallLog:
         self._next_trial = 2 * len(shorter) + len(self._settled) + _CALLS_BETWEEN_TRIALS
 
     def snapshot(self, policy_only: bool) -> tuple[list[Any], list[str]]:
-        """Returns the calls as plain data, or else the names of those that a file can't hold."""
+        """Returns the calls as plain data, or only method names if a call can't be saved."""
 
         def can_be_saved(entry: _Entry) -> bool:
             values = {"": _values(entry.call)}
@@ -92,7 +96,7 @@ class CallLog:
             return not (policy_only and withheld_from(shareable(values)))
 
         entries = [x for x in self._entries if not x.is_a_query or can_be_saved(x)]
-        # Some of the calls would make a task that there never was.
+        # Save all or none: replaying only some calls would give a task that never existed.
         if not all(map(can_be_saved, entries)):
             return [], self.names
         return [
@@ -131,7 +135,10 @@ class CallLog:
         recent: list[_Entry],
         spare: Callable[[], AbstractContextManager[Any]],
     ) -> bool:
-        """The shorter list is played twice, or 32 flips of a switch would pass for one."""
+        """Returns whether `shorter` and `recent` leave a spare environment in the same state.
+
+        `shorter` is replayed twice. Otherwise 32 toggles of a switch would look the same as one.
+        """
         states = set()
         with suppress(TenonError), spare() as env:
             for entries in (self._settled + shorter, shorter, recent):

@@ -1,4 +1,4 @@
-"""Calls a method of the user's environment, as `Agent.call_env` does."""
+"""Calls a method of the user's environment, for `Agent.call_env`."""
 
 import copy
 import inspect
@@ -17,11 +17,11 @@ from tenon.redaction import names_a_secret, remember_secrets, secrets_in, texts_
 
 
 class Outcome(NamedTuple):
-    """What came of one call in several copies."""
+    """The result of making one call in several environments."""
 
     results: list[Any]
     has_changed: bool
-    """Whether the first copy's attributes differ afterwards."""
+    """Whether the call changed the first environment's attributes."""
     has_a_secret: bool = False
 
     @classmethod
@@ -36,15 +36,15 @@ class Call(NamedTuple):
     keywords: Mapping[str, Any]
 
     def copied(self) -> "Call":
-        """Returns the call with its arguments as they are now, safe from later changes."""
+        """Returns the call with copies of its arguments, so later changes don't affect it."""
         keywords = {key: _copied(each) for key, each in self.keywords.items()}
         return Call(self.name, tuple(map(_copied, self.arguments)), keywords)
 
     @property
     def subject(self) -> str:
-        """What the call is about, as opposed to the values that it brings.
+        """A key for what the call refers to, ignoring the values that it passes.
 
-        `set("gain", 1)` and `set("gain", 2)` have one subject, and `set("lag", 1)` another.
+        `set("gain", 1)` and `set("gain", 2)` have the same subject. `set("lag", 1)` has another.
         """
 
         def label(value: Any, is_an_index: bool = False) -> Any:
@@ -57,17 +57,17 @@ class Call(NamedTuple):
         return repr((self.name, positional, [(k, label(x)) for k, x in self.keywords.items()]))
 
     def make(self, envs: Sequence[Any]) -> Outcome:
-        """Makes the call in each environment. A copy that has failed is None, and gives None."""
+        """Makes the call in each environment. A failed one is passed as None and gives None."""
         if (first := next((env for env in envs if env is not None), None)) is None:
             return Outcome([None] * len(envs), True, self._has_a_secret(None))
         has_a_secret, before = self._has_a_secret(first), digest(first)
         results = [x for env in envs for x in ([None] if env is None else self._on(env))]
-        # A vector environment's copies may be in other processes, where no change shows.
+        # A vector environment may use other processes, where changes can't be seen.
         is_hidden = isinstance(first, VectorEnv) and not hasattr(core_of(first), "envs")
         return Outcome(results, is_hidden or digest(first) != before, has_a_secret)
 
     def again_on(self, env: Any) -> None:
-        """Makes the call in a new copy, which gets a reset first if the call needs an episode."""
+        """Replays the call in a new environment. If that fails, resets it and tries again."""
         try:
             self._on(env)
         except TenonError:
@@ -76,7 +76,7 @@ class Call(NamedTuple):
             self._on(env)
 
     def _on(self, env: Any) -> list[Any]:
-        """Returns the result from each copy that `env` holds."""
+        """Makes the call on `env`, and returns one result for each environment in it."""
         if isinstance(env, BatchedEnv):
             raise TenonError(
                 "call_env needs a Python environment whose copies Tenon can reach. Change this "
@@ -84,7 +84,7 @@ class Call(NamedTuple):
             )
         core, (name, arguments, keywords) = core_of(env), self.copied()
         has_copies = isinstance(env, VectorEnv) and hasattr(core, "call")
-        # Asking a vector environment's process for a missing method would end it.
+        # Asking a vector environment's subprocess for a missing method would crash it.
         if has_copies and all(core.call("has_wrapper_attr", name)):
             with blaming(f"The environment's {name}"):
                 return list(map(_copied, core.call(name, *arguments, **keywords)))
@@ -104,7 +104,10 @@ class Call(NamedTuple):
         return [_copied(found)]
 
     def _has_a_secret(self, env: Any) -> bool:
-        """Goes by the names of the method and of its parameters too, as in `login(password)`."""
+        """Returns whether the arguments hold a secret, and registers any for redaction.
+
+        The names of the method and its parameters count too, as in `login(password)`.
+        """
         named = {self.name: list(self.arguments), **self.keywords}
         with suppress(TypeError, ValueError, TenonError):
             signature = inspect.signature(method_of(env, self.name))
@@ -116,7 +119,7 @@ class Call(NamedTuple):
 
 
 def _copied(value: Any) -> Any:
-    """A function or a handle, such as an open file, is passed as it is."""
+    """Returns a deep copy. A function or a handle, such as an open file, is returned as is."""
     try:
         return value if callable(value) else copy.deepcopy(value)
     except Exception:

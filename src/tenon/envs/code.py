@@ -1,4 +1,4 @@
-"""Running the file or importing the module that a user names. A checkpoint never gets here."""
+"""Runs a file or imports a module that the user names. Names in checkpoints never get here."""
 
 import importlib
 import importlib.util
@@ -12,7 +12,7 @@ from tenon.envs.faults import blaming
 from tenon.errors import TenonError, nearest
 
 FILES_RUN: ContextVar[dict[str, ModuleType]] = ContextVar("files_run")
-"""Threads that set it to one dictionary run each file once, and so have the same classes."""
+"""The files run so far. Threads that share this dictionary run each once and share classes."""
 _LOCK = threading.RLock()
 
 
@@ -26,7 +26,7 @@ def module_at(place: str) -> ModuleType:
 
 
 def anchored(place: str) -> str:
-    """The same place, from any working folder."""
+    """Returns a file's absolute path, or a module's name unchanged."""
     return str(Path(place).expanduser().resolve()) if _is_file(place) else place
 
 
@@ -51,7 +51,7 @@ def _run_file(path: Path) -> ModuleType:
         beside = [str(each) for each in path.parent.glob("*.py")]
         raise TenonError(f"There is no file {path}.{nearest(path, beside)}")
     path = path.expanduser().resolve()
-    # Named by its path, so that a file called random.py shadows nothing.
+    # The module is named after its path, so that a file called random.py shadows nothing.
     name = f"<{path}>".replace(".", "_")
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None

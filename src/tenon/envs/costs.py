@@ -1,4 +1,4 @@
-"""Accepts the six values of Safety-Gymnasium's `step`, whose third is a cost."""
+"""Supports Safety-Gymnasium's `step`, which returns six values with a cost as the third."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,12 +8,12 @@ import gymnasium
 import numpy as np
 
 COST_KEY = "cost"
-# Gymnasium's own wrappers that hand a step's result on without taking it apart.
+# Gymnasium's own wrappers that pass a step's result on without unpacking it.
 _PASSING = {"Wrapper", "ActionWrapper", "OrderEnforcing"}
 
 
 def with_cost_in_info(result: Any) -> Any:
-    """Returns five values for those six, and any other result as it is."""
+    """Moves the cost of a six-value step result into `info`. Other results are unchanged."""
     if not (isinstance(result, tuple | list) and len(result) == 6):
         return result
     observation, reward, cost, *flags, info = result
@@ -24,7 +24,7 @@ def with_cost_in_info(result: Any) -> Any:
 
 
 def pass_costs_through_wrappers(env: Any) -> None:
-    """Has Gymnasium's own wrappers, such as TimeLimit, get the five values that they unpack."""
+    """Patches inner layers so that Gymnasium's wrappers, such as TimeLimit, get five values."""
     while isinstance(env, gymnasium.Wrapper):
         module, kind = type(env).step.__module__, type(env).step.__qualname__.partition(".")[0]
         env = env.env
@@ -33,7 +33,7 @@ def pass_costs_through_wrappers(env: Any) -> None:
 
 
 def _first_step(env: Any, step: Callable[[Any], Any], action: Any) -> Any:
-    """Stands in for `step` until that returns five values, so that it costs nothing then."""
+    """Wraps `step` to move the cost into `info`. Removes itself after a step with no cost."""
     result = step(action)
     is_in_place = getattr(vars(env).get("step"), "func", None) is _first_step
     if (five := with_cost_in_info(result)) is result and is_in_place:

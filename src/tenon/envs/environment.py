@@ -1,4 +1,4 @@
-"""The user's environment, in whichever form it was given, and the copies that are made of it."""
+"""Holds the user's environment, in any supported form, and creates instances of it."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -47,7 +47,10 @@ _ONE_AT_A_TIME = (
 
 
 class Environment:
-    """Nothing is made until it is needed, and only what was made here is closed."""
+    """The user's environment, given as an id, class, function or instance.
+
+    Instances are created only when they are needed, and only those created here are closed.
+    """
 
     def __init__(
         self,
@@ -62,9 +65,9 @@ class Environment:
             )
         self.kwargs, self.wrappers = dict(kwargs or {}), wrappers_of(wrappers)
         self.name = given if isinstance(given, str) else name_of(found)
-        """For messages and the run's settings. Tenon never makes an environment from it."""
+        """The name for messages and the run's settings. No environment is created from it."""
         self.registered_id: str | None = None
-        """An id that makes this very environment again."""
+        """A registered id that recreates exactly this environment, if there is one."""
         self.calls, self.habits = CallLog(), Habits()
         self._wrappers_of_the_id = 0
         self._found = found
@@ -74,7 +77,7 @@ class Environment:
         self._twins_envs: list[Any] = []
         self._stand_in: Any = None
         self.may_be_down = False
-        """Whether failures are put up with. Then a copy that can't be made is waited for."""
+        """Whether failures are tolerated. If so, creating another instance is retried."""
         self._has_been_made = False
         remember_secrets([self.kwargs, found.keywords if isinstance(found, partial) else {}])
 
@@ -85,7 +88,7 @@ class Environment:
             self._factory = found
         else:
             self._envs.append(wrapped(found, self.wrappers, "env is"))
-            # Pure functions have no state of their own, so one instance serves as many.
+            # A JAX environment is stateless, so one instance serves as any number.
             self._factory = (lambda: found) if is_pure(found) else None
             if self.kwargs:
                 raise TenonError(
@@ -103,40 +106,40 @@ class Environment:
 
     @property
     def steps_single_copies(self) -> bool:
-        """Whether Tenon makes each copy and steps it, and so can do that in another process."""
+        """Whether Tenon creates and steps each instance itself, so that workers can be used."""
         return self.can_be_copied and not isinstance(self.first(), BatchedEnv | VectorEnv)
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The user's, and any that Tenon chose."""
+        """The user's keyword arguments, plus any that Tenon chose."""
         chosen = env.arguments if isinstance(env := self.first(), BatchedEnv) else {}
         return {**self.kwargs, **chosen}
 
     @property
     def expected_wrappers(self) -> list[str]:
-        """The names of those that a policy may depend on, but for what a registered id brings."""
+        """The names in `all_wrappers`, except the wrappers that a registered id adds."""
         return self.all_wrappers[self._wrappers_of_the_id :]
 
     @property
     def all_wrappers(self) -> list[str]:
-        """The names of those that may change observations or actions, innermost first."""
+        """The names of wrappers that may change observations or actions, innermost first."""
         if isinstance(env := self.first(), BatchedEnv):
             return [wrapper.name.rpartition(":")[2] for wrapper in self.wrappers]
         return influential_wrappers(env)
 
     @property
     def partly_given(self) -> tuple[str, Mapping[str, Any]] | None:
-        """The name and the keywords of what a `functools.partial` holds."""
+        """The function's name and keywords, if given a keyword-only `functools.partial`."""
         given = self._found
         is_plain = isinstance(given, partial) and not given.args
         return (name_of(given.func), dict(given.keywords)) if is_plain else None
 
     def terms(self) -> list[Any]:
-        """Returns what decides the task, with the values that the arguments have just now."""
+        """Returns a value that identifies the task, using the arguments' current values."""
         maker: Any = self._found.func if isinstance(self._found, partial) else self._found
-        # A function may take the level from a variable of the script's.
+        # A factory function may read a task parameter from one of the script's variables.
         used: Any = ()
-        # A variable that has no value yet can't be read.
+        # Reading a closure variable that is still unassigned raises ValueError.
         with suppress(ValueError):
             used = inspect.getclosurevars(maker)[:2] if inspect.isfunction(maker) else ()
         values = [self.kwargs, *used]
@@ -152,7 +155,7 @@ class Environment:
         return isinstance(env := self.first(), BatchedEnv) and env.stacks_frames
 
     def default_to(self, saved: dict[str, Any]) -> None:
-        """Takes a checkpoint's arguments where the user gave none."""
+        """Fills in a checkpoint's arguments wherever the user gave none."""
         if isinstance(self._found, registry.Registered):
             saved = self._found.as_saved(saved)
         gaps = {key: saved[key] for key in withheld_from(self.kwargs) if key in saved}
@@ -160,13 +163,16 @@ class Environment:
         remember_secrets(self.kwargs)
 
     def twin(self) -> "Environment":
-        """The same environment, with copies of its own."""
+        """Returns an `Environment` for the same task that creates its own instances."""
         twin = copy(self)
         twin._envs, twin._twins_envs = [], self._envs
         return twin
 
     def with_arguments(self, kwargs: Any) -> "Environment":
-        """The same with these changed. It has had no calls, which might undo the change."""
+        """Returns an `Environment` with these arguments changed.
+
+        Its call log is empty, because replaying the calls might undo the change.
+        """
         changed = Environment(self._found, kwargs, self.wrappers)
         changed.name, changed.kwargs = self.name, self.kwargs | changed.kwargs
         changed._recipe = self._recipe
@@ -181,11 +187,11 @@ class Environment:
         return self._first(1)[0]
 
     def spaces(self) -> dict[Name, SpacePair]:
-        """By agent."""
+        """Returns the observation and action spaces of each agent."""
         return spaces_of(self.first())
 
     def context(self) -> Context:
-        """What a centralized critic can be shown."""
+        """Returns a description of the input that a centralized critic can get."""
         if not declarations.is_game(env := self.first()):
             raise TenonError(
                 f"centralized_critic is for games, and {self.name} has one agent. Leave it out."
@@ -219,7 +225,7 @@ class Environment:
         return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
     def method(self, name: str) -> Callable[..., Any] | None:
-        """Returns a method of a detached copy, so that calling it can't touch a live episode."""
+        """Returns a method that runs on a detached copy, so it can't affect a live episode."""
         if method_of(self.first(), name) is None:
             return None
         owner, found = None, cast(Any, None)
@@ -238,7 +244,7 @@ class Environment:
         return call
 
     def update_methods(self) -> None:
-        """Has `method` take a new detached copy, since the real ones may have changed."""
+        """Discards the detached copy that `method` uses, as the original may have changed."""
         self._stand_in = None
 
     def shorten_calls(self) -> None:
@@ -246,13 +252,13 @@ class Environment:
             self.calls.shorten(self._spare)
 
     def fixed_size(self) -> int | None:
-        """The number of copies, where it isn't Tenon's to choose."""
+        """Returns the number of parallel environments if it is fixed, and otherwise None."""
         if isinstance(env := self.first(), VectorEnv):
             return env.num_envs
         return None if self.can_be_copied and self.has_a_simulator else 1
 
     def applicable(self, options: WorkerOptions) -> WorkerOptions:
-        """Without those that `open` would refuse."""
+        """Returns the worker options without those that `open` would reject."""
         if isinstance(self.first(), BatchedEnv | VectorEnv):
             return NO_WORKERS
         return options if self.can_be_copied else WorkerOptions(failure_rate=options.failure_rate)
@@ -269,7 +275,7 @@ class Environment:
         copies: int,
         worker_options: WorkerOptions = NO_WORKERS,
     ) -> EnvBatch:
-        """A batch of `copies` copies, or of as many as there are if their number is fixed."""
+        """Returns a batch of `copies` environments, or of `fixed_size()` if that is set."""
         self.require_fit(specs)
         first, copies = self.first(), self.fixed_size() or copies
         self.may_be_down = bool(rate := worker_options.failure_rate)
@@ -305,10 +311,10 @@ class Environment:
 
     @property
     def _stands_alone(self) -> bool:
-        """Whether its copies may move to a worker unasked.
+        """Whether the instances may move to worker processes without the user asking.
 
-        The script's own code, a function, or an argument that isn't plain data may tie them to
-        objects that the script goes on using.
+        They may not if they come from the script's own code or a function, or have an argument that
+        isn't plain data. Those may refer to objects that the script keeps using.
         """
         makers = [self._recipe, *(wrapper.recipe for wrapper in self.wrappers)]
         return (
@@ -329,7 +335,7 @@ class Environment:
         return kind(envs, copies, specs, self._remade if survives else None)
 
     def _remade(self, broken: Any) -> Any:
-        """One that was given ready-made can only be reset."""
+        """Replaces a failed instance. One that the user passed in is returned, to be reset."""
         if not self.can_be_copied:
             return broken
         if any(env is broken for env in self._envs):
@@ -337,7 +343,7 @@ class Environment:
             self.update_methods()
             with suppress(Exception):
                 close_all([broken])
-        # The batch does the waiting here, and counts each failure.
+        # No retry here: the batch waits between attempts, and counts each failure.
         self._envs.append(self._new_copy())
         return self._envs[-1]
 
@@ -348,7 +354,7 @@ class Environment:
         return self._envs[:count]
 
     def _new_copy(self) -> Any:
-        """Makes every copy there ever is: here or in a worker, first or after a failure."""
+        """Creates an instance and replays the logged calls. Workers and restarts use it too."""
         self.shorten_calls()
         self.calls.replay(env := self._without_calls())
         self._has_been_made = True
@@ -400,9 +406,9 @@ def _is_importable(maker: Any) -> bool:
 
 
 def _recipe(given: Any, found: Any) -> Any:
-    """What another process makes the environment from."""
+    """Returns the value from which another process creates the environment."""
     place, _, name = given.rpartition(":") if isinstance(given, str) else ("", "", "")
-    # Not a bare id, which only the user's script may have registered.
+    # A bare id is sent as its registry entry, since only the user's script may have registered it.
     return f"{code.anchored(place)}:{name}" if place else found
 
 

@@ -1,4 +1,4 @@
-"""Going on after a simulator fails, as long as that stays rare."""
+"""Lets a run continue after a simulator fails, as long as failures stay rare."""
 
 import logging
 import time
@@ -16,30 +16,33 @@ REMEDY = "To go on after such failures, set the algorithm's max_failure_rate, to
 T = TypeVar("T")
 
 _LARGEST_BURST = 20
-# The seconds before each new try at a copy that has not made a good step since it first failed.
+# Seconds to wait before each retry of an environment that has had no good step since it failed.
 _PAUSES = 0, 0, 0.1, 0.2, 0.4, 0.8, 1.5, 3, 6, 8, 10, 15, 15
 
 
 class TooManyFailuresError(TenonError):
-    """The simulator fails more often, or for longer, than Tenon puts up with."""
+    """Raised when the simulator fails more often, or for longer, than Tenon tolerates."""
 
 
 class Failure(NamedTuple):
     copies: Sequence[int]
-    """Those whose episodes it has ended."""
+    """The indices of the environments whose episodes the failure ended."""
     text: str
-    """It goes on from a subject, which only the batch can supply, and has any traceback."""
+    """The message and any traceback. The batch prepends which environment failed."""
 
 
 def is_failure(error: BaseException) -> bool:
-    """An exception or a lost number. Breaking the interface is no failure: it would only recur."""
+    """Returns whether the error is a simulator's exception or a non-finite number.
+
+    A violation of the interface doesn't count as a failure, because it would only recur.
+    """
     if isinstance(error, NotFiniteError) or not isinstance(error, TenonError):
         return True
     return error.__context__ is not None and is_failure(error.__context__)
 
 
 def patiently(make: Callable[[], T]) -> T:
-    """Makes something that could be made before, and waits for it if the simulator is down."""
+    """Calls `make`, which has worked before, and retries while the simulator is down."""
     for pause in _PAUSES:
         try:
             return make()
@@ -55,17 +58,17 @@ def patiently(make: Callable[[], T]) -> T:
 class FailureBudget:
     """Counts failures against `max_failure_rate`, and waits for a simulator that is down.
 
-    Each step earns `rate` of a failure, and little can be saved up, so a breakdown soon shows.
-    A copy that fails again before it has made a good step is in the same outage, which costs
-    time instead.
+    Each step adds `rate` to an allowance of failures. The allowance has a low cap, so a breakdown
+    is noticed soon. If an environment fails again before a successful step, that counts as the same
+    outage: it lengthens the wait and uses no allowance.
     """
 
     def __init__(self, rate: float, copies: int = 0) -> None:
-        # One outage strikes every copy.
+        # The cap includes one failure per environment, because an outage hits them all.
         self._rate, self._steps, self._most = rate, 0, float(_LARGEST_BURST + copies)
         self._credit, self._pause = self._most, 0.0
         self._streaks: dict[int, int] = {}
-        """How often each copy has failed since its last good step."""
+        """How many times each environment has failed since its last successful step."""
         self.count = 0
 
     def earn(self, steps: int) -> None:
@@ -97,7 +100,7 @@ class FailureBudget:
             self._streaks.pop(copy, None)
 
     def wait(self) -> None:
-        """Pauses before the next try, for longer the more tries have failed."""
+        """Sleeps before the next attempt. The pause grows with each failed attempt."""
         pause, self._pause = self._pause, 0.0
         if pause:
             time.sleep(pause)

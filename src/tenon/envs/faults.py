@@ -1,4 +1,4 @@
-"""Turning a failure in a user's code into a message that says where it happened."""
+"""Turns an exception in the user's code into an error that says where it happened."""
 
 import sysconfig
 import traceback
@@ -11,6 +11,7 @@ from tenon.redaction import scrub_exception
 
 
 def blame(who: str, error: Exception) -> TenonError:
+    """Returns a TenonError that says what `who` raised, and in which file and line."""
     if isinstance(error, TenonError):
         return TenonError(f"{who}: {error}")
     scrub_exception(error)
@@ -25,6 +26,7 @@ def blame(who: str, error: Exception) -> TenonError:
 
 @contextmanager
 def blaming(who: str) -> Iterator[None]:
+    """Passes any exception in the block, except a TenonError, through `blame`."""
     try:
         yield
     except TenonError:
@@ -34,7 +36,7 @@ def blaming(who: str) -> Iterator[None]:
 
 
 def _users_frame(error: BaseException) -> traceback.FrameSummary | None:
-    """The last in the user's own files or, if their code is installed, the last outside Tenon."""
+    """Returns the last frame in the user's files, or else the last in a third-party package."""
     ours, standard = str(Path(__file__).parents[1]), sysconfig.get_path("stdlib")
     frames = traceback.extract_tb(error.__traceback__)
     outside = [x for x in frames if not x.filename.startswith((ours, "<"))]

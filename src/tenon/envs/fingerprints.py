@@ -1,4 +1,4 @@
-"""Short hashes of what an environment shows, to tell whether it has repeated itself."""
+"""Computes short hashes of observations, to detect whether an environment repeats itself."""
 
 import functools
 import zlib
@@ -21,7 +21,7 @@ def fingerprint_of_turns(turns: Iterable[Turn]) -> int:
 
 
 def fingerprint(view: View, batch_axes: int) -> np.ndarray:
-    """A hash of each view's bits, short enough for a float32 to hold it exactly."""
+    """Returns a 24-bit hash of each view in a batch, which a float32 can hold exactly."""
     total: Any = 0
     for array in (*view.observation, *([] if view.mask is None else [view.mask])):
         words = np.ascontiguousarray(_rounded(array)).reshape(*array.shape[:batch_axes], -1)
@@ -31,7 +31,7 @@ def fingerprint(view: View, batch_axes: int) -> np.ndarray:
 
 
 def _rounded(array: np.ndarray) -> np.ndarray:
-    """Checkpoints hold fingerprints of float32 values."""
+    """Casts float64 to float32, because checkpoints hold fingerprints of float32 values."""
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 

@@ -1,4 +1,4 @@
-"""Notices a wrapper that changes the goals and leaves `compute_reward` as it was."""
+"""Detects a wrapper that changes the goals without overriding `compute_reward`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,12 +9,12 @@ from tenon.envs.layers import influential_wrappers, overhearing_reset, wrappers_
 from tenon.errors import TenonError
 from tenon.spaces.goals import ACHIEVED, DESIRED
 
-# A wrapper may round the goals, and add a sensor's noise to the one that has been achieved.
+# A wrapper may round either goal, and may add sensor noise to the achieved goal.
 _TOLERANCES = {DESIRED: 1e-3, ACHIEVED: 0.5}
 
 
 def requiring_unchanged_goals(env: Any, reset: Callable[[], Any]) -> Any:
-    """Returns the result of `reset`, if its goals are as `compute_reward` expects them."""
+    """Returns `reset()`. Raises if wrappers change the goals that `compute_reward` expects."""
     wrappers = list(wrappers_around(env))
     layers = [*wrappers, getattr(wrappers[-1], "env", None)] if wrappers else []
     owner = next((x for x in layers if "compute_reward" in dir(x)), env)

@@ -1,4 +1,4 @@
-"""Single Gymnasium environments, stepped one after another in each process."""
+"""Steps ordinary Gymnasium environments, one after another within each process."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -40,7 +40,7 @@ class GymnasiumBatch(PooledBatch[Reply], SingleAgentBatch):
         self._pool = pool
         self._ended: list[int] = []
         self._lost: Collection[int] = ()
-        """Slots whose episodes were lost during another's reset. The next step says so."""
+        """Slots whose episodes were lost while another was reset. The next step reports them."""
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._begin(dict(enumerate(seeds)))
@@ -95,10 +95,10 @@ class GymnasiumShard(Shard[Reply]):
         self._raw: list[Any] = [None] * self._size * self._spec.takes_raw_values
         self._live = [False] * self._size
         self._last_live: dict[int, Any] = {}
-        """For each row whose step has terminated, the observation before that step."""
+        """The previous observation of each row whose step terminated its episode."""
         self._mask_origin: MaskOrigin | None = None
         self._watch: MaskWatch | None = None
-        """None until the first reset."""
+        """The check for lost masks and changed action spaces. None until the first reset."""
 
     def reset(self, seeds: Mapping[int, int]) -> Reply | None:
         self._last_live = {}
@@ -151,7 +151,7 @@ class GymnasiumShard(Shard[Reply]):
 
     @staticmethod
     def digest(reply: Reply) -> object:
-        # `info` may hold what never repeats, such as a solver's time.
+        # Extras are left out, because `info` may hold values that never repeat, such as timings.
         return fingerprint(reply.view, 1).tolist(), reply._replace(extras=[])[1:]
 
     def _first_reset(self, env: Any, seed: int) -> tuple[Any, Any]:
@@ -168,7 +168,7 @@ class GymnasiumShard(Shard[Reply]):
     def _fail(self, copy: int, error: Exception) -> None:
         space, row = self._interface.observations, copy - self._first
         if isinstance(error, TenonError) and row in self._last_live:
-            # Nothing is read from a terminal state, so it may be anything, such as NaN.
+            # A terminal observation is never used, so it may be invalid, such as NaN.
             self._observations[row] = self._last_live.pop(row)
             return
         super()._fail(copy, error)
@@ -193,7 +193,7 @@ class GymnasiumShard(Shard[Reply]):
         return [0.0] * size, [False] * size, [False] * size, extras
 
     def _reply(self, outcomes: tuple[Any, Any, Any, Any]) -> Reply:
-        """All copies' values are checked at once, which is quicker."""
+        """Builds the reply. It checks all environments' values at once, which is faster."""
         while True:
             try:
                 masks = None if self._mask_origin is None else np.array(self._masks)
@@ -207,14 +207,14 @@ class GymnasiumShard(Shard[Reply]):
 def _step_result(result: Any) -> Any:
     if result is None or (len(result) != 5 and len(result := with_cost_in_info(result)) != 5):
         raise wrong_step_result(result)
-    # An empty dictionary in a flag's place would pass for False.
+    # An empty `info` in a flag's position would otherwise be read as False.
     if isinstance(result[2], dict) or isinstance(result[3], dict):
         raise wrong_step_result(result)
     return result
 
 
 def _own_mask(env: Any) -> Any:
-    """What `action_masks` gives or holds, in the outermost wrapper that has it."""
+    """Returns the result or value of `action_masks` in the outermost layer that has it."""
     if isinstance(env, gymnasium.Env) and env.has_wrapper_attr(MASK_METHOD):
         found = env.get_wrapper_attr(MASK_METHOD)
     else:

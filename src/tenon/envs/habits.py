@@ -1,4 +1,4 @@
-"""What evaluation has found out about how an environment chooses its episodes."""
+"""Records what evaluation has learned about how an environment chooses its episodes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,25 +6,28 @@ from typing import Any
 
 @dataclass
 class Habits:
-    """It is kept with the environment, since finding out takes whole episodes."""
+    """Findings on whether an environment repeats, cached because they cost whole episodes."""
 
     obeys_seed: bool | None = None
-    """Whether a seed gives the same episode in a copy that has been used."""
+    """Whether a seed reproduces its episode in an instance that has already been used."""
     episodes_vary: bool = True
-    """Whether another seed or copy gave another episode. If not, the first days may be alike."""
+    """Whether another seed or instance gave a different episode.
+
+    If not, the environment may be stepping through data whose first episodes happen to be alike.
+    """
     longest_trial: int = 0
-    """The steps that an episode was allowed in that trial."""
+    """The highest step limit that episodes have had in the trial for `obeys_seed`."""
     new_copies_repeat: bool | None = None
-    """Whether new copies all begin alike, as those do that walk through their own data."""
+    """Whether new instances all start alike, as when each steps through its own data set."""
     differ_from_the_start: bool = False
-    """Whether two tries at one episode that differed did so in their first observation."""
+    """Whether the last two runs of one episode already differed in their first observation."""
     first_starts: dict[int, Any] = field(default_factory=dict)
-    """By seed, how the last evaluation's first episode began."""
+    """How the first evaluation episode began, for each evaluation seed."""
     has_warned: bool = False
 
     @property
     def is_seeded(self) -> bool:
-        """Whether the seed alone is known to decide an episode."""
+        """Whether the seed alone is known to determine an episode."""
         return bool(self.obeys_seed and self.episodes_vary)
 
     def forget(self) -> None:

@@ -1,4 +1,4 @@
-"""Lets a key be absent from some steps' `info`, and notices one that never comes."""
+"""Allows a key to be missing from some steps' `info`, and reports one that never appears."""
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ _MOST_STEPS = 10_000
 
 
 class Absent(float):
-    """The 0 that a key counts as in a step that lacks it. It carries the keys that were there."""
+    """A 0 that stands for a key missing from `info`. It records the keys that were present."""
 
     among: list[str]
 
@@ -24,7 +24,7 @@ class Absent(float):
 
 
 class InfoWatch:
-    """Waits for each key that a learner asks for to come once, from any agent in any copy."""
+    """Checks that each `info` key that a learner needs appears at least once, for any agent."""
 
     def __init__(self, keys: Mapping[Name, Sequence[str]]) -> None:
         self._keys = keys
@@ -38,7 +38,7 @@ class InfoWatch:
         return self._wanted - self.awaited
 
     def see(self, steps: Iterable[tuple[Name, Any, Any]]) -> None:
-        """Takes each moving agent's name, its extras, and whether its episode has ended."""
+        """Records a step, given as `(name, extras, episode_ended)` for each acting agent."""
         self._steps += 1
         for name, extras, has_ended in steps:
             self._episodes += bool(has_ended)
@@ -54,7 +54,7 @@ class InfoWatch:
                 raise TenonError(self._never_came(key))
 
     def conclude(self) -> None:
-        """Ends the wait, since training or checking has ended."""
+        """Reports keys that never appeared. It is called when training or checking ends."""
         for key in sorted(self.awaited) if self._steps else ():
             if self._episodes:
                 raise TenonError(self._never_came(key))

@@ -1,4 +1,4 @@
-"""Telling what kind of environment an object is, and what to call it."""
+"""Identifies the kind of an environment, and names it for messages."""
 
 import sys
 from functools import partial
@@ -23,7 +23,7 @@ from tenon.spaces.interface import SpacePair
 
 
 def core_of(env: Any) -> Any:
-    """The simulator itself, inside any wrappers and adapters."""
+    """Returns the simulator inside any wrappers and adapters."""
     core = getattr(env, "unwrapped", env)
     return core_of(core.core) if isinstance(core, Adapter) else core
 
@@ -43,7 +43,10 @@ def has_attribute(env: Any, name: str) -> bool:
 
 
 def method_of(env: Any, name: str) -> Any:
-    """The outermost wrapper's that has it, in one copy. None if there is none."""
+    """Returns an attribute of the outermost layer that has it, or None.
+
+    In a vector environment, it looks at the first of the parallel environments.
+    """
     if isinstance(env, Env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
     if not isinstance(env, VectorEnv):
@@ -60,7 +63,7 @@ def method_of(env: Any, name: str) -> Any:
 
 
 def name_of(found: Any) -> str:
-    """What to call an environment, or any function of the user's."""
+    """Returns a name for an environment, or for any function of the user's."""
     if isinstance(found, registry.Registered):
         return found.id
     if isinstance(found, Spaces):
@@ -68,16 +71,17 @@ def name_of(found: Any) -> str:
     if isinstance(found, partial):
         return f"partial({name_of(found.func).rpartition(':')[2]})"
     if is_environment(found):
-        # Not its bare id, which would make it again without its wrappers and arguments.
+        # The bare id would be wrong: it would recreate the environment without its wrappers and
+        # arguments.
         found = found[0] if type(found) is tuple else found
         name = getattr(getattr(found, "spec", None), "id", type(core_of(found)).__name__)
         return f"<an instance of {name}>"
     name = getattr(found, "__name__", type(found).__name__)
     module = sys.modules.get(getattr(found, "__module__", ""))
-    # A function's own globals outlast its module, which is replaced when its file is run again.
+    # Running a file again replaces its module, so also look in the function's own globals.
     for home in (getattr(module, "__dict__", {}), getattr(found, "__globals__", {})):
         if home.get(name) is found:
-            # As `--env` takes it, so that a run's settings can make it again.
+            # This is the format of `--env`, so that a run's settings can recreate it.
             in_package = "." in home.get("__name__", "")
             return f"{home['__name__'] if in_package else home.get('__file__', 'FILE.py')}:{name}"
     return name
@@ -89,11 +93,11 @@ def is_environment(candidate: Any) -> bool:
 
 
 def checked(env: Any, subject: str) -> Any:
-    """The environment as Tenon steps it: in an adapter, if it has another library's interface."""
+    """Validates an environment, and wraps it in an adapter if it has another interface."""
     if isinstance(env, Spaces):
         return NoSimulator(env)
     if is_pure(env):
-        # Only now, so that workers never load JAX for Python environments.
+        # Imported here, so that workers never load JAX for Python environments.
         from tenon.envs.jax_envs.batch import JaxEnv
 
         return JaxEnv(env)
@@ -132,7 +136,7 @@ def _not_single(subject: str, what: str, one: str) -> TenonError:
 
 
 def _require_own_simulators(env: VectorEnv[Any, Any, Any], subject: str) -> None:
-    """Copies in other processes have their own in any case."""
+    """Raises if a vector environment holds one simulator twice. Subprocesses never share one."""
     copies = getattr(core_of(env), "envs", None)
     cores = [core_of(x) for x in copies if is_environment(x)] if isinstance(copies, list) else []
     if len(set(map(id, cores))) < len(cores):

@@ -1,4 +1,4 @@
-"""Looks at the wrappers around an environment, for those that a saved policy would depend on."""
+"""Inspects an environment's wrappers, to find those that a saved policy would depend on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv
 from tenon.envs.adapters.base import Adapter, own_attributes
 from tenon.errors import TenonError
 
-# These change neither what a policy sees nor what its actions mean. Classes are known by name,
+# These wrappers change neither observations nor the meaning of actions. They are matched by name,
 # since Gym, Stable-Baselines3 and PettingZoo may not be installed.
 _TRANSPARENT = {
     *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "AutoResetWrapper"),
@@ -24,7 +24,7 @@ _TRANSPARENT = {
 
 
 def wrappers_around(env: Any) -> Iterator[Any]:
-    """Yields each wrapper from the outside in. In a vector environment, it follows one copy."""
+    """Yields each wrapper, outermost first, following one of any parallel environments."""
     while env is not None:
         own = own_attributes(env)
         if isinstance(env, Adapter):
@@ -42,7 +42,7 @@ def wrappers_around(env: Any) -> Iterator[Any]:
 
 @contextmanager
 def overhearing_reset(layer: Any) -> Iterator[list[Any]]:
-    """Yields a list that gets what this layer's `reset` returns to the wrappers around it."""
+    """Yields a list that collects what this layer's `reset` returns to the outer wrappers."""
     heard: list[Any] = []
     if layer is None or "reset" in vars(layer):
         yield heard
@@ -61,12 +61,15 @@ def overhearing_reset(layer: Any) -> Iterator[list[Any]]:
 
 
 def influential_wrappers(env: Any) -> list[str]:
-    """Returns the class names of those that may change observations or actions, innermost first."""
+    """Returns the names of wrappers that may change observations or actions, innermost first."""
     return [type(x).__name__ for x in wrappers_around(env) if _is_influential(x)][::-1]
 
 
 def _is_influential(wrapper: Any) -> bool:
-    """It goes by the classes that define `step` and `reset`, since a subclass may define more."""
+    """Returns whether a wrapper may change observations or actions.
+
+    It checks which classes define `step` and `reset`, since a subclass may override them.
+    """
     owners = {
         next((kind for kind in type(wrapper).__mro__ if name in vars(kind)), gymnasium.Wrapper)
         for name in ("step", "reset")
@@ -83,7 +86,7 @@ def require_no_running_statistics(env: Any) -> None:
 
 
 def running_statistics_in(env: Any) -> str | None:
-    """Describes a wrapper that normalizes by statistics of its own, which no checkpoint holds."""
+    """Returns an error message if a wrapper keeps running statistics, which aren't saved."""
     found = [(type(x).__name__, what) for x in wrappers_around(env) if (what := _normalized_by(x))]
     if isinstance(core := getattr(env, "unwrapped", None), AsyncVectorEnv):
         for name, attribute, what in (
@@ -106,7 +109,10 @@ def running_statistics_in(env: Any) -> str | None:
 
 
 def _normalized_by(wrapper: Any) -> str | None:
-    """Frozen statistics of observations are a fixed change of units, like any other wrapper's."""
+    """Returns what a wrapper normalizes: "observations", "rewards" or None.
+
+    Frozen observation statistics don't count, because they are only a fixed change of units.
+    """
     own = own_attributes(wrapper)
     is_learning = own.get("_update_running_mean", own.get("training", True))
     if own.get("obs_rms") is not None and own.get("norm_obs", True) and is_learning:

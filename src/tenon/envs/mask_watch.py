@@ -1,4 +1,4 @@
-"""Noticing an environment that limits its actions in a way that would never reach the policy."""
+"""Detects an environment that restricts its actions in a way that the policy can't see."""
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -10,13 +10,17 @@ from tenon.envs.layers import overhearing_reset
 from tenon.errors import TenonError, brief, warn
 from tenon.spaces.masks import MASK_KEY
 
-# Comparing two spaces takes longer than many a step.
+# Only some steps are checked, because comparing two spaces often takes longer than a step.
 _STEPS_ALL_CHECKED = 200
 _STEPS_BETWEEN_CHECKS = 499
 
 
 class MaskWatch:
-    """It begins with one copy, before the first reset. If strict, its warnings are errors."""
+    """Detects a wrapper that drops the action mask, and an action space that changes.
+
+    It is created from one environment, before the first reset. If it is strict, it raises errors
+    instead of warning.
+    """
 
     def __init__(self, env: Any, is_strict: bool) -> None:
         self._env, self._is_strict = env, is_strict
@@ -25,13 +29,13 @@ class MaskWatch:
         self._steps = 0
 
     def reset(self, seed: int) -> Any:
-        """The environment's own, which also shows what it returned to its wrappers."""
+        """Resets the environment, and records what the innermost layer returned."""
         *wrappers, core = _layers(self._env)
         with overhearing_reset(core if wrappers else None) as self._heard:
             return self._env.reset(seed=seed)
 
     def expect_no_mask(self) -> None:
-        """For an environment that shows none after `reset`."""
+        """Reports a wrapper that removed the mask. It is called if `reset` gave no mask."""
         innermost = self._heard[-1] if self._heard else None
         if not any(isinstance(x, Mapping) and MASK_KEY in x for x in innermost or ()):
             return
@@ -65,7 +69,7 @@ class MaskWatch:
 
 
 def _layers(env: Any) -> Iterator[Any]:
-    """From the outermost wrapper to the environment itself."""
+    """Yields each layer, from the outermost wrapper to the environment itself."""
     yield env
     if isinstance(env, gymnasium.Wrapper):
         yield from _layers(env.env)

@@ -1,4 +1,4 @@
-"""What `tenon.Spaces` is as an environment: one that can't be stepped."""
+"""Wraps `tenon.Spaces` as an environment that has spaces but can't be stepped."""
 
 from typing import Any, NoReturn
 
@@ -14,7 +14,7 @@ class NoSimulator(BatchedEnv):
     def __init__(self, spaces: Spaces) -> None:
         self.observation_space, self.action_space = spaces.observation_space, spaces.action_space
         self.unwrapped: Any = spaces
-        """A subclass may have `compute_reward`, for hindsight."""
+        """The user's `Spaces`. A subclass may define `compute_reward` for hindsight replay."""
 
     def open(self, spec: AgentSpec, copies: int) -> NoReturn:
         raise nothing_to_play_in()

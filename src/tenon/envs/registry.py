@@ -1,4 +1,4 @@
-"""Finding an environment from text: a registered id, or `file.py:Name`."""
+"""Finds an environment by name: a registered id, or `file.py:Name`."""
 
 import importlib
 import pkgutil
@@ -16,7 +16,8 @@ from tenon.errors import TenonError, brief, missing_extra, nearest
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
-# The module that registers each family of ids, and its extra. An id alone can import only these.
+# For each family of ids, the module that registers it and the extra that installs it. A bare id can
+# import only these modules.
 _FAMILIES = {
     r"(atari|butterfly|classic|sisl)/.*": ("pettingzoo", "pettingzoo"),
     r"mpe/.*": ("mpe2", "pettingzoo"),
@@ -32,7 +33,7 @@ _FAMILIES = {
 
 @dataclass(frozen=True)
 class _PureSpec:
-    """An entry for a JAX environment, which neither library's registry can make."""
+    """A registry entry for a JAX environment, which Gymnasium and PettingZoo can't create."""
 
     id: str
     entry_point: str
@@ -43,7 +44,7 @@ class _PureSpec:
         return pkgutil.resolve_name(self.entry_point)(*self.arguments, **kwargs)
 
 
-# By family of ids: the module that lists the names, its list, and what makes one.
+# For each family of ids: the module that lists the names, the list's name, and the factory.
 _PURE_LIBRARIES = {
     "gymnax": ("gymnax", "registered_envs", "gymnax:make"),
     "brax": ("brax.envs", "_envs", "tenon.envs.jax_envs.brax:from_brax"),
@@ -62,7 +63,7 @@ _BUNDLED = [
 
 @dataclass(frozen=True)
 class Registered:
-    """An entry of Gymnasium's registry or another library's, or a bundled one."""
+    """An entry of Gymnasium's or another library's registry, or a bundled environment's."""
 
     spec: Any
 
@@ -75,7 +76,7 @@ class Registered:
         return _usable().get(self.id) == self.spec
 
     def as_saved(self, kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The arguments that make the environment as it was when a checkpoint kept these."""
+        """Returns the arguments that recreate an environment from a checkpoint's `kwargs`."""
         return atari.as_saved(self.spec, kwargs)
 
     def make(self, **kwargs: Any) -> Any:
@@ -100,7 +101,7 @@ class Registered:
 
 
 def find(given: Any) -> Any:
-    """What text names: a registry's entry, or whatever a file or module defines under a name."""
+    """Resolves a name to a registry entry, or to an object that a file or module defines."""
     if not isinstance(given, str):
         return Registered(given) if isinstance(given, EnvSpec) else given
     if given.startswith("<"):
@@ -108,7 +109,7 @@ def find(given: Any) -> Any:
             f"The environment is {brief(given)}, which only code can make. Write a function that "
             "makes it, and name that as FILE.py:name."
         )
-    # The last colon, since a Windows path has one of its own.
+    # Split at the last colon, since a Windows path contains one too.
     place, _, name = given.rpartition(":")
     if given.lower().endswith(".py"):
         raise TenonError(f"Name the environment's class or function too: {given}:Name.")
@@ -123,7 +124,7 @@ def find(given: Any) -> Any:
 
 
 def registered(env_id: str) -> Registered:
-    """Looks an id up without importing anything that the id names."""
+    """Looks up an id. It imports only modules in `_FAMILIES`, never one that the id names."""
     for pattern, (module, extra) in _FAMILIES.items():
         if re.fullmatch(pattern, env_id) and env_id not in _usable():
             try:
@@ -133,7 +134,7 @@ def registered(env_id: str) -> Registered:
                     raise TenonError(f"{env_id} needs {module}: {error}. Install it.") from error
                 raise missing_extra(env_id, extra) from error
     usable = _usable()
-    # PettingZoo's modules are spelt with an underscore, and it accepts its ids so too.
+    # PettingZoo's module names end in `_v1` and so on, and it accepts that form for ids too.
     for spelling in (env_id, re.sub(r"_v(\d+)$", r"-v\1", env_id)):
         if spelling in usable:
             return Registered(usable[spelling])
@@ -152,7 +153,7 @@ def _unversioned(env_id: str) -> str:
 
 
 def _usable() -> dict[str, Any]:
-    """Of a game that is registered both ways, this has the Parallel form."""
+    """Returns all usable entries by id. A game's Parallel form is preferred to its AEC form."""
     zoo = sys.modules.get("pettingzoo")
     games = getattr(zoo, "aec_registry", {}) | getattr(zoo, "parallel_registry", {})
     pure = _BUNDLED + [
@@ -165,7 +166,7 @@ def _usable() -> dict[str, Any]:
 
 
 def _only_in_old_gym() -> list[Any]:
-    """Without Gym's own environments, which live on in Gymnasium and may have newer versions."""
+    """Returns the old Gym's entries, except built-in ones that Gymnasium has in any version."""
     specs = old_gym_specs()
     names = set(map(_unversioned, gymnasium.registry)) if specs else ()
     return [
@@ -176,5 +177,5 @@ def _only_in_old_gym() -> list[Any]:
 
 
 def _is_retired(spec: EnvSpec) -> bool:
-    """Gymnasium keeps ids such as Humanoid-v2 registered, with an entry point that only raises."""
+    """Returns whether the entry point only raises, as Gymnasium's does for Humanoid-v2."""
     return getattr(spec.entry_point, "__module__", None) == "gymnasium.envs"

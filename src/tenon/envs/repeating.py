@@ -1,4 +1,4 @@
-"""Saying why the same seed gave two different episodes."""
+"""Explains why the same seed gave two different episodes."""
 
 import random
 
@@ -15,7 +15,7 @@ def global_generators() -> dict[str, str]:
 
 
 def cause(from_the_start: bool, before: dict[str, str]) -> str:
-    """Given the global generators as they were before the second episode."""
+    """Returns the likely cause. `before` is `global_generators()` before the second episode."""
     if used := [name for name, state in global_generators().items() if state != before[name]]:
         return f"it draws from the global generator of {' and '.join(used)}"
     if from_the_start:

@@ -1,4 +1,4 @@
-"""Environments with one agent, which acts in all copies at once."""
+"""The interface to a batch of single-agent environments, which all step at once."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from tenon.spaces.tree import Space
 
 
 class StepResult(NamedTuple):
-    """One step's result in each slot."""
+    """The result of one step, with an entry for each slot."""
 
     view: View
     reward: Sequence[float]
@@ -25,9 +25,9 @@ class StepResult(NamedTuple):
     truncated: Sequence[bool]
     valid: Sequence[bool]
     extras: Any = ()
-    """For each slot what `AgentSpec.extras` gives, or nothing if nothing was asked for."""
+    """The result of `AgentSpec.extras` for each slot. It is empty if none were requested."""
     lost_life: np.ndarray | None = None
-    """Where something ended that is less than an episode."""
+    """True for each slot that lost a life, which only the learner treats as an episode's end."""
     failed: Collection[int] = ()
     """The slots whose environment failed. Their rows aren't valid, and their episodes are over."""
 
@@ -37,15 +37,15 @@ class StepResult(NamedTuple):
 
 
 class SingleAgentBatch(EnvBatch):
-    """A slot for each copy, in which episodes follow one another."""
+    """A batch with one slot per environment. Each slot runs one episode after another."""
 
     seeds_each_episode: bool
-    """Otherwise a slot's episodes all flow from the seed of the last `reset`."""
+    """Whether each episode gets a seed. If not, all follow from the last `reset`'s seed."""
 
     view: View
-    """What each slot's next action is chosen on. Its arrays are never written to again."""
+    """The input for choosing each slot's next action. Its arrays are never modified later."""
     raw: Sequence[tuple[Any, Any]] = ()
-    """Each slot's observation and mask as they came, for a player that takes them so."""
+    """Each slot's unconverted observation and mask, for a player that takes raw values."""
 
     def __init__(self, size: int, spec: AgentSpec) -> None:
         super().__init__(size, {None: spec})
@@ -53,29 +53,29 @@ class SingleAgentBatch(EnvBatch):
 
     @abstractmethod
     def step(self, actions: np.ndarray, active: Sequence[bool] | None = None) -> StepResult:
-        """Steps each slot, or at least the active ones."""
+        """Steps the active slots. An implementation may step the others too."""
 
     @abstractmethod
     def renew(self, next_seed: Callable[[int], int]) -> None:
         """Begins a new episode in each slot where the last step ended one."""
 
     def step_members(self, members: Mapping[int, Any]) -> StepResult:
-        """Steps those slots with members of the action space. Only one that has `raw` can."""
+        """Steps the given slots with members of the action space. Needs a batch with `raw`."""
         raise NotImplementedError
 
     def seen(self, copy: int = 0) -> dict[Name, View]:
         return {None: self.view.rows(slice(copy, copy + 1))}
 
     def get_state(self) -> list[np.ndarray] | None:
-        """All copies' state, if it can be saved. Otherwise their actions have to be repeated."""
+        """Returns all environments' state, or None if resuming must replay their actions."""
         return None
 
     def set_state(self, state: list[np.ndarray]) -> None:
-        """After a reset. Raises a TenonError that says why, if it can't be done."""
+        """Restores a saved state after a reset, or raises a TenonError that says why not."""
         raise TenonError("the saved state is a JAX environment's")
 
     def as_learnt(self, trajectory: Trajectory, results: Sequence[StepResult]) -> Trajectory:
-        """The steps as a learner is to get them."""
+        """Returns the trajectory in the form that the learner should get."""
         return trajectory
 
     def _watched(self, result: StepResult) -> StepResult:
@@ -95,16 +95,16 @@ class SingleAgentBatch(EnvBatch):
 
 
 class BatchedEnv(ABC):
-    """An environment that makes all its copies itself, and steps them at once."""
+    """An environment that creates its own parallel instances and steps them all at once."""
 
     observation_space: Space
     action_space: Space
     max_episode_steps: int | None = None
     stacks_frames = False
     compiles = False
-    """Whether its steps can be a part of a JAX program."""
+    """Whether its steps can run inside a JAX program."""
     arguments: Mapping[str, Any] = {}
-    """Those that it was made with though the user left them out, for a checkpoint to keep."""
+    """The arguments it was created with, including defaults, for checkpoints to store."""
 
     @abstractmethod
     def open(self, spec: AgentSpec, copies: int) -> SingleAgentBatch: ...

@@ -1,4 +1,4 @@
-"""Reads and copies the part of an environment's state that Python can see."""
+"""Hashes and copies the part of an environment's state that Python can see."""
 
 import copy
 import enum
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-# These stand for themselves, and a copy would be something else.
+# Objects of these types are identified by `id`, so they are never copied.
 _UNIQUE = (
     type,
     types.FunctionType,
@@ -22,16 +22,16 @@ _UNIQUE = (
     enum.Enum,
     logging.Logger,
 )
-# A larger array is a data set, of which a digest reads a sample and a detached copy is a view.
+# A larger array counts as a data set: `digest` samples it, and `detached` shares it.
 _LARGE_ARRAY = 2**16
 _NO_FINALIZER = {"__del__": lambda self: None}
 
 
 def digest(value: Any) -> int:
-    """Returns a hash that changes when the object's attributes do, however deep they lie.
+    """Returns a hash that changes when the object's attributes change, at any depth.
 
-    It is valid only within one process. It leaves out random generators, and the inside of a
-    handle such as a socket. An object that can't be read gets a new hash each time.
+    The hash is valid only within one process. It ignores random generators and the contents of
+    handles such as sockets. An object that can't be read gets a new hash each time.
     """
     sink = _Checksum()
     try:
@@ -49,7 +49,7 @@ class _Checksum:
 
 
 class _Reader(pickle.Pickler):
-    """Walks an object graph at pickle's speed. Nothing that it writes is ever loaded."""
+    """A pickler used only to walk an object graph quickly. Its output is never loaded."""
 
     def reducer_override(self, value: Any) -> Any:
         if value is str or value is object:
@@ -64,7 +64,7 @@ class _Reader(pickle.Pickler):
                 value.shape,
                 sample.tolist() if value.dtype.hasobject else sample.tobytes(),
             )
-        # Not by its own pickling, which for a MuJoCo environment keeps only its arguments.
+        # Bypass the object's own pickling, which for a MuJoCo environment keeps only arguments.
         if getattr(value, "__dict__", None) and not isinstance(value, dict | list | tuple | set):
             return object, (), vars(value)
         try:

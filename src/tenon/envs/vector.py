@@ -1,4 +1,4 @@
-"""Gymnasium's vector environments, in each of their three ways of beginning a new episode."""
+"""Steps Gymnasium's vector environments, in any of their three autoreset modes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -22,16 +22,16 @@ class VectorBatch(SingleAgentBatch):
         super().__init__(env.num_envs, spec)
         self._env = env
         self.mask_origin: MaskOrigin | None = None
-        # The attribute is asked first because some environments share one metadata dictionary.
+        # The attribute comes first, because some environments share one metadata dictionary.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._everywhere = np.ones(self.size, bool)
         self._resetting = ~self._everywhere
-        """Where the next step only resets, and is no transition."""
+        """True for each slot whose next step only resets it, and so is not a transition."""
 
     def reset(self, seeds: Sequence[int]) -> None:
         with self._blaming(resetting=True):
-            # Not every vector environment takes a list. Gymnasium's count up from one seed.
+            # Not every vector environment accepts a list of seeds. Gymnasium's count up from one.
             observations, info = reset_result(self._env.reset(seed=seeds[0]))
             self.mask_origin = self.specs[None].mask_origin(info, self._has_mask_method())
             self.mask_origins[None] = self.mask_origin
@@ -68,12 +68,12 @@ class VectorBatch(SingleAgentBatch):
         return self._watched(StepResult(reached, rewards, *flags, extras))
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
-        """`step` has seen to it, since a vector environment can't leave a slot idle."""
+        """Does nothing. `step` handles resets, as a vector environment can't idle a slot."""
 
     def _read(
         self, observations: Any, info: Any, live: np.ndarray, told: np.ndarray, terminal: Any = None
     ) -> View:
-        """`told` marks the slots that `info` is about. The others keep their masks."""
+        """Returns the view. `told` marks the slots that `info` covers; others keep their masks."""
         self._info = info
         observation = self._observation(observations, terminal)
         origin, reader = self.mask_origin, self.interface.masks
@@ -90,7 +90,7 @@ class VectorBatch(SingleAgentBatch):
         return View(observation, masks)
 
     def _observation(self, observations: Any, terminal: np.ndarray | None) -> Observation:
-        """A terminal one may be anything, such as NaN. The one before it then stands in."""
+        """Converts observations. An invalid terminal one, such as NaN, becomes the one before."""
         space = self.interface.observations
         arrays = space.copy(observations, (self.size,))
         try:
@@ -117,7 +117,7 @@ class VectorBatch(SingleAgentBatch):
             if not valid[slot]:
                 return [0.0] * len(spec.info_keys)
             own = info.get("final_info", info) if ended[slot] else info
-            # Other entries are only named, for a message, since they needn't be by slot.
+            # Other entries may not be per slot, so only their names are kept, for messages.
             named = {x: None for x in own if not str(x).startswith("_")}
             by_slot = (x for x in named if getattr(own[x], "shape", ())[:1] == (self.size,))
             keys = by_slot if spec.reads_all_info else spec.info_keys
@@ -130,7 +130,7 @@ class VectorBatch(SingleAgentBatch):
     def _with_final_states(
         self, info: Any, ended: np.ndarray, truncated: np.ndarray, before: View
     ) -> View:
-        """The current view, with the last state of each episode that the step ended and reset."""
+        """Returns the current view, with the final state in each slot that was just reset."""
         if "final_obs" not in info:
             raise TenonError(
                 "An episode ended under same-step autoreset, but info has no 'final_obs'. "
@@ -143,7 +143,8 @@ class VectorBatch(SingleAgentBatch):
         observation = tuple(batch.copy() for batch in self.view.observation)
         masks = None
         if self.mask_origin is not None:
-            # `action_masks()` already speaks of the new episode, so there all counts as legal.
+            # `action_masks()` already describes the new episode, so a final state with no mask of
+            # its own allows every action.
             final_masks = self._masks_in(info.get("final_info", {}), ~self._everywhere)
             masks = np.where(ended[:, None], final_masks, self.view.mask)
         for slot, final in finals.items():
@@ -171,27 +172,27 @@ class VectorBatch(SingleAgentBatch):
 
     def _has_mask_method(self) -> bool:
         core = self._env.unwrapped
-        # Asking a worker process for a missing attribute would end it.
+        # Asking a subprocess for a missing attribute would crash it.
         inside = hasattr(core, "call") and all(core.call("has_wrapper_attr", MASK_METHOD))
         return inside or hasattr(core, MASK_METHOD)
 
     def _call_mask_method(self) -> Any:
         core: Any = self._env.unwrapped
         if not hasattr(core, MASK_METHOD):
-            # This gives an attribute's value too.
+            # `call` also returns the value of an attribute that isn't a method.
             return list(core.call(MASK_METHOD))
         masks = getattr(core, MASK_METHOD)
         return list(masks() if callable(masks) else masks)
 
 
 def _info_of(info: Any, keys: Iterable[str], slot: int) -> dict[str, Any]:
-    """Those of the keys that one slot's own `info` had."""
+    """Returns one slot's entries of a batched `info`, for those of `keys` that it had."""
     present = (x for x in keys if x in info and (f"_{x}" not in info or info[f"_{x}"][slot]))
     return {key: _slot_of(info[key], slot) for key in present}
 
 
 def _slot_of(batched: Any, slot: int) -> Any:
-    """One slot's share of an entry of `info`, without the `_key` flags that batching adds."""
+    """Returns one slot's part of an `info` entry, without the `_key` flags of batching."""
     if not isinstance(batched, Mapping):
         return batched[slot]
     flags = {f"_{key}" for key in batched}

@@ -1,4 +1,4 @@
-"""The wrappers that a user asks to have around each copy of an environment."""
+"""Applies the user's wrappers to each instance of an environment."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -15,10 +15,10 @@ from tenon.errors import TenonError, brief
 
 class Wrapper(NamedTuple):
     name: str
-    """As `--wrapper` takes it, if it can."""
+    """The wrapper's name, in the format of `--wrapper` where possible."""
     apply: Callable[[Any], Any]
     recipe: Any
-    """What another process finds it by."""
+    """The value from which another process finds the wrapper."""
 
     @classmethod
     def of(cls, given: Any) -> Self:
@@ -44,7 +44,10 @@ def wrappers_of(given: Any) -> list[Wrapper]:
 
 
 def wrapped(made: Any, wrappers: Sequence[Wrapper], subject: str) -> Any:
-    """Wrappers get an environment in Gymnasium's interface, but a game or a JAX one as it is."""
+    """Validates an environment and applies the wrappers.
+
+    The wrappers get Gymnasium's interface, except that games and JAX environments keep their own.
+    """
     env = made if is_pure(made) else checked(made, subject)
     if wrappers and isinstance(env, NoSimulator):
         raise TenonError("wrappers can't apply without a simulator to wrap. Leave them out.")

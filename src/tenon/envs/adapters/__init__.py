@@ -1,1 +1,1 @@
-"""Other libraries' interfaces as Gymnasium's. Each is known by its shape, and none is imported."""
+"""Adapts other libraries' environments to Gymnasium by duck typing, without importing them."""

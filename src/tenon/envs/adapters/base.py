@@ -1,4 +1,4 @@
-"""What all adapters share: they stand for the environment that they hold."""
+"""The base classes of adapters, which forward attribute access to the environment they hold."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -11,27 +11,27 @@ class Adapter(ABC):
     def __init__(self, adapted: Any) -> None:
         self.adapted = adapted
         self._layers = [adapted]
-        """Its own library's wrappers, from the outside in, and then what they wrap."""
+        """The other library's wrappers, outermost first, followed by the environment itself."""
         while (inner := self._inside(self._layers[-1])) is not None:
             self._layers.append(inner)
 
     @staticmethod
     @abstractmethod
     def _inside(layer: Any) -> Any:
-        """What a wrapper wraps. None if it is no wrapper."""
+        """Returns the environment that `layer` wraps, or None if it isn't a wrapper."""
 
     @property
     def core(self) -> Any:
         return self._layers[-1]
 
     def __getattr__(self, name: str) -> Any:
-        # A copy that is being unpickled is asked for special methods before it holds anything.
+        # Unpickling looks up special methods before the adapter has any attributes.
         if name == "_layers" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self._owner_of(name), name)
 
     def _owner_of(self, name: str) -> Any:
-        """Some wrappers pass on no attribute, and the others only its reading."""
+        """Returns the layer that defines `name`, since wrappers forward reads at most."""
         owners = (x for x in self._layers if name in own_attributes(x) or hasattr(type(x), name))
         return next(owners, self.core)
 
@@ -41,7 +41,7 @@ def own_attributes(env: Any) -> dict[str, Any]:
 
 
 class EnvAdapter(Adapter, gymnasium.Env[Any, Any]):
-    """One that steps a single copy."""
+    """An adapter for a single environment, as opposed to a vector environment."""
 
     @property
     def render_mode(self) -> str | None:  # type: ignore[override]
@@ -49,7 +49,7 @@ class EnvAdapter(Adapter, gymnasium.Env[Any, Any]):
 
     @property
     def np_random(self) -> np.random.Generator:
-        """The simulator's own if it has one, which shows when something else has used it."""
+        """The simulator's generator, if it has one. Its state reveals use by other code."""
         theirs = getattr(self.core, "np_random", None)
         return theirs if isinstance(theirs, np.random.Generator) else super().np_random
 

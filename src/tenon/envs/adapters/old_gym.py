@@ -1,7 +1,7 @@
-"""Gym's interface, in any of its forms from 0.21 to 0.26.
+"""Adapts the interface of any Gym release from 0.21 to 0.26.
 
 Those releases changed `seed`, `reset`, `step` and `render` one at a time, and an environment may
-have followed any part of the way. So each is judged by itself.
+have adopted any of the changes. So the form of each method is detected separately.
 """
 
 import inspect
@@ -22,7 +22,7 @@ TIME_LIMIT_KEY = "TimeLimit.truncated"
 
 
 def modernized(env: Any) -> gymnasium.Env[Any, Any]:
-    """The environment itself if it follows Gymnasium's interface, and otherwise an adapter."""
+    """Returns the environment if it follows Gymnasium's interface, and otherwise an adapter."""
     if not isinstance(env, gymnasium.Env) or _has_old_reset(env):
         return OldGym(env)
     if _needs_gymnasium_inside(env):
@@ -38,7 +38,10 @@ def _has_old_reset(env: Any) -> bool:
 
 
 def _needs_gymnasium_inside(env: Any) -> bool:
-    """Gymnasium's own wrappers do. The user's may be what adapts an old environment."""
+    """Returns whether `env` is one of Gymnasium's wrappers, which need its interface inside.
+
+    A user's wrapper doesn't count, because it may itself be adapting an old environment.
+    """
     methods = type(env).reset, type(env).step
     return (
         isinstance(env, gymnasium.Wrapper)
@@ -51,7 +54,7 @@ def _parameters(method: Any) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(method).parameters
     except ValueError:
-        # A compiled method may not tell. It is then given nothing.
+        # A compiled method may have no signature. It then gets no keyword arguments.
         return {}
 
 
@@ -70,12 +73,12 @@ class OldGym(EnvAdapter):
             for keyword in {"seed", "options"} | ({"return_info"} & named)
             if all(_takes(layer.reset, keyword) for layer in layers)
         }
-        """Those that the `reset` of every layer accepts."""
+        """The keywords that every layer's `reset` accepts."""
         self._reset_seeds = "seed" in self._keywords & named
         self._spaces: dict[str, tuple[Any, Space]] = {}
         for layer in layers:
             if type(layer).__name__ == "PassiveEnvChecker":
-                # Gym's fails on NumPy 2, and Tenon checks every step itself.
+                # Gym's checker fails on NumPy 2, and Tenon checks every step itself.
                 layer.checked_reset = layer.checked_step = layer.checked_render = True
         metadata = getattr(adapted, "metadata", None) or {}
         self.metadata = {
@@ -114,7 +117,7 @@ class OldGym(EnvAdapter):
         result = self.adapted.step(action)
         is_old = isinstance(result, tuple | list) and len(result) == 4
         if not is_old or isinstance(result[3], bool | np.bool_):
-            # Five values, or a mistake for the caller to explain.
+            # The result has five values, or is malformed, which the caller reports.
             return result
         observation, reward, done, info = result
         info = info if isinstance(info, Mapping) else {}
@@ -127,7 +130,7 @@ class OldGym(EnvAdapter):
         return self.adapted.render()
 
     def _space(self, name: str) -> Space:
-        """Converted again only if the environment has replaced it."""
+        """Returns the converted space, which is cached until the environment replaces it."""
         declared = getattr(self.adapted, name)
         if name not in self._spaces or self._spaces[name][0] is not declared:
             self._spaces[name] = declared, from_gym(declared)
@@ -141,7 +144,7 @@ class OldGym(EnvAdapter):
             self.core.np_random, _ = seeding.np_random(seed)
 
     def _has_info(self, result: Any) -> bool:
-        """Whether it is `(observation, info)`, and not an observation that looks like that."""
+        """Returns whether `result` is `(observation, info)` and not just a tuple observation."""
         if not (isinstance(result, tuple | list) and len(result) == 2):
             return False
         space, last = self.observation_space, result[1]

@@ -1,4 +1,4 @@
-"""Ids that a user's module has registered with the old Gym."""
+"""Finds ids that a user's module has registered with the old Gym."""
 
 import pkgutil
 import sys
@@ -28,10 +28,10 @@ class OldGymSpec:
         return int(number) if number.isdecimal() else 0
 
     def make(self, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
-        """Not by Gym's own `make`, whose wrappers suit only its own release's interface."""
+        """Creates the environment without `gym.make`, whose wrappers fit only one release."""
         maker = self.entry_point
         maker = maker if callable(maker) else pkgutil.resolve_name(maker)
-        # Gym 0.21 has these under a private name.
+        # Gym 0.21 keeps the arguments under a private name.
         registered = self.entry.kwargs if hasattr(self.entry, "kwargs") else self.entry._kwargs
         env = maker(**registered | kwargs)
         env.unwrapped.spec = self.entry
@@ -40,7 +40,7 @@ class OldGymSpec:
 
 
 def old_gym_specs() -> list[OldGymSpec]:
-    """None unless something else has imported Gym."""
+    """Returns the old Gym's registry entries. The list is empty unless Gym is imported."""
     registry: Any = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
     entries = registry.values() if isinstance(registry, dict) else registry.all()
     return [OldGymSpec(entry) for entry in entries if entry.entry_point]

@@ -1,4 +1,4 @@
-"""The old Gym's spaces, and the array specs of dm_env and TF-Agents, as Gymnasium's spaces."""
+"""Converts the old Gym's spaces, and the specs of dm_env and TF-Agents, to Gymnasium spaces."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +10,10 @@ from tenon.errors import TenonError, brief
 from tenon.spaces.tree import Space, Strings
 
 MOST_CHOICES = 1024
-"""TF-Agents declares a choice and a count alike. An integer with more values is a count."""
+"""The most values that a bounded integer spec can have and still become a `Discrete`.
+
+TF-Agents declares choices and counts in the same way, so a wider range is taken to be a count.
+"""
 
 _FROM_GYM: dict[str, Callable[[Any], Space]] = {
     "Box": lambda x: spaces.Box(x.low, x.high, x.shape, x.dtype),
@@ -18,7 +21,7 @@ _FROM_GYM: dict[str, Callable[[Any], Space]] = {
     "MultiDiscrete": lambda x: spaces.MultiDiscrete(x.nvec, x.dtype),
     "MultiBinary": lambda x: spaces.MultiBinary(x.n),
     "Tuple": lambda x: spaces.Tuple(map(from_gym, x.spaces)),
-    # As pairs, which keep their order.
+    # Passed as pairs, so that the keys keep their order.
     "Dict": lambda x: spaces.Dict([(key, from_gym(each)) for key, each in x.spaces.items()]),
     "Text": lambda x: spaces.Text(x.max_length, min_length=x.min_length, charset=_characters(x)),
     "Sequence": lambda x: spaces.Sequence(from_gym(x.feature_space)),
@@ -27,7 +30,7 @@ _FROM_GYM: dict[str, Callable[[Any], Space]] = {
 
 
 def from_gym(space: Any) -> Any:
-    """Anything but a space of the old Gym is returned as it is."""
+    """Converts a space of the old Gym. Any other value is returned unchanged."""
     for kind in type(space).__mro__:
         if kind.__module__.startswith("gym.spaces.") and kind.__name__ in _FROM_GYM:
             return _FROM_GYM[kind.__name__](space)
@@ -35,7 +38,7 @@ def from_gym(space: Any) -> Any:
 
 
 def _characters(text: Any) -> frozenset[str]:
-    """Gym 0.26 renamed the attribute."""
+    """Returns a Text space's characters. Gym 0.26 renamed the attribute that holds them."""
     return frozenset(text.character_set if hasattr(text, "character_set") else text.charset)
 
 
@@ -71,7 +74,7 @@ def _range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
 
 
 def as_specified(spec: Any, member: Any) -> Any:
-    """A member of the spec's space, in the spec's own containers and dtypes."""
+    """Converts a member of the spec's space to the spec's own containers and dtypes."""
     if isinstance(spec, Mapping):
         return {key: as_specified(each, member[key]) for key, each in spec.items()}
     if isinstance(spec, tuple | list):

@@ -1,4 +1,4 @@
-"""dm_env's interface, and that of TF-Agents' PyEnvironment, which extends it."""
+"""Adapts dm_env's interface, and TF-Agents' PyEnvironment, which extends it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,11 +14,14 @@ from tenon.spaces import tree
 
 _FIRST, _LAST = 0, 2
 _WRAPPED = "_env", "_environment"
-"""Where the wrappers of TF-Agents, dm_control and Acme keep what they wrap."""
+"""The attributes in which TF-Agents, dm_control and Acme wrappers keep the inner environment."""
 
 
 def has_specs(env: Any) -> bool:
-    """Its class is asked, since an adapter to Gym may pass these methods on."""
+    """Returns whether `env` has dm_env's spec methods.
+
+    It checks the class, because an adapter to Gym may forward these methods.
+    """
     methods = (getattr(type(env), name, None) for name in ("observation_spec", "action_spec"))
     return all(map(callable, methods)) and not isinstance(env, gymnasium.Env)
 
@@ -67,7 +70,7 @@ class TimeStepEnv(EnvAdapter):
             return self.adapted.render()
 
     def _seed(self, seed: int) -> None:
-        """dm_env has no way to seed. TF-Agents has a method, and dm_control a generator."""
+        """Seeds through TF-Agents' `seed` or dm_control's generator. dm_env has no seeding."""
         if callable(getattr(self, "seed", None)):
             with suppress(NotImplementedError):
                 self.seed(seed)
@@ -78,7 +81,7 @@ class TimeStepEnv(EnvAdapter):
                 generator.seed(seed)
 
     def _observation(self, step: Any) -> Any:
-        """A string comes in an array, and Gymnasium has it bare."""
+        """Returns the observation with strings taken out of their arrays, as in Gymnasium."""
         if step.observation is None or not any(self._is_text):
             return step.observation
         values = tree.split(self.observation_space, step.observation, "observation")

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's VecEnv."""
+"""Adapts Stable-Baselines3's VecEnv to Gymnasium's VectorEnv."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -53,7 +53,7 @@ class VecEnv(Adapter, VectorEnv[Any, Any, Any]):
         observations, rewards, dones, infos = self.adapted.step(actions)
         ended = np.array(dones, bool)
         truncated = ended & [bool(info.get(TIME_LIMIT_KEY)) for info in infos]
-        # Where an episode has ended, the observation is the next one's first, and so is the info.
+        # After an episode ends, the observation belongs to the next one, so the info must too.
         rows = list(zip(ended, infos, self._reset_infos(), strict=True))
         batched = _batched([first if has_ended else info for has_ended, info, first in rows])
         if ended.any():
@@ -67,10 +67,10 @@ class VecEnv(Adapter, VectorEnv[Any, Any, Any]):
         return observations, rewards, ended & ~truncated, truncated, batched
 
     def call(self, name: str, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
-        """As in Gymnasium: each copy's result of that method, or its value of that attribute."""
+        """Returns each environment's method result or attribute value, as Gymnasium does."""
         if name == "has_wrapper_attr":
             return (self._copies_have(*arguments),) * self.num_envs
-        # A copy in another process can't be asked which it is without being pickled.
+        # In a subprocess, telling a method from an attribute would pickle the environment.
         if hasattr(self.core, "envs") and not callable(self.adapted.get_attr(name)[0]):
             return tuple(self.adapted.get_attr(name))
         return tuple(self.adapted.env_method(name, *arguments, **keywords))
@@ -82,19 +82,19 @@ class VecEnv(Adapter, VectorEnv[Any, Any, Any]):
         self.adapted.close()
 
     def _reset_infos(self) -> Sequence[Mapping[str, Any]]:
-        """A wrapper has a list of its own, which stays empty."""
+        """Returns the innermost VecEnv's `reset_infos`. A wrapper's own list stays empty."""
         return getattr(self.core, "reset_infos", [{}] * self.num_envs)
 
     def _copies_have(self, name: str) -> bool:
         if not (hasattr(self.adapted, "has_attr") and self.adapted.has_attr(name)):
             return False
-        # A VecEnv that is one simulator has no copies, and often answers None for any name.
+        # A VecEnv that is a single simulator often returns None for any attribute name.
         has_copies = hasattr(self.core, "envs") or hasattr(self.core, "remotes")
         return has_copies or self.adapted.get_attr(name)[0] is not None
 
 
 def _batched(infos: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Gymnasium's own batching would cast every copy's value to the type of the first."""
+    """Batches infos as object arrays. Gymnasium would cast all values to the first's type."""
     batched = {}
     for key in {key: None for info in infos for key in info}:
         batched[key] = _objects([info.get(key) for info in infos])

@@ -1,1 +1,1 @@
-"""Environments with several agents, as PettingZoo defines them. It is never imported here."""
+"""Steps multi-agent environments with PettingZoo's interfaces, without importing PettingZoo."""

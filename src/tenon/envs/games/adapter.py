@@ -1,4 +1,4 @@
-"""One copy of a game, as turns and endings, whether its agents move in turn or together."""
+"""Presents one instance of a game, turn-based or simultaneous, as turns and endings."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -21,18 +21,20 @@ from tenon.spaces.masks import MASK_METHOD
 
 @dataclass
 class AgentEpisode:
-    """An agent's time in a game, from joining to leaving."""
+    """One agent's episode in a game, from when it joins until it leaves."""
 
     name: Name
     total: float = 0.0
     moves: int = 0
     unpaid: float = 0.0
-    """Rewards since its last turn. Those from before its first go with its first move."""
+    """The reward since the agent's last turn. Any before its first turn goes to its first move."""
     view: View | None = None
-    """Of its last turn."""
+    """The view at the agent's last turn."""
 
 
 class Ending(NamedTuple):
+    """The end of one agent's episode."""
+
     life: AgentEpisode
     view: View | None
     terminated: bool
@@ -53,7 +55,7 @@ class PettingZooAdapter(ABC):
     def __init__(self, env: Any, reader: ObservationReader) -> None:
         self.env = env
         self.turns: list[Turn] = []
-        """Who must move now. It is empty once the episode is over."""
+        """The turns of the agents that must act now. It is empty once the episode is over."""
         self.lives: dict[Any, AgentEpisode] = {}
         self._reader = reader
         self._names = names_of(env)
@@ -68,7 +70,7 @@ class PettingZooAdapter(ABC):
             raise TenonError("No agent can move. Have reset fill agents, and clear their flags.")
 
     def move(self, actions: Sequence[Any]) -> None:
-        """Makes a move for each turn. `settle` must follow."""
+        """Steps the game with one action for each turn. `settle` must be called next."""
         pairs = zip(self.turns, actions, strict=True)
         moves = {self._agents[turn.name]: action for turn, action in pairs}
         for agent in moves:
@@ -76,7 +78,7 @@ class PettingZooAdapter(ABC):
         self._step(moves)
 
     def settle(self) -> list[Ending]:
-        """Reads what the moves led to."""
+        """Reads the outcome of the moves, and returns the agents' episodes that ended."""
         self.turns, self._endings, self._context = [], [], ()
         self._read_outcome()
         return self._endings
@@ -92,13 +94,13 @@ class PettingZooAdapter(ABC):
 
     @abstractmethod
     def _observe(self, agent: Any) -> Any:
-        """The agent's observation, or None if the game has none for it."""
+        """Returns the agent's observation, or None if the game has none for it."""
 
     @abstractmethod
     def _info(self, agent: Any) -> Mapping[str, Any]: ...
 
     def _ask_for_mask(self, agent: Any) -> Any:
-        """What the game's own method, property or attribute has for the agent, if there is one."""
+        """Returns the agent's mask from the game's `action_masks` method or attribute, if any."""
         if callable(masks := getattr(self.env, MASK_METHOD, None)):
             masks = masks(agent) if self._mask_takes_agent else masks()
         if isinstance(masks, Mapping) and masks.keys() <= self._names.keys():
@@ -145,10 +147,10 @@ class PettingZooAdapter(ABC):
         self.turns.append(Turn(life.name, life.view, observation, mask, reward, is_first, extras))
 
     def _end(self, agent: Any, terminated: bool, truncated: bool) -> None:
-        """An agent that has left with neither flag counts as terminated."""
+        """Ends an agent's episode. If the agent left with neither flag, it counts as terminated."""
         life, terminated = self.lives[agent], terminated or not truncated
         view = life.view
-        # Only a time limit needs the last observation, and games often have none for the dead.
+        # Only truncation needs the last observation, and games often have none for a dead agent.
         if life.moves and not terminated:
             with blaming(f"Reading what {life.name} sees last, as a time limit calls for,"):
                 if (observation := self._observe(agent)) is not None:
@@ -158,7 +160,10 @@ class PettingZooAdapter(ABC):
         self._endings.append(Ending(life, view, terminated, extras))
 
     def _bury(self) -> None:
-        """Apart from `_end`, so that agents who leave together still see each other."""
+        """Removes the agents that have ended.
+
+        It is separate from `_end`, so that agents who leave together still see each other.
+        """
         for ending in self._endings:
             if self.lives.get(agent := self._agents[ending.life.name]) is ending.life:
                 del self.lives[agent]

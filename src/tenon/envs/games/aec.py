@@ -1,4 +1,4 @@
-"""PettingZoo's turn-based (AEC) interface."""
+"""Adapts PettingZoo's turn-based (AEC) interface."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -33,7 +33,10 @@ class AECAdapter(PettingZooAdapter):
         self._find_mover(is_live=True)
 
     def _find_mover(self, is_live: bool) -> None:
-        """Steps past the agents that are done. They earn until their turn comes, as in `last()`."""
+        """Steps past agents that are done, until one has to act or the game is over.
+
+        An agent that is done keeps receiving rewards until its turn comes, as with `last()`.
+        """
         env = self.env
         for _ in range(len(self._names) + 1):
             agents, terminations, truncations = env.agents, env.terminations, env.truncations
@@ -66,7 +69,10 @@ class AECAdapter(PettingZooAdapter):
         raise TenonError(f"{mover} is done, but step(None) doesn't pass the turn on. {_DEAD_STEP}")
 
     def _take_final_dead_steps(self) -> None:
-        """For their rewards alone. A game that has no dead steps is over without them."""
+        """Calls `step(None)` for each agent after the game ends, only to collect rewards.
+
+        A game that doesn't support these dead steps ends without them.
+        """
         env = self.env
         with _left_as_it_was(getattr(env, "unwrapped", env)):
             while env.agents and (agent := env.agent_selection) in env.agents:
@@ -78,7 +84,7 @@ class AECAdapter(PettingZooAdapter):
                 except Exception as error:
                     self._warn_of_dead_step(error)
                     break
-                # Or else the game took None for a move, or has begun again by itself.
+                # If no agent left, the game treated None as a move or has restarted itself.
                 if len(env.agents) >= count:
                     break
                 self._pay(self._rewards.read(self.lives, (), is_live=False))
@@ -86,7 +92,7 @@ class AECAdapter(PettingZooAdapter):
             self._collect(agent)
 
     def _warn_of_dead_step(self, error: Exception) -> None:
-        # `tenon check` leaves this to PettingZoo's own checker, since training goes on.
+        # Training can continue, so `tenon check` leaves this to PettingZoo's own checker.
         if not any(spec.is_strict for spec in self._reader.specs.values()):
             self._reader.warn_once(
                 "dead step",
@@ -105,7 +111,7 @@ class AECAdapter(PettingZooAdapter):
         try:
             return self.env.observe(agent)
         except (LookupError, ValueError):
-            # PettingZoo's own loop never asks about an agent that has been removed.
+            # A game may raise for a removed agent, since PettingZoo's loop never observes one.
             if agent in self.env.agents:
                 raise
             return None
@@ -116,7 +122,10 @@ class AECAdapter(PettingZooAdapter):
 
 @contextmanager
 def _left_as_it_was(game: Any) -> Iterator[None]:
-    """Dead steps empty a game's lists, which its `render` may need and its `reset` not refill."""
+    """Restores the game's lists and dictionaries after dead steps have emptied them.
+
+    The game's `render` may need them, and its `reset` may not refill them.
+    """
     own = vars(game)
     kept = {name: own[name] for name in _CHANGED_BY_DEAD_STEPS if name in own}
     own.update({name: copy.copy(x) for name, x in kept.items() if isinstance(x, list | dict)})

@@ -1,4 +1,4 @@
-"""Copies of a multi-agent environment."""
+"""Steps a batch of parallel multi-agent environments."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ class MultiAgentBatch(PooledBatch[Reply]):
         self._take(seeds, *self._reset_copies(seeds))
 
     def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, list[Ending]]:
-        """For each copy that is to move, an action for each of its turns."""
+        """Steps the given environments, each with one action per turn, and returns the endings."""
         self._take(actions, *self._step_copies(actions))
         for game in (self.games[copy] for copy in actions if self.info_watch.awaited):
             ended = [(ending.life.name, ending.extras, True) for ending in game.endings]

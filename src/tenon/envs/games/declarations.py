@@ -1,4 +1,4 @@
-"""What a game declares about itself."""
+"""Reads a game's agents, spaces and global state."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ def is_game(env: Any) -> bool:
 
 
 def names_of(env: Any) -> dict[Any, Name]:
-    """Each agent's name, by whatever the game calls it. A checkpoint holds text and integers."""
+    """Maps the game's agent ids to strings or integers, which a checkpoint can store."""
     agents = getattr(env, "possible_agents", None)
     if agents is None or not len(agents):
         raise TenonError(
@@ -45,7 +45,10 @@ def spaces_of(env: Any) -> dict[Name, SpacePair]:
 
 
 def context_of(env: Any, spaces: Mapping[Name, SpacePair]) -> Context:
-    """PettingZoo gives every game a `state`, so only a call tells whether this one has any."""
+    """Returns the critic's context: the game's state if any, or else all agents' observations.
+
+    Every PettingZoo game inherits a `state` method, so only calling it shows whether it works.
+    """
     with blaming("Asking for the game's state"):
         env.reset(seed=0)
         try:
@@ -53,12 +56,12 @@ def context_of(env: Any, spaces: Mapping[Name, SpacePair]) -> Context:
         except NotImplementedError:
             state = None
         except AttributeError as error:
-            # PettingZoo's own refusal reads the game's `metadata`, which many leave out.
+            # PettingZoo's default `state` reads `metadata` for its error, and many games have none.
             if error.name != "metadata":
                 raise
             state = None
         except TypeError:
-            # A game that keeps its board in `self.state` fails so inside PettingZoo's wrappers.
+            # PettingZoo's wrappers raise this if a game keeps its board in `self.state`.
             if callable(env.unwrapped.state):
                 raise
             state = None

@@ -1,4 +1,4 @@
-"""PettingZoo's Parallel interface."""
+"""Adapts PettingZoo's Parallel interface."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ class ParallelAdapter(PettingZooAdapter):
         result = self.env.reset(seed=seed)
         self._observations, self._infos = _mappings(result, "reset", "observations", "infos")
         self._done: set[Any] = set()
-        """Agents that have ended, but that the game still lists."""
+        """The agents that are done, but that the game still lists."""
         self._settle({}, {}, {})
 
     def _step(self, moves: dict[Any, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Checking what a game shows its agents, and finding their masks."""
+"""Checks a game's observations and finds its action masks."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -12,7 +12,7 @@ from tenon.spaces.masks import MaskOrigin, given_mask
 
 
 class ObservationReader:
-    """One serves all copies of a game."""
+    """Converts observations and masks to views. One reader serves all games in a shard."""
 
     def __init__(
         self, specs: Mapping[Name, AgentSpec], origins: dict[Name, MaskOrigin | None]
@@ -25,7 +25,7 @@ class ObservationReader:
     def at_turn(
         self, name: Name, observation: Any, info: Mapping[str, Any], ask_for_mask: Callable[[], Any]
     ) -> tuple[View, Any]:
-        """The view, and the mask as the game gave it."""
+        """Returns an acting agent's view, and its mask as the game gave it."""
         spec = self.specs[name]
         try:
             seen = spec.interface.observations.read(observation)
@@ -42,7 +42,10 @@ class ObservationReader:
         return View(seen, mask), given
 
     def at_end(self, name: Name, observation: Any, info: Mapping[str, Any]) -> View:
-        """Many games mask everything when it isn't the agent's turn. Then all counts as legal."""
+        """Returns an agent's final view.
+
+        Many games mask every action outside the agent's turn. Such a mask counts as allowing all.
+        """
         interface, given = self.specs[name].interface, None
         try:
             seen = interface.observations.read(observation)

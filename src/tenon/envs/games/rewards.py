@@ -1,8 +1,8 @@
-"""A turn-based game's rewards, each counted once.
+"""Reads a turn-based game's rewards so that each is counted once.
 
-A game tells them twice: step by step in `rewards`, and as a sum since the agent's last move in
-`_cumulative_rewards`, which `last()` gives. Home-made games keep only one of the two in order, so
-an agent gets its `rewards`, and on top of them whatever else was added to its sum.
+A game reports rewards twice: per step in `rewards`, and as a sum since the agent's last move in
+`_cumulative_rewards`, which `last()` returns. Custom games often keep only one of the two correct,
+so an agent gets its `rewards` plus anything else that was added to its sum.
 """
 
 import math
@@ -15,9 +15,9 @@ from tenon.envs.games.reader import ObservationReader
 
 
 class _Marked(float):
-    """A sum that stays marked while the game adds to it, and not once the game replaces it.
+    """A float that keeps its type when the game adds to it, which shows it wasn't replaced.
 
-    By its value, a sum that was left standing looks like one that was zeroed and paid again.
+    The value alone can't distinguish an unchanged sum from one that was zeroed and earned again.
     """
 
     def __add__(self, other: Any) -> "_Marked":
@@ -30,22 +30,22 @@ class _Marked(float):
 
 
 class _Account:
-    """One life's `rewards`, held against its sum."""
+    """Reconciles one agent's `rewards` with its cumulative sum, over the agent's episode."""
 
     def __init__(self, total: float) -> None:
         self.total = total
-        """The sum, after the latest step."""
+        """The cumulative sum after the latest step."""
         self.paid = 0.0
-        """By `rewards`, since the account was last settled."""
+        """The amount received through `rewards` since the account was last settled."""
         self.has_moved = True
         """Whether the game may have zeroed the sum since it was read. Joining counts as a move."""
         self.is_paid_directly = False
         self.has_missed_a_reward = False
-        """If the sum has, it can't be relied on."""
+        """Whether the sum has ever missed a reward, which makes it unreliable."""
         self.has_a_conflict = False
-        """Whether one step gave a reward, and added another amount to the sum."""
+        """Whether a step put one amount in `rewards` and added a different one to the sum."""
         self._old = 0.0
-        """The part of the sum that was settled before."""
+        """The part of the sum that has already been settled."""
         self._is_unzeroed = False
         self._largest = 0.0
 
@@ -54,7 +54,7 @@ class _Account:
         return total is not None and any(_agree(total, x + reward, abs(reward)) for x in bases)
 
     def note(self, reward: float, total: float | None) -> None:
-        """After each step. `total` is None if the game keeps no sum for the agent."""
+        """Records a step. `total` is None if the game keeps no sum for the agent."""
         self._largest, self.paid = max(self._largest, abs(reward)), self.paid + reward
         before = base = self.total
         if self.has_moved:
@@ -68,13 +68,13 @@ class _Account:
 
     @property
     def adds_up(self) -> bool:
-        """Whether `rewards` explain the sum. A game may zero it at other times than a move."""
+        """Whether `rewards` account for the sum, which a game may zero between moves too."""
         return self.agree(self.total, self._old + self.paid) or (
             not self.is_paid_directly and self.agree(self.total, self.paid)
         )
 
     def settle(self) -> float:
-        """What has come by the sum alone."""
+        """Settles the account, and returns the reward that appeared only in the sum."""
         direct = 0.0
         if not (self.has_missed_a_reward or self.adds_up):
             direct, self.is_paid_directly = self.total - self._old - self.paid, True
@@ -85,7 +85,7 @@ class _Account:
         return _agree(first, second, self._largest)
 
     def _is_kept(self, reward: float, total: float | None) -> bool:
-        """Whether the agent's move has left its old sum standing."""
+        """Returns whether the game kept the agent's old sum when the agent moved."""
         if total is None:
             return False
         if self.is_paid_directly:
@@ -98,18 +98,21 @@ class _Account:
 
 
 class RewardReader:
-    """For one episode. It is made just before the reset, and reads after that and every step."""
+    """Reads one episode's rewards.
+
+    It is created just before the reset, and `read` is called after the reset and after every step.
+    """
 
     def __init__(self, env: Any, reader: ObservationReader) -> None:
         self._env, self._reader = env, reader
         self._accounts: dict[Any, _Account] = {}
-        # Copies, since what a reset or a step leaves standing is told by comparing with them.
+        # These are copied, because comparing with them reveals stale values after a reset or step.
         self._rewards = dict(getattr(env, "rewards", None) or {})
         self._totals = dict(self._sums)
         self._sums_before_reset: Any = self._sums
 
     def note_move(self, agent: Any) -> None:
-        """Before the agent's step, live or dead."""
+        """Records that the agent is about to step, with an action or with None."""
         if account := self._accounts.get(agent):
             account.has_moved = True
             if account.is_paid_directly and account.total and agent in (sums := self._sums):
@@ -118,7 +121,7 @@ class RewardReader:
     def read(
         self, lives: Collection[Any], playing: Collection[Any], is_live: bool
     ) -> dict[Any, float]:
-        """The latest step's `rewards`, but for those that a reset or dead step left standing."""
+        """Returns the latest `rewards`, without stale ones left by a reset or a dead step."""
         sums, rewards = self._sums, read_rewards(getattr(self._env, "rewards", None) or {})
         if not (self._accounts or is_live or sums is self._sums_before_reset):
             self._totals = {}
@@ -128,8 +131,8 @@ class RewardReader:
         totals, new = {agent: _total(sums, agent) for agent in lives}, rewards
 
         def is_new(agent: Any, reward: float) -> bool:
-            # One that equals the last, yet was added to the sum again, comes by way of the sum.
-            # An agent that is done may have no sum left to add to.
+            # A reward that equals the previous one but was added to the sum again is counted
+            # through the sum. An agent that is done may have no sum left to add to.
             return reward != self._rewards.get(agent) and (
                 agent not in playing or self._accounts[agent].has_taken_in(reward, totals[agent])
             )
@@ -142,7 +145,7 @@ class RewardReader:
         return new
 
     def settle(self, agent: Any, is_strict: bool = False) -> float:
-        """Where `last()` would be called: what it gives beyond the agent's `rewards`."""
+        """Returns what `last()` would give the agent now, beyond its `rewards`."""
         account = self._accounts[agent]
         paid, told, adds_up = account.paid, account.total, account.adds_up
         direct = account.settle()
@@ -158,7 +161,7 @@ class RewardReader:
         return direct
 
     def close(self, agent: Any) -> None:
-        """If the agent joins again, it does so with a new account."""
+        """Deletes the agent's account, so that it gets a new one if it joins again."""
         del self._accounts[agent]
 
     @property
@@ -175,5 +178,8 @@ def _total(sums: Mapping[Any, Any], agent: Any) -> float | None:
 
 
 def _agree(first: float, second: float, scale: float) -> bool:
-    """A game may keep its sums in float32. Without `rewards`, whose size is `scale`, none round."""
+    """Returns whether two sums match, allowing for float32 rounding in the game.
+
+    `scale` is the size of the `rewards`. If it is 0, nothing was rounded, so they must be equal.
+    """
     return math.isclose(first, second, rel_tol=1e-3 if scale else 0, abs_tol=1e-5 * scale)

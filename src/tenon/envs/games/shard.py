@@ -1,4 +1,4 @@
-"""The copies of a game that one process holds."""
+"""Steps the instances of a game that one process holds."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,13 +15,13 @@ from tenon.spaces.masks import MaskOrigin
 
 
 class GameState(NamedTuple):
-    """How one copy stands."""
+    """The current status of one instance of a game."""
 
     turns: list[Turn]
-    """Who must move now. It is empty once the episode is over."""
+    """The turns of the agents that must act now. It is empty once the episode is over."""
     lives: list[AgentEpisode]
     endings: list[Ending]
-    """Those that the last move led to."""
+    """The agents' episodes that the last move ended."""
     has_failed: bool = False
 
 
@@ -56,7 +56,7 @@ class GameShard(Shard[Reply]):
         return self._reply((copy, []) for copy in seeds if copy not in self._broken)
 
     def step(self, actions: Mapping[int, Sequence[Any]]) -> Reply:
-        """All copies move before any is read, which keeps each pass's code in the CPU's caches."""
+        """Steps all games and then reads them all, which keeps each loop in the CPU's caches."""
         endings = []
         for copy, own in actions.items():
             try:

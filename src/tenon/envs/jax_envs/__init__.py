@@ -1,1 +1,1 @@
-"""Environments that are pure JAX functions. Only the modules that step them import JAX."""
+"""Supports environments that are pure JAX functions. Only modules that step them import JAX."""

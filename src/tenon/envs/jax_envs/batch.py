@@ -1,4 +1,4 @@
-"""Copies of a JAX environment, for the host to step or a compiled rollout to take over."""
+"""Runs a batch of JAX environments, either step by step from the host or in a compiled rollout."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -75,7 +75,7 @@ class JaxBatch(SingleAgentBatch):
         self.functions = functions
         self._has_mask_method = hasattr(env, MASK_METHOD)
         self._keys = np.zeros((copies, 2), np.uint32)
-        """For stepping from the host: each copy's seed, and the steps since."""
+        """Each environment's key for steps from the host: its seed and the steps since then."""
         self._ended = np.zeros(copies, bool)
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -84,22 +84,22 @@ class JaxBatch(SingleAgentBatch):
         with self._blaming(resetting=True):
             self.mask_origins[None] = self.specs[None].mask_origin({}, self._has_mask_method)
             self._stand_at(_renew(self.functions, self._keys.copy(), self._ended, None))
-            # A fault in step shows now, and not in the middle of a larger program.
+            # Trace `step` now, so that an error in it doesn't surface inside a larger program.
             shapes = _step.eval_shape(*self._arguments_of_a_step())
-            # Its `info` has the same keys at every step, so one that is absent will never come.
+            # `info` has the same keys at every step, so a key that is missing now never appears.
             extras = self.specs[None].extras(dict.fromkeys(shapes[2], 0.0))
             self.info_watch.see([(None, extras, True)])
             self.info_watch.conclude()
 
     @cached_property
     def digest(self) -> bytes:
-        """Of its code and constants, which differ if a constructor draws, say, a maze."""
+        """A hash of the traced code and constants, such as a maze drawn by the constructor."""
         given = self._arguments_of_a_step()
         programs = _renew.lower(*given[:3], None), _step.lower(*given)
         return hashlib.sha256("".join(each.as_text() for each in programs).encode()).digest()
 
     def _arguments_of_a_step(self) -> tuple[Any, ...]:
-        """For tracing, where only their shapes count."""
+        """Returns arguments for tracing `_step`. Only their shapes matter."""
         actions = np.zeros((self.size, self.interface.actions.width), np.float32)
         return self.functions, self._keys, self._ended, self.state, actions
 
@@ -132,7 +132,7 @@ class JaxBatch(SingleAgentBatch):
         return each_row(spec.extras, by_slot)
 
     def accept(self, shown: Trajectory, place: EnvState) -> Trajectory:
-        """Checks and converts a compiled rollout, and goes on from where it ended."""
+        """Checks and converts a compiled rollout, and continues from its final state."""
         trajectory = self._checked(jax.tree.map(np.asarray, shown))
         self._steps += len(trajectory.valid)
         with self._blaming(resetting=True):
@@ -161,7 +161,7 @@ class JaxBatch(SingleAgentBatch):
         return View(observation, mask)
 
     def _checked(self, shown: Trajectory) -> Trajectory:
-        """Raises for the first step that went wrong, since all after it may follow from it."""
+        """Returns the checked rollout. Raises at the first bad step, which may cause the rest."""
         live = ~(shown.terminated | shown.truncated)
 
         def read(view: View, live: np.ndarray) -> View:

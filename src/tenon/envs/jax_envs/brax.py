@@ -1,4 +1,4 @@
-"""The environments of Brax and of MuJoCo Playground, which share an interface, as Tenon's."""
+"""Adapts the environments of Brax and MuJoCo Playground, which share an interface."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from tenon.errors import TenonError
 
 _USUAL_LENGTH = 1000
-# What they do, Tenon does for itself.
+# These wrappers are removed, because Tenon resets, truncates and batches environments itself.
 _FOR_TRAINING = ("AutoResetWrapper", "BraxAutoResetWrapper", "EpisodeWrapper", "VmapWrapper")
 
 
@@ -27,7 +27,7 @@ def from_playground(name: str, **overrides: Any) -> Any:
 
 class Brax:
     def __init__(self, env: Any) -> None:
-        # Playground's is a ConfigDict. Any other environment may use the name for something else.
+        # Playground's `_config` is a ConfigDict. Other environments may use the name differently.
         config = env._config if hasattr(getattr(env, "_config", None), "get") else {}
         if config.get("impl") == "warp":
             raise TenonError(

@@ -1,4 +1,7 @@
-"""What `spaces` does on the host, for inside a compiled program. Nothing here checks a value."""
+"""Converts observations and actions inside a compiled program, as `spaces` does on the host.
+
+Nothing here checks a value.
+"""
 
 from typing import Any
 
@@ -19,7 +22,7 @@ def stored(leaf: Leaf, batch: Array) -> Array:
 
 
 def action_leaves(actions: ActionSpace, row: Array) -> list[Array]:
-    """In the declared dtypes, as far as JAX has them."""
+    """Converts a flat action to the space's leaves, in the declared dtypes if JAX has them."""
     stretches = _split(row, [leaf.width for leaf in actions.leaves])
     return list(map(_action, actions.leaves, stretches))
 

@@ -1,4 +1,4 @@
-"""A JAX environment inside a compiled program: from rows of actions to what a policy is shown."""
+"""Steps JAX environments inside a compiled program, from flat actions to the policy's input."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -18,13 +18,13 @@ from tenon.spaces.leaves import Image, Leaf
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD
 
 Numbers = dict[str, Array]
-"""Those in `info`."""
+"""The scalars in a step's `info`."""
 
 
 class EnvState(NamedTuple):
     state: Any
     shown: View
-    """As the environment gave it. Only the host can check its values."""
+    """The observation and mask before conversion. Only the host can check their values."""
 
 
 class Ends(NamedTuple):
@@ -34,7 +34,7 @@ class Ends(NamedTuple):
 
 
 class JaxFunctions:
-    """Resets and steps a batch of copies of a JAX environment, as pure functions.
+    """Resets and steps a batch of JAX environments, as pure functions.
 
     Equal environments share their compiled programs, and so do those with the same `token`.
     """
@@ -43,7 +43,7 @@ class JaxFunctions:
         self._env, self._interface, self._needs_goals = env, spec.interface, spec.needs_goals
         self.action_width = spec.interface.actions.width
         kinds = tuple(map(type, spec.interface.observations.leaves))
-        # Any other may have been changed since a program was compiled for it.
+        # An environment that doesn't compare by value may have changed since it was compiled.
         self._identity = type(env), env if _is_a_value(env) else token, kinds, spec.needs_goals
 
     def __hash__(self) -> int:
@@ -74,18 +74,18 @@ class JaxFunctions:
         return jax.vmap(one)(keys, place, actions)
 
     def view(self, shown: View) -> View:
-        """What `spaces` makes of the same values on the host."""
+        """Converts an observation and mask to the policy's input, as `spaces` does on the host."""
         leaves = zip(self._interface.observations.leaves, shown.observation, strict=True)
         mask = None if shown.mask is None else shown.mask != 0
         return View(tuple(stored(leaf, values) for leaf, values in leaves), mask)
 
     def member(self, row: Array) -> Any:
-        """What `ActionSpace.members` makes of the row on the host, in JAX's dtypes."""
+        """Converts a flat action as `ActionSpace.members` does, but in JAX's dtypes."""
         actions = self._interface.actions
         return tree.join(actions.declared, iter(action_leaves(actions, row)))
 
     def _usable(self, shown: View, terminated: Array, before: View) -> View:
-        """Replaces a terminal observation or mask that the host would refuse with the one before.
+        """Replaces an invalid terminal observation or mask with the previous one.
 
         Nothing bootstraps from a terminal state, but a NaN would survive being multiplied by zero.
         """
@@ -97,7 +97,7 @@ class JaxFunctions:
             )
 
         observation, mask = shown.observation, shown.mask
-        # Hindsight reads the goal that a terminal state has achieved.
+        # Hindsight replay needs the achieved goal of the real terminal observation.
         if not self._needs_goals:
             pairs = zip(self._interface.observations.leaves, observation, strict=True)
             observation = kept([leaf.fits(x) for leaf, x in pairs], observation, before.observation)
@@ -131,7 +131,7 @@ class JaxFunctions:
 
 
 def where(chosen: Array, first: EnvState, second: EnvState) -> EnvState:
-    """Each copy's place from `first` if it is chosen, and else from `second`."""
+    """Returns each environment's state from `first` if it is chosen, and else from `second`."""
 
     def one(a: Array, b: Array) -> Array:
         return jnp.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b)
@@ -190,7 +190,8 @@ def _shown(leaf: Leaf, value: Any) -> Array:
     array = jnp.asarray(value)
     if array.shape != leaf.shape and not array.size == leaf.size == 1:
         raise TenonError(leaf.complaint(f"an array of shape {array.shape}"))
-    # Floats keep what a narrower dtype would hide from the check. Images are too large for that.
+    # Casting to a narrow dtype could hide invalid values from the check, so values stay floats.
+    # Images are too large for that.
     is_compact = isinstance(leaf, Image) and leaf.dtype == array.dtype
     real = jax.dtypes.canonicalize_dtype(jnp.promote_types(leaf.host_dtype, jnp.float32))
     return array.reshape(leaf.shape).astype(leaf.dtype if is_compact else real)
@@ -211,7 +212,7 @@ def _in_declared_order(space: tree.Space, mask: Any) -> list[Array]:
 
 
 def _is_a_value(env: Any) -> bool:
-    """As a frozen dataclass of numbers is."""
+    """Returns whether `env` is hashable and compares by value, like a frozen dataclass."""
     try:
         hash(env)
     except TypeError:

@@ -1,4 +1,4 @@
-"""gymnax's environments as Tenon's, without importing gymnax."""
+"""Adapts gymnax's environments, without importing gymnax."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from tenon.errors import TenonError, brief
 
 
 class Gymnax:
-    """It goes by `step_env`, since gymnax's `step` resets at an episode's end."""
+    """An adapter for gymnax. It calls `step_env`, because `step` resets at an episode's end."""
 
     def __init__(self, given: Any) -> None:
         self._env, self._params = given if type(given) is tuple else (given, given.default_params)
@@ -31,7 +31,7 @@ class Gymnax:
         seen, state, reward, ended, info = self._env.step_env(key, state, action, self._params)
         if hasattr(self._env, "is_truncated"):
             return state, seen, reward, ended, self._env.is_truncated(state, self._params), info
-        # Before version 1, gymnax had one flag for both kinds of end.
+        # Before version 1, gymnax has one flag for both termination and truncation.
         is_late = state.time >= (self.max_episode_steps or np.inf)
         return state, seen, reward, ended & ~is_late, ended & is_late, info
 

@@ -1,4 +1,4 @@
-"""What a JAX environment is, and telling one without importing JAX."""
+"""Defines the interface of a JAX environment, and recognizes one without importing JAX."""
 
 import inspect
 from typing import Any, Protocol
@@ -7,12 +7,12 @@ import gymnasium
 
 
 class JaxEnvironment(Protocol):
-    """One copy of an environment, as pure functions that JAX can compile and map.
+    """A single environment, written as pure functions that JAX can compile and vectorize.
 
     The state is any tree of arrays, with the same shapes and dtypes from `reset` and `step`. Tenon
-    resets a copy whose episode has ended, so `step` must not. Masks may come in
+    resets an environment whose episode has ended, so `step` must not. Masks may come in
     `observation["action_mask"]`, or from a method `action_masks(state)`. An attribute
-    `max_episode_steps` tells Tenon of the time limit that `step` applies.
+    `max_episode_steps` tells Tenon the time limit that `step` applies.
     """
 
     @property
@@ -22,27 +22,33 @@ class JaxEnvironment(Protocol):
     def action_space(self) -> gymnasium.Space[Any]: ...
 
     def reset(self, key: Any) -> tuple[Any, Any]:
-        """`(state, observation)`"""
+        """Returns `(state, observation)`."""
 
     def step(self, key: Any, state: Any, action: Any) -> tuple[Any, ...]:
-        """`(state, observation, reward, terminated, truncated)`, and perhaps `info`, a mapping."""
+        """Returns `(state, observation, reward, terminated, truncated)`.
+
+        A mapping `info` may follow as a sixth value.
+        """
 
 
 def is_gymnax(candidate: Any) -> bool:
-    """Also true of the pair `(env, params)` that `gymnax.make` returns."""
+    """Returns whether this is a gymnax environment, or the `(env, params)` of `gymnax.make`."""
     env = candidate[0] if type(candidate) is tuple and len(candidate) == 2 else candidate
     members = "step_env", "reset_env", "default_params"
     return not isinstance(env, type | gymnasium.Env) and all(hasattr(env, x) for x in members)
 
 
 def is_brax(candidate: Any) -> bool:
-    """Or MuJoCo Playground's. It asks the class, since reading `observation_size` runs a reset."""
+    """Returns whether this is an environment of Brax or MuJoCo Playground.
+
+    It checks the class, because reading `observation_size` runs a reset.
+    """
     has_sizes = all(hasattr(type(candidate), x) for x in ("observation_size", "action_size"))
     return has_sizes and _arguments_of_step(candidate) == 2
 
 
 def is_pure(candidate: Any) -> bool:
-    """Whether it has a JAX environment's `step`, where Python's take an action alone."""
+    """Returns whether this is a JAX environment, whose `step` takes more than an action."""
     return is_gymnax(candidate) or is_brax(candidate) or _arguments_of_step(candidate) == 3
 
 

@@ -1,1 +1,1 @@
-"""Stepping copies of an environment in other processes, here or on a cluster."""
+"""Steps parallel environments in other processes, on this machine or on a cluster."""

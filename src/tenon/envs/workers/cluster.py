@@ -1,4 +1,4 @@
-"""Reaching a Ray cluster, and stepping a shard on it."""
+"""Connects to a Ray cluster, and steps a shard of environments on it."""
 
 import logging
 from contextlib import suppress
@@ -9,7 +9,7 @@ from tenon.errors import TenonError, brief, needing
 
 
 def connected(address: str) -> Any:
-    """The `ray` module. A connection that the user has made stands."""
+    """Returns the `ray` module, after connecting unless the user has already done so."""
     with needing("ray", "A cluster"):
         import ray
     if not ray.is_initialized():
@@ -35,7 +35,7 @@ class ClusterWorker(RemoteWorker):
     def __init__(self, number: int, copies: range, timeout: float | None, address: str) -> None:
         super().__init__(number, copies, timeout)
         self._ray = connected(address)
-        # It reserves no core, so that it can't wait for ever behind the runs of a study.
+        # The actor reserves no core, so that it can't wait forever behind the runs of a study.
         self._actor = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_Service).remote()
 
     def _send(self, method: str, arguments: Any) -> None:
@@ -59,4 +59,4 @@ class ClusterWorker(RemoteWorker):
 
 
 class _Service(WorkerService):
-    """Ray rewrites the methods of a class that it makes an actor of."""
+    """A subclass for Ray, which rewrites the methods of any class that it makes an actor."""

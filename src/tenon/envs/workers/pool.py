@@ -1,4 +1,4 @@
-"""Dividing an environment's copies among processes. No result depends on the division."""
+"""Divides parallel environments among processes. Results don't depend on the division."""
 
 import itertools
 import math
@@ -16,17 +16,17 @@ from tenon.envs.workers.worker import LocalWorker, ProcessWorker, RemoteWorker, 
 from tenon.errors import TenonError
 from tenon.processes import cores
 
-# Messages to a worker and back take about half of this from each step.
+# The seconds per step that workers must save. Messages to and from them cost about half of this.
 _LEAST_SECONDS_SAVED = 4e-4
 _STEPS_TO_TELL_FAST = 32
 _SECONDS_BEFORE_WORKERS = 0.5
-# Workers repeat the steps so far, so after a step this slow no second one is waited for.
+# Workers replay all steps so far, so after this many seconds of steps the timing stops early.
 _PLAINLY_SLOW = 2.0
 
 
 class WorkerOptions(NamedTuple):
     workers: int | None = 0
-    """None leaves it to a measurement."""
+    """The number of worker processes. With None, the pool decides by timing its first steps."""
     ray: str | None = None
     timeout: float | None = None
     failure_rate: float | None = None
@@ -36,7 +36,7 @@ class WorkerOptions(NamedTuple):
         return bool(self.workers or self.ray or self.timeout)
 
     def checked(self, copies: int) -> "WorkerOptions":
-        """With the number of workers decided, if there must be some."""
+        """Validates the options, and fills in the number of workers if some are required."""
         for name, value in (("ray", self.ray), ("step_timeout", self.timeout)):
             if value and self.workers == 0:
                 raise TenonError(f"{name} needs workers, and workers is 0. Leave one of them out.")
@@ -55,22 +55,23 @@ NO_WORKERS = WorkerOptions()
 
 
 class ShardFactory(NamedTuple, Generic[R]):
-    """Where a pool gets its shards."""
+    """The functions that create a pool's shards."""
 
     kind: type[Shard[R]]
     existing: Build[R]
-    """Of environments that someone else closes."""
+    """Builds a shard from environments that the caller owns and closes."""
     new: Build[R]
     release: Callable[[], None]
-    """Says that the existing ones are no longer needed."""
+    """Tells the owner that the existing environments are no longer needed."""
     bytes_per_copy: int
 
 
 class WorkerPool(Generic[R]):
-    """If the number of workers is left open, it begins alone and times its first steps.
+    """A pool that steps environments in this process, in worker processes, or in both.
 
-    Where those are slow it starts workers, and has them repeat every call so far. Only if they give
-    the very same replies do they take over.
+    If the number of workers isn't set, the pool starts without any and times its first steps. If
+    those are slow, it starts workers and has them replay every call so far. They take over only if
+    their replies are identical.
     """
 
     def __init__(self, factory: ShardFactory[R], size: int, worker_options: WorkerOptions) -> None:
@@ -88,7 +89,7 @@ class WorkerPool(Generic[R]):
 
     @property
     def exposed_envs(self) -> list[Any]:
-        """Those that the user's own code may also hold."""
+        """The environments that the user's own code may also hold."""
         return [] if self._alone is None else list(self._alone.envs.values())
 
     def call(self, method: str, arguments: Mapping[int, Any]) -> Answer[R]:
@@ -99,9 +100,9 @@ class WorkerPool(Generic[R]):
         return self._alone.call(method, arguments)
 
     def invoke(self, call: Any) -> list[Any]:
-        """Returns each shard's outcome. Workers that start later make the call for themselves."""
+        """Makes a `Call` and returns each shard's outcome. Later workers replay it themselves."""
         if self._alone is not None:
-            # If no step has been made, the episodes are about to begin again.
+            # Before the first step, earlier resets needn't be replayed: episodes restart anyway.
             self._calls = self._calls if self._step_times else []
             return self._alone.invoke(dict.fromkeys(range(self._size), call))
         if not self._workers:
@@ -109,7 +110,7 @@ class WorkerPool(Generic[R]):
         return [x for worker in self._workers for x in worker.invoke(call)]
 
     def close(self) -> None:
-        """The next call starts workers again, and must be a reset of all copies."""
+        """Stops the workers. The next call restarts them, and must reset all environments."""
         workers, self._workers = self._workers, []
         for worker in reversed(workers):
             worker.close()
@@ -132,7 +133,8 @@ class WorkerPool(Generic[R]):
     def _start_workers(self) -> None:
         (workers, ray, timeout, failure_rate), size = self._worker_options, self._size
         assert workers
-        # This process can't end a step of its own, and a cluster is there to take the work from it.
+        # This process takes no shard with a timeout, since it can't interrupt its own step, or with
+        # a cluster, which is meant to take the work.
         parent_works = not (timeout or ray or workers == size)
         count = workers + parent_works
         edges = [size * index // count for index in range(count + 1)]
@@ -161,7 +163,7 @@ class WorkerPool(Generic[R]):
         return worker
 
     def _on_trial(self, method: str, arguments: Mapping[int, Any]) -> Answer[R]:
-        # A call that fails ends the trial. An environment may change the action that it is given.
+        # A failed call ends the trial. Actions are copied, since an environment may modify them.
         spare, self._spare, kept = self._spare, 0, deepcopy(arguments)
         began = time.perf_counter()
         assert self._alone is not None
@@ -191,7 +193,7 @@ class WorkerPool(Generic[R]):
         try:
             agree = all(self._digest(self._together(a, b)) == was for a, b, was in self._calls)
         except (TenonError, CopyError, OSError):
-            # No one asked for workers, and the run is sound without them.
+            # The user didn't ask for workers, and the run works without them.
             agree = False
         if agree:
             self._alone = None

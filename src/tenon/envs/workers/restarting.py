@@ -1,4 +1,4 @@
-"""A worker whose loss is a failure of its copies, and not the end of the run."""
+"""Restarts a lost worker, so that the loss counts as a failure and doesn't end the run."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from tenon.errors import TenonError
 
 
 class RestartingWorker(Worker):
-    """After a loss it answers with its last reply, until a reset has it start again."""
+    """A worker that repeats its last reply after it is lost, until a reset restarts it."""
 
     def __init__(self, first: Worker, start: Callable[[], Worker]) -> None:
         super().__init__(first.copies)
@@ -33,7 +33,7 @@ class RestartingWorker(Worker):
             if self._worker is None and method == "reset":
                 self._worker = self._start()
                 self._worker.await_start()
-                # A reply speaks of every copy, so those that are idle need an episode too.
+                # A reply covers every environment, so the idle ones need an episode too.
                 arguments = dict.fromkeys(self.copies, 0) | dict(arguments)
             if self._worker is not None:
                 self._worker.ask(method, arguments)

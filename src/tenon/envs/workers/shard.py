@@ -1,4 +1,4 @@
-"""Some of an environment's copies, in whichever process they live."""
+"""Defines a shard: the part of a batch of environments that one process holds."""
 
 import traceback
 from abc import ABC, abstractmethod
@@ -12,11 +12,11 @@ from tenon.errors import TenonError
 R = TypeVar("R")
 
 Remake = Callable[[Any], Any]
-"""Closes an environment that has failed, and gives one to take its place."""
+"""A function that closes a failed environment and returns its replacement."""
 
 
 class CopyError(Exception):
-    """A fault of one copy. Its text goes on from a subject, which only the batch can supply."""
+    """An error in one environment. The batch prepends the environment's name to `text`."""
 
     def __init__(self, copy: int, text: str, is_failure: bool) -> None:
         super().__init__(copy, text, is_failure)
@@ -24,7 +24,7 @@ class CopyError(Exception):
 
 
 def trace_of(error: BaseException) -> str:
-    """To append to a message, where an exception can't travel or isn't raised."""
+    """Returns a traceback as text, for an exception that can't be sent or isn't raised."""
     origin = error.__cause__ or error
     if isinstance(origin, TenonError):
         return ""
@@ -33,18 +33,18 @@ def trace_of(error: BaseException) -> str:
 
 class Answer(NamedTuple, Generic[R]):
     reply: R | None
-    """It says nothing true of a copy that has failed. A reset with a failure has none."""
+    """The shard's reply, invalid for any failed environment. A failed reset may give None."""
     failures: Sequence[Failure] = ()
 
 
 class Shard(ABC, Generic[R]):
-    """Its methods take and name copies by their number in the whole batch, and reply with an R."""
+    """The environments in one process, indexed by position in the whole batch. Replies are `R`."""
 
     call_log: Any = None
-    """What it makes a copy again from, unless that is the agent's own, which the agent keeps."""
+    """The log for recreating environments. None if they use the log that the agent maintains."""
 
     def __init__(self, envs: Sequence[Any], copies: range, remake: Remake | None) -> None:
-        """Without `remake`, a failure is an error."""
+        """Takes the environments. If `remake` is None, any failure raises an error."""
         self.envs = dict(zip(copies, envs, strict=True))
         self._remake = remake
         self._failures: list[Failure] = []
@@ -55,7 +55,7 @@ class Shard(ABC, Generic[R]):
         return Answer(getattr(self, method)(arguments), self._failures)
 
     def invoke(self, calls: Mapping[int, Any]) -> list[Any]:
-        """Makes one `Call` in every copy. One that has failed gets it when it is made again."""
+        """Makes one `Call` in every environment. A failed one gets it when it is recreated."""
         call = next(iter(calls.values()))
         outcome = call.make([None if x in self._broken else self.envs[x] for x in calls])
         if self.call_log is not None:
@@ -71,15 +71,15 @@ class Shard(ABC, Generic[R]):
     @staticmethod
     @abstractmethod
     def merged(replies: Sequence[R]) -> R:
-        """The reply that one shard would give in the place of several."""
+        """Merges several shards' replies into the reply that a single shard would give."""
 
     @staticmethod
     @abstractmethod
     def digest(reply: R) -> object:
-        """Something small that is equal for equal replies."""
+        """Returns a small value that is equal for equal replies."""
 
     def _fail(self, copy: int, error: Exception) -> None:
-        """Notes a failure that may be survived, and raises for any other fault."""
+        """Records a failure that can be tolerated, and raises for any other error."""
         text = str(blame("", error))
         if not (self._remake and is_failure(error)):
             raise CopyError(copy, text, is_failure(error)) from error
@@ -87,7 +87,7 @@ class Shard(ABC, Generic[R]):
         self._failures.append(Failure([copy], text + trace_of(error)))
 
     def _working(self, copy: int) -> Any:
-        """The copy's environment, which is a new one if the last has failed."""
+        """Returns the environment at this index, after replacing it if it has failed."""
         if self._remake and copy in self._broken:
             self.envs[copy] = self._remake(self.envs[copy])
             self._broken.remove(copy)
@@ -101,4 +101,4 @@ def close_all(envs: Sequence[Any]) -> None:
 
 
 Build = Callable[[range], Shard[R]]
-"""Makes new environments for these copies."""
+"""A function that builds a shard for a range of environment indices."""

@@ -1,4 +1,4 @@
-"""Who steps a shard: this process, or a worker that it has started."""
+"""The workers that step a shard, either in this process or in another that it starts."""
 
 import pickle
 import signal
@@ -18,7 +18,7 @@ _SECONDS_TO_CLOSE = 5.0
 
 
 class WorkerLostError(TenonError):
-    """It has died, or has been ended for taking too long."""
+    """Raised when a worker has died, or was stopped for taking too long."""
 
 
 class Worker(ABC):
@@ -41,7 +41,7 @@ class Worker(ABC):
         return list(self.answer().reply or ())
 
     def await_start(self) -> None:
-        """Returns once its environments are made."""
+        """Waits until the worker has created its environments."""
         self.answer()
 
 
@@ -69,7 +69,10 @@ class Report(NamedTuple):
 
 
 class WorkerService:
-    """A worker's own side. It reports what goes wrong, since a traceback can't travel."""
+    """The code that runs in a worker. It returns errors with their tracebacks as text.
+
+    A traceback object can't be sent to another process.
+    """
 
     def __init__(self) -> None:
         self._shard: Shard[Any] | None = None
@@ -152,7 +155,7 @@ class RemoteWorker(Worker):
 
     @abstractmethod
     def _receive(self, seconds: float) -> Report | None:
-        """Raises a TenonError if the worker is gone."""
+        """Returns the report, or None after `seconds`. Raises a TenonError if the worker died."""
 
     def _failure(self, what: str, remedy: str) -> TenonError:
         first, last = self.copies[0], self.copies[-1]
@@ -165,7 +168,7 @@ def _comma(text: str) -> str:
 
 
 class ProcessWorker(RemoteWorker):
-    """A process on this machine. The arrays in its replies come through shared memory."""
+    """A worker process on this machine. Arrays in its replies come through shared memory."""
 
     def __init__(self, number: int, copies: range, timeout: float | None, room: int) -> None:
         super().__init__(number, copies, timeout)
@@ -202,8 +205,8 @@ class ProcessWorker(RemoteWorker):
 
 
 def _work(connection: Any, block: Any) -> None:
-    # A scheduler signals the whole group, and the parent needs its workers to reach a save.
-    # A simulator that the environment starts would inherit SIG_IGN, but not a handler.
+    # Ignore SIGTERM: a scheduler signals the whole group, and the parent needs its workers until it
+    # has saved. A handler is used because a simulator's subprocess would inherit SIG_IGN.
     signal.signal(signal.SIGTERM, lambda *_: None)
     service, memory = WorkerService(), memoryview(block).cast("B")
     stretches: list[tuple[int, int]] = []
