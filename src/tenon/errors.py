@@ -1,4 +1,4 @@
-"""Tenon's errors and warnings, and the escaping of users' text in all that it prints."""
+"""Defines Tenon's errors and warnings, and escapes users' text in everything it prints."""
 
 import difflib
 import io
@@ -20,14 +20,14 @@ _UNPRINTABLE = re.compile(
 
 
 class TenonError(Exception):
-    """A fault that the user can mend. The message names the cause and the remedy."""
+    """An error that the user can fix. The message names the cause and the remedy."""
 
     def __str__(self) -> str:
         return printable(scrubbed(super().__str__()))
 
 
 class TenonWarning(UserWarning):
-    """The run goes on, but not quite as the user may expect."""
+    """A warning that the run continues, but perhaps not as the user expects."""
 
 
 def warn(message: str) -> None:
@@ -35,17 +35,17 @@ def warn(message: str) -> None:
 
 
 def printable(text: object) -> str:
-    """Returns the text with its control characters spelt out, except for newlines and tabs."""
+    """Returns the text with its control characters escaped, except for newlines and tabs."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def one_line(text: object) -> str:
-    """Returns a name or a label as `printable` does, with newlines and tabs spelt out too."""
+    """Returns a name or a label as `printable` does, with newlines and tabs escaped too."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def show(*lines: object) -> None:
-    """Prints each line as plain text. Whatever may hold a user's text is printed through this."""
+    """Prints each line through `printable`. All output that may hold a user's text uses this."""
     with escaping_output():
         print(*map(printable, lines), sep="\n", flush=True)
 
@@ -58,7 +58,7 @@ def missing_extra(what: str, extra: str) -> TenonError:
 
 @contextmanager
 def needing(extra: str, what: str) -> Iterator[None]:
-    """For the imports that an extra makes possible."""
+    """Turns an ImportError in the block into an error that names the extra to install."""
     try:
         yield
     except ImportError as error:
@@ -66,31 +66,31 @@ def needing(extra: str, what: str) -> Iterator[None]:
 
 
 def nearest(name: object, known: Iterable[str]) -> str:
-    """A sentence to append to an error: the known name closest to a misspelt one, if any is."""
+    """Returns a "Did you mean ...?" sentence with the closest known name, or "" if none is."""
     by_lower_case = {option.lower(): option for option in known}
     matches = difflib.get_close_matches(str(name)[:200].lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[matches[0]]}?" if matches else ""
 
 
 def brief(value: object) -> str:
-    """A value as a message can quote it: on one line, and short."""
+    """Returns a short, one-line repr of a value for a message, without secrets."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 120
     return " ".join(shortener.repr(without_secrets(value)).split())
 
 
 def fault(error: BaseException) -> str:
-    """What a reader's exception says of a file. A KeyError's text may be only the key."""
+    """Describes an exception from reading a file. A bare KeyError becomes "it lacks KEY"."""
     if isinstance(error, KeyError) and len(str(error).split()) == 1:
         return f"it lacks {error}"
     return str(error) or type(error).__name__
 
 
 def quoted(argument: str | os.PathLike[str]) -> str:
-    """A path or a name as one word of a command that the user may paste into their shell."""
+    """Quotes a path or a name as one word of a command that the user can paste into a shell."""
     text = os.fspath(argument)
     if not isinstance(argument, str) and text.startswith("-"):
-        # Or it would be read as a flag.
+        # A leading "-" would be read as a flag.
         text = os.curdir + os.sep + text
     if sys.platform == "win32":
         return text if re.fullmatch(r"[\w.:/\\+-]+", text) else f'"{text}"'
@@ -99,7 +99,7 @@ def quoted(argument: str | os.PathLike[str]) -> str:
 
 @contextmanager
 def escaping_output() -> Iterator[None]:
-    """Has `print` escape what the output's encoding lacks, as Python does for standard error."""
+    """Makes `print` escape characters that stdout can't encode, as Python does for stderr."""
     if not isinstance(stream := sys.stdout, io.TextIOWrapper):
         yield
         return

@@ -1,4 +1,7 @@
-"""What this process may use, and child processes that need no main guard and never outlive it."""
+"""Reports CPU and memory limits, and starts child processes.
+
+The children need no `__main__` guard, and never outlive their parent.
+"""
 
 import multiprocessing
 import multiprocessing.util
@@ -16,23 +19,23 @@ import psutil
 
 from tenon.errors import TenonError
 
-# Not forked: a forked child that touches JAX hangs.
+# Children are spawned, because a forked child hangs when it uses JAX.
 SPAWN = multiprocessing.get_context("spawn")
 
 
 def cores() -> int:
-    """How many this process may run on."""
+    """Returns the number of cores that this process may run on."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def memory_limit() -> int:
-    """The bytes that this process may use: the machine's, or fewer in a container or a job."""
+    """Returns the bytes of memory available: the machine's, or a container's or job's limit."""
     return min([psutil.virtual_memory().total, *_cgroup_limits(Path("/"))])
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:
-    """Those of Linux's control groups, v1 or v2. Each group above this process's binds it too."""
+    """Yields the memory limits of this process's Linux cgroup (v1 or v2) and its ancestors."""
     memberships = []
     with suppress(OSError):
         memberships = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
@@ -41,15 +44,15 @@ def _cgroup_limits(root: Path) -> Iterator[int]:
             continue
         name = "memory.limit_in_bytes" if controllers else "memory.max"
         group = Path(path.lstrip("/"))
-        # A container may be told the host's path, and find its own group at the top instead.
+        # A container may see the host's path here, while its own group is mounted at the root.
         for each in (group, *group.parents):
-            # Without a limit there is no file, or one that says "max".
+            # A group without a limit has no file, or a file that says "max".
             with suppress(OSError, ValueError):
                 yield int((root / "sys/fs/cgroup" / controllers / each / name).read_bytes())
 
 
 class Child:
-    """Runs `serve(connection, *arguments)`, where `serve` is a function of Tenon's own."""
+    """A child process that runs `serve(connection, *arguments)`, one of Tenon's own functions."""
 
     def __init__(self, serve: Callable[..., None], *arguments: Any) -> None:
         if multiprocessing.current_process().daemon:
@@ -59,7 +62,7 @@ class Child:
             )
         self.connection, theirs = SPAWN.Pipe()
         self._process = SPAWN.Process(target=_begin, args=(serve, theirs, *arguments))
-        # A spawned child runs its parent's script again, unless there seems to be none.
+        # A spawned child reruns its parent's script, so hide the script while it starts.
         script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
         try:
             self._process.start()
@@ -68,7 +71,7 @@ class Child:
         finally:
             sys.modules["__main__"] = script
         theirs.close()
-        # Unlike atexit's, this runs before multiprocessing waits for its children.
+        # Unlike an atexit handler, this runs before multiprocessing waits for its children.
         multiprocessing.util.Finalize(self, _stop, (self._process, self.connection, 5), None, 0)
 
     @property
@@ -81,7 +84,7 @@ class Child:
         return f"exit code {code}" + (f" ({signal.strsignal(-code)})" if code < 0 else "")
 
     def stop(self, patience: float) -> None:
-        """Hangs up, and after `patience` seconds kills the child and whatever it has started."""
+        """Closes the pipe, then kills the child and its descendants after `patience` seconds."""
         _stop(self._process, self.connection, patience)
 
 

@@ -7,20 +7,20 @@ from typing import Any
 from urllib.parse import unquote
 
 WITHHELD = "<withheld>"
-"""What a file or a message has in a secret's place."""
+"""The placeholder that replaces a secret in a file or a message."""
 
 _PASSWORD = r"pass(?:word|wd|phrase)|pwd|api_?keys?"
 _CREDENTIAL = (
     rf"{_PASSWORD}|secrets?|token|auth|authorization|credentials?|cookie|sig|signature"
     r"|(?:secret|access|private|account|auth|licen[cs]e|subscription|app)_?key"
 )
-# `max_tokens=5`, and the `secret=7` of a guessing game, are no credentials. Only text is.
+# These names mark only strings as secret, so `max_tokens=5` or a game's `secret=7` is kept.
 _NAME_OF_TEXT = re.compile(rf"(?:.*_)?(?:{_CREDENTIAL}|pass|pw)(?:_\d+)?")
 _NAME_OF_ANYTHING = re.compile(rf".*(?:{_PASSWORD})(?:_\d+)?")
 _KEY_IN_TEXT = (
     rf"\b\w{{0,30}}(?:{_PASSWORD}|secret|(?:access|account|secret)_?key|(?:access|auth|api)_?token)"
 )
-# Each has two groups: what leads up to a secret, and the secret.
+# Each pattern has two groups: the text before a secret, and the secret.
 _IN_TEXT = [
     # scheme://user:password@host, and https://token@host
     re.compile(r"(://[^\s/:]*:)(?!\d+/)(\S+)(?=@)"),
@@ -28,13 +28,13 @@ _IN_TEXT = [
     # Oracle's user/password@host, and user:password@tcp(host) of MySQL's drivers.
     re.compile(r"(\bjdbc:oracle:\w+:\w+/|^\w+:(?=\S+@(?:tcp|unix)\())(\S+)(?=@)"),
     re.compile(rf"(?i)([?&](?:key|[\w-]{{0,30}}(?:{_CREDENTIAL}))=)([^\s&;'\"]+)"),
-    # A connection string's or JSON's, which may be in quotes or braces.
+    # A secret in a connection string or JSON, which may be in quotes or braces.
     re.compile(
         rf"""(?i)({_KEY_IN_TEXT}(?: ?= ?|"\s*:\s*))('[^']*'|"[^"]*"|\{{[^}}]*\}}|[^\s&;'"]+)"""
     ),
     re.compile(r"(\bBearer )([\w.~+/=-]{8,})"),
 ]
-# Replacing a shorter one wherever it stands would garble a message.
+# Replacing every occurrence of a shorter secret would garble messages.
 _SHORTEST_REMEMBERED = 4
 _DEEPEST = 32
 
@@ -47,7 +47,7 @@ def names_a_secret(name: str) -> bool:
 
 
 def without_secrets(value: Any) -> Any:
-    """Returns the value with each secret in its dictionaries, lists and text withheld."""
+    """Returns the value with each secret in its dictionaries, lists and strings replaced."""
     return _redacted(value, "", [], _DEEPEST)
 
 
@@ -57,21 +57,21 @@ def secrets_in(value: Any) -> list[str]:
 
 
 def remember_secrets(value: Any) -> None:
-    """Has `scrubbed` remove the value's secrets from now on, whatever surrounds them."""
+    """Registers the value's secrets, so that `scrubbed` removes them from any later text."""
     for secret in secrets_in(value):
         forms = secret, unquote(secret), secret.strip("'\"{}")
         _remembered.update(form for form in forms if len(form) >= _SHORTEST_REMEMBERED)
 
 
 def scrubbed(text: str) -> str:
-    """Returns a message without secrets. An environment's exception may quote its arguments."""
+    """Returns the text without secrets. An environment's exception may quote its arguments."""
     for secret in sorted(_remembered, key=len, reverse=True):
         text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", WITHHELD, text)
     return _redacted_text(text, [])
 
 
 def scrub_exception(error: BaseException | None) -> None:
-    """Takes secrets out of an exception and its causes, which a traceback would print."""
+    """Removes secrets from an exception and its causes, which a traceback would print."""
     for _ in range(_DEEPEST):
         if error is None:
             return
@@ -88,10 +88,10 @@ def texts_in(value: Any, depth: int = _DEEPEST) -> Iterator[str]:
 
 
 def _redacted(value: Any, name: str, found: list[str], depth: int) -> Any:
-    """`name` is the key that the value stands under. Each secret is added to `found`."""
+    """Returns `value` redacted, and adds its secrets to `found`. `name` is the value's key."""
     is_secret = name and names_a_secret(name)
     if type(value) is dict and depth:
-        # All the text in `credentials={...}` is secret, whatever its own keys are.
+        # Every string in `credentials={...}` is secret, whatever the inner keys are.
         return {
             key: _redacted(each, name if is_secret else str(key), found, depth - 1)
             for key, each in value.items()
@@ -100,7 +100,7 @@ def _redacted(value: Any, name: str, found: list[str], depth: int) -> Any:
         return type(value)(_redacted(each, name, found, depth - 1) for each in value)
     # The command line reads `password=1234` as a number.
     is_a_pin = type(value) in (int, float) and name and _is_a_password(name)
-    # A short token is a coin's name, or a marker in a text.
+    # A short "token" is more likely a cryptocurrency's name or a marker in a text.
     shortest = 8 if name[-5:].lower() == "token" else 1
     is_text = isinstance(value, str) and len(value) >= shortest and value != WITHHELD
     if is_a_pin or (is_secret and is_text):

@@ -1,7 +1,7 @@
-"""All of a run's randomness, as independent streams of its one seed.
+"""Derives all of a run's randomness from one seed, as independent streams.
 
-A generator is a function of the seed, its purpose and a counter that the checkpoint holds anyway,
-so no generator's state has to be saved, and no use of one can disturb another.
+A generator depends only on the seed, its stream and a counter that the checkpoint already holds. So
+no generator's state has to be saved, and using one generator can't affect another.
 """
 
 from enum import IntEnum
@@ -29,7 +29,7 @@ def generator(seed: int, stream: Stream, counter: int = 0) -> np.random.Generato
 
 
 def first_episode_seed(seed: int, stream: Stream) -> int:
-    """Where a stream's episode seeds begin. They count up from there, so none repeats."""
+    """Returns a stream's first episode seed. Later seeds count up from it, so none repeats."""
     return int(generator(seed, stream).integers(_EPISODE_SEEDS))
 
 
@@ -38,5 +38,5 @@ def episode_seed(first: int, episode: int) -> int:
 
 
 def replacement_seed(seed: int) -> int:
-    """Returns the seed to use in the place of one whose episode keeps failing."""
+    """Returns the seed to use instead of one whose episode keeps failing."""
     return episode_seed(seed, _FAR_OFF)

@@ -1,1 +1,1 @@
-"""Writing files safely, and nested data as JSON beside named arrays."""
+"""Writes files safely, and stores nested data as JSON plus named arrays."""

@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Writes files atomically, so that a file is either complete or unchanged."""
 
 import os
 import tempfile
@@ -16,18 +16,19 @@ _SECONDS_BETWEEN_TRIES = (0.01, 0.04, 0.15, 0.3, 0.5, 1.0)
 
 
 class InUseError(TenonError):
-    """Windows refuses to replace or delete a file that another process holds open."""
+    """Raised when a file can't be replaced or deleted, as on Windows while it is open elsewhere."""
 
 
 @contextmanager
 def replacing(path: Path, superseded: Sequence[Path] = ()) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` once it is safely on disk.
+    """Yields a temporary path to write to, which replaces `path` once it is safely on disk.
 
-    The files in `superseded` are deleted then, and not before.
+    The files in `superseded` are deleted only after the new file is on disk.
     """
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        # A folder, because safetensors makes a temporary file of its own, which only we could read.
+        # A folder is used because safetensors writes a temporary file of its own, which only its
+        # owner can read.
         with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as folder:
             partial = Path(folder, "file")
             partial.touch()
@@ -43,7 +44,7 @@ def replacing(path: Path, superseded: Sequence[Path] = ()) -> Iterator[Path]:
 
 @contextmanager
 def despite_readers() -> Iterator[None]:
-    """For the files that a run keeps up to date, none of which is worth ending it for."""
+    """Turns an InUseError into a warning, for files that aren't worth ending a run for."""
     try:
         yield
     except InUseError as error:
@@ -71,7 +72,7 @@ def _delete(path: Path) -> None:
 
 
 def _patiently(attempt: Callable[[], object]) -> None:
-    """Most readers, such as a virus scanner or `tenon evaluate`, let go within a moment."""
+    """Retries on PermissionError. Readers like virus scanners or `tenon evaluate` soon finish."""
     for seconds in _SECONDS_BETWEEN_TRIES:
         with suppress(PermissionError):
             attempt()
@@ -88,6 +89,7 @@ def _in_use(verb: str, path: Path, error: OSError, outcome: str = "") -> InUseEr
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turns an OSError in the block into a TenonError that names `path`."""
     try:
         yield
     except OSError as error:

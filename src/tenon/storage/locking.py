@@ -1,6 +1,6 @@
-"""Keeping a folder to one training at a time.
+"""Locks a folder, so that only one training run writes to it at a time.
 
-The operating system holds the lock, so it ends with its process, however that ends.
+The operating system holds the lock, and releases it when the process ends for any reason.
 """
 
 from collections.abc import Iterator
@@ -14,13 +14,13 @@ from tenon.storage.files import writing
 
 LOCK = ".lock"
 
-# Enough for a process that is only looking, or that has just been killed, to let go.
+# Long enough for a process that is only checking the lock, or was just killed, to release it.
 _SECONDS_TO_WAIT = 2.0
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Makes the folder and holds its lock. Any thread may leave the block."""
+    """Creates the folder and holds its lock. Any thread may exit the block."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -36,7 +36,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def require_unlocked(folder: Path) -> None:
-    """Raises if a training holds the folder's lock. It makes no folder or file."""
+    """Raises if a training run holds the folder's lock. It creates no folder or file."""
     if (folder / LOCK).is_file():
         with locked(folder):
             pass

@@ -1,4 +1,4 @@
-"""Nested dictionaries, lists and tuples as what JSON can hold, with their arrays set aside."""
+"""Converts nested dictionaries, lists and tuples to JSON values, with arrays stored apart."""
 
 from typing import Any
 
@@ -6,7 +6,10 @@ import numpy as np
 
 
 def pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """What JSON has no form for becomes an object with one key, which begins with `$`."""
+    """Returns `value` in a form that JSON can hold, and moves its arrays into `arrays`.
+
+    A value that JSON has no form for becomes an object with one key, which begins with `$`.
+    """
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         arrays[name] = np.asarray(value, order="C")
         return {"$array" if isinstance(value, np.ndarray) else "$scalar": name}

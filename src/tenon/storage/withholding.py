@@ -1,4 +1,4 @@
-"""Leaves secrets and bulk data out of an environment's arguments, for a file that is shared."""
+"""Removes secrets and bulk data from an environment's arguments, for files that are shared."""
 
 import json
 import zlib
@@ -11,13 +11,13 @@ from tenon.redaction import WITHHELD, texts_in, without_secrets
 from tenon.storage.packing import pack
 
 MOST_BYTES = 2**15
-"""An argument that is larger is data, such as a year of prices, and not a setting."""
+"""The size above which an argument counts as data, such as a year of prices, not a setting."""
 
 _MARK = WITHHELD.removesuffix(">")
 
 
 def shareable(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns plain arguments with a placeholder for each secret and each large one."""
+    """Returns the arguments with a placeholder for each secret and each large value."""
     return {key: _unless_large(each) for key, each in without_secrets(dict(arguments)).items()}
 
 
@@ -27,7 +27,7 @@ def withheld_from(arguments: Mapping[str, Any]) -> list[str]:
 
 
 def checksum(value: Any) -> tuple[int, int]:
-    """Returns the size in bytes and the CRC of plain data. Equal values have equal ones."""
+    """Returns the size in bytes and the CRC of plain data. Equal values give equal results."""
     arrays: dict[str, np.ndarray] = {}
     packed = json.loads(json.dumps(pack(value, "", arrays)), parse_int=float)
     parts: list[Any] = [json.dumps(packed, sort_keys=True).encode()]
@@ -43,6 +43,6 @@ def _unless_large(value: Any) -> Any:
     try:
         size, crc = checksum(value)
     except (TypeError, RecursionError):
-        # A config file has a few values that no checkpoint does, such as dates.
+        # A config file can hold values that can't be packed, such as dates.
         return value
     return f"{_MARK}: {size:,} bytes, checksum {crc:08x}>" if size > MOST_BYTES else value

@@ -1,4 +1,4 @@
-"""The bundled environments. Importing this registers them, as naming one of their ids does."""
+"""The bundled environments. Importing this package, or using one of their ids, registers them."""
 
 from importlib.util import find_spec
 

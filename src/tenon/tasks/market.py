@@ -1,4 +1,4 @@
-"""Sellers who take turns to set prices, under logit demand.
+"""A market in which sellers take turns to set prices, under logit demand.
 
 The demand and its default numbers are those of Calvano et al. (2020), and the turn-taking is that
 of Maskin and Tirole (1988).
@@ -17,10 +17,11 @@ from tenon.settings.values import NOT_NEGATIVE, NUMBER, POSITIVE, count
 
 
 class Market(AECEnv):  # type: ignore[misc]
-    """In each turn one seller chooses its price, and then every seller earns a period's profit.
+    """A game in which one seller sets its price each turn, and then all earn a period's profit.
 
-    A seller sees the number of each seller's price, its own first and the others in turn order.
-    The prices are evenly spaced, from a step below the Nash price to a step above the monopoly one.
+    A seller observes the index of each seller's price, its own first and the others in turn order.
+    The prices are evenly spaced, from one step below the Nash price to one step above the monopoly
+    price.
     """
 
     metadata = {"name": "Market-v0", "render_modes": []}  # noqa: RUF012
@@ -48,19 +49,19 @@ class Market(AECEnv):  # type: ignore[misc]
         self._observation_space = spaces.MultiDiscrete([prices] * sellers)
         self._action_space = spaces.Discrete(prices)
 
-        # At an optimum, the margin is the differentiation over the share that others get.
+        # At an optimum, the margin equals the differentiation divided by the others' share.
         self.nash_price = self._price_at(lambda share: 1 - share)
         self.monopoly_price = self._price_at(lambda share: 1 - sellers * share)
         step = (self.monopoly_price - self.nash_price) / (prices - 3)
         self.prices = self.nash_price + step * np.arange(-1, prices - 1)
 
     def shares(self, prices: np.ndarray) -> np.ndarray:
-        """Of the buyers, who may also buy nothing."""
+        """Returns each seller's share of the buyers, who may also buy nothing."""
         appeal = (self.quality - prices) / self.differentiation
         return np.exp(appeal - np.logaddexp.reduce(appeal, initial=0))
 
     def profits(self, prices: Any) -> np.ndarray:
-        """Each seller's, in one period."""
+        """Returns each seller's profit in one period."""
         prices = np.broadcast_to(prices, len(self.possible_agents))
         return (prices - self.cost) * self.shares(prices)
 
@@ -107,7 +108,7 @@ class Market(AECEnv):  # type: ignore[misc]
             self.truncations = dict.fromkeys(self.agents, True)
 
     def _price_at(self, others_share: Callable[[float], float]) -> float:
-        """The common price whose margin is `differentiation / others_share(own share)`."""
+        """Returns the common price whose margin is `differentiation / others_share(share)`."""
         low, high = self.cost, max(self.cost, self.quality) + 50 * self.differentiation
         for _ in range(100):
             price = (low + high) / 2

@@ -18,7 +18,7 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class CartPole:
-    """The cart and pole of Barto, Sutton and Anderson (1983), by Euler steps of 20 ms."""
+    """The cart and pole of Barto, Sutton and Anderson (1983), with Euler steps of 20 ms."""
 
     max_episode_steps: int = 500
 
@@ -52,7 +52,7 @@ class CartPole:
 
 @dataclass(frozen=True)
 class Pendulum:
-    """A rod of 1 m and 1 kg to swing up, by steps of 50 ms. Its angle is 0 when it is upright."""
+    """A rod of 1 m and 1 kg to swing up, with steps of 50 ms. Its angle is 0 when upright."""
 
     g: float = 10.0
     max_episode_steps: int = 200

@@ -1,4 +1,4 @@
-"""What the building is exposed to: weather, its occupants and tariffs, all drawn from a seed."""
+"""Samples the building's weather, occupancy and electricity prices from a seed."""
 
 from typing import NamedTuple
 
@@ -8,36 +8,36 @@ from tenon.tasks.building.thermal import STEP_SECONDS, ZONES
 
 STEPS_A_DAY = round(86_400 / STEP_SECONDS)
 DESKS = 3
-"""In each zone."""
+"""The number of desks in each zone."""
 
 _LATITUDE = np.radians(45)
 _WINDOW = 2.0
-"""An outer zone's glass in m², times the share of sunlight that it lets in."""
+"""An outer zone's window area in m², times the share of sunlight that it lets in."""
 
 
 class Conditions(NamedTuple):
-    """Each is `[step, 1]` or `[step, zone]`."""
+    """The building's external conditions. Each array is `[step, 1]` or `[step, zone]`."""
 
     month: np.ndarray
     weekday: np.ndarray
     hour: np.ndarray
     outdoors: np.ndarray
     sunlight: np.ndarray
-    """W/m² on the ground."""
+    """The sunlight on the ground, in W/m²."""
     occupants: np.ndarray
     gains: np.ndarray
-    """Watts from the sun, people and their equipment."""
+    """The heat from the sun, people and their equipment, in watts."""
     ventilated: np.ndarray
-    """The air handler runs from 6:00 to 20:00 on working days."""
+    """Whether the air handler is on. It runs from 6:00 to 20:00 on working days."""
     electricity_price: np.ndarray
-    """For a kWh."""
+    """The price per kWh."""
 
     def at(self, step: int) -> "Conditions":
         return Conditions(*(column[step] for column in self))
 
 
 def drawn(days: int, rng: np.random.Generator) -> Conditions:
-    """From the midnight of any day of the year, in a temperate climate."""
+    """Samples conditions in a temperate climate, from midnight on a random day of the year."""
     month, steps = rng.integers(12), np.arange(days * STEPS_A_DAY)[:, None]
     day, hour = steps[:, 0] // STEPS_A_DAY, 24 * (steps % STEPS_A_DAY) / STEPS_A_DAY
     weekday = (rng.integers(7) + day[:, None]) % 7
@@ -69,7 +69,7 @@ def drawn(days: int, rng: np.random.Generator) -> Conditions:
 
 
 def _sun(year: float, hour: np.ndarray, clearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """W/m² on the ground, and on each zone's outer wall."""
+    """Returns the sunlight on the ground and on each zone's outer wall, in W/m²."""
     tilt, turn = np.radians(-23.4) * np.cos(year + 0.17), np.pi * (hour - 12) / 12
     along = np.cos(tilt) * np.cos(turn)
     up = np.maximum(np.sin(_LATITUDE) * np.sin(tilt) + np.cos(_LATITUDE) * along, 0)

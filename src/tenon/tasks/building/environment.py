@@ -16,10 +16,10 @@ _FORECAST = np.array([0, 3, 6, 12]) * STEPS_A_DAY // 24
 
 
 class Building(gymnasium.Env[dict[str, Any], np.ndarray]):
-    """Every quarter of an hour, choose the temperatures of the boiler's water and the supply air.
+    """An office whose agent sets the boiler water and supply air temperatures every 15 minutes.
 
-    An episode is truncated after `days`. `info` has the step's meters. The reward is less the
-    energy's cost, and less carbon and discomfort at their prices.
+    An episode is truncated after `days`. `info` has the step's meter readings. The reward is minus
+    the sum of the energy cost and of carbon and discomfort at their prices.
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 12}  # noqa: RUF012
@@ -56,7 +56,7 @@ class Building(gymnasium.Env[dict[str, Any], np.ndarray]):
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         super().reset(seed=seed)
         self.conditions = conditions.drawn(self._days + 1, self.np_random)
-        # Roughly as the days before would have left it.
+        # Start at roughly the temperatures that the preceding days would have left.
         warmth = np.clip(294.5 + 0.15 * (self.conditions.outdoors.mean() - 285), 292.5, 297)
         self.temperatures = np.tile(self.np_random.normal(warmth, 0.3, len(ZONES)), 2)
         self._time, self._setpoints = 0, np.array(plant.LOWEST, float)

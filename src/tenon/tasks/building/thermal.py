@@ -1,4 +1,4 @@
-"""Five zones as a network of heat capacities and conductances. Units are SI.
+"""Models five zones as a network of heat capacities and conductances, in SI units.
 
 Each zone has 35 m², and two nodes: its air, and the mass of its walls and floor. The figures follow
 ISO 13790's defaults. Temperatures are `[..., node]`, with all the air nodes first.
@@ -11,13 +11,13 @@ STEP_SECONDS = 900.0
 
 CAPACITIES = np.repeat([126e3, 5.78e6], len(ZONES))
 TO_OUTDOORS = np.array([43, 43, 43, 43, 10, 2.2, 2.2, 2.2, 2.2, 2.2])
-"""The core has a roof, and no outer wall."""
+"""Each node's conductance to outdoors, in W/K. The core zone has a roof but no outer wall."""
 _AIR_TO_MASS = 303.0
 _TO_THE_CORE = 30.0
 
 
 def _conductances() -> np.ndarray:
-    """The matrix G of C dT/dt = -G (T - T_outdoors) + heat."""
+    """Returns the matrix G in C dT/dt = -G (T - T_outdoors) + heat."""
     count, links = len(ZONES), np.zeros((len(CAPACITIES),) * 2)
     links[range(count), range(count, 2 * count)] = _AIR_TO_MASS
     links[: count - 1, count - 1] = _TO_THE_CORE
@@ -26,7 +26,7 @@ def _conductances() -> np.ndarray:
 
 
 def _exact_step() -> tuple[np.ndarray, np.ndarray]:
-    """What is left of a temperature after a step, and what a steady watt has added by then.
+    """Returns the exact one-step matrices for temperature decay and for constant heat input.
 
     The air settles within minutes, so a step of Euler's method would diverge.
     """
@@ -43,16 +43,19 @@ _WATTS_PER_KELVIN = 1 / np.diag(_ADDED)[AIR]
 
 
 def coasted(temperatures: np.ndarray, outdoors: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """A step later, with only each zone's gains, half of which are radiated to its mass."""
+    """Returns the temperatures a step later, with no heating, cooling or ventilation.
+
+    Each zone gets only its `gains`, half of which are radiated to its mass.
+    """
     heat = np.concatenate([gains, gains], axis=-1) / 2
     return outdoors + (temperatures - outdoors) @ _LEFT + heat @ _ADDED
 
 
 def heated(temperatures: np.ndarray, watts: np.ndarray) -> np.ndarray:
-    """The end of that step, had each zone's air also been given these watts throughout."""
+    """Adds to a step's final temperatures the effect of constant `watts` in each zone's air."""
     return temperatures + watts @ _ADDED[: len(ZONES)]
 
 
 def watts_to_reach(target: float, temperatures: np.ndarray) -> np.ndarray:
-    """What a zone's thermostat asks for. It knows nothing of its neighbours'."""
+    """Returns the watts that bring each zone's air to `target`, ignoring other zones' heating."""
     return (target - temperatures[AIR]) * _WATTS_PER_KELVIN

@@ -1,4 +1,4 @@
-"""The rule that the building runs on: setpoints by season and by the clock."""
+"""The building's baseline rule, which chooses setpoints by season and time of day."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 class Timetable(NamedTuple):
     day_water: Any
     night_water: Any
-    """Also at weekends."""
+    """The water's setpoint at night and at weekends."""
     morning_air: Any
     afternoon_air: Any
     start: Any
@@ -34,7 +34,7 @@ SEASONS = (
 
 
 def season_of(month: Any) -> Any:
-    """From winter, which begins with December."""
+    """Returns a month's season, from 0 to 3. Season 0 is winter, which begins in December."""
     return month % 12 // 3
 
 

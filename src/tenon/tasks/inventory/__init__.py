@@ -1,4 +1,4 @@
-"""`tenon/Inventory-v0`, products that share a truck, and the rule that the shop orders by."""
+"""`tenon/Inventory-v0`, a shop whose products share a truck, and its baseline ordering rule."""
 
 from tenon.tasks.inventory.environment import Inventory
 from tenon.tasks.inventory.rule import base_stock

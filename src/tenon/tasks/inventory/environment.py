@@ -11,14 +11,15 @@ from tenon.tasks.inventory import shop
 
 
 class Inventory(gymnasium.Env[dict[str, Any], np.ndarray]):
-    """Each morning, order whole units of each product. The reward is the day's profit.
+    """A shop whose agent orders whole units of each product every morning.
 
-    `weights` are the products' own on the truck. An order that is too heavy is cut in proportion.
+    The reward is the day's profit. `weights` holds each product's weight on the truck. An order
+    that is too heavy is scaled down in proportion.
 
     Args:
-        products: How many, from 1 to 5.
-        demand: A factor on everyone's.
-        truck: Its capacity. By default it carries an average day's usual demand.
+        products: The number of products, from 1 to 5.
+        demand: A multiplier for every product's demand.
+        truck: The truck's capacity. By default it carries an average day's unscaled demand.
     """
 
     def __init__(self, products: int = 3, demand: float = 1.0, truck: int | None = None) -> None:
@@ -42,7 +43,7 @@ class Inventory(gymnasium.Env[dict[str, Any], np.ndarray]):
         super().reset(seed=seed)
         self._weekdays = (self.np_random.integers(7) + np.arange(shop.DAYS + 1)) % 7
         means = self._demand * np.outer(shop.BY_WEEKDAY[self._weekdays], self._products.demand)
-        # Beforehand, so that every policy meets the same customers.
+        # Demand is sampled in advance, so that every policy meets the same customers.
         self.asked, self._time = self.np_random.poisson(means), 0
         self._stock = (2 * self._products.demand).astype(int)
         self._ordered = np.zeros((len(self._stock), shop.LONGEST_LEAD_TIME - 1), int)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tenon.tasks.inventory import shop
 
-# By the number of products. `python -m benchmarks.inventory tune` searches for these.
+# Base-stock levels for each number of products, from `python -m benchmarks.inventory tune`.
 LEVELS = {
     1: (29,),
     2: (27, 25),
@@ -18,9 +18,10 @@ LEVELS = {
 
 
 def orders(levels: np.ndarray, position: np.ndarray, truck: Any) -> np.ndarray:
-    """Unit by unit, the truck takes the product that is furthest below its level, as a share.
+    """Returns an order that fills the truck one unit at a time.
 
-    `position` is what is in stock or on its way.
+    Each unit goes to the product that is furthest below its level, as a share of that level.
+    `position` is the amount in stock or on order.
     """
     weights, order = shop.PRODUCTS.weight[: position.shape[-1]], np.zeros_like(position, int)
     while True:
@@ -33,6 +34,6 @@ def orders(levels: np.ndarray, position: np.ndarray, truck: Any) -> np.ndarray:
 
 
 def base_stock(observation: Mapping[str, Any]) -> np.ndarray:
-    """The inventory's rule, tuned for the default demand and truck."""
+    """Returns the baseline rule's order. Its levels are tuned for the default demand and truck."""
     position = observation["stock"] + observation["ordered"].sum(-1)
     return orders(np.array(LEVELS[len(position)]), position, observation["truck"])

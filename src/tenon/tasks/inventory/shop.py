@@ -1,4 +1,4 @@
-"""A day in a shop whose products come on one truck. Leading axes are for many shops."""
+"""Simulates a day in a shop whose products come on one truck. Leading axes batch many shops."""
 
 from typing import NamedTuple
 
@@ -7,20 +7,20 @@ import numpy as np
 LARGEST_ORDER = 30
 DAYS = 70
 BY_WEEKDAY = np.array([0.6, 0.6, 0.7, 0.9, 1.4, 1.9, 0.9])
-"""Demand, as a multiple of its mean."""
+"""The demand on each weekday, as a multiple of the mean."""
 
 
 class Products(NamedTuple):
     demand: np.ndarray
-    """The mean for a day."""
+    """The mean demand per day."""
     weight: np.ndarray
-    """On the truck."""
+    """The weight of a unit on the truck."""
     lead_time: np.ndarray
-    """Days from an order to the morning on which it can be sold."""
+    """The days from an order to the morning on which it can be sold."""
     margin: np.ndarray
-    """What a sale earns, and a lost one forgoes."""
+    """The profit from selling a unit, which a lost sale forgoes."""
     holding: np.ndarray
-    """The cost of a unit for a night."""
+    """The cost of holding a unit for one night."""
 
     def first(self, count: int) -> "Products":
         return Products(*(column[:count] for column in self))
@@ -37,17 +37,17 @@ LONGEST_LEAD_TIME = 3
 
 
 def usual_truck(products: Products) -> int:
-    """It carries about an average day's demand."""
+    """Returns the default truck capacity, which is about an average day's demand."""
     return int(products.demand @ products.weight)
 
 
 class Day(NamedTuple):
     stock: np.ndarray
-    """On the next morning."""
+    """The stock on the next morning."""
     ordered: np.ndarray
-    """`[..., product, day]`: what is to come on each of the mornings after that."""
+    """The units due on each of the mornings after the next, as `[..., product, day]`."""
     lost: np.ndarray
-    """Sales, in units."""
+    """The lost sales, in units."""
     profit: np.ndarray
 
 

@@ -1,4 +1,4 @@
-"""`tenon/Reactor-v0`, an exothermic tank with a cooling jacket, and the PI that controls it."""
+"""`tenon/Reactor-v0`, an exothermic tank with a cooling jacket, and its PI controller."""
 
 from tenon.tasks.reactor.controller import PI
 from tenon.tasks.reactor.environment import Reactor

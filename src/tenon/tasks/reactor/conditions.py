@@ -1,4 +1,4 @@
-"""What happens to the reactor whoever controls it: its setpoints, its feed and sensor noise."""
+"""Generates the reactor's setpoints, feed and sensor noise, which no controller can affect."""
 
 from typing import NamedTuple
 
@@ -8,18 +8,18 @@ SETPOINTS = (70.0, 72.0, 74.0, 76.0, 78.0, 80.0, 81.0)
 
 
 class Conditions(NamedTuple):
-    """Each array has a row for each sample."""
+    """An episode's external conditions. Each array has one row per sample."""
 
     setpoint: np.ndarray
     feed_temperature: np.ndarray
     feed_concentration: np.ndarray
-    """No sensor measures it."""
+    """The feed's concentration, which no sensor measures."""
     noise: np.ndarray
-    """Of the two thermometers: the tank's and the feed's."""
+    """The noise of the two thermometers: the tank's, then the feed's."""
 
 
 def drawn(samples: int, rng: np.random.Generator) -> Conditions:
-    """Draws a whole episode beforehand, so that every controller meets the same one."""
+    """Generates a whole episode in advance, so that every controller meets the same one."""
     lengths = rng.integers(120, 361, samples // 120 + 1)
     setpoint = np.repeat(rng.choice(SETPOINTS, len(lengths)), lengths)[:samples]
     levels = rng.uniform(-5, 5, samples)[np.cumsum(rng.random(samples) < 0.01) % samples]

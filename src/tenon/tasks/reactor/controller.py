@@ -1,4 +1,4 @@
-"""The PI controller that the reactor runs under."""
+"""The PI controller that serves as the reactor's baseline."""
 
 from collections.abc import Mapping
 
@@ -13,8 +13,8 @@ class PI:
     """A PI controller in velocity form, which moves the valve from where it is and can't wind up.
 
     Args:
-        action: What to return, as for the environment.
-        gain: In percent of the valve for each kelvin.
+        action: Whether to return the valve's "position" or its "move", as in `Reactor`.
+        gain: The proportional gain, in percent of valve opening per kelvin.
         reset_time: The integral time, in minutes.
     """
 

@@ -16,7 +16,7 @@ ACTION = one_of("position", "move")
 
 
 class Reactor(gymnasium.Env[dict[str, Any], np.ndarray]):
-    """Every half minute, set the coolant's valve to hold the tank at its setpoint.
+    """A reactor whose agent sets the coolant valve every 30 s to hold the tank at its setpoint.
 
     The observation has the raw readings. The reward is minus `info["error"]`, the distance in
     kelvin between the true temperature after the step and the setpoint before it. `info` also has

@@ -7,11 +7,11 @@ PERIOD = 0.5
 """The time between two samples."""
 SAMPLES_AN_HOUR = round(60 / PERIOD)
 DEAD_TIME = 3
-"""The samples that pass before the coolant follows the valve."""
+"""The number of samples before the coolant flow responds to the valve."""
 LARGEST_MOVE = 5.0
 """How far the valve can move in one sample."""
 HOTTEST = 82.0
-"""The temperature that the tank is to stay under."""
+"""The temperature that the tank should stay below."""
 
 _EULER_STEPS = 5
 _DILUTION, _HEAT_OF_REACTION = 0.1, 110.0
