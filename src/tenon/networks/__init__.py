@@ -4,11 +4,11 @@ import os
 
 import jax
 
-# By default JAX hands each CPU computation to another thread, and waking it costs four times what
-# a small network does. This takes effect only if JAX has not computed anything yet.
+# By default JAX runs each CPU computation on another thread, and waking that thread takes four
+# times as long as a small network. This takes effect only if JAX has not computed anything yet.
 if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
-# With its first array on a GPU, JAX would reserve three quarters of the memory. Evaluations,
-# workers and other runs share the card, and often need none of it.
+# By default JAX reserves three quarters of a GPU's memory for its first array. Evaluations, workers
+# and other runs share the GPU, and often need none of its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

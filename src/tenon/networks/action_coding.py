@@ -1,8 +1,9 @@
-"""How any action meets a Q-network, and the entropy of each of its parts.
+"""Encodes any action for a Q-network, and computes the entropy of each part of the action.
 
-The network has an output for each combination of the *enumerated* choices, so that the expectation
-over them is exact. The rest of the action is its input: continuous values as they are, and choices
-too many to enumerate as one-hot rows, whose gradient is that of their probabilities.
+The network has one output for each combination of the *enumerated* choices, so the expectation over
+them is exact. The rest of the action is an input to the network. Continuous values go in unchanged.
+Choices with too many combinations to enumerate go in as one-hot vectors, which take the gradient of
+their probabilities (a straight-through estimator).
 """
 
 from abc import ABC, abstractmethod
@@ -26,7 +27,7 @@ _DRAWS = 4
 
 
 class _Coded(NamedTuple):
-    """What one part's distribution will do in a batch of states, in the terms of a Q-network."""
+    """One part of the policy's action in a batch of states, encoded for a Q-network."""
 
     inputs: Array
     chances: Array
@@ -44,13 +45,13 @@ class _Part(ABC):
 
     @abstractmethod
     def of_policy(self, distribution: Any, draw: Array, action: Array) -> _Coded:
-        """Given its share of a sample, and of the action that this makes."""
+        """Encodes the policy's action, given this part's columns of a draw and of its action."""
 
     @abstractmethod
     def entropy_target(self, distribution: Any, continuous: Any, discrete: Any) -> Array: ...
 
     def outputs(self, action: Array) -> Array:
-        """`[batch, output]`, with a 1 for the action's own."""
+        """Returns a one-hot array `[batch, output]` that selects the action's output."""
         return jnp.ones((len(action), 1))
 
 
@@ -87,7 +88,7 @@ class _Sampled(_Part):
 
 
 class _Quantities(_Sampled):
-    """Whole numbers, which a critic sees as it does continuous values."""
+    """Ordered integers, which the critic takes as inputs in the same way as continuous values."""
 
     def inputs(self, action: Array) -> Array:
         return action * (2 / (self.options - 1)) - 1
@@ -97,7 +98,7 @@ class _Quantities(_Sampled):
         values = self.inputs(jnp.arange(self.options))[None, None]
         mean = (chances * values).sum(-1)
         spread = jnp.sqrt((chances * (values - mean[..., None]) ** 2).sum(-1) + 1e-8)
-        # It moves as a reparameterized sample would.
+        # This gives the input the gradient of a reparameterized sample.
         inputs += gradient_only(mean + spread * stop_gradient((inputs - mean) / spread))
         return _Coded(inputs, self.outputs(action), distribution.entropy(), action[:, :0])
 
@@ -115,7 +116,7 @@ class _Enumerated(_Sampled):
 
 
 def _joint(chances: list[Array], combine: Callable[..., Array] = jnp.multiply) -> Array:
-    """The probability of each combination of independent events `[batch, option]`."""
+    """Returns the probability of each combination of independent choices `[batch, option]`."""
     joint = chances[0]
     for each in chances[1:]:
         joint = combine(joint[:, :, None], each[:, None, :]).reshape(len(each), -1)
@@ -130,7 +131,7 @@ class ActionCoding:
     conditions: tuple[Condition, ...]
     remedies: Remedies
     choices_compete: bool = False
-    """Whether a choice takes some of a budget from other elements."""
+    """True if a discrete choice shares a budget with other elements of the action."""
 
     @classmethod
     def of(cls, actions: ActionSpace, remedies: Remedies | None = None) -> Self:
@@ -143,7 +144,7 @@ class ActionCoding:
             elif isinstance(part, Ordinal):
                 parts.append(_Quantities(part.count, part.options))
                 inputs += part.count
-            # One choice of any size costs the critic no more than it costs the actor.
+            # A single choice is enumerated at any size, since the actor has as many outputs.
             elif are_independent and (
                 outputs * part.options**part.count <= MAX_COMBINATIONS or outputs == part.count == 1
             ):
@@ -163,20 +164,20 @@ class ActionCoding:
         return sum(part.count for part in self.parts if isinstance(part, _Sampled))
 
     def effective(self, action: Array) -> Array:
-        """With zeros for the alternatives of a OneOf that weren't chosen."""
+        """Returns the action with zeros for the alternatives of a OneOf that weren't chosen."""
         shares = stretches(action, [part.count for part in self.parts])
         used = [jnp.reshape(in_use(condition, action), (-1, 1)) for condition in self.conditions]
         return jnp.hstack([jnp.where(*pair, 0) for pair in zip(used, shares, strict=True)])
 
     def taken(self, action: Array) -> tuple[Array, Array]:
-        """The inputs and the one-hot output of actions that were taken."""
+        """Returns the network's inputs and a one-hot output selector for actions already taken."""
         shares = stretches(action, [part.count for part in self.parts])
         pairs = list(zip(self.parts, shares, strict=True))
         inputs = jnp.concatenate([part.inputs(share) for part, share in pairs], axis=-1)
         return inputs, _joint([part.outputs(share) for part, share in pairs])
 
     def of_policy(self, policy: Product, noise: Array) -> tuple[Array, Array, Array]:
-        """The inputs, each output's probability, and the entropies `[row, part]`."""
+        """Returns the network's inputs, each output's probability, and entropies `[row, part]`."""
         draw, counts = policy.sample(noise), [part.count for part in self.parts]
         shares = stretches(draw, counts), stretches(policy.action(draw), counts)
         by_part: Any = zip(self.parts, policy.given(draw).factors, *shares, strict=True)
@@ -194,10 +195,11 @@ class ActionCoding:
     def averaged(
         self, value_of: Callable[[Array], tuple[Array, Array]], policy: Product, noise: Array
     ) -> tuple[Array, Array]:
-        """`value_of(noise)`: values with their whole gradient for the policy, and entropies.
+        """Returns the values and entropies from `value_of`, with the full policy gradient.
 
-        A critic's slope doesn't show what a choice takes from the other elements. Such choices
-        get the likelihood-ratio gradient, with the other draws as a baseline (Kool et al., 2019).
+        The critic's gradient doesn't show how much of a budget a choice takes from the other
+        elements. Such choices get the likelihood-ratio gradient, averaged over several draws, with
+        the other draws as a baseline (Kool et al., 2019).
         """
         if not self.choices_compete:
             return value_of(noise)
@@ -209,14 +211,14 @@ class ActionCoding:
             log_chance = sum(x.log_prob(own) for p, x, own in by_part if isinstance(p, _Sampled))
             return value, jnp.broadcast_to(log_chance, value.shape), entropies
 
-        # Another row's noise is independent of this one's.
+        # Rows have independent noise, so shifting the rows gives further independent draws.
         noises = jnp.stack([jnp.roll(noise, shift, 0) for shift in range(_DRAWS)])
         values, log_chances, entropies = jax.vmap(draw_with)(noises)
         leads = stop_gradient(values - values.mean(0, keepdims=True)) * (_DRAWS / (_DRAWS - 1))
         return (values + leads * gradient_only(log_chances)).mean(0), entropies.mean(0)
 
     def expectation(self, policy: Product, chances: Array, values: Array) -> Array:
-        """Over the enumerated choices."""
+        """Returns the expected value over the enumerated choices."""
         choices = [
             choice
             for part, factor in zip(self.parts, policy.factors, strict=True)
@@ -229,6 +231,6 @@ class ActionCoding:
         return expected
 
     def entropy_targets(self, policy: Product, continuous: Any, discrete: Any) -> Array:
-        """For each part, averaged over the batch's masks."""
+        """Returns each part's target entropy, averaged over the batch's action masks."""
         pairs = zip(self.parts, policy.given(policy.mode()).factors, strict=True)
         return jnp.stack([part.entropy_target(x, continuous, discrete) for part, x in pairs])

@@ -1,4 +1,4 @@
-"""Trees of JAX arrays as named NumPy arrays, which is how checkpoints hold them."""
+"""Converts trees of JAX arrays to and from the named NumPy arrays that checkpoints hold."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ def to_arrays(tree: Any) -> dict[str, np.ndarray]:
 
 
 def from_arrays(like: T, arrays: Mapping[str, np.ndarray]) -> T:
-    """The tree `like` with the values of `arrays`. Raises ValueError if they don't fit it."""
+    """Returns the tree `like` filled from `arrays`. Raises ValueError if they don't fit it."""
     expected = named(like)
     for name in expected.keys() ^ arrays.keys():
         raise ValueError(f"{name} is {'missing' if name in expected else 'unexpected'}")

@@ -1,7 +1,8 @@
-"""The Beta distribution, stretched to [-1, 1].
+"""The Beta distribution, rescaled to [-1, 1].
 
-The textbook formulas subtract log-gammas that grow with the concentration, which leaves float32
-no correct digit once a policy is sharp. Here Stirling's formula cancels the large terms on paper.
+The textbook formulas subtract log-gammas that grow with the concentration, so in float32 they lose
+every digit once a policy is nearly deterministic. The formulas here use Stirling's approximation to
+cancel the large terms analytically.
 """
 
 import math
@@ -19,7 +20,10 @@ _PROPOSALS = 6
 
 
 class Beta(Distribution):
-    """Both shapes are at least 1. With x in [0, 1], the draw is logit(x) / 2 = atanh(action)."""
+    """A Beta distribution whose two shape parameters are at least 1.
+
+    For a Beta variate x in [0, 1], the draw is logit(x) / 2 = atanh(action).
+    """
 
     alpha: Array
     beta: Array
@@ -66,21 +70,24 @@ class Beta(Distribution):
         )
 
     def saturation(self) -> Array:
-        # As a shape nears 1, it ceases to change with the output that it is made from.
+        # As a shape parameter nears 1, it stops responding to the network output behind it.
         excess = jnp.maximum(jnp.stack([self.alpha, self.beta]) - 1, 1e-7)
         return jax.nn.relu(-jnp.log(excess) - 1).sum((0, -1))
 
     def _log_means(self) -> tuple[Array, Array]:
-        """log E[x] and log E[1 - x]."""
+        """Returns log E[x] and log E[1 - x]."""
         return -jnp.log1p(self.beta / self.alpha), -jnp.log1p(self.alpha / self.beta)
 
     def _expected_log_ratios(self) -> tuple[Array, Array]:
-        """The means of `_log_density`'s two arguments."""
+        """Returns the expected values of `_log_density`'s two arguments."""
         both = _digamma_remainder(self.alpha + self.beta)
         return _digamma_remainder(self.alpha) - both, _digamma_remainder(self.beta) - both
 
     def _log_density(self, x_ratio: Array, rest_ratio: Array) -> Array:
-        """From log(x / E[x]) and log((1 - x) / E[1 - x]). Being linear, it takes means too."""
+        """Returns the log-density, given log(x / E[x]) and log((1 - x) / E[1 - x]).
+
+        The result is linear in both arguments, so their means give the mean log-density.
+        """
         alpha, beta, total = self.alpha, self.beta, self.alpha + self.beta
         at_mean = (
             0.5 * jnp.log(total / alpha * total / beta * total / (2 * math.pi))
@@ -93,7 +100,7 @@ class Beta(Distribution):
 
 
 def _log_gamma_remainder(x: Array) -> Array:
-    """log Γ(x) less Stirling's approximation of it."""
+    """Returns log Γ(x) minus Stirling's approximation of it."""
     small = jnp.minimum(x, 5.0)
     exact = gammaln(small) - (small - 0.5) * jnp.log(small) + small - 0.5 * math.log(2 * math.pi)
     r = 1 / x
@@ -101,7 +108,7 @@ def _log_gamma_remainder(x: Array) -> Array:
 
 
 def _digamma_remainder(x: Array) -> Array:
-    """ψ(x) - log x."""
+    """Returns ψ(x) - log x."""
     small = jnp.minimum(x, 5.0)
     r = 1 / x
     series = -r / 2 - r**2 * (1 / 12 - r**2 * (1 / 120 - r**2 / 252))
@@ -110,14 +117,14 @@ def _digamma_remainder(x: Array) -> Array:
 
 @jax.custom_jvp
 def _gamma(shape: Array, noise: Array) -> Array:
-    """Gamma(shape ≥ 1) by Marsaglia and Tsang (2000), from noise `[..., 2, proposals]`.
+    """Samples Gamma(shape ≥ 1) from noise `[..., 2, proposals]` (Marsaglia and Tsang, 2000).
 
-    All proposals are made at once, where `jax.random.gamma` would loop over each element.
+    All proposals are made at once, whereas `jax.random.gamma` would loop over each element.
     """
     normal, uniform = standard_normal(noise[..., 0, :]), above_zero(noise[..., 1, :])
     d = shape[..., None] - 1 / 3
     step = normal / jnp.sqrt(9 * d)
-    # 1 - v + log v for v = (1 + step)³, arranged to keep its digits when the step is small.
+    # This is 1 - v + log v for v = (1 + step)³, rearranged to stay precise for a small step.
     excess = 3 * (jnp.log1p(step) - step) - step**2 * (3 + step)
     accepted = (step > -1) & (jnp.log(uniform) < 0.5 * normal**2 + d * excess)
     proposals = jnp.where(accepted, d * (1 + step) ** 3, d)
@@ -128,11 +135,11 @@ def _gamma(shape: Array, noise: Array) -> Array:
 def _gamma_tangent(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """Implicit reparameterization (Figurnov et al., 2018): the sample keeps its quantile."""
+    """Differentiates a sample by implicit reparameterization (Figurnov et al., 2018)."""
     shape, noise = primals
     sample = _gamma(shape, noise)
-    # The exact slope is a series of about √shape terms. Past 30, the Wilson-Hilferty transform,
-    # which is what a proposal is, has the same slope to four digits.
+    # The exact derivative is a series of about √shape terms. Above a shape of 30, the derivative of
+    # the Wilson-Hilferty transform, which generates the proposals, matches it to four digits.
     d = shape - 1 / 3
     near_normal = 1.5 * (sample / d) ** (2 / 3) - 0.5 * sample / d
     small = shape < 30

@@ -1,8 +1,10 @@
 """A distribution over the actions that a budget allows.
 
-Choices are drawn in turn. Each is masked to what leaves room for the lightest of the later ones,
-and weighted by about how many ways those can then be chosen, so that none is starved for coming
-last. Continuous elements share what is left, by a map that leaves an allowed action as it is.
+An action's *load* is how much of the budget's capacity it uses. Discrete choices are drawn one
+after another. Each is masked so that the lightest options of the later choices still fit. Each
+option is also weighted by roughly the number of ways to make the later choices, so that the last
+ones are not starved. Continuous elements share the remaining capacity, through a map that leaves an
+allowed action unchanged.
 """
 
 from dataclasses import replace
@@ -19,57 +21,60 @@ from tenon.networks.distributions import ILLEGAL, Categorical, Product, above_ze
 from tenon.spaces.budget import Loads
 
 _PATHS = 4
-"""Entropy and KL are means over so many draws of the earlier choices."""
+"""The number of draws of the earlier choices over which entropy and KL are averaged."""
 
 
 class Allowance(NamedTuple):
-    """It takes the mask's place in a normalized view, if there is a budget."""
+    """An action mask and a budget's capacity. With a budget, this is a normalized view's `mask`."""
 
     mask: Array | None
     capacity: Array
 
 
 def unpacked(mask: Any, loads: Loads | None) -> tuple[Array | None, Any]:
-    """The mask and the capacity."""
+    """Returns the action mask and the capacity, which is None without a budget."""
     assert loads is None or isinstance(mask, Allowance), "the view is normalized"
     return mask if isinstance(mask, Allowance) else (mask, None)
 
 
 def fits(loads: Loads, rows: np.ndarray, capacity: Array) -> Array:
-    """`[batch, row]`: which of some fixed actions are within the budget."""
+    """Returns `[batch, row]`: whether each of the fixed actions `rows` is within the budget."""
     taken = loads.base + rows @ np.array(loads.slopes)
     return _constant(taken - loads.tolerance)[None] <= capacity[:, None]
 
 
 class _Turns(NamedTuple):
-    """The first axis has an entry for each choice."""
+    """The arrays needed to draw the choices in turn. Their first axis is the choice."""
 
     log_probs: Array
-    """`[choice, batch, option]`, before the budget."""
+    """`[choice, batch, option]`: the log-probabilities before the budget is applied."""
     extra: Array
-    """Each option's load beyond that of the lightest legal one."""
+    """Each option's load minus the load of the lightest legal option."""
     later: Array
-    """`[choice, 1, 2]`: the later elements' count, and half of their steps."""
+    """`[choice, 1, 2]`: the number of later elements, and half the sum of their load steps."""
 
     def within(self, slack: Array, tolerance: float) -> Array:
-        """The logits, given `[choice, batch]` of what is left beyond the lightest action."""
+        """Returns the logits within the budget.
+
+        `slack`, `[choice, batch]`, is the capacity left if all remaining elements are lightest.
+        """
         left = slack[..., None] - self.extra
         count, half_steps = jnp.split(self.later, 2, axis=-1)
-        # The volume of a simplex.
+        # The volume of a simplex approximates the number of ways to choose the later elements.
         ways = count * jnp.log(jnp.maximum(left, 0) + half_steps)
         is_legal = (self.log_probs > ILLEGAL / 2) & ((left >= -tolerance) | (self.extra <= 0))
         return jnp.where(is_legal, self.log_probs + ways, ILLEGAL)
 
 
 def _best(tolerance: float, slack: Array, turn: _Turns) -> tuple[Array, Array]:
-    """The slack after one element's most likely option, and that option."""
+    """Picks one element's most likely option. Returns the remaining slack and the option."""
     option = turn.within(slack, tolerance).argmax(-1)
     is_chosen = option[:, None] == jnp.arange(turn.extra.shape[-1])[None]
     return slack - jnp.where(is_chosen, turn.extra, 0).sum(-1), option
 
 
 class Budgeted(Product):
-    """Its factors are the distributions that there would be without the budget."""
+    """A product distribution restricted to a budget. Its `factors` ignore the budget."""
 
     capacity: Any = None
     loads: Loads = eqx.field(static=True, default=None)
@@ -90,7 +95,7 @@ class Budgeted(Product):
     def mode(self) -> Array:
         if not len(self.loads.choices):
             return super().mode()
-        # Written out, since an export has no loops.
+        # The loop is unrolled, because an exported graph can't contain loops.
         (turns, slack), chosen = self._turns(), []
         for index in range(len(self.loads.choices)):
             slack, option = _best(self.loads.tolerance, slack, _Turns(*(x[index] for x in turns)))
@@ -151,7 +156,7 @@ class Budgeted(Product):
         return jax.vmap(lambda x: function(fixed.sample(jnp.broadcast_to(x, shape))))(noise).mean(0)
 
     def _turns(self) -> tuple[_Turns, Array]:
-        """With the slack: the capacity less the load of the lightest action."""
+        """Returns the choices' arrays and the slack: the capacity minus the least possible load."""
         loads = self.loads
         own = [getattr(factor, "log_probs", None) for factor in self.factors]
         log_probs = self._by_choice(own, ILLEGAL)
@@ -162,7 +167,7 @@ class Budgeted(Product):
         steps = np.abs(np.take(loads.slopes, loads.choices))
         each = np.stack([steps > 0, steps / 2], -1)
         later = each.sum(0) - each.cumsum(0)
-        # Where only continuous elements follow, a choice that leaves them nothing stays possible.
+        # If only continuous elements follow, an option that uses all the capacity stays possible.
         later[:, 1] = np.where(later[:, 0], later[:, 1], steps.max() / 2 or 1)
         later[:, 0] += np.count_nonzero(loads.reaches)
         return _Turns(
@@ -170,7 +175,7 @@ class Budgeted(Product):
         ), slack
 
     def _by_choice(self, by_factor: list[Any], filler: float) -> Array:
-        """`[choice, batch, option]`, from a number for each option of the categorical factors."""
+        """Stacks the categorical factors' per-option values as `[choice, batch, option]`."""
         most = max(self.loads.options)
         padded = [
             jnp.pad(
@@ -191,7 +196,7 @@ class Budgeted(Product):
 
 
 def _ratio(part: Array, whole: Array) -> Array:
-    """`part / whole`, but at most 1, and with a gradient where `whole` is 0."""
+    """Returns `part / whole`, capped at 1, with a finite gradient where `whole` is 0."""
     is_less = part < whole
     return jnp.where(is_less, part / jnp.where(is_less, whole, 1), 1)
 

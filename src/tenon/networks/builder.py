@@ -1,4 +1,4 @@
-"""Making the networks that an algorithm asks for, to fit the spaces and the settings."""
+"""Builds the networks that an algorithm asks for, to fit the spaces and the settings."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,33 +17,34 @@ from tenon.spaces.interface import Interface
 
 
 class Networks:
-    """What an algorithm's `init` is given. Each call draws new weights."""
+    """The network factory passed to an algorithm's `init`. Each call draws new weights."""
 
     def __init__(self, interface: Interface, settings: Any, rng: np.random.Generator) -> None:
         self.interface, self.settings, self.rng = interface, settings, rng
         self.value_head = value_head(getattr(settings, "value_atoms", None))
 
     def actor(self, *, spread_by_state: bool = True) -> Actor:
-        """A stochastic policy."""
+        """Returns a stochastic actor."""
         family = self.settings.distribution
         return self.actor_with(ProductHead(self.interface.actions, family, spread_by_state))
 
     def actor_with(self, head: Head) -> Actor:
-        """Its last layer is zero, so that it acts alike whatever it sees.
+        """Returns an actor with this head and a last layer of zeros.
 
-        Its first steps can therefore warm the statistics up and still be learnt from.
+        The new actor ignores its observations, so its first steps can both warm up the
+        normalization statistics and be used for learning.
         """
         settings, encoder = self.settings, self.trunk(Purpose.POLICY)
         layer_norm = settings.layer_norm if settings.acts_on_values else settings.actor_layer_norm
         return Actor(encoder, self.body(encoder.size, head.size, 0.0, layer_norm), head)
 
     def q_critic(self, estimates: int = 2) -> QCritic:
-        """Estimates of Q(s, a)."""
+        """Returns a critic with this many estimates of Q(s, a)."""
         remedies = Remedies(*(getattr(self.settings, name, False) for name in Remedies._fields))
         return self._q_critic(estimates, remedies, self.value_head)
 
     def cost_critic(self, costs: int) -> QCritic:
-        """An estimate of each cost's Q(s, a)."""
+        """Returns a critic with one estimate of Q(s, a) for each cost."""
         return self._q_critic(costs, Remedies(), ScalarHead())
 
     def _q_critic(self, estimates: int, remedies: Remedies, head: ValueHead) -> QCritic:
@@ -55,7 +56,7 @@ class Networks:
         return QCritic(encoder, torsos, coding, head)
 
     def v_critic(self, sharing_with: Actor | None = None) -> SharingCritic | SeparateCritic:
-        """An estimate of V(s)."""
+        """Returns a critic that estimates V(s)."""
         if sharing_with is None:
             encoder = self.trunk(Purpose.STATE_VALUE)
             return SeparateCritic(encoder, self.body(encoder.size, 1, 1.0))
@@ -65,7 +66,7 @@ class Networks:
         return SharingCritic(rest, self.body(sharing_with.encoder.size + rest.size, 1, 1.0))
 
     def replayed_v_critic(self) -> SeparateCritic:
-        """An estimate of V(s) that is built as Q's are, with a memory of its own."""
+        """Returns a critic of V(s) that is built like a Q critic, with its own recurrent memory."""
         settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
         torso = self.body(encoder.size, 1, 0.0, settings.layer_norm, settings.critic_hidden)
         return SeparateCritic(encoder, torso)
@@ -81,7 +82,7 @@ class Networks:
         layer_norm: bool = False,
         hidden: Sequence[int] | None = None,
     ) -> MLP:
-        """The layers between a trunk and a head."""
+        """Returns the MLP that goes between a trunk and a head."""
         settings = self.settings
         hidden = settings.hidden if hidden is None else hidden
         norms = layer_norm, layer_norm and getattr(settings, "weight_norm", False)

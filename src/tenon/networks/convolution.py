@@ -1,7 +1,7 @@
-"""A convolution of `[batch, height, width, channels]`.
+"""A convolution over arrays `[batch, height, width, channels]`.
 
-On the CPU, the gradient of XLA's own convolution is some thirty times slower inside a compiled loop
-than outside one, so there it is written as matrix products.
+On the CPU, the gradient of XLA's own convolution is about thirty times slower inside a compiled
+loop than outside one. So on the CPU the convolution is written as matrix products.
 """
 
 import itertools
@@ -20,13 +20,13 @@ from tenon.networks.layers import Dense
 
 
 class Convolution(eqx.Module):
-    """The kernel is `reach` blocks of `stride` pixels on a side.
+    """A convolutional layer whose square kernel is `reach` blocks of `stride` pixels wide.
 
-    The image is padded to whole blocks, so that no pixel at an edge goes unseen.
+    The image is padded to whole blocks, so that no pixel at an edge is dropped.
     """
 
     dense: Dense
-    """Its rows go by block, then by pixel in the block, then by channel."""
+    """The kernel. Its rows are ordered by block, then by pixel in the block, then by channel."""
     reach: int = eqx.field(static=True)
     stride: int = eqx.field(static=True)
 
@@ -38,13 +38,13 @@ class Convolution(eqx.Module):
         self.stride = stride
 
     def side(self, pixels: int) -> int:
-        """The length of the output along a side of `pixels`."""
+        """Returns the output's length along a side of the input that is `pixels` long."""
         return max(math.ceil(pixels / self.stride) - self.reach + 1, 1)
 
     def __call__(self, x: Array) -> Array:
         margins = [(0, (self.side(n) + self.reach - 1) * self.stride - n) for n in x.shape[1:3]]
         x = jnp.pad(x, ((0, 0), *margins, (0, 0)))
-        # Patches repeat each pixel, which a screen has too many of.
+        # Patches store each pixel several times, which is too costly for a large image.
         on_cpu = Convolution.by_shifts if self.stride > 2 else Convolution.by_patches
         products = jax.lax.platform_dependent(self, x, cpu=on_cpu, default=Convolution.natively)
         return products + self.dense.bias[None, None, None]
@@ -75,12 +75,15 @@ class Convolution(eqx.Module):
 
 
 def _product(rows: Array, weight: Array) -> Array:
-    """With few filters, XLA computes the weight's gradient up to three times faster transposed."""
+    """Returns `rows @ weight`, computed from the transposed weight.
+
+    With few filters, XLA computes the weight's gradient up to three times faster this way.
+    """
     return jnp.einsum("ri,oi->ro", rows, jax.lax.optimization_barrier(weight.T))
 
 
 def _blocks(x: Array, stride: int) -> Array:
-    """Each square of `stride` pixels on a side, as one pixel with all their channels."""
+    """Merges each square of `stride` by `stride` pixels into one pixel with all their channels."""
     batch, down, across = len(x), x.shape[1] // stride, x.shape[2] // stride
     return (
         x.reshape(batch, down, stride, across, -1).swapaxes(2, 3).reshape(batch, down, across, -1)
@@ -88,7 +91,7 @@ def _blocks(x: Array, stride: int) -> Array:
 
 
 def _windows(blocks: Array, reach: int) -> dict[tuple[int, int], tuple[slice, ...]]:
-    """The blocks that each block of the kernel passes over."""
+    """Returns, for each block of the kernel, the slice of the input that it passes over."""
     rows, columns = (length - reach + 1 for length in blocks.shape[1:3])
     corners = itertools.product(range(reach), range(reach))
     return {(i, j): np.s_[:, i : i + rows, j : j + columns] for i, j in corners}
@@ -101,8 +104,11 @@ def _sliced_patches(x: Any, reach: int, stride: int, xp: Any = jnp) -> Any:
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def _patches(x: Array, reach: int, stride: int) -> Array:
-    """A gather is the faster way to make patches, and slices the faster one to differentiate."""
-    # Inlined, the gather would compute the layer before it again for each patch that a pixel is in.
+    """Returns the image patches that the kernel is applied to.
+
+    A gather is the faster way to build them, and slices are the faster way to differentiate them.
+    """
+    # If the gather were inlined, XLA would recompute the previous layer's pixel for every patch.
     with set_xla_metadata(inlineable="false"):
         return _gathered_patches(x, reach, stride)
 

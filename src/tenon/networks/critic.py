@@ -19,10 +19,10 @@ from tenon.networks.value_heads import Returns, ValueHead
 
 
 class SharingCritic(NamedTuple):
-    """V(s) on the actor's features, so that the two share what encoders and memory learn."""
+    """A critic of V(s) that takes the actor's features, and so shares its encoders and memory."""
 
     context: Encoder
-    """Of what the actor doesn't see."""
+    """The encoder for the inputs that the actor doesn't see."""
     torso: MLP
 
     def __call__(self, view: View, features: Array) -> Array:
@@ -30,7 +30,7 @@ class SharingCritic(NamedTuple):
 
 
 class SeparateCritic(NamedTuple):
-    """V(s) with an encoder of its own."""
+    """A critic of V(s) with its own encoder."""
 
     encoder: Trunk
     torso: MLP
@@ -64,18 +64,21 @@ class QCritic(eqx.Module):
     head: ValueHead = eqx.field(static=True)
 
     def loss(self, view: View, action: Array, target: Returns | Array) -> tuple[Array, Array]:
-        """For each row, the estimates' mean loss. Also the estimates, `[estimate, row]`."""
+        """Returns each row's loss, averaged over estimates, and the values `[estimate, row]`."""
         outputs = self._of_action(view, action)
         target = target if isinstance(target, Returns) else self.head.around(target)
         for_each = Returns(target.atoms[None], target.chances[None])
         return self.head.loss(outputs, for_each).mean(0), self.head.value(outputs)
 
     def values(self, view: View, action: Array) -> Array:
-        """`[estimate, row]`"""
+        """Returns Q(s, a) as `[estimate, row]`."""
         return self.head.value(self._of_action(view, action))
 
     def returns(self, view: View, policy: Product, noise: Array) -> tuple[Returns, Array]:
-        """For a target: the whole distribution whose mean `expected` gives, and the entropies."""
+        """Returns the return distribution whose mean `expected` gives, and the entropies.
+
+        The distribution is used to build a target.
+        """
         inputs, chances, entropies = self.coding.of_policy(policy, noise)
         outputs = self._outputs(view, inputs)
         which = self.head.value(outputs).argmin(0)[..., None]
@@ -85,9 +88,9 @@ class QCritic(eqx.Module):
     def expected(
         self, view: View, policy: Product, noise: Array, combine: Callable[[Array], Array] = lowest
     ) -> tuple[Array, Array]:
-        """E[Q(s, a)] under `policy`, and the entropy `[row, part]` of each part of the action.
+        """Returns E[Q(s, a)] under `policy`, and each action part's entropy as `[row, part]`.
 
-        Both have gradients for the policy. `combine` makes one estimate of those on the first axis.
+        Both have gradients for the policy. `combine` reduces the first axis, the estimates, to one.
         """
 
         def value(noise: Array) -> tuple[Array, Array]:
@@ -98,7 +101,10 @@ class QCritic(eqx.Module):
         return self.coding.averaged(value, policy, noise)
 
     def expectations(self, view: View, policy: Product, noise: Array) -> Array:
-        """`[estimate, row]`: E[Q(s, a)] under `policy`, for estimates of different things."""
+        """Returns each estimate's E[Q(s, a)] under `policy`, as `[estimate, row]`.
+
+        The estimates are not combined, because they are of different quantities, such as costs.
+        """
 
         def values(noise: Array) -> tuple[Array, Array]:
             inputs, chances, entropies = self.coding.of_policy(policy, noise)

@@ -23,16 +23,16 @@ from tenon.networks.layers import on_device
 from tenon.settings.algorithm import Family
 from tenon.spaces.actions import ActionSpace
 
-# Until the first update. It spreads actions over their whole range.
+# The noise used until the first update. It spreads actions over their whole range.
 _WARM_UP_NOISE = 0.6
 
 
 class Noisy(Gaussian):
-    """An action with Gaussian noise, which goes no further than `clip`."""
+    """A deterministic action plus Gaussian noise. The noise is clipped to ±`clip`."""
 
     clip: Any = np.float32(np.inf)
     excess: Any = np.float32(0)
-    """The `saturation` of what the action was made from."""
+    """The `saturation` of the distribution that the action came from."""
 
     def saturation(self) -> Array:
         return self.excess
@@ -43,7 +43,7 @@ class Noisy(Gaussian):
 
 
 def with_noise(policy: Product, std: Any = 1.0, clip: Any = 0.0) -> Product:
-    """The policy with other noise on its continuous elements; by default with none."""
+    """Returns the policy with new noise on its continuous elements, by default none."""
 
     def changed(factor: Any) -> Any:
         if not isinstance(factor, Noisy):
@@ -55,7 +55,7 @@ def with_noise(policy: Product, std: Any = 1.0, clip: Any = 0.0) -> Product:
 
 
 def cloning_loss(policy: Product, action: Array) -> Array:
-    """The squared distance of continuous elements from an action's, and choices' cross-entropy."""
+    """Returns the squared error for continuous elements plus the cross-entropy for choices."""
     shares = stretches(action, [factor.count for factor in policy.factors])
     losses = (
         ((x.mean - share) ** 2).sum(-1) if isinstance(x, Noisy) else -x.log_likelihood(share)
@@ -65,17 +65,23 @@ def cloning_loss(policy: Product, action: Array) -> Array:
 
 
 def _excess(factor: Distribution) -> Array:
-    """No entropy holds a deterministic actor back from where its tanh is flat."""
+    """Returns a factor's saturation, including how far a tanh is into its flat region.
+
+    A deterministic actor has no entropy bonus to keep it out of that region.
+    """
     if isinstance(factor, Squashed):
         return jax.nn.relu(jnp.abs(factor.mode()) - math.atanh(NEAR_BOUND)).sum(-1)
     return factor.saturation()
 
 
 class DeterministicHead(ProductHead):
-    """A continuous element is its distribution's mode, so any policy's weights carry over."""
+    """A head that outputs the mode of each continuous element's distribution, plus noise.
+
+    Using the mode lets it take over the weights of any policy.
+    """
 
     exploration: Array
-    """The spread of the noise."""
+    """The standard deviation of the noise."""
 
     def __init__(self, actions: ActionSpace, family: Family | None) -> None:
         super().__init__(actions, family, spread_by_state=False)

@@ -1,6 +1,7 @@
-"""Keeping work on the CPU where an accelerator would only slow it.
+"""Keeps small computations on the CPU, where an accelerator would only slow them.
 
-A call to a GPU, with its transfers, takes about as long as a CPU needs for a few million products.
+One call to a GPU, with its transfers, takes about as long as a few million multiplications on a
+CPU.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -17,22 +18,22 @@ def default_device() -> Any:
 
 
 def computing_on(device: Any) -> AbstractContextManager[Any]:
-    # Naming even the default device makes JAX compile again what also runs outside the block.
+    # Setting any device, even the default, makes JAX recompile what also runs outside the block.
     return nullcontext() if device == default_device() else jax.default_device(device)
 
 
 def host() -> Any:
-    """The CPU, unless JAX has been told to leave it out."""
+    """Returns the CPU device, or the default device if JAX is configured without the CPU."""
     platforms = jax.config.values["jax_platforms"]
     return default_device() if platforms and "cpu" not in platforms else jax.devices("cpu")[0]
 
 
 def on_the_host(tree: Any) -> Any:
-    """As JAX's arrays. They aren't committed, and so go wherever a computation needs them."""
+    """Returns the tree as JAX arrays on the host, uncommitted so that any device can use them."""
     with computing_on(host()):
         return jax.device_put(tree)
 
 
 def device_for(products: int) -> Any:
-    """For a computation of that many multiplications, whose input is on the host."""
+    """Returns the device for a computation of this many multiplications on input from the host."""
     return default_device() if products > _MOST_PRODUCTS_ON_THE_CPU else host()

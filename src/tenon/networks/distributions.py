@@ -1,11 +1,12 @@
 """Distributions over a part of an action, and their product.
 
-A distribution yields a *draw*, from which `action` makes the action. The two differ where the
-action would lose what the log-probability needs: in float32, tanh(10) and tanh(20) are both 1.
+A distribution yields a *draw*, which its `action` method turns into the action. The two differ
+where the action would lose what the log-probability needs: in float32, tanh(10) and tanh(20) are
+both 1.
 
-Parameters have the shape `[..., count]` for `count` independent elements, over which
-log-probability, entropy and KL are summed. Sampling is a function of uniform noise, which NumPy
-draws for a fraction of what a JAX key costs in a call as small as one action.
+Parameters have the shape `[..., count]` for `count` independent elements. Log-probability, entropy
+and KL are summed over the elements. Sampling is a function of uniform noise, because for a call as
+small as one action, NumPy draws noise at a fraction of the cost of a JAX key.
 """
 
 import math
@@ -26,11 +27,12 @@ from tenon.spaces.alternatives import Condition, in_use
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
-# Its exponential is exactly 0, and unlike -inf it can be multiplied by that 0.
+# An illegal option's logit. Its exponential is exactly 0, and unlike -inf it can be multiplied by
+# 0.
 ILLEGAL = -1e30
 
 NEAR_BOUND = 0.99
-"""A squashed action never reaches its bound, so one that lies beyond this counts as on it."""
+"""An action beyond this magnitude counts as on the bound, which a squashed action never reaches."""
 
 
 class Distribution(eqx.Module):
@@ -45,21 +47,21 @@ class Distribution(eqx.Module):
 
     @abstractmethod
     def sample(self, noise: Array) -> Array:
-        """A draw from noise `[..., noise_size]` in [0, 1); reparameterized if continuous."""
+        """Turns noise `[..., noise_size]` in [0, 1) into a draw, reparameterized if continuous."""
 
     @abstractmethod
     def mode(self) -> Array:
-        """The draw of a deterministic policy."""
+        """Returns the draw that a deterministic policy uses."""
 
     def action(self, draw: Array) -> Array:
         return draw
 
     @abstractmethod
     def log_prob(self, draw: Array) -> Array:
-        """The log-probability or log-density of the draw's action."""
+        """Returns the log-probability or log-density of the draw's action."""
 
     def log_likelihood(self, action: Array) -> Array:
-        """Of an action that came from elsewhere, and so without its draw. It may lie on a bound."""
+        """Returns the log-likelihood of an action whose draw is unknown. It may lie on a bound."""
         return self.log_prob(action)
 
     @abstractmethod
@@ -67,22 +69,23 @@ class Distribution(eqx.Module):
 
     @abstractmethod
     def kl(self, other: Self) -> Array:
-        """KL(self ‖ other)."""
+        """Returns KL(self ‖ other)."""
 
     def imitation_loss(self, other: Self) -> Array:
-        """What `other` descends on to act like this one, in nats."""
+        """Returns the loss, in nats, that `other` minimizes to imitate this distribution."""
         return self.kl(other)
 
     def saturation(self) -> Array:
-        """How far, in nats, it has gone where its samples and entropy have almost no gradient.
+        """Returns how far, in nats, the parameters are into a region with almost no gradient.
 
-        An algorithm that relies on those gradients must push it back, or it would stay there.
+        There, samples and entropy barely respond to the parameters. An algorithm that relies on
+        their gradients must push the distribution back, or it would stay there.
         """
         return jnp.zeros(())
 
 
 def above_zero(noise: Array) -> Array:
-    """Uniform float32 noise is a multiple of 2**-24. Zero stands for the middle of its interval."""
+    """Replaces noise of 0 with 2**-25, half of the step between uniform float32 values."""
     return jnp.maximum(noise, 2.0**-25)
 
 
@@ -92,7 +95,7 @@ def standard_normal(noise: Array) -> Array:
 
 class Categorical(Distribution):
     log_probs: Array
-    """`[..., count, options]`"""
+    """The log-probabilities, `[..., count, options]`."""
 
     @classmethod
     def from_logits(cls, logits: Array, legal: Array | None = None) -> Self:
@@ -102,7 +105,7 @@ class Categorical(Distribution):
 
     @classmethod
     def bernoulli(cls, logits: Array, legal: Array | None = None) -> Self:
-        """Elements that are 1 with probability sigmoid(logit), and otherwise 0."""
+        """Returns binary elements that are each 1 with probability sigmoid(logit)."""
         return cls.from_logits(jnp.stack([jnp.zeros_like(logits), logits], axis=-1), legal)
 
     @property
@@ -138,14 +141,14 @@ class Categorical(Distribution):
 
 
 class Ordered(Categorical):
-    """A Gaussian's density at evenly spaced values from -1 to 1."""
+    """A categorical distribution with a Gaussian's shape over evenly spaced values in [-1, 1]."""
 
     location: Any = None
 
     @classmethod
     def around(cls, location: Array, spread: Array, options: int, legal: Array | None) -> Self:
         values: Any = np.linspace(-1, 1, options, dtype=np.float32)[None, None]
-        # No narrower, or the logits' gradients would have no bound.
+        # Without a floor on the spread, the logits' gradients would be unbounded.
         spread = spread + 0.4 / (options - 1)
         logits = -0.5 * ((values - location[..., None]) / spread[..., None]) ** 2
         return replace(cls.from_logits(logits, legal), location=location)
@@ -156,12 +159,12 @@ class Ordered(Categorical):
 
 
 class Gaussian(Distribution):
-    """For a bounded element, the conversion to the environment's units clips the draw."""
+    """A diagonal Gaussian. Bounded draws are clipped when converted to the environment's units."""
 
     mean: Array
     log_std: Array
     limit: float = eqx.field(static=True, default=math.inf)
-    """The size from which all draws make the same action."""
+    """The magnitude at which draws are clipped. All larger draws give the same action."""
 
     @property
     def count(self) -> int:
@@ -197,7 +200,7 @@ class Gaussian(Distribution):
 
 
 class Squashed(Distribution):
-    """tanh of a Gaussian. The draw is the Gaussian's."""
+    """The tanh of a Gaussian. The draw is the Gaussian sample, before the tanh."""
 
     base: Gaussian
 
@@ -209,7 +212,7 @@ class Squashed(Distribution):
         return self.base.sample(noise)
 
     def mode(self) -> Array:
-        # Strictly the median: a wide squashed Gaussian's density peaks at the bounds.
+        # This is really the median, since a wide squashed Gaussian's density peaks at the bounds.
         return self.base.mean
 
     def action(self, draw: Array) -> Array:
@@ -236,7 +239,7 @@ class Squashed(Distribution):
 
 
 def _log_tanh_slope(x: Array) -> Array:
-    """log(1 - tanh(x)²), in a form that holds where tanh(x) rounds to 1."""
+    """Returns log(1 - tanh(x)²), in a form that stays accurate where tanh(x) rounds to 1."""
     return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
 
 
@@ -245,11 +248,12 @@ _LEGENDRE = np.polynomial.legendre.leggauss(20)
 
 
 def _mean_log_tanh_slope(mean: Array, std: Array) -> Array:
-    """E[log(1 - tanh(x)²)] for x ~ N(mean, std²), by quadrature.
+    """Returns E[log(1 - tanh(x)²)] for x ~ N(mean, std²), by quadrature.
 
-    The integrand is 2 (log 2 - |x| - log(1 + exp(-2|x|))). Nodes spread over a narrow Gaussian
-    resolve its bend at 0, and those of a wide one step over it. There E|x| has a closed form, and
-    what is left vanishes beyond |x| = 7, so the nodes are put on that interval instead.
+    The integrand is 2 (log 2 - |x| - log(1 + exp(-2|x|))). Gauss-Hermite nodes resolve its bend at
+    0 for a narrow Gaussian, but step over it for a wide one. For a wide one, E|x| has a closed
+    form, and the remaining term vanishes beyond |x| = 7, so the nodes are put on that interval
+    instead.
     """
 
     def along_nodes(values: np.ndarray) -> Array:
@@ -273,11 +277,11 @@ def _mean_log_tanh_slope(mean: Array, std: Array) -> Array:
 
 
 class Product(Distribution):
-    """Independent distributions side by side."""
+    """The joint distribution of independent factors, whose draws are concatenated."""
 
     factors: tuple[Distribution, ...]
     conditions: tuple[Condition, ...] = eqx.field(static=True, default=())
-    """A factor inside an alternative of a OneOf counts only as far as that one is chosen."""
+    """For each factor, the OneOf alternatives that must be chosen for the factor to count."""
 
     @property
     def count(self) -> int:
@@ -296,11 +300,14 @@ class Product(Distribution):
         return jnp.concatenate([factor.mode() for factor in self.factors], axis=-1)
 
     def given(self, draw: Array) -> "Product":
-        """Each element's distribution, after the earlier elements of this draw."""
+        """Returns each element's distribution, conditioned on the earlier elements of `draw`."""
         return self
 
     def saturation(self) -> Array:
-        """Also counts a mean past the limit at which draws are clipped, where all act alike."""
+        """Returns the factors' total saturation, plus a term for Gaussian means past their limit.
+
+        Past the limit, draws are clipped and all give the same action.
+        """
         clipped = (x for x in self.factors if isinstance(x, Gaussian) and x.limit < math.inf)
         past = [(jax.nn.relu(jnp.abs(x.mean) - x.limit) ** 2).sum(-1) for x in clipped]
         return sum([*past, *(factor.saturation() for factor in self.factors)], jnp.zeros(()))
@@ -324,7 +331,7 @@ class Product(Distribution):
         return self._expected(p.kl(q) for p, q in zip(self.factors, other.factors, strict=True))
 
     def of_those_used(self, terms: Iterator[Array], rows: Array) -> Array:
-        """The sum of a term for each factor, but for alternatives that a row didn't choose."""
+        """Sums one term per factor, skipping the OneOf alternatives that a row didn't choose."""
         pairs = zip_longest(terms, self.conditions)
         return _total(jnp.where(in_use(when, rows), x, 0) if when else x for x, when in pairs)
 

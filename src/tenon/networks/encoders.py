@@ -21,7 +21,7 @@ class LeafEncoder(eqx.Module):
 
     @property
     def products(self) -> int:
-        """How many multiplications one observation takes."""
+        """The number of multiplications per observation."""
         return 0
 
     @abstractmethod
@@ -62,7 +62,7 @@ class Embedding(LeafEncoder):
 
     def __init__(self, leaf: Choices, rng: np.random.Generator) -> None:
         rows = sum(leaf.sizes)
-        # Every gradient step passes over the whole table, so a long one is kept narrow.
+        # Every gradient step touches the whole table, so a table with many rows is kept narrow.
         width = int(np.clip(2**22 // rows, 4, 32))
         self.table = on_device(rng.standard_normal((rows, width), np.float32) / math.sqrt(width))
         self.sizes = leaf.sizes
@@ -77,13 +77,13 @@ class Embedding(LeafEncoder):
 
 
 class ConvolutionalEncoder(LeafEncoder):
-    """Halves the image until it is small. At 84 by 84 this is the network of Mnih et al."""
+    """A CNN that downsamples an image until it is small. At 84 by 84 it is that of Mnih et al."""
 
     layers: tuple[Convolution, ...]
     output: Dense
     grid_axes: tuple[int, int] = eqx.field(static=True)
     places: tuple[int, ...] = eqx.field(static=True)
-    """How many each layer's kernel is applied at."""
+    """For each layer, the number of positions at which its kernel is applied."""
     size: int = eqx.field(static=True)
 
     def __init__(self, leaf: Image, rng: np.random.Generator) -> None:
@@ -125,10 +125,10 @@ class ConvolutionalEncoder(LeafEncoder):
 
 
 class Encoder(eqx.Module):
-    """The features of leaves, side by side."""
+    """An encoder that concatenates the features of an observation's leaves."""
 
     leaves: tuple[LeafEncoder | None, ...]
-    """None for one that it leaves out."""
+    """Each leaf's encoder, or None for a leaf that is left out."""
 
     @property
     def size(self) -> int:

@@ -1,8 +1,9 @@
-"""Acting on action values: any action space as a few lists of options, and an ε-greedy choice.
+"""Discretizes any action space into lists of options, and acts ε-greedily on their values.
 
-Each element of an action has a finite set of values; a continuous one gets bins. While there are
-few combinations they form one *branch*, with a value for each. Beyond that each element is a branch
-of its own, and an action's value is the mean of its branches' (Seyde et al., 2023).
+Each element of an action has a finite set of values, and a continuous element is cut into bins. If
+the elements have few combinations, they form one *branch*, with a Q-value for each combination.
+Otherwise each element is its own branch, and an action's Q-value is the mean over the branches
+(Seyde et al., 2023).
 """
 
 import math
@@ -29,7 +30,7 @@ MAX_COMBINATIONS = 128
 MAX_COMBINATIONS_IN_A_BUDGET = 1024
 
 VALUE_PER_NAT = 0.1
-"""The gap between two actions' values that stands for a factor of e between their chances."""
+"""The gap between two Q-values that corresponds to a factor of e between probabilities."""
 
 
 @dataclass(frozen=True)
@@ -78,27 +79,27 @@ class Branches:
 
     @cached_property
     def exists(self) -> np.ndarray:
-        """`[branch, option]`, since branches are padded to one length."""
+        """`[branch, option]`: False for the padding that gives all branches the same length."""
         return np.arange(self.sizes.max()) < self.sizes[:, None]
 
     @property
     def digits(self) -> np.ndarray:
-        """`[element, option]`: the element's own option in each option of its branch."""
+        """`[element, option]`: the element's own option within each option of its branch."""
         return np.arange(self.sizes.max()) // self._strides[:, None] % self._options[:, None]
 
     def actions(self, options: Array) -> Array:
-        """Action rows from an option of each branch."""
+        """Converts one option per branch into action rows."""
         digits = options.astype(jnp.int32) // self._strides[None] % self._options[None]
         return self._firsts[None] + self._steps[None] * digits
 
     def options(self, actions: Array) -> Array:
-        """The option of each branch that is nearest to each action row."""
+        """Returns the option of each branch that is nearest to each action row."""
         digits = jnp.rint((actions - self._firsts[None]) / self._steps[None]).astype(jnp.int32)
         weighted = jnp.clip(digits, 0, self._options[None] - 1) * self._strides[None]
         return weighted.sum(-1, keepdims=True) if self.is_joint else weighted
 
     def legal(self, allowance: Any) -> Array:
-        """`[batch or 1, branch, option]`"""
+        """Returns which options the mask and budget allow, as `[batch or 1, branch, option]`."""
         mask, capacity = unpacked(allowance, self.loads)
         if self.loads is None:
             return self._unmasked(mask)
@@ -132,21 +133,21 @@ class Branches:
 
 
 class EpsilonGreedy(Distribution):
-    """The draw is an option of each branch."""
+    """An ε-greedy distribution over Q-values. A draw holds one option for each branch."""
 
     outputs: Array
-    """`[batch, branch, option, output]`, for the value head."""
+    """The network's outputs for the value head, `[batch, branch, option, output]`."""
     legal: Array
     epsilon: Array
     branches: Branches = eqx.field(static=True)
     value_head: ValueHead = eqx.field(static=True)
     costs: Any = None
-    """With limits, the value of each one's cost, `[batch, branch, option, limit]`."""
+    """The Q-value of each limited cost, `[batch, branch, option, limit]`. None without limits."""
     multipliers: Any = None
 
     @property
     def values(self) -> Array:
-        """`[batch, branch, option]`: what it chooses by, which is net of any costs."""
+        """The Q-values to act on, minus any weighted costs, `[batch, branch, option]`."""
         values = self.value_head.value(self.outputs)
         if self.costs is None:
             return values
@@ -164,17 +165,17 @@ class EpsilonGreedy(Distribution):
         return self.value_head.value(self._chosen(draw, self.outputs)).mean(-1)
 
     def cost(self, draw: Array) -> Array:
-        """`[limit, batch]`"""
+        """Returns the Q-value of each cost for the draw, as `[limit, batch]`."""
         return self._chosen(draw, self.costs).mean(1).T
 
     def returns(self, draw: Array) -> Returns:
-        """The whole distribution whose mean is `value`."""
+        """Returns the return distribution whose mean is `value(draw)`."""
         return self.value_head.mixture(
             self._chosen(draw, self.outputs), jnp.full(draw.shape, 1 / self.count)
         )
 
     def loss(self, draw: Array, target: Returns) -> Array:
-        """Each branch is moved by the error of their mean."""
+        """Returns the TD loss. Every branch is trained on the error of the mean over branches."""
         outputs = self._chosen(draw, self.outputs)
         values = jax.lax.stop_gradient(self.value_head.value(outputs))
         leads = values - values.mean(-1, keepdims=True)
@@ -196,7 +197,7 @@ class EpsilonGreedy(Distribution):
         return self._chances().log_prob(draw)
 
     def log_likelihood(self, action: Array) -> Array:
-        # Under a softmax of the values, because the choice itself has no gradient.
+        # The greedy choice has no gradient, so this uses a softmax of the values.
         softened = Categorical.from_logits(self.values / VALUE_PER_NAT, self.legal)
         return softened.log_prob(self.branches.options(action))
 
@@ -225,14 +226,14 @@ class EpsilonGreedy(Distribution):
 
 class GreedyHead(Head):
     exploration: Array
-    """Epsilon."""
+    """The probability of a random option, epsilon."""
     multipliers: Array | None
-    """With limits. Each option then has a further output for each one's cost."""
+    """The Lagrange multipliers of any limits. Each limit adds a cost output to every option."""
     branches: Branches = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
     value_head: ValueHead = eqx.field(static=True)
     grid: tuple[int, float] = eqx.field(static=True)
-    """The bins of a continuous element, and the range of an unbounded one."""
+    """The number of bins for a continuous element, and the range used for an unbounded one."""
     descriptions: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(
@@ -264,7 +265,7 @@ class GreedyHead(Head):
 
     @property
     def width(self) -> int:
-        """The outputs for one option."""
+        """The number of outputs per option."""
         return self.value_head.size + self.limits
 
     @property

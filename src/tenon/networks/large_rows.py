@@ -1,4 +1,4 @@
-"""Passes over a rollout whose observations may be as large as screens."""
+"""Runs networks over a rollout whose observations may be large, such as large images."""
 
 import math
 from collections.abc import Callable
@@ -14,8 +14,8 @@ from tenon.networks.devices import default_device
 
 T = TypeVar("T")
 
-# On a CPU, some 32 screens. The layers' values then stay in the cache, and in memory that the
-# allocator keeps, where larger ones have their pages mapped afresh at every call.
+# On a CPU, a chunk holds about 32 large images. The activations then fit in the cache and in memory
+# that the allocator reuses. Larger arrays would have their pages mapped again at every call.
 _ELEMENTS_AT_ONCE = 2**20
 _ELEMENTS_ON_AN_ACCELERATOR = 2**25
 _LARGE_ROW = 2**12
@@ -37,7 +37,7 @@ def rows_for_an_estimate(view: View) -> int:
 
 
 def thinned(tree: T, view: View) -> T:
-    """The rows to estimate a mean from: all, or an even sample if those of `view` are large."""
+    """Returns the rows to estimate a mean from: all, or an even sample if `view`'s are large."""
     count, wanted = len(view.observation[0]), rows_for_an_estimate(view)
     return (
         tree if wanted == count else _take(tree, np.linspace(0, count - 1, wanted).astype(np.int32))
@@ -45,14 +45,14 @@ def thinned(tree: T, view: View) -> T:
 
 
 def chunks_for(count: int, view: View) -> int:
-    """How many parts to take so many of its rows in."""
+    """Returns the number of chunks to split `count` rows of `view` into."""
     on_a_cpu = default_device().platform == "cpu"
     most = _ELEMENTS_AT_ONCE if on_a_cpu else _ELEMENTS_ON_AN_ACCELERATOR
     return min(math.ceil(count * _rows_and_width(view)[1] / most), count) or 1
 
 
 def in_chunks(function: Callable[[View], T], view: View) -> T:
-    """`function(view)`, a few rows at a time if all at once would take much memory."""
+    """Returns `function(view)`, computed in chunks if all rows at once would take much memory."""
     count = len(view.observation[0])
     if (chunks := chunks_for(count, view)) == 1:
         return function(view)
@@ -65,7 +65,7 @@ def in_chunks(function: Callable[[View], T], view: View) -> T:
 def completed(
     values: Array, missing: Array, value_of: Callable[[View], Array], view: View
 ) -> Array:
-    """`value_of(view)`, which `values` already is but for the few rows that are `missing`."""
+    """Returns `value_of(view)`, given `values` that are right except in a few `missing` rows."""
     count, width = _rows_and_width(view)
     if width < _LARGE_ROW:
         return in_chunks(value_of, view)

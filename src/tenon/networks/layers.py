@@ -1,6 +1,6 @@
-"""Dense and convolutional layers over a batch.
+"""Dense layers and MLPs over a batch.
 
-NumPy draws the first weights: JAX would compile a program for each shape, at every start.
+NumPy draws the initial weights, because JAX would compile a program for each shape at every start.
 """
 
 import itertools
@@ -40,7 +40,7 @@ class Dense(eqx.Module):
         gain: float | None = math.sqrt(2),
         bias: float | np.ndarray = 0.0,
     ) -> None:
-        """With no `gain`, each unit's weights have length 1."""
+        """Draws orthogonal weights. If `gain` is None, each unit's weights have norm 1."""
         if inputs * outputs > MAX_LAYER_WEIGHTS:
             raise TenonError(
                 f"A layer from {inputs:,} to {outputs:,} values has more than "
@@ -67,7 +67,7 @@ class MLP(eqx.Module):
     activation: str = eqx.field(static=True)
     layer_norm: bool = eqx.field(static=True)
     weight_norm: bool = eqx.field(static=True)
-    """Whether the weights of each hidden unit stay on a sphere. It needs `layer_norm`."""
+    """Whether each hidden unit's weights are kept at norm 1. This requires `layer_norm`."""
 
     def __init__(
         self,
@@ -84,8 +84,9 @@ class MLP(eqx.Module):
         # A constant observation is normalized to 0, where a ReLU without a bias has no gradient.
         biases: list[Any] = [0.01 if activation == "relu" else 0.0] * len(hidden)
         if weight_norm and hidden:
-            # As for one more input that is always 1. Without it, the norm would leave only the
-            # inputs' direction, which for a single input is its sign (Lee et al., 2025).
+            # These biases act as one more input that is always 1. Without them, layer norm would
+            # keep only the input's direction, which for a single input is its sign (Lee et al.,
+            # 2025).
             biases[0] = rng.standard_normal(hidden[0]) / math.sqrt(max(inputs, 1))
         gain = None if weight_norm else math.sqrt(2)
         layers = zip(itertools.pairwise(widths), biases, strict=True)
@@ -95,10 +96,10 @@ class MLP(eqx.Module):
         self.layer_norm, self.weight_norm = layer_norm, weight_norm
 
     def projected(self) -> "MLP":
-        """Back on its spheres, after a gradient step.
+        """Returns the MLP with each hidden unit's weights back at norm 1, after a gradient step.
 
-        A normalized layer's weights would otherwise grow, which changes nothing that it computes,
-        but has each step change it less (Lyle et al., 2024).
+        A normalized layer's weights would otherwise grow. That doesn't change the layer's output,
+        but it lowers the effective learning rate (Lyle et al., 2024).
         """
         if not (self.weight_norm and self.hidden):
             return self

@@ -1,7 +1,7 @@
-"""Running mean and variance that don't drift, in float32 arithmetic.
+"""A running mean and variance that stay accurate in float32.
 
-After 2**24 samples a float32 count stops growing, and long before that a mean stops moving. So
-each quantity is the sum of two floats, the second holding what the first has rounded away.
+After 2**24 samples a float32 count stops growing, and a mean stops moving long before that. So each
+quantity is stored as the sum of two floats, where the second holds the first's rounding error.
 """
 
 from typing import Self
@@ -42,11 +42,11 @@ class Moments(eqx.Module):
 
     @property
     def axes(self) -> tuple[int, ...]:
-        """Those of a batch that are pooled: the rows, and any where the moments' shape has a 1."""
+        """The batch axes to average over: the rows, and any where the moments have length 1."""
         return pooled_axes(self.mean.shape[1:])
 
     def as_of(self, most: int) -> Self:
-        """As if they were of at most so many samples."""
+        """Returns the same moments with their sample count capped at `most`."""
         count = on_device(np.array([min(np.asarray(self.count)[0], most), 0]))
         return type(self)(count, self.mean, self.variance)
 
@@ -61,7 +61,7 @@ class Moments(eqx.Module):
                 len(batch) / jnp.maximum(rows, 1)
             )
 
-        # Measured from a sample, values near 1e6 keep their digits, and a constant has no variance.
+        # Subtracting one sample keeps values near 1e6 precise, and gives a constant zero variance.
         batch = batch.astype(jnp.float32)
         origin = batch[jnp.argmax(valid)][tuple(slice(length) for length in shape)]
         offset = average(batch - origin[None])

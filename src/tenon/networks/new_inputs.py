@@ -1,6 +1,6 @@
-"""Carrying a policy's normalizers and first layers over to another observation space.
+"""Transfers a policy's normalizers and first layers to another observation space.
 
-What is new has zero weights, and so at first no effect.
+New inputs get zero weights, so they have no effect at first.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -24,14 +24,17 @@ from tenon.spaces.matching import Moves, old_places, unmatched
 
 
 def refilled(blank: Any, source: Any) -> Any:
-    """The blank keeps its own limits of size, and its own copy of the user's code."""
+    """Returns `blank` with the arrays of `source`. It keeps its own size limits and user code."""
     return jax.tree.unflatten(jax.tree.structure(blank), jax.tree.leaves(source))
 
 
 def carried_inputs(
     source: Policy, old: Interface, blank: Policy, new: Interface, moves: Moves
 ) -> tuple[ObservationNormalizer, Trunk, MLP]:
-    """`blank`'s normalizer and trunk, and `source`'s hidden layers on that trunk's features."""
+    """Returns a normalizer, a trunk and a torso for the new observation space.
+
+    The first two have `blank`'s structure. The torso is `source`'s, rewired to the new features.
+    """
     known = {leaf.name: index for index, leaf in enumerate(old.leaves)}
     before, trunk = source.actor.encoder, blank.actor.encoder
     scalers, encoders = list(blank.observations.leaves), list(trunk.leaves)
@@ -78,7 +81,7 @@ def _with_rows(layer: Dense, rows: np.ndarray) -> Dense:
 def _features(
     trunk: Trunk, interface: Interface, old_elements: Mapping[str, Any]
 ) -> Iterator[Hashable]:
-    """Says what each of the encoders' outputs stands for. An element goes by its old place."""
+    """Yields a label for each encoder output. Elements are labelled by their old position."""
     for leaf, encoder in zip(interface.leaves, trunk.leaves, strict=True):
         elements = old_elements.get(leaf.name, range(leaf.size))
         if isinstance(encoder, OneHot):
@@ -115,7 +118,7 @@ def _encoder(old: Any, was: Leaf, new: Any, leaf: Leaf, elements: Any) -> Any:
 
 
 def _scaler(old: Scaler, was: Leaf, new: Scaler, leaf: Leaf, places: np.ndarray) -> Scaler:
-    """The old elements keep their scaling, whatever their bounds now are."""
+    """Returns a scaler in which old elements keep their scaling, even if their bounds changed."""
     if not isinstance(new, Standardized | ByBounds):
         return refilled(new, old).frozen()
 
@@ -125,7 +128,7 @@ def _scaler(old: Scaler, was: Leaf, new: Scaler, leaf: Leaf, places: np.ndarray)
         flat = np.broadcast_to(values, was.shape).ravel()[places].reshape(leaf.shape)
         return np.where(places.reshape(leaf.shape) >= 0, flat, otherwise).astype(float)
 
-    # An origin may come or go with the dtype. Where it goes, the centre takes it in.
+    # A new dtype can add or remove the offset. A removed offset is added to the centre or mean.
     origin = 0.0 if (own := old.origin_in(np)) is None else own
     lost = origin if new.origin is None else 0.0
     if new.origin is not None:

@@ -1,6 +1,7 @@
-"""Carrying a policy's last layer over to another action space.
+"""Transfers a policy's last layer to another action space.
 
-Options are matched by value. A new one is never the best at first, yet likely enough to be tried.
+Options are matched by value. A new option is never the best at first, but is likely enough to be
+tried.
 """
 
 from collections.abc import Iterator
@@ -21,16 +22,17 @@ from tenon.spaces.matching import Column, Match, Moves, matched, unmatched
 Layer = np.ndarray
 """`[input, output]`: weights, with the bias as their last row."""
 
-# In nats: how far a new option lies below the mean of the old, and the best at most above that.
+# In nats: how far a new option's logit starts below the mean of the old options' logits, and the
+# most by which the best old option may exceed that mean.
 _HANDICAP, _LARGEST_LEAD = 0.5, 2.0
 
 
 class _Outputs(NamedTuple):
-    """Those of one column of the action."""
+    """The part of the last layer that produces one column of the action."""
 
     layer: Layer
     log_spread: Any = None
-    """If it has one that doesn't come from the layer."""
+    """The column's log standard deviation, if that is a parameter and not a network output."""
 
 
 def carried_outputs(
@@ -42,7 +44,10 @@ def carried_outputs(
     like: Head,
     family: Any,
 ) -> tuple[Head, Layer]:
-    """A head of the same kind for `new`, and its layer. `like` is the new learner's own head."""
+    """Returns a head of the same kind for the action space `new`, and the last layer for it.
+
+    `like` is the new learner's own head.
+    """
     layer, matches = np.vstack([torso.output.weight, torso.output.bias]), matched(old, new, moves)
     if isinstance(head, GreedyHead):
         greedy = _greedy_for(new, head, like)
@@ -67,7 +72,7 @@ def carried_outputs(
             else _kept(own, shape, before[x.place], x, hidden)
             for x, slope in islice(remaining, part.count)
         ]
-        # A continuous head has its locations first, and any other an element's outputs together.
+        # A continuous head puts all its locations first. Other heads group outputs by element.
         axis = 2 if isinstance(own, ContinuousHead) else 1
         layers.append(np.stack([x.layer for x in columns], axis).reshape(len(layer), -1))
         if getattr(own, "log_spread", None) is not None:
@@ -88,7 +93,7 @@ def _by_column(head: ProductHead, actions: ActionSpace, layer: Layer) -> Iterato
 
 
 def _new(head: Head, shape: tuple[int, int], slope: float) -> _Outputs:
-    """A new element begins in the middle, or where it takes least of a budget."""
+    """Returns the outputs of a new element, which starts mid-range or favours a low budget use."""
     layer = np.zeros(shape)
     if isinstance(head, ContinuousHead):
         layer[-1, 0] = -slope
@@ -101,7 +106,7 @@ def _new(head: Head, shape: tuple[int, int], slope: float) -> _Outputs:
 def _kept(head: Head, shape: tuple[int, int], old: _Outputs, match: Match, hidden: Any) -> _Outputs:
     _, was, now = match
     if isinstance(head, ContinuousHead):
-        # Another rescaling has another output, after the earlier ones.
+        # Each added rescaling needs one more output, which goes after the earlier ones.
         more = [len(head.rescalings)] * (shape[1] - old.layer.shape[1])
         return old._replace(layer=np.insert(old.layer, more, 0, axis=1))
     if (was.low, was.high) == (now.low, now.high):
@@ -115,28 +120,29 @@ def _kept(head: Head, shape: tuple[int, int], old: _Outputs, match: Match, hidde
         logits = old.layer[:, options[is_kept]]
         logits = logits - logits.mean(1, keepdims=True)
         if not is_kept.all():
-            # A policy that is sure of itself would never try the new ones. Its choices stay.
+            # A confident policy would never try new options. Shrinking its logits keeps their
+            # order.
             logits *= _LARGEST_LEAD / max(np.median((hidden @ logits).max(1)), _LARGEST_LEAD)
         layer[-1], layer[:, is_kept] = -_HANDICAP, logits
     return _Outputs(layer)
 
 
 def _greedy_for(actions: ActionSpace, old: GreedyHead, like: Head) -> GreedyHead:
-    """With the bins of `like`, if that has any."""
+    """Returns a greedy head for `actions`, with the bins of `like` if that has any."""
     bins, reach = getattr(like, "grid", (11, 3.0))
     head = GreedyHead(actions, bins, reach, old.dueling, old.value_head, old.limits)
     return eqx.tree_at(lambda x: x.multipliers, head, old.multipliers, is_leaf=lambda x: x is None)
 
 
 def _typical_hidden(torso: MLP) -> np.ndarray:
-    """What the last layer is given for standardized inputs, with a 1 for its bias."""
+    """Returns the last layer's inputs for random standardized features, plus a 1 for the bias."""
     size = len((*torso.hidden, torso.output)[0].weight)
     inputs = np.random.default_rng(0).standard_normal((64, size), np.float32)
     return np.pad(jax.jit(MLP.features)(torso, inputs), [(0, 0), (0, 1)], constant_values=1)
 
 
 def _values(layer: Layer, old: GreedyHead, new: GreedyHead, matches: list[Match]) -> Layer:
-    """Each new option's value is the mean of those of the old that agree with it."""
+    """Returns a layer that gives each new option the mean Q-value of the matching old options."""
     outputs = layer.reshape(len(layer), -1, old.width)
     by_branch = np.split(outputs, np.cumsum(old.branches.sizes), axis=1)
     handicap = VALUE_PER_NAT * _HANDICAP * np.pad(old.value_head.upward, (0, old.limits))
@@ -163,7 +169,7 @@ def _values(layer: Layer, old: GreedyHead, new: GreedyHead, matches: list[Match]
 def _old_digits(
     old: GreedyHead, new: GreedyHead, column: int, match: Match
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each of a column's options, the old one or -1, and whether it is new."""
+    """Returns, for each option of a column, its old option (or -1) and whether it is new."""
 
     def values(head: GreedyHead, place: int, own: Column) -> np.ndarray:
         element = head.branches.elements[place]
@@ -178,5 +184,5 @@ def _old_digits(
     nearest = distances.argmin(1)
     if isinstance(now.part, Choice):
         return np.where(distances.min(1) == 0, nearest, -1), distances.min(1) > 0
-    # Of several bins that stand for one old bin, the nearest is to be chosen.
+    # If several new bins map to one old bin, all but the nearest count as new, and so rank lower.
     return nearest, distances.argmin(0)[nearest] != np.arange(len(wanted))

@@ -1,7 +1,7 @@
-"""The scaling of observations. It belongs to the policy, so it is saved with it.
+"""Observation normalization. It is part of the policy, so it is saved with the policy.
 
-A leaf whose digits float32 could lose has an *origin*, which is taken off before it is narrowed.
-Networks, statistics and replay all get it so.
+A leaf whose values could lose precision in float32 has an offset, `origin`, which is subtracted
+before the cast to float32. Networks, statistics and replay buffers all get the shifted values.
 """
 
 from abc import abstractmethod
@@ -24,20 +24,21 @@ from tenon.spaces.leaves import Image, Leaf, Numbers, Observation
 from tenon.spaces.varying import Layout, Padded, Tables, tables_in
 
 _LINEAR_DEVIATIONS = 5.0
-# The square of a smaller one would be lost in float32.
+# The square of a smaller standard deviation would underflow in float32.
 _SMALLEST_SPREAD = 1e-15
 _SMALLEST_PLAIN_SPREAD = 1e-8
-# In spreads. Below it, float32 keeps four digits of the signal.
+# An offset is used for values this many spreads from 0. Nearer, float32 keeps four digits of
+# signal.
 _LARGE_OFFSET = 1024
-# The count of statistics that take no more samples.
+# This sample count marks statistics that are frozen.
 _FROZEN = 1e30
 
 Origins = tuple[Any, ...]
-"""For each leaf an array, or None."""
+"""The offset of each leaf: an array, or None."""
 
 
 def narrowed(observation: Observation, origins: Origins) -> Observation:
-    """From the environment's values to those that are stored, with any leading axes."""
+    """Subtracts each leaf's offset, then casts float64 to float32. Any leading axes are allowed."""
 
     def one(batch: Any, origin: Any) -> Any:
         if origin is not None:
@@ -55,16 +56,16 @@ class Scaler(eqx.Module):
         return self
 
     def frozen(self) -> Self:
-        """One that `fold` no longer changes, unless it has seen nothing yet."""
+        """Returns a scaler that `fold` no longer changes. One that has seen no data stays open."""
         return self
 
     def origin_in(self, xp: Any) -> Any:
-        """As an array of NumPy's or of JAX's."""
+        """Returns the offset, if any, as an array of `xp`, which is NumPy or `jax.numpy`."""
         origin = getattr(self, "origin", None)
         return None if origin is None else xp.asarray(origin)
 
     def anchored(self, batch: np.ndarray) -> Self:
-        """With an origin that suits these values of the environment's, if it has seen none yet."""
+        """Estimates the offset from a raw batch, unless the scaler has already seen data."""
         return self
 
 
@@ -86,9 +87,9 @@ class Standardized(Scaler):
     moments: Moments
     origin: Array | None
     is_robust: bool = eqx.field(static=True)
-    """If so, wild values stay out of its statistics, and no spread is too small to scale up."""
+    """Whether outliers are kept out of the statistics, and very small spreads are scaled up too."""
     settled: Array | None = eqx.field(default=None, kw_only=True)
-    """In a leaf that has grown, 1 for the old elements, whose statistics stay as they are."""
+    """For a leaf that has gained elements, 1 for each old element, whose statistics are frozen."""
 
     def __call__(self, batch: Array) -> Array:
         z = (batch - self.moments.mean[:1]) * self._scale(self.moments.spread)[None]
@@ -131,20 +132,21 @@ class Standardized(Scaler):
         return replace(self, origin=on_device(origin))
 
     def _scale(self, spread: Array) -> Array:
-        """What has been constant so far keeps its own units, should it start to move."""
+        """Returns 1 / spread, or 1 for an element that has been constant, as it may yet change."""
         smallest = _SMALLEST_SPREAD if self.is_robust else _SMALLEST_PLAIN_SPREAD
         return 1 / jnp.where(spread > smallest, spread, 1)
 
 
 class Foreground(Standardized):
-    """An image less its mean, which leaves what moves. All places share a channel's scale."""
+    """A scaler that subtracts the mean image, leaving what moves. Each channel has one scale."""
 
     grid_axes: tuple[int, int] = eqx.field(static=True)
 
     def __call__(self, batch: Array) -> Array:
         scale = self._scale(jnp.sqrt(jnp.maximum(self.moments.variance[0], 0).mean(self.grid_axes)))
         z = (batch - self.moments.mean[:1]) * jnp.expand_dims(scale, self.grid_axes)[None]
-        # A soft limit, since a logarithm for each pixel would cost as much as a convolution.
+        # This soft limit replaces the logarithm, which per pixel would cost as much as a
+        # convolution.
         return z / (1 + jnp.abs(z) * (1 / _LINEAR_DEVIATIONS))
 
 
@@ -178,7 +180,8 @@ class ObservationNormalizer(eqx.Module):
         return type(self)(tuple(scaler.frozen() for scaler in self.leaves))
 
     def origins(self, xp: Any = np) -> Origins:
-        # Through the class, since Equinox builds a module for each method that it binds.
+        # The method is called through the class, since Equinox builds a module for each bound
+        # method.
         return tuple(type(scaler).origin_in(scaler, xp) for scaler in self.leaves)
 
     def anchored(self, observation: Observation) -> Self:
@@ -187,7 +190,7 @@ class ObservationNormalizer(eqx.Module):
 
 
 class ByTable(Scaler):
-    """Takes a leaf of tables apart. A table's rows share statistics, which padding isn't in."""
+    """A scaler for a `Tables` leaf. A table's rows share statistics, which exclude padding."""
 
     tables: tuple[ObservationNormalizer, ...]
     layouts: tuple[Layout, ...] = eqx.field(static=True)
@@ -255,11 +258,11 @@ def _scaler(leaf: Leaf, settings: PolicySettings) -> Scaler:
             return ByBounds(on_device(centre), on_device(radius))
         origin = _shared_by_frames(_origin(centre, radius), leaf, settings)
         return ByBounds(*map(on_device, (centre - origin, radius, origin)))
-    # A convolution treats all places alike, so an image's statistics are by channel.
+    # A convolution treats all positions alike, so an image's statistics are per channel.
     pooled = leaf.grid_axes if isinstance(leaf, Image) else ()
     shape = tuple(1 if axis in pooled else length for axis, length in enumerate(leaf.shape))
     zero = on_device(_shared_by_frames(np.zeros(shape), leaf, settings)) if has_an_origin else None
-    # A byte can't be wild, and screens of them are too large to be searched.
+    # A byte can't be an extreme outlier, and large images would take too long to search for one.
     is_robust = settings.robust_normalization and leaf.dtype.itemsize > 1
     if isinstance(leaf, Image) and settings.subtract_background:
         return Foreground(Moments.empty(leaf.shape), zero, is_robust, leaf.grid_axes)
@@ -267,6 +270,9 @@ def _scaler(leaf: Leaf, settings: PolicySettings) -> Scaler:
 
 
 def _shared_by_frames(origin: np.ndarray, leaf: Leaf, settings: PolicySettings) -> np.ndarray:
-    """A frame is narrowed once, and then takes each place in a stack."""
+    """Returns one offset for all frames of a stack.
+
+    A frame's offset is subtracted only once, and the frame then moves through the whole stack.
+    """
     is_a_stack = leaf.frames > 1 or getattr(settings, "stacked_frames", False)
     return origin[:1] if is_a_stack and origin.ndim else origin

@@ -1,7 +1,7 @@
-"""Gradient steps.
+"""The Adam optimizer.
 
-Adam sees a network's gradient as one vector. With small networks a step's cost is the
-number of kernels that it runs, and this way it takes one instead of several for each array.
+Adam treats a network's whole gradient as one vector. For small networks, the cost of a step depends
+on the number of kernels that it runs, and this needs one kernel instead of several per array.
 """
 
 from collections.abc import Callable
@@ -29,22 +29,22 @@ class AdamState(NamedTuple):
 
 
 class Adam(NamedTuple):
-    """Kingma and Ba, 2015."""
+    """Adam (Kingma and Ba, 2015), with optional clipping of the gradient's norm."""
 
     learning_rate: Any
     max_grad_norm: Any = None
     penalty: Callable[[Any], Any] | None = None
-    """Added to each loss that `minimize` is given."""
+    """A function of the weights that `minimize` adds to the loss."""
 
     def init(self, weights: Any) -> AdamState:
-        """Built without compiling a program for each shape."""
+        """Returns the initial state. NumPy builds it, to avoid compiling a program per shape."""
         zeros = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(weights)), np.float32)
         return on_the_host(AdamState(np.zeros((), np.int32), zeros, zeros.copy()))
 
     def minimize(
         self, loss: Callable[[T], tuple[Array, Any]], weights: T, state: Any
     ) -> tuple[T, Any, Any]:
-        """One step. `loss` gives a number and anything else, which is handed on as the third."""
+        """Takes one step on `loss`, which gives `(value, aux)`. Returns `(weights, state, aux)`."""
 
         def penalized(weights: T) -> tuple[Array, Any]:
             value, rest = loss(weights)
@@ -60,7 +60,7 @@ class Adam(NamedTuple):
         (first, second), count = _BETAS, state.count + (state.count < np.iinfo(np.int32).max)
         mu = first * state.mu + (1 - first) * vector
         nu = second * state.nu + (1 - second) * vector**2
-        # With the bias corrections in two numbers, a weight takes one division instead of three.
+        # Folding the bias corrections into two scalars leaves one division per weight, not three.
         root = jnp.sqrt(1 - second**count)
         rate = self.learning_rate * root / (1 - first**count)
         step = rate * mu / (jnp.sqrt(nu) + _EPSILON * root)

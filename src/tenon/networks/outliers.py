@@ -1,23 +1,24 @@
-"""Telling a wild value from the rest of its batch, in NumPy or in JAX."""
+"""Detects extreme outliers in a batch, in NumPy or in JAX."""
 
 from typing import Any, NamedTuple
 
 WILD = 100
-"""How many spreads from the rest a wild value lies."""
+"""A value is an outlier if it lies more than this many spreads from the middle of its batch."""
 
 
 class Bulk(NamedTuple):
-    """Where most of a batch's values lie. Its arrays keep the batch's axes."""
+    """The interval that holds most of a batch's values. Its arrays keep the batch's axes."""
 
     middle: Any
     radius: Any
 
     @classmethod
     def of(cls, batch: Any, valid: Any, axes: tuple[int, ...]) -> "Bulk":
-        """The values within two mean deviations of the mean.
+        """Returns the range of the values within two mean absolute deviations of the mean.
 
-        Far values that make up a share p are 1 / 2p deviations out, however far they are. So this
-        leaves them out if they are under a quarter, as a median would, but without a sort.
+        Outliers that make up a fraction p of the batch lie 1 / 2p deviations out, however large
+        they are. So they are excluded if p is under a quarter. This is robust like a median,
+        without a sort.
         """
         xp, over = batch.__array_namespace__(), {"axis": axes, "keepdims": True}
         valid = xp.broadcast_to(valid.reshape(-1, *(1,) * (batch.ndim - 1)), batch.shape)
@@ -29,7 +30,10 @@ class Bulk(NamedTuple):
         return cls((low + high) / 2, xp.maximum(high - low, 0) / 2)
 
     def is_wild(self, batch: Any, spread: Any, times: float = WILD) -> Any:
-        """`spread` is that of earlier batches. Beside values that never vary, nothing is wild."""
+        """Returns which values are outliers, given the `spread` of earlier batches.
+
+        If the other values never vary, no value counts as an outlier.
+        """
         xp = batch.__array_namespace__()
         unit = xp.maximum(self.radius, spread)
         return (unit > 0) & (xp.abs(batch - self.middle) > times * unit)

@@ -28,29 +28,30 @@ class Distribution(ABC):
 
     @abstractmethod
     def __init__(self, outputs: Array) -> None:
-        """From the network's `[batch, element, outputs_per_element]`, which begin at zero."""
+        """Takes the network's outputs `[batch, element, outputs_per_element]`, initially zero."""
 
     @abstractmethod
     def sample(self, noise: Array) -> Array:
-        """A differentiable function of noise that is uniform in (0, 1)."""
+        """Returns a sample, as a differentiable function of noise that is uniform in (0, 1)."""
 
     @abstractmethod
     def mode(self) -> Array:
-        """What a deterministic policy does."""
+        """Returns the action of the deterministic policy."""
 
     @abstractmethod
     def log_prob(self, value: Array) -> Array:
-        """The log-density."""
+        """Returns the log-density of `value`."""
 
     def entropy(self) -> Array:
-        """By default a mean over 32 evenly spaced values of the noise, as is `kl`."""
+        """Returns the entropy, by default as a mean over 32 evenly spaced values of the noise."""
         return self._mean(lambda value: -self.log_prob(value))
 
     def kl(self, other: Self) -> Array:
-        """KL(self ‖ other)."""
+        """Returns KL(self ‖ other), by default as a mean over the same 32 values of the noise."""
 
         def divergence(value: Array) -> Array:
-            # Unlike the bare logarithm this is never negative, and is flat where the two agree.
+            # Unlike the log-ratio, this estimator is never negative, and is flat where the two
+            # agree.
             log_ratio = jnp.minimum(other.log_prob(value) - self.log_prob(value), 20)
             return jnp.expm1(log_ratio) - log_ratio
 
@@ -62,7 +63,10 @@ class Distribution(ABC):
 
 
 class Adapted(distributions.Distribution):
-    """It holds only the outputs, so the user's class need be no tree of arrays."""
+    """A wrapper for a user's distribution.
+
+    It stores only the network's outputs, so the user's class need not be a pytree.
+    """
 
     outputs: Array
     kind: type[Distribution] = eqx.field(static=True)
@@ -81,7 +85,7 @@ class Adapted(distributions.Distribution):
         return self.kind(self.outputs).log_prob(draw).sum(-1)
 
     def log_likelihood(self, action: Array) -> Array:
-        # Many densities are zero on a bound, where experts often are.
+        # Many densities are zero on a bound, where experts' actions often lie.
         return self.log_prob(jnp.clip(action, -_INSIDE, _INSIDE))
 
     def entropy(self) -> Array:

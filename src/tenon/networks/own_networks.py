@@ -1,4 +1,4 @@
-"""A user's Equinox module as a stage of a network."""
+"""Wraps a user's Equinox module as a stage of a network."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from tenon.settings.code import Code
 
 @dataclass(frozen=True, eq=False)
 class _Skeleton:
-    """All of a module but its weights. It may hold anything, so it is compared by identity."""
+    """A module without its weights. It may hold anything, so it is compared by identity."""
 
     structure: Any
     constants: dict[str, Any]
@@ -27,7 +27,7 @@ class _Skeleton:
 
 
 class UserModule(eqx.Module):
-    """Every floating-point JAX array of the module is a weight, which is trained and saved."""
+    """A wrapper for a user's module. Its floating-point JAX arrays are trained and saved."""
 
     weights: dict[str, Array]
     skeleton: _Skeleton = eqx.field(static=True)
@@ -43,7 +43,7 @@ class UserModule(eqx.Module):
         rng: np.random.Generator,
         arrange: Callable[[Any], Any] = lambda inputs: inputs,
     ) -> None:
-        """`example` has the shapes of a batch, from which `arrange` makes the module's inputs."""
+        """Builds and checks the module. `arrange` makes its inputs from a batch like `example`."""
         module = _made(setting, code, made_for, jax.random.key(int(rng.integers(2**31))))
         leaves = named(module)
         arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Array)}
@@ -53,7 +53,7 @@ class UserModule(eqx.Module):
                     f"In the {setting} {code.name}, {name} is a JAX array of {array.dtype}. Make "
                     "it float32 to have it trained, or a NumPy array to keep it constant."
                 )
-        # Without any weak type, which an update would change and so be compiled twice.
+        # NumPy drops any weak type. An update would change that type, forcing a second compilation.
         self.weights = {name: on_device(np.asarray(array)) for name, array in arrays.items()}
         constants = leaves | dict.fromkeys(arrays)
         self.skeleton = skeleton = _Skeleton(jax.tree.structure(module), constants, arrange)

@@ -1,4 +1,4 @@
-"""A policy: all that it takes to get from a raw observation to an action."""
+"""The policy, which holds everything needed to turn a raw observation into an action."""
 
 import functools
 from collections.abc import Callable
@@ -37,23 +37,23 @@ class Actor(eqx.Module):
 
     @property
     def products(self) -> int:
-        """About how many multiplications one observation takes."""
+        """The approximate number of multiplications per observation."""
         layers = (*self.torso.hidden, self.torso.output)
         return sum(x.weight.size for x in layers) + self.encoder.products
 
     def exploring(self, amount: Any) -> "Actor":
-        """For a head that explores by a set amount, such as epsilon."""
+        """Returns the actor with a new value, such as epsilon, for its head's `exploration`."""
         return eqx.tree_at(lambda actor: actor.head.exploration, self, jnp.asarray(amount))
 
     def from_features(self, features: Array, mask: Array | None) -> Distribution:
         return self.from_outputs(self.torso(features), features, mask)
 
     def from_outputs(self, outputs: Array, features: Array, mask: Array | None) -> Distribution:
-        """Returns the distribution for the torso's outputs, which came of these features."""
+        """Returns the distribution for `outputs`, which the torso computed from `features`."""
         return self.head(outputs, mask)
 
     def __call__(self, view: View) -> Any:
-        """The distribution, of whichever kind the head makes."""
+        """Returns the action distribution, whose type depends on the head."""
         return self.from_features(self.encoder(view), view.mask)
 
 
@@ -63,11 +63,11 @@ class Policy(eqx.Module):
     rewards: RewardNormalizer
     actor: Actor
     capacity: Capacity | None = eqx.field(static=True, default=None)
-    """Of the budget."""
+    """The source of the budget's capacity, or None without a budget."""
 
     @classmethod
     def around(cls, actor: Actor, interface: Interface, settings: PolicySettings) -> Self:
-        """With statistics that have seen nothing."""
+        """Returns a policy with this actor and empty normalization statistics."""
         return cls(
             ObservationNormalizer.of(interface.leaves, settings, interface.carried.grown),
             ObservationNormalizer.of(interface.context_leaves, settings),
@@ -86,26 +86,26 @@ class Policy(eqx.Module):
         return self.rewards.scale() if settings.normalize_rewards else jnp.ones(())
 
     def reward_offset(self, settings: Any) -> Any:
-        """What to take off each reward, before it is scaled."""
+        """Returns the amount to subtract from each reward before scaling it."""
         offset = self.rewards.offset
         return offset.amount if offset and settings.normalize_rewards else np.float32(0)
 
     def raw_value(self, value: Array, settings: Any) -> Array:
-        """A critic's mean value, in the environment's units."""
+        """Converts a critic's mean value to the environment's reward units."""
         value, offset = value * self.reward_scale(settings), self.rewards.offset
         if offset and settings.normalize_rewards:
             value += offset.mean_value(settings.gamma)
         return value
 
     def normalized(self, view: View) -> View:
-        """Of a view that has been `narrowed`."""
+        """Normalizes a view whose observation has already been through `narrowed`."""
         context = view.context and self.context(view.context)
         if self.capacity is not None:
             view = view._replace(mask=Allowance(view.mask, self._capacities(view, self.capacity)))
         return view._replace(observation=self.observations(view.observation), context=context)
 
     def _capacities(self, view: View, capacity: Capacity) -> Array:
-        """For the rows that the mask is of."""
+        """Returns the budget's capacity for the same rows that the view's mask covers."""
         read = jnp.asarray(capacity.read(view.observation), jnp.float32)
         if capacity.leaf is not None:
             origin = self.observations.leaves[capacity.leaf].origin_in(jnp)
@@ -117,10 +117,10 @@ class Policy(eqx.Module):
         return self.actor(self.normalized(view))
 
     def decide(self, view: View, noise: Array | None) -> Array:
-        """A row `[action, draw, log-probability]` for each observation, and then any new memory.
+        """Returns a row `[action, draw, log-probability, new memory if any]` per observation.
 
-        No noise gives the mode. It is one array because each array that leaves JAX costs as much
-        as a small network does.
+        If `noise` is None, the draw is the mode. The results share one array, because each array
+        that leaves JAX costs as much as running a small network.
         """
         distribution, memory = self.remembering(view)
         draw = distribution.mode() if noise is None else distribution.sample(noise)
@@ -128,24 +128,27 @@ class Policy(eqx.Module):
         return jnp.concatenate([*columns, *memory], axis=-1)
 
     def remembering(self, view: View) -> tuple[Distribution, list[Array]]:
-        """Also gives the memory after each row, if there is one."""
+        """Returns the distribution, and a list that holds the memory after each row, if any."""
         features, memory = self.actor.encoder.remembering(view := self.normalized(view))
         return self.actor.from_features(features, view.mask), [] if memory is None else [memory]
 
 
 def changed(policy: Policy, **fields: Any) -> Policy:
-    """`dataclasses.replace` without Equinox's checks, which take as long as a small update."""
+    """Works like `dataclasses.replace`, but skips Equinox's checks.
+
+    Those checks take as long as a small update.
+    """
     new = object.__new__(Policy)
     vars(new).update(vars(policy), **fields)
     return new
 
 
 class CompiledPolicy:
-    """A policy made cheap to call from a Python loop, by taking its tree apart only once."""
+    """A policy that is cheap to call from a Python loop, since its tree is flattened only once."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        # Each array that is passed costs time at every step, and acting needs no rewards.
+        # Each array passed costs time at every step, and acting doesn't need the reward statistics.
         acting = changed(policy, rewards=None)
         self._arrays, structure = jax.tree.flatten(acting)
         self._placed: dict[int, list[Array]] = {}
@@ -170,13 +173,13 @@ class CompiledPolicy:
         return np.asarray(self._decide(self._placed[rows], view, noise))
 
     def padded(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
-        """For batches of ever other sizes, which would each be compiled."""
+        """Calls the policy on a batch padded to one of a few sizes, to limit recompilation."""
         rows, is_large = len(view.observation[0]), self.policy.actor.products > _LARGE_NETWORK
         noise = None if rng is None else rng.random((rows, self._noise_size), np.float32)
         results = []
         for first in range(0, rows, _SIZES[-1]):
             count = min(rows - first, _SIZES[-1])
-            # Where padding costs more than compiling, there are more sizes.
+            # Large networks use more sizes, since padding costs them more than compiling does.
             size = (
                 1 << (count - 1).bit_length() if is_large else min(x for x in _SIZES if x >= count)
             )

@@ -1,6 +1,6 @@
 """An encoder for each kind of leaf whose size varies.
 
-Padding reaches no feature, and no weight depends on how much of it there is.
+Padding affects no feature, and the weights don't depend on the amount of padding.
 """
 
 import math
@@ -26,7 +26,10 @@ _USUAL_ROWS = 32
 
 
 def _features(encoder: Encoder, table: Padded) -> tuple[Array, Array]:
-    """`[set, row, feature]` and `[set, row]`, where each frame of a stack is a set of its own."""
+    """Returns features `[set, row, feature]` and flags `[set, row]` for the rows that are present.
+
+    Each frame of a stack is a separate set.
+    """
     axes, rows = table.present.ndim, table.present.shape[-1]
     flat = jax.tree.map(lambda x: x.reshape(table.present.size, *x.shape[axes:]), table.values)
     return encoder(flat).reshape(-1, rows, encoder.size), table.present.reshape(-1, rows)
@@ -37,7 +40,7 @@ def _each(layer: Dense, x: Array) -> Array:
 
 
 def _pooled(x: Array, present: Array, batch: int) -> Array:
-    """The mean and the largest of features that are never negative, and how many rows there are."""
+    """Returns the mean and maximum of non-negative features over the rows, and log(1 + rows)."""
     x, count = jnp.where(present[..., None], x, 0), present.sum(1, keepdims=True)
     pools = x.sum(1) / jnp.maximum(count, 1), x.max(1), jnp.log1p(count)
     return jnp.concatenate(pools, axis=-1).reshape(batch, -1)
@@ -50,7 +53,7 @@ class _Pooling(LeafEncoder):
 
 
 class SetEncoder(_Pooling):
-    """One network for every element, and then pooling (Zaheer et al., 2017)."""
+    """An encoder that applies one network to every element, then pools (Zaheer et al., 2017)."""
 
     element: Encoder
     first: Dense
@@ -83,7 +86,7 @@ class SetEncoder(_Pooling):
 
 
 def _places(present: Array) -> Array:
-    """Waves over each element's distance from the first, and from the last."""
+    """Returns sinusoidal encodings of each element's distance from the first and the last."""
     from_first = jnp.broadcast_to(jnp.arange(present.shape[1])[None], present.shape)
     distances = jnp.stack([from_first, present.sum(1, keepdims=True) - 1 - from_first], axis=-1)
     angles = distances[..., None] * (math.pi / _PERIODS)[None, None, None]
@@ -91,7 +94,7 @@ def _places(present: Array) -> Array:
 
 
 def _attended(projected: Array, present: Array) -> Array:
-    """Self-attention (Vaswani et al., 2017), in which no element attends to padding."""
+    """Applies self-attention (Vaswani et al., 2017), in which no element attends to padding."""
     query, key, value = (x.reshape(*present.shape, _HEADS, -1) for x in jnp.split(projected, 3, -1))
     scores = jnp.einsum("sqhf,skhf->shqk", query, key) / math.sqrt(query.shape[-1])
     weights = jax.nn.softmax(jnp.where(present[:, None, None], scores, ILLEGAL))
@@ -99,7 +102,7 @@ def _attended(projected: Array, present: Array) -> Array:
 
 
 class _Round(eqx.Module):
-    """Each edge carries a message each way, and the two ways have their own weights."""
+    """One round of message passing. Edges send both ways, with separate weights for each way."""
 
     sender: Dense
     edge: Dense | None
@@ -113,9 +116,10 @@ class _Round(eqx.Module):
     def __call__(
         self, nodes: Array, edges: Any, ends: Array, weights: Array
     ) -> tuple[Array, Array]:
-        """The new nodes, and the messages.
+        """Returns the nodes' new features, and the messages.
 
-        A node has a half for each way. `ends`, `[edge, way]`, has the node that sends.
+        Each direction uses half of a node's features. `ends`, `[edge, direction]`, holds the
+        senders.
         """
         halves = self.sender(nodes).reshape(2 * len(nodes), -1)
         messages = halves[2 * ends + np.arange(2)[None]]
@@ -124,14 +128,15 @@ class _Round(eqx.Module):
         messages = jax.nn.relu(messages) * weights[..., None]
         heard = jnp.zeros_like(halves).at[2 * ends[:, ::-1] + np.arange(2)[None]].add(messages)
         heard = heard.reshape(nodes.shape)
-        # Messages also go in directly, or the update could drown what few edges have to say.
+        # Messages are also added directly, or the update could drown out the signal of a few edges.
         nodes += heard + 0.25 * jax.nn.relu(self.update(jnp.hstack([nodes, heard])))
-        # Without this limit on their size, rounds compound the weights' growth.
+        # Without this limit on the features' size, growth in the weights would compound over
+        # rounds.
         return nodes * jax.lax.rsqrt(1 + 4 * jnp.square(nodes).mean(-1, keepdims=True)), messages
 
 
 class GraphEncoder(_Pooling):
-    """Message passing (Gilmer et al., 2017), and then pooling over the nodes and the edges."""
+    """An encoder that passes messages (Gilmer et al., 2017), then pools the nodes and the edges."""
 
     node: Encoder
     edge: Encoder | None
@@ -154,13 +159,14 @@ class GraphEncoder(_Pooling):
     def __call__(self, tables: tuple[Padded, ...]) -> Array:
         x, present = _features(self.node, tables[0])
         graphs, rows = present.shape
-        # All graphs of the batch are taken as one, in which no edge joins two of them.
+        # The batch's graphs are treated as one graph, with no edges between them.
         (links,), linked = tables[1]
         ends = (links.reshape(graphs, -1, 2) + rows * np.arange(graphs)[:, None, None]).reshape(
             -1, 2
         )
         real = jnp.broadcast_to(linked.reshape(-1, 1), ends.shape).astype(jnp.float32)
-        # Over the root of their number, a node's messages still tell it, and stay moderate.
+        # Dividing by the root of a node's message count keeps the sum moderate, yet reveals the
+        # count.
         receivers = 2 * ends[:, ::-1] + np.arange(2)[None]
         counts = jnp.zeros(2 * present.size).at[receivers].add(real)
         weights = real * jax.lax.rsqrt(jnp.maximum(counts[receivers], 1))
@@ -177,7 +183,7 @@ class GraphEncoder(_Pooling):
 
 
 class AlternativesEncoder(LeafEncoder):
-    """For each alternative a flag and its features, which are zero unless it is the one."""
+    """An encoder for a OneOf. Each alternative gets a flag and features, all zero unless chosen."""
 
     members: tuple[Encoder, ...]
     size: int = eqx.field(static=True)
@@ -197,9 +203,9 @@ class AlternativesEncoder(LeafEncoder):
 
 
 class TextEncoder(LeafEncoder):
-    """Hashed counts of every three consecutive bytes (after Bojanowski et al., 2017).
+    """An encoder of text as hashed counts of byte trigrams (after Bojanowski et al., 2017).
 
-    A second count is weighted by place, which tells "key before door" from "door before key".
+    A second count is weighted by position, which tells "key before door" from "door before key".
     """
 
     layer: Dense

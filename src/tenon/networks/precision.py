@@ -1,4 +1,4 @@
-"""Tenon computes in 32 bits, also where a simulator needs JAX's 64-bit mode."""
+"""Keeps Tenon's computations in 32 bits, even when a simulator needs JAX's 64-bit mode."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 def in_32_bits(function: Callable[P, T]) -> Callable[P, T]:
-    """For what makes or trains networks. Environments and callbacks must stay outside it."""
+    """Wraps a function that builds or trains networks, so that it runs in JAX's 32-bit mode.
+
+    Environments and callbacks must run outside the wrapped function.
+    """
 
     @wraps(function)
     def narrow(*arguments: P.args, **options: P.kwargs) -> T:

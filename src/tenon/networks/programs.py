@@ -1,4 +1,4 @@
-"""Compiling Tenon's large programs, and keeping them within what a process may hold."""
+"""Compiles Tenon's large programs, and keeps them within the process's memory-mapping limit."""
 
 import gc
 from collections.abc import Callable
@@ -11,18 +11,19 @@ import jax
 _MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _LARGEST_SHARE = 0.75
 
-# On a CPU each kernel takes some 15 ms to compile, and this pass splits every sum into several.
+# On a CPU each kernel takes about 15 ms to compile, and this pass splits a sum into several
+# kernels.
 program: Callable[..., Any] = partial(
     jax.jit, compiler_options={"xla_disable_hlo_passes": "tree_reduction_rewriter"}
 )
-"""`jax.jit`, for a function that is called from Python. Another program calls its `__wrapped__`."""
+"""`jax.jit` for a function called from Python. Other compiled code must call its `__wrapped__`."""
 
 
 def make_room_for_programs() -> None:
-    """Drops all compiled programs near the limit. Those still in use are compiled again.
+    """Clears JAX's compiled programs if the process is near Linux's limit on memory mappings.
 
-    Each kernel takes a few of the memory mappings that Linux allows, and XLA crashes when there are
-    none left. About a hundred agents of different shapes are enough for that.
+    Programs that are still in use are compiled again. Each kernel takes a few mappings, and XLA
+    crashes when none are left. About a hundred agents of different shapes are enough for that.
     """
     try:
         used, limit = _MAPPINGS.read_bytes().count(b"\n"), int(_LIMIT.read_text())

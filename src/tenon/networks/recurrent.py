@@ -1,4 +1,4 @@
-"""Memory: a recurrent layer, for one step of acting and for sequences in an update."""
+"""A recurrent layer, which runs one step when acting and whole sequences in an update."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,11 +16,11 @@ from tenon.networks.layers import Dense, on_device
 _LONGEST_INPUT = 6.0
 
 Cell = Callable[[Array, Array, Array], Array]
-"""(the gates' share from the input, their share from the last output, the state) -> the state"""
+"""A function of (the projected input, the projected last output, the state) to the next state."""
 
 
 def gru(given: Array, recalled: Array, state: Array) -> Array:
-    """Cho et al., 2014, with the reset applied after the product."""
+    """Runs one GRU step (Cho et al., 2014), applying the reset gate after the matrix product."""
     keep, reset, new = jnp.split(given, 3, axis=-1)
     keep_too, reset_too, old = jnp.split(recalled, 3, axis=-1)
     candidate = jnp.tanh(new + jax.nn.sigmoid(reset + reset_too) * old)
@@ -28,14 +28,14 @@ def gru(given: Array, recalled: Array, state: Array) -> Array:
 
 
 def lstm(given: Array, recalled: Array, state: Array) -> Array:
-    """Hochreiter and Schmidhuber, 1997. The state is the output, and then the cell."""
+    """Runs one LSTM step (Hochreiter and Schmidhuber, 1997). The state is `[output, cell]`."""
     keep, admit, show, new = jnp.split(given + recalled, 4, axis=-1)
     cell = jnp.split(state, 2, axis=-1)[1]
     cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(admit) * jnp.tanh(new)
     return jnp.concatenate([jax.nn.sigmoid(show) * jnp.tanh(cell), cell], axis=-1)
 
 
-# Each gate's first bias, as a multiple of the one for keeping.
+# The numbers give each gate's initial bias, as a multiple of the `keep` gate's bias.
 _CELLS: dict[str, tuple[Cell, tuple[int, ...]]] = {
     "gru": (gru, (1, 0, 0)),
     "lstm": (lstm, (1, -1, 0, 0)),
@@ -45,7 +45,7 @@ _CELLS: dict[str, tuple[Cell, tuple[int, ...]]] = {
 def _scanned(
     cell: Cell, weight: Array, stored: Array, follows: Array, given: Array, nudges: Array
 ) -> tuple[Array, Array]:
-    """The state after each step, and the output that each step began with."""
+    """Returns the state after each step, and the output that each step began with."""
 
     def step(state: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
         stored, follows, given, nudge = row
@@ -59,15 +59,15 @@ def _scanned(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def unrolled(cell: Cell, weight: Array, given: Array, stored: Array, follows: Array) -> Array:
-    """The states `[time, sequence, ...]`. Where a row follows none, it begins from `stored`."""
+    """Returns the states `[time, sequence, ...]`, restarting from `stored` where not `follows`."""
     return _scanned(cell, weight, stored, follows, given, jnp.zeros_like(given))[0]
 
 
 @unrolled.defjvp
 def _unrolled_tangent(cell: Cell, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """The weight's gradient as one product over all steps.
+    """Differentiates `unrolled` so that the weight's gradient is one product over all steps.
 
-    Left to itself, JAX adds a product into a matrix of the weight's size at every step.
+    By default, JAX would add a product into a matrix of the weight's size at every step.
     """
     weight, given, stored, follows = primals
     scan = partial(_scanned, cell, weight, stored, follows)
@@ -76,7 +76,10 @@ def _unrolled_tangent(cell: Cell, primals: Any, tangents: Any) -> tuple[Array, A
 
 
 def shortened(features: Array) -> Array:
-    """Wide features that grow would jam the gates, and drown the memory's output beside them."""
+    """Softly limits the norm of each feature vector.
+
+    Many growing features would saturate the gates, and drown out the memory's output beside them.
+    """
     return features * jax.lax.rsqrt(1 + jnp.square(features / _LONGEST_INPUT).sum(-1)[:, None])
 
 
@@ -85,14 +88,15 @@ class Recurrent(eqx.Module):
     weight: Array
     kind: str = eqx.field(static=True)
     width: int = eqx.field(static=True)
-    """Of the state."""
+    """The length of the state."""
 
     def __init__(self, kind: str, inputs: int, size: int, width: int, rng: np.random.Generator):
         self.kind, self.width = kind, width
         multiples = _CELLS[kind][1]
-        # Units begin by holding on for anything from one step to fifty (Tallec and Ollivier, 2018).
+        # Units start with time scales from one step to fifty (Tallec and Ollivier, 2018).
         bias = np.outer(multiples, np.linspace(-2, 4, size)).ravel()
-        # An orthogonal layer that widens shrinks each value. This undoes that.
+        # An orthogonal layer with more outputs than inputs shrinks each value. The gain undoes
+        # that.
         gain = max(np.sqrt(len(bias) / max(inputs, 1)), 1.0)
         layer = Dense(inputs, len(bias), rng, gain)
         self.input = eqx.tree_at(lambda layer: layer.bias, layer, on_device(bias))
@@ -103,7 +107,7 @@ class Recurrent(eqx.Module):
         return len(self.weight)
 
     def __call__(self, features: Array, view: View) -> Array:
-        """The state after each row. A view without a memory begins with an empty one."""
+        """Returns the state after each row. A view without a memory starts from zeros."""
         cell, given = _CELLS[self.kind][0], self.input(features)
         stored = jnp.zeros((len(given), self.width)) if view.memory is None else view.memory
         if view.layout is None:

@@ -1,4 +1,4 @@
-"""Two departures from the papers, for actors that are trained through a critic.
+"""Two additions to the published algorithms, for actors that are trained through a critic.
 
 Each has a setting of the same name that turns it off.
 """
@@ -11,7 +11,7 @@ from jax import Array
 
 from tenon.networks.distributions import ILLEGAL, Distribution
 
-# How far past a bound a Gaussian's draw goes before it has cost half a nat.
+# A Gaussian's draw that lies this far past a bound is penalized by half a nat.
 _OVERSHOOT = 0.25
 
 
@@ -21,15 +21,16 @@ class Remedies(NamedTuple):
 
 
 def gradient_only(value: Array) -> Array:
-    """Zero, with the gradient of `value`."""
+    """Returns zero, with the gradient of `value`."""
     return value - jax.lax.stop_gradient(value)
 
 
 def pull_to_best(log_chances: Array, values: Array) -> Array:
-    """Zero, with a gradient toward the best combination of choices, by its lead over the mode.
+    """Returns zero, with a gradient that pulls the policy toward the best combination of choices.
 
-    Choices are drawn independently, so the expected value's own gradient can't leave a combination
-    whose neighbours are all worse, however good the critic knows another to be.
+    The pull is proportional to that combination's lead in value over the mode. Choices are drawn
+    independently, so the gradient of the expected value alone can't leave a combination whose
+    neighbours are all worse, even if the critic knows a much better one.
     """
     rows = jnp.arange(len(values))
     values = jax.lax.stop_gradient(jnp.where(log_chances > ILLEGAL / 2, values, -jnp.inf))
@@ -38,8 +39,8 @@ def pull_to_best(log_chances: Array, values: Array) -> Array:
 
 
 def saturation_push(distribution: Distribution, overshoot: Array) -> Array:
-    """What to take off the entropy of a distribution that is going where it gets no gradient.
+    """Returns a penalty on the entropy of a distribution that is moving where it gets no gradient.
 
-    `overshoot` is what clipping removes from a draw, which would otherwise be free entropy.
+    `overshoot` is the part of a draw that clipping removes, which would otherwise be free entropy.
     """
     return 0.5 * ((overshoot / _OVERSHOOT) ** 2).sum(-1) + gradient_only(distribution.saturation())

@@ -13,7 +13,7 @@ from tenon.networks.layers import on_device
 from tenon.networks.moments import Moments
 
 _LARGEST_SCALED_REWARD = 10.0
-# In the rewards' own spreads: the means from which an offset is taken out in part, and in full.
+# The mean reward, in standard deviations, at which centring starts and at which it is complete.
 _LARGE_OFFSET = (4, 8)
 _CALM = 30
 _FEW_STEPS = 2048
@@ -34,16 +34,20 @@ class ReturnScale(eqx.Module):
         return replace(self, returns=returns, largest_reward=largest)
 
     def loosened(self) -> Self:
-        """It begins where it is, as the critics need, and soon follows the rewards to come."""
-        # Through the class, since a normalizer's own scale may be that of centred rewards.
+        """Returns statistics that start at about the same scale, but adapt quickly to new rewards.
+
+        The critics were trained at the current scale, so it must not jump.
+        """
+        # This calls the base method, since a subclass's scale may be that of centred rewards.
         largest = jnp.minimum(self.largest_reward, ReturnScale.scale(self))
         return replace(self, returns=self.returns.as_of(_FEW_STEPS), largest_reward=largest)
 
     def scale(self) -> Array:
-        """What to divide rewards by.
+        """Returns the number to divide rewards by: the returns' standard deviation, with a floor.
 
-        Constant returns have no spread, and a first reward after a long drought dwarfs it. A floor
-        keeps both moderate, and unlike a clip it leaves rewards in proportion.
+        Constant returns have no deviation, and the first reward after a long run of zeros dwarfs
+        it. The floor keeps scaled rewards moderate in both cases and, unlike clipping, keeps their
+        ratios.
         """
         size = jnp.maximum(self.largest_reward, jnp.abs(self.returns.mean[0]))
         scale = jnp.maximum(self.returns.spread, size / _LARGEST_SCALED_REWARD)
@@ -51,21 +55,22 @@ class ReturnScale(eqx.Module):
 
 
 class RewardOffset(eqx.Module):
-    """A large mean reward, which is taken off for as long as no action has ended an episode.
+    """Subtracts a large mean reward, as long as actions don't seem to affect when episodes end.
 
-    A constant adds the same to every policy's value if episodes never terminate, or if all do so at
-    one length. Otherwise it pays for staying or for leaving, and is part of the task.
+    A constant reward adds the same amount to every policy's value if episodes never terminate, or
+    if all terminate at the same length. Otherwise the constant rewards longer or shorter episodes,
+    and is part of the task.
     """
 
     rewards: Moments
     centred: ReturnScale
-    """Of the rewards less their mean."""
+    """The return statistics of the rewards minus their mean."""
     shortest: Array
-    """The least length at which an episode has terminated."""
+    """The length of the shortest episode that has terminated."""
     longest: Array
-    """The greatest that any has reached. A truncated one would have gone on for ever."""
+    """The greatest length that an episode has reached. A truncated episode counts as endless."""
     amount: Array
-    """What to take off each reward."""
+    """The amount to subtract from each reward."""
     is_on: bool = eqx.field(static=True)
 
     @classmethod
@@ -79,7 +84,7 @@ class RewardOffset(eqx.Module):
     def with_episodes(
         self, trajectory: Trajectory, centred: Array, returns: Array, lengths: Array
     ) -> Self:
-        """Given each row's centred reward, and its episode's centred return and length so far."""
+        """Adds each row's centred reward, and its episode's centred return and length so far."""
         valid = trajectory.valid
         ends = jnp.where(valid & trajectory.terminated, lengths, _NEVER)
         reached = jnp.where(valid, jnp.where(trajectory.truncated, _NEVER, lengths), 0)
@@ -93,14 +98,17 @@ class RewardOffset(eqx.Module):
 
     @property
     def share(self) -> Array:
-        """Of the mean. A constant reward is left: below zero, it drives a Q-learner to explore."""
+        """The fraction of the mean reward to subtract.
+
+        It is 0 for a constant reward, because a negative constant drives a Q-learner to explore.
+        """
         (low, high), spread = _LARGE_OFFSET, self.rewards.spread
         size = jnp.abs(self.rewards.mean[0]) / jnp.where(spread > 0, spread, jnp.inf)
         is_safe = self.is_on & (self.shortest >= self.longest)
         return jnp.clip((size - low) / (high - low), 0, 1) * is_safe
 
     def mean_value(self, gamma: Any) -> Array:
-        """What has been taken off the value of an episode's average state."""
+        """Returns how much centring lowers a state's value, averaged over an episode's states."""
         length, gap = jnp.minimum(self.shortest, 1e9), jnp.maximum(1 - gamma, 1e-6)
         unreached = (1 - gap) * -jnp.expm1(length * jnp.log1p(-gap)) / (length * gap)
         return self.amount * (1 - unreached) / gap
@@ -121,10 +129,10 @@ class RewardNormalizer(ReturnScale):
         return replace(super().loosened(), offset=offset)
 
     def significance(self, spread: Array) -> Array:
-        """Of a rollout whose rewards have this spread, from 0 to 1.
+        """Returns a weight from 0 to 1 for the advantages of a rollout with this reward spread.
 
-        If every rollout's advantages were scaled to one size, the many without a rare, huge loss
-        would outvote the few with one, and the policy would run the risk for a small gain.
+        If every rollout's advantages had the same scale, the many rollouts without a rare, huge
+        loss would outweigh the few with one, and the policy would take that risk for a small gain.
         """
         assert self.offset is not None
         usual = self.offset.rewards.spread

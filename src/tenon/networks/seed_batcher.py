@@ -1,7 +1,7 @@
-"""Making the same call of several runs as one, mapped over the runs, which fills an accelerator.
+"""Batches the same call from several runs into one `vmap` call, to keep an accelerator busy.
 
-Each run goes on in a thread of its own, as if it were alone, so it saves, resumes and fails by the
-usual code. The last to arrive at a call makes it for all.
+Each run has its own thread and behaves as if it were alone, so it saves, resumes and fails through
+the usual code. The last run to reach a call executes it for all the runs.
 """
 
 import threading
@@ -26,13 +26,13 @@ class _Call(NamedTuple):
     function: Any
     static: Hashable
     kind: Hashable
-    """It is equal for calls of which any one's `static` could serve all."""
+    """A key that is equal for calls whose `static` arguments are interchangeable."""
     arguments: tuple[Any, ...]
     result: Future[Any]
 
 
 class SeedBatcher:
-    """For runs that differ only in their seeds."""
+    """Batches the calls of runs that differ only in their seeds."""
 
     def __init__(self, runs: int) -> None:
         self._runs, self._lock = runs, threading.Lock()
@@ -41,7 +41,10 @@ class SeedBatcher:
 
     @contextmanager
     def joined(self, number: int) -> Iterator[None]:
-        """Each run must do this once, with a number of its own, since the others wait for it."""
+        """Adds the current thread's run to the batcher for the length of the block.
+
+        Each run must enter this once, with a unique number, because the other runs wait for it.
+        """
         token, self._member.number = _BATCHER.set(self), number
         try:
             yield
@@ -52,7 +55,7 @@ class SeedBatcher:
                 self._call_if_all_are_here()
 
     def call(self, function: Any, static: Hashable, kind: Hashable, *arguments: Any) -> Any:
-        """`function(static, *arguments)`"""
+        """Returns `function(static, *arguments)`, computed together with the other runs' calls."""
         call = _Call(function, static, kind, arguments, Future())
         with self._lock:
             self._waiting[self._member.number] = call

@@ -1,7 +1,7 @@
-"""Carrying a trained policy over to another algorithm's, whose head may be of another kind.
+"""Transfers a trained policy to another algorithm, whose head may be of a different kind.
 
-The layers below the last are copied. What the new head needs is an affine function of what the old
-one was given, so the last layer can be rewritten for the same choices in every state.
+All layers but the last are copied. The new head's inputs are an affine function of the old head's,
+so the last layer can be rewritten to make the same choices in every state.
 """
 
 from dataclasses import replace
@@ -31,15 +31,15 @@ from tenon.networks.policy import Actor, Policy
 from tenon.spaces.interface import Interface
 from tenon.spaces.matching import moved_columns
 
-# A clone can be all but deterministic, which would leave nothing to explore with.
+# A cloned policy can be almost deterministic, and without this floor it would not explore.
 _LEAST_LOG_SPREAD = -2.0
 _USUAL_LOG_SPREAD = -1.0
 
 
 def transferred(source: Policy, target: Policy) -> Policy | None:
-    """`target`, acting as `source` does. None if their networks are too different."""
+    """Returns `target` changed to act like `source`, or None if their networks differ too much."""
     old, new = source.actor, target.actor
-    # Moving weights onto their spheres would change what they compute.
+    # Turning on `weight_norm` would rescale the weights, and so change what they compute.
     if _build(source) != _build(target) or new.torso.weight_norm > old.torso.weight_norm:
         return None
     layer = np.vstack([old.torso.output.weight, old.torso.output.bias])
@@ -57,7 +57,7 @@ def transferred(source: Policy, target: Policy) -> Policy | None:
 
 
 def respaced(source: Policy, old: Interface, blank: Policy, new: Interface, family: Any) -> Policy:
-    """`source` with its own kind of network, for the spaces that `blank` has."""
+    """Returns `source` adapted to the spaces of `blank`, keeping its own kind of network."""
     moves = moved_columns(old, new)
     observations, trunk, torso = carried_inputs(source, old, blank, new, moves)
     actions = old.actions, new.actions, moves
@@ -99,7 +99,7 @@ def _converted(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer] | None:
 
 
 def _greedy_again(old: GreedyHead, layer: Layer, new: GreedyHead) -> tuple[Head, Layer] | None:
-    """The old one's costs are taken off its values, and the new one's begin at zero."""
+    """Converts between greedy heads. Old costs are subtracted from values, and new costs are 0."""
     forms = (
         (x.branches.elements, x.branches.is_joint, x.dueling, x.value_head) for x in (old, new)
     )
@@ -129,7 +129,7 @@ def _part(old: Head, layer: Layer, new: Head) -> tuple[Head, Layer]:
 
 
 def _as_values(parts: list[tuple[Head, Layer]], head: GreedyHead) -> Layer:
-    """Action values that rank each element's options as the old head does."""
+    """Returns a layer of Q-values that rank each element's options as the old head does."""
     scores: list[Layer] = []
     for old, layer in parts:
         if isinstance(old, SwitchHead):
@@ -151,7 +151,10 @@ def _as_values(parts: list[tuple[Head, Layer]], head: GreedyHead) -> Layer:
 
 
 def _bin_scores(location: np.ndarray, element: Element, family: str) -> Layer:
-    """Each bin outscores the one below it by how far the location is past the edge between them."""
+    """Returns a layer of bin scores whose maximum is the bin that contains the location.
+
+    Each bin outscores the one below it by how far the location is past the edge between them.
+    """
     edges = element.first + element.step * (np.arange(1, element.options) - 0.5)
     gains = np.tile(location[:, None], len(edges))
     gains[-1] -= edges if family == "gaussian" else np.arctanh(edges)

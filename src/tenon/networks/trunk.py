@@ -1,9 +1,10 @@
-"""The lower part of every network: from a normalized view to features.
+"""The first stages of every network, which turn a normalized view into features.
 
-    seen leaves -> encoder -> memory -> the user's torso -+-> features
-    leaves that only a critic sees -> encoder ------------+
+    the policy's leaves -> encoder -> memory -> the user's torso -+-> features
+    leaves that only a critic sees -> encoder --------------------+
 
-The memory's output goes on beside its input, so what needs no memory is learnt as fast as without.
+The memory's output is concatenated with its input, so whatever needs no memory is learnt as fast as
+it would be without one.
 """
 
 from collections.abc import Sequence
@@ -35,21 +36,21 @@ MAX_ONE_HOT = 512
 class Purpose(Enum):
     POLICY = auto()
     STATE_VALUE = auto()
-    """It sees everything, and reads the policy's memory, which is fresh in a rollout."""
+    """A V(s) critic. It sees everything, and reads the policy's fresh memory from the rollout."""
     ACTION_VALUE = auto()
-    """It sees the whole observation, and has a memory of its own, which each sequence fills."""
+    """A Q critic. It sees the whole observation, and rebuilds its own memory in each sequence."""
 
 
 class Trunk(eqx.Module):
     leaves: tuple[LeafEncoder | None, ...]
-    """For the observation and then the context. None for what isn't its to encode."""
+    """The encoders of the observation's leaves, then the context's. None for a leaf it skips."""
     own_encoder: UserModule | None
     memory: Recurrent | None
     own_torso: UserModule | None
     sees: tuple[bool, ...] = eqx.field(static=True)
     """Which leaves the policy sees."""
     borrowed: int = eqx.field(static=True)
-    """How many values of the policy's memory it reads."""
+    """The number of values that the trunk reads from the policy's memory."""
     purpose: Purpose = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
@@ -94,7 +95,7 @@ class Trunk(eqx.Module):
         return jnp.concatenate([self.remembering(view)[0], *further_features], axis=-1)
 
     def remembering(self, view: View) -> tuple[Array, Array | None]:
-        """The features, and the memory after each row."""
+        """Returns the features, and the memory after each row."""
         leaves = (view.observation + view.context)[: len(self.leaves)]
 
         def picked(rows: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Value heads: how a network's `size` outputs stand for a value, and how they are trained."""
+"""Value heads, which turn a network's `size` outputs into a value and define its loss."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-# In scaled rewards, whose returns have a spread near 1. Three quarters of the atoms are evenly
-# spaced, as if all were to span the first. The rest spread out quickly, as far as the second.
+# These are in scaled rewards, whose returns have a spread near 1. Three quarters of the atoms are
+# evenly spaced, as if all atoms spanned ±_EVEN. The rest spread out quickly, as far as ±_REACH.
 _EVEN, _REACH = 10.0, 1000.0
 _STEEPNESS = 25
 
@@ -26,7 +26,7 @@ class Returns(NamedTuple):
         return (self.atoms * self.chances).sum(-1)
 
     def backed_up(self, reward: Array, discount: Array) -> "Returns":
-        """`reward + discount * return`"""
+        """Returns the distribution of `reward + discount * return`."""
         return self._replace(atoms=reward[..., None] + discount[..., None] * self.atoms)
 
 
@@ -43,12 +43,12 @@ class ScalarHead:
         return outputs[..., 0]
 
     def mixture(self, outputs: Array, weights: Array) -> Returns:
-        """Of several estimates `[row, estimate, output]`, whose weights add up to 1."""
+        """Returns the mixture of estimates `[row, estimate, output]`. The weights sum to 1."""
         mean = (weights * self.value(outputs)).sum(-1, keepdims=True)
         return Returns(mean, jnp.ones_like(mean))
 
     def around(self, value: Array) -> Returns:
-        """A target that has this mean."""
+        """Returns a target distribution with this mean."""
         return Returns(value[..., None], jnp.ones_like(value[..., None]))
 
     def loss(self, outputs: Array, target: Returns) -> Array:
@@ -57,7 +57,7 @@ class ScalarHead:
 
 @dataclass(frozen=True)
 class CategoricalHead:
-    """A value is the mean of a distribution over fixed atoms (Bellemare et al., 2017)."""
+    """A head whose value is a distribution's mean over fixed atoms (Bellemare et al., 2017)."""
 
     size: int
 
@@ -68,7 +68,7 @@ class CategoricalHead:
 
     @cached_property
     def prior(self) -> np.ndarray:
-        """A far atom starts out unlikely, or its least chance would outweigh all the near ones."""
+        """The atoms' initial probabilities. Far atoms start low, or they would sway the mean."""
         weights = 1 / (1 + self.atoms**2)
         return weights / weights.sum()
 
@@ -84,7 +84,10 @@ class CategoricalHead:
         return Returns(jnp.broadcast_to(self.atoms, chances.shape), chances)
 
     def around(self, value: Array) -> Returns:
-        """It covers a few atoms, which is learnt faster than two (Farebrother et al., 2024)."""
+        """Returns a target distribution with this mean, spread over a few atoms.
+
+        Such a target is learnt faster than one on two atoms (Farebrother et al., 2024).
+        """
         shift = 1.5 * _EVEN / (self.size - 1)
         atoms = jnp.stack([value - shift, value, value + shift], -1)
         return Returns(atoms, jnp.full_like(atoms, 1 / 3))
@@ -93,8 +96,8 @@ class CategoricalHead:
         return -(self.projected(target) * jax.nn.log_softmax(self._logits(outputs))).sum(-1)
 
     def projected(self, returns: Returns) -> Array:
-        """Each atom's probability is shared between its two neighbours here, keeping the mean."""
-        # On a CPU, XLA takes fifty times as long for this with further leading axes.
+        """Splits each probability between the two neighbouring atoms, keeping the mean."""
+        # On a CPU, XLA takes fifty times as long unless the leading axes are flattened.
         atoms, chances = (x.reshape(-1, x.shape[-1]) for x in jnp.broadcast_arrays(*returns))
         starts, gaps = self.atoms[None, None, :-1], np.diff(self.atoms)[None, None]
         passed = jnp.clip((atoms[..., None] - starts) * (1 / gaps), 0, 1)
