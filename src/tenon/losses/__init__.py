@@ -1,1 +1,1 @@
-"""The mathematics, as small pure functions."""
+"""Losses, returns and other mathematics of the algorithms, as small pure functions."""

@@ -1,4 +1,4 @@
-"""GAIL's mathematics. A logit is log(p_expert(s, a) / p_policy(s, a))."""
+"""GAIL's loss and reward. A logit is log(p_expert(s, a) / p_policy(s, a))."""
 
 import math
 
@@ -10,21 +10,21 @@ LARGEST_LOGIT = 5.0
 
 
 def discriminator_loss(of_expert: Array, of_policy: Array) -> Array:
-    """The binary cross-entropy of two equally large sets of logits (Ho and Ermon, 2016)."""
+    """Returns the binary cross-entropy of two equally large sets of logits (Ho and Ermon, 2016)."""
     return (jax.nn.softplus(-of_expert) + jax.nn.softplus(of_policy)).mean() / 2
 
 
 def imitation_reward(logits: np.ndarray, expert_rate: float, own_rate: float) -> np.ndarray:
-    """log D - log(1 - D), which is the logit (Fu et al., 2018), over the absorbing state's."""
+    """Returns the clipped logit, log D - log(1 - D) (Fu et al., 2018), minus `absorbing_reward`."""
     return np.clip(logits, -LARGEST_LOGIT, LARGEST_LOGIT) - absorbing_reward(expert_rate, own_rate)
 
 
 def absorbing_reward(expert_rate: float, own_rate: float) -> float:
-    """The reward for each step after termination (Kostrikov et al., 2019).
+    """Returns the reward for each step after termination (Kostrikov et al., 2019).
 
-    The absorbing state is a single one, so its best discriminator needs no network: it is the ratio
-    of how often each side terminates. Subtracting this from all other rewards gives the same values
-    up to a constant, and leaves the value after termination at the 0 that learners assume.
+    There is only one absorbing state, so its optimal logit needs no network: it is the log-ratio of
+    the expert's and the policy's termination rates. Subtracting this from all other rewards changes
+    values only by a constant, and keeps the value after termination at 0, as learners assume.
     """
     if not (expert_rate and own_rate):
         return LARGEST_LOGIT * float(np.sign(expert_rate - own_rate))

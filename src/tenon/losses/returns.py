@@ -1,4 +1,4 @@
-"""Returns and advantages over arrays `[time, slot]`. Rows that aren't valid are stepped over."""
+"""Returns and advantages over arrays `[time, slot]`. Rows that aren't valid are skipped."""
 
 from typing import Any
 
@@ -12,10 +12,11 @@ from tenon.data.trajectory import Trajectory
 def generalized_advantages(
     trajectory: Trajectory, values: Array, next_values: Array, gamma: Any, gae_lambda: Any
 ) -> Array:
-    """A_t = δ_t + γλ A_{t+1}, where δ_t = r_t + γ V(s'_t) - V(s_t) (Schulman et al., 2016).
+    """Computes GAE, the generalized advantage estimate (Schulman et al., 2016).
 
-    V(s') counts unless the episode terminated, so a time limit bootstraps. The sum stops wherever
-    an episode does: at either kind of end, and where the next row starts another.
+    A_t = δ_t + γλ A_{t+1}, where δ_t = r_t + γ V(s'_t) - V(s_t). V(s') counts unless the episode
+    terminated, so a truncated episode bootstraps. The sum stops at termination, at truncation, and
+    where the next row starts a new episode.
     """
     errors = trajectory.reward + gamma * jnp.where(trajectory.terminated, 0, next_values) - values
     ended = trajectory.terminated | trajectory.truncated
@@ -32,7 +33,7 @@ def generalized_advantages(
 
 
 def running_returns(trajectory: Trajectory, before: Array, gamma: Any) -> tuple[Array, Array]:
-    """G_t = γ G_{t-1} + r_t within each episode. Returns the last G of each slot, and all."""
+    """Computes G_t = γ G_{t-1} + r_t within episodes. Returns each slot's last G, and every G."""
 
     def step(earlier: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
         reward, start, valid = row

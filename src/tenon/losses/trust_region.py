@@ -1,4 +1,4 @@
-"""The natural gradient, and a step along it that keeps within a KL (Schulman et al., 2015)."""
+"""The natural gradient, and a step along it within a KL limit (Schulman et al., 2015)."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ _MOST_BACKTRACKS = 30
 
 
 def conjugate_gradient(multiply: Callable[[Array], Array], b: Array, iterations: Any) -> Array:
-    """Solves Ax = b for a positive definite A, which is known only by its products."""
+    """Solves Ax = b for a positive definite A, given only the function `multiply`, v -> Av."""
 
     def iterate(carry: Any) -> Any:
         count, x, residual, direction = carry
@@ -38,10 +38,11 @@ def conjugate_gradient(multiply: Callable[[Array], Array], b: Array, iterations:
 
 
 def fisher_product(actor: Actor, view: View, weight: Array) -> Callable[[Array], Array]:
-    """v -> Fv, where F is the Hessian of the mean KL from `actor`, over its flattened weights.
+    """Returns the function v -> Fv, where F is the Fisher matrix of the actor's flattened weights.
 
-    The KL's gradient vanishes there, so F = JᵀHJ, with J the Jacobian of what the head is given and
-    H the KL's Hessian in that. The network is then differentiated once instead of twice.
+    F is the Hessian of the mean KL from `actor`. The KL's gradient is zero at `actor`, so F = JᵀHJ,
+    where J is the Jacobian of the head's inputs and H is the KL's Hessian with respect to them. The
+    network is then differentiated once instead of twice.
     """
     weights, unravel = ravel_pytree(actor)
 
@@ -59,7 +60,7 @@ def fisher_product(actor: Actor, view: View, weight: Array) -> Callable[[Array],
 
 
 def line_search(is_acceptable: Callable[[Array], Array]) -> Array:
-    """The largest share of a step that is acceptable, or 0 if none is."""
+    """Backtracks to the largest acceptable fraction of a step. Returns 0 if it finds none."""
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         share = _BACKTRACK ** carry[0]
