@@ -1,7 +1,7 @@
-"""Actions: from the policy's row of numbers to a member of the environment's space.
+"""Converts the policy's row of numbers into a member of the environment's action space.
 
-Inside Tenon an action is one float32 row. Each leaf's elements are sorted into parts of one kind,
-and each part owns a stretch of the row: choices count from 0, and bounded values lie in [-1, 1].
+Inside Tenon an action is one float32 row. Each leaf's elements are grouped by kind into *parts*,
+and each part owns a slice of the row. Choices count from 0, and bounded values lie in [-1, 1].
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,9 +18,9 @@ MAX_INTEGER_CHOICES = 64
 """An integer Box element with more values than this is treated as continuous, and rounded."""
 
 MAX_ORDINAL_CHOICES = 1024
-"""The same with `ordinal`, in a leaf whose options are not too many in all."""
+"""The same limit when `ordinal` is on, unless the leaf has too many options in total."""
 _MOST_ORDINAL_OPTIONS = 2**14
-# Between so few values, a critic's slope says little about which is the better one.
+# With fewer values than this, a critic's gradient says little about which value is better.
 _FEW_VALUES = 16
 
 MAX_CHOICES = 2**20
@@ -32,7 +32,7 @@ class Part:
     """Elements of one leaf that share a kind of distribution."""
 
     elements: np.ndarray
-    """Their positions in the flattened leaf."""
+    """The elements' positions in the flattened leaf."""
     low: np.ndarray
     high: np.ndarray
 
@@ -41,11 +41,11 @@ class Part:
         return len(self.elements)
 
     def values(self, inner: np.ndarray) -> np.ndarray:
-        """The environment's values for the part's stretch of a batch of rows."""
+        """Converts this part's slice of a batch of rows to the environment's values."""
         raise NotImplementedError
 
     def inner(self, values: np.ndarray) -> np.ndarray:
-        """The inverse of `values`."""
+        """Converts the environment's values to this part's slice of rows, inverting `values`."""
         raise NotImplementedError
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ class Part:
 @dataclass(frozen=True, eq=False)
 class Choice(Part):
     mask_columns: np.ndarray
-    """`[count, options]`: where each option is in the flat mask of the whole action."""
+    """`[count, options]`: each option's index in the flat mask of the whole action."""
 
     @property
     def options(self) -> int:
@@ -76,7 +76,7 @@ class Switch(Choice):
 
 
 class Ordinal(Choice):
-    """A quantity in whole numbers, whose neighbouring values are much alike."""
+    """An integer quantity, whose neighbouring values have similar effects."""
 
 
 class Bounded(Part):
@@ -100,7 +100,7 @@ class Unbounded(Part):
         return np.where(np.isfinite(self.high), self.high - np.logaddexp(0, -wide), values)
 
     def inner(self, values: np.ndarray) -> np.ndarray:
-        # A softplus never reaches its bound, so a value on it stands for one very near.
+        # A softplus never reaches its bound, so a value on the bound is moved just inside it.
         distance = np.maximum(np.minimum(values - self.low, self.high - values), 1e-4)
         unbent = distance + np.log(-np.expm1(-distance))
         sides = [np.isfinite(self.low), np.isfinite(self.high)]
@@ -108,7 +108,7 @@ class Unbounded(Part):
 
 
 def has_many_whole_numbers(space: tree.Space) -> bool:
-    """Whether an element has enough values for their order to help."""
+    """Returns whether any integer Box element has enough values for their order to help."""
     leaves = tree.leaves(alternatives.spread(space), "action")
     bounds = (tree.bounds(leaf) for _, leaf in leaves if tree.is_whole_numbers(leaf))
     return any((high.astype(float) - low >= _FEW_VALUES).any() for low, high in bounds)
@@ -141,13 +141,13 @@ class ActionLeaf:
                 "smaller choices, or declare a Box."
             )
         self.needs_a_mask = np.repeat(narrow, self.options)
-        """For each option. A mask may leave out the elements that only `ordinal` makes choices."""
+        """Whether a mask must cover each option. It may omit those that only `ordinal` adds."""
         self.parts = [*self._choices(mask_start), *self._continuous(low, high, ~chosen)]
         self.width = sum(part.count for part in self.parts)
         self._rounds = self._dtype.kind != "f" and not chosen.all()
         self._uniform = len(self.parts) == 1 and self.width == low.size
         self._clips = any(isinstance(part, Unbounded) for part in self.parts)
-        # The commonest action is quicker to look up than to compute.
+        # Discrete actions are the most common, and are quicker to look up than to compute.
         self._listed: list[Any] | None = None
         if isinstance(space, spaces.Discrete) and space.n <= _MOST_LISTED:
             self._listed = list(self.batch(np.arange(space.n)[:, None]))
@@ -171,7 +171,7 @@ class ActionLeaf:
                 yield kind(np.flatnonzero(members), low[members], high[members])
 
     def batch(self, inner: np.ndarray) -> np.ndarray:
-        """A new array `[rows, *shape]` of the declared dtype, from the leaf's stretch of rows."""
+        """Converts the leaf's slice of rows to a new array `[rows, *shape]` in its own dtype."""
         if self._uniform:
             flat = self._cast(self.parts[0], inner)
         else:
@@ -206,15 +206,15 @@ class ActionLeaf:
 
 class ActionSpace:
     loads: Any = None
-    """With a budget, what each column takes of it."""
+    """The `Loads` that say how much of the budget each column uses, or None without a budget."""
     rescalings: Sequence[Mapping[str, np.ndarray]] = ()
-    """As `Carried` has them."""
+    """The rescalings from earlier action bounds. See `Carried.rescalings`."""
 
     def __init__(self, space: tree.Space, ordinal: bool = False) -> None:
         self.declared = space
         self.has_alternatives = any(tree.varies(leaf) for _, leaf in tree.leaves(space, "action"))
         self.layout = alternatives.spread(space) if self.has_alternatives else space
-        """The space that the leaves are of."""
+        """The space that `leaves` describes: the declared one, with each OneOf as a Dict."""
         self.leaves: list[ActionLeaf] = []
         self._stretches: list[tuple[ActionLeaf, slice]] = []
         self.width = self.mask_size = 0
@@ -243,7 +243,7 @@ class ActionSpace:
             )
             for _ in leaf.parts
         )
-        """For each part, what must be chosen for it to reach the environment."""
+        """For each part, the OneOf alternatives that must be chosen for the part to be used."""
         self.is_nested = tree.children(self.layout) is not None
         self.has_discrete, self.has_ordinal, self.has_bounded, self.has_unbounded = (
             any(isinstance(part, kind) for part in self.parts)
@@ -253,25 +253,25 @@ class ActionSpace:
         self.continuous_count = sum(x.count for x in self.parts if not isinstance(x, Choice))
 
     def members(self, rows: np.ndarray) -> Sequence[Any]:
-        """One member of the space for each row. None shares memory with `rows`."""
+        """Returns one member of the space for each row. None of them shares memory with `rows`."""
         if not self.is_nested:
             return self.leaves[0].members(rows)
         columns = [leaf.members(rows[:, stretch]) for leaf, stretch in self._stretches]
         return [self.joined(iter(values)) for values in zip(*columns, strict=True)]
 
     def joined(self, values: Iterator[Any]) -> Any:
-        """The member that a value for each leaf makes."""
+        """Builds a member of the space from one value per leaf."""
         member = tree.join(self.layout, values)
         return alternatives.chosen(self.declared, member) if self.has_alternatives else member
 
     def split(self, member: Any) -> list[Any]:
-        """The inverse of `joined`."""
+        """Splits a member of the space into one value per leaf. It inverts `joined`."""
         if self.has_alternatives:
             member = alternatives.spread_member(self.declared, member, "action")
         return tree.split(self.layout, member, "action")
 
     def batch(self, rows: np.ndarray) -> Any:
-        """The rows as a vector environment takes them: one array for each leaf."""
+        """Converts rows to a vector environment's batch of actions, with one array per leaf."""
         if self.has_alternatives:
             return alternatives.batched(self.declared, list(self.members(rows)))
         batches = (leaf.batch(rows[:, stretch]) for leaf, stretch in self._stretches)

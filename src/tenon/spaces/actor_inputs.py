@@ -1,4 +1,4 @@
-"""What a policy sees of an observation, where some keys are for its critic alone."""
+"""Selects the part of an observation that the policy sees, when some keys are critic-only."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,19 +13,19 @@ from tenon.spaces.observations import ObservationSpace
 
 
 class ActorInputs:
-    """It reads observations with or without the hidden keys, which acting has no use for."""
+    """A reader of observations with or without the critic-only keys, which acting doesn't need."""
 
     def __init__(self, whole: ObservationSpace, hidden_keys: Sequence[str]) -> None:
         self._whole, self.hidden_keys = whole, hidden_keys
         self.space = whole.only(_visible(whole.declared, hidden_keys)) if hidden_keys else whole
         self.sees = tuple(leaf in self.space.leaves for leaf in whole.leaves)
-        """For each leaf of the whole observation."""
+        """For each leaf of the whole observation, whether the policy sees it."""
 
     def batch_size(self, raw: Any) -> int | None:
         return self.space.batch_size(self._seen(raw))
 
     def is_a_list(self, raw: Any) -> bool:
-        """Of whole observations, where that can't be taken for one: of Dicts, or of none."""
+        """Returns whether `raw` is clearly a list of observations: of dicts, or empty."""
         if isinstance(self.space.declared, spaces.Dict):
             return isinstance(raw, list | tuple) and all(isinstance(x, Mapping) for x in raw[:1])
         is_empty = raw == [] if isinstance(raw, list) else getattr(raw, "shape", None) == (0,)
@@ -51,7 +51,7 @@ class ActorInputs:
 
 
 def completed(seen: Observation, part: ObservationSpace, whole: ObservationSpace) -> Observation:
-    """With zeros for the leaves that `part` lacks."""
+    """Returns the whole observation, with zeros for the leaves that `part` lacks."""
     given, rows = iter(seen), len(seen[0])
     return tuple(
         next(given) if leaf in part.leaves else np.zeros((rows, *leaf.shape), leaf.host_dtype)

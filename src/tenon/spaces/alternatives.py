@@ -1,7 +1,7 @@
-"""OneOf as an action.
+"""Support for OneOf action spaces.
 
-Inside Tenon it is *spread*: a choice of `index`, beside a value for every alternative. The
-environment gets the one that was chosen.
+Inside Tenon a OneOf is *spread* into a Dict, which holds a choice named `index` and a value for
+every alternative. The environment gets only the chosen alternative.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,11 +15,11 @@ from tenon.spaces import tree
 INDEX = "index"
 
 Condition = tuple[tuple[int, int], ...]
-"""Pairs of a column of the action's row, and the option that it must hold."""
+"""Pairs of a column of the action row and the option that this column must hold."""
 
 
 def in_use(condition: Condition, rows: Any) -> Any:
-    """For each of NumPy's or JAX's rows, whether it has chosen the alternatives that are named."""
+    """Returns whether each action row meets the condition. The rows may be NumPy or JAX arrays."""
     met: Any = True
     for column, option in condition:
         met = met & (rows[..., column] == option)
@@ -38,7 +38,7 @@ def spread(space: tree.Space) -> tree.Space:
 def choices_above(
     space: tree.Space, name: str, above: tuple[tuple[str, int], ...] = ()
 ) -> Iterator[tuple[tuple[str, int], ...]]:
-    """For each leaf of the spread space: the indices that it depends on, and their values."""
+    """Yields, for each leaf of the spread space, the `index` leaves and values that select it."""
     if isinstance(space, spaces.OneOf):
         yield above
         for option, each in enumerate(space.spaces):
@@ -52,7 +52,7 @@ def choices_above(
 
 
 def chosen(space: tree.Space, value: Any) -> Any:
-    """The member of `space` that a member of the spread space stands for."""
+    """Converts a member of the spread space to a member of `space`."""
     if isinstance(space, spaces.OneOf):
         return value[INDEX], chosen(space.spaces[value[INDEX]], value[int(value[INDEX])])
     if (inner := tree.children(space)) is None:
@@ -61,7 +61,7 @@ def chosen(space: tree.Space, value: Any) -> Any:
 
 
 def spread_member(space: tree.Space, value: Any, name: str) -> Any:
-    """The inverse of `chosen`, with blanks for the other alternatives."""
+    """Converts a member of `space` to the spread space, with blanks for the other alternatives."""
     if isinstance(space, spaces.OneOf):
         index, member = tree.alternative(space, value, name)
         whole = spread(space)
@@ -78,7 +78,10 @@ def spread_member(space: tree.Space, value: Any, name: str) -> Any:
 
 
 def spread_mask(space: tree.Space, mask: Any) -> Any:
-    """Gymnasium's mask of a OneOf lists one for each alternative, and allows every index."""
+    """Converts an action mask to the spread space.
+
+    Gymnasium's mask for a OneOf lists one mask per alternative, and allows every index.
+    """
     is_one_of = isinstance(space, spaces.OneOf)
     inner = dict(enumerate(tree.members(space).values())) if is_one_of else tree.children(space)
     if inner is None:
@@ -92,7 +95,7 @@ def spread_mask(space: tree.Space, mask: Any) -> Any:
 
 
 def batched(space: tree.Space, members: list[Any]) -> Any:
-    """As a vector environment takes them: an array for each leaf, and a tuple for a OneOf."""
+    """Batches members for a vector environment, with an array per leaf and a tuple per OneOf."""
     if isinstance(space, spaces.OneOf):
         return tuple(members)
     if (inner := tree.children(space)) is None:

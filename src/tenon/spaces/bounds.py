@@ -1,4 +1,4 @@
-"""Observations outside their spaces. Training takes them, as many environments emit them."""
+"""Reports observations outside their spaces. Training accepts them, since they are common."""
 
 import numpy as np
 
@@ -12,7 +12,10 @@ _REMEDY = "It is used as it is, but other tools go by the space. Widen that, or 
 
 
 def complaints(leaf: Leaf, values: np.ndarray) -> dict[str, str]:
-    """About a batch of the leaf's converted values, by the name of the leaf or of one inside it."""
+    """Returns messages, by leaf name, about a converted batch's values outside their space.
+
+    The leaves nested inside `leaf` are checked too.
+    """
     found: dict[str, str] = {}
     if isinstance(leaf, Tables):
         for table, rows in zip(leaf.tables, leaf.contents(values), strict=True):
@@ -28,10 +31,10 @@ def complaints(leaf: Leaf, values: np.ndarray) -> dict[str, str]:
 
 
 def outside(leaf: Numbers, values: np.ndarray) -> str | None:
-    """About the value that is furthest out, if any is by more than float32's rounding."""
+    """Describes the value furthest out of bounds, if any is out by more than float32 rounding."""
     bounds = tree.bounds(leaf.space)
     if leaf.dtype == np.uint8 and bounds[0].max() == 0 and bounds[1].min() == 255:
-        # This spares a pass over screens.
+        # Every byte is in bounds, so this saves a pass over large images.
         return None
     with np.errstate(over="ignore"):
         low, high, rounded = (x.astype(leaf.dtype, copy=False) for x in (*bounds, values))

@@ -1,4 +1,4 @@
-"""A budget in the terms of an action's row, and the checks that it can be kept."""
+"""Expresses a budget in terms of the action row, and checks that the budget can be kept."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,23 +14,23 @@ from tenon.spaces.actions import ActionSpace, Bounded, Choice
 from tenon.spaces.leaves import Choices, Leaf, MisfitError, Observation
 from tenon.spaces.observations import ObservationSpace
 
-# Of a sum in float32, as a share of its terms' sizes.
+# The rounding error of a float32 sum, as a fraction of the summed magnitudes of its terms.
 _ROUNDING = 1e-6
 _LOGGED_ROUNDING = 5e-3
 
 
 @dataclass(frozen=True)
 class Loads:
-    """What each column of an action's row takes of the budget, which is linear in the column."""
+    """The linear map from an action row to its *load*, the amount of the budget that it uses."""
 
     base: float
     """The load of a row of zeros."""
     slopes: tuple[float, ...]
     options: tuple[int, ...]
-    """0 for a continuous column, which lies in [-1, 1] if it has a slope."""
+    """Each column's option count. A continuous column has 0, and lies in [-1, 1] if weighted."""
     mask_starts: tuple[int, ...]
     size: float
-    """The most that the terms' sizes add up to."""
+    """The largest possible sum of the magnitudes of the load's terms."""
     exact: bool
 
     @classmethod
@@ -60,33 +60,33 @@ class Loads:
 
     @cached_property
     def choices(self) -> np.ndarray:
-        """Their columns."""
+        """The indices of the columns that are discrete choices."""
         return np.flatnonzero(self.options)
 
     @cached_property
     def of_options(self) -> np.ndarray:
-        """`[choice, option]`, padded to one length."""
+        """The load of each option, `[choice, option]`, padded to one length."""
         return np.outer(np.take(self.slopes, self.choices), np.arange(max(self.options)))
 
     @cached_property
     def reaches(self) -> np.ndarray:
-        """For each column, how far a continuous one can move the load either way."""
+        """How far each continuous column can move the load either way. It is 0 for a choice."""
         return np.abs(self.slopes) * np.equal(self.options, 0)
 
     @cached_property
     def tolerance(self) -> float:
-        """For choices. Three times 0.1 is to fit into 0.3, and whole numbers add up exactly."""
+        """The rounding allowed for choices, so that 3 * 0.1 fits in 0.3. Integers need none."""
         numbers = [self.base, *np.take(self.slopes, self.choices)]
         is_whole = all(float(x).is_integer() for x in numbers) and not self.reaches.any()
         return 0.0 if is_whole else _ROUNDING * self.size
 
     @property
     def margin(self) -> float:
-        """What continuous elements leave free, so that rounding never takes them over."""
+        """The capacity that continuous elements leave unused, so that rounding can't exceed it."""
         return 0.0 if self.exact else _ROUNDING * self.size
 
     def least(self, masks: np.ndarray | None) -> Any:
-        """The load of the lightest action that each mask allows."""
+        """Returns the load of the lightest action that each mask allows."""
         exists = np.arange(max(self.options)) < np.take(self.options, self.choices)[:, None]
         places = np.take(self.mask_starts, self.choices)[:, None] + np.arange(max(self.options))
         legal = exists if masks is None else exists & masks[:, places * exists]
@@ -127,7 +127,7 @@ def _by_leaf(space: tree.Space, weights: Any, name: str) -> Iterator[np.ndarray]
                 f"The budget's weights for {name} need an entry for each of {[*inner]}."
             )
         weights = dict.fromkeys(inner, weights)
-    # A file's keys are all text.
+    # Keys are compared as strings, since a settings file has no other kind.
     keys, weights = list(map(str, inner)), {str(key): each for key, each in weights.items()}
     for key in (key for key in weights if key not in keys):
         raise TenonError(
@@ -140,10 +140,10 @@ def _by_leaf(space: tree.Space, weights: Any, name: str) -> Iterator[np.ndarray]
 
 @dataclass(frozen=True)
 class Capacity:
-    """Where an observation says it, if one does."""
+    """A budget's capacity, which is either a constant or read from a leaf of the observation."""
 
     offset: float
-    """The capacity itself, or what a leaf's stored value counts from."""
+    """The constant capacity, or the amount to add to the leaf's stored value."""
     leaf: int | None = None
 
     @classmethod
@@ -163,7 +163,7 @@ class Capacity:
         return cls(float(offset), space.leaves.index(leaf))
 
     def read(self, observation: Observation) -> Any:
-        """For each row, in NumPy's or JAX's arrays. Of a stack, the newest frame counts."""
+        """Returns each row's capacity, from NumPy or JAX arrays. A stack's newest frame is used."""
         if self.leaf is None:
             return self.offset + np.zeros(len(observation[0]), np.float32)
         batch = observation[self.leaf]
@@ -189,9 +189,9 @@ def require_room(loads: Loads, capacities: np.ndarray, masks: np.ndarray | None,
 
 
 def require_within(loads: Loads, capacities: np.ndarray, rows: np.ndarray) -> None:
-    """For actions that no policy made."""
+    """Checks that actions from outside the policy, such as logged ones, are within the budget."""
     taken = loads.base + rows.astype(float) @ np.array(loads.slopes)
-    # Logged shares are often rounded, and a policy's own would be brought back within the budget.
+    # Logged continuous actions are often rounded, and a policy's own are mapped into the budget.
     slack = _LOGGED_ROUNDING * loads.size if loads.reaches.any() else max(loads.tolerance, 1e-9)
     gaps = np.abs(taken - capacities) if loads.exact else taken - capacities
     for row in np.flatnonzero(gaps > slack).tolist():

@@ -1,16 +1,16 @@
-"""What the networks of a policy keep of the other spaces that it was carried over from."""
+"""What a policy's networks keep from earlier spaces, after a transfer to new spaces."""
 
 from typing import Any, NamedTuple, Self
 
 Rescaling = dict[str, Any]
-"""By an action leaf's name, `[2, element]`: the scale and shift from its old [-1, 1] to the new."""
+"""By action leaf name, the scale and shift `[2, element]` from the old [-1, 1] range to the new."""
 
 
 class Carried(NamedTuple):
     grown: tuple[str, ...] = ()
-    """The observation's leaves with new elements, whose statistics are yet to be learnt."""
+    """The observation leaves that have new elements, whose statistics must still be learnt."""
     rescalings: tuple[Rescaling, ...] = ()
-    """One for each time that the action's bounds have changed."""
+    """One rescaling for each time that the action's bounds have changed."""
 
     def snapshot(self) -> dict[str, Any] | None:
         return self._asdict() if any(self) else None

@@ -1,4 +1,4 @@
-"""What a centralized critic is shown of a game: its state, or else all its agents' observations."""
+"""The extra input of a centralized critic: the game's state, or else all agents' observations."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -40,7 +40,7 @@ class Context:
         return type(self)(self.space.declared, self.is_state, limits)
 
     def read_team(self, observations: Mapping[Name, Any]) -> Observation:
-        """`observations` has those of the agents that are present."""
+        """Builds the context from the observations of the agents that are present."""
         present = {
             str(name): {"observation": observation, "present": 1}
             for name, observation in observations.items()

@@ -1,4 +1,4 @@
-"""The public stand-in for an environment."""
+"""`Spaces`, the public stand-in for an environment."""
 
 from dataclasses import dataclass, field
 
@@ -8,13 +8,13 @@ from tenon.spaces.tree import Space
 
 @dataclass(frozen=True)
 class Spaces:
-    """Takes an environment's place, where there is no simulator or your program keeps the loop.
+    """A stand-in for an environment, for when there is no simulator or your program runs the loop.
 
-    An agent made with it learns from `data`, or through `explore` and `observe`. To evaluate it,
-    pass `env`.
+    An agent made with it learns from `data`, or through `explore` and `observe`. To evaluate the
+    agent, pass `env`.
     """
 
     observation_space: Space
     action_space: Space
     table: TableRecord | None = field(default=None, kw_only=True, repr=False, compare=False)
-    """The names of the columns, which `Demonstrations.spaces` gives for a table."""
+    """The column names, which `Demonstrations.spaces` fills in for data read from a table."""

@@ -1,4 +1,4 @@
-"""Spaces as plain data, so that a checkpoint can act without its environment."""
+"""Converts spaces to and from plain data, so that a checkpoint can act without its environment."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -80,9 +80,9 @@ def require_same(
     other: tree.Space,
     also: Sequence[Callable[[tree.Space, tree.Space], bool]] = (),
 ) -> None:
-    """Refuses a space in which the agent's numbers would mean something else.
+    """Raises if `other` differs from `known`, so that the agent's numbers would change meaning.
 
-    `also` accepts further pairs of leaves.
+    Each function in `also` can accept a pair of leaves that differ.
     """
     ours, theirs = dict(tree.all_leaves(known, name)), dict(tree.all_leaves(other, name))
     for leaf in ours | theirs:

@@ -1,6 +1,7 @@
-"""Actions that no policy made, such as a scripted player's: from the environment's units inward.
+"""Checks and converts actions that come from outside the policy, such as a scripted player's.
 
-In between they are *flat*: all leaves' elements in one float64 row, which loses nothing.
+Between the environment's form and the policy's row, an action is *flat*: one float64 row holds the
+elements of all its leaves, without loss.
 """
 
 import itertools
@@ -15,7 +16,7 @@ from tenon.spaces.alternatives import in_use
 from tenon.spaces.leaves import Leaf, MisfitError, are_whole
 
 SLACK = 0.05
-"""How far a logged action may pass its bound, as a share of its range, and still be clipped."""
+"""How far a logged action may pass its bound and still be clipped, as a fraction of its range."""
 
 
 WIDEN = (
@@ -23,7 +24,7 @@ WIDEN = (
     "or tenon.Spaces(observation_space, action_space). To keep what an agent has learnt, pass it "
     "as start_from to a new one with those spaces."
 )
-"""The remedy for a real action that lies beyond the bounds that a log suggested."""
+"""The advice added to the error for an action that is outside the bounds inferred from a log."""
 
 
 class _Given(Leaf):
@@ -33,7 +34,7 @@ class _Given(Leaf):
         self._low, self._high = tree.bounds(space)
 
     def clipped(self, batch: np.ndarray) -> tuple[np.ndarray, int]:
-        """With the values that are a little past a bound put on it, and how many those were."""
+        """Clips the values that are slightly past a bound. Returns the batch and their number."""
         if self.dtype.kind != "f":
             return batch, 0
         with np.errstate(over="ignore"):
@@ -51,7 +52,7 @@ class _Given(Leaf):
 
     def convert(self, batch: np.ndarray) -> np.ndarray:
         if self.dtype.kind == "f":
-            # In the space's own precision, or 0.1 would lie outside a float32 bound of 0.1.
+            # Compare in the space's dtype, or 0.1 would lie outside a float32 bound of 0.1.
             with np.errstate(over="ignore"):
                 batch = batch.astype(self.dtype)
         self._require_fit(batch)
@@ -71,7 +72,7 @@ class ActionReader:
         self.size = ends[-1]
 
     def read(self, action: Any, clips: bool = False) -> np.ndarray:
-        """One action, checked, as a batch of one flat row."""
+        """Checks one action, and returns it as a batch of one flat row."""
         flat = []
         for leaf, value in zip(self.leaves, self._actions.split(action), strict=True):
             batch = leaf.copy(value)[None]
@@ -79,9 +80,9 @@ class ActionReader:
         return np.hstack(flat)
 
     def flatten(self, member: Any) -> list[float]:
-        """The flat row of what is known to be a member of the space."""
+        """Returns the flat row of an action that is known to be in the space, without checks."""
         if isinstance(member, np.generic):
-            # A tenth of the time, for the commonest kind.
+            # Scalars are the most common actions, and this shortcut takes a tenth of the time.
             return [float(member)]
         return [
             number for value in self._actions.split(member) for number in value.ravel().tolist()
@@ -92,7 +93,7 @@ class ActionReader:
         return self._actions.joined(leaf.member(flat[stretch]) for leaf, stretch in pairs)
 
     def rows(self, flat: np.ndarray) -> np.ndarray:
-        """A batch of flat rows, as a policy would have given them."""
+        """Converts a batch of flat rows to the policy's action rows."""
         columns = [
             part.inner(flat[:, stretch][:, part.elements])
             for leaf, stretch in zip(self._actions.leaves, self._stretches, strict=True)

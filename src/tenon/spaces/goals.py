@@ -1,4 +1,4 @@
-"""The two goals in a goal-conditioned environment's observation."""
+"""Reads and replaces the achieved and desired goals in goal-conditioned observations."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from tenon.spaces.leaves import Observation
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 Goals = tuple[np.ndarray, ...]
-"""For each of a goal's leaves, a batch of the environment's own values."""
+"""A batch of goals in the environment's units, with one array for each leaf of the goal."""
 
 
 class NoGoalsError(TenonError):
@@ -47,7 +47,7 @@ class GoalSpace:
         }
 
     def read(self, key: str, rows: Observation, origins: Sequence[Any]) -> Goals:
-        """From observations as they are stored, with one leading axis."""
+        """Returns the goals under `key`, from stored observations with one leading axis."""
 
         def one(place: int) -> np.ndarray:
             values, origin = rows[place], origins[place]
@@ -59,7 +59,7 @@ class GoalSpace:
     def with_desired(
         self, rows: Observation, goals: Goals, chosen: np.ndarray, origins: Sequence[Any]
     ) -> Observation:
-        """Those observations, with a goal for each of the `chosen` rows in every frame."""
+        """Returns the observations with the `chosen` rows' desired goal replaced in every frame."""
         changed = list(rows)
         for place, values in zip(self._places[DESIRED], goals, strict=True):
             values, origin = self._leaves[place].convert(values), origins[place]
@@ -72,7 +72,7 @@ class GoalSpace:
         return tuple(self._leaves[place].blank()[None] for place in self._places[DESIRED])
 
     def batched(self, goals: Goals) -> Any:
-        """As a vectorized function takes them."""
+        """Returns the goals nested like their space, as a vectorized function takes them."""
         return tree.join(self._space, iter(goals))
 
     def one_by_one(self, goals: Goals) -> Iterator[Any]:
@@ -80,5 +80,5 @@ class GoalSpace:
 
 
 def _form(space: tree.Space) -> dict[str, Any]:
-    """Each leaf's shape, in order. None where it varies."""
+    """Returns each leaf's shape by name, or None for a leaf whose size varies."""
     return {name: None if tree.varies(x) else x.shape for name, x in tree.leaves(space, "")}

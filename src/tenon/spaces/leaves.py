@@ -23,7 +23,7 @@ MASK_LEAF = "observation['action_mask']"
 
 
 class MisfitError(TenonError):
-    """One row of a batch holds a bad value. Whoever made the batch knows where the row is from."""
+    """An error for a bad value in one row of a batch. The caller can trace `row` to its source."""
 
     def __init__(self, row: int, message: str) -> None:
         super().__init__(message)
@@ -31,15 +31,15 @@ class MisfitError(TenonError):
 
 
 class NotFiniteError(MisfitError):
-    """A number that a solver has lost hold of."""
+    """An error for a value that is NaN, infinite or huge, as when a simulator diverges."""
 
 
 def as_numbers(value: Any) -> np.ndarray | None:
-    """An array of its own, or None if the value isn't numbers."""
+    """Returns a copy of the value as an array, or None if the value isn't numeric."""
     try:
         array = np.array(value.detach() if getattr(value, "requires_grad", False) else value)
         if array.dtype.kind == "O":
-            # As a row of a table is, whose columns differ in type.
+            # A row of a table has dtype object if its columns differ in type.
             array = np.array(array.tolist())
     except (ValueError, TypeError):
         return None
@@ -47,7 +47,7 @@ def as_numbers(value: Any) -> np.ndarray | None:
 
 
 def each_row(read: Callable[[Any], T], rows: Iterable[Any]) -> list[T]:
-    """Reads each row, and says which one was at fault."""
+    """Applies `read` to each row. A TenonError becomes a MisfitError with the row's index."""
     results: list[T] = []
     try:
         for row in rows:
@@ -58,7 +58,7 @@ def each_row(read: Callable[[Any], T], rows: Iterable[Any]) -> list[T]:
 
 
 def are_whole(values: Any, low: Any, high: Any) -> Any:
-    """Says of each element whether it is a whole number from `low` to `high`."""
+    """Returns whether each element is an integer from `low` to `high`."""
     within = (values >= low) & (values <= high)
     return within & (values == values.round()) if values.dtype.kind == "f" else within
 
@@ -67,10 +67,10 @@ class Leaf:
     """One array of an observation."""
 
     dtype: np.dtype[Any]
-    """What it is stored as."""
+    """The dtype in which values are stored."""
     frames = 1
     columns: Sequence[str] = ()
-    """Each element's, if they came from a table."""
+    """The column name of each element, if the data came from a table."""
 
     def __init__(self, name: str, space: tree.Space) -> None:
         self.name = name
@@ -80,7 +80,7 @@ class Leaf:
 
     @property
     def host_dtype(self) -> np.dtype[Any]:
-        """What `convert` gives. It is wider than `dtype` if a policy is to take an offset out."""
+        """The dtype that `convert` returns, wider than `dtype` if an offset may be subtracted."""
         return self.dtype
 
     def as_array(self, value: Any) -> np.ndarray:
@@ -89,7 +89,7 @@ class Leaf:
         return array
 
     def copy(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """The value as an array of its own, which the environment can't change afterwards."""
+        """Checks the value's shape, and returns a copy that the environment can't change later."""
         array, shape = self.as_array(value), batch + self.shape
         if array.shape == shape:
             return array
@@ -98,31 +98,31 @@ class Leaf:
         raise TenonError(self.complaint(f"an array of shape {array.shape}"))
 
     def fits(self, values: Any) -> Any:
-        """Says of each element whether `convert` accepts it. It takes NumPy's or JAX's arrays."""
+        """Returns whether `convert` accepts each element. It takes NumPy or JAX arrays."""
         raise NotImplementedError
 
     def convert(self, batch: np.ndarray) -> np.ndarray:
-        """Checks a batch's values, and gives them their stored form."""
+        """Checks a batch's values, and converts them to their stored form."""
         raise NotImplementedError
 
     def raw(self, batch: np.ndarray) -> np.ndarray:
-        """The inverse of `convert`."""
+        """Converts a stored batch back to the environment's values. It inverts `convert`."""
         return batch.astype(self.space.dtype)
 
     def member(self, stored: np.ndarray) -> Any:
-        """`raw`, for one value."""
+        """Converts one stored value back to the environment's value."""
         return self.raw(stored[None])[0]
 
     def blank(self) -> Any:
-        """A value that stands in where the environment has none."""
+        """Returns a placeholder value, for when the environment has none."""
         return tree.blank(self.space)
 
     def presented(self, values: Any) -> Any:
-        """Its normalized values, as a user's own network gets them."""
+        """Returns normalized values in the form that a user's own network receives."""
         return values
 
     def stacked(self, frames: int) -> Self:
-        """As a policy sees it that is shown the last `frames` values along a new first axis."""
+        """Returns the leaf for a stack of the last `frames` values, along a new first axis."""
         leaf = copy.copy(self)
         leaf.frames, leaf.shape, leaf.size = frames, (frames, *self.shape), frames * self.size
         tree.check_size(f"A stack of {self.name}", leaf.shape)
@@ -132,7 +132,7 @@ class Leaf:
         return f"{type(self).__name__.lower()} of shape {self.shape}"
 
     def column_at(self, element: Sequence[int]) -> str:
-        """For a message."""
+        """Returns the text that names an element's column in a message, or "" if it has none."""
         return f" (the column {self.columns[sum(element)]!r})" if self.columns else ""
 
     def _require_fit(self, batch: np.ndarray, remedy: str = "", fault: Any = MisfitError) -> None:
@@ -149,7 +149,7 @@ class Leaf:
 
 
 class Numbers(Leaf):
-    """Quantities. Finite ones beyond the declared bounds pass, as many environments emit them."""
+    """A leaf of numbers. It accepts finite values out of bounds, as many environments emit them."""
 
     def __init__(self, name: str, space: tree.Space) -> None:
         super().__init__(name, space)
@@ -157,7 +157,7 @@ class Numbers(Leaf):
         compact = declared.kind in "iub" and declared.itemsize <= 2
         self.dtype = np.dtype(np.uint8 if declared.kind == "b" else declared if compact else "f4")
         self.is_wide: bool = not np.can_cast(declared, self.dtype)
-        """Whether float32 could lose its digits."""
+        """Whether the declared dtype could lose precision in float32."""
 
     @property
     def host_dtype(self) -> np.dtype[Any]:
@@ -181,13 +181,16 @@ class Numbers(Leaf):
     def raw(self, batch: np.ndarray) -> np.ndarray:
         declared: np.dtype[Any] = np.dtype(self.space.dtype)
         if declared.kind in "iu":
-            # As a float32, the largest integer has been rounded up and out of its dtype.
+            # In float32, the largest integer rounds up to a value that its own dtype can't hold.
             limits = np.iinfo(declared)
             batch = np.clip(batch.astype(float), limits.min, limits.max)
         return super().raw(batch)
 
     def declared_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and half-width that take bounded elements to [-1, 1] and leave the others."""
+        """Returns the centre and half-width that map bounded elements to [-1, 1].
+
+        Other elements get 0 and 1, which leave them unchanged.
+        """
         low, high = (np.broadcast_to(bound, self.shape) for bound in tree.bounds(self.space))
         bounded = tree.is_limit(low) & tree.is_limit(high)
         low, high = (
@@ -198,7 +201,7 @@ class Numbers(Leaf):
 
 
 class Image(Numbers):
-    """Quantities on a grid. Every axis but the grid's two counts as channels."""
+    """A leaf of numbers on a 2-D grid. All axes but the grid's two count as channels."""
 
     def __init__(self, name: str, space: tree.Space, layout: ImageLayout) -> None:
         super().__init__(name, space)
@@ -209,7 +212,7 @@ class Image(Numbers):
         self.height, self.width = self.shape[first : first + 2]
         self.channels = self.size // (self.height * self.width)
         self.is_screen = min(self.height, self.width) >= 64
-        """Whether it is as large as a game's or a camera's, and not a board or a map."""
+        """Whether this is a large image, as from a video game or camera, and not a board or map."""
         self.is_wide &= not self.is_screen
 
     def stacked(self, frames: int) -> Self:
@@ -223,7 +226,7 @@ class Image(Numbers):
 
 
 class Choices(Leaf):
-    """Categories, stored counting from 0."""
+    """A leaf of categories, which are stored as indices from 0."""
 
     dtype = np.dtype(np.int32)
 
@@ -250,7 +253,7 @@ class Choices(Leaf):
 
 
 class Flags(Leaf):
-    """Values that are 0 or 1. They are never standardized."""
+    """A leaf of values that are 0 or 1. They are never standardized."""
 
     dtype = np.dtype(np.uint8)
 
@@ -267,7 +270,7 @@ class Flags(Leaf):
 
 
 class MaskEntries(Flags):
-    """An action mask inside the observation. Gymnasium's mask of a MultiBinary also holds 2."""
+    """An action mask inside the observation. It allows 2, as Gymnasium's MultiBinary masks do."""
 
     def fits(self, values: Any) -> Any:
         return are_whole(values, 0, 2)

@@ -1,4 +1,4 @@
-"""Action masks: from each of the forms that environments use to one flat row of booleans.
+"""Converts action masks from every form that environments use to one flat row of booleans.
 
 The row has an entry for each option of each discrete element, in the action's declared order.
 """
@@ -30,7 +30,7 @@ class MaskOrigin(Enum):
 def given_mask(
     origin: MaskOrigin | None, observation: Any, info: Any, method: Callable[[], Any], live: bool
 ) -> Any:
-    """The mask as the environment gave it. Only a state that isn't `live` may go without."""
+    """Returns the mask as the environment gave it. Only a final state (not `live`) may omit it."""
     if origin is MaskOrigin.OBSERVATION:
         return observation[MASK_KEY]
     if origin is MaskOrigin.METHOD:
@@ -69,7 +69,7 @@ class MaskReader:
         return self._read(self._actions.layout, mask, "action")
 
     def read_unless_over(self, mask: Any, live: bool) -> np.ndarray:
-        """Where an episode's last state has no mask, all counts as legal."""
+        """Reads a mask. If an episode's final state has none, every option counts as legal."""
         return np.ones(self.size, bool) if mask is None and not live else self.read(mask)
 
     def read_batch(self, masks: Any, size: int) -> np.ndarray:
@@ -83,10 +83,10 @@ class MaskReader:
         return np.array(each_row(self.read, rows))
 
     def wiring(self, space: tree.Space) -> tuple[np.ndarray, np.ndarray]:
-        """For masks from `space`: the entry that each option goes by, and the value that bars it.
+        """Returns each option's entry in a mask from `space`, and the value that forbids it.
 
-        It is found by reading masks that spell out each entry's number in binary, so that it
-        holds for every form. An option that no entry bars has the value -1.
+        The entries are found by reading test masks that spell each entry's index in binary, which
+        works for every form of mask. An option that no entry can forbid has the value -1.
         """
         leaves = [leaf for _, leaf in tree.leaves(space, MASK_KEY)]
         ends = np.cumsum([math.prod(leaf.shape or ()) for leaf in leaves])
@@ -104,7 +104,7 @@ class MaskReader:
         return entries, np.select([~at_zero, ~at_one], [0, 1], -1)
 
     def require_a_legal_action(self, masks: np.ndarray, live: Any = True) -> None:
-        """Checks a batch. A final state, where `live` is false, needs no legal action."""
+        """Checks that each mask allows an action, except in final states, where `live` is false."""
         stuck = ~np.logical_or.reduceat(masks, self._element_starts, axis=1)
         if stuck.any():
             for row, element in np.argwhere(stuck & np.reshape(live, (-1, 1))):
@@ -145,7 +145,8 @@ class MaskReader:
                 whole = np.ones(size, bool)
                 whole[needed] = entries
                 return whole
-            # Booleans here would more likely mean "may be on", which Gymnasium's 1 does not.
+            # Booleans are refused: True would likely mean "may be on", but Gymnasium's 1 forces it
+            # on.
             if (
                 isinstance(space, spaces.MultiBinary)
                 and entries.dtype.kind != "b"
@@ -159,7 +160,7 @@ class MaskReader:
         )
 
     def needed(self, space: tree.Space, name: str) -> np.ndarray:
-        """Which options of this part of the action a mask must speak of."""
+        """Returns which options of this part of the action a mask must cover."""
         if name not in self._needed:
             own = (self._needed[leaf] for leaf, _ in tree.leaves(space, name))
             self._needed[name] = np.concatenate([np.zeros(0, bool), *own])
@@ -189,7 +190,7 @@ def _is_by_component(mask: Any, components: int) -> bool:
 
 
 def _arrays(mask: Any, depth: int = 0) -> Iterator[np.ndarray]:
-    """The flat arrays in a nesting whose rows may differ in length."""
+    """Yields the flat arrays in nested lists or tuples, whose rows may differ in length."""
     nested = isinstance(mask, tuple | list) and not all(np.isscalar(entry) for entry in mask)
     if nested and depth < tree.MAX_DEPTH:
         for entry in mask:

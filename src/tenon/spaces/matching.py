@@ -1,4 +1,4 @@
-"""Matching an old pair of spaces with a new one: leaves by key, elements by name or position."""
+"""Matches old spaces with new ones: leaves by key, and elements by column name or position."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -22,13 +22,14 @@ def unmatched(name: str, old: tree.Space, new: tree.Space, why: str) -> TenonErr
 
 
 Moves = Mapping[str, list[int]]
-"""By a leaf's name, the old place of each of its columns, or -1 for a new one."""
+"""By leaf name, the old position of each of the leaf's columns, or -1 for a new column."""
 
 
 def moved_columns(old: Any, new: Any) -> Moves:
-    """Matches the named columns of two interfaces, where names and positions would disagree.
+    """Matches two interfaces' columns by name, for the leaves where position would match others.
 
-    A leaf whose names have all changed is taken for another site's, and goes by position.
+    If all of a leaf's names have changed, they are assumed to be another data source's names for
+    the same columns, and the leaf is matched by position.
     """
     moves, known = {}, old.columns
     for leaf, columns in new.columns.items():
@@ -47,9 +48,9 @@ def moved_columns(old: Any, new: Any) -> Moves:
 def old_places(
     old: tuple[int, ...], new: tuple[int, ...], columns: list[int] | None = None
 ) -> np.ndarray:
-    """Returns each new element's flat place in the old shape, or -1.
+    """Returns each new element's flat index in the old shape, or -1.
 
-    Elements go by position, unless `columns` gives the old places within each stacked frame.
+    Elements are matched by position, unless `columns` gives the old indices within a stacked frame.
     """
     if columns is not None:
         frames = np.arange(math.prod(old)).reshape(math.prod(new) // len(columns), -1)
@@ -67,7 +68,7 @@ def _require_same_rank(name: str, old: tree.Space, new: tree.Space) -> None:
 
 
 def observation_pairs(old: ObservationSpace, new: ObservationSpace) -> Iterator[tuple[Any, Leaf]]:
-    """Each new leaf, after its namesake or None."""
+    """Yields `(old leaf of the same name or None, new leaf)`. Raises if a pair is incompatible."""
     known = {leaf.name: leaf for leaf in old.leaves}
     for leaf in new.leaves:
         if (before := known.get(leaf.name)) is not None:
@@ -83,16 +84,16 @@ def observation_pairs(old: ObservationSpace, new: ObservationSpace) -> Iterator[
 
 
 class Column(NamedTuple):
-    """One of an action's row."""
+    """One column of an action row."""
 
     leaf: ActionLeaf
     part: Part
     place: int
-    """Within the part."""
+    """The column's index within the part."""
 
     @property
     def element(self) -> int:
-        """Its place within the leaf."""
+        """The column's index within the flattened leaf."""
         return int(self.part.elements[self.place])
 
     @property
@@ -111,16 +112,16 @@ def columns_of(actions: ActionSpace) -> list[Column]:
 
 
 class Match(NamedTuple):
-    """A new column, and the old one that it goes on from."""
+    """A column of the new action row, and the old column that it continues."""
 
     place: int | None
-    """Of the old one, or None if there is none."""
+    """The index of the old column, or None if there is none."""
     was: Any
     now: Column
 
 
 def matched(old: ActionSpace, new: ActionSpace, moves: Moves) -> list[Match]:
-    """Pairs each column of a new action's row with the old one that it goes on from."""
+    """Pairs each column of the new action row with the old column that it continues."""
     before, leaves = columns_of(old), {leaf.name: leaf for leaf in old.leaves}
     by_element = {(x.leaf.name, x.element): n for n, x in enumerate(before)}
     places = {}
@@ -153,7 +154,7 @@ def _kind(part: Part) -> str:
 
 
 def carried_between(old: Any, new: Any) -> Carried:
-    """Returns what the new interface keeps of the old. It refuses a change that has no meaning."""
+    """Returns what the new interface keeps from the old. Raises if the spaces can't be matched."""
     moves = moved_columns(old, new)
     matches = matched(old.actions, new.actions, moves)
     if old.spaces.is_same(new.spaces) and not moves:
@@ -169,7 +170,7 @@ def carried_between(old: Any, new: Any) -> Carried:
 
 
 def _rescalings(matches: list[Match], earlier: tuple[Rescaling, ...]) -> tuple[Rescaling, ...]:
-    """The earlier ones in the new leaves' shapes, and one more if any bounds have changed."""
+    """Returns the earlier rescalings in the new leaves' shapes, plus one if any bounds changed."""
     tables: list[Rescaling] = [{} for _ in range(len(earlier) + 1)]
     for _, was, now in matches:
         if was is None or not isinstance(now.part, Bounded | Ordinal):
@@ -185,7 +186,7 @@ def _rescalings(matches: list[Match], earlier: tuple[Rescaling, ...]) -> tuple[R
 
 
 def changes(old: tree.Space, new: tree.Space, name: str) -> Iterator[str]:
-    """A line for each leaf that isn't as it was."""
+    """Yields a line of text for each leaf that was dropped, added or changed."""
     before, after = dict(tree.leaves(old, name)), dict(tree.leaves(new, name))
     for leaf in before | after:
         if leaf not in after:
@@ -197,7 +198,7 @@ def changes(old: tree.Space, new: tree.Space, name: str) -> Iterator[str]:
 
 
 def column_changes(old: Any, new: Any) -> Iterator[str]:
-    """Says how the named columns of two interfaces were matched, where they differ."""
+    """Yields a line for each leaf whose column names changed, saying how they were matched."""
     moves, named = moved_columns(old, new), new.columns
     leaves = {leaf.name for leaf in (*new.observations.leaves, *new.actions.leaves)}
     for leaf, before in old.columns.items():

@@ -1,4 +1,4 @@
-"""Observations: from what an environment returns to one checked array for each leaf."""
+"""Converts an environment's observations to one checked array for each leaf."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -30,7 +30,7 @@ class ObservationSpace:
         name: str = "observation",
         limits: varying.Limits | None = None,
     ) -> None:
-        """Without `limits`, leaves whose size varies are left unread."""
+        """Builds the leaves. Without `limits`, leaves whose size varies are not read."""
         self.declared, self.name = space, name
         self.leaves = tuple(_leaf(*named, images, limits) for named in tree.leaves(space, name))
         if not any(leaf.size for leaf in self.leaves):
@@ -38,46 +38,46 @@ class ObservationSpace:
         self._nested = tree.children(space) is not None
 
     def only(self, part: tree.Space) -> Self:
-        """A Dict with fewer keys, whose leaves are the same objects."""
+        """Returns this Dict space restricted to the keys of `part`. The leaf objects are shared."""
         names, fewer = dict(tree.leaves(part, self.name)), copy.copy(self)
         fewer.declared = part
         fewer.leaves = tuple(leaf for leaf in self.leaves if leaf.name in names)
         return fewer
 
     def copy(self, raw: Any, batch: tuple[int, ...] = ()) -> list[np.ndarray]:
-        """Each leaf's array, checked for shape. Values wait for `stack`, which checks many."""
+        """Copies each leaf's array and checks its shape. `stack` later checks values in bulk."""
         if not self._nested:
             return [self.leaves[0].copy(raw, batch)]
         values = tree.split(self.declared, raw, self.name)
         return [leaf.copy(value, batch) for leaf, value in zip(self.leaves, values, strict=True)]
 
     def blank(self) -> Any:
-        """A raw observation that stands in where the environment has none."""
+        """Returns a placeholder raw observation, for when the environment has none."""
         return tree.join(self.declared, (leaf.blank() for leaf in self.leaves))
 
     def stack(self, copies: Sequence[list[np.ndarray]]) -> Observation:
         return self.convert(map(np.array, zip(*copies, strict=True)))
 
     def read(self, raw: Any) -> Observation:
-        """One observation, as a batch of one."""
+        """Checks and converts one observation, and returns it as a batch of one."""
         return self.convert([array[None] for array in self.copy(raw)])
 
     def read_batch(self, raw: Any, size: int) -> Observation:
-        """Reads observations batched as vector environments do it: one array for each leaf."""
+        """Reads a vector environment's batch of observations, which has one array for each leaf."""
         return self.convert(self.copy(raw, (size,)))
 
     def raw(self, observation: Observation) -> Any:
-        """The inverse of `read_batch`."""
+        """Converts a batch back to the environment's values. It inverts `read_batch`."""
         pairs = zip(self.leaves, observation, strict=True)
         return tree.join(self.declared, (leaf.raw(batch) for leaf, batch in pairs))
 
     def member(self, observation: Observation, row: int) -> Any:
-        """One row of a batch, as an environment would give it."""
+        """Returns one row of a batch, as an environment would give it."""
         pairs = zip(self.leaves, observation, strict=True)
         return tree.join(self.declared, (leaf.member(batch[row]) for leaf, batch in pairs))
 
     def batch_size(self, raw: Any) -> int | None:
-        """How many observations `raw` holds, or None if it is a single one."""
+        """Returns the number of observations in `raw`, or None if it is a single, unbatched one."""
         pairs = list(zip(self.leaves, tree.split(self.declared, raw, self.name), strict=True))
         for leaf, value in pairs:
             if not isinstance(leaf, varying.Varying):
@@ -86,7 +86,7 @@ class ObservationSpace:
         return leaf.batch_size(value)  # type: ignore[attr-defined]
 
     def presented(self, observation: Observation) -> Any:
-        """Normalized leaves in the space's own nesting."""
+        """Returns the normalized leaves, nested like the declared space."""
         pairs = zip(self.leaves, observation, strict=True)
         return tree.join(self.declared, (leaf.presented(values) for leaf, values in pairs))
 

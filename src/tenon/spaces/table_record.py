@@ -1,4 +1,4 @@
-"""What is kept of the table that episodes were read from."""
+"""The record of the table that episodes were read from."""
 
 from typing import Any, NamedTuple
 
@@ -9,14 +9,17 @@ class TableRecord(NamedTuple):
     """The names that a table gives to the elements of observations and actions."""
 
     columns: dict[str, list[str]]
-    """By leaf, the column of each element."""
+    """By leaf name, the column name of each element."""
     choices: dict[str, list[str]]
-    """By column, the words that 0, 1 and so on stand for."""
+    """By column name, the words that 0, 1 and so on stand for."""
     options: dict[str, Any]
-    """How `tenon train` would read it again. It is empty if flags can't say that."""
+    """The options with which `tenon train` would read the table again. Empty if flags can't."""
 
     def require_same_meaning(self, earlier: "TableRecord") -> None:
-        """Refuses a column that has moved. Other names in the same places may be another site's."""
+        """Raises if a column has moved, or if a word now stands for another number.
+
+        New names in the same positions are accepted, since another data source may use other names.
+        """
         for leaf, columns in self.columns.items():
             before = earlier.columns.get(leaf, columns)
             if any(
@@ -30,12 +33,12 @@ class TableRecord(NamedTuple):
         self.require_same_choices(earlier)
 
     def has(self, column: str, beside: str) -> bool:
-        """Says whether the column is on the same side, observation or action, as that leaf."""
+        """Returns whether `column` is on the same side (observation or action) as leaf `beside`."""
         side = beside.partition("[")[0]
         return any(column in own for leaf, own in self.columns.items() if leaf.startswith(side))
 
     def require_same_choices(self, earlier: "TableRecord") -> None:
-        """Refuses words that now stand for other numbers."""
+        """Raises if a column's words stand for other numbers than they did in `earlier`."""
         for name, words in self.choices.items():
             before = earlier.choices.get(name, words)
             if list(map(str.casefold, words)) != list(map(str.casefold, before[: len(words)])):
@@ -45,7 +48,7 @@ class TableRecord(NamedTuple):
                 )
 
     def described(self, leaf: str) -> list[str]:
-        """Returns each of the leaf's columns, with any choices."""
+        """Returns the name of each of the leaf's columns, followed by any words and their codes."""
         return [
             f"{name} ({', '.join(f'{code}: {word}' for code, word in enumerate(words))})"
             if (words := self.choices.get(name))

@@ -1,4 +1,4 @@
-"""The nesting of Dict and Tuple spaces: finding leaves, and taking values apart and together."""
+"""Walks nested Dict and Tuple spaces, to list their leaves and to split and join their values."""
 
 import copy
 import math
@@ -20,7 +20,7 @@ _COMPOUND_KINDS = (spaces.Sequence, spaces.Graph, spaces.OneOf)
 
 
 class Strings(spaces.Space[str]):
-    """Stands for any custom space of strings, whose class a checkpoint can't hold."""
+    """A stand-in for any custom space of strings, whose class a checkpoint can't store."""
 
     def __init__(self) -> None:
         super().__init__(dtype=str)
@@ -30,14 +30,14 @@ class Strings(spaces.Space[str]):
 
 
 def children(space: Space) -> Mapping[Any, Space] | None:
-    """A container's spaces by key or position; None for a leaf."""
+    """Returns a Dict's or Tuple's spaces by key or position, or None for a leaf."""
     if isinstance(space, spaces.Dict):
         return space.spaces
     return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
 
 
 def leaves(space: Space, name: str, depth: int = 0) -> Iterator[tuple[str, Space]]:
-    """Each leaf in declared order, named as Python would index it: `observation['arm'][0]`."""
+    """Yields each leaf's name, like `observation['arm'][0]`, and its space, in declared order."""
     if depth > MAX_DEPTH:
         raise TenonError(f"A space is nested more than {MAX_DEPTH} deep. Flatten some of it.")
     if (inner := children(space)) is not None:
@@ -62,7 +62,7 @@ def leaves(space: Space, name: str, depth: int = 0) -> Iterator[tuple[str, Space
 
 
 def paths(space: Space, root: str) -> Iterator[str]:
-    """For each leaf, its keys joined as in a file's path: `observation/arm/0`."""
+    """Yields each leaf's keys joined like a file path, such as `observation/arm/0`."""
     if (inner := children(space)) is None:
         yield root
     for key, child in (inner or {}).items():
@@ -70,7 +70,7 @@ def paths(space: Space, root: str) -> Iterator[str]:
 
 
 def varies(space: Space) -> bool:
-    """Whether a leaf's members differ in size."""
+    """Returns whether a leaf's members can differ in size."""
     return isinstance(space, _COMPOUND_KINDS) or is_text(space)
 
 
@@ -84,7 +84,7 @@ def is_text(space: Space) -> bool:
 
 
 def members(space: Space) -> dict[str, Space]:
-    """The spaces inside a leaf, by what their names add to its name."""
+    """Returns the spaces inside a Sequence, Graph or OneOf, keyed by the suffix for their names."""
     if isinstance(space, spaces.Sequence):
         return {"[...]": space.feature_space}
     if isinstance(space, spaces.Graph):
@@ -96,7 +96,7 @@ def members(space: Space) -> dict[str, Space]:
 
 
 def all_leaves(space: Space, name: str) -> Iterator[tuple[str, Space]]:
-    """The leaves, and those inside them."""
+    """Yields every leaf, including those inside a Sequence, Graph or OneOf."""
     for own_name, leaf in leaves(space, name):
         yield own_name, leaf
         for suffix, member in members(leaf).items():
@@ -104,7 +104,7 @@ def all_leaves(space: Space, name: str) -> Iterator[tuple[str, Space]]:
 
 
 def alternative(space: Space, value: Any, name: str) -> tuple[int, Any]:
-    """The index and the member that a OneOf's value consists of."""
+    """Checks a OneOf's value, and returns its index and its member."""
     count = len(members(space))
     index: Any = value[0] if length_of(value) == 2 else None
     if not (isinstance(index, int | float | np.number) and index in range(count)):
@@ -116,7 +116,7 @@ def alternative(space: Space, value: Any, name: str) -> tuple[int, Any]:
 
 
 def length_of(value: Any) -> int | None:
-    """None unless it lists values, as a tuple, a list or an array does."""
+    """Returns the length of a tuple, list or array, or None for any other value."""
     is_listed = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
     return len(value) if is_listed else None
 
@@ -130,7 +130,7 @@ def check_size(name: str, shape: tuple[int, ...]) -> None:
 
 
 def split(space: Space, value: Any, name: str) -> list[Any]:
-    """The value of each leaf, in the order of `leaves`, whatever order a mapping's keys came in."""
+    """Returns each leaf's value in the order of `leaves`, regardless of a mapping's key order."""
     inner = children(space)
     if inner is None:
         return [value]
@@ -162,7 +162,7 @@ def check_container(space: Space, value: Any, name: str) -> None:
 
 
 def join(space: Space, values: Iterator[Any]) -> Any:
-    """The inverse of `split`."""
+    """Builds a nested value from one value per leaf. It inverts `split`."""
     if isinstance(space, spaces.Dict):
         return {key: join(child, values) for key, child in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -171,7 +171,7 @@ def join(space: Space, values: Iterator[Any]) -> Any:
 
 
 def with_leaves(space: Space, new: Iterator[Space]) -> Space:
-    """The same nesting around other leaves."""
+    """Returns a space with the same nesting, whose leaves are taken from `new`."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, with_leaves(child, new)) for key, child in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
@@ -180,7 +180,7 @@ def with_leaves(space: Space, new: Iterator[Space]) -> Space:
 
 
 def bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
-    """The least and greatest value of each of a leaf's elements, in its shape and dtype."""
+    """Returns the lowest and highest value of each of a leaf's elements, in its shape and dtype."""
     if isinstance(space, spaces.Box):
         return space.low, space.high
     if isinstance(space, spaces.MultiBinary):
@@ -191,12 +191,12 @@ def bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
 
 
 def blank(space: Space) -> np.ndarray:
-    """A leaf's member that is nearest to zero."""
+    """Returns the member of a leaf that is nearest to zero."""
     return np.asarray(np.clip(0, *bounds(space)))
 
 
 def is_limit(bound: np.ndarray) -> np.ndarray:
-    """Which bounds are real. People write "no bound" as infinity or as a dtype's largest value."""
+    """Returns which bounds are real. Infinity, or a dtype's largest value, stands for no bound."""
     largest = min(1e18, float(np.finfo(bound.dtype).max)) if bound.dtype.kind == "f" else 2**31 - 1
     return np.abs(bound.astype(np.float64)) < largest
 
@@ -206,7 +206,7 @@ def is_binary(space: Space) -> bool:
 
 
 def is_whole_numbers(space: Space) -> bool:
-    """Quantities, unlike the options of a Discrete."""
+    """Returns whether the space is an integer Box, whose values are quantities, not categories."""
     return isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu"
 
 

@@ -1,7 +1,7 @@
 """The leaves of an observation whose size varies: text, sequences, graphs and alternatives.
 
-Each is padded to one array of a fixed size. So buffers, workers and checkpoints treat it as any
-other leaf, and nothing is compiled again when a size changes.
+Each is padded to one array of a fixed size. So buffers, workers and checkpoints treat it like any
+other leaf, and nothing is recompiled when a size changes.
 """
 
 import itertools
@@ -31,16 +31,16 @@ class Limits(NamedTuple):
 
 
 class Padded(NamedTuple):
-    """Members of a space, in a fixed number of rows."""
+    """Members of a space, padded to a fixed number of rows."""
 
     values: Any
-    """Nested as a member is, with the rows as each array's first axis."""
+    """The values, nested like a member, with the rows as each array's first axis."""
     present: Any
-    """For each row, whether it holds a member. The others' values mean nothing."""
+    """For each row, whether it holds a member. Other rows are padding, with arbitrary values."""
 
 
 class Layout(NamedTuple):
-    """A stretch of floats that holds rows: a flag, and then each leaf's values."""
+    """The layout of a table in a flat float array. A row is a presence flag, then leaf values."""
 
     rows: int
     forms: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
@@ -50,7 +50,7 @@ class Layout(NamedTuple):
         return 1 + sum(math.prod(shape) for shape, _ in self.forms)
 
     def unpacked(self, stretch: Any) -> Padded:
-        """For NumPy's arrays or JAX's, with any leading axes."""
+        """Unpacks the table from a NumPy or JAX array with any leading axes."""
         table = stretch.reshape(*stretch.shape[:-1], self.rows, self.width)
         ends = itertools.accumulate((math.prod(shape) for shape, _ in self.forms), initial=1)
         values = tuple(
@@ -71,7 +71,7 @@ def tables_in(array: Any, layouts: Sequence[Layout]) -> Iterator[Padded]:
 
 
 def loose(values: Sequence[Any]) -> np.ndarray:
-    """An array with one entry for each value, whatever the values are."""
+    """Returns an object array with one entry for each value, whatever the values are."""
     return np.fromiter(values, object, len(values))
 
 
@@ -82,11 +82,11 @@ class Varying(Leaf):
         tree.check_size(f"Padded to its limits, {name}", self.shape)
 
     def write(self, value: Any, into: np.ndarray) -> None:
-        """Checks one value, and puts it into zeros."""
+        """Checks one value, and writes it into an array of zeros."""
         raise NotImplementedError
 
     def value(self, array: np.ndarray) -> Any:
-        """The inverse of `write`."""
+        """Returns the value that `write` stored in the array."""
         raise NotImplementedError
 
     def copy(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
@@ -110,7 +110,7 @@ class Varying(Leaf):
         return _ABSENT
 
     def batch_size(self, raw: Any) -> int | None:
-        """A batch is what can't be read as one value, and can be as several."""
+        """Returns the length of `raw` if it reads as a batch but not as one value, or else None."""
         for size in (None, tree.length_of(raw)):
             try:
                 self.copy(raw, (size,) if size else ())
@@ -128,7 +128,7 @@ class Varying(Leaf):
 
 
 class Unread(Varying):
-    """For a player that has no network, and so no limits."""
+    """A leaf whose values are ignored, for a player that has no network and so no size limits."""
 
     dtype = np.dtype(np.uint8)
 
@@ -143,7 +143,7 @@ class Unread(Varying):
 
 
 class Text(Varying):
-    """Its UTF-8 bytes, each plus 1, so that 0 is padding. UTF-8 has no byte 255."""
+    """A leaf of text, stored as UTF-8 bytes plus 1, so that 0 is padding. UTF-8 has no byte 255."""
 
     dtype = np.dtype(np.uint8)
 
@@ -165,7 +165,7 @@ class Text(Varying):
 
 
 class Tables(Varying):
-    """Members of other spaces, in a table for each."""
+    """A leaf that holds members of other spaces, with one table of padded rows for each space."""
 
     dtype = np.dtype(np.float32)
 
@@ -197,7 +197,7 @@ class Tables(Varying):
         return next((dtype for dtype in inner if dtype == np.float64), self.dtype)
 
     def _fill(self, index: int, into: np.ndarray, members: Any, count: int, stacked: bool) -> None:
-        """`members` are listed, or else `stacked` into one array for each leaf."""
+        """Fills one table from `members`: a list or, if `stacked`, one array for each leaf."""
         table = self.tables[index]
         if not count:
             return
@@ -207,7 +207,8 @@ class Tables(Varying):
             else:
                 leaves = table.stack(each_row(table.copy, members))
         except MisfitError as error:
-            # The row is one of this table's, and would be taken for an environment's number.
+            # The error's row is a row of this table, and callers would take it for an
+            # environment's.
             where = f"At index {error.row}: " * (self.layouts[index].rows > 1)
             raise TenonError(f"{where}{error}") from None
         rows = into[self._starts[index] : self._starts[index + 1]]
@@ -223,7 +224,7 @@ class Tables(Varying):
         return count
 
     def contents(self, array: np.ndarray) -> list[Observation]:
-        """Each table's members, of one value or of a whole batch."""
+        """Returns each table's members without padding, for one value or for a whole batch."""
         tables = tables_in(array, self.layouts)
         return [tuple(leaf[present] for leaf in values) for values, present in tables]
 
@@ -243,7 +244,7 @@ class Elements(Tables):
         self._is_stacked: bool = space.stack
 
     def write(self, value: Any, into: np.ndarray) -> None:
-        # Arrays listed one by one can be read as a stack, which is quicker.
+        # A list of arrays can be read as one stacked array, which is quicker.
         stacked = self._is_stacked or tree.children(self.tables[0].declared) is None
         count = self._stacked_count(0, value) if stacked else tree.length_of(value)
         if count is None:
@@ -263,7 +264,7 @@ class Elements(Tables):
 
 
 class Graph(Tables):
-    """Its tables hold the nodes, the two ends of each edge and, if they have any, edges' values."""
+    """A Graph leaf. Its tables hold the nodes, the two ends of each edge, and any edge values."""
 
     def __init__(
         self, name: str, space: tree.Space, tables: Sequence["ObservationSpace"], limits: Limits
@@ -311,7 +312,7 @@ class Graph(Tables):
 
 
 class Alternatives(Tables):
-    """A table of one row for each, of which one is filled."""
+    """A OneOf leaf. Each alternative has a table of one row, and only the chosen one is filled."""
 
     def __init__(self, name: str, space: tree.Space, tables: Sequence["ObservationSpace"]) -> None:
         super().__init__(name, space, tables, [1] * len(tables))
