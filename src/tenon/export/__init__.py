@@ -1,1 +1,1 @@
-"""A policy as an ONNX file, which runs without Tenon."""
+"""Exports a policy as an ONNX file or as C source, either of which runs without Tenon."""

@@ -1,4 +1,4 @@
-"""Arrays in generated C: views of buffers, loops over them, and the memory that they take."""
+"""Generates C for arrays: strided views of buffers, loops over them, and their storage."""
 
 import math
 import re
@@ -12,7 +12,7 @@ _TEMPORARY = re.compile(r"\$(\d+)")
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
-    """C99 has no half precision, so a float stands in."""
+    """Returns the C type for a dtype. C99 has no half precision, so float16 becomes `float`."""
     if dtype.kind == "f":
         return "double" if dtype.itemsize > 4 else "float"
     return "bool" if dtype.kind == "b" else f"{dtype.name}_t"
@@ -31,10 +31,10 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 class Strided(NamedTuple):
-    """As in NumPy, a transpose, a slice and a broadcast copy nothing."""
+    """A strided view of a C array. As in NumPy, transposes, slices and broadcasts copy nothing."""
 
     buffer: str
-    """An array's name, or for a constant with one value, that value."""
+    """The array's name or, for a constant whose elements are all equal, that value as a literal."""
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -51,7 +51,7 @@ class Strided(NamedTuple):
         return self.is_literal or all(size == 1 or ours == usual for size, ours, usual in triples)
 
     def at(self, indices: Sequence[str]) -> str:
-        """The element, as an expression. Axes are matched from the last, as in broadcasting."""
+        """Returns the C expression for an element. Axes align from the last, as in broadcasting."""
         if self.is_literal:
             return self.buffer
         own = zip(indices[len(indices) - len(self.shape) :], self.shape, self.strides, strict=True)
@@ -59,7 +59,7 @@ class Strided(NamedTuple):
         return f"{self.buffer}[{' + '.join(terms + [str(self.offset)] * bool(self.offset)) or 0}]"
 
     def reshaped(self, shape: Sequence[int]) -> "Strided":
-        """Of one that is contiguous."""
+        """Returns a view with another shape. This view must be contiguous."""
         return self._replace(shape=tuple(shape), strides=row_major(shape))
 
     def transposed(self, axes: Sequence[int]) -> "Strided":
@@ -102,7 +102,7 @@ class Body:
         return Strided.over(f"${len(self._temporaries) - 1}", dtype, shape)
 
     def loop(self, shape: Sequence[int], statement: Callable[[list[str]], str]) -> None:
-        """Over all indices of an array of this shape, the last one innermost."""
+        """Adds loops that run `statement` at every index of `shape`, the last axis innermost."""
         if 0 in shape:
             return
         indices = [f"i{axis}" if size > 1 else "0" for axis, size in enumerate(shape)]
@@ -127,7 +127,7 @@ class Body:
         return x if x.is_contiguous else self.copy(x, self.temporary(x.dtype, x.shape))
 
     def constants(self) -> Iterator[tuple[str, int]]:
-        """The definition of each that is used, and its bytes."""
+        """Yields the C definition and the size in bytes of each constant that is used."""
         used = set(re.findall(r"\b(c\d+)\[", "".join(self._statements)))
         for name, array in (each for each in self._constants.values() if each[0] in used):
             values = ", ".join(literal(x, array.dtype) for x in array.ravel().tolist())
@@ -137,14 +137,14 @@ class Body:
             yield f"{head} = {{\n{lines}\n}};", array.nbytes
 
     def finished(self) -> tuple[list[str], int, str]:
-        """The temporaries' declarations, their bytes, and the statements.
+        """Returns the temporaries' declarations, their size in bytes, and the statements.
 
-        An array serves another temporary once the last statement that reads it has passed.
+        An array is reused for another temporary after the last statement that reads it.
         """
         uses = [list(map(int, _TEMPORARY.findall(each))) for each in self._statements]
         last = {number: place for place, numbers in enumerate(uses) for number in numbers}
         arrays: list[tuple[np.dtype[Any], int, int]] = []
-        """Each with its size, and the last statement that needs it."""
+        """Each array's dtype, its size, and the last statement that needs it."""
         homes: dict[int, int] = {}
         for place, numbers in enumerate(uses):
             for number in (x for x in numbers if x not in homes):

@@ -1,4 +1,4 @@
-"""A graph as a C99 file and its header, and running that."""
+"""Writes a graph as a C99 file and its header, and runs the compiled result."""
 
 import ctypes
 import json
@@ -29,7 +29,7 @@ _NEEDS_NAN = """\
 
 class Port(NamedTuple):
     name: str
-    """In C."""
+    """The parameter's name in C."""
     tensor: Tensor
     is_written: bool
 
@@ -63,7 +63,7 @@ class CFile:
             operators.run(node)
         status = operators.read(outputs[STATUS]).at([])
         body.statement(f"if ({status} == {INVALID})\n    return {INVALID};")
-        # The state comes last, since it is written where it was read.
+        # The next state is written last, because it overwrites the input state.
         for name, x in outputs.items():
             if name != STATUS:
                 body.copy(operators.read(x), ports[STATE if name == NEXT_STATE else name].array)
@@ -136,7 +136,7 @@ class CFile:
             yield Runtime("The compiled file", lambda given: self._called(act, given))
 
     def _called(self, act: Any, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """For each row of a batch."""
+        """Calls the compiled function on each row of a batch, and returns the batched outputs."""
         arrays, rows = {}, len(next(iter(given.values())))
         for key, (_, tensor, _) in self._ports.items():
             dtype = np.promote_types(tensor.dtype, np.float32 if tensor.dtype.kind == "f" else bool)
@@ -155,12 +155,12 @@ class CFile:
 
 
 def _ports(graph: Graph, outputs: Mapping[str, Tensor]) -> dict[str, Port]:
-    """By their names in the graph. The state is read and written in one array."""
+    """Returns the C parameters by their names in the graph. The state is both input and output."""
     tensors = {x.name: x for x in graph.inputs} | dict(outputs)
     ports: dict[str, Port] = {}
     for key in (key for key in tensors if key not in (NEXT_STATE, STATUS)):
         name = _identifier(key)
-        # Macros are in upper case.
+        # Names must differ by more than case, since their size macros are in upper case.
         while name.upper() in (port.name.upper() for port in ports.values()):
             name += "_2"
         ports[key] = Port(name, tensors[key], key in outputs or key == STATE)
@@ -172,5 +172,5 @@ def _identifier(text: str) -> str:
 
 
 def _inert(value: Any) -> str:
-    """As JSON that can neither end a comment nor hold a trigraph."""
+    """Returns the value as JSON that can neither end a C comment nor contain a trigraph."""
     return json.dumps(value).replace("*", "\\u002a").replace("?", "\\u003f")

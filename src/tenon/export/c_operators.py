@@ -1,6 +1,6 @@
-"""A graph's operators as C99 loops, for a batch of one.
+"""Generates C99 loops for a graph's operators, for a batch of one.
 
-The graph has few enough operators to write them here, and then the export needs no further package.
+The graph uses few enough operators to implement them here, so C export needs no extra package.
 """
 
 import math
@@ -44,7 +44,7 @@ _EXPRESSIONS = {
     "Not": "!{0}",
     "Where": "{0} ? {1} : {2}",
 }
-# Signed overflow and division by zero are undefined behaviour, and unsigned numbers wrap.
+# Signed overflow and division by zero are undefined behaviour in C, whereas unsigned numbers wrap.
 _OF_INTEGERS = {
     "Add": "(int64_t)((uint64_t){0} + (uint64_t){1})",
     "Sub": "(int64_t)((uint64_t){0} - (uint64_t){1})",
@@ -65,7 +65,10 @@ def _expression(operator: str, dtype: np.dtype[Any], *operands: str) -> str:
 
 
 class Operators:
-    """A method named for an operator takes its result, its operands and its attributes."""
+    """A generator of C code for a graph's nodes.
+
+    A method named after an operator takes the node's output tensor, operands and attributes.
+    """
 
     def __init__(self, body: Body, inputs: Mapping[Tensor, Strided]) -> None:
         self._body, self._known = body, dict(inputs)
@@ -142,7 +145,7 @@ class Operators:
 
     def reshape(self, out: Tensor, given: Tensor, _: Any) -> Strided:
         x = self._body.contiguous(self.read(given))
-        # A convolution's images join the batch's axis.
+        # Around a convolution, the axis of images is merged into the batch axis.
         rows = math.prod(x.shape) // max(math.prod(out.shape), 1)
         return x.reshaped((rows, *out.shape) if rows > 1 else out.shape)
 
@@ -167,14 +170,14 @@ class Operators:
         return self._padded(self.read(x), before, self._filled(self._new(out), filler))
 
     def _padded(self, x: Strided, before: Sequence[int], result: Strided) -> Strided:
-        """Padding below zero crops."""
+        """Copies `x` into `result` after `before` elements of padding. Negative padding crops."""
         skipped, starts = np.maximum(np.negative(before), 0), np.maximum(before, 0)
         shape = np.maximum(np.minimum(x.shape - skipped, result.shape - starts), 0).tolist()
         self._body.copy(x.window(skipped, shape), result.window(starts, shape))
         return result
 
     def gather(self, out: Tensor, given: Value, chosen: Value, **_: Any) -> Strided:
-        """From a flat array."""
+        """Gathers elements from a flat array."""
         x, places, result = self.read(given), self.read(chosen), self._new(out)
         self._body.loop(out.shape, lambda i: f"{result.at(i)} = {x.at([places.at(i)])};")
         return result
@@ -182,7 +185,7 @@ class Operators:
     gatherelements = gather
 
     def matmul(self, out: Tensor, left: Value, right: Value) -> Strided:
-        """The innermost loop runs along a row of the weights, so that compilers vectorize it."""
+        """Multiplies matrices. The inner loop follows a weight row, so compilers vectorize it."""
         x, y, result = self.read(left), self.read(right), self._filled(self._new(out), 0)
 
         def statement(indices: list[str]) -> str:
@@ -203,7 +206,7 @@ class Operators:
             room = self._new(out, (images, channels, *(sizes + before + after).tolist()))
             x = self._padded(x, [0, 0, *before], self._filled(room, 0))
         (filters, depth, *window), places = weights.shape, out.shape[1:]
-        # The filters come last, so that the innermost loop is over neighbours.
+        # The filter axis comes last, so that the innermost loop reads adjacent memory.
         kernel = self.read(np.moveaxis(weights.reshape(groups, -1, depth, *window), 1, -1))
         result = self._filled(self._new(out, (images, *places, groups, filters // groups)), 0)
         image, channel, *steps = x.strides

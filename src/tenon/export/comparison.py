@@ -1,4 +1,4 @@
-"""Holding an exported policy against `act`."""
+"""Checks that an exported policy chooses the same actions as `act`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,13 +14,13 @@ from tenon.spaces.actions import Choice
 
 EPISODES, STEPS = 8, 32
 TOLERANCE = 1e-3
-"""For a continuous element, on the scale on which its bounds are -1 and 1. A choice has none."""
+"""The error allowed in a continuous element, with its bounds scaled to ±1. Choices must match."""
 
 
 class Runtime(NamedTuple):
     name: str
     run: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
-    """From a batch of each input to one of each output."""
+    """A function from a batch of each input to a batch of each output, by name."""
 
 
 def largest_difference(
@@ -29,7 +29,10 @@ def largest_difference(
     act: Callable[[Any, Any], Any],
     reset: Callable[[], None],
 ) -> float:
-    """The file plays all episodes as one batch, and `act` plays them one after another."""
+    """Returns the largest gap between the export's actions and `act`'s. Raises if it is too large.
+
+    The export runs all sampled episodes as one batch, and `act` runs them one after another.
+    """
     rng, interface = np.random.default_rng(0), controller.interface
     whole, actions = interface.observations, interface.actions
     state = {STATE: np.zeros((EPISODES, controller.state_size), np.float32)}
@@ -68,7 +71,8 @@ def _difference(controller: Controller, ours: Any, theirs: Any) -> float:
             first, second = (np.ravel(x)[part.elements].astype(float) for x in pair)
             gap = np.abs(first - second)
             if not isinstance(part, Choice):
-                # Two values that are nearly the same may round to neighbours.
+                # Two nearly equal values may round to adjacent numbers, so one rounding step is
+                # allowed.
                 grain = np.spacing(np.ravel(pair[0])[part.elements]) if is_real else 1
                 radius = (part.high - part.low) / 2
                 unit = np.where(np.isfinite(radius), radius, np.maximum(np.abs(first), 1))

@@ -22,7 +22,7 @@ class NoCompilerError(TenonError):
 def working_compiler() -> str:
     """Returns the first compiler that builds a trivial library.
 
-    A `cc` may be a stub, or build for another processor. That says nothing against an export.
+    A `cc` may be a stub, or may build for another processor. Such a failure is not the export's.
     """
     faults = []
     for compiler in filter(None, map(shutil.which, _NAMES)):

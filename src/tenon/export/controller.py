@@ -1,4 +1,4 @@
-"""All that `act` does, as the inputs, nodes and outputs of a graph."""
+"""Expresses everything that `act` does as the inputs, nodes and outputs of a graph."""
 
 from functools import cached_property
 from itertools import zip_longest
@@ -53,19 +53,19 @@ class Controller:
             raise TenonError("Two leaves' keys make the same path. Rename one, without a slash.")
         sizes = [array.size for array in jax.tree.leaves(self._blank)]
         self.state_size = sum(sizes) + bool(self._blank.frames)
-        """A stack of frames also needs a flag, for whether the episode has begun."""
+        """The state's length. A frame stack adds a flag that says whether the episode has begun."""
 
     @cached_property
     def wiring(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of a mask inside the observation."""
+        """The result of `MaskReader.wiring` for the action mask inside the observation."""
         whole: Any = self.interface.observations.declared
         return self.interface.masks.wiring(whole[MASK_KEY])
 
     @cached_property
     def largest_entries(self) -> np.ndarray:
-        """The largest value of each entry of a mask inside the observation.
+        """The largest valid value of each entry of an action mask inside the observation.
 
-        Where both 0 and 1 bar an option, as in Gymnasium's form for a MultiBinary, 2 bars none.
+        In Gymnasium's form for a MultiBinary, 0 and 1 each forbid an option, and 2 allows both.
         """
         (entries, bars), size = self.wiring, sum(leaf.size for leaf in self.mask_leaves)
         return 1 + np.isin(np.arange(size), entries[bars == 1])
@@ -77,7 +77,7 @@ class Controller:
         raw = [graph.input(name, x.shape, x.space.dtype) for x, name in self.inputs.items()]
         mask = graph.input(MASK, [actions.mask_size], bool) if self.takes_a_mask else None
         state = graph.input(STATE, [self.state_size], np.float32) if self.state_size else None
-        # The networks have 32 bits, and a space's own values may have 64.
+        # The networks use 32 bits, but the spaces' own values may have 64.
         with jax.enable_x64():
             view, is_valid = translate(self._view, raw, mask)
         row, state, status = in_32_bits(translate)(self._decide, view, state, is_valid)
@@ -88,7 +88,7 @@ class Controller:
         return graph, {name: graph.batched(x) for name, x in (outputs | {STATUS: status}).items()}
 
     def columns(self) -> dict[str, Any]:
-        """For each input and output that a table had, its columns."""
+        """Returns the column names of each input and output that came from a table."""
         if (table := self.interface.table) is None:
             return {}
         leaves = [*self.inputs, *self.interface.actions.leaves]
@@ -113,10 +113,10 @@ class Controller:
     def _decide(
         self, view: View, state: Array | None, is_valid: Array
     ) -> tuple[Array, Array | None, Array]:
-        """Returns the action's row, the next state and the status.
+        """Returns the action row, the next state and the status.
 
-        An invalid input gets the action that the head makes of zeros, which is within any mask and
-        budget that allow one.
+        An invalid input gets the action that the head chooses for outputs of zero. That action
+        obeys the mask and the budget, if they allow any action.
         """
         actor, actions = self.policy.actor, self.interface.actions
         carried, starting, checks = self._blank, jnp.zeros(1, bool), [is_valid]
@@ -127,7 +127,7 @@ class Controller:
         seen = carried.seeing(view, starting)
         shown = self.policy.normalized(seen.shown(view))
         if carried.frames:
-            # A frame that overflowed only at a later place in the stack would never leave it.
+            # A frame that overflowed only at a later position would be stuck in the stack for good.
             checks.append(validity.is_moderate(shown.observation))
         features, memory = actor.encoder.remembering(shown)
         outputs = actor.torso(features)
@@ -137,7 +137,7 @@ class Controller:
 
         row = row_of(actor.from_outputs(outputs, features, shown.mask))
         fallback = row_of(actor.head(jnp.zeros_like(outputs), shown.mask))
-        # No action is allowed where the mask or the budget leaves none, so this finds those too.
+        # This check also fails if the mask or the budget allows no action at all.
         checks.append(is_allowed(actions, row, *unpacked(shown.mask, actions.loads)))
         checks.append(jnp.isfinite(outputs))
         checks += [] if memory is None else [validity.is_state(None, memory)]
@@ -158,7 +158,7 @@ class Controller:
         return jnp.concatenate([*parts, jnp.ones(1)] if state.frames else parts)
 
     def _unpacked(self, state: Array) -> tuple[PolicyState, Array]:
-        """Inverts `_packed`, and returns also whether that could have made this state."""
+        """Inverts `_packed`. Also returns whether the state is one that `_packed` could produce."""
         blanks, structure = jax.tree.flatten(self._blank)
         parts = jnp.split(state, np.cumsum([x.size for x in blanks]))
         stacked = self.interface.leaves if self._blank.frames else ()

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 BATCHED = "Batched"
-"""The one operator that ONNX lacks: a constant, with a copy for each row of the batch."""
+"""The graph's only non-ONNX operator. It repeats a constant for each row of the batch."""
 
 
 @dataclass(frozen=True)
 class Tensor:
     name: str
     shape: tuple[int, ...]
-    """Without the batch's axis."""
+    """The shape without the batch axis."""
     dtype: np.dtype[Any]
 
 
@@ -30,7 +30,7 @@ class Node(NamedTuple):
 
 
 def carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Runtimes have few operators for narrow integers, so all are held as int64."""
+    """Returns the dtype used in the graph: int64 for all integers, as few operators take others."""
     return np.dtype(np.int64) if dtype.kind in "iu" else dtype
 
 
@@ -44,7 +44,7 @@ class Graph:
         return self.cast(given, given.dtype)
 
     def node(self, operator: str, inputs: Sequence[Value], like: Any, **attributes: Any) -> Tensor:
-        """Its result has the shape and dtype of `like`."""
+        """Adds a node and returns its output, which has the shape and dtype of `like`."""
         output = Tensor(f"{operator}:{len(self._nodes)}", tuple(like.shape), np.dtype(like.dtype))
         self._nodes.append(Node(operator, inputs, output, attributes))
         return output

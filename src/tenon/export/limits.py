@@ -18,7 +18,7 @@ _EVALUATED, _IN_TRAINING = "evaluation_total", "total"
 def require_limits_kept(file: Path, seat: Seat) -> None:
     """Raises if the policy's last evaluation exceeded a limit.
 
-    Totals from training include exploration, and hover around a bound, so they only warn.
+    Totals from training only cause a warning, since they include exploration and hover at a limit.
     """
     if excess := _excess(file, seat, _EVALUATED):
         raise TenonError(
@@ -42,7 +42,7 @@ def _about_the_best(file: Path, seat: Seat) -> str:
 
 
 def _excess(file: Path, seat: Any, kind: str) -> str | None:
-    """Describes the newest totals that are over their limits. It is None if none are recorded."""
+    """Describes the newest totals that exceed limits. Returns "" if none do, or None if unknown."""
     if not (limits := getattr(core(seat.settings), "limits", None)):
         return None
     prefix = f"{seat.place.key}/" if seat.place.key else ""
@@ -59,12 +59,12 @@ def _excess(file: Path, seat: Any, kind: str) -> str | None:
 
 
 def _history(file: Path) -> Iterator[Mapping[str, Any]]:
-    """Yields the metrics that led up to a checkpoint in its present task, newest first."""
+    """Yields the metrics that led up to a checkpoint in its current stage, newest first."""
     evaluated, steps, stage = (_entry(file, key) for key in ("evaluated", "steps", "stage"))
     if evaluated:
         yield evaluated
     log = file.with_name(layout.METRICS)
-    # Another file in the folder may come from another run.
+    # The log applies only to the run's own files. Other files here may come from another run.
     if not (file in layout.run_files(file.parent) and log.is_file()):
         return
     for line in reversed(log.read_bytes().splitlines()):
@@ -78,7 +78,7 @@ def _history(file: Path) -> Iterator[Mapping[str, Any]]:
 
 
 def _entry(file: Path, key: str) -> Any:
-    """Returns None for an entry that the checkpoint's release didn't write."""
+    """Returns a checkpoint's entry, or None if the release that saved it didn't write one."""
     try:
         return checkpoint.peek(file, key)[0]
     except TenonError:

@@ -1,4 +1,4 @@
-"""A graph as an ONNX model, and running that."""
+"""Converts a graph to an ONNX model, and runs the model with onnxruntime."""
 
 import json
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ OPSET = 18
 def model_of(
     graph: Graph, outputs: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None
 ) -> onnx.ModelProto:
-    """Each of `notes` goes into its metadata, as JSON."""
+    """Returns the ONNX model of a graph, with each of `notes` in its metadata as JSON."""
     nodes: list[Any] = []
     constants: list[Any] = []
 
@@ -75,7 +75,7 @@ def described(port: Any) -> str:
 
 
 def _as_json(value: Any) -> str:
-    """Keeps other alphabets readable, unless the text also holds a control character."""
+    """Returns JSON that leaves non-ASCII text unescaped, unless it has a control character."""
     text = json.dumps(value, ensure_ascii=False)
     return text if printable(text) == text else json.dumps(value)
 

@@ -1,4 +1,4 @@
-"""JAX's primitives that ONNX lacks, in terms of those that it has."""
+"""Rewrites the JAX primitives that ONNX lacks in terms of those that it has."""
 
 import itertools
 from collections.abc import Callable

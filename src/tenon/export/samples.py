@@ -1,4 +1,4 @@
-"""Inputs for an exported policy, made without its environment."""
+"""Generates sample inputs for an exported policy, without its environment."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from tenon.spaces.leaves import Leaf
 
 
 def sampled(controller: Controller, rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """All but the state."""
+    """Returns a random batch of every input except the state."""
     interface, names = controller.interface, controller.inputs
     scalers = zip(interface.observations.leaves, controller.policy.observations.leaves, strict=True)
     inputs = {names[x]: _likely(x, scaler, rows, rng) for x, scaler in scalers if x in names}
@@ -32,7 +32,7 @@ def sampled(controller: Controller, rows: int, rng: np.random.Generator) -> dict
 
 
 def _make_room(controller: Controller, inputs: dict[str, np.ndarray], legal: np.ndarray) -> None:
-    """So that the budget allows an action in every row."""
+    """Changes capacities and masks in place, so that the budget allows an action in every row."""
     interface: Any = controller.interface
     loads = interface.actions.loads
     for column in loads.choices:
@@ -46,7 +46,7 @@ def _make_room(controller: Controller, inputs: dict[str, np.ndarray], legal: np.
 
 
 def _likely(leaf: Leaf, scaler: Any, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Values like those that the policy was trained on, as far as its statistics tell."""
+    """Returns random values like those seen in training, as far as the policy's statistics tell."""
     low, high = (bound.astype(float) for bound in tree.bounds(leaf.space))
     shape, dtype = (rows, *leaf.shape), np.dtype(leaf.space.dtype)
     if isinstance(scaler, Standardized) and (moments := scaler.moments).count[0]:
@@ -63,7 +63,7 @@ def _likely(leaf: Leaf, scaler: Any, rows: int, rng: np.random.Generator) -> np.
 
 
 def _legal(actions: ActionSpace, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Flat masks, which leave each element an option."""
+    """Returns random flat masks that leave each element at least one legal option."""
     legal = np.zeros((rows, actions.mask_size), bool)
     for part in (part for part in actions.parts if isinstance(part, Choice)):
         draws = rng.random((rows, *part.mask_columns.shape))

@@ -1,7 +1,7 @@
-"""From a JAX function of one example to ONNX nodes for a batch of any size.
+"""Translates a JAX function of one example into ONNX nodes for a batch of any size.
 
-Whatever doesn't depend on the inputs is computed here. jax2onnx would bring some thirty packages,
-and needs code that traces with a symbolic batch size.
+Anything that doesn't depend on the inputs is folded into a constant. Tenon doesn't use jax2onnx,
+which would add about thirty packages and needs code that traces with a symbolic batch size.
 """
 
 import math
@@ -38,13 +38,16 @@ _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 
 
 class Translator:
-    """A method named for a primitive takes its result's shape, its operands and its parameters."""
+    """A translator from JAX primitives to graph nodes.
+
+    A method named after a primitive takes the result's shape and dtype, operands and parameters.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The function's result, for arguments that are trees of tensors and arrays."""
+        """Translates a call of `function` on trees of tensors and arrays. Returns its result."""
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
         program, result = jax.make_jaxpr(function, return_shape=True)(*shapes)
         return jax.tree.unflatten(
@@ -71,7 +74,7 @@ class Translator:
         if name in _CALLS:
             return self._run(parameters.get("jaxpr") or parameters["call_jaxpr"], operands)
         if name == "platform_index":
-            # The branch for no platform in particular.
+            # Select the default branch, which is not specific to a platform.
             return np.int32(parameters["platforms"].index(None))
         if name == "cond" and not isinstance(operands[0], Tensor):
             return self._run(parameters["branches"][int(operands[0])], operands[1:])
@@ -93,12 +96,12 @@ class Translator:
         return getattr(self, name)(out, *operands, **parameters)
 
     def _elementwise(self, operator: str, out: Any, *operands: Value, **attributes: Any) -> Tensor:
-        # Or a scalar's batch axis would meet the other operand's last.
+        # Scalars are reshaped, or their batch axis would broadcast against another operand's last.
         aligned = [x if x.shape else self._graph.reshape(x, [1] * out.ndim) for x in operands]
         return self._graph.node(operator, aligned, out, **attributes)
 
     def _take(self, x: Value, places: Value) -> Tensor:
-        """The elements at these places of the flattened value."""
+        """Returns the elements of the flattened `x` at the indices `places`."""
         graph, out = self._graph, jax.ShapeDtypeStruct(places.shape, x.dtype)
         flat = graph.reshape(x, [math.prod(x.shape)])
         if not (isinstance(x, Tensor) and isinstance(places, Tensor)):
@@ -160,7 +163,7 @@ class Translator:
     def gather(
         self, out: Any, x: Value, starts: Value, dimension_numbers: Any, slice_sizes: Any, **_: Any
     ) -> Tensor:
-        """Each element's place is where it would be for starts of 0, plus its start's offset."""
+        """Gathers by flat index: an element's index for starts of 0, plus its start's index."""
         axes, places = list(dimension_numbers.start_index_map), _places(x)
         at_zero = lax.gather(
             places, np.zeros(starts.shape, np.int32), dimension_numbers, slice_sizes
@@ -200,7 +203,7 @@ class Translator:
         graph, (x_order, kernel_order, out_order) = self._graph, how["dimension_numbers"]
         x = self(partial(jnp.transpose, axes=x_order), x)
         ordered = jax.ShapeDtypeStruct([out.shape[axis] for axis in out_order], out.dtype)
-        # The function's own axis of images joins the batch's for as long as it takes.
+        # The function's own axis of images is merged into the batch axis during the convolution.
         convolved = graph.node(
             "Conv",
             [graph.reshape(x, x.shape[1:]), kernel.transpose(kernel_order)],
@@ -215,7 +218,7 @@ class Translator:
 
 
 def _needed(jaxpr: Any) -> Iterator[Any]:
-    """The equations that lead to an output, last first."""
+    """Yields the equations that an output depends on, last first."""
     wanted = set(map(id, jaxpr.outvars))
     for equation in reversed(jaxpr.eqns):
         if not wanted.isdisjoint(map(id, equation.outvars)):

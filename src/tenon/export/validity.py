@@ -1,4 +1,4 @@
-"""The checks that `act` makes of its inputs, as JAX code that an export can hold."""
+"""The checks that `act` makes of its inputs, written in JAX so that they can be exported."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -16,7 +16,7 @@ from tenon.spaces.leaves import _LARGEST, Choices, Flags, Leaf, MaskEntries
 SOUND, INVALID = 0, 2
 """The values of an export's status."""
 
-# A stacked frame is an observation less its offset, and each of those is below `_LARGEST`.
+# A stacked frame is an observation minus its offset, and each of those is below `_LARGEST`.
 _LARGEST_IN_A_STATE = 4 * _LARGEST
 _LARGEST_ACTION = 2**62
 
@@ -42,7 +42,7 @@ def is_observation(leaf: Leaf, x: Array) -> Array:
 
 
 def is_state(leaf: Leaf | None, x: Array) -> Array:
-    """Returns, for each float of a leaf's stack or else of the memory, whether it can be one."""
+    """Returns whether each value is valid in a leaf's frame stack, or in the memory if no leaf."""
     if leaf is None or leaf.dtype.kind == "f":
         return jnp.abs(x) < _LARGEST_IN_A_STATE
     if isinstance(leaf, Choices):
