@@ -1,1 +1,1 @@
-"""What happened in an environment, in the form that learners take."""
+"""Stores experience from environments and logs, and turns it into batches for learners."""

@@ -1,4 +1,4 @@
-"""The one type that an update takes, and what every source of it offers."""
+"""The `Batch` that every update takes, and the `Source` protocol that supplies batches."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -11,44 +11,44 @@ from tenon.spaces.leaves import Observation
 
 
 class Batch(NamedTuple):
-    """Transitions, with a row for each. A source leaves out what it doesn't know."""
+    """A batch of transitions, one per row. A source leaves unset the fields that it lacks."""
 
     view: View
     action: Array
     reward: Array = None
     discount: Array = None
-    """For the value of `next_view`. It is 0 after termination."""
+    """The factor on the value of `next_view`. It is 0 after termination."""
     next_view: Any = None
     weight: Array = None
-    """In the loss: an importance weight, or 0 for padding."""
+    """The row's weight in the loss: an importance weight, or 0 for padding."""
     extras: Mapping[str, Array] = {}
 
-    # From replay:
+    # Fields that a replay buffer fills in:
     between: tuple[tuple[View, Array], ...] = ()
     """The states that an n-step transition passes through, each with its discount."""
     noise: Array = None
     next_noise: Array = None
-    """Uniform numbers to sample the policy with. NumPy draws them faster than JAX would."""
+    """Uniform numbers for sampling the policy's actions. NumPy draws them faster than JAX."""
 
     logged: Array = None
-    """1 in a row that comes from `data`, if the algorithm clones or has limits."""
+    """1 in rows that come from `data`. Set only if the algorithm has a cloning term or limits."""
 
-    # For a cloning term:
+    # Fields for a behaviour cloning term:
     next_action: Array = None
     next_logged: Array = None
-    """1 where `data` says what was done in `next_view`."""
+    """1 where `data` holds the action that was taken in `next_view`."""
 
-    # From an on-policy rollout:
+    # Fields that an on-policy rollout fills in:
     draw: Array = None
     log_prob: Array = None
     old_policy: Any = None
-    """The distribution before the update."""
+    """The action distribution before the update."""
     advantage: Array = None
     target: Array = None
-    """For the critic, in the units of scaled rewards."""
+    """The critic's target, in the units of scaled rewards."""
     raw_observation: Observation = ()
     importance: Array = None
-    """For a user's own loss, which needn't be linear in the advantage."""
+    """The importance ratio that weights a user's loss, which needn't be linear in the advantage."""
 
     def with_views(self, change: Callable[[View], View]) -> "Batch":
         return self._replace(
@@ -59,21 +59,21 @@ class Batch(NamedTuple):
 
 
 class Source(Protocol):
-    """Stored steps: a replay buffer, a dataset or the latest rollout."""
+    """A store of steps to sample from: a replay buffer, a dataset or the latest rollout."""
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        """Row numbers. With memory, each stands for the sequence that ends there."""
+        """Samples row numbers. For a recurrent policy, each is the last row of a sequence."""
 
     def steps(self, rows: np.ndarray, span: SequenceSpec, count: int = 0) -> Iterator[Batch]:
-        """The steps in those rows, and then the ones that follow, `count` in all.
+        """Yields `count` batches: the steps in `rows`, then the steps after those, and so on.
 
-        They are not yet discounted. Where an episode has no further step, the weight is 0. A
-        count of 0 asks for one step's view and action alone.
+        The steps are not yet discounted. A row's weight is 0 if its episode has no further step.
+        With a `count` of 0, it yields one batch that holds only views and actions.
         """
 
 
 def sample(
     source: Source, batches: int, size: int, span: SequenceSpec, rng: np.random.Generator
 ) -> Batch:
-    """Views and actions, `[batch, row]`."""
+    """Samples views and actions, with the leading axes `[batch, row]`."""
     return next(source.steps(source.draw((batches, span.count_for(size)), rng), span))

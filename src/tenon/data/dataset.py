@@ -1,4 +1,4 @@
-"""A fixed set of actions, with what they were chosen on."""
+"""A fixed dataset of actions and the observations that they were chosen on."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
@@ -13,7 +13,7 @@ from tenon.spaces.interface import Interface
 
 
 def in_stacks(view: View, start: np.ndarray, frames: int) -> View:
-    """Consecutive observations, each with those before it. An episode's first fills its stack."""
+    """Stacks each observation with the ones before it, padding with the episode's first."""
     if frames == 1:
         return view
     rows = np.arange(len(start))
@@ -26,14 +26,14 @@ class Dataset(NamedTuple):
     view: View
     action: Array
     start: Array = None
-    """Which rows begin an episode, where rows are consecutive steps and that matters."""
+    """Flags the rows that begin an episode. Only a recurrent policy needs them."""
     usable: Array = None
-    """The rows that may be learnt from. The others still bring a memory up to date."""
+    """Flags the rows to learn from. The other rows still update a recurrent policy's memory."""
     usable_rows: Array = None
 
     @classmethod
     def of_episodes(cls, view: View, action: Array, start: Array, interface: Interface) -> Self:
-        """From consecutive steps, as the environment showed them."""
+        """Builds a dataset from consecutive steps, and stacks frames if the policy needs that."""
         view = in_stacks(view, start, interface.frames)
         return cls(view, action, start if interface.memory_width else None)
 
@@ -48,7 +48,7 @@ class Dataset(NamedTuple):
         return rng.choice(self.size if self.usable is None else self.usable_rows, shape)
 
     def steps(self, rows: np.ndarray, span: SequenceSpec, count: int = 0) -> Iterator[Batch]:
-        """A memory begins each sequence empty."""
+        """Yields one batch of views and actions. Each sequence starts with an empty memory."""
         assert not count, "without rewards, there are no returns to sum"
         if span == SequenceSpec():
             yield Batch(self.view.rows(rows), self.action[rows])

@@ -1,4 +1,4 @@
-"""Summing numbers over each episode, as rollouts come in."""
+"""Keeps per-episode sums of rewards and `info` values across rollouts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,18 +8,19 @@ import numpy as np
 from tenon.data.trajectory import Trajectory
 
 RECENT = 50
-"""How many episodes a reported return, length or total is the mean of."""
+"""The number of recent episodes that a reported return, length or total is averaged over."""
 
 UNLIMITED_EPISODE_STEPS = 10_000
-"""Where an episode that doesn't end is cut for its totals, unless it has a longer time limit."""
+"""The step at which an episode is cut for its totals, unless it has a longer time limit."""
 
 
 def running_totals(
     trajectory: Trajectory, columns: Sequence[np.ndarray], before: np.ndarray
 ) -> np.ndarray:
-    """`[time, slot, column]`: each episode's sums so far, and last its length.
+    """Returns each episode's running sums of `columns`, as `[time, slot, column]`.
 
-    They go on from `before`.
+    An extra last column counts the episode's steps. Episodes that were already under way continue
+    from the sums in `before`.
     """
     valid = trajectory.valid
     length, slots = valid.shape
@@ -30,7 +31,7 @@ def running_totals(
 
 
 class InfoTotals:
-    """Of numbers in `info`. Each row has a column for each key, and then the episode's length."""
+    """Per-episode sums of `info` values, with one column per key and one for the length."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = keys

@@ -1,4 +1,4 @@
-"""Checks, on real steps, what hindsight relies on `compute_reward` for."""
+"""Checks on real steps that `compute_reward` behaves as hindsight relabelling requires."""
 
 from contextlib import suppress
 
@@ -13,16 +13,16 @@ _FAR = 1000
 
 
 class GoalChecks:
-    """Each check costs nothing once it has been passed."""
+    """Checks of an environment's `compute_reward`. Each check is skipped once it has passed."""
 
     def __init__(self, reward: GoalFunction) -> None:
         self._reward = reward
         self._seemingly_ignored, self._steps_compared = [ACHIEVED, DESIRED], 0
         self._payments: np.ndarray | None = np.zeros((0, 2))
-        """The computed and the real reward of each step, while one line fits them all."""
+        """Each step's computed and actual reward, or None once the agreement check has passed."""
 
     def require_dependence(self, achieved: Goals, desired: Goals) -> None:
-        """Raises once it is plain that the reward is the same whatever one of the goals is."""
+        """Raises once enough steps show that the reward ignores the achieved or desired goal."""
         if not (self._seemingly_ignored and len(achieved[0])):
             return
         real, far = self._reward(achieved, desired), tuple(map(_far_from, achieved, desired))
@@ -31,7 +31,7 @@ class GoalChecks:
             DESIRED: [(achieved, achieved), (achieved, far)],
         }
         for key in list(self._seemingly_ignored):
-            # A made-up goal may be one that the function can't take.
+            # The user's function may reject a made-up goal.
             with suppress(TenonError), np.errstate(all="ignore"):
                 if any((self._reward(*pair) != real).any() for pair in others[key]):
                     self._seemingly_ignored.remove(key)
@@ -47,9 +47,10 @@ class GoalChecks:
             )
 
     def require_agreement(self, computed: np.ndarray, paid: np.ndarray) -> None:
-        """Raises if the steps pay a multiple of the computed reward, as under a scaling wrapper.
+        """Raises if actual rewards are a multiple of computed ones, as under a scaling wrapper.
 
-        Hindsight keeps any other difference, which is taken for a cost that no goal bears on.
+        Any other difference counts as a cost that doesn't depend on the goal, which hindsight
+        keeps.
         """
         if self._payments is None:
             return
@@ -57,7 +58,7 @@ class GoalChecks:
         x, y = self._payments.T
         ends = [np.isclose(x, end, rtol=1e-3, atol=1e-4) for end in (x.min(), x.max())]
         if ends[0].all():
-            # A sparse reward may stay the same for long. A few such steps say as much as many.
+            # A sparse reward may stay constant for long, so only a few such steps are kept.
             self._payments = self._payments[:_STEPS_TO_JUDGE] if np.allclose(y, y[0]) else None
             return
         slope, offset = np.polyfit(x, y, 1)
@@ -77,5 +78,5 @@ class GoalChecks:
 
 
 def _far_from(achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-    """Every real step may be near enough to its goal, and a goal this far off is not."""
+    """Returns a very distant goal, since every real step may be close enough to succeed."""
     return achieved + _FAR * (desired - achieved) if achieved.dtype.kind == "f" else desired

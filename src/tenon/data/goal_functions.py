@@ -1,4 +1,4 @@
-"""Calling an environment's `compute_reward` or `compute_terminated` on many goals."""
+"""Calls an environment's `compute_reward` or `compute_terminated` on batches of goals."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,9 +17,10 @@ class _NeedsInfoError(TenonError):
 
 
 class GoalFunction:
-    """It takes a batch in one call, once that has given the same results as a call for each row.
+    """Calls a user's goal function on a batch, in a single call if the function is vectorized.
 
-    A function that was written for one pair seldom raises when it is given many.
+    At first it also calls the function row by row and compares the results, because a function
+    written for one pair of goals seldom raises when it is given a batch.
     """
 
     def __init__(self, name: str, function: Callable[..., Any], space: GoalSpace) -> None:
@@ -40,14 +41,18 @@ class GoalFunction:
             self._first = singly[0] if self._first is None else self._first
             self._has_varied |= bool((singly != self._first).any())
             self._rows_compared += rows
-            # So that no result depends on how far the trial has got, as after resuming.
+            # Prefer the batched results, so that resuming, which restarts the comparison, changes
+            # no value.
             results = results if results is not None and self._is_vectorized else singly
         if not np.isfinite(results).all():
             raise TenonError(f"{self._name} returned {results[~np.isfinite(results)][0]}. Mend it.")
         return results
 
     def require_no_info(self) -> None:
-        """Before any step. Made-up goals may fail in other ways, where real ones wouldn't."""
+        """Raises if the function needs `info`, by calling it on blank goals before any step.
+
+        Other errors are ignored, since blank goals may fail where real ones wouldn't.
+        """
         try:
             with np.errstate(all="ignore"):
                 self._one_by_one(self._space.blank(), self._space.blank())

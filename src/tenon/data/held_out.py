@@ -1,4 +1,4 @@
-"""Choosing the part of a dataset that only judges what was learnt from the rest."""
+"""Chooses the validation rows of a dataset, which are held out from training."""
 
 import math
 
@@ -8,19 +8,19 @@ _STRETCHES = 20
 
 
 def held_out_rows(count: int, share: float | None) -> np.ndarray:
-    """Flags stretches that are spread over the rows, since neighbouring steps are nearly alike."""
+    """Flags held-out rows in blocks spread over the data, since adjacent steps are nearly alike."""
     period = count / _STRETCHES
     if share is None or count * share < _STRETCHES:
-        # So few rows couldn't judge a policy, and each may be the only one of its kind.
+        # So few rows couldn't validate a policy, and training may need every one of them.
         return np.zeros(count, bool)
-    # The golden ratio staggers the stretches, which would otherwise be the same part of each of
-    # a set of equally long episodes.
+    # The golden ratio staggers the blocks. Otherwise, with episodes of equal length, they could all
+    # cover the same part of an episode.
     stretch, place = np.divmod(np.arange(count) / period, 1)
     return (place + stretch * (math.sqrt(5) - 1) / 2) % 1 >= 1 - share
 
 
 def held_out_episodes(start: np.ndarray, share: float | None) -> np.ndarray:
-    """Flags whole episodes' rows, or stretches if episodes are too few to make up the share."""
+    """Flags whole held-out episodes, or blocks of rows if episodes can't make up the share."""
     stretches = held_out_rows(len(start), share)
     if share is None or not stretches.any():
         return stretches
@@ -31,8 +31,8 @@ def held_out_episodes(start: np.ndarray, share: float | None) -> np.ndarray:
 
 
 def evenly(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most so many of them, so that work on a sample doesn't grow with the data."""
+    """Returns a fixed random sample of at most `most` rows, to bound the work on large data."""
     if len(rows) <= most:
         return rows
-    # Random and not regular, which could be in step with a daily cycle.
+    # Regularly spaced rows could fall in step with a daily cycle in the data.
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]

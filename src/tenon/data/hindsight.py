@@ -1,4 +1,4 @@
-"""Hindsight experience replay (Andrychowicz et al., 2017): steps with other goals."""
+"""Hindsight experience replay (Andrychowicz et al., 2017), which relabels steps' goals."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,14 +20,14 @@ MOST_STEPS_AHEAD = 1000
 
 
 class _NewGoals(NamedTuple):
-    """For `[batch, sequence]`. A row that stands alone is a sequence of one."""
+    """The replacement goals, one per `[batch, sequence]`. A single row counts as a sequence."""
 
     chosen: np.ndarray
     values: Goals
-    """With those two axes merged."""
+    """The goals, with the batch and sequence axes merged."""
 
     def over(self, rows: int) -> tuple[np.ndarray, Goals]:
-        """Which of a batch's `[batch, time, sequence]` rows get a goal, and theirs."""
+        """Returns which of the `[batch, time, sequence]` rows are relabelled, and their goals."""
         times = rows // self.chosen.size
         owner = np.tile(np.arange(self.chosen.size).reshape(self.chosen.shape), times).ravel()
         chosen = self.chosen.ravel()[owner]
@@ -41,7 +41,7 @@ class Hindsight(NamedTuple):
     reward_bounds: tuple[float, float] | None
     checks: GoalChecks
     origins: Sequence[Any] = ()
-    """What the policy has taken off each leaf."""
+    """The offset that the policy has subtracted from each observation leaf."""
 
     @classmethod
     def of(cls, space: GoalSpace, method: Callable[[str], Any], reward_bounds: Any) -> Self:
@@ -61,7 +61,7 @@ class Hindsight(NamedTuple):
     def transform(
         self, replay: ReplayBuffer, rows: np.ndarray, share: float, rng: np.random.Generator
     ) -> Transform:
-        """Gives that share of the rows a goal that their episode went on to achieve.
+        """Returns a transform that gives `share` of the rows a goal their episode later achieved.
 
         The other steps of a row's sequence, and of its n-step return, get the same goal.
         """
@@ -71,9 +71,9 @@ class Hindsight(NamedTuple):
         return partial(self._relabelled, _NewGoals(chosen, goals))
 
     def for_statistics(self, trajectory: Trajectory, rng: np.random.Generator) -> Trajectory:
-        """Half of its steps have reached their goal, so that the scales suit relabelled ones.
+        """Relabels about half of the steps as successes, for the normalizers' statistics.
 
-        The real goals may all be alike, and the real rewards too.
+        The scales must suit relabelled steps, and the real goals and rewards may all be the same.
         """
         chosen = trajectory.valid & (rng.random(trajectory.valid.shape) < 0.5)
         goals = self.space.read(ACHIEVED, _merged(trajectory.next_view.observation), self.origins)
@@ -83,7 +83,7 @@ class Hindsight(NamedTuple):
         )
 
     def disagreement(self, trajectory: Trajectory) -> tuple[float, float] | None:
-        """A step's reward and what `compute_reward` makes of it, if those ever differ."""
+        """Checks `compute_reward`. Returns the first (actual, computed) rewards that differ."""
         valid = trajectory.valid.ravel()
         achieved, desired = self._goals_of(_as_batch(trajectory), valid)
         paid, computed = trajectory.reward.ravel()[valid], self._reward(achieved, desired)
@@ -94,7 +94,10 @@ class Hindsight(NamedTuple):
         return (paid[differing[0]], computed[differing[0]]) if len(differing) else None
 
     def _relabelled(self, new: _NewGoals, step: Batch) -> Batch:
-        """What the old goal doesn't explain stays, such as a crash's cost and its ending."""
+        """Gives steps new goals, and recomputes their rewards and terminations.
+
+        Anything that the old goal doesn't explain is kept, such as a crash's cost and termination.
+        """
         chosen, goals = new.over(step.reward.size)
         achieved, old = self._goals_of(step, chosen)
         self.checks.require_dependence(achieved, old)
@@ -111,7 +114,7 @@ class Hindsight(NamedTuple):
         )
 
     def _goals_of(self, step: Batch, chosen: np.ndarray) -> tuple[Goals, Goals]:
-        """What each step achieved, and what it was after."""
+        """Returns the achieved and the desired goal of each chosen step."""
         achieved, desired = (
             _rows(self.space.read(key, _merged(view.observation), self.origins), _own(view)[chosen])
             for key, view in ((ACHIEVED, step.next_view), (DESIRED, step.view))
@@ -143,7 +146,7 @@ def _merged(observation: Observation) -> Observation:
 
 
 def _own(view: View) -> np.ndarray:
-    """The steps' rows among the merged ones, which with memory also hold the burn-in."""
+    """Returns each step's index in the merged rows, which may also hold burn-in steps."""
     places = np.arange(len(_merged(view.observation)[0])).reshape(view.observation[0].shape[:2])
     return (places if view.layout is None else places[:, :1] + view.layout.picked).ravel()
 

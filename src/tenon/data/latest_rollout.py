@@ -1,4 +1,4 @@
-"""The latest rollout as a source, so that what transforms a replay's steps can transform it too."""
+"""Presents the latest rollout as a `Source`, so that replay transforms also work on it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +20,7 @@ class LatestRollout:
     def __init__(self, interface: Interface, span: SequenceSpec) -> None:
         self._interface, self._span = interface, span
         self._history: ReplayBuffer | None = None
-        """For a memory: the rollout, and what led up to it."""
+        """The rollout and the steps that led up to it. Only a recurrent policy needs them."""
 
     def replace(self, trajectory: Trajectory) -> None:
         self._trajectory, valid = trajectory, trajectory.valid
@@ -43,7 +43,7 @@ class LatestRollout:
     def with_rewards_of(self, transform: Transform) -> Trajectory:
         valid, span = self._trajectory.valid, SequenceSpec(1, self._span.burn_in)
         elements = sum(span) * sum(leaf.size for leaf in self._interface.leaves)
-        # Batches have one shape however many steps are valid, so that one program serves.
+        # All batches have the same shape, however many steps are valid, to compile only once.
         size = min(max(_ELEMENTS_AT_ONCE // elements, 1), valid.size)
         batches = np.resize(self._rows, (-(-valid.size // size), 1, size))
         rewards = [transform(next(self.steps(rows, span))).reward for rows in batches]

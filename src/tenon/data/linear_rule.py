@@ -1,4 +1,4 @@
-"""A linear rule with a limit on its moves, which is how most plants' controllers work."""
+"""A linear control rule with a rate limit, which is how most industrial controllers work."""
 
 from typing import Any, NamedTuple, Self
 
@@ -6,20 +6,24 @@ import numpy as np
 
 from tenon.data.regression import median_line, typical_size
 
-# The last action counts as observed if a line finds it to within this share of a usual move.
+# The previous action counts as observed if a linear fit finds it to within this share of a typical
+# change of action.
 _OBSERVED = 0.05
 
 
 class LinearRule(NamedTuple):
-    """Gives actions in half-ranges. The last axis of each array is the action's element."""
+    """A rate-limited linear rule that gives actions in [-1, 1].
+
+    The last axis of each array runs over the action's elements.
+    """
 
     weight: Any
     bias: Any
     last_weight: Any
     last_bias: Any
-    """A line that gives the last action, or zero if the features don't show that."""
+    """With `last_weight`, predicts the previous action. Both are 0 if that isn't observed."""
     largest_move: Any
-    """From the last action, or from zero."""
+    """The largest change from the previous action, or from zero if that isn't observed."""
 
     @classmethod
     def blank(cls, features: int, elements: int) -> Self:
@@ -34,7 +38,7 @@ class LinearRule(NamedTuple):
         return cls(*(np.stack(arrays, axis=-1) for arrays in zip(*elements, strict=True)))
 
     def __call__(self, features: Any) -> Any:
-        """Takes NumPy's arrays or JAX's."""
+        """Returns the actions for a batch of features, given as a NumPy or a JAX array."""
         last, limit = features @ self.last_weight + self.last_bias[None], self.largest_move[None]
         move = features @ self.weight + self.bias[None] - last
         return (last + move.clip(-limit, limit)).clip(-1, 1)
@@ -47,7 +51,7 @@ def _fitted(features: np.ndarray, action: np.ndarray, last: np.ndarray) -> Linea
         limit = np.abs(move).max()
     else:
         weight, bias, move = 0 * weight, 0.0, action
-    # Where a limit cut the action short, the line may have asked for any amount more.
+    # Fit on unclipped rows, since the rule may have asked for any amount beyond a limit.
     inside = (np.abs(action) < 1 - 1e-6) & (np.abs(move) < 0.99 * limit)
     rows = inside if inside.sum() > features.shape[1] else slice(None)
     return LinearRule(*median_line(features[rows], action[rows]), weight, bias, limit)

@@ -1,4 +1,4 @@
-"""Logged transitions with their rewards: what `data` becomes."""
+"""Logged transitions with rewards: the internal form of the `data` setting."""
 
 import math
 from typing import Any, NamedTuple, Self
@@ -16,7 +16,7 @@ _NEGLIGIBLE = 1e-3
 
 
 class Log(NamedTuple):
-    """A row for each observation, an episode's last one too."""
+    """Logged episodes as flat arrays, with a row for every observation, including final ones."""
 
     view: View
     action: np.ndarray
@@ -30,7 +30,7 @@ class Log(NamedTuple):
         return ~np.roll(self.acted, 1)
 
     def variation(self) -> Variation | None:
-        """Measures how much the actions varied, unless the steps are too few or too wide."""
+        """Measures how much the actions varied, unless steps are too few or inputs too many."""
         sample = Sample.of(self.view, self.action, self.start, np.flatnonzero(self.acted))
         return sample and variation_of(sample)
 
@@ -51,10 +51,10 @@ class Log(NamedTuple):
         return self.reward if bounds is None else self.reward.clip(*bounds)
 
     def returns(self, rows: np.ndarray, gamma: float, reward_bounds: Any) -> np.ndarray:
-        """The discounted rewards that really followed each row.
+        """Returns the discounted sum of the logged rewards from each of `rows` onwards.
 
-        An episode that was cut goes on as the log's average step does, in reward and in its chance
-        of terminating. That keeps the critic out of the figure that it is compared with.
+        A truncated episode is extended with the log's average reward and termination rate. The
+        critic is compared with these returns, so they must not bootstrap from it.
         """
         reward, steps = self.rewards_within(reward_bounds), self.acted.sum()
         surviving = gamma * (1 - self.terminated.sum() / steps)
@@ -70,7 +70,7 @@ class Log(NamedTuple):
         return total + weight * beyond
 
     def possible_values(self, gamma: float, reward_bounds: Any) -> tuple[float, float]:
-        """The least and the most that any sequence of these rewards is worth."""
+        """Returns bounds on the discounted return of any sequence of the logged rewards."""
         reward = self.rewards_within(reward_bounds)[self.acted]
         horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
         low, high = float(reward.min()), float(reward.max())

@@ -1,4 +1,4 @@
-"""Batches from several sources as one."""
+"""Merges batches from several sources into one batch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +10,12 @@ from tenon.data.trajectory import SequenceLayout
 
 
 def mixed(batches: Sequence[Batch], rows: Sequence[np.ndarray]) -> Batch:
-    """Given the rows that were drawn for each. What one of them lacks, the mixture lacks."""
+    """Merges batches, given the rows drawn for each. A field that any batch lacks is dropped."""
     return batches[0] if len(batches) == 1 else _joined(batches, [each.shape for each in rows])
 
 
 def _joined(parts: Sequence[Any], shapes: list[tuple[int, ...]]) -> Any:
-    """Rows are `[time, sequence]`, merged, so the parts' sequences go side by side."""
+    """Joins one field along the sequence axis, since rows are `[time, sequence]` flattened."""
     first, axis, counts = parts[0], len(shapes[0]) - 1, [shape[-1] for shape in shapes]
     if any(part is None for part in parts):
         return None

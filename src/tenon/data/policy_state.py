@@ -1,6 +1,6 @@
-"""What a policy carries from one step of an episode to the next.
+"""The state that a policy carries from one step of an episode to the next.
 
-Nothing here changes an array, so NumPy's and JAX's serve alike.
+Nothing here modifies an array in place, so the code works on both NumPy and JAX arrays.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,18 +14,18 @@ from tenon.spaces.leaves import Observation
 
 
 class PolicyState(NamedTuple):
-    """For a batch of episodes. It is empty for a policy that goes by one observation alone."""
+    """A policy's state in a batch of episodes. It is empty if the policy keeps nothing."""
 
     frames: Observation = ()
-    """For each leaf, its last few values, oldest first."""
+    """The frame stack: the last few values of each observation leaf, oldest first."""
     memory: Array = None
     """The recurrent layer's hidden state."""
     noise: Array = None
-    """While exploration noise is held: for how many more steps, and then its uniform numbers."""
+    """Held exploration noise: the number of steps left to hold it, then its uniform numbers."""
 
     @classmethod
     def blank(cls, interface: Interface) -> Self:
-        """For one episode."""
+        """Returns the initial state for one episode."""
         frames = tuple(np.zeros((1, *leaf.shape), leaf.host_dtype) for leaf in interface.leaves)
         memory = np.zeros((1, interface.memory_width), np.float32)
         return cls(frames if interface.frames > 1 else (), memory if memory.size else None)
@@ -45,12 +45,12 @@ class PolicyState(NamedTuple):
         return type(self)(tuple(stack[index, None] for stack in self.frames), *others)
 
     def taken_over_by(self, blank: Self) -> Self:
-        """For a player that may hold noise where the last one didn't, or the other way round."""
+        """Adds or drops held noise to match `blank`, the initial state of the next player."""
         is_alike = (self.noise is None) == (blank.noise is None)
         return self if is_alike else self._replace(noise=blank.noise)
 
     def holding(self, fresh: Array, starting: Array) -> Self:
-        """With the `fresh` noise where the old has run out, or where an episode begins."""
+        """Counts held noise down, and takes `fresh` noise where it expires or an episode begins."""
         arrays, left = starting.__array_namespace__(), self.noise[:, :1] - 1
         kept = arrays.concat([left, self.noise[:, 1:]], axis=1)
         return self._replace(noise=arrays.where(starting[:, None] | (left < 1), fresh, kept))
@@ -58,10 +58,10 @@ class PolicyState(NamedTuple):
     def step(
         self, decide: Callable[[View], Array], view: View, starting: Array
     ) -> tuple[Self, Array, Self]:
-        """Has a policy act, as everything that plays one does.
+        """Runs one step of a policy. All code that acts with a policy goes through this method.
 
-        `decide` gives rows that end with the new hidden state. The result is the state that it was
-        shown, its rows without that end, and the state to go on with.
+        `decide` returns rows that end with the new hidden state. The result is the state that the
+        policy saw, the rows without the hidden state, and the state for the next step.
         """
         if not self.frames and self.memory is None:
             return self, decide(view), self
@@ -76,11 +76,11 @@ class PolicyState(NamedTuple):
         return View(self.frames or view.observation, view.mask, view.context, self.memory)
 
     def reaching(self, view: View, starting: Array) -> View:
-        """The next view of the same episodes, so that a time limit bootstraps with the memory."""
+        """Returns the next observation with its frames and memory, to bootstrap at a time limit."""
         return self.seeing(view, starting & False).shown(view)
 
     def seeing(self, view: View, starting: Array) -> Self:
-        """With one more observation. An episode's first clears the memory, and fills the stack."""
+        """Adds an observation. An episode's first one clears the memory and fills the stack."""
         arrays = starting.__array_namespace__()
         before = (slice(None),) * starting.ndim
 
@@ -97,9 +97,10 @@ class PolicyState(NamedTuple):
 
 
 def noise_to_hold(shape: tuple[int, ...], most: int, rng: np.random.Generator) -> np.ndarray:
-    """For `PolicyState.holding`. One draw in n lasts n steps or more (Dabney et al., 2021).
+    """Draws noise for `PolicyState.holding`, and how long to hold it (Dabney et al., 2021).
 
-    Each step's own noise stays uniform, so a policy acts with the chances that it always had.
+    One draw in n lasts n steps or more, up to `most`. Each step's noise is still uniform, so the
+    policy's action probabilities don't change.
     """
     noise = rng.random(shape, np.float32)
     noise[..., 0] = np.minimum(1 // (1 - noise[..., 0]), most)
@@ -107,6 +108,6 @@ def noise_to_hold(shape: tuple[int, ...], most: int, rng: np.random.Generator) -
 
 
 def with_states(played: Trajectory, seen: PolicyState, after: PolicyState) -> Trajectory:
-    """As the policy met it, given the two states of each of its steps."""
+    """Adds frames and memory to a trajectory, from the states before and after each action."""
     next_view = after.reaching(played.next_view, played.valid)
     return played._replace(view=seen.shown(played.view), next_view=next_view)

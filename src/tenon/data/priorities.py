@@ -1,4 +1,4 @@
-"""Which of a replay buffer's rows are drawn: any alike, or in proportion to their priorities."""
+"""Samplers that draw a replay buffer's rows, either uniformly or by priority."""
 
 import itertools
 from typing import Any
@@ -13,9 +13,10 @@ _SMALLEST_ERROR = 1e-4
 
 
 class SumTree:
-    """Each level sums 32 entries of the one below, so a million rows are four NumPy steps deep.
+    """A sum tree with 32 children per node, so a million rows need only four NumPy steps.
 
-    Sums are recomputed rather than adjusted. They can't drift, and the priorities restore them all.
+    Sums are recomputed instead of adjusted, so they can't drift and can be restored exactly from
+    the priorities.
     """
 
     def __init__(self, size: int) -> None:
@@ -34,7 +35,7 @@ class SumTree:
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         rows = np.zeros(count, np.int64)
         for level in reversed(self._levels):
-            # A fresh number at each level, so that rounding can't land on a priority of zero.
+            # Draw a new number at each level, so that rounding can't select a priority of zero.
             sums = level[rows].cumsum(axis=1)
             rows = rows * _BRANCHES + (sums <= rng.random((count, 1)) * sums[:, -1:]).sum(axis=1)
         return rows
@@ -50,11 +51,11 @@ class UniformSampler:
     def draw(
         self, shape: tuple[int, ...], correction: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows, and their importance weights, of which the largest in each batch is 1."""
+        """Returns sampled rows and importance weights. The largest weight in each batch is 1."""
         return self.replay.draw(shape, rng), np.ones(shape, np.float32)
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
-        """`errors` is `[batch, time, sequence]`."""
+        """Updates priorities from `errors`, `[batch, time, sequence]`. This sampler has none."""
 
     def snapshot(self) -> dict[str, Any]:
         return self.replay.snapshot()

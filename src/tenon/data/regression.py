@@ -1,9 +1,9 @@
-"""Two small regression models, with which Tenon finds out what a logged controller went by."""
+"""Two small regression models, used to find out what a logged controller's actions depend on."""
 
 import numpy as np
 
 _ROUNDS = 15
-# Interlocks and limits make exceptions to any rule.
+# The share of errors to ignore, since interlocks and limits make exceptions to any rule.
 _EXCEPTIONS = 0.005
 _DEPTH, _SMALLEST_LEAF = 12, 2
 

@@ -1,14 +1,14 @@
 """The replay buffer: a ring of rows, each holding one raw observation.
 
-A row that was acted on also holds the action, the reward and a link to the row of the observation
-that followed. So each observation is stored once, an episode's last one has a row like any other,
-and a chain of links ends exactly where its episode does, or where it was left unfinished.
+If an action was taken on the observation, the row also holds that action, the reward and a link to
+the next observation's row. Each observation is therefore stored once, including an episode's final
+one, and a chain of links ends where its episode ended or was abandoned.
 
-Where observations are stacks of frames, a row holds only the newest frame and a link back to the
-one before. An episode's first stack takes a row for each of its frames.
+If observations are frame stacks, a row holds only the newest frame and a link back to the previous
+one. An episode's first stack takes one row per frame.
 
-For a policy with memory, a row also holds the memory that it had there, and how far back the same
-slot's row before it is, whichever episode that belongs to.
+For a recurrent policy, a row also holds the policy's memory at that step, and the distance back to
+the same slot's previous row, even if that belongs to an earlier episode.
 """
 
 import copy
@@ -27,7 +27,7 @@ from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Observation
 
 _Show = Callable[[np.ndarray, Any], View]
-"""The view of rows that are so many steps after the ones that were laid out."""
+"""A function that returns the view of rows a given number of steps after the sampled rows."""
 
 
 def frames_in_a_stack(interface: Interface) -> int:
@@ -52,7 +52,7 @@ def _columns(interface: Interface, frames: int) -> dict[str, tuple[tuple[int, ..
         "reward": ((), np.float32),
         **{f"extras.{i}": ((), np.float32) for i in range(len(interface.info_keys))},
         "terminated": ((), bool),
-        # How many rows on the next observation is; 0 in a row that wasn't acted on.
+        # The distance in rows to the next observation, or 0 if no action was taken in this row.
         "link": ((), np.int32),
     }
 
@@ -63,7 +63,7 @@ def bytes_per_row(interface: Interface, frames: int = 1) -> int:
 
 
 def require_room(capacity: int, steps: int, slots: int, frames: int) -> None:
-    # A step can take a stack's rows and one more, and must leave each slot's last stack in place.
+    # A step can use `frames + 1` rows, and must not overwrite any slot's latest stack.
     if capacity < (least := (frames + 1) * (steps + frames) * slots):
         raise TenonError(
             f"buffer_size={capacity} can't take a rollout of {steps} steps in each of {slots} "
@@ -77,9 +77,9 @@ class ReplayBuffer:
         self._layout = _columns(interface, frames)
         self._leaves = [name for name in self._layout if name.startswith("observation")]
         self._columns: dict[str, np.ndarray] = {}
-        """Made at their first use, so that an agent loaded only to act reserves nothing."""
+        """The arrays, allocated on first use. An agent loaded only to act never needs them."""
         self.written = 0
-        """How many rows, including those that have been written over."""
+        """The total number of rows written, including those since overwritten."""
         self._newest = np.zeros(0, np.int64)
         """The serial number of each slot's last row."""
         self._masked = False
@@ -88,13 +88,13 @@ class ReplayBuffer:
 
     @classmethod
     def holding(cls, interface: Interface, view: View, **columns: np.ndarray) -> Self:
-        """A full one, from rows that follow each other, with `link` 0 where an episode ends."""
+        """Builds a full buffer from consecutive rows. `link` must be 0 where an episode ends."""
         buffer = cls(interface, size := len(columns["link"]))
         columns |= dict(zip(buffer._leaves, view.observation, strict=True))
         if view.mask is not None:
             columns["illegal"] = ~view.mask
         if interface.memory_width:
-            # No memory is known, so each sequence begins with none.
+            # The memory is unknown, so each sequence starts with an empty one.
             columns["before"] = np.minimum(np.arange(size, dtype=np.int32), 1)
         saved = {"written": size, "newest": buffer._newest, "masked": view.mask is not None}
         buffer.restore(saved | {"columns": columns})
@@ -106,12 +106,15 @@ class ReplayBuffer:
 
     @property
     def observations(self) -> Observation:
-        """Of all rows."""
+        """The stored observations of all rows."""
         self._reserve()
         return tuple(self._columns[name] for name in self._leaves)
 
     def by_row_number(self) -> Self:
-        """To draw from now. Its views have one leaf: the rows of `observations` to look up."""
+        """Returns a shallow copy whose views hold one leaf: indices into `observations`.
+
+        Sample from the copy at once, since it doesn't track later additions.
+        """
         other = copy.copy(self)
         other._gives_row_numbers = True
         return other
@@ -120,7 +123,7 @@ class ReplayBuffer:
         self._columns, self.written, self._newest = {}, 0, np.zeros(0, np.int64)
 
     def add(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the rows that were written anew, and those that became transitions."""
+        """Stores a trajectory. Returns the new rows, and the rows that became transitions."""
         self._reserve()
         valid, frames = trajectory.valid, self._frames
         require_room(self.capacity, len(valid), valid.shape[1], frames)
@@ -164,7 +167,7 @@ class ReplayBuffer:
         return self.usable(shape, lambda count: rng.integers(len(self), size=count))
 
     def usable(self, shape: tuple[int, ...], propose: Callable[[int], np.ndarray]) -> np.ndarray:
-        """Of the rows that are proposed, those that were acted on and have all their frames."""
+        """Draws rows with `propose`, and redraws any that lack an action or have lost a frame."""
         self._reserve()
         rows = propose(math.prod(shape))
         while True:
@@ -206,7 +209,7 @@ class ReplayBuffer:
         return View(observation, self._mask(rows), (), memory)
 
     def in_the_future(self, rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-        """For each step, any of the next `most` observations of its episode, with equal chances."""
+        """Returns, for each row, a uniform draw from its episode's next `most` observations."""
         path, going_on = [self._later(rows)], np.arange(len(rows))
         lengths = np.ones(len(rows), int)
         while len(path) < most:
@@ -238,7 +241,7 @@ class ReplayBuffer:
                 raise ValueError(f"replay's {name} has the wrong shape or dtype")
 
     def _reserve(self) -> None:
-        """Grows the columns to their full length. Memory is only taken as rows are written."""
+        """Grows the columns to full capacity. They use physical memory only as rows are written."""
         for name, (shape, dtype) in self._layout.items():
             saved = self._columns.get(name, ())
             if len(saved) < self.capacity:
@@ -247,7 +250,7 @@ class ReplayBuffer:
                     self._columns[name][: len(saved)] = saved
 
     def _is_gone(self, rows: np.ndarray, distance: Any) -> np.ndarray:
-        """Whether what lay that far before each row has been written over, even in part."""
+        """Flags where the observation `distance` rows back is partly or fully overwritten."""
         if self._frames > 1:
             distance = distance + self._distances_back((rows - distance) % self.capacity)[..., 0]
         return (self.written - 1 - rows) % self.capacity + distance >= len(self)
@@ -262,9 +265,9 @@ class ReplayBuffer:
     def _laid_out(
         self, ends: np.ndarray, span: SequenceSpec, ahead: int
     ) -> tuple[np.ndarray, _Show]:
-        """The steps of the sequences that end in these rows, and how to show them.
+        """Returns the rows of the sequences that end at `ends`, and a function for their views.
 
-        A sequence that runs out of rows, at either end, repeats the last one that it has.
+        A sequence that runs out of rows at either end repeats the nearest row that it has.
         """
         if span == SequenceSpec():
             return ends, lambda rows, _: self.view(rows)
@@ -282,7 +285,7 @@ class ReplayBuffer:
         return rows, show
 
     def _distances_back(self, rows: np.ndarray) -> np.ndarray:
-        """`[..., frame]`: how many rows earlier each of a stack's frames is, oldest first."""
+        """Returns how many rows back each frame of a stack is, as `[..., frame]`, oldest first."""
         distances = [np.zeros_like(rows)]
         while len(distances) < self._frames:
             step = self._columns["back"][(rows - distances[0]) % self.capacity]

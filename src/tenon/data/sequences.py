@@ -1,7 +1,7 @@
-"""Cutting steps into sequences, for networks with memory.
+"""Cuts steps into sequences for recurrent networks.
 
-A sequence is drawn by its last step. Its rows reach back from there, across episodes' ends, so that
-short episodes waste nothing on padding and every step is about as likely to be learnt from.
+A sequence is sampled by its last step and extends backwards from there, across episode boundaries.
+Short episodes therefore need no padding, and every step is about equally likely to be trained on.
 """
 
 from collections.abc import Callable
@@ -13,12 +13,12 @@ from tenon.settings.algorithm import SequenceSpec
 
 
 def merged(array: np.ndarray) -> np.ndarray:
-    """`[..., time, sequence]` as `[..., row]`."""
+    """Reshapes `[..., time, sequence]` to `[..., row]`."""
     return array.reshape(*array.shape[:-2], -1)
 
 
 def chained(rows: np.ndarray, length: int, step: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """`[..., time, sequence]`: the rows, those that `step` leads to from them, and so on."""
+    """Returns `rows`, `step(rows)` and so on, `length` in all, as `[..., time, sequence]`."""
     times = [rows]
     while len(times) < length:
         times.append(step(times[-1]))
@@ -34,9 +34,9 @@ def ending_at(
 def laid_out(
     rows: np.ndarray, follows: np.ndarray, usable: np.ndarray, span: SequenceSpec
 ) -> tuple[SequenceLayout, np.ndarray]:
-    """Picks the rows after the burn-in. A sequence's last step stands in for any that isn't usable.
+    """Returns the layout and the rows after the burn-in. The last step replaces unusable ones.
 
-    The arrays are `[..., time, sequence]`, and may run on past the last step.
+    The arrays are `[..., time, sequence]`, and may extend past the last step.
     """
     count = rows.shape[-1]
     times = np.arange(span.burn_in, span.burn_in + span.length)
@@ -46,7 +46,7 @@ def laid_out(
 
 
 def in_sequences(steps: int, slots: int, length: int) -> np.ndarray:
-    """A rollout's row numbers as `[time, sequence]`, with -1 where the last ones fall short."""
+    """Returns a rollout's row numbers as `[time, sequence]`, padding short sequences with -1."""
     length = -(-steps // -(-steps // length))
     firsts = np.arange(steps * slots, dtype=np.int32).reshape(steps, slots)[::length].ravel()
     rows = chained(firsts, length, lambda rows: rows + slots)

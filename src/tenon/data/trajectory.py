@@ -1,4 +1,4 @@
-"""The one type that comes out of every kind of environment."""
+"""The `Trajectory` that every kind of environment produces, and the `View` that policies see."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,64 +12,67 @@ Array = Any
 
 
 class SequenceLayout(NamedTuple):
-    """Says that a view's rows are sequences, `[time, sequence]` with the two axes merged."""
+    """Marks a view's rows as sequences: `[time, sequence]`, flattened into one axis."""
 
     follows: Array
     """`[time, sequence]`: whether a row's memory comes from the row before it."""
     picked: Array = None
-    """The rows that outputs are wanted for, and that the mask is of. None stands for all."""
+    """The rows that need outputs, and that the action mask refers to. None means all rows."""
 
 
 class View(NamedTuple):
-    """What a policy is shown before it acts."""
+    """Everything that a policy is given before it acts: observation, action mask and memory."""
 
     observation: Observation
-    """Raw values: no normalizer has touched them."""
+    """The observation's leaves, not yet normalized."""
     mask: Array
-    """A flat row of booleans for each observation, or None where there are no masks."""
+    """The action mask: a flat row of booleans per observation, or None if there are no masks."""
     context: Observation = ()
-    """What only a centralized critic is shown."""
+    """Extra inputs that only a centralized critic sees."""
     memory: Array = None
-    """A recurrent policy's, as it was before each observation."""
+    """A recurrent policy's hidden state before each observation."""
     layout: SequenceLayout | None = None
-    """Without one, each row stands alone."""
+    """How the rows form sequences, or None if they are independent."""
 
     def rows(self, chosen: np.ndarray | slice) -> "View":
-        """The chosen rows of what a policy sees, without the context."""
+        """Returns the chosen rows, without the context and the layout."""
         mask = None if self.mask is None else self.mask[chosen]
         memory = None if self.memory is None else self.memory[chosen]
         return View(tuple(leaf[chosen] for leaf in self.observation), mask, (), memory)
 
 
 class Trajectory(NamedTuple):
-    """Transitions as arrays `[time, slot, ...]`. A slot's valid rows follow each other in time."""
+    """Transitions as arrays `[time, slot, ...]`. A slot is one agent in one environment.
+
+    A slot's valid rows are consecutive steps.
+    """
 
     view: View
     action: Array
     draw: Array
     """The sample that the action was made from, such as its value before squashing."""
     log_prob: Array
-    """Of the draw, under the policy that made it."""
+    """The log-probability of `draw` under the policy that sampled it."""
     reward: Array
     next_view: View
-    """Where the action truly led, also when the environment has since been reset."""
+    """The view that the action led to, even if the environment was then reset."""
     start: Array
-    """The row begins an episode. The slot's episode before it may have been left unfinished."""
+    """True if the row begins an episode. The slot's previous episode may be unfinished."""
     terminated: Array
     truncated: Array
     valid: Array
-    """False where a row is padding, which must reach no loss and no statistic."""
+    """False in padding rows, which must not enter any loss or statistic."""
     extras: Mapping[str, Array] = {}
     """The numbers from each step's `info` that the algorithm has asked for, by key."""
 
     def with_extras(self, keys: Sequence[str], numbers: Any) -> "Trajectory":
-        """From `[time, slot, key]`"""
+        """Sets `extras` from an array of shape `[time, slot, key]`."""
         columns = np.moveaxis(np.array(numbers, np.float32), -1, 0) if keys else ()
         return self._replace(extras=dict(zip(keys, columns, strict=True)))
 
 
 Update = Callable[[Trajectory], Any]
-"""A pure function that is also a tree of arrays, so that it can be passed into a program."""
+"""A pure update function. It is also a pytree, so it can be passed to a compiled function."""
 
 
 def assembled(
@@ -80,9 +83,9 @@ def assembled(
     next_view: View,
     outcomes: Iterable[Array],
 ) -> Trajectory:
-    """From a behaviour's rows, for slots that pad only between episodes.
+    """Builds a trajectory from a `Behaviour`'s output. Padding may occur only between episodes.
 
-    `starting` marks the slots whose first row begins one.
+    `starting` flags the slots whose first row begins an episode.
     """
     reward, terminated, truncated, valid = outcomes
     follows_an_end = (terminated | truncated | ~valid)[:-1]
@@ -100,7 +103,7 @@ def stacked(views: Sequence[View], *shape: int) -> View:
         return np.concatenate(batches).reshape(*shape, *batches[0].shape[1:])
 
     observations, masks, contexts, memories, _ = zip(*views, strict=True)
-    # Of agents that share a policy, some may have masks and others none.
+    # Among agents that share a policy, some may have masks and others none.
     example = next((mask for mask in masks if mask is not None), None)
     if example is not None:
         masks = tuple(np.ones_like(example) if mask is None else mask for mask in masks)

@@ -1,4 +1,4 @@
-"""What happens to steps between a source and an update."""
+"""Transforms that are applied to sampled steps before an update."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -8,7 +8,7 @@ import numpy as np
 from tenon.data.batch import Batch
 
 Transform = Callable[[Batch], Batch]
-"""Changes single steps, `[batch, row]`. GAIL's gives them other rewards."""
+"""A function that changes single steps, `[batch, row]`. GAIL uses one to replace rewards."""
 
 
 def transformed(steps: Iterator[Batch], transforms: Sequence[Transform]) -> Iterator[Batch]:
@@ -18,13 +18,13 @@ def transformed(steps: Iterator[Batch], transforms: Sequence[Transform]) -> Iter
 
 
 def with_next_actions(steps: Iterator[Batch]) -> Iterator[Batch]:
-    """All but the last, each with the action that followed it."""
+    """Yields every step but the last, each with the action that followed it."""
     for step, following in pairwise(steps):
         yield step._replace(next_action=following.action, next_logged=following.weight)
 
 
 def n_step_returns(steps: Iterator[Batch], gamma: float, keep_between: bool = False) -> Batch:
-    """Consecutive steps as one transition, whose reward and extras are discounted sums."""
+    """Merges consecutive steps into one transition, with discounted sums of rewards and extras."""
     total = next(steps)
     total = total._replace(discount=gamma * total.discount)
     for step in steps:

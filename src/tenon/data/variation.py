@@ -1,6 +1,6 @@
-"""Measures how much a log's actions vary, once it is known what the controller saw.
+"""Measures how much a log's actions vary beyond what the observations explain.
 
-What another action would have earned can be learnt only if the controller sometimes took one.
+A learner can estimate what other actions would earn only if the controller sometimes took them.
 """
 
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ from tenon.data.regression import median_line, tree, typical_size
 from tenon.data.trajectory import View
 
 LITTLE = 0.05
-"""The share below which a controller counts as never having varied."""
+"""The unexplained share of the actions' spread below which a controller counts as never varying."""
 
 MOST_FEATURES = 256
 _MOST_ROWS, _MOST_CHANGES, _FEWEST_ROWS, _FEWEST_CHANGES = 12_000, 4000, 200, 5
 _FEW_LEVELS = 3
 _NOTHING = 1e-4
-# A line that leaves less of the actions' spread than this is worth starting from.
+# A linear fit is a useful start if it leaves less than this share of the actions' spread.
 _NEARLY_LINEAR = 0.2
 _MUCH_LESS, _LESS = 0.25, 0.85
 
@@ -31,20 +31,21 @@ class Sample(NamedTuple):
     action: np.ndarray
     seen_before: np.ndarray
     action_before: np.ndarray
-    """An episode's first step stands in for the one before it."""
+    """The previous step's action. An episode's first step counts as its own previous step."""
     action_two_before: np.ndarray
     is_first: np.ndarray
 
     @classmethod
     def of(cls, view: View, action: np.ndarray, start: np.ndarray, rows: np.ndarray) -> Self | None:
-        """Samples the given rows. Returns None if they are too few or too wide to judge."""
+        """Samples the given rows. Returns None if there are too few rows or too many features."""
         if len(rows) < _FEWEST_ROWS or sum(x[0].size for x in view.observation) > MOST_FEATURES:
             return None
 
         def seen(rows: np.ndarray) -> np.ndarray:
             return np.hstack([x[rows].reshape(len(rows), -1) for x in view.observation], dtype="d")
 
-        # Actions that are held for long change in few rows, and those rows say the most.
+        # An action that is held for long changes in few rows, and those rows are the most
+        # informative.
         most = _MOST_CHANGES // action.shape[1]
         changes = (evenly(rows[~start[rows] & (x[rows] != x[rows - 1])], most) for x in action.T)
         rows = np.unique(np.concatenate([evenly(rows, _MOST_ROWS), *changes]))
@@ -59,7 +60,7 @@ class Variation(NamedTuple):
     shares: np.ndarray
     """From 0, if the model predicts the action, to 1, if it does no better than a constant."""
     errors: np.ndarray
-    """The size of the model's error, in half-ranges for a bounded element."""
+    """The size of the model's error, in units of half the range if the element is bounded."""
 
     @property
     def is_narrow(self) -> bool:
@@ -67,17 +68,17 @@ class Variation(NamedTuple):
 
 
 def variation_of(sample: Sample) -> Variation:
-    """Fits each model to a part of the sample, and judges it on the rest."""
+    """Fits each model to part of the sample, and measures its error on the rest."""
     columns = (_Element(sample, column) for column in range(sample.action.shape[1]))
     shares, errors = np.transpose([each.least_share_and_its_error() for each in columns])
     return Variation(np.minimum(shares, 1), errors)
 
 
 def frames_of_a_linear_rule(sample: Sample) -> int | None:
-    """Returns how many observations a line needs to give the actions, or None if none does.
+    """Returns how many observations (1 or 2) a linear rule needs to give the actions, or None.
 
-    Two are needed for a PI controller whose actuator is observed, or whose actions are its moves.
-    The actions are to be bounded by -1 and 1.
+    A PI controller needs two if its actuator is observed, or if its actions are increments. The
+    actions must lie between -1 and 1.
     """
     elements = [_Element(sample, column) for column in range(sample.action.shape[1])]
     one, two = (
@@ -85,10 +86,10 @@ def frames_of_a_linear_rule(sample: Sample) -> int | None:
         for features in (sample.seen, np.hstack([sample.seen, sample.seen_before]))
     )
     moves, spreads = np.array([x.move for x in elements]), sample.action.std(0)
-    # A constant element is a line too, whatever its rounding errors.
+    # A constant element counts as linear, whatever its rounding errors.
     varies = np.ptp(sample.action, axis=0) > 0
     one, two = one * varies, two * varies
-    # Two observations may reveal the last actions. A line that only continues those is no rule.
+    # Two observations may reveal past actions. A fit that only extrapolates them is no rule.
     bends = sample.action - 2 * sample.action_before + sample.action_two_before
     of_continuing = np.minimum(moves, [*map(typical_size, bends.T)])
     is_a_rule = (two <= np.minimum(_MUCH_LESS * of_continuing, _NEARLY_LINEAR * spreads)).all()
@@ -96,16 +97,16 @@ def frames_of_a_linear_rule(sample: Sample) -> int | None:
         return 2
     if not (varies.any() and (one <= _NEARLY_LINEAR * spreads).all()):
         return None
-    # Noise on the actions is in both errors, and hides most of what the second observation adds.
+    # Action noise adds to both errors, and hides most of the gain from a second observation.
     return 2 if (two < _LESS * np.minimum(one, of_continuing))[one > LITTLE * moves].any() else 1
 
 
 def has_hidden_state(sample: Sample) -> bool:
-    """Whether the controller moved on from its last action, which the observations don't show."""
+    """Returns whether the controller builds on its previous action, which isn't observed."""
     both = np.hstack([sample.seen, sample.seen_before])
     for column, action in enumerate(sample.action.T):
         element, bounds = _Element(sample, column), (action.min(), action.max())
-        # A steady ramp follows from its last action too, and is no controller.
+        # A steady ramp also follows from its previous action, but it is not a controller.
         found, moves = element.with_the_step_before(), action - sample.action_before[:, column]
         if found is None or found[1] >= LITTLE * min(moves[~sample.is_first].std(), action.std()):
             continue
@@ -130,9 +131,9 @@ class _Element:
         self._change = change = self._action - sample.action_before[:, column]
         held_out = held_out_rows(len(change), 0.3)
         self._fitted, self._judged = ~held_out, held_out
-        # While an action is held, the plant's response gives it away, as if it were the cause.
-        # Only its changes show whether the observation decided it. That can't be asked of an
-        # on-off controller, which always changes on the very edge of its rule.
+        # While an action is held, the plant's response reveals it, so the observation looks like
+        # its cause. Only the steps where the action changes show whether the observation decided
+        # it. An on-off controller is exempt, since it always switches right at its threshold.
         changes = held_out & (change != 0)
         self._is_a_switch = len(np.unique(self._action)) <= _FEW_LEVELS
         if not self._is_a_switch:
@@ -143,7 +144,7 @@ class _Element:
         self.move = typical_size(change[self._judged])
 
     def line(self, features: np.ndarray, low: float, high: float) -> np.ndarray:
-        """Returns a line's predictions, clipped as the actions were."""
+        """Returns a linear fit's predictions, clipped as the actions were."""
         inside = self._fitted & (low + 1e-6 < self._action) & (self._action < high - 1e-6)
         rows = inside if inside.sum() > 2 * features.shape[1] else self._fitted
         weights, bias = median_line(features[rows], self._action[rows])
@@ -153,7 +154,10 @@ class _Element:
         return typical_size((predicted - self._action)[self._judged])
 
     def with_the_step_before(self) -> tuple[float, float] | None:
-        """Returns the share and the error of a line that can imitate an integral term."""
+        """Returns the share and the error of a linear fit that also sees the previous step.
+
+        Such a fit can imitate an integral term. Returns None for on-off or unchanging actions.
+        """
         sample, action = self._sample, self._action
         if self._is_a_switch or not self.move:
             return None
@@ -177,10 +181,10 @@ class _Element:
         if found := self.with_the_step_before():
             yield found
         line = self.line(sample.seen, action.min(), action.max())
-        # If the actuator's position is observed, only the move from it is the controller's doing.
+        # If the actuator's position is observed, the controller decides only the change from it.
         base = action - self._change if self._sees_the_last_action() else np.zeros(len(action))
         target = action - base
-        # With the line as a feature, the tree also finds a line's threshold.
+        # With the linear fit as a feature, the tree can also find a threshold on that fit.
         branched = base + tree(np.column_stack([sample.seen, line - base]), target, self._fitted)
         spread = np.abs(target - target.mean())[self._judged].mean()
         for predicted in (line, branched):

@@ -1,1 +1,1 @@
-"""An expert's episodes: holding them, reading and writing them, and checking them for a learner."""
+"""Stores, reads and writes demonstrations, and checks them against a learner's spaces."""

@@ -1,4 +1,4 @@
-"""Demonstrations in `.npz` files: Tenon's own layout, and four of other libraries'."""
+"""Reads and writes demonstrations as `.npz`. It also reads four layouts of other libraries."""
 
 import json
 import tokenize
@@ -70,7 +70,7 @@ class _Arrays:
         )
 
     def named(self, name: str) -> Array:
-        """One with a row for each step or episode."""
+        """Returns an array with its name, after checking that it has rows."""
         array = Array(name, self[name])
         array.rows()
         return array
@@ -186,7 +186,7 @@ def _imitation(arrays: _Arrays) -> list[Episode]:
         arrays.named("obs"),
         actions,
         arrays.get("rews"),
-        # `terminal` is true at time limits too, so only a false one says anything.
+        # `terminal` is also true at time limits, so only a false value is informative.
         terminal and Array("terminal", np.where(terminal.values.ravel(), -1, 0)),
     )
 

@@ -1,6 +1,6 @@
-"""This module reads the episodes of a Minari dataset in the Arrow or the Parquet format.
+"""Reads the episodes of a Minari dataset in the Arrow or the Parquet format.
 
-Minari's own reader takes each batch of rows for an episode, and so misreads the long ones.
+Minari's own reader treats each batch of rows as an episode, so it misreads long episodes.
 """
 
 import io
@@ -26,12 +26,12 @@ FORMATS = ("arrow", "parquet")
 _SCALARS = ("rewards", "terminations", "truncations")
 _COLUMNS = ["observations", "actions", *_SCALARS]
 _BATCH_ROWS = 4096
-# Minari has Arrow write each run of this many rows in its own thread, and they land in any order.
+# Minari has Arrow write each block of this many rows in its own thread, so their order can vary.
 _MAX_ORDERED_ROWS = 2**17
 
 
 def read(folder: Path, metadata: dict[str, Any], spaces: SpacePair) -> Iterator[dict[str, Any]]:
-    """Yields each episode's series under Minari's names, after checking the size of them all."""
+    """Yields each episode's arrays under Minari's names, after checking the total size."""
     form = metadata["data_format"]
     with needing("tables", f"A Minari dataset in the {form.title()} format"):
         import pyarrow as pa
@@ -59,7 +59,7 @@ def read(folder: Path, metadata: dict[str, Any], spaces: SpacePair) -> Iterator[
             batches = []
             for batch in source.to_batches(columns=_COLUMNS, batch_size=_BATCH_ROWS):
                 batch.validate(full=True)
-                # Text has no size until it is read.
+                # The size of text is unknown until it is read.
                 require_room(taken := taken + batch.nbytes)
                 batches.append(batch)
             table = pa.Table.from_batches(batches)
@@ -69,10 +69,10 @@ def read(folder: Path, metadata: dict[str, Any], spaces: SpacePair) -> Iterator[
 
 def _files(folder: Path, index: int, form: str) -> list[str]:
     found = (folder / str(index)).glob(f"part-*.{form}")
-    # A shorter name has a lower number.
+    # Sorting by length first puts the parts in numerical order.
     if not (files := sorted(found, key=lambda file: (len(file.name), file.name))):
         raise TenonError(f"It has no {index}/part-0.{form}. Use a whole copy of the dataset.")
-    # Arrow might take a relative path with a colon for an address.
+    # Arrow might mistake a relative path with a colon for a URI.
     return [str(file.absolute()) for file in files]
 
 
@@ -144,7 +144,7 @@ def _image(data: bytes, shape: tuple[int, ...]) -> np.ndarray:
         image = Image.open(io.BytesIO(data), formats=["JPEG"])
     except Image.DecompressionBombError as error:
         raise ValueError(str(error)) from error
-    # Only an image of the declared size has been counted toward the limit.
+    # The size limit was checked only for images of the declared size.
     if (found := (image.height, image.width)) != shape[:2]:
         raise ValueError(f"it has an image of {found} pixels, where its space has {shape[:2]}")
     return np.asarray(image).reshape(shape)

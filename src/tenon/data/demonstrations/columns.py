@@ -1,7 +1,7 @@
-"""A series of values of any space as *columns*: the values' nesting, with one array for each leaf.
+"""Stores a series of values as *columns*: nested like one value, with an array for each leaf.
 
-Demonstrations are read before any space is known, so the nesting is taken from the values.
-Values whose size varies, such as text and graphs, are kept as they are, in a *loose* column.
+Demonstrations are read before any space is known, so the nesting comes from the values. Values
+whose size varies, such as text and graphs, are kept unchanged in an object array: a *loose* column.
 """
 
 import copy
@@ -34,7 +34,7 @@ def leaves(columns: Columns, name: str = "") -> Iterator[tuple[str, np.ndarray]]
 
 
 def apply(function: Callable[..., Any], first: Columns, *others: Columns) -> Any:
-    """`function` of each leaf, and of the same leaf in each of `others`."""
+    """Applies `function` to each leaf of `first`, with the matching leaves of `others`."""
     if (inner := children(first)) is None:
         return function(first, *others)
     results = {key: apply(function, inner[key], *(x[key] for x in others)) for key in inner}
@@ -50,7 +50,7 @@ def joined(series: Sequence[Columns]) -> Columns:
 
 
 def length(columns: Columns, name: str) -> int:
-    """Also checks that the columns are columns."""
+    """Returns the number of steps, after checking that all leaves are arrays of that length."""
     lengths = {}
     for leaf, array in leaves(columns, name):
         if not (isinstance(array, np.ndarray) and array.dtype.kind in "biufO" and array.ndim):
@@ -66,7 +66,7 @@ def shapes(columns: Columns, name: str) -> dict[str, tuple[int, ...]]:
 
 
 def steps(columns: Columns) -> Sequence[Any]:
-    """The inverse of `of`."""
+    """Returns a value for each step. This is the inverse of `of`."""
     if children(columns) is None:
         return columns
     return [cut(columns, row) for row in range(length(columns, ""))]
@@ -77,7 +77,7 @@ def is_loose(columns: Columns) -> bool:
 
 
 def alike(series: Sequence[Columns], name: str) -> list[Columns]:
-    """Several episodes' columns, made loose wherever they differ as values of one space may."""
+    """Gives episodes' columns one form, making them loose where the values' sizes may vary."""
     forms = [(shapes(each, name), is_loose(each)) for each in series]
     if forms.count(forms[0]) == len(forms):
         return list(series)
@@ -91,7 +91,7 @@ def alike(series: Sequence[Columns], name: str) -> list[Columns]:
 
 
 def of(series: Any, name: str, depth: int = 0) -> Columns:
-    """From a sequence of values, or a mapping of such sequences. The result is a copy."""
+    """Copies a sequence of values, or a mapping of such sequences, into columns."""
     if depth > tree.MAX_DEPTH:
         raise TenonError(f"A value is nested more than {tree.MAX_DEPTH} deep. Flatten some of it.")
     if isinstance(series, Mapping):
@@ -110,7 +110,10 @@ def of(series: Any, name: str, depth: int = 0) -> Columns:
 
 
 def _may_vary(values: list[Any], name: str) -> bool:
-    """Flat rows of numbers that differ in length are more likely a slip than a Sequence."""
+    """Returns whether the values could come from a space whose size varies.
+
+    Flat lists of numbers with unequal lengths are more likely a mistake than a `Sequence` space.
+    """
 
     def is_sized_freely(value: Any) -> bool:
         if isinstance(value, np.ndarray):
@@ -129,7 +132,7 @@ def _regular(values: list[Any], name: str, depth: int) -> Columns:
     if isinstance(first, GraphInstance) or (isinstance(first, tuple) and not first):
         raise MisfitError(0, f"{name} is {brief(first)}. It needs numbers.")
     if values and all(value is None for value in values):
-        # As in the mask of a continuous component.
+        # The mask of a continuous action component is None, for example.
         return np.zeros((len(values), 0), bool)
     if isinstance(first, Mapping):
         _require_alike(values, lambda x: isinstance(x, Mapping) and x.keys(), name, "keys")
@@ -145,7 +148,7 @@ def _regular(values: list[Any], name: str, depth: int) -> Columns:
 
 
 def for_space(columns: Columns, space: tree.Space) -> Columns:
-    """Settles what the values alone leave open: whether `[0, 1]` is an array or a tuple."""
+    """Nests columns as `space` does, since a value like `[0, 1]` could be an array or a tuple."""
     wanted, inner = tree.children(space), children(columns)
     if wanted is None:
         parts = [for_space(each, space) for each in columns] if type(columns) is tuple else []
@@ -163,7 +166,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
-    """None unless it is an array of numbers, or could be made one."""
+    """Returns the value's shape as a numeric array, or None if it can't be converted to one."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):

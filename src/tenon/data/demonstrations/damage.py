@@ -1,4 +1,4 @@
-"""This module turns what a library raises on a damaged file into an error that names the part."""
+"""Turns a library's exception on a damaged file into an error that names the damaged part."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ _DAMAGE = (
 
 @contextmanager
 def reading(part: str, *others: type[Exception]) -> Iterator[None]:
-    """Reports a failure as damage to `part`. `others` are a library's own kinds of exception."""
+    """Reports an exception as damage to `part`. `others` adds a library's own exception types."""
     kinds: tuple[type[Exception], ...] = (*_DAMAGE, *others)
     try:
         yield

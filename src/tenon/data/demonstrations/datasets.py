@@ -1,4 +1,4 @@
-"""This module reads Minari datasets in each of their formats, and writes them as HDF5."""
+"""Reads Minari datasets in each of their formats, and writes them as HDF5."""
 
 import re
 import tempfile
@@ -27,12 +27,15 @@ _VARYING = "Tenon writes no text or values of varying size to a Minari dataset. 
 
 
 def is_named_as_one(path: Path) -> bool:
-    """Minari's ids end with a version, as in `door/human-v2`."""
+    """Returns whether the name ends with a version, as Minari ids like `door/human-v2` do."""
     return re.search(r"-v\d+$", path.name) is not None
 
 
 def data_folder(path: Path) -> Path | None:
-    """Where the files are, if `path` is a dataset, its data folder, or one of the two files."""
+    """Returns the data folder of a Minari dataset, or None if `path` is an unrelated file.
+
+    `path` may be the dataset, its data folder, its HDF5 file or its metadata file.
+    """
     if path.name in (_DATA, METADATA):
         return path.parent
     if not path.is_dir():
@@ -127,7 +130,7 @@ def require_writable(path: Path) -> Any:
 
 
 def require_plain_keys(spaces: Iterable[tree.Space]) -> None:
-    """HDF5 takes a key as a path."""
+    """Checks that the spaces have fixed sizes, and no key that HDF5 would read as a path."""
     for space in spaces:
         if tree.varies(space):
             raise TenonError(_VARYING)
@@ -157,7 +160,7 @@ def _spaces(minari: Any, metadata: dict[str, Any]) -> SpacePair:
 
 
 def _completed(episodes: Sequence[Episode]) -> tuple[list[Episode], list[str]]:
-    """With all that Minari needs, and a list of what had to be made up or left out."""
+    """Fills in what Minari requires. Also returns a list of what was made up or left out."""
     completed, assumed = [], {}
     for episode in episodes:
         if columns.length(seen := episode.observations, "") == len(episode):

@@ -1,4 +1,4 @@
-"""The public collection of episodes."""
+"""The public `Demonstrations` class, a collection of episodes."""
 
 import operator
 import os
@@ -22,11 +22,11 @@ _FORMATS = one_of("npz", "minari")
 
 
 class Demonstrations(InMemory):
-    """Episodes to learn from: an expert's, or any controller's log.
+    """Episodes to learn from: an expert's, or the log of any controller.
 
-    Each is a mapping of `observations` (T or T+1 raw values) and `actions` (T), and optionally of
-    `rewards`, `terminated`, `truncated`, `next_observations` and `masks`. A mapping that runs on
-    through resets is split into its episodes. Indexing and iterating give one mapping for each.
+    Each episode is a mapping of `observations` (T or T+1 raw values) and `actions` (T), and
+    optionally `rewards`, `terminated`, `truncated`, `next_observations` and `masks`. A mapping that
+    spans resets is split into its episodes. Indexing and iterating give one mapping per episode.
     """
 
     def __init__(self, episodes: Iterable[Mapping[str, Any]]) -> None:
@@ -50,7 +50,7 @@ class Demonstrations(InMemory):
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Demonstrations":
-        """Reads a `.npz`, an HDF5 file or a Minari dataset, and tells the layout by its content."""
+        """Reads a `.npz`, an HDF5 file or a Minari dataset. The content determines the layout."""
         path = PATH.read("path", path)
         if path.suffix.lower() in SUFFIXES:
             raise TenonError(
@@ -97,36 +97,36 @@ class Demonstrations(InMemory):
     ) -> "Demonstrations":
         """Reads a log that has a row for each step, and prints what it kept, dropped and assumed.
 
-        An episode is cut, as a truncation, at a gap in time and at a row that can't be used.
+        An episode is truncated at a gap in time, and at a row that can't be used.
 
         Args:
             source: A CSV, TSV, Parquet or Excel file, a DataFrame, or a list of those.
             observations: A column's name for a scalar, a list of names for a vector, or a mapping
                 of those for a Dict.
-            actions: The same. A row's action is the one that was taken on its observation.
-            reward: A column, or a function `(row, after)` of two mappings from each column's name
-                to an array: the rows, and the rows that follow them.
-            time: The column of times, or a list of the date's and the time of day's.
-            episode: A column that tells episodes, or the units of a plant, apart.
-            terminated: Like `reward`, for the steps that truly end an episode.
-            truncated: The same, for the last row before a reset at a time limit.
-            next_observations: Columns like `observations`, where each row holds its own outcome.
-            tags: The column of names and the column of values, where each row holds one reading.
+            actions: Like `observations`. A row's action is the one taken on its observation.
+            reward: A column, or a function `(row, after)`. Both arguments map column names to
+                arrays: `row` holds the rows, and `after` holds the rows that follow them.
+            time: The column of times, or a list of the date column and the time-of-day column.
+            episode: A column that identifies the episode, or the unit of a plant.
+            terminated: Like `reward`. It flags the steps at which an episode terminates.
+            truncated: Like `reward`. It flags the last row before a reset at a time limit.
+            next_observations: Like `observations`, if each row also holds its next observation.
+            tags: The column of names and the column of values, if each row holds one reading.
                 The other arguments then name tags, apart from `time` and `episode`.
-            time_unit: The unit of times that are numbers: `"ns"`, `"us"`, `"ms"`, `"s"`, `"min"`,
-                `"h"`, `"d"`, or `"excel"` for Excel's days.
-            period: The time of a step, as seconds or as text such as `"15min"`. By default it is
-                the usual time between rows. With a longer one, a step sums its rows' rewards and
+            time_unit: The unit of numeric times: `"ns"`, `"us"`, `"ms"`, `"s"`, `"min"`, `"h"`,
+                `"d"`, or `"excel"` for Excel's days.
+            period: The duration of a step, in seconds or as text such as `"15min"`. The default is
+                the usual time between rows. With a longer period, a step sums its rows' rewards and
                 averages their actions.
-            hold: The longest time for which a value stands in for the blanks after it, or a mapping
-                from columns to such times. Without `time`, it counts rows.
-            bounds: For a column, its least and greatest real value. They become an action's space,
-                and a row with a value beyond them is dropped.
-            choices: For a column of words, those that stand for 0, 1 and so on.
-            day_first: Whether 01/02/2025 is in February, where the dates don't show that.
-            decimal: `"."` or `","`, where the numbers don't show it.
-            sheet: Of a workbook in which several have the columns.
-            encoding: Of a text file that isn't UTF-8.
+            hold: The longest time for which a value is carried forward over blanks, or a mapping
+                from columns to such times. Without `time`, it is a number of rows.
+            bounds: The lowest and highest valid value, by column. For an action they define the
+                space. A row with a value outside them is dropped.
+            choices: For each text column, the words that stand for 0, 1 and so on.
+            day_first: Whether 01/02/2025 is in February, if the dates are ambiguous.
+            decimal: The decimal mark, `"."` or `","`, if the numbers are ambiguous.
+            sheet: The workbook sheet to read, if several sheets have the columns.
+            encoding: The encoding of a text file that isn't UTF-8.
             quiet: Whether to print nothing.
         """
         given = {name: value for name, value in locals().items() if name in TABLE_OPTIONS}
@@ -137,7 +137,7 @@ class Demonstrations(InMemory):
         return demonstrations
 
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
-        """Writes atomically. By default a name such as `expert-v0` gets a Minari dataset."""
+        """Saves atomically: as Minari for a name like `expert-v0`, else `.npz`, or as `format`."""
         path = PATH.read("path", path)
         by_name = "minari" if datasets.is_named_as_one(path) else "npz"
         if _FORMATS.read("format", format or by_name) == "minari":
@@ -147,7 +147,7 @@ class Demonstrations(InMemory):
 
     @property
     def spaces(self) -> Spaces:
-        """Those that the episodes were recorded in, or that a table's columns suggest."""
+        """The spaces that the episodes were recorded in, or that a table's columns suggest."""
         if self._spaces is None:
             raise TenonError(
                 "These episodes don't say what their spaces are. Name an environment, or make "
@@ -157,7 +157,7 @@ class Demonstrations(InMemory):
 
     @property
     def choices(self) -> dict[str, list[str]]:
-        """For each of a table's columns of words, those that 0, 1 and so on stand for."""
+        """For each text column of a table, the words that 0, 1 and so on stand for."""
         return deepcopy(self._table.choices) if self._table else {}
 
     @property
@@ -176,7 +176,7 @@ class Demonstrations(InMemory):
         return (episode.as_mapping() for episode in self._episodes)
 
     def __getitem__(self, index: int | slice) -> Any:
-        """An episode, or for a slice, Demonstrations."""
+        """Returns one episode as a mapping, or a `Demonstrations` for a slice."""
         if isinstance(index, slice):
             table = self._table and self._table._replace(options={})
             return gathered(self._episodes[index], self._spaces, table)
@@ -189,7 +189,7 @@ class Demonstrations(InMemory):
 def gathered(
     episodes: Iterable[Any], spaces: SpacePair | None, table: TableRecord | None = None
 ) -> Demonstrations:
-    """From Tenon's own episodes, with the spaces that they were played in, where known."""
+    """Builds `Demonstrations` from Tenon's own episodes, with their spaces if those are known."""
     demonstrations = Demonstrations(episodes)
     demonstrations._spaces, demonstrations._table = spaces, table
     return demonstrations
@@ -198,7 +198,7 @@ def gathered(
 def read_table(
     source: Any, options: TableOptions, flags: dict[str, Any] | None = None
 ) -> tuple[Demonstrations, list[str]]:
-    """Also gives a summary. `flags` are what a command was given for it."""
+    """Returns a table's demonstrations and a summary. `flags` are its command-line options."""
     with needing("tables", "Reading a table"):
         from tenon.data.tables.episodes import read_episodes
     episodes, spaces, record, _, summary = read_episodes(source, options)
@@ -214,7 +214,7 @@ def contents(demonstrations: Demonstrations) -> tuple[list[Episode], SpacePair |
 
 
 def _made_alike(episodes: list[Episode], origins: list[int]) -> list[Episode]:
-    """Returns the episodes in one form. `origins` are their places in what the user gave."""
+    """Returns the episodes in one form. `origins` are their indices in the user's input."""
     observations = columns.alike([each.observations for each in episodes], "observation")
     actions = columns.alike([each.actions for each in episodes], "action")
     episodes = [
@@ -241,7 +241,7 @@ def _require_alike(first: Episode, episode: Episode) -> None:
 def from_setting(source: Demonstrations | str, name: str = "demonstrations") -> Demonstrations:
     if isinstance(source, Demonstrations):
         return source
-    # A file of settings has only this description of those that were in memory.
+    # A saved settings file holds only this description of in-memory demonstrations.
     if source.startswith("<") and source.endswith(" in memory>"):
         raise TenonError(
             f"The {name} were {source[1:-1]}, which weren't saved here. Pass them again, "

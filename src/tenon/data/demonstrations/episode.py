@@ -1,4 +1,4 @@
-"""One episode of demonstrations, and many of them as the flat arrays that files hold."""
+"""One episode of demonstrations, and the splitting of a file's flat arrays into episodes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,11 +22,11 @@ SERIES = {"observations": "observation", "actions": "action", "masks": "mask"}
 @dataclass(frozen=True, eq=False)
 class Episode:
     observations: Columns
-    """One for each action, and perhaps the one that the last action led to."""
+    """One observation per action, optionally followed by the final observation."""
     actions: Columns
     rewards: np.ndarray | None = None
     terminated: bool | None = None
-    """None where it isn't known."""
+    """Whether the episode terminated, or None if that is unknown."""
     masks: Columns | None = None
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class Episode:
         return {key: columns.steps(x) if key in SERIES else x for key, x in present.items()}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """What all episodes of one set have in common."""
+        """Returns each leaf's shape, which must be the same in all episodes of a set."""
         return {
             leaf: shape
             for key, name in {**SERIES, "rewards": "reward"}.items()
@@ -66,7 +66,7 @@ class Episode:
 
 @contextmanager
 def in_episode(index: int) -> Iterator[None]:
-    """Says where a fault is. Episodes and rows count from 0."""
+    """Adds the episode number, and the row if known, to an error. Both count from 0."""
     try:
         yield
     except TenonError as error:
@@ -75,7 +75,7 @@ def in_episode(index: int) -> Iterator[None]:
 
 
 class Array(NamedTuple):
-    """Of a file, with the name that it has there."""
+    """An array from a file, with its name in that file."""
 
     name: str
     values: Any
@@ -114,7 +114,7 @@ def split(
     terminated: Array | None = None,
     masks: Array | None = None,
 ) -> list[Episode]:
-    """Cuts series that run through all episodes. In `terminated`, -1 stands for unknown."""
+    """Splits concatenated arrays into episodes. In `terminated`, -1 means unknown."""
     if (count := lengths.rows()) > MAX_EPISODES:
         raise TenonError(f"It has more than {MAX_EPISODES:,} episodes. Keep fewer.")
     for each in (observed, terminated):

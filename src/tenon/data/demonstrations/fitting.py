@@ -1,4 +1,4 @@
-"""From demonstrations in an environment's units to a learner's dataset, checked on the way."""
+"""Checks demonstrations, and converts them from the environment's units to a learner's data."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -28,12 +28,12 @@ _REMEDY = " Pass demonstrations of this environment, with the same wrappers."
 
 
 def dataset_of(demonstrations: Demonstrations, interface: Interface) -> Dataset:
-    """Each action, with what it was chosen on."""
+    """Returns a dataset of the actions and the observations that they were chosen on."""
     return Dataset.of_episodes(*_steps(demonstrations, interface), interface)
 
 
 def sample_of(demonstrations: Demonstrations, interface: Interface) -> Sample | None:
-    """Returns steps by which to judge the controller, unless they are too few or too wide."""
+    """Samples steps for analysing the controller. Returns None for too few steps or many inputs."""
     if sum(math.prod(leaf.shape) for leaf in interface.leaves) > MOST_FEATURES:
         return None
     view, action, start = _steps(demonstrations, interface)
@@ -55,9 +55,10 @@ def log_of(
     interface: Interface,
     time_limit: Callable[[], int | None] | None,
 ) -> Log:
-    """Whole transitions. A cut episode's last step is left out if where it led isn't known.
+    """Returns the demonstrations as a `Log` of complete transitions.
 
-    `time_limit` asks the simulator for its limit, and is None if there is no simulator.
+    A truncated episode's last step is dropped if its next observation is unknown. `time_limit` asks
+    the simulator for its limit, and is None if there is no simulator.
     """
     episodes, _ = contents(demonstrations)
     if episodes[0].rewards is None:
@@ -74,7 +75,7 @@ def log_of(
     for index, view in enumerate(views):
         known = len(view.observation[0] if view.mask is None else view.mask)
         steps[index] -= known == steps[index] and not ended[index]
-        # Nothing bootstraps from a terminal state, so the one before it can stand in.
+        # Nothing bootstraps from a terminal state, so the previous observation can replace it.
         rows = np.minimum(np.arange(steps[index] + 1), known - 1)
         views[index] = view if len(view.observation[0]) == known == len(rows) else view.rows(rows)
     if not steps.any():
@@ -107,7 +108,7 @@ def log_of(
 def endings(
     demonstrations: Demonstrations, time_limit: int | None, has_a_simulator: bool = True
 ) -> np.ndarray:
-    """Which episodes terminated. Says what it assumes of those that don't tell."""
+    """Flags the episodes that terminated, and warns of what it assumes for unknown endings."""
     episodes, _ = contents(demonstrations)
     ended = np.array([bool(episode.terminated) for episode in episodes])
     unsure = np.array([episode.terminated is None for episode in episodes])
@@ -116,7 +117,8 @@ def endings(
         return ended
     longest = int(lengths.max())
     if not has_a_simulator:
-        # A plant's log is cut for many reasons, and a false termination would pass for a way out.
+        # A plant's log is cut for many reasons, and a false termination would look like a way to
+        # escape costs.
         time_limit, rule = 0, "there is no simulator to compare them with"
     elif time_limit is not None:
         rule = f"the environment states a time limit of {time_limit:,} steps"
@@ -145,7 +147,7 @@ def _read_all(
     demonstrations: Demonstrations, interface: Interface
 ) -> tuple[list[View], list[np.ndarray]]:
     episodes, _ = contents(demonstrations)
-    # Other episodes of the same spaces keep the names, though they are read in another way.
+    # New episodes in the same spaces keep the column names, but not the options for reading.
     earlier = interface.table and interface.table._replace(options={})
     if (table := table_of(demonstrations)) and earlier:
         table.require_same_meaning(earlier)
@@ -168,9 +170,9 @@ def _read_all(
 def _read(
     episode: Episode, interface: Interface, all_episodes: Sequence[Episode]
 ) -> tuple[View, np.ndarray, int]:
-    """Every observation, the masks that there are, the actions, and how many were clipped.
+    """Returns an episode's view, its actions, and the number of action values that were clipped.
 
-    Of several faults, it reports the one in the earliest row.
+    If there are several errors, it reports the one in the earliest row.
     """
     faults: list[MisfitError] = []
 
@@ -222,7 +224,7 @@ def _by_leaf(
 
 
 def _about_ranges(episodes: Sequence[Episode], interface: Interface) -> str:
-    """Actions that are far out are more often in other units than wrong."""
+    """Returns advice on out-of-range actions, which are most often in different units."""
     advice = " If the environment clipped the expert's actions, clip them too."
     series = columns.joined([episode.actions for episode in episodes])
     if columns.is_loose(series) or interface.actions.has_alternatives:
@@ -241,7 +243,7 @@ def _about_ranges(episodes: Sequence[Episode], interface: Interface) -> str:
 
 
 def _at_row_0(check: Callable[[], object]) -> None:
-    """A wrong nesting or shape is wrong in every row."""
+    """Runs a check of nesting or shape, and reports a failure at row 0, since all rows share it."""
     try:
         check()
     except TenonError as error:
@@ -249,7 +251,10 @@ def _at_row_0(check: Callable[[], object]) -> None:
 
 
 def _watch_bounds(view: View, interface: Interface, lengths: list[int]) -> None:
-    """Environments overstep their bounds now and then. Another's observations do so throughout."""
+    """Warns if observations are out of bounds, and raises if more than half of the rows are.
+
+    Environments exceed their bounds now and then. Data from another environment do so throughout.
+    """
     for leaf, column in zip(interface.observations.leaves, view.observation, strict=True):
         if not isinstance(leaf, Numbers):
             continue

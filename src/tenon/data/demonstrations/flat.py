@@ -1,4 +1,4 @@
-"""This module reads D4RL's and d3rlpy's flat layout, in which each array has a row a step."""
+"""Reads the flat layout of D4RL and d3rlpy, in which each array has one row per step."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -14,12 +14,12 @@ NEEDED = "observations, actions, terminals"
 
 _SERIES = ("observations", "actions", "rewards", "next_observations")
 _TERMINATED = ("terminals", "terminated", "terminations")
-# d3rlpy's `episode_terminals` is true at terminations too, where the other flag wins.
+# d3rlpy's `episode_terminals` is also true at terminations, where the termination flag wins.
 _TRUNCATED = ("timeouts", "episode_terminals", "truncated", "truncations")
 
 
 def fits(names: Collection[str]) -> bool:
-    """Says whether arrays of these names are in the layout."""
+    """Returns whether arrays with these names form the flat layout."""
     tops = {name.partition("/")[0] for name in names}
     return tops >= {"observations", "actions"} and not tops.isdisjoint(_TERMINATED)
 
@@ -56,7 +56,7 @@ def read(names: Collection[str], array: Callable[[str], np.ndarray]) -> list[Epi
 
 
 def _nested(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Returns names such as `observations/arm` as the keys of nested dicts."""
+    """Turns names such as `observations/arm` into the keys of nested dicts."""
     nested: dict[str, Any] = {}
     for name, values in arrays.items():
         *groups, key = name.split("/")
@@ -68,9 +68,9 @@ def _nested(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
 
 
 def _of_early_d3rlpy(episodes: list[Episode]) -> list[Episode]:
-    """Moves each reward back a row, since d3rlpy once kept it with the observation it came with.
+    """Moves each reward back a row, since early d3rlpy stored it with the next observation.
 
-    An episode then began with a reward of 0, and its last row held an action that was never taken.
+    In those files, an episode begins with a reward of 0, and its last action was never taken.
     """
     cause = "The file has no version, as in early d3rlpy, which kept each reward a row late."
     if not all(len(x) > 1 and x.rewards is not None and x.rewards[0] == 0 for x in episodes):

@@ -1,4 +1,4 @@
-"""This module holds the checks that a Minari dataset's folder gets in every format."""
+"""Size checks that apply to a Minari dataset's folder in every format."""
 
 import json
 import math
@@ -16,7 +16,7 @@ _MAX_METADATA_BYTES = 2**26
 
 
 def metadata_in(folder: Path, file: Path) -> dict[str, Any]:
-    """Returns what the dataset's or an episode's file of metadata says."""
+    """Reads the metadata file of a dataset or an episode, unless it is too large."""
     if file.stat().st_size > _MAX_METADATA_BYTES:
         raise TenonError(
             f"Its {file.relative_to(folder)} is larger than {_MAX_METADATA_BYTES:,} bytes. Trim it."
@@ -25,7 +25,7 @@ def metadata_in(folder: Path, file: Path) -> dict[str, Any]:
 
 
 def step_bytes(spaces: SpacePair) -> int:
-    """Returns a step's size in memory. Images may be stored as JPEG, so files say too little."""
+    """Returns a step's size in memory. JPEG images make the size on disk an underestimate."""
     return sum(
         math.prod(leaf.shape or ()) * np.dtype(leaf.dtype).itemsize
         for name, space in spaces._asdict().items()

@@ -1,4 +1,4 @@
-"""This module opens HDF5 files safely, and reads the layouts that D4RL and d3rlpy keep in them."""
+"""Opens HDF5 files safely, and reads the layouts of D4RL and d3rlpy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def is_one(path: Path) -> bool:
-    """Says whether the file has HDF5's signature, which may follow a block of the user's own."""
+    """Returns whether the file has HDF5's signature, which may come after a user block."""
     size = path.stat().st_size
     with path.open("rb") as file:
         for offset in (0, *(2**power for power in range(9, size.bit_length()))):
@@ -30,7 +30,7 @@ def is_one(path: Path) -> bool:
 
 @contextmanager
 def opened(path: Path) -> Iterator[dict[str, Any]]:
-    """Gives the file's arrays by name, unread, and refuses a file that leads to other files."""
+    """Yields the file's unread arrays by name. Refuses a file with links or external data."""
     with needing("minari", "An HDF5 file"):
         import h5py
     with h5py.File(path, "r") as root:
@@ -64,14 +64,14 @@ def _numbers(arrays: dict[str, Any], name: str) -> np.ndarray:
     if name not in arrays:
         raise TenonError(f"It is damaged: it has no array {brief(name)}. Use another copy.")
     with reading(f"array {brief(name)}"):
-        # The size of anything else isn't known until it has been read.
+        # The size of a non-numeric array is unknown until it is read.
         if arrays[name].dtype.base.kind not in "biuf" or arrays[name].shape is None:
             raise TenonError(f"Its {name} holds no plain numbers. Write it as an array of them.")
         return np.asarray(arrays[name][()])
 
 
 def _by_episode(arrays: dict[str, Any]) -> list[Episode]:
-    """Reads d3rlpy 2's layout: `actions_7` is episode 7's, and `observations_7_0` is a part."""
+    """Reads d3rlpy 2's layout, in which episode 7 has `actions_7`, `observations_7_0` and so on."""
 
     def series(name: str) -> Any:
         parts = takewhile(arrays.__contains__, (f"{name}_{index}" for index in count()))

@@ -1,4 +1,4 @@
-"""How large a file of demonstrations may be."""
+"""The size limits for a file of demonstrations."""
 
 from tenon.errors import TenonError
 from tenon.processes import memory_limit

@@ -1,4 +1,4 @@
-"""Loose columns in a file. Each is the bytes of one JSON text, in a list of one array."""
+"""Stores loose (variable-size) columns in a file, each as a list of one array of JSON bytes."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module reads the mappings in which users give their episodes."""
+"""Reads the mappings in which users pass their episodes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ _KEYS = (*_SERIES, *_FLAGS)
 
 
 def episodes_of(given: Any) -> list[Episode]:
-    """Returns the mapping's episode, or several if it runs on through resets."""
+    """Returns the mapping's episode, or several episodes if it spans resets."""
     if not isinstance(given, Mapping):
         raise TenonError(f"It is {brief(given)}. Give a mapping of observations and actions.")
     for key in (key for key in given if key not in _KEYS):
@@ -36,7 +36,7 @@ def episodes_of(given: Any) -> list[Episode]:
 
 
 def _flags(given: Any, key: str, steps: int) -> np.ndarray:
-    """Returns a flag for each step. A single one is the last step's."""
+    """Returns a flag for each step. A single given flag applies to the last step."""
     flags = np.ravel(np.array(given, object))
     if flags.size not in (1, steps) or not np.isin(flags, (0, 1)).all():
         raise TenonError(f"{key} is {brief(given)}. Give True or False, or one for each step.")

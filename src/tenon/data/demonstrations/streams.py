@@ -1,4 +1,4 @@
-"""A stream is steps that run on through resets. This module cuts one into episodes."""
+"""Splits a stream of steps that spans resets into episodes."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -23,10 +23,11 @@ def episodes_of(
     masks: Columns | None = None,
     ends_with_outcome: bool = False,
 ) -> list[Episode]:
-    """Returns the episodes, which end at every flag and at each step not followed by its outcome.
+    """Splits steps into episodes, at each flag and wherever the observations don't join up.
 
-    The flags are booleans, one for each step. `ends_with_outcome` promises that an observation
-    after the last action is where that action led, and not the start of another episode.
+    The flags are booleans, one per step. Observations join up if a step's `next_observations`
+    equals the next row's observation. `ends_with_outcome` promises that an observation after the
+    last action is that action's result, and not the start of another episode.
     """
     if not (steps := columns.length(actions, "actions")):
         raise TenonError("It has no actions. Leave it out.")
@@ -44,7 +45,7 @@ def episodes_of(
             f"Its flags and gaps cut it into {count:,} episodes, and the limit is "
             f"{MAX_EPISODES:,}. Keep fewer rows, or put shuffled ones back in order."
         )
-    # After the other flags came a reset's observation, so one probably came after the last too.
+    # Each earlier flag was followed by a reset observation, so the last one probably was too.
     keeps_last = ends_with_outcome or not flagged[-1]
     seen = _by_episode(observations, "observations", bounds, keeps_last)
     if next_observations is not None:
@@ -53,7 +54,7 @@ def episodes_of(
     if rewards is not None and (found := columns.length(rewards, "rewards")) != steps:
         raise TenonError(f"It has {steps} actions and {found} rewards. Give it {steps} rewards.")
     legal = [None] * count if masks is None else _by_episode(masks, "masks", bounds, False)
-    # Only a lone episode with no word of its end leaves that end unknown.
+    # The ending is unknown only for a single episode with no `terminated` and no final flag.
     is_told = terminated is not None or count > 1 or flagged[-1]
     episodes = [
         Episode(
@@ -70,7 +71,7 @@ def episodes_of(
 
 
 def _by_episode(series: Columns, name: str, bounds: list[int], keeps_last: bool) -> list[Columns]:
-    """Cuts a series with a row for each step, and maybe one more in all or for each episode."""
+    """Splits a series that has a row per step, and maybe one extra in all or one per episode."""
     steps, count, rows = bounds[-1], len(bounds) - 1, columns.length(series, name)
     if count == 1:
         # The episode checks its own lengths.
@@ -107,7 +108,7 @@ def _paired(observations: Columns, following: Columns, steps: int) -> list[Colum
 
 
 def _is_followed(observations: Columns, following: Columns) -> np.ndarray:
-    """Says for each step but the last whether the next row starts from its outcome."""
+    """Flags, for all steps but the last, whether the next row starts at its next observation."""
 
     def same_rows(starts: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
         starts, outcomes = starts[1:], outcomes[:-1]
@@ -122,7 +123,7 @@ def _is_followed(observations: Columns, following: Columns) -> np.ndarray:
 def _same_numbers(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if not first.dtype.kind == second.dtype.kind == "f":
         return first == second
-    # One of the two may have been stored with fewer digits.
+    # One of the two may have been stored at lower precision.
     narrow = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)
     with np.errstate(over="ignore"):
         first, second = first.astype(narrow, copy=False), second.astype(narrow, copy=False)
@@ -140,7 +141,7 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def _watch_for_reset_steps(rewards: np.ndarray | None, flagged: np.ndarray) -> None:
-    """Warns of a recording in which each reset takes a step, which only its rewards betray."""
+    """Warns if each reset seems to be recorded as a step, which only the rewards reveal."""
     after = np.flatnonzero(flagged[:-1]) + 1
     if rewards is None or not 1 < len(after) < len(flagged) / 2:
         return
