@@ -1,1 +1,1 @@
-"""Playing policies in environments: to collect, to evaluate and to record."""
+"""Runs policies in environments, to collect rollouts, to evaluate and to record."""

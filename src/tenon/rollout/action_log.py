@@ -1,8 +1,8 @@
-"""Bringing environments back to where a checkpoint left them.
+"""Restores environments to their state at a checkpoint, by replaying logged actions.
 
-A simulator can't be saved: copying a MuJoCo environment silently loses its place. But one that
-obeys its seed gets there again from the same seed and actions. The log keeps those, and a
-fingerprint of what each step showed, which tells at the first wrong step that it does not.
+A simulator can't be saved: copying a MuJoCo environment silently loses its state. A deterministic
+one reaches that state again from the same seed and actions. The log keeps the actions and a
+fingerprint of each observation, so a replay detects the first step that differs.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,14 +13,17 @@ import numpy as np
 from tenon.errors import TenonError
 
 MAX_STEPS = 20_000
-"""How far back a copy's last seeded reset may lie. It bounds memory, and the time of a resume."""
+"""The most steps logged since a seeded reset. It bounds memory use and the time to resume."""
 
 Repeat = Callable[[Mapping[int, np.ndarray]], Mapping[int, int]]
-"""Takes a step in each of some copies, from the first of its numbers, and says how many it used."""
+"""A function that replays one step in each given environment.
+
+It reads from the start of each environment's logged numbers, and returns how many it used.
+"""
 
 
 class ActionLog:
-    """For each copy and step: a fingerprint, and then the numbers that it takes to repeat it."""
+    """A log per environment. Each step is a fingerprint, then the numbers needed to replay it."""
 
     def __init__(self, copies: int) -> None:
         self._pieces: list[list[Any]] = [[] for _ in range(copies)]
@@ -47,7 +50,7 @@ class ActionLog:
 
     @classmethod
     def replay(cls, saved: dict[str, Any], fingerprints: Callable[[], Any], repeat: Repeat) -> Self:
-        """From a reset with the same seeds. Raises a TenonError that says why, if it can't."""
+        """Replays a saved log after a reset with the same seeds. Raises a TenonError on failure."""
         if saved["steps"].max() > MAX_STEPS:
             raise TenonError(f"their last seeded reset is more than {MAX_STEPS:,} steps back")
         left = dict(enumerate(np.split(saved["numbers"], np.cumsum(saved["sizes"])[:-1])))

@@ -1,4 +1,4 @@
-"""Holds a player to a budget that it wasn't trained with, such as a rule beside an agent."""
+"""Enforces a budget on a player that wasn't trained with it, such as a baseline rule."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,11 +16,11 @@ from tenon.spaces.leaves import MisfitError, Observation
 
 
 class OverBudgetError(TenonError):
-    """A player has taken more than the task allows."""
+    """Raised when a player's action exceeds the task's budget."""
 
 
 def held_to(budget: Budget, player: Player, interface: Interface) -> Player:
-    """Returns a player that acts as this one does, and raises where that exceeds the budget."""
+    """Wraps a player so that it raises whenever its action exceeds the budget."""
     return _Held(player, interface, budget)
 
 

@@ -1,4 +1,4 @@
-"""Running players in an environment until a learner has a rollout, and keeping the place."""
+"""The base class that collects rollouts, and saves and restores the environments' positions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -17,10 +17,13 @@ S = TypeVar("S", bound=EnvBatch)
 
 
 Collected = tuple[int, Sequence[Trajectory | None]]
-"""The number of steps that it took, and a trajectory for each rollout that is now full."""
+"""The number of steps collected, and for each learner its trajectory, or None if it isn't full."""
 
 Pause = Callable[[], bool]
-"""Asked between steps. It changes when Tenon reports and saves, and never what is collected."""
+"""A function that is called between steps, and returns True to pause the collection.
+
+Pausing changes when Tenon reports and saves, but never what it collects.
+"""
 
 
 def never() -> bool:
@@ -28,34 +31,37 @@ def never() -> bool:
 
 
 class RolloutSpec(NamedTuple):
-    """What a learner asks for: rollouts with a slot for each of its agents in each copy."""
+    """A learner's request for rollouts, with one slot per agent in each environment."""
 
     agents: Sequence[Name]
     length: int
 
 
 class Collector(ABC, Generic[S]):
-    """Keeps the place in each copy's episode, between collections and across checkpoints."""
+    """Collects rollouts, and keeps each environment's position across calls and checkpoints."""
 
     def __init__(self, first_seed: int, rollout_specs: Sequence[RolloutSpec]) -> None:
         self._first_seed = first_seed
         self._rollout_specs = rollout_specs
         self._episodes_seeded = 0
         self._seeds: list[int] = []
-        """Of each copy's last seeded reset."""
+        """The seed of each environment's last seeded reset."""
         self._saved_place: dict[str, Any] | None = None
         self._env_batch: S | None = None
         self.waiting = 0
-        """The steps of a collection that has paused."""
+        """The number of steps taken so far in a paused collection."""
         self._paused_rng: Any = None
         self._failures = self._failures_before = 0
         self.keys_seen: set[str] = set()
-        """Those of `info` that the learners ask for, and that have come at least once."""
+        """The `info` keys that the learners ask for and that have appeared at least once."""
 
     def collect(
         self, players_by_seed: PlayersBySeed, rng: np.random.Generator, pause: Pause = never
     ) -> Collected | None:
-        """None if it has paused. The next call goes on, and is to have a generator like `rng`."""
+        """Collects until a rollout is full, or returns None if it pauses first.
+
+        The next call resumes the collection, and must be given a generator of the same kind.
+        """
         assert self._env_batch is not None
         if self._paused_rng:
             rng.bit_generator.state = self._paused_rng
@@ -68,7 +74,7 @@ class Collector(ABC, Generic[S]):
         return steps, trajectories
 
     def report(self, ends_iteration: bool = True) -> dict[str, float]:
-        """The metrics of episodes."""
+        """Returns the episode metrics."""
         survives = self._env_batch and self._env_batch.budget
         return {"env_failures": self._failures_so_far()} if survives else {}
 
@@ -76,7 +82,7 @@ class Collector(ABC, Generic[S]):
         return self._env_batch is envs
 
     def enter(self, envs: S, restore: bool) -> None:
-        """Goes back to the saved place if there is one, or else begins new episodes."""
+        """Attaches to environments, and restores the saved position or starts new episodes."""
         place, self._failures_before = self._saved_place, envs.failures
         envs.info_watch.awaited -= self.keys_seen
         if place is not None and self._could_return(place, envs, restore):
@@ -88,18 +94,18 @@ class Collector(ABC, Generic[S]):
         self._env_batch, self._saved_place = envs, None
 
     def leave(self) -> None:
-        """Gives the environments up. The next `enter` tries to come back to the same place."""
+        """Releases the environments. The next `enter` tries to restore their position."""
         place = self._place()
         self.abandon()
         self._saved_place = place
 
     def abandon(self) -> None:
-        """Gives the environments up, and the open episodes with it."""
+        """Releases the environments, and discards the unfinished episodes."""
         self._failures = self._failures_so_far()
         self._saved_place = self._env_batch = None
 
     def forget(self) -> None:
-        """For another task, of which the episodes so far say nothing."""
+        """Discards unfinished episodes and recent results, which don't apply to a new task."""
         self.abandon()
         self.waiting, self._paused_rng = 0, None
 
@@ -125,18 +131,18 @@ class Collector(ABC, Generic[S]):
     def _collect(
         self, envs: S, players_by_seed: PlayersBySeed, rng: np.random.Generator, pause: Pause
     ) -> Sequence[Trajectory | None] | None:
-        """It counts its steps in `waiting`."""
+        """Does the work of `collect`, and counts its steps in `waiting`."""
 
     @abstractmethod
     def _begin(self, envs: S) -> None:
-        """Takes up the new episodes in all copies."""
+        """Starts tracking the episodes that have just begun in all environments."""
 
     @abstractmethod
     def _describe_place(self, envs: S) -> dict[str, Any]: ...
 
     @abstractmethod
     def _return_to(self, place: dict[str, Any], envs: S) -> None:
-        """From a reset with its seeds. Raises a TenonError that says why, if it can't be done."""
+        """Restores `place` after a reset with its seeds. Raises a TenonError if it can't."""
 
     def _place(self) -> dict[str, Any] | None:
         if self._env_batch is None:

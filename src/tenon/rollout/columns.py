@@ -1,4 +1,4 @@
-"""Finding the names of a new agent's columns, which `start_from` needs before any data is read."""
+"""Finds a new agent's column names, which `start_from` needs before any data is read."""
 
 from tenon.data.demonstrations.demonstrations import from_setting, table_of
 from tenon.envs.environment import Environment
@@ -11,9 +11,9 @@ from tenon.spaces.table_record import TableRecord
 
 
 def table_for(environment: Environment, settings: Settings, reads_data: bool) -> TableRecord | None:
-    """Returns the names that come with a table's `Spaces`, or else those of the agent's data.
+    """Returns the column names from a table's `Spaces`, or else from the agent's data.
 
-    The data may be a large file, so it is opened only if `reads_data`.
+    The data may be a large file, so it is opened only if `reads_data` is true.
     """
     if isinstance(spaces := core_of(environment.first()), Spaces) and spaces.table:
         return spaces.table._replace(options={})

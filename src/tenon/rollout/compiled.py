@@ -1,4 +1,4 @@
-"""In a JAX environment, a rollout and the update that follows it compile into one function."""
+"""Compiles a rollout in a JAX environment, and the update after it, into one function."""
 
 from functools import partial
 from typing import Any
@@ -29,7 +29,7 @@ def compiled_rollout(
     noise_hold: int | None,
     update: Update | None,
 ) -> tuple[Trajectory, PolicyState, PolicyState, Any]:
-    """The checked steps, the policy's two states at each, and the update's results."""
+    """Returns the checked rollout, the policy's two states per step, and the update's results."""
     if noise_hold:
         noise = noise_to_hold((length, *state.noise.shape), noise_hold, rng)
     else:
@@ -55,7 +55,7 @@ def _rollout(
     drawn: Any,
     update: Update | None,
 ) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
-    """The trajectory comes back as the environment showed it, for the host to check."""
+    """Runs the rollout and the update. The trajectory is returned raw, for the host to check."""
     functions, info_keys = static
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""Chooses the episodes of an evaluation, and sees that each of them is played to its end."""
+"""Chooses the episodes of an evaluation, and makes sure that each is played to its end."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,23 +18,26 @@ from tenon.settings.values import SEED, count
 from tenon.spaces import tree
 
 DEFAULT_MAX_STEPS = UNLIMITED_EPISODE_STEPS
-"""Where an episode is cut unless the user gives a limit, or the environment a longer one."""
+"""The default step limit of an episode, unless the environment has a longer time limit."""
 _MOST_LOST_IN_A_ROW = 5
 
 T = TypeVar("T")
 Round = Callable[[int], Sequence[T | None]]
-"""Plays the episodes that have just begun in so many copies. One that fails gives None."""
+"""A function that plays the newly begun episodes in the first n environments.
+
+It returns a result for each, or None where the environment failed.
+"""
 
 
 class Start(NamedTuple):
-    """How an episode began. Two players met the same episode only if theirs are equal."""
+    """Identifies an episode's start. Two players met the same episode only if these are equal."""
 
     number: int
     fingerprint: int
 
 
 class EpisodePlan:
-    """Says which episodes to play and where to cut them, and notes how they went."""
+    """The episodes to play, their step limit, and a record of how they went."""
 
     def __init__(self, episodes: Any, seed: Any, max_steps: Any) -> None:
         self.episodes, self.seed = count().read("episodes", episodes), SEED.read("seed", seed)
@@ -42,23 +45,23 @@ class EpisodePlan:
         self.rng = generator(self.seed, Stream.EVALUATION)
         self.cap: int = self._limit or DEFAULT_MAX_STEPS
         self.in_turn = False
-        """Whether one copy plays them all, since copies side by side might play the same data."""
+        """True if one environment plays all episodes. Parallel ones might repeat the same data."""
         self.counts_resets = False
-        """Whether a copy that is made again must be reset until it is where the last one was."""
+        """True if a recreated environment must be reset until it catches up with the old one."""
         self.starts: list[Start] = []
         self.ends: list[int] = []
-        """A fingerprint of each episode's last observation, if they are played in turn."""
+        """A fingerprint of each episode's last observation, kept only if `in_turn` is true."""
         self.returns: list[float] = []
-        """With those two, they tell episodes apart. Whoever scores the episodes fills them in."""
+        """The returns, set by the scorer. With `starts` and `ends`, they identify episodes."""
         self.distinct = self.episodes
-        """How many there are before the environment's own data begin again."""
+        """The number of episodes before the environment's own data start to repeat."""
         self.failures = 0
         """How many episodes had to be played again."""
         self.has_met_a_failure = False
-        """In a reset too, which costs no episode but may bring another."""
+        """True after any failure, even in a reset, which can change the episode that follows."""
         self._first_seed = first_episode_seed(self.seed, Stream.EVALUATION_EPISODES)
         self.passed_over = 0
-        """How many episodes the copy has played before the first one."""
+        """The number of episodes that the environment skipped before the first planned one."""
 
     def open(
         self,
@@ -67,7 +70,7 @@ class EpisodePlan:
         most_copies: int,
         options: WorkerOptions = NO_WORKERS,
     ) -> EnvBatch:
-        """Opens the copies, with those of the training's `options` that can apply to them."""
+        """Opens the environments, with those of the training's `options` that apply to them."""
         self.cap = self._limit or max(environment.time_limit() or 0, DEFAULT_MAX_STEPS)
         copies = min(self.episodes, most_copies)
         options = options._replace(workers=options.workers and min(options.workers, copies))
@@ -77,10 +80,10 @@ class EpisodePlan:
         return episode_seed(self._first_seed, number)
 
     def play(self, envs: EnvBatch, play_round: Round[T]) -> Iterator[T]:
-        """Yields each episode's result in order, from rounds of one episode in each copy.
+        """Yields each episode's result in order, playing one episode per environment in each round.
 
-        Taking episodes as they finish would count more of the short ones. One that fails is played
-        again. If it fails twice, the fault may lie in it, and a further one makes up the number.
+        Taking episodes as they finish would favour short ones. An episode that fails is played
+        again. If it fails twice, the episode itself may be the cause, so a new one replaces it.
         """
         width, first, lost = 1 if self.in_turn else envs.size, 0, 0
         while left := self.episodes - len(self.starts):
@@ -89,7 +92,7 @@ class EpisodePlan:
             for start, result in played:
                 if result is None:
                     self.failures += 1
-                    # Alone, since a lost worker takes its other episodes with it.
+                    # Replay it alone, since a lost worker also loses its other episodes.
                     ((start, result),) = self._round(envs, start.number, 1, play_round)
                 lost = lost + 1 if result is None else 0
                 if lost == _MOST_LOST_IN_A_ROW:
@@ -119,7 +122,8 @@ class EpisodePlan:
     def _round(
         self, envs: EnvBatch, first: int, count: int, play_round: Round[T]
     ) -> list[tuple[Start, T | None]]:
-        # A vector environment's copies may each hold another scenario, so they take turns.
+        # The environments of a vector environment may each hold a different scenario, so they take
+        # turns.
         copies = [first % envs.size] if self.in_turn else list(range(count))
         envs.reset(seeds := [self.seed_of(first + n) for n in range(count)])
         while self.counts_resets and envs.resets <= self.passed_over + first:
@@ -129,7 +133,7 @@ class EpisodePlan:
 
 
 def _fingerprint(envs: EnvBatch, copy: int) -> int:
-    """Hashes the environment's own values, which each player may store in another form."""
+    """Hashes the raw observations, since each player may store them in a different form."""
     crc = 0
     for name, view in envs.seen(copy).items():
         leaves = envs.specs[name].interface.observations.leaves

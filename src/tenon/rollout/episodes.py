@@ -9,7 +9,7 @@ from tenon.data.episode_totals import RECENT
 
 
 class Episodes:
-    """An agent's finished episodes."""
+    """Counts an agent's finished episodes, and keeps the recent returns and lengths."""
 
     def __init__(self) -> None:
         self.count = 0

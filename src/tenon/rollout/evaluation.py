@@ -1,4 +1,4 @@
-"""Scoring players over whole episodes."""
+"""Scores players over whole episodes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,32 +17,34 @@ from tenon.settings.players import Name
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each episode's raw, undiscounted return, and its length in the agent's own moves.
+    """The result of an evaluation: each episode's raw, undiscounted return and its length.
 
-    For each number in `info`, `totals[key]` has each episode's sum, and `finals[key]` its last
-    value. Where an episode never had the key, they are 0 and NaN.
+    A length counts the agent's own moves. For each number in `info`, `totals[key]` holds each
+    episode's sum, and `finals[key]` its last value. They are 0 and NaN for an episode that never
+    had the key.
 
-    In a game these are all means over the agent's own seats, and `by_agent` has every seat's.
+    In a multi-agent game, these are all means over the agent's own seats, and `by_agent` holds the
+    results of every seat.
 
-    `failures` counts the episodes that the simulator failed in. Each was played again.
+    `failures` counts the episodes in which the simulator failed. Each was played again.
     """
 
     returns: list[float]
     lengths: list[float]
     by_agent: Mapping[Any, "Evaluation"] = field(default_factory=dict)
-    # Evaluations that are equal stay so, though `info` may have a clock's readings.
+    # Equality ignores these fields, since `info` may hold clock readings.
     totals: Mapping[str, list[float]] = field(default_factory=dict, compare=False)
     finals: Mapping[str, list[float]] = field(default_factory=dict, compare=False)
     failures: int = field(default=0, compare=False)
 
     @property
     def mean(self) -> float:
-        """Of `returns`."""
+        """The mean of `returns`."""
         return float(np.mean(self.returns))
 
     @property
     def std(self) -> float:
-        """Of `returns`."""
+        """The standard deviation of `returns`."""
         return float(np.std(self.returns))
 
     def __str__(self) -> str:
@@ -55,7 +57,7 @@ class Evaluation:
 
 
 class EvaluationSetup(NamedTuple):
-    """All that it takes to play a plan's episodes."""
+    """Everything needed to play a plan's episodes."""
 
     players: Mapping[Name, Player]
     environment: Environment
@@ -93,7 +95,7 @@ def _evaluation_of(name: Name, episodes: Sequence[tuple[EpisodeResults, int]]) -
 
 
 def mean_of(by_agent: Mapping[Any, Evaluation]) -> Evaluation:
-    """Episode by episode. A key's means are over the agents that have it."""
+    """Averages the agents' results per episode. A key's mean covers the agents that have it."""
 
     def by_key(tables: list[Mapping[str, list[float]]]) -> dict[str, list[float]]:
         keys = dict.fromkeys(key for table in tables for key in table)

@@ -1,4 +1,4 @@
-"""What a policy and its critic make of one observation, in the environment's own units."""
+"""Reports a policy's and a critic's outputs for one observation, in the environment's units."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,7 +27,10 @@ _MOST_Q_VALUES = 4096
 def inspected(
     policy: Policy, critic: Any, settings: Any, actions: ActionSpace, view: View
 ) -> dict[str, Any]:
-    """`settings` is None where values aren't in the environment's rewards."""
+    """Returns the values, action probabilities and action statistics for one observation.
+
+    Pass None as `settings` to omit values that aren't in the units of the environment's rewards.
+    """
     view = view._replace(observation=narrowed(view.observation, policy.observations.origins()))
     grids = _grids(actions, policy.actor.head)
     wanted = [(column, x) for column, grid in enumerate(grids) for x in grid]
@@ -61,10 +64,10 @@ def inspected(
 def _estimates(
     policy: Policy, critic: Any, view: View, noise: Any, changes: Any, loads: Any
 ) -> tuple[list[Array], Array | None, Array | None]:
-    """Each column's probabilities, sampled actions, and values.
+    """Returns the probabilities of each action column, sampled actions, and values.
 
-    The first value is the state's. The others are of the deterministic action with each of
-    `changes`, a column and what to put there.
+    The first value is the state's. Each other value is the Q-value of the deterministic action with
+    one row of `changes` applied. Such a row is a column index and the value to put there.
     """
     view = policy.normalized(view)
     distribution = policy.actor(view)
@@ -87,7 +90,7 @@ def _estimates(
         values = ActorCritic(policy.actor, critic)(view)[1]
 
     def sampled(noise: Array) -> tuple[list[Array], Array]:
-        """Under a budget, an element's probabilities depend on those drawn before it."""
+        """Returns probabilities and a sampled action. Under a budget, they depend on the draw."""
         draw = distribution.sample(noise[None])
         chances = [
             jnp.exp(x.log_probs[0, n]) if isinstance(x, Categorical) else jnp.zeros(0)
@@ -101,13 +104,13 @@ def _estimates(
 
 
 def _stratified(size: int) -> np.ndarray:
-    """Each column has evenly spaced numbers, so few samples give an exact enough mean."""
+    """Returns stratified uniform noise, so that few samples give an accurate mean."""
     even = np.tile((np.arange(_SAMPLES, dtype=np.float32)[:, None] + 0.5) / _SAMPLES, size)
     return np.random.default_rng(0).permuted(even, axis=0)
 
 
 def _grids(actions: ActionSpace, head: Any) -> list[np.ndarray]:
-    """For each column of an action row, the values of its options. A Q-network's bins count."""
+    """Returns the options of each action column. A Q-network's bins count as options."""
     if isinstance(head, GreedyHead):
         return [x.first + x.step * np.arange(x.options) for x in head.branches.elements]
     sizes = (x.options if isinstance(x, Choice) else 0 for x in actions.parts for _ in x.elements)
@@ -115,7 +118,7 @@ def _grids(actions: ActionSpace, head: Any) -> list[np.ndarray]:
 
 
 def _leaves(actions: ActionSpace) -> Iterator[tuple[ActionLeaf, int]]:
-    """Each with its first column."""
+    """Yields each action leaf with the index of its first column."""
     firsts = np.cumsum([0, *(leaf.width for leaf in actions.leaves)]).tolist()
     return zip(actions.leaves, firsts, strict=False)
 
@@ -123,7 +126,7 @@ def _leaves(actions: ActionSpace) -> Iterator[tuple[ActionLeaf, int]]:
 def _by_option(
     actions: ActionSpace, columns: Sequence[np.ndarray], view: View, filler: float
 ) -> Any:
-    """Nested as the action is. A leaf has its own shape and an axis of options, or is None."""
+    """Nests per-option values like the action. Each leaf gains an axis of options, or is None."""
 
     def table(leaf: ActionLeaf, first: int) -> np.ndarray | None:
         own = columns[first : first + leaf.width]

@@ -1,4 +1,4 @@
-"""Collecting in a game, where each learner's rollout fills at its own pace."""
+"""Collects rollouts in a multi-agent game, where each learner's rollout fills at its own pace."""
 
 from array import array
 from collections import Counter
@@ -21,7 +21,8 @@ from tenon.rollout.playing import GamePlay
 from tenon.rollout.transitions import TransitionBuilder
 from tenon.settings.players import Name
 
-# A collection ends even if no learner ever moves: after this many times what an even game needs.
+# A collection ends even if no learner ever moves, after this many times the steps that it would
+# need if all agents took equal turns.
 _PATIENCE = 4
 
 
@@ -60,14 +61,14 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
                     self._open(game, copy, own, players[copy])
                 for copy, endings in self._play.step(moves).items():
                     self._close(game, copy, endings, players[copy])
-                # A worker that is lost in one copy's reset ends the games of its others.
+                # If a worker is lost while resetting one environment, its other games end too.
                 while seeds := {x: self._new_seed() for x in moves if not game.games[x].turns}:
                     for copy, seed in seeds.items():
                         self._end_game(copy, game.games[copy].has_failed)
                         self._seeds[copy], players[copy] = seed, players_by_seed(seed)
                     game.begin(seeds)
         except BaseException:
-            # Some copies have made this step and some haven't.
+            # Only some of the environments have taken this step.
             self.abandon()
             raise
         return [
@@ -114,7 +115,7 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
                 self._moves_settled[name] += 1
 
         def counts(name: Name) -> bool:
-            """What an earlier copy earns in a learner's place says nothing of the learner."""
+            """Returns whether to count an agent's score: not if a past policy took its place."""
             return players[name].learns or name not in self._builder_of
 
         for life, view, terminated, extras in endings:

@@ -1,4 +1,4 @@
-"""What chooses an agent's actions: a policy, chance, or a user's function."""
+"""Players, which choose an agent's actions with a policy, at random, or with a user's function."""
 
 import copy
 import inspect
@@ -23,9 +23,9 @@ from tenon.spaces.observations import ObservationSpace
 
 class Behaviour(Protocol):
     def __call__(self, view: View, rng: Any) -> np.ndarray:
-        """For each slot `[action, draw, log-probability, memory]`.
+        """Returns a row `[action, draw, log-probability, memory]` for each slot.
 
-        No `rng` asks for the mode. A policy also takes its uniform numbers ready-drawn.
+        If `rng` is None, the action is the mode. A policy also accepts pre-drawn uniform numbers.
         """
 
 
@@ -33,44 +33,44 @@ class Move(NamedTuple):
     action: Any
     """A member of the action space."""
     row: Any = None
-    """The behaviour's, if the player has one."""
+    """The row that the player's `Behaviour` returned, if it has one."""
     view: Any = None
-    """What the player was shown."""
+    """The view that the player was given."""
     state: Any = None
-    """What it goes on with, if it carries anything: a policy's `PolicyState`, or a rule's own."""
+    """The state for the player's next move, if any: a policy's `PolicyState`, or a rule's state."""
 
 
 class Player(ABC):
     learns = False
-    """Whether its agents' transitions go to their learner."""
+    """Whether the transitions of this player's agents are sent to their learner."""
     is_a_rule = False
-    """If so, it takes observations one by one, and gives members of the action space."""
+    """True if the player takes one observation at a time and returns action-space members."""
     blank = PolicyState()
-    """What it begins an episode with. Whoever has it play carries that from step to step."""
+    """The player's state at the start of an episode. The caller carries it from step to step."""
     noise_hold: int | None = None
-    """The most steps for which it keeps its exploration noise."""
+    """The maximum number of steps for which the player holds its exploration noise."""
 
     @abstractmethod
     def take_turns(
         self, turns: Sequence[Turn], states: Sequence[Any], rng: np.random.Generator
     ) -> Sequence[Move]:
-        """Each with the state from its agent's last move, unless it is the first of its episode."""
+        """Returns a move for each turn. `states` come from the agents' previous moves, if any."""
 
     @abstractmethod
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        """A behaviour's rows, for a batch that is already checked and converted."""
+        """Returns `Behaviour` rows for a batch that is already checked and converted."""
 
     def vet(self, view: View, rows: np.ndarray, active: Sequence[bool] | None) -> None:  # noqa: B027
-        """Raises if it may not take these actions in the slots that are active."""
+        """Raises if the player isn't allowed to take these actions in the active slots."""
 
     def decide_for_any_size(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        """`decide`, for batches whose sizes keep changing."""
+        """Acts like `decide`, for callers whose batch size keeps changing."""
         return self.decide(view, rng)
 
     def step(
         self, state: PolicyState, view: View, starting: np.ndarray, rng: np.random.Generator
     ) -> tuple[PolicyState, np.ndarray, PolicyState]:
-        """`decide` for one step of some episodes. It returns what `PolicyState.step` does."""
+        """Runs `decide` for one step of a batch of episodes, and returns as `PolicyState.step`."""
         noise: Any = rng
         if self.noise_hold:
             state = state.holding(noise_to_hold(state.noise.shape, self.noise_hold, rng), starting)
@@ -79,7 +79,7 @@ class Player(ABC):
 
 
 PlayersBySeed = Callable[[int], Mapping[Name, Player]]
-"""Each agent's player in the episode with a given seed."""
+"""A function from an episode's seed to each agent's player in that episode."""
 
 
 class BehaviourPlayer(Player):
@@ -100,7 +100,7 @@ class BehaviourPlayer(Player):
     def take_turns(
         self, turns: Sequence[Turn], states: Sequence[PolicyState | None], rng: np.random.Generator
     ) -> Sequence[Move]:
-        # Each size of batch is compiled anew, so there are only powers of two.
+        # Each batch size is compiled separately, so batches are padded to a power of two.
         size = 1 << (len(turns) - 1).bit_length()
         states = [None if turn.is_first else x for turn, x in zip(turns, states, strict=True)]
         padded = [*range(len(turns)), *[0] * (size - len(turns))]
@@ -126,7 +126,7 @@ class BehaviourPlayer(Player):
         return super().step(state, view, starting, rng)
 
     def shown_only(self, part: ObservationSpace, whole: ObservationSpace) -> "BehaviourPlayer":
-        """For views that lack some leaves, which the policy doesn't read."""
+        """Returns a copy of the player for views that lack leaves which its policy doesn't read."""
         player = copy.copy(self)
         player._spaces = part, whole
         return player
@@ -155,17 +155,17 @@ def at_random(actions: ActionSpace) -> Player:
 
 
 class _RuleState:
-    """A rule that has state, in use for one agent of one copy."""
+    """Holds a stateful rule while it plays for one agent in one environment."""
 
     def __init__(self, rule: Any) -> None:
         self.rule = rule
 
 
 class FunctionPlayer(Player):
-    """Calls `function(observation)`, with those of `mask`, `name` and `rng` that it asks for.
+    """A player that calls `function(observation)`, plus `mask`, `name` or `rng` if it takes them.
 
-    One that has a `reset` has state. It plays one episode at a time, and copies of it play any
-    that are open beside that one.
+    A function with a `reset` method is stateful. The user's object plays one episode at a time, and
+    deep copies of it play any concurrent episodes.
     """
 
     is_a_rule = True
@@ -175,7 +175,7 @@ class FunctionPlayer(Player):
         self._has_state = _reset_of(function) is not None
         self._shares_its_state = False
         self._holder: Callable[[], _RuleState | None] = lambda: None
-        """Who has the user's own object, if anyone still does."""
+        """A weak reference to the state that is using the user's own object, if any."""
         self._observations = interface.observations
         try:
             signature = inspect.signature(function)
@@ -198,7 +198,7 @@ class FunctionPlayer(Player):
         return [self._move(turn, state, rng) for turn, state in zip(turns, states, strict=True)]
 
     def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        """For a batch that belongs to no episodes."""
+        """Calls the function on each row of a batch, outside any episode."""
         rows = []
         for row in range(len(view.observation[0])):
             turn = turn_in(view, row, self._observations)._replace(is_first=False)
@@ -242,7 +242,10 @@ class FunctionPlayer(Player):
 
 
 def _reset_of(rule: Any) -> Any:
-    """A method's is its object's, unless that is an environment with an expert, or an agent."""
+    """Returns the rule's `reset` method, or None if it has none that takes no arguments.
+
+    A bound method uses its object's `reset`, unless that object is an environment or an agent.
+    """
     owner = getattr(rule, "__self__", rule)
     if owner is not rule and any(hasattr(owner, x) for x in ("observation_space", "_predictor")):
         return None
@@ -254,7 +257,7 @@ def _reset_of(rule: Any) -> Any:
 
 
 def turn_in(view: View, row: int, space: ObservationSpace) -> Turn:
-    """For an environment that comes as a batch."""
+    """Returns the `Turn` for one row of a batched environment's view."""
     own = view.rows(slice(row, row + 1))
     mask = None if own.mask is None else own.mask[0]
     return Turn(None, own, space.member(view.observation, row), mask)

@@ -1,4 +1,4 @@
-"""Having players act in environments, step after step."""
+"""The loops that step players through environments."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ class Step(NamedTuple):
     view: View
     seen: PolicyState
     rows: np.ndarray
-    """The behaviour's."""
+    """The rows that the player's `Behaviour` returned."""
     after: PolicyState
     result: StepResult
 
@@ -35,7 +35,7 @@ def steps(
     rng: np.random.Generator,
     active: list[bool] | None = None,
 ) -> Iterator[Step]:
-    """Without end. Between two steps, the caller renews episodes, or changes what is `active`."""
+    """Yields steps forever. Between steps, the caller resets episodes or changes `active`."""
     width = envs.interface.actions.width
     rule_states: list[Any] = [None] * envs.size
     while True:
@@ -71,14 +71,14 @@ def _step_by_rule(
         (move,) = player.take_turns([turn._replace(is_first=starting[slot])], [states[slot]], rng)
         members[slot], states[slot] = move.action, move.state
     rows[list(members)] = reader.rows(np.array([reader.flatten(x) for x in members.values()]))
-    # Where it can, not by way of rows, whose rounding could turn a rule's "off" into a small value.
+    # Pass the rule's own actions if possible. Rounding in rows could turn "off" into a small value.
     return rows, envs.step_members(members) if envs.raw else envs.step(rows, active)
 
 
 def episode_steps(
     envs: SingleAgentBatch, count: int, player: Player, rng: np.random.Generator, most_steps: int
 ) -> Iterator[tuple[np.ndarray, Step]]:
-    """Plays the episodes that have just begun in the first `count` slots, and says whose go on."""
+    """Plays the new episodes in the first `count` slots. Yields the active slots and each step."""
     active = [slot < count for slot in range(envs.size)]
     state, starting = PolicyState.joined([player.blank] * envs.size), np.ones(envs.size, bool)
     for step in islice(steps(envs, player, state, starting, rng, active), most_steps):
@@ -91,17 +91,17 @@ def episode_steps(
 
 
 class GamePlay:
-    """In a multi-agent environment, each player decides for its turns in all copies at once."""
+    """Plays multi-agent games, batching each player's turns across all environments."""
 
     def __init__(self, envs: MultiAgentBatch) -> None:
         self._envs = envs
         self.states: dict[tuple[int, Name], Any] = {}
-        """By copy and agent, since its last move. Players that carry nothing have no entry."""
+        """The state of each stateful player after its last move, by environment and agent."""
 
     def choose(
         self, players: Mapping[int, Mapping[Name, Player]], rng: np.random.Generator
     ) -> dict[int, list[Move]]:
-        """A move for each turn, in each copy that `players` has."""
+        """Returns a move for each pending turn, in each environment that is a key of `players`."""
         games, moves = self._envs.games, dict[tuple[int, Name], Move]()
         by_player: dict[Player, list[tuple[int, Turn]]] = defaultdict(list)
         for copy, by_name in players.items():
@@ -119,17 +119,17 @@ class GamePlay:
 
     @property
     def policy_states(self) -> dict[tuple[int, Name], PolicyState]:
-        """Those that can be saved. A rule's is the user's own object."""
+        """The states that can be saved. A rule's state is the user's object, so it is left out."""
         return {key: x for key, x in self.states.items() if isinstance(x, PolicyState)}
 
     def reached(self, copy: int, name: Name, view: Any) -> Any:
-        """Where an agent's last move has led, as its player would be shown it."""
+        """Returns the view after an agent's last move, with its player's frames and memory."""
         state = self.states.get((copy, name))
         return state.reaching(view, np.zeros(1, bool)) if isinstance(state, PolicyState) else view
 
 
 class Meters:
-    """The numbers in `info`, over one agent's episode."""
+    """The sums and last values of the numbers in `info`, over one agent's episode."""
 
     def __init__(self) -> None:
         self.totals: dict[str, float] = {}
@@ -143,16 +143,16 @@ class Meters:
 
 
 class EpisodeResults(NamedTuple):
-    """One episode in each of several copies."""
+    """The results of one episode in each of several environments."""
 
     returns: Mapping[Name, Sequence[float]]
     lengths: Mapping[Name, Sequence[int]]
     unfinished: Sequence[int]
-    """The copies whose episodes were cut."""
+    """The environments whose episodes were cut at the step limit."""
     meters: Mapping[Name, Sequence[Meters]]
-    """Empty ones, for an agent whose spec doesn't read all of `info`."""
+    """The `info` sums. They are empty for an agent whose spec doesn't read all of `info`."""
     failed: Collection[int] = ()
-    """The copies whose episodes a failure has ended. Their results are to be ignored."""
+    """The environments whose episodes ended in a failure. Their results must be ignored."""
 
 
 def play_episodes(
@@ -163,7 +163,10 @@ def play_episodes(
     most_steps: int,
     watch: Callable[[], None],
 ) -> EpisodeResults:
-    """Those that have just begun in the first `count` copies. Calls `watch` around every step."""
+    """Plays the episodes that have just begun in the first `count` environments.
+
+    It calls `watch` before the first step and after every step.
+    """
     watch()
     meters = {name: [Meters() for _ in range(count)] for name in envs.specs}
     if isinstance(envs, SingleAgentBatch):

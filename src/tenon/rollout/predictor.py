@@ -1,4 +1,4 @@
-"""Acting on observations that a user hands in."""
+"""Implements `act`, `predict` and `inspect`, which take observations from the user."""
 
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ class Predictor:
         self._seating = seating
         self._rng = generator(seed, Stream.ACTING)
         self.states: dict[Name, Any] = {}
-        """Each agent's, from one `act` to the next."""
+        """Each agent's player state, kept from one `act` to the next."""
 
     def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
         seat = self._seating.seat_of[name]
@@ -48,7 +48,7 @@ class Predictor:
         interface, settings = seat.interface, core(seat.settings)
         view = self._turn(name, observation, mask).view
         critic = getattr(seat.learner.state, "critic", None) if hasattr(seat, "learner") else None
-        # What a critic sees beyond the policy, `act` has never been shown.
+        # `act` never receives the inputs that only the critic sees.
         has_a_past = interface.frames > 1 and settings.hidden_keys
         is_shown_all = all(key in map(str, observation) for key in settings.hidden_keys)
         has_own_memory = isinstance(critic, QCritic) and settings.memory
@@ -58,7 +58,7 @@ class Predictor:
             view = view._replace(observation=interface.observations.read(observation))
         if not (state := self.states.get(name) or PolicyState.blank(interface)).is_empty:
             view = state.seeing(view, np.array([name not in self.states])).shown(view)
-        # GAIL's values are of its own rewards.
+        # GAIL's values are in the units of its learned rewards, so they are omitted.
         units = settings if settings is seat.settings else None
         return inspected(seat.policy, critic, units, interface.actions, view)
 
@@ -153,7 +153,7 @@ def _is_a_batch(inputs: ActorInputs, given: Any) -> bool:
 
 
 def _arrays(carried: PolicyState) -> tuple[np.ndarray, ...]:
-    """As `predict` hands it out: arrays whose first axis has a row for each environment."""
+    """Returns the state as `predict` returns it: arrays with one row per environment."""
     return tuple(np.array(x) for x in (*carried.frames, carried.memory) if x is not None)
 
 

@@ -1,4 +1,4 @@
-"""Playing episodes, and keeping them as demonstrations."""
+"""Plays episodes and records them as demonstrations."""
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.varying import Unread, loose
 
 _Recorded = tuple[list[Episode], bool]
-"""What one episode of the environment gave to record, and whether it was cut."""
+"""The recordings from one episode of the environment, and whether it was cut at the step limit."""
 
 
 def demonstrations_of(setup: EvaluationSetup, name: Any) -> Demonstrations:
@@ -38,7 +38,7 @@ def demonstrations_of(setup: EvaluationSetup, name: Any) -> Demonstrations:
 
 
 def recorded_agents(spaces: Mapping[Name, SpacePair], name: Any) -> list[Name]:
-    """Those that `name` stands for, or all."""
+    """Returns the agents that match `name`, or all if it is None. Their spaces must be equal."""
     names = list(spaces) if name is None else matching(name, list(spaces))
     if others := [each for each in names if not spaces[each].is_same(spaces[names[0]])]:
         raise TenonError(
@@ -49,7 +49,7 @@ def recorded_agents(spaces: Mapping[Name, SpacePair], name: Any) -> list[Name]:
 
 
 def together(episodes: Sequence[Episode], interface: Interface) -> Demonstrations:
-    """Where only some agents have masks, all is legal for the others."""
+    """Builds `Demonstrations`. If only some episodes have masks, the rest allow every action."""
     if any(each.masks is not None for each in episodes):
         episodes = [
             replace(each, masks=np.ones((len(each), interface.masks.size), bool))
@@ -61,7 +61,7 @@ def together(episodes: Sequence[Episode], interface: Interface) -> Demonstration
 
 
 def record(setup: EvaluationSetup, names: Sequence[Name]) -> Iterator[Episode]:
-    """The episodes that an evaluation would play, each round's as soon as it is over."""
+    """Yields the episodes that an evaluation would play, as each round of them ends."""
     envs, plan, unfinished = setup.env_batch, setup.plan, 0
     play_round: Any = (
         partial(_lives_in_games, setup, names) if None not in names else partial(_episodes, setup)
@@ -130,7 +130,7 @@ class _Life:
         self.rewards += [] if turn.is_first else [turn.reward]
 
     def end(self, life: AgentEpisode, view: View | None, terminated: bool) -> None:
-        """`view` is its last turn's, unless the game has shown where its last move led."""
+        """Ends the episode. `view` is the final view, or the last turn's if the game gave none."""
         if len(self.rewards) < len(self.actions):
             self.rewards.append(life.unpaid)
             if view is not None and view is not life.view and not self.is_unread:
@@ -146,7 +146,7 @@ class _Life:
 def _lives_in_games(
     setup: EvaluationSetup, names: Iterable[Name], count: int
 ) -> list[_Recorded | None]:
-    """Game by game, and within one agent by agent."""
+    """Plays `count` games, and returns the episodes of each game in order of agent."""
     envs = setup.env_batch
     assert isinstance(envs, MultiAgentBatch)
     readers = {name: _reader(envs.specs[name].interface) for name in names}
@@ -170,7 +170,7 @@ def _lives_in_games(
         for slot, own in moves.items():
             for turn, move in zip(envs.games[slot].turns, own, strict=True):
                 if turn.name in readers:
-                    # The game may write into an action that it is given.
+                    # The game may modify an action in place.
                     lives[slot, turn.name][-1].actions.append(copy.deepcopy(move.action))
         for slot, endings in play.step(moves).items():
             for ending in endings:

@@ -1,4 +1,4 @@
-"""Collecting for one agent, which moves in every copy at every step."""
+"""Collects rollouts for a single agent, which acts in every environment at every step."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
@@ -25,26 +25,26 @@ from tenon.rollout.playing import steps
 class Rollout(NamedTuple):
     played: Trajectory
     learnt: Trajectory
-    """The same steps, as a learner is to get them."""
+    """The same steps, in the form that the learner receives."""
     state: PolicyState
-    """What the player goes on with."""
+    """The player's state for the next rollout."""
     results: Any = None
-    """Of the update that was compiled together with it."""
+    """The results of the update, if one was compiled together with the rollout."""
 
 
 class SingleAgentCollector(Collector[SingleAgentBatch]):
     _starting: np.ndarray
-    """Where the next row begins an episode."""
+    """Flags the slots whose next row begins an episode."""
     _totals: np.ndarray
     """The return and length so far in each slot."""
     _state: PolicyState | None
-    """None until the player has moved."""
+    """The policy's state, or None until the player has moved."""
 
     def __init__(self, first_seed: int, rollout_specs: Sequence[RolloutSpec]) -> None:
         super().__init__(first_seed, rollout_specs)
         self._episodes = Episodes()
         self._begun: Trajectory | None = None
-        """The rollout that has paused."""
+        """The steps so far of a paused rollout."""
 
     def _collect(
         self,
@@ -69,7 +69,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         update: Update | None = None,
         pause: Pause = never,
     ) -> Rollout:
-        """Only an environment that `compiles` takes an update."""
+        """Collects one rollout. Only an environment that `compiles` accepts an `update`."""
         envs, player = self._env_batch, players_by_seed(self._first_seed)[None]
         assert envs is not None
         seeds, episodes_seeded = list(self._seeds), self._episodes_seeded
@@ -81,7 +81,8 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         try:
             rollout = self._rolled(envs, player, rng, next_seed, update, pause)
         except BaseException:
-            # The environments have moved on from what the log says, which stays true.
+            # The environments are now ahead of the log, but the log can still restore the start of
+            # this rollout.
             self._episodes_seeded = episodes_seeded
             self.leave()
             raise
@@ -148,7 +149,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         return Rollout(played, envs.as_learnt(learnt, results), after[-1])
 
     def _note_place(self, envs: SingleAgentBatch) -> None:
-        """At the end of a whole rollout, which is where a failed one goes back to."""
+        """Records the environments' position, which a failed rollout later returns to."""
         self._view, self._env_state = envs.view, envs.get_state()
 
     def _record(self, played: Trajectory, reseeded: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """Checks that a policy's actions are finite and within their mask and budget.
 
 Inputs are checked before the network, but a huge one can still overflow inside it. `is_allowed`
-takes NumPy's or JAX's arrays, so that `act` and the exports judge an action alike.
+takes NumPy or JAX arrays, so that `act` and exported policies apply the same check.
 """
 
 from typing import Any
@@ -34,20 +34,20 @@ def is_allowed(actions: ActionSpace, rows: Array, mask: Array | None, capacity: 
 
 
 def _rounding(loads: Loads) -> float:
-    """Returns how far float32 can put the load of an allowed action past the capacity."""
+    """Returns how far float32 rounding can put an allowed action's load over the capacity."""
     if not loads.tolerance and loads.size * _EPSILON < 1:
         return 0.0
     return 2 * loads.tolerance + (len(loads.slopes) + 8) * _EPSILON * loads.size
 
 
 def require_sound(interface: Interface, view: View, rows: np.ndarray, memory: Any) -> None:
-    """Raises unless the rows that a player decided on, and its new memory, can be used."""
+    """Raises unless a player's action rows are allowed and its new memory is finite."""
     actions = interface.actions
     capacity = interface.capacity and interface.capacity.read(view.observation)
     sound = is_allowed(actions, rows[:, : actions.width], view.mask, capacity)
     if not actions.has_continuous:
-        # A choice among NaNs looks like any other. Its log-probability, the last column, doesn't.
-        # That of a continuous action without noise may be NaN in any case.
+        # A discrete action chosen from NaN logits looks normal, but its log-probability (the last
+        # column) is NaN. A valid continuous action without noise may also have NaN there.
         sound &= ~np.isnan(rows[:, -1])
     if memory is not None:
         sound &= np.isfinite(memory).all(-1)

@@ -1,4 +1,4 @@
-"""The task that players are scored on. Every evaluation takes its episodes from here."""
+"""The task that players are scored on. Every evaluation gets its episodes from this module."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -26,34 +26,38 @@ from tenon.settings.players import Name
 _MOST_TRIALS = 5
 
 Trace = list[Any]
-"""Fingerprints of all that an episode showed, and then its returns."""
+"""The fingerprints of all of an episode's observations, followed by its returns."""
 
 
 @dataclass(frozen=True)
 class EvaluationTask:
-    """An environment, with its arguments, wrappers and calls, and the terms of playing in it."""
+    """An environment, with its arguments, wrappers and calls, and the conditions of play."""
 
     environment: Environment
     worker_options: WorkerOptions = NO_WORKERS
-    """They include what counts as a failure, and how many are allowed."""
+    """The worker options, including what counts as a failure and how many are allowed."""
     budgets: Mapping[Name, Budget] = field(default_factory=dict)
-    """Those that players must keep though they weren't trained with them."""
+    """The budgets that players must keep to, even if they weren't trained with them."""
     is_in_training: bool = False
-    """Whether training goes on in these very copies, which then must not be replaced."""
+    """True if training uses these same environments, so that they must not be replaced."""
     is_a_device: bool = False
-    """Whether a step costs so much that none may be made to try the environment out."""
+    """True if steps are too costly to spend on probing the environment, as on a real device."""
     passed_over: int = 0
-    """How many of its first episodes have chosen a player, if it walks through its own data."""
+    """The number of initial episodes to skip, because they were used to select a player.
+
+    It applies only if the environment takes the next part of its data at each reset.
+    """
 
     @contextmanager
     def played_by(
         self, seating: Seating, deterministic: bool, plan: EpisodePlan, most_copies: int
     ) -> Iterator[EvaluationSetup]:
-        """Opens the copies for a plan's episodes.
+        """Opens the environments for a plan's episodes.
 
-        Many simulators take the next stretch of their data at each reset, whatever the seed.
-        Copies side by side would then all play the same stretch, and a used copy a later one. So
-        unless the seed is known to decide the episode, one new copy plays them all in turn.
+        Many simulators take the next part of their data at each reset, whatever the seed. Parallel
+        environments would then all play the same part, and a used environment would play a later
+        one. So unless the seed is known to determine the episode, one new environment plays all the
+        episodes in turn.
         """
         trial, environment = self._trial(seating, deterministic, plan), self.environment
         width, habits = (
@@ -78,7 +82,7 @@ class EvaluationTask:
         self._warn_if_the_data_ran_out(setup)
 
     def why_episodes_differ(self, setup: EvaluationSetup) -> str | None:
-        """Returns the cause if two players wouldn't meet the same episode, by playing it twice."""
+        """Plays an episode twice. Returns why players would meet different episodes, or None."""
         trial = _Trial(self, setup.env_batch.specs, setup.players, setup.plan)
         habits, generators = self.environment.habits, repeating.global_generators()
         with closing(trial.open(1)) as envs:
@@ -99,7 +103,8 @@ class EvaluationTask:
         if isinstance(self.environment.first(), BatchedEnv):
             self.environment.habits.obeys_seed = True
         elif plan.cap > (habits := self.environment.habits).longest_trial:
-            # It may move on only at the end of an episode, which an earlier trial has cut.
+            # The environment may advance only when an episode ends, and the earlier trial may have
+            # been cut before that.
             habits.obeys_seed, habits.longest_trial = None, plan.cap
         specs = seating.specs_in(self.environment.spaces())
         players = seating.players(deterministic, specs)
@@ -109,7 +114,7 @@ class EvaluationTask:
         return _Trial(self, specs, players, plan)
 
     def _warn_if_the_data_ran_out(self, setup: EvaluationSetup) -> None:
-        """Episodes that are alike by chance are no fault, so the cause is looked into first."""
+        """Warns if the environment's data ran out, after ruling out episodes alike by chance."""
         plan, habits = setup.plan, self.environment.habits
         starts = (start.fingerprint for start in plan.starts)
         episodes = list(zip(starts, plan.ends, plan.returns, strict=False))
@@ -159,7 +164,7 @@ def _shown(envs: EnvBatch) -> dict[Name, int]:
 
 
 def _period_of(episodes: Sequence[Any]) -> int | None:
-    """Returns after how many episodes they all recur. None if they don't, or are all the same."""
+    """Returns the period with which episodes repeat, or None if they don't or are all the same."""
     periods = (n for n in range(1, len(episodes)) if episodes[n] == episodes[0])
     period = next((n for n in periods if episodes[n:] == episodes[:-n]), 1)
     return period if period > 1 else None
@@ -172,7 +177,7 @@ class _Trial:
     task: EvaluationTask
     specs: Mapping[Name, AgentSpec]
     players: Mapping[Name, Player]
-    """Their own moves serve, since random ones might break a simulator."""
+    """The players that act in the trial, since random actions might break a simulator."""
     plan: EpisodePlan
 
     def open(self, copies: int) -> EnvBatch:
@@ -181,7 +186,7 @@ class _Trial:
     def obeys_seed(self, envs: EnvBatch) -> bool:
         habits = self.task.environment.habits
         for number in range(_MOST_TRIALS) if habits.obeys_seed is None else ():
-            # A failure brings a new copy, which says nothing of used ones.
+            # A failure brings a new environment, which says nothing about used ones.
             if (first := self.trace(envs, number)) and (second := self.trace(envs, number)):
                 habits.obeys_seed = self.agree(first, second)
                 if habits.obeys_seed:
@@ -194,9 +199,10 @@ class _Trial:
         return first == second
 
     def _try_another_seed(self, envs: EnvBatch, number: int, first: Trace) -> None:
-        """Comes back to the first seed afterwards, since the first two days may just be alike.
+        """Checks that another seed changes the episode, and that the first seed then restores it.
 
-        Most episodes differ in their first observation, which takes no step to see.
+        The second check is needed because the first two parts of the environment's data may just be
+        alike. Most episodes differ in their first observation, which costs no step to see.
         """
         habits = self.task.environment.habits
         if (other := self._beginning(envs, number + 1)) != first[:1]:
@@ -209,7 +215,7 @@ class _Trial:
         habits.obeys_seed = self.agree(first, again or first)
 
     def _copies_differ(self, envs: EnvBatch, returns: Mapping[Name, Sequence[float]]) -> bool:
-        """Whether another copy has other returns than the first, as by a scenario of its own."""
+        """Returns whether any parallel environment has different returns from the first one."""
         if envs.size == 1:
             return False
         rng = generator(self.plan.seed, Stream.EVALUATION)

@@ -1,4 +1,4 @@
-"""A learner's transitions, as its agents complete them. Each runs from a turn to the next."""
+"""Builds a learner's transitions, each of which runs from one of an agent's turns to its next."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,8 +13,11 @@ from tenon.settings.players import Name
 from tenon.spaces.interface import Interface
 
 Entry = tuple[Any, ...]
-"""A Row's values, with its views as plain tuples too. Python's garbage collector stops following
-plain tuples of arrays, and a rollout of named ones would set off a full collection."""
+"""A `Row` as a plain tuple, with plain tuples for its views too.
+
+Python's garbage collector stops tracking plain tuples of arrays. A rollout of named tuples would
+trigger a full collection.
+"""
 
 
 class Row(NamedTuple):
@@ -34,7 +37,7 @@ class TransitionBuilder:
         self._places = {name: place for place, name in enumerate(spec.agents)}
         self._rows: dict[int, list[Entry]] = defaultdict(list)
         self._pending: dict[int, Entry] = {}
-        """Moves whose outcome isn't known yet. They outlast an update, as they were made."""
+        """Moves whose outcome isn't known yet. They are kept unchanged across an update."""
         self.is_full = False
         """Whether some slot has a whole rollout."""
 
@@ -42,7 +45,7 @@ class TransitionBuilder:
         self._pending[self._slot(copy, turn.name)] = _opened(view, decision, turn.is_first)
 
     def close(self, copy: int, name: Name, view: Any, *outcome: Any) -> None:
-        """`outcome` is the rest of a Row."""
+        """Completes an agent's pending move. `outcome` holds the `Row` fields after `next_view`."""
         slot = self._slot(copy, name)
         if (row := self._pending.pop(slot, None)) is not None:
             rows = self._rows[slot]
@@ -60,13 +63,13 @@ class TransitionBuilder:
         self._note_if_full()
 
     def take(self, copies: int, interface: Interface) -> Trajectory:
-        """The rollout, in which slots that have fewer rows are padded."""
+        """Removes and returns one rollout, padding the slots that have too few rows."""
         columns = [self._rows[slot][: self._length] for slot in range(copies * len(self._places))]
         for rows in self._rows.values():
             del rows[: self._length]
         self._note_if_full()
         valid = np.arange(self._length)[:, None] < [len(column) for column in columns]
-        # A real row, so that whatever is computed from it is finite.
+        # Pad with a real row, so that everything computed from the padding is finite.
         view, decision, *_ = max(columns, key=len)[0]
         padding = _opened(view, decision, False, len(interface.info_keys))
         width = interface.actions.width
@@ -108,7 +111,7 @@ def _opened(view: View, decision: np.ndarray, start: bool, extras: int = 0) -> E
 
 
 def _joined(rows: Sequence[Entry], *shape: int) -> Any:
-    """A Row of arrays, with the leading axes `shape`."""
+    """Stacks entries into one `Row` of arrays, with the leading axes `shape`."""
 
     def join(column: Sequence[Any]) -> Any:
         if isinstance(column[0], tuple):

@@ -1,4 +1,4 @@
-"""Collecting the steps that a user's own program makes, one call at a time."""
+"""Collects the steps that a user's own loop takes with `explore` and `observe`."""
 
 from typing import Any, NamedTuple, cast
 
@@ -27,38 +27,38 @@ _ORDER = (
 
 
 class _Move(NamedTuple):
-    """One whose outcome is yet to come."""
+    """A move whose outcome hasn't been observed yet."""
 
     view: View
-    """As the policy was shown it."""
+    """The view that the policy was given."""
     decision: np.ndarray
     is_first: bool
 
 
 class UserSteps:
-    """A call that raises stores nothing."""
+    """Builds rollouts from `explore` and `observe` calls. A call that raises stores no step."""
 
     def __init__(self, seating: Seating, copies: int, keys_seen: set[str]) -> None:
-        """`keys_seen` is the run's own set of the keys that `info` has had, which it adds to."""
+        """Adds the `info` keys that it sees to `keys_seen`, which is the run's own set."""
         self._seating, (self._seat,) = seating, seating.learning
         self._spec, self._interface = seating.specs(training=True)[None], self._seat.interface
         self._replays = isinstance(core(self._seat.settings), OffPolicySettings)
-        # An update has as many steps as it would have from all copies.
+        # An update gets as many steps as it would from all the parallel environments.
         rollout = self._seat.rollout_spec
         self._builder = TransitionBuilder(rollout._replace(length=rollout.length * copies))
         self._episodes, self._keys_seen = Episodes(), keys_seen
         self._info_watch = InfoWatch({None: self._spec.info_keys})
         self.waiting = 0
-        """The steps that are yet to be learnt from."""
+        """The number of steps that haven't been trained on yet."""
         self._move: _Move | None = None
         self._reached: View | None = None
-        """Where the open episode stands."""
+        """The latest observed view of the current episode."""
         self._state: PolicyState | None = None
         self._episode = np.zeros(2)
         self._iteration = np.zeros(2)
-        """Like `_episode`, a sum of rewards and a count of steps."""
+        """The current iteration's reward sum and step count. `_episode` holds the episode's."""
         self._expects_a_cut = False
-        """After loading or an error, when the system may well have moved on."""
+        """True after loading or an error, when the real system may have moved on unobserved."""
 
     def explore(self, observation: Any, mask: Any, rng: np.random.Generator) -> Any:
         try:
@@ -73,7 +73,7 @@ class UserSteps:
             seen, rows, state = player.step(state, view, np.array([not goes_on]), rng)
             require_sound(self._interface, view, rows, state.memory)
         except TenonError:
-            # A later observe would be of another step.
+            # Drop the pending move, since a later `observe` would describe a different step.
             self._move, self._expects_a_cut = None, True
             raise
         self._state = state
@@ -109,7 +109,7 @@ class UserSteps:
             view, reached = None, move.view
         else:
             view = self._view(observation, mask)
-            # Only a target from replay looks at what is allowed in the next state.
+            # Only an off-policy target uses the next state's mask.
             if not terminated and (self._replays or view.mask is not None):
                 self._require_a_mask(view, "observe", is_live=not ended)
             reached = self._state.reaching(view, np.zeros(1, bool))
@@ -124,7 +124,7 @@ class UserSteps:
         self._move, self._reached, self._expects_a_cut = None, None if ended else view, False
 
     def rollout(self) -> Trajectory | None:
-        """If one is full."""
+        """Removes and returns a full rollout, or returns None if there is none yet."""
         if not self._builder.is_full:
             return None
         trajectory = self._builder.take(1, self._interface)
@@ -132,7 +132,7 @@ class UserSteps:
         return trajectory
 
     def compile(self, shown: View) -> None:
-        """Has an updated policy act once, so that `explore` needn't wait for it."""
+        """Runs an updated policy once, so that `explore` doesn't wait for it to compile."""
         self._seat.explorer().decide(shown, np.random.default_rng(0))
 
     def report(self, ends_iteration: bool) -> dict[str, float]:
@@ -163,7 +163,7 @@ class UserSteps:
         self._expects_a_cut = True
 
     def _watch_keys(self, extras: Any, is_last_chance: bool) -> None:
-        """A real system is at stake, so a key must come within the first episode."""
+        """Requires each needed `info` key in the first episode, as a real system is at stake."""
         watch = self._info_watch
         watch.awaited -= self._keys_seen
         if watch.awaited:
@@ -191,7 +191,7 @@ class UserSteps:
             )
 
     def _goes_on(self, view: View) -> bool:
-        """Whether the open episode does. If not, it counts as truncated at its last good step."""
+        """Returns whether `view` continues the current episode, which is otherwise truncated."""
         reached = self._reached
         if reached is not None and all(map(np.array_equal, view.observation, reached.observation)):
             return True
@@ -209,7 +209,11 @@ class UserSteps:
         return False
 
     def _applied(self, decision: np.ndarray, action: Any) -> np.ndarray:
-        """An on-policy update needs its own draw, so there an override is the system's doing."""
+        """Puts the action that the user applied into the decision, for an off-policy learner.
+
+        An on-policy update needs its own sample, so it treats an override as part of the
+        environment.
+        """
         if action is None or not self._replays:
             return decision
         reader = self._interface.given_actions
