@@ -1,1 +1,1 @@
-"""Having several agents and rules play the same episodes."""
+"""Compares several agents and rules on the same episodes."""

@@ -1,4 +1,4 @@
-"""Scoring several players on the same episodes."""
+"""Scores several players on the same episodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -22,22 +22,22 @@ from tenon.training.scoring import warn_if_returns_cancel
 
 @dataclass(frozen=True)
 class Comparison:
-    """What `compare` found. It prints as a table, with each player set against the first."""
+    """The result of `compare`. It prints as a table that compares each player with the first."""
 
     evaluations: Mapping[Any, Sequence[Evaluation]]
-    """By name, one for each of its seeds."""
+    """Each player's evaluations by name, one per training seed."""
     seed: int
-    """It chose the episodes."""
+    """The seed that chose the episodes."""
     is_paired: bool = True
-    """Whether all met the same episodes. If not, luck doesn't cancel, and intervals are wider."""
+    """Whether all players met the same episodes. If not, the intervals are wider."""
     counted: Mapping[Any, Sequence[Sequence[int]]] | None = None
-    """Like `evaluations`: which episodes of each the table goes by, if some are left out."""
+    """The episode indices that count in each of `evaluations`, or None if all episodes count."""
 
     def difference(self, a: Any, b: Any, key: str | None = None) -> Difference:
-        """`(mean, low, high)` of `a` less `b`: a paired 95% interval.
+        """Returns `(mean, low, high)`: the mean of `a` minus `b`, and its paired 95% interval.
 
-        It is for the return, or for the total of `info[key]`. Where a name has several seeds, the
-        interval covers their spread too.
+        It compares returns, or the totals of `info[key]`. If a player has several seeds, the
+        interval also covers the variation between them.
         """
         return paired_difference(self._scores(a, key), self._scores(b, key))
 
@@ -86,7 +86,7 @@ class Comparison:
                     f"There is no {kind} {brief(given)}.{nearest(given, map(str, known))} There "
                     f"are: {listed(known) or 'none'}."
                 )
-        # A key that only some events bring is absent for a player who never met one.
+        # A key that only appears on some events is absent for a player that never met one.
         scores = np.array(
             [
                 run.returns if key is None else run.totals.get(key, [0.0] * len(run.returns))
@@ -103,14 +103,14 @@ class Comparison:
 def compare(
     players: Mapping[Any, Any], *, env: Any = None, episodes: int = 30, seed: int | None = None
 ) -> Comparison:
-    """Has agents and rules play the same episodes, so that luck cancels in their differences.
+    """Plays agents and rules on the same episodes, so that luck cancels in their differences.
 
     Args:
-        players: By name, an agent, a function of the observation, or the path of a checkpoint, a
-            run or a study. A list of agents or paths stands for the seeds of one training.
-        env: Where to play. By default, where the agents were trained.
-        seed: Chooses the episodes, as it does for `Agent.evaluate`. By default it is 0, or the
-            next whose episodes have not chosen one of the players as a `best.tenon`.
+        players: Maps each name to an agent, a function of the observation, or the path of a
+            checkpoint, a run or a study. A list of agents or paths means one training's seeds.
+        env: The environment to play in. The default is the one that the agents were trained in.
+        seed: Chooses the episodes, as in `Agent.evaluate`. The default is the lowest seed, from 0,
+            whose episodes weren't used to select one of the players as a `best.tenon`.
     """
     with closing(Lineup(players, env)) as lineup:
         return compared(lineup, episodes, seed)

@@ -1,4 +1,4 @@
-"""One episode of each player, drawn over time."""
+"""Plots one episode of each player over time."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -17,13 +17,13 @@ from tenon.storage.files import replacing
 from tenon.studies.drawing import MAX_PANELS, STYLE
 
 Series = dict[str, np.ndarray]
-"""By title, `[step]` or `[step, line]`."""
+"""The values to plot by panel title, each of shape `[step]` or `[step, line]`."""
 
 _LARGEST_LEAF = 64
 
 
 def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
-    """Of the episode with this number, among those that `evaluate` plays."""
+    """Returns the series to plot for episode `number` of those that `evaluate` plays."""
     agent, seating = seated.agent, seated.agent._run.seating
     name = seating.name_for(name)
     recorded = agent.record(number + 1, **seated.options, **options, name=name)._episodes
@@ -52,7 +52,11 @@ def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
 def _elements(
     tree: columns.Columns, root: str, names: Mapping[str, Any]
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """A vector among several leaves is one quantity, as a rule. A lone one holds several."""
+    """Yields each panel's title and values.
+
+    A vector gets one panel per element if it is the only leaf or has named columns. Otherwise it is
+    usually a single quantity, so it gets one panel.
+    """
     leaves = list(columns.leaves(tree, root))
     for title, values in leaves:
         if values.dtype.kind not in "biuf" or values[0].size > _LARGEST_LEAF:

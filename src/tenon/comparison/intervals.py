@@ -1,4 +1,4 @@
-"""The 95% interval of a difference between two players, on the same episodes."""
+"""Computes the 95% interval of the difference between two players on the same episodes."""
 
 import math
 from typing import NamedTuple
@@ -14,10 +14,11 @@ class Difference(NamedTuple):
 
 
 def paired_difference(first: np.ndarray, second: np.ndarray) -> Difference:
-    """Of scores `[run, episode]`. With one run each, this is Student's paired interval.
+    """Returns the mean difference of two score arrays, `[run, episode]`, and its 95% interval.
 
-    Several runs are a sample of what their training gives. Their own variance is then added, as
-    a two-way analysis of variance estimates it, with Satterthwaite's degrees of freedom.
+    With one run each, this is Student's paired interval. Several runs are a sample of what their
+    training produces, so the variance between runs is added. It is estimated by a two-way analysis
+    of variance, with Satterthwaite's degrees of freedom.
     """
     gaps = first.mean(0) - second.mean(0)
     mean, episodes = float(gaps.mean()), len(gaps)
@@ -27,7 +28,7 @@ def paired_difference(first: np.ndarray, second: np.ndarray) -> Difference:
     for scores in (x for x in (first, second) if len(x) > 1):
         runs, by_run = len(scores), scores.mean(1, keepdims=True)
         residuals = scores - by_run - scores.mean(0) + scores.mean()
-        # The runs' means also differ by their luck in the episodes, which the first term has.
+        # The runs' means also differ by episode noise, which the first term already covers.
         luck = (residuals**2).sum() / ((runs - 1) * (episodes - 1)) / episodes
         if (spread := by_run.var(ddof=1)) > luck:
             terms += [(spread / runs, runs - 1), (-luck / runs, (runs - 1) * (episodes - 1))]

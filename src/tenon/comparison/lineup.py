@@ -1,4 +1,4 @@
-"""Who is compared, and the one environment that they all play in."""
+"""The players of a comparison, and the one environment that they all play in."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ _EXAMPLE = "{'agent': agent, 'rule': rule}"
 class Seated(NamedTuple):
     agent: Agent
     options: dict[str, Any]
-    """For `evaluate` and `record`."""
+    """The keyword arguments to pass to `evaluate` and `record`."""
 
 
 class Lineup:
@@ -35,11 +35,11 @@ class Lineup:
         parts: Mapping[str, Any] | None = None,
         file_name: str = layout.LATEST,
     ) -> None:
-        """`file_name` is that of the checkpoint that a run's folder stands for."""
+        """Resolves the players. `file_name` is the checkpoint to load from a run's folder."""
         if not (isinstance(players, Mapping) and players):
             raise TenonError(f"compare takes a mapping, such as {_EXAMPLE}, not {brief(players)}.")
         self.groups: dict[Any, list[Any]] = {}
-        """By name: a rule, or agents and checkpoints that differ only in their seed."""
+        """The players by name: a rule, or agents and checkpoints that differ only in their seed."""
         for name, given in players.items():
             for label, group in _groups(name, given, file_name):
                 if self.groups.setdefault(label, group) is not group:
@@ -52,7 +52,7 @@ class Lineup:
             each.record.check_wrappers_of(self.task.environment)
 
     def avoid_the_selecting_episodes(self) -> int:
-        """Returns the lowest seed whose episodes have chosen no player as a run's best."""
+        """Returns the lowest seed whose episodes weren't used to select any best checkpoint."""
         selected = [x for x in self._terms if x.selected_on]
         self.task = replace(
             self.task, passed_over=max((x.selected_on for x in selected), default=0)
@@ -61,11 +61,11 @@ class Lineup:
 
     @contextmanager
     def seated(self, player: Any) -> Iterator[Seated]:
-        """In a game, a rule takes the places of the first agent's learners."""
+        """Yields an agent for `player`. In a game, a rule replaces the first agent's learners."""
         task = self.task
         if isinstance(player, Agent):
             own = player._environments.worker_options
-            # It keeps its own workers, since it may need a process for each copy.
+            # The agent keeps its own workers, since it may need a process per environment.
             if own.workers or own.ray:
                 mixed = task.worker_options._replace(workers=own.workers, ray=own.ray)
                 task = replace(task, worker_options=mixed)
@@ -85,14 +85,14 @@ class Lineup:
 
     def _loaded(self, file: Path) -> Agent:
         agent = load(file, parts=self._parts, progress=False)
-        # The task has its wrappers, or the user has been told.
+        # The task already has the agent's wrappers, or the user has been warned.
         agent._unmentioned_wrappers = ()
         return agent
 
     def _terms_of(self, player: Agent | Path) -> Terms:
         if isinstance(player, Agent):
             return Terms.of(player)
-        # An older Tenon's file doesn't say how it was chosen.
+        # A file from an older Tenon doesn't record how it was selected, so its name is used.
         return Terms.of(self._loaded(player), is_a_file=True, is_a_best=player.name == layout.BEST)
 
 
@@ -119,7 +119,7 @@ def _groups(name: Any, given: Any, file_name: str) -> Iterator[tuple[Any, list[A
 
 
 def _variants(name: Any, study: Path, file_name: str) -> Iterator[tuple[Any, list[Path]]]:
-    """Each point of the study's grid."""
+    """Yields a name and the runs' checkpoint files for each point of the study's grid."""
     by_point: dict[Path, list[Path]] = {}
     for run in layout.runs_in(study):
         if (run / file_name).exists():

@@ -1,4 +1,4 @@
-"""Works out the one task that all the players of a comparison are to play."""
+"""Determines the one task that all the players of a comparison play."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -17,16 +17,16 @@ from tenon.training.env_record import EnvRecord
 
 
 class Terms(NamedTuple):
-    """What one agent was trained under."""
+    """The conditions that one agent was trained under."""
 
     record: EnvRecord
     options: WorkerOptions
     budgets: dict[Name, Budget]
     seed: int
     selected_on: int
-    """How many episodes of that seed chose it as a run's best."""
+    """The number of that seed's episodes that were used to select the agent as a run's best."""
     agent: Agent | None
-    """None for a file, which is loaded again when its turn comes."""
+    """The agent, or None for a checkpoint file, which is loaded again when its turn comes."""
 
     @classmethod
     def of(cls, agent: Agent, is_a_file: bool = False, is_a_best: bool = False) -> Self:
@@ -40,16 +40,16 @@ class Terms(NamedTuple):
 def common_task(
     trained: Sequence[Terms], env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]
 ) -> EvaluationTask:
-    """Refuses agents whose tasks differ, unless `env` settles which one is meant."""
+    """Returns the agents' common task. Raises if their tasks differ and `env` doesn't settle it."""
     environment = _environment(trained, env, kwargs, wrappers)
-    # A name alone stands for the environment with the arguments that it was trained with.
+    # A bare name means the environment with the arguments that the agents were trained with.
     alike = [x for x in trained if x.record.is_of(environment)]
     _require_agreement([x.record for x in alike], kwargs, wrappers)
-    # Agents come before files, since only they have their wrappers, and their secrets.
+    # Agents come before files, since files hold neither wrapper objects nor secrets.
     for record, *_, agent in sorted(alike, key=lambda x: x.agent is None):
         record.complete(environment, agent._environments.wrappers if agent else ())
     for agent in (x.agent for x in trained if x.agent and x.agent._run.num_envs == 1):
-        # Its simulator may allow only one copy at a time.
+        # The agent's simulator may allow only one instance at a time.
         agent._environments.close()
 
     budgets: dict[Name, Budget] = {}
@@ -59,9 +59,9 @@ def common_task(
                 f"The agents were trained with the budgets {budgets[name]} and {budget}, so their "
                 "scores are of different tasks. Evaluate each by itself."
             )
-    # A comparison says for itself when episodes differ.
+    # A comparison gives its own warning when episodes differ.
     environment.habits = Habits(has_warned=True)
-    # What is a failure, and how many are put up with, goes by the most lenient.
+    # Use the longest timeout and the highest failure rate that any agent was trained with.
     timeout = max(filter(None, (x.options.timeout for x in trained)), default=None)
     rate = max(filter(None, (x.options.failure_rate for x in trained)), default=None)
     return EvaluationTask(
