@@ -1,1 +1,1 @@
-"""Finding what in an environment would spoil training, before any is done."""
+"""Finds problems in an environment or a log that would spoil training, before training starts."""

@@ -1,4 +1,4 @@
-"""Gymnasium's and PettingZoo's own checkers."""
+"""Runs Gymnasium's and PettingZoo's own environment checkers."""
 
 import io
 import re
@@ -14,7 +14,7 @@ from tenon.envs.games.declarations import is_game
 
 _CYCLES = 25
 
-# Advice that serves other libraries' limits, or is about style.
+# Warnings to ignore, because they concern style or the limits of other libraries.
 _NO_MATTER = re.compile(
     "unwrapped version|infinity|symmetric and normalized|not having a spec|are equal"
     "|unconventional shape|is an image but|should be gymnasium.spaces|not a NumPy array|be named"
@@ -25,7 +25,7 @@ _NO_MATTER = re.compile(
 
 
 def consult(env: Any, report: Report) -> None:
-    """Their findings are notes, since they refuse much that Tenon takes."""
+    """Runs the library's checker. Its findings are mostly notes, as Tenon is less strict."""
     if not (is_game(env) or isinstance(env, gymnasium.Env)):
         return
     whose = "PettingZoo's" if is_game(env) else "Gymnasium's"

@@ -1,4 +1,4 @@
-"""Playing an environment at random, through the same checks as in training and some more."""
+"""Plays an environment at random, with the checks of training and some stricter ones."""
 
 import time
 import warnings
@@ -37,9 +37,9 @@ class _TimeIsUp(BaseException):
 @dataclass
 class _Episode:
     prints: list[object] = field(default_factory=list)
-    """A fingerprint of what was seen at the start, and after each step."""
+    """Fingerprints of the observations at the start and after each step."""
     played: EpisodeResults | None = None
-    """None if a fault or the clock has stopped it."""
+    """The episode's results, or None if an error or the deadline stopped it."""
 
     @property
     def steps(self) -> int:
@@ -52,7 +52,7 @@ class _Episode:
 
 @contextmanager
 def reporting() -> Iterator[Report]:
-    """A report that also gets the warnings of all that happens meanwhile."""
+    """Yields a report, and adds to it every warning that is issued inside the block."""
     report = Report()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TenonWarning)
@@ -64,7 +64,7 @@ def reporting() -> Iterator[Report]:
 def examine(
     environment: Environment, seating: Seating, seed: int, seconds: float, report: Report
 ) -> None:
-    """Also notes in `seating` where masks come from."""
+    """Checks an environment and fills in `report`. Records the source of masks in `seating`."""
     examiner = _Examiner(environment, seating, seed, report)
     with closing(examiner.env_batch):
         episodes = examiner.play_for(seconds)
@@ -77,7 +77,7 @@ def examine(
     report.facts += examiner.stopwatch.facts()
     _judge_endings(episodes, environment.time_limit(), report)
     _judge_signal(episodes, report)
-    # The checkers get a new copy, and some simulators allow only one at a time.
+    # The checkers get a new instance, and some simulators allow only one at a time.
     environment.close()
     checkers.consult(environment.first(), report)
 
@@ -94,12 +94,12 @@ class _Examiner:
         self.stopwatch = Stopwatch(environment, self.env_batch)
 
     def play_for(self, seconds: float) -> list[_Episode]:
-        # The first steps may compile, or start a simulator.
+        # The first step isn't timed, since it may compile code or start a simulator.
         self._deadline = np.inf
         self._play(0, 1)
         self.stopwatch.start()
         began = time.monotonic()
-        # Whether episodes end at all is worth a longer wait.
+        # The first episode gets extra time, to find out whether episodes end at all.
         self._deadline = began + _PATIENCE * seconds
         episodes = [self._play(0, self._longest)]
         self._deadline = began + seconds
@@ -108,7 +108,7 @@ class _Examiner:
         return episodes
 
     def repeat(self, episodes: list[_Episode], seconds: float) -> None:
-        """The same seeds and actions should give the same observations and rewards."""
+        """Replays episodes, and warns if the same seeds and actions give different results."""
         self._deadline = time.monotonic() + seconds
         for number, first in enumerate(episodes[:_REPEATED_EPISODES]):
             generators = repeating.global_generators()

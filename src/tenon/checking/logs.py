@@ -1,4 +1,4 @@
-"""`tenon check --data`: what a log can teach."""
+"""Implements `tenon check --data`, which reports what can be learned from a log."""
 
 from dataclasses import replace
 
@@ -37,7 +37,7 @@ def examine_log(data: Demonstrations, interface: Interface, report: Report) -> N
 
 
 def _names(interface: Interface) -> list[str]:
-    """For each column of an action's row."""
+    """Returns a name for each column of an action row."""
     pairs = zip(interface.actions.leaves, interface.given_actions.leaves, strict=True)
     return [
         repr(given.columns[element]) if given.columns else f"{leaf.name}[{element}]"

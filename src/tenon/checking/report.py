@@ -1,4 +1,4 @@
-"""What an examination has found."""
+"""The report that holds the findings of a check."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,15 +8,15 @@ from rich.text import Text
 
 @dataclass
 class Report:
-    """Findings are kept by their wording, so one that recurs with other numbers is told once."""
+    """The findings of a check. A finding that recurs with different numbers is kept only once."""
 
     facts: list[str] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
-    """What training would refuse, or be spoilt by."""
+    """Findings that would stop or spoil training."""
     warnings: dict[str, str] = field(default_factory=dict)
-    """What is likely a mistake, though training goes on."""
+    """Likely mistakes that don't stop training."""
     notes: dict[str, str] = field(default_factory=dict)
-    """What may be meant, or what Tenon copes with and other libraries don't."""
+    """Findings that may be intended, or that Tenon handles and other libraries don't."""
 
     def problem(self, text: str) -> None:
         self.problems.setdefault(_wording(text), plain(text))
@@ -29,10 +29,10 @@ class Report:
 
 
 def plain(message: object) -> str:
-    """On one line, and without the colours that Gymnasium and many simulators put in."""
+    """Returns a message on one line, without the colour codes that Gymnasium and simulators add."""
     return " ".join(Text.from_ansi(str(message)).plain.removeprefix("WARN: ").split())
 
 
 def _wording(text: str) -> str:
-    """Without the step, an element's place and any values, but with the digits in names."""
+    """Strips the step, element indices and values from a message, but keeps digits in names."""
     return re.sub(r"^.*? step \d+| at \[.*?\]|array\(.*?\)|(?<![\w\[])-?\d[\d.,e+-]*", "", text)

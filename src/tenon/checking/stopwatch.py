@@ -1,4 +1,4 @@
-"""Timing an environment's steps."""
+"""Times an environment's steps."""
 
 import time
 from typing import Any
@@ -9,7 +9,7 @@ from tenon.envs.single_agent import BatchedEnv
 
 
 class Stopwatch:
-    """It takes the place of `step`, so that what Tenon does around a step isn't counted."""
+    """Times an environment by wrapping its `step`, which leaves out Tenon's work between steps."""
 
     def __init__(self, environment: Environment, env_batch: EnvBatch) -> None:
         self._is_batched = isinstance(environment.first(), BatchedEnv)
