@@ -1,1 +1,1 @@
-"""Many seeds and settings, on this machine or on a Ray cluster."""
+"""Trains many seeds and settings, on the local machine or on a Ray cluster."""

@@ -1,7 +1,7 @@
-"""A runner on a node of a Ray cluster.
+"""Trains a study's runs on the nodes of a Ray cluster.
 
-It needs no shared disk. The node trains in a folder of its own and sends each new checkpoint home,
-so a run whose node dies can go on anywhere.
+No shared disk is needed. A node trains in its own folder and sends each new checkpoint back, so a
+run whose node dies can resume on any other node.
 """
 
 import shutil
@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_LOOKS_AT_NODES = 5.0
 
 
 class FileChunk(NamedTuple):
-    """A run's file, from `offset` to its end."""
+    """The contents of one of a run's files, from `offset` to the end."""
 
     trial: str
     name: str
@@ -41,7 +41,7 @@ class FileChunk(NamedTuple):
 
 
 class FolderReader:
-    """Reads what is new in a run's folder."""
+    """Reads what has changed in a run's folder since the last read."""
 
     def __init__(self, study: Path, trial: str) -> None:
         self._folder, self._trial = study / trial, trial
@@ -49,7 +49,7 @@ class FolderReader:
 
     def chunks(self) -> list[FileChunk]:
         chunks = []
-        # The latest checkpoint is read first and written last, so the logs always reach it.
+        # The latest checkpoint is read first and written last, so the logs never lag behind it.
         for file in reversed(layout.run_files(self._folder)):
             status, (changed, sent) = file.stat(), self._sent.get(file, (0, 0))
             if (status.st_mtime_ns, status.st_size) != (changed, sent):
@@ -62,7 +62,7 @@ class FolderReader:
 
 
 class Node:
-    """The actor."""
+    """The Ray actor that trains runs on a node, in a temporary folder."""
 
     def __init__(self, working_folder: Path) -> None:
         self._runner = LocalRunner(1, working_folder)
@@ -80,7 +80,7 @@ class Node:
 
     def visit(self) -> tuple[list[Event], list[FileChunk]]:
         events = self._runner.events()
-        # Not before the run has reported, since it first cuts its log back to its checkpoint.
+        # Read no files until the run reports, since it first cuts its log back to its checkpoint.
         if any(each.kind != "warning" for each in events):
             self._reader = self._reader or FolderReader(self._folder, self._trial)
         return events, self._chunks()

@@ -1,4 +1,4 @@
-"""Runs' metrics, read back from their folders and summed up over seeds."""
+"""Reads runs' metrics from their folders, and aggregates them over seeds."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -17,14 +17,14 @@ _COUNTERS = ("steps", "iteration", "seconds", "episodes")
 _HEADLINES = ("episode_return", "reward_per_move", "held_out_loss", "loss")
 
 History = dict[str, np.ndarray]
-"""Each metric for each iteration, with NaN where it was absent."""
+"""Each metric's value at each iteration, with NaN where it was absent."""
 
 
 class Curve(NamedTuple):
     x: np.ndarray
     middle: np.ndarray
     interval: np.ndarray | None
-    """`[2, point]`, if there are several seeds."""
+    """The lower and upper bounds, `[2, point]`, or None if there is only one seed."""
 
 
 class Group(NamedTuple):
@@ -34,7 +34,7 @@ class Group(NamedTuple):
     runs: list[History]
 
     def curve(self, metric: str, axis: str, points: int) -> Curve | None:
-        """Over the stretch that all its runs cover, so that none drops out part-way."""
+        """Returns a metric's curve over the range that all runs cover, so none drops out midway."""
         own = [_thinned(run[axis], run[metric], points) for run in self.runs if metric in run]
         if not (own := [(x, y) for x, y in own if len(x)]):
             return None
@@ -57,7 +57,7 @@ def grouped(paths: Sequence[Path]) -> list[Group]:
         settings = _settings(folder)
         seed = settings.pop("seed", None)
         if seed in alike.get(frozenset(settings.items()), ()):
-            # A repeat of a seed is no further sample.
+            # A repeated seed is not an independent sample, so it gets a group of its own.
             settings["folder"] = str(folder)
         alike.setdefault(frozenset(settings.items()), {})[seed] = folder
     everyones = [dict(settings) for settings in alike]
@@ -120,7 +120,7 @@ def _settings(folder: Path) -> dict[str, str]:
 
 
 def _label(own: dict[str, str], everyones: list[dict[str, str]], folders: list[Path]) -> str:
-    """The algorithm, and what sets it apart from other runs of that algorithm."""
+    """Returns a label: the algorithm, and the settings that differ from its other runs."""
     peers = [other for other in everyones if other.get("alg") == own.get("alg")]
     apart = [
         f"{key.removeprefix('seats.')}={value}"
@@ -141,7 +141,7 @@ def _history(folder: Path) -> History:
         raise TenonError(f"Can't read {file}: {error.strerror}.") from None
     rows = []
     for number, line in enumerate(lines, 1):
-        # A run that is going on, or was killed, may end in part of a line.
+        # The file of a run that is still training, or was killed, may end in a partial line.
         if line.strip() and line.endswith((b"\n", b"}")):
             try:
                 rows.append({k: float(x) for k, x in json.loads(line).items() if x is not None})
@@ -155,7 +155,7 @@ def _history(folder: Path) -> History:
 
 
 def _thinned(x: np.ndarray, y: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """A long run's points, as means of consecutive ones."""
+    """Reduces a curve to at most `most` points, by averaging consecutive points."""
     points = np.stack([x, y], axis=-1)[np.isfinite(x) & np.isfinite(y)]
     if len(points) > most:
         parts = np.split(points, np.arange(1, most) * len(points) // most)

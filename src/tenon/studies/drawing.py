@@ -1,4 +1,4 @@
-"""Curves as an image, with a panel for each metric."""
+"""Draws learning curves as an image, with a panel for each metric."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from tenon.studies.curves import Curve, Group
 MAX_PANELS = 64
 
 STYLE: Any = {
-    # A dollar sign in a user's name is no formula.
+    # A dollar sign in a user's label must not start a formula.
     "text.parse_math": False,
     "text.usetex": False,
     "svg.fonttype": "none",

@@ -1,4 +1,4 @@
-"""What each of a study's runners asks of a Ray cluster: a CPU, and its node's GPUs for each CPU."""
+"""Chooses each runner's Ray resources: one CPU, and its node's share of a GPU per CPU."""
 
 import math
 from collections import Counter
@@ -16,23 +16,23 @@ class _Node(NamedTuple):
 
 
 class Placement:
-    """Nodes with the same share of a GPU for each CPU are of one kind, which that share names."""
+    """Spreads runners over kinds of node. Nodes of one kind have the same GPU share per CPU."""
 
     def __init__(self, nodes: Callable[[], list[dict[str, Any]]]) -> None:
-        """`nodes` is `ray.nodes`. It is asked anew each time, since nodes come and go."""
+        """Takes `ray.nodes`, which is called again on every use, since nodes come and go."""
         self._list_nodes = nodes
         self._taken: Counter[float] = Counter()
 
     def take(self) -> dict[str, Any]:
-        """An actor's options, for the kind with most GPU that has a CPU to spare."""
+        """Returns actor options for the kind with the largest GPU share that has a free CPU."""
         nodes, cpus = self._nodes(), Counter[float]()
         for node in nodes:
             cpus[node.share] += node.cpus
-        # With more runners than CPUs, the rest wait in even queues.
+        # With more runners than CPUs, the extra runners queue in proportion to the CPUs.
         share = min(cpus, key=lambda x: (self._taken[x] // cpus[x], -x), default=0.0)
         self._taken[share] += 1
         options: dict[str, Any] = {"num_cpus": 1, "num_gpus": share}
-        # Or a runner that asks for less could take the CPU that goes with a larger share.
+        # Exclude other kinds of node, or a runner could take a CPU that goes with a larger share.
         if others := [node.id for node in nodes if node.share != share]:
             options["label_selector"] = {"ray.io/node-id": f"!in({','.join(others)})"}
         return options
@@ -41,7 +41,7 @@ class Placement:
         self._taken[options["num_gpus"]] -= 1
 
     def is_stranded(self, options: dict[str, Any]) -> bool:
-        """Whether only other kinds of node are left, so that its actor would wait for ever."""
+        """Returns whether only other kinds of node are left, so the actor would wait forever."""
         shares = {node.share for node in self._nodes()}
         return bool(shares) and options["num_gpus"] not in shares
 
@@ -54,5 +54,5 @@ class Placement:
 
 
 def _share(gpus: float, cpus: int) -> float:
-    """A share can't span two GPUs, so each GPU is divided among a whole number of runners."""
+    """Returns the GPU share per CPU. Each GPU is split evenly, since a share can't span two."""
     return _PARTS // math.ceil(cpus / gpus) / _PARTS if gpus else 0.0

@@ -1,4 +1,4 @@
-"""A process that trains one of a study's runs after another, and tells how they go."""
+"""A process that trains a study's runs one after another, and reports their progress."""
 
 import math
 import os
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tenon.agent import Agent
 
 Prepare = Callable[[dict[str, Any]], tuple["Agent", dict[str, Any]]]
-"""From a config, to an agent and the arguments of its `learn`. It must be importable."""
+"""An importable function that turns a config into an agent and the arguments of its `learn`."""
 
 _SECONDS_TO_SAVE = 120.0
 _SECONDS_BETWEEN_EVENTS = 1.0
@@ -29,11 +29,11 @@ _SECONDS_BETWEEN_EVENTS = 1.0
 class Scoring(NamedTuple):
     episodes: int = 10
     seed: int = 0
-    """It chooses the episodes, which are the same for all runs."""
+    """The seed that chooses the episodes, which are the same for all runs."""
     at: int | None = None
-    """The step at which the run pauses for it. By default it is scored at its end."""
+    """The step at which the run pauses to be scored. By default it is scored at its end."""
     passed_over: int = 0
-    """How many episodes to leave out first, in an environment that walks through its own data."""
+    """The number of episodes to skip first, if the environment walks through its own data."""
 
 
 class Job(NamedTuple):
@@ -45,9 +45,10 @@ class Job(NamedTuple):
 
 class Event(NamedTuple):
     kind: Literal["steps", "warning", "score", "error", "lost", "of a run", "all ended"]
-    """A run is lost when its machine is.
+    """The event's type. "lost" means that the run's machine was lost.
 
-    The last two come from runs that share a process: a name with that run's event, and their end.
+    The last two come from runs that share a process. "of a run" carries a run's name and its event,
+    and "all ended" says that all of those runs have ended.
     """
     value: Any
 
@@ -62,7 +63,7 @@ class Runner(ABC):
 
     @abstractmethod
     def events(self) -> list[Event]:
-        """What has happened since the last call. It doesn't wait."""
+        """Returns the events since the last call, without blocking."""
 
     @abstractmethod
     def hang_up(self) -> None:
@@ -73,10 +74,10 @@ class Runner(ABC):
 
 
 class LocalRunner(Runner):
-    """Its process lasts from job to job, and with it what has been compiled."""
+    """A runner whose child process is reused across jobs, which keeps its compiled code."""
 
     def __init__(self, threads: int, working_folder: Path, work: Any = None) -> None:
-        """`work` takes the place of `train`, for jobs of another kind."""
+        """Sets up the runner. `work` replaces `train` for jobs of another kind."""
         self._arguments = threads, working_folder, work or train
         self._child: Child | None = None
 
@@ -111,7 +112,7 @@ class LocalRunner(Runner):
 
 
 def _serve(connection: Any, threads: int, working_folder: Path, work: Any) -> None:
-    # XLA would take every core in each process.
+    # Otherwise XLA would use every core in each process.
     os.environ.setdefault("PJRT_NPROC", str(threads))
     if working_folder.is_dir():
         os.chdir(working_folder)
@@ -137,9 +138,10 @@ def _score(agent: "Agent", scoring: Scoring, env: Any) -> Score:
 
 
 def train(job: Job, tell: Callable[[Event], None], learning: Any = None) -> None:
-    """Once the study has hung up, `tell` raises, which makes the run save and stop.
+    """Trains and scores one run, and reports its progress and outcome through `tell`.
 
-    All but the scoring happens within the context manager `learning`.
+    Once the study has hung up, `tell` raises, which makes the run save and stop. Everything but the
+    scoring happens inside the context manager `learning`.
     """
     due, trial, until = 0.0, job.trial, job.scoring.at or math.inf
 

@@ -1,6 +1,6 @@
-"""Searching for good settings with Optuna, which is asked for trials and told their scores.
+"""Searches for good settings with Optuna, through its ask-and-tell interface.
 
-Its own study is kept in memory. What lasts is a JSON file, from which that is built again.
+The Optuna study lives in memory. A JSON journal is saved, and the study is rebuilt from it.
 """
 
 import json
@@ -24,22 +24,22 @@ from tenon.training.score import Score
 JOURNAL = "trials.json"
 
 _STAGES = (0.25, 0.5, 1.0)
-"""The shares of its steps after which a trial is scored, and perhaps pruned."""
+"""The fractions of a trial's steps after which it is scored, and perhaps pruned."""
 _RANDOM_TRIALS, _UNPRUNED_TRIALS = 8, 4
 _BELOW_ANY_RETURN = -1e30
 
 
 @dataclass
 class Attempt:
-    """A trial, as the journal has it. The first has the defaults."""
+    """A trial as recorded in the journal. The first trial uses the default settings."""
 
     number: int
     drawn: dict[str, Any]
     settings: dict[str, Any]
     state: str = "running"
-    """Or complete, pruned or failed."""
+    """One of "running", "complete", "pruned" and "failed"."""
     scores: list[Score] = field(default_factory=list)
-    """After each stage."""
+    """The score after each finished stage."""
 
     @property
     def label(self) -> str:
@@ -51,7 +51,7 @@ class Attempt:
 
 
 def _objective(score: Score) -> float:
-    """The sampler and the pruner go by order alone, and this has that of `Score.rank`."""
+    """Returns a number that sorts like `Score.rank`. The sampler and pruner use only the order."""
     return _BELOW_ANY_RETURN * (1 + score.excess) if score.excess else score.value
 
 
@@ -67,7 +67,7 @@ class Search(Supervisor):
         scoring: Scoring,
         seed: int,
     ) -> None:
-        """`config` is what all trials share, and `defaults` the algorithm's own values."""
+        """Loads the journal. All trials share `config`, and `defaults` are the algorithm's own."""
         super().__init__(say)
         self._config, self._space, self._defaults, self._folder = config, space, defaults, folder
         self._prepare, self._scoring, self._seed = prepare, scoring, seed
@@ -93,7 +93,7 @@ class Search(Supervisor):
         self._supervise(machines.runners(jobs))
 
     def finalists(self, count: int) -> list[Attempt]:
-        """The defaults, and the best of the others."""
+        """Returns the default settings' trial, then the best `count` other completed trials."""
         defaults, *others = self.attempts
         complete = (x for x in others if x.state == "complete")
         return [defaults, *sorted(complete, key=lambda x: -x.objective)[:count]]
@@ -132,7 +132,7 @@ class Search(Supervisor):
         self._go_on(attempt)
 
     def _go_on(self, attempt: Attempt) -> None:
-        """From its checkpoint. Its schedules are those of the whole run."""
+        """Queues a trial's next stage, which resumes with the schedules of the full run."""
         until = round(_STAGES[len(attempt.scores)] * self._config["steps"])
         trial, scoring = Trial(self.variant(attempt), self._seed), self._scoring._replace(at=until)
         self._waiting.append(Job(self._prepare, trial, self._folder.absolute(), scoring))
@@ -164,7 +164,7 @@ class Search(Supervisor):
         self._say(f"trial {attempt.number}: {outcome}  {attempt.label}")
 
     def _tell(self, attempt: Attempt) -> None:
-        """A failure counts as the worst result, since Optuna would try a failed place again."""
+        """Reports a trial to Optuna. A failure gets the worst score, or Optuna would retry it."""
         if trial := self._open.pop(attempt.number, None):
             if attempt.state == "pruned":
                 self._study.tell(trial, state=TrialState.PRUNED)

@@ -1,4 +1,4 @@
-"""What `tenon tune` may vary, and between which values."""
+"""The settings that `tenon tune` varies, and their ranges."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import fields
@@ -18,7 +18,10 @@ class Range(NamedTuple):
     low: float
     high: float
     scale: str = "log"
-    """On the scale of a horizon, 1 / (1 - x), 0.99 lies half-way between 0.9 and 0.999."""
+    """One of "linear", "log" and "horizon".
+
+    "horizon" is logarithmic in 1 / (1 - x), so 0.99 lies halfway between 0.9 and 0.999.
+    """
 
     @property
     def distribution(self) -> Any:
@@ -33,7 +36,7 @@ class Range(NamedTuple):
         return [self.low, self.high]
 
     def value(self, drawn: Any) -> Any:
-        """With three digits, which is all that a search can tell apart."""
+        """Returns the setting for a draw, rounded to the three digits that a search can resolve."""
         short = drawn if isinstance(drawn, int) else float(f"{drawn:.3g}")
         value = round(1 - short, 12) if self.scale == "horizon" else short
         return min(max(value, self.low), self.high)
@@ -54,7 +57,10 @@ Space = dict[str, Range | Choices]
 
 
 def _usual(steps: int) -> dict[str, Space]:
-    """Mostly numbers, since trials that differ only in those share their compiled programs."""
+    """Returns each algorithm's default search space.
+
+    The settings are mostly numbers, since trials that differ only in those share compiled code.
+    """
     rate: Space = {"learning_rate": Range(1e-4, 1e-2)}
     rl = rate | {"gamma": Range(0.8, 0.999, "horizon")}
     on_policy = rl | {"gae_lambda": Range(0.7, 0.99, "horizon")}
@@ -77,7 +83,7 @@ def _usual(steps: int) -> dict[str, Space]:
 
 
 def space_for(algorithms: Collection[str], steps: int, fixed: Collection[str], asked: Any) -> Space:
-    """The algorithms' own without what is `fixed`, as a config's `[search]` changes it."""
+    """Returns the default search space, without `fixed` and with a config's `[search]` applied."""
     if not isinstance(asked, Mapping):
         raise TenonError("search takes a table, with lines such as gamma = [0.9, 0.99].")
     usual = _usual(steps)
@@ -116,7 +122,7 @@ def _dimension(name: str, given: Any) -> Range | Choices:
 def settings_at(
     space: Space, drawn: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A number from a range starts a schedule like the default one, if the default is one."""
+    """Returns the settings for a draw. A value from a range rescales a default linear schedule."""
     settings = {name: space[name].value(x) for name, x in drawn.items()}
     for name, x in settings.items():
         if isinstance(usual := defaults.get(name), Linear) and isinstance(space[name], Range):

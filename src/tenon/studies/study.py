@@ -1,4 +1,4 @@
-"""A study: a run for each seed at each point of a grid, and their scores."""
+"""A study, which trains and scores a run for each seed at each point of a grid of settings."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -16,7 +16,7 @@ from tenon.training.score import Score
 
 
 def require_environments(variants: list[dict[str, Any]]) -> bool:
-    """So that a faulty environment shows only once. True if all are JAX environments."""
+    """Makes each environment once, to report errors only once. Returns True if all are JAX."""
     recipes = [(x["env"], x["env_kwargs"], x.get("wrappers", ())) for x in variants]
     compiles = []
     for recipe in {repr(each): each for each in recipes}.values():
@@ -45,7 +45,7 @@ class Study(Supervisor):
         self._waiting.extend(Job(prepare, x, folder.path.absolute(), scoring) for x in left)
 
     def run(self, machines: Machines) -> list[dict[str, Any]]:
-        """Returns the summary."""
+        """Trains the remaining runs, saves the summary and returns it."""
         runs, left = len(self._trials), len(self._waiting)
         self._say(
             f"{runs} run{'s' * (runs != 1)} of {self._steps:,} steps, {left} of them to "

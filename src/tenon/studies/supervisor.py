@@ -1,4 +1,4 @@
-"""Sharing runs among runners, until each has a score or an error."""
+"""Distributes runs among runners until each run has a score or an error."""
 
 import time
 from abc import ABC, abstractmethod
@@ -21,10 +21,10 @@ _SECONDS_BETWEEN_LINES = 10.0
 
 class Machines(NamedTuple):
     jobs: int
-    """How many processes train at once."""
+    """The number of runs that train at once."""
     ray: str | None
     together: bool = False
-    """If so, they are threads of one process, and a grid point's seeds are one program."""
+    """If true, runs are threads of one process, and a grid point's seeds are compiled as one."""
 
     def runners(self, count: int) -> list[Runner]:
         if self.ray:
@@ -41,11 +41,11 @@ class Machines(NamedTuple):
 
 
 def machines_for(jobs: int | None, ray: str | None, may_batch: bool = False) -> Machines:
-    """By default there is a job for each core. A cluster that can't be reached shows here."""
+    """Chooses where to train, by default with one job per core. Raises if Ray is unreachable."""
     if may_batch and not (jobs or ray):
         from tenon.networks.devices import default_device, host
 
-        # A CPU gains nothing by it, and has a core for each process.
+        # Batching seeds gains nothing on a CPU, where each process gets a core instead.
         if default_device() != host():
             return Machines(MOST_RUNS, None, together=True)
     available = cores_of(ray) if ray else cores()
@@ -57,11 +57,11 @@ class Supervisor(ABC):
         self._say = say
         self._waiting: deque[Job] = deque()
         self._reached: dict[str, int] = {}
-        """Each run's steps."""
+        """The number of steps that each run has reached."""
         self._losses: Counter[str] = Counter()
 
     def _refill(self) -> None:  # noqa: B027
-        """May add a job to those that are waiting, of which there is none."""
+        """Lets a subclass queue another job when a runner is idle and the queue is empty."""
 
     @abstractmethod
     def _scored(self, job: Job, score: Score) -> None: ...
@@ -96,7 +96,8 @@ class Supervisor(ABC):
                     busy[runner] = self._waiting.popleft()
                     runner.start(busy[runner])
                 elif runner not in busy:
-                    # On a cluster that has shrunk, another runner may be waiting for its core.
+                    # Free this runner's core, since on a cluster that has shrunk another may be
+                    # waiting for it.
                     runner.close()
             if not busy:
                 return

@@ -1,4 +1,4 @@
-"""A study's scores, summed up as Agarwal et al. (2021) advise."""
+"""Summarizes a study's scores as Agarwal et al. (2021) recommend."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,13 +12,13 @@ _RESAMPLES = 2000
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """Along the last axis, without the lowest and the highest quarter, each rounded down."""
+    """Returns the last axis's mean, without its lowest and highest quarters (rounded down)."""
     count = scores.shape[-1]
     return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
 
 
 def bootstrap_interval(scores: np.ndarray) -> list[float]:
-    """The middle 95% of the interquartile means of resampled scores."""
+    """Returns the 95% percentile bootstrap interval of the interquartile mean."""
     resampled = np.random.default_rng(0).choice(scores, (_RESAMPLES, len(scores)))
     return np.percentile(interquartile_mean(resampled), [2.5, 97.5]).tolist()
 
@@ -26,7 +26,7 @@ def bootstrap_interval(scores: np.ndarray) -> list[float]:
 def summary(
     trials: Sequence[Trial], scores: Mapping[str, Score], errors: Mapping[str, str]
 ) -> list[dict[str, Any]]:
-    """An entry for each point of the grid."""
+    """Returns a summary entry for each point of the grid."""
     by_variant: dict[str, list[Trial]] = {}
     for trial in trials:
         by_variant.setdefault(trial.variant.folder, []).append(trial)

@@ -1,4 +1,4 @@
-"""One process that trains several runs at once, with each grid point's seeds as one program."""
+"""Trains several runs in one process, with each grid point's seeds compiled as one program."""
 
 import signal
 import threading
@@ -24,13 +24,13 @@ def runners_in_one_process(count: int) -> list[Runner]:
 
 
 class _Process:
-    """Jobs that come while it trains wait for those runs to end, and then begin together."""
+    """The shared training process. New jobs start together once the current runs have ended."""
 
     def __init__(self) -> None:
         self.runner = LocalRunner(cores(), Path.cwd(), _train_together)
         self.waiting: list[Job] = []
         self.events: dict[str, list[Event]] = {}
-        """For each run whose end has not been handed on."""
+        """The undelivered events of each run whose final event hasn't been delivered yet."""
         self._is_training = False
 
     def poll(self) -> None:
@@ -77,7 +77,8 @@ class _Member(Runner):
 def _train_together(jobs: list[Job], tell: Callable[[Event], None]) -> None:
     from tenon.networks.seed_batcher import SeedBatcher
 
-    # A thread can't put it off. The study gets it too, and hangs up, which makes the runs save.
+    # Ignore SIGTERM, since a thread can't defer it. The study also receives it and hangs up, which
+    # makes the runs save.
     signal.signal(signal.SIGTERM, lambda *_: None)
     files: dict[str, ModuleType] = {}
     lock, sizes = threading.Lock(), Counter(job.trial.variant.folder for job in jobs)
