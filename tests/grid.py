@@ -196,34 +196,40 @@ def outcome(cell):
 
 INTRODUCTION = """# Support table
 
-Of {all} cells, {total} have been trained, and {passed} of those pass. A dot marks one that has not.
-`make grid` trains them all and writes this page.
+These tables show which combinations of algorithm, observation space and action space are known to
+learn. Of {all} cases, {total} have been trained, and {passed} of those pass. A tick marks a case
+that passes, and a dot marks one that has not been trained. Each entry has two marks: the first with
+normalization, and the second without. `make grid` trains all the cases and writes this page.
 
-A cell trains on a two-step task. The first observation is one of two cues, the best action differs
-between them, and it is paid a step later. The cell passes if every action is a legal member of its
-space and, within {steps:,} steps, the greedy action earns {mark} of the best reward for both cues
-at three checks running. A2C, which learns from each step only once, has four times as many. To be
-quick, cells have small networks and a learning rate of 0.003. A recurrent layer on a graph, the
-deepest network, has 0.001, since at the higher rate it fails on some seeds. Each entry has two
-marks: with normalization, and without.
+Each case trains on a two-step task. The first observation is one of two cues, each cue has a
+different best action, and the reward comes one step later. A case passes if both of these hold:
 
-GAIL and BC learn from 40 of an expert's episodes, and IQL from {random:,} of random play.
-BC and IQL have {samples:,} samples. In GAIL's cells, the built-in algorithms take turns as the
-learner. DQN has bins in place of a distribution,
-and TD3 is deterministic, so they have no rows for those. REDQ is the
-[example of an algorithm from outside the package](own-algorithms.md#an-off-policy-algorithm).
+- Every action is a legal member of its space.
+- Within {steps:,} steps, the greedy action earns {mark} of the best reward for both cues, at three
+  checks in a row. A2C gets four times as many steps, because it learns from each step only once. BC
+  and IQL get {samples:,} samples.
+
+To save time, the cases use small networks and a learning rate of 0.003. The deepest network, a
+recurrent layer on a graph, uses 0.001, because it fails on some seeds at the higher rate.
+
+GAIL and BC learn from 40 expert episodes, and IQL from {random:,} episodes of random play. GAIL's
+cases rotate through the built-in algorithms as the learner. DQN uses bins and TD3 is deterministic,
+so their tables have no rows for distributions. REDQ is the [example of a custom
+algorithm](own-algorithms.md#an-off-policy-algorithm).
 """
 
 VARYING = """## Sizes that vary
 
-Each entry has a mark for {algorithms}, with normalization and the default distribution.
+Each entry has one mark for each of {algorithms}, in that order.
+All use normalization and the default distribution.
 """
 
 EXTRA = """## Recurrent policies, frame stacks and custom parts
 
-The marks are in the same order, and the kinds of action take turns. With memory or a stack, the
-answer is due a step after the cue has gone. The own parts are an encoder, a torso and, where it
-applies, a distribution.
+The marks are in the same order as above, and the cases rotate through the kinds of action. With a
+recurrent layer or a frame stack, the agent must answer one step after the cue has disappeared. "Own
+parts" means a custom encoder, a custom torso and, where the algorithm has one, a custom
+distribution.
 """
 
 

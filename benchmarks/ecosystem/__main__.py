@@ -140,27 +140,27 @@ def page(results):
     return PAGE.format(
         training=TRAINING,
         rows="\n".join(row(*each) for each in results),
-        remarks="\n## What Tenon said\n\n" + "\n".join(said) + "\n" if said else "",
+        remarks="\n## Messages from Tenon\n\n" + "\n".join(said) + "\n" if said else "",
     )
 
 
 PAGE = """\
-# Other people's environments
+# Third-party environments
 
-To train on a package's environment, install the package beside Tenon, and name the module that
-registers its id:
+To train on an environment from another package, install that package alongside Tenon. Then put the
+module that registers the environment before its id:
 
 ```sh
 tenon check --env highway_env:highway-fast-v0
 tenon train --env highway_env:highway-fast-v0
 ```
 
-`make ecosystem` does that for each package below, in a virtual environment of its own, and writes
-this page. Those with no id are made by a function in `benchmarks/ecosystem/makers.py`. For dm_env
-and the old Gym, see [other interfaces](other-interfaces.md).
+`make ecosystem` runs both commands for each package below, in a separate virtual environment, and
+writes this page. Environments that have no id are created by a function in
+`benchmarks/ecosystem/makers.py`. For dm_env and the old Gym API, see [simulators](simulators.md).
 
-The training is PPO's, with `{training}`. It shows that the two work
-together, and is too short to solve a task. The returns are the first and the last that it reported.
+Each training run uses PPO with `{training}`. The run shows that the package works with Tenon, but
+is too short to solve the task. The table gives the first and last returns that the run reported.
 
 | Package | Subject | Interface | Environment | Check | Training | Steps | Returns |
 | --- | --- | --- | --- | --- | --- | --- | --- |

@@ -152,7 +152,7 @@ class GymnasiumShard(Shard[Reply]):
     @staticmethod
     def digest(reply: Reply) -> object:
         # Extras are left out, because `info` may hold values that never repeat, such as timings.
-        return fingerprint(reply.view, 1).tolist(), reply._replace(extras=[])[1:]
+        return fingerprint(reply.view, 1).tolist(), reply._replace(extras=[], raw=[])[1:]
 
     def _first_reset(self, env: Any, seed: int) -> tuple[Any, Any]:
         watch = MaskWatch(env, self._spec.is_strict)
