@@ -26,7 +26,7 @@ SLOW_PAGES = [
         "limits",
         "logs",
         "logs-tutorial",
-        "varying-sizes",
+        "spaces",
     )
 ]
 
