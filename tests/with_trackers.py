@@ -1,4 +1,4 @@
-"""The callbacks of docs/trackers.md, against the real packages, which stay offline."""
+"""The callbacks of docs/checkpoints.md, against the real packages, which stay offline."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 MLFLOW, WANDB = re.findall(
-    r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs/trackers.md").read_text("utf-8"), re.S
+    r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs/checkpoints.md").read_text("utf-8"), re.S
 )
 
 

@@ -304,7 +304,8 @@ def test_choices_may_look_like_missing_values():
 
 def test_labels_that_differ_by_case_and_are_mixed_are_refused():
     with pytest.raises(TenonError, match="'West' and 'WEST' are mixed"):
-        read(table(4, run=["West", "WEST", "West", "West"]), episode="run")
+        read(table(4, run=["West", "WEST"] * 2), episode="run")
+    assert read(table(4, run=["WEST", "West", "West.", "West"]), episode="run").steps == 3
 
 
 def test_without_times_no_step_passes_over_a_row_of_unknown_episode():

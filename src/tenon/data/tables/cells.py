@@ -219,11 +219,18 @@ class Labels:
     def ranks(self) -> np.ndarray:
         """Returns each row's place among the labels, in which 9 comes before 10; -1 for a blank."""
         codes, spellings = np.concatenate(self._chunks), dict[str, str]()
-        for label, code in self._codes.items():
-            first = spellings.setdefault(label.casefold(), label)
-            if first != label and (codes == self._codes[first])[np.argmax(codes == code) :].any():
+        counts = dict(zip(self._codes, np.bincount(codes, minlength=len(self._codes)), strict=True))
+        for label in sorted(self._codes, key=lambda label: -counts[label]):
+            usual = spellings.setdefault(word_key(label), label)
+            if usual == label or not (label and usual):
+                continue
+            ours, theirs = (np.flatnonzero(codes == self._codes[x]) for x in (label, usual))
+            if len(ours) == 1:
+                # One row makes no episode, so it is a slip of the pen.
+                codes[ours] = self._codes[usual]
+            elif ours[0] < theirs[-1] and theirs[0] < ours[-1]:
                 raise TenonError(
-                    f"The rows of {brief(first)} and {brief(label)} are mixed, so they could be of "
+                    f"The rows of {brief(usual)} and {brief(label)} are mixed, so they could be of "
                     "one episode or of two. Spell them alike, or rename one."
                 )
         order = sorted(self._codes, key=lambda label: (len(label), label))
