@@ -105,7 +105,7 @@ def read_table(sheets: Sequence[Sheet], names: Sequence[str], options: TableOpti
     if tags:
         return gathered_by_time(table, tags.codes(), options)
     for reader, begin, end in zip(readers, [0, *ends], ends, strict=False):
-        _drop_totals(table, begin, [end + x for x in reader.labelled_as_totals()])
+        _drop_totals(table, begin, [end + x for x in reader.labelled_as_totals()], options)
     return table
 
 
@@ -122,9 +122,10 @@ def _column(name: str, cells: Cells, options: TableOptions) -> Column:
     return column._replace(values=column.values[:, 0])
 
 
-def _drop_totals(table: Table, begin: int, rows: list[int]) -> None:
+def _drop_totals(table: Table, begin: int, rows: list[int], options: TableOptions) -> None:
     """Drops a spreadsheet's sums and means. A label isn't enough, since a note may have it."""
-    numeric = [x.values for x in table.columns.values() if x.values.ndim == 1 and not x.words]
+    columns = (x for name, x in table.columns.items() if name not in options.flag_columns)
+    numeric = [x.values for x in columns if x.values.ndim == 1 and not x.words]
     for row in sorted(rows):
         own, above = ([x[part] for x in numeric] for part in (row, slice(begin, row)))
         above = [values[~np.isnan(values)] for values in above]
@@ -133,7 +134,7 @@ def _drop_totals(table: Table, begin: int, rows: list[int]) -> None:
             for power in (0, 1)
         )
         if table.times is None:
-            is_total = np.isnan(own).any() or is_sum[np.nonzero(own)].any() or is_mean.all()
+            is_total = (is_sum | is_mean | np.isnan(own)).all() and not np.isnan(own).all()
         else:
             is_total = np.isnan(table.times.values[row])
         if is_total and numeric and row > begin + 1:
