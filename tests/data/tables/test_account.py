@@ -266,6 +266,11 @@ def test_a_last_line_without_its_end_is_trusted_only_if_its_number_looks_whole(l
     )
 
 
+def test_a_last_line_may_be_cut_in_an_exponent():
+    text = "a,r,x\n.1,0,1.000000000e+03\n.2,0,2.000000000e+03\n.3,0,3.000000000e+0"
+    assert rows_of(read(saved(text), time=None)) == [[1000, 2000]]
+
+
 def test_a_last_line_without_its_end_loses_no_step_for_a_cell_that_none_needs():
     log = read(saved("x,a,r\n0,.1,1.25\n1,.2,1.25\n2,.3,1"), time=None)
     assert (rows_of(log), rewards_of(log)) == ([[0, 1, 2]], [[1.25, 1.25]])

@@ -95,8 +95,8 @@ def logs(draw):
     has_time = layout in ("tags", "fine") or draw(st.booleans())
     rng = np.random.default_rng(draw(st.integers(0, 99)))
     scales = [draw(st.sampled_from([0.001, 0.125, 1, 37])) for _ in range(4)]
-    # Enough rows for the period to show, whichever three are lost.
-    lengths = draw(st.permutations([12, *draw(st.lists(st.integers(2, 9), max_size=3))]))
+    # Enough rows for the period to show, whichever four are lost.
+    lengths = draw(st.permutations([15, *draw(st.lists(st.integers(2, 9), max_size=3))]))
     rows, steps, variants = [], [], []
     # Even numbers, so that none is a logger's code of nines.
     serials = iter(2 * rng.permutation(400) + 2000)

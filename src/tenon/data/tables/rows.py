@@ -135,9 +135,14 @@ def _may_be_cut(column: pd.Series) -> bool:
     """Says whether a column's last cell has fewer digits than some above it."""
     *above, last = as_text(column.tail(1000)).tolist()
 
-    def fullness(text: str) -> tuple[bool, int]:
+    def fullness(text: str) -> tuple[int, bool, int]:
         *whole, end = re.split(r"[.,]", text.lstrip("+-"))
-        return bool(whole), min(len(end), _ENOUGH_DIGITS) if whole else len(end)
+        exponent = re.search(r"(?i)e[+-]?(\d+)$", end)
+        return (
+            len(exponent[1]) if exponent else 0,
+            bool(whole),
+            min(len(end), _ENOUGH_DIGITS) if whole else len(end),
+        )
 
     if last.startswith("'"):
         # It began with a quote that never closed.
