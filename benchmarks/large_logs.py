@@ -17,6 +17,7 @@ import pyarrow.csv
 
 import tenon
 from benchmarks.speed import row, table
+from tenon.settings.declaring import assuming
 
 COLUMNS = {"time": "t", "observations": list("abcd"), "actions": ["u"], "reward": "r"}
 
@@ -53,7 +54,7 @@ def measured(path):
 
 def own_loop(name, steps):
     """Its speed over `learn`'s, the two returns, and the worst delays after the first update."""
-    schedule = getattr(tenon, name).learning_rate
+    schedule = assuming(getattr(tenon, name)()).learning_rate
     settings = getattr(tenon, name)(learning_rate=tenon.Linear(schedule.start, schedule.end, steps))
     task = "Pendulum-v1" if name == "SAC" else "CartPole-v1"
     usual, marks = tenon.Agent(task, settings, num_envs=1, workers=0), []

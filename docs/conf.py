@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from tenon.settings import Settings
-from tenon.settings.declaring import plain
+from tenon.settings.declaring import declared_in, plain, usual_value
 
 project = html_title = "Tenon"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
@@ -22,11 +22,12 @@ def has_hyperparameters(thing):
 def list_hyperparameters(app, what, name, thing, options, lines):
     """From their declarations, which the command line's help also comes from."""
     if has_hyperparameters(thing) and not name.startswith("tenon.extend"):
-        for each in sorted(fields(thing), key=lambda each: each.name):
+        for each in sorted(declared_in(thing), key=lambda each: each.name):
             lines += [
                 "",
                 f"``{each.name}={plain(each.default)}``",
-                f"    {each.metadata['meaning']}",
+                f"    {each.metadata['meaning']}"
+                + f" (usually ``{plain(usual_value(each))}``)" * ("usual" in each.metadata),
             ]
 
 

@@ -42,7 +42,7 @@ def test_the_resolved_settings_make_the_same_agent():
     settings = tenon.Agent("Pendulum-v1", tenon.PPO(), num_envs=4).algorithm
     assert "auto" not in vars(settings).values()
     assert (settings.rollout_steps, settings.distribution) == (256, "gaussian")
-    assert tenon.Agent("Pendulum-v1", settings).algorithm == settings
+    assert tenon.Agent("Pendulum-v1", settings, num_envs=4).algorithm == settings
 
 
 @pytest.mark.parametrize(
@@ -65,11 +65,11 @@ def test_evaluating_acting_and_saving_leave_training_untouched():
     assert_array_equal(weights(agent), weights(tenon.Agent(Drifting, small_ppo()).learn(512)))
 
 
-def test_a_schedule_keeps_the_length_of_the_first_call():
+def test_a_second_call_goes_on_along_the_schedule_of_both():
     agent = tenon.Agent(Drifting, small_ppo(learning_rate=Linear(3e-3, 1e-3)))
     rates = [each["learning_rate"] for each in history(agent, 256) + history(agent, 256)]
-    assert rates == pytest.approx([3e-3, 2e-3, 1e-3, 1e-3])
-    assert agent.algorithm.learning_rate == Linear(3e-3, 1e-3, 256)
+    assert rates == pytest.approx([3e-3, 2e-3, 2e-3, 1.5e-3])
+    assert agent.algorithm.learning_rate == Linear(3e-3, 1e-3, 512)
 
 
 def test_learning_at_a_rate_of_zero_is_an_error():

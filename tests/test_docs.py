@@ -3,7 +3,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from examples import building_log
 from tenon import cli
 from tenon.cli.main import main
 from tenon.settings import ALGORITHMS
+from tenon.settings.declaring import declared_in
 from tests.support import quick_only
 
 ROOT = Path(__file__).parents[1]
@@ -58,7 +58,7 @@ def test_the_site_builds_with_every_public_name_and_setting():
     reference = Path("site/reference.txt").read_text("utf-8")
     names = [*tenon.__all__, *(f"extend.{name}" for name in tenon.extend.__all__)]
     methods = [name for name in vars(tenon.Agent) if not name.startswith("_")]
-    settings = {each.name for kind in ALGORITHMS.values() for each in fields(kind)}
+    settings = {each.name for kind in ALGORITHMS.values() for each in declared_in(kind)}
     assert [name for name in names if f"tenon.{name}" not in reference] == []
     assert [x for x in methods if not re.search(rf"^   (property )?{x}\b", reference, re.M)] == []
     assert [name for name in settings if f'"{name}=' not in reference] == []

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import tenon
 from tenon import TenonError, TenonWarning
+from tenon.settings.declaring import request_of
 from tests.environments import Drifting, Factory, Masked, Scripted
 from tests.support import NAMES, OFF_POLICY, history, quick_only, small, weights
 
@@ -122,7 +123,9 @@ def test_a_resumed_run_equals_an_unbroken_one(name, make):
         unbroken.learn(400)
     assert_array_equal(weights(broken), weights(unbroken))
     assert broken.algorithm == unbroken.algorithm
-    assert tenon.Agent(make(), broken.algorithm).algorithm == broken.algorithm
+    assert request_of(tenon.Agent(make(), broken.algorithm).algorithm) == request_of(
+        broken.algorithm
+    )
 
 
 @pytest.mark.slow

@@ -55,6 +55,7 @@ def test_a_runs_settings_reproduce_it():
 
 def test_the_spelling_of_openai_baselines():
     first = "--alg=ppo2 --network=mlp --num_timesteps=1e2 --num_env=8 --save_path=models/a_b"
+    first += " --learning-rate=1e-3"
     assert command(f"train {SMALL} {first}") == 0
     assert command("train --alg=ppo2 --num_timesteps=1e2 --load_path=models/a_b --out more") == 0
     assert tenon.load("more").steps == 256

@@ -9,12 +9,13 @@ import tenon
 from tenon.networks.moments import Moments
 from tenon.networks.normalization import ObservationNormalizer
 from tenon.networks.reward_scaling import RewardNormalizer
+from tenon.settings.declaring import assuming
 from tenon.spaces.observations import ObservationSpace
 
 
 def folded(space, *batches, pictures=None):
     normalizer = ObservationNormalizer.of(
-        ObservationSpace(space, pictures or {}).leaves, tenon.PPO()
+        ObservationSpace(space, pictures or {}).leaves, assuming(tenon.PPO())
     )
     return normalizer.fold(batches, np.ones(len(batches[0]), bool))
 

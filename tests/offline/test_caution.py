@@ -1,6 +1,5 @@
 """That a narrow log keeps a learner near its controller, and that data is never met at random."""
 
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -12,13 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from benchmarks import reactor
-from tenon import Demonstrations, TenonError, TenonWarning, checkpoint
-from tenon.checkpoint.migrations import migrated
+from tenon import Demonstrations, TenonError, TenonWarning
 from tenon.data.linear_rule import LinearRule
 from tenon.data.trajectory import View
 from tenon.data.variation import Sample, frames_of_a_linear_rule, variation_of
 from tenon.learners.handover import _beyond_the_leeway, widened
 from tenon.networks.distributions import Gaussian, Product
+from tenon.settings.declaring import to_plain
 from tenon.tasks.reactor import PI, Reactor
 from tests.studies.test_older_defaults import configs
 from tests.support import command, history, learners, quick_only, weights
@@ -243,14 +242,15 @@ def test_episodes_with_no_end_flags_are_truncated_where_there_is_no_simulator():
     assert not learners(agent)[0].data.log.terminated.any()
 
 
-def test_an_older_study_keeps_the_defaults_that_ignored_its_log(monkeypatch):
+def test_an_older_study_keeps_the_defaults_that_ignored_its_log():
     ruled(lambda seen: 0.4 * seen).save("log.npz")
     spaces, config = tenon.Spaces(SEEN, SEEN), {"data": "log.npz"}
     tenon.Agent(spaces, tenon.SAC(**config, handover_steps=None)).save("run.tenon")
-    older = migrated(checkpoint.read(Path("run.tenon")), 7)
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "read", lambda _: older)
-        (config,) = configs("run.tenon", config, {})
+
+    def today(config):
+        return {"": to_plain(tenon.Agent(spaces, tenon.SAC(**config)).algorithm)}
+
+    (config,) = configs("run.tenon", config, {}, today)
     kept = tenon.Agent(spaces, tenon.SAC(**config)).algorithm
     assert (kept.warmup_steps, kept.handover_steps, kept.linear_prior) == (1000, None, False)
 

@@ -64,7 +64,8 @@ def test_a_setting_that_is_given_as_its_default_is_kept():
 
 
 def test_an_agents_own_settings_remember_what_was_given_also_through_a_file():
-    for given, epsilon in ({}, 0.05), ({"epsilon": DQN().epsilon}, DQN().epsilon):
+    usual = tenon.Agent(Scripted, DQN()).algorithm.epsilon
+    for given, epsilon in ({}, 0.05), ({"epsilon": usual}, usual):
         first = tenon.Agent(Scripted, DQN(**given))
         first.save("agent.tenon")
         for source in first, tenon.load("agent.tenon"):

@@ -91,9 +91,9 @@ def test_its_sizes_give_way_when_an_agents_settings_are_changed_for_another(chan
 def test_its_sizes_give_way_to_fewer_copies_but_the_users_do_not():
     many = tenon.Agent("CartPole-v1", tenon.PPO(), num_envs=64).algorithm
     chosen = tenon.Agent("CartPole-v1", many, num_envs=2).algorithm
-    assert (chosen.rollout_steps, chosen.minibatch_size) == (1024, 64)
+    assert (chosen.rollout_steps, chosen.minibatch_size) == (512, 128)
     with pytest.raises(tenon.TenonError, match="more than a rollout holds"):
-        tenon.Agent("CartPole-v1", replace(many, rollout_steps=16, minibatch_size=128), num_envs=2)
+        tenon.Agent("CartPole-v1", replace(many, rollout_steps=8, minibatch_size=64), num_envs=2)
 
 
 def test_its_defaults_give_way_to_the_network_of_a_policy_to_start_from():

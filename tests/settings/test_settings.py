@@ -18,7 +18,7 @@ def test_text_and_python_values_mean_the_same():
         learning_rate="Linear(1e-3, 1e-4, 1e6)", hidden="32, 16", epochs="1e1", max_kl="none"
     )
     assert text == PPO(
-        learning_rate=Linear(1e-3, 1e-4, 1e6), hidden=[32, np.int64(16)], max_kl=None
+        learning_rate=Linear(1e-3, 1e-4, 1e6), hidden=[32, np.int64(16)], epochs=10, max_kl=None
     )
     assert type(text.epochs) is type(text.learning_rate.steps) is int
 

@@ -52,10 +52,9 @@ def test_a_misfit_names_the_leaf_what_was_declared_and_what_came(raw, message):
 
 
 def resolved(space, **settings):
-    algorithm = tenon.PPO(**settings)
-    result = Interface(space, spaces.Discrete(2), algorithm).resolve(algorithm)
-    assert Interface(space, spaces.Discrete(2), result).resolve(result) == result
-    return result.network, result.picture_layout
+    decisions = Interface(space, spaces.Discrete(2), tenon.PPO(**settings)).decisions
+    assert Interface(space, spaces.Discrete(2), tenon.PPO(**decisions)).decisions == decisions
+    return decisions["network"], decisions["picture_layout"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import tenon
 from tenon.settings import ALGORITHMS
-from tenon.settings.declaring import by_name
+from tenon.settings.declaring import assuming, by_name
 from tenon.studies.runner import Event, Job, Runner, Scoring, train
 from tenon.studies.search_space import settings_at, space_for
 from tenon.training.score import Score
@@ -126,7 +126,7 @@ def test_a_rate_keeps_its_schedule_and_whole_numbers_stay_whole():
     assert [type(space[x].distribution.low) for x in ("epochs", "gae_lambda")] == [int, float]
     drawn = {"learning_rate": 2.00001e-3, "epochs": 3, "gamma": 0.01}
     expected = {"learning_rate": "linear(0.002, 0.0002)", "epochs": 3, "gamma": 0.99}
-    assert settings_at(space, drawn, by_name(tenon.PPO())) == expected
+    assert settings_at(space, drawn, by_name(assuming(tenon.PPO()))) == expected
 
 
 @pytest.mark.parametrize(

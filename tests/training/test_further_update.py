@@ -17,6 +17,7 @@ import tenon
 from examples.own_algorithm import GentlePPO, Logistic
 from examples.own_off_policy import REDQ
 from tenon import checkpoint
+from tenon.settings.declaring import by_name
 from tests import recorded
 from tests.environments import film
 from tests.grid import Flat, two_layers
@@ -41,7 +42,9 @@ def further_update(path):
     settings = {"updates_per_step": 1 / 256, "warmup_steps": 0} if "warmup_steps" in text else {}
     env = next((x for x in (Cue, film, Signal) if f":{x.__name__}" in text), None)
     parts = PARTS if "own:GentlePPO" in text else {"algorithm": REDQ} if "own:" in text else None
-    return recorded.movement(tenon.load(path, env=env, parts=parts, settings=settings), 1)
+    agent = tenon.load(path, env=env, parts=parts, settings=settings)
+    assert all("auto" not in by_name(x.settings).values() for x in agent._run.seating.learning)
+    return recorded.movement(agent, 1)
 
 
 # These take long to compile. That they load and act is checked in the quick tier too.

@@ -91,8 +91,7 @@ def test_a_run_that_joins_an_older_study_of_ppo_is_not_tuned_for_a_plain_task():
     shutil.copytree(FORMAT_2 / "study", "study")
     assert command("train --out study --resume --seeds 0,7 --jobs 1") == 0
     first, joined = (tenon.load(f"study/gamma=0.9/seed-{x}").algorithm for x in (0, 7))
-    for name in (*first.defaults_for_plain_tasks, "rollout_steps", "minibatch_size"):
-        assert getattr(joined, name) == getattr(first, name)
+    assert joined == first
 
 
 def test_a_study_with_replay_trains_on():

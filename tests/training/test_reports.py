@@ -13,35 +13,26 @@ from tenon.training.stalls import watch_for_a_stall
 from tests.environments import Scripted
 from tests.tasks import Cue
 
-SOMETIMES = {
-    *("distribution", "picture_layout", "subtract_background", "max_elements", "pooling"),
-    *("ordered", "memory_size", "sequence_length", "burn_in", "kl_target", "centralized_critic"),
-    *("critic_only", "handover_steps", "bins", "priority_exponent", "continuous_entropy"),
-    "pull_to_best",
-}
-
 
 @pytest.mark.parametrize(
     ("settings", "task", "shown"),
     [
-        (tenon.PPO(), {}, set()),
-        (tenon.SAC(), {}, set()),
+        (tenon.TRPO(), {}, {"rollout_steps", "minibatch_size"}),
         (
-            tenon.PPO(kl_penalty=1),
-            {"observation": "picture"},
-            {"kl_target", "picture_layout", "subtract_background"},
+            tenon.A2C(gamma=0.9),
+            {"observation": "Sequence"},
+            {"gamma", "rollout_steps", "max_elements", "pooling"},
         ),
         (
             tenon.DQN(memory="gru"),
             {"action": "Box"},
-            {"memory_size", "sequence_length", "burn_in", "bins"},
+            {"memory", "rollout_steps", "buffer_size", "bins"},
         ),
     ],
 )
-def test_the_summary_has_only_the_settings_that_apply(settings, task, shown):
-    names = set(re.findall(r"(\w+)=", summary(tenon.Agent(Cue, settings, env_kwargs=task)._run)))
-    assert names & SOMETIMES == shown
-    assert {"gamma", "memory", "max_failure_rate"} <= names
+def test_the_summary_has_only_the_settings_that_were_changed_or_chosen(settings, task, shown):
+    said = summary(tenon.Agent(Cue, settings, env_kwargs=task)._run)
+    assert set(re.findall(r"(\w+)=", said)) == shown
 
 
 @pytest.mark.parametrize(

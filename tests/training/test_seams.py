@@ -13,10 +13,10 @@ import tenon
 from examples.own_off_policy import REDQ
 from tenon import TenonError
 from tenon.data.trajectory import Trajectory, View
+from tenon.resolving.draft import Task
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import Assignment
-from tenon.rollout.seats.starting import settings_to_start
-from tenon.spaces.interface import Interface, SpacePair
+from tenon.spaces.interface import SpacePair
 from tenon.training.trainer import Trainer
 from tests.environments import Drifting, Scripted
 from tests.home_made import Script
@@ -25,8 +25,9 @@ from tests.support import KINDS, drawn, history, learners, small
 
 def test_a_trainer_learns_from_transitions_with_no_environment():
     pair, rng = SpacePair(spaces.Discrete(1), spaces.Discrete(2)), np.random.default_rng(0)
-    settings = settings_to_start(small("DQN", warmup_steps=64), None, pair, stacks_frames=False)
-    seat = LearningSeat.new(Assignment("", [None]), settings, Interface(*pair, settings), 1, rng)
+    seat = LearningSeat.new(
+        Assignment("", [None]), small("DQN", warmup_steps=64), Task(pair, 1), rng
+    )
     trainer = Trainer([seat], 0)
     view, yes = View((np.zeros((128, 1), np.int32),), None), np.ones((128, 1), bool)
     while not trainer.has_a_report:

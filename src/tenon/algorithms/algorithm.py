@@ -6,7 +6,6 @@ An algorithm is also a tree of arrays, whose leaves are its numbers. Inside a co
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from importlib import import_module
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -20,10 +19,10 @@ from tenon.networks.builder import Networks
 from tenon.networks.optimizer import Adam
 from tenon.networks.policy import Actor
 from tenon.settings import Settings
+from tenon.settings.declaring import declared_in
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.settings.on_policy import OnPolicySettings
 from tenon.settings.sources import InMemory
-from tenon.spaces.interface import Interface
 
 T = TypeVar("T")
 Metrics = dict[str, Any]
@@ -49,10 +48,6 @@ class Algorithm(Settings, ABC):
     def update(self, state: Any, batch: Any, key: Array) -> tuple[Any, Metrics]:
         """The next state, and metrics. Views come normalized, and rewards scaled."""
 
-    def decide(self, interface: Interface) -> dict[str, Any]:
-        """The values of its own settings that depend on the task."""
-        return {}
-
     def explore(self, actor: T) -> T:
         """The actor as it is to collect, where that takes more than sampling it."""
         return actor
@@ -70,7 +65,7 @@ class Algorithm(Settings, ABC):
     @classmethod
     def of(cls, settings: Settings) -> Self:
         # Demonstrations are for the learner to read. Here they would only keep programs apart.
-        values = {each.name: getattr(settings, each.name) for each in fields(cls)}
+        values = {each.name: getattr(settings, each.name) for each in declared_in(cls)}
         return cls.made_of({name: x for name, x in values.items() if not isinstance(x, InMemory)})
 
     @classmethod
@@ -83,7 +78,7 @@ class Algorithm(Settings, ABC):
     def at(self, scheduled: Mapping[str, float]) -> Self:
         """With each schedule's present value, and with its numbers as leaves."""
         numbers: dict[str, Any] = {}
-        for declared in fields(self):
+        for declared in declared_in(self):
             value = scheduled.get(declared.name, getattr(self, declared.name))
             if isinstance(value, float):
                 numbers[declared.name] = np.float32(value)

@@ -10,8 +10,7 @@ from tenon.networks.builder import Networks
 from tenon.networks.greedy import GreedyHead
 from tenon.networks.policy import Actor
 from tenon.settings import off_policy
-from tenon.settings.declaring import decided, where_it_applies
-from tenon.spaces.interface import Interface
+from tenon.settings.declaring import decided
 
 
 class State(NamedTuple):
@@ -50,14 +49,3 @@ class DQN(off_policy.DQN, OffPolicyAlgorithm):
 
     def explore(self, actor: Any) -> Any:
         return actor.exploring(self.epsilon)
-
-    def decide(self, interface: Interface) -> dict[str, Any]:
-        actions = interface.actions
-        return {
-            "bins": where_it_applies(
-                self, "bins", 11, actions.has_continuous, "continuous actions"
-            ),
-            "unbounded_range": where_it_applies(
-                self, "unbounded_range", 3.0, actions.has_unbounded, "unbounded actions"
-            ),
-        }

@@ -107,10 +107,6 @@ class GAIL(imitation.GAIL, Algorithm):
         slope = jax.grad(lambda features: network.logits(features, taken).sum())(features)
         return slope**2 @ jnp.where(np.array(network.is_quantity), 1, self.category_penalty_share)
 
-    def decide(self, interface: Interface) -> dict[str, Any]:
-        usual = 0.1 if has_several_choices(interface) else 1.0
-        return {"gradient_penalty": usual} if self.gradient_penalty == "auto" else {}
-
 
 def has_several_choices(interface: Interface) -> bool:
     """Independent choices can't mix two of the expert's actions.

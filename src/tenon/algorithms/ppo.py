@@ -25,10 +25,6 @@ from tenon.networks.distributions import Distribution
 from tenon.networks.layers import on_device
 from tenon.networks.policy import Actor
 from tenon.settings import on_policy
-from tenon.spaces.interface import Interface
-
-_AUTOMATIC_MAX_KL = 0.05
-_MOST_STEADY_ELEMENTS = 8
 
 
 class State(NamedTuple):
@@ -102,15 +98,3 @@ class PPO(on_policy.PPO, OnPolicyAlgorithm):
             objective -= self.kl_penalty * state.penalty_factor * batch.old_policy.kl(policy)
         objective = self.with_entropy_bonus(objective, policy.entropy())
         return self.value_weight * (value - batch.target) ** 2 - objective
-
-    def decide(self, interface: Interface) -> dict[str, Any]:
-        return {"max_kl": automatic_max_kl(interface)} if self.max_kl == "auto" else {}
-
-
-def automatic_max_kl(interface: Interface) -> float | None:
-    """A limit where one update can move the policy too far. `max_kl=None` turns it off."""
-    # Once a deep policy is nearly certain, a few steps of Adam can undo all that it has learnt.
-    is_deep = interface.memory_width or interface.has_varying_leaves
-    # An update's KL is a sum over the elements, and each one's share grows as its spread narrows.
-    is_wide = interface.actions.continuous_count > _MOST_STEADY_ELEMENTS
-    return _AUTOMATIC_MAX_KL if is_deep or is_wide else None

@@ -17,8 +17,6 @@ from tenon.networks.layers import on_device
 from tenon.networks.optimizer import Adam
 from tenon.networks.policy import Actor
 from tenon.settings import off_policy
-from tenon.settings.declaring import where_it_applies
-from tenon.spaces.interface import Interface
 
 # A temperature's logarithm moves by about this much in a step, and this far from the first one.
 _TEMPERATURE_RATE = 1e-3
@@ -112,13 +110,3 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
             return entropy
         counts = np.array([0 if hasattr(x, "options") else x.count for x in coding.parts])
         return entropy - jnp.log(self.noise_scale) * np.broadcast_to(counts, entropy.shape)
-
-    def decide(self, interface: Interface) -> dict[str, Any]:
-        def target(kind: str, default: float, present: bool) -> float | None:
-            applies, needs = present and self.tune_temperature, f"tuning on {kind} actions"
-            return where_it_applies(self, f"{kind}_entropy", default, applies, needs)
-
-        return {
-            "continuous_entropy": target("continuous", -0.5, interface.actions.has_continuous),
-            "discrete_entropy": target("discrete", 0.4, interface.actions.has_discrete),
-        }

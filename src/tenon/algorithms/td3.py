@@ -20,9 +20,7 @@ from tenon.networks.critic import QCritic
 from tenon.networks.deterministic import DeterministicHead, cloning_loss, with_noise
 from tenon.networks.policy import Actor
 from tenon.settings import off_policy
-from tenon.settings.declaring import where_it_applies
 from tenon.settings.off_policy import USUAL_NOISE
-from tenon.spaces.interface import Interface
 
 
 class State(NamedTuple):
@@ -112,8 +110,3 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
         slope = jax.grad(lambda action: critic.values(batch.view, action)[0].sum())(batch.action)
         # The pull of a slope s against a weight w on the squared distance ends at s / 2w.
         return (1 - self.leeway) * jnp.sqrt((slope**2).mean()) / (USUAL_NOISE * self.leeway)
-
-    def decide(self, interface: Interface) -> dict[str, Any]:
-        usual = {"exploration_noise": USUAL_NOISE, "target_noise": 0.2, "target_noise_clip": 0.5}
-        applies = interface.actions.has_continuous, "continuous actions"
-        return {name: where_it_applies(self, name, x, *applies) for name, x in usual.items()}

@@ -154,8 +154,6 @@ def _to_7(snapshot: Snapshot) -> None:
 def _to_8(snapshot: Snapshot) -> None:
     _add_settings(snapshot, {"linear_prior": False}, "bc", "iql", "sac", "td3")
     _add_settings(snapshot, {"leeway": "none"}, "sac", "td3")
-    for seat in _seats(snapshot):
-        seat["has_defaults_for_its_log"] = False
     for learner in _learners(snapshot):
         if "replay" in learner:
             learner["offline_samples"] = 0
@@ -164,11 +162,49 @@ def _to_8(snapshot: Snapshot) -> None:
         snapshot["collector"]["keys_seen"] = []
 
 
+_DEPENDED_ON_THE_TASK = (
+    *("learning_rate", "max_grad_norm", "hidden", "activation", "actor_layer_norm", "epochs"),
+    *("entropy_bonus", "batch_size", "warmup_steps", "epsilon", "policy_delay", "stacked_frames"),
+)
+
+
+def _to_9(snapshot: Snapshot) -> None:
+    # Older files lack these, whose defaults then meant what their runs did, and are now "auto".
+    sizes = ("max_elements", "max_edges", "max_text_bytes", "pooling", "message_rounds")
+    _add_settings(snapshot, {"memory_size": 64} | dict.fromkeys(sizes, "none"))
+    _add_settings(snapshot, {"handover_steps": "none"}, "ppo", "trpo", "sac", "dqn")
+    _add_settings(snapshot, {"actor_layer_norm": False}, "trpo", "a2c", "bc")
+    _add_settings(snapshot, {"pretrain_updates": "none"}, "sac", "td3", "dqn")
+    _add_settings(snapshot, {"weight_norm": False, "value_atoms": "none"}, "dqn")
+    _add_settings(snapshot, {"cloning_weight": "none"}, "td3")
+    for seat in (
+        seat
+        for seat in _seats(snapshot)
+        if seat["algorithm"].startswith("own:")
+        or str(seat["settings"].get("learner")).startswith("own:")
+    ):
+        own = {"pretrain_updates": "none", "weight_norm": False, "value_atoms": "none"}
+        own = own if "buffer_size" in seat["settings"] else {}
+        seat["settings"] = {"actor_layer_norm": False} | own | seat["settings"]
+    for seat in (seat for seat in _seats(snapshot) if seat["kind"] == "learning"):
+        settings, given = seat["settings"], seat.pop("given")
+        # Formats before 4 don't say which values the user gave, so all count as theirs.
+        left = [] if given is None else [x for x in _DEPENDED_ON_THE_TASK if x not in given]
+        seat["asked"] = {x: "auto" for x in (*seat.pop("automatic"), *left) if x in settings}
+        seat |= {"reasons": {}, "calls": None, "is_pretrained": seat.get("is_pretrained", False)}
+    for seat in snapshot["seats"]:
+        seat["spaces"] = dict.fromkeys(("table", "budget", "carried")) | seat["spaces"]
+    for learner in (learner for learner in _learners(snapshot) if "replay" in learner):
+        learner |= {"data": None, "is_in_a_later_task": False} | learner
+    snapshot |= {"stage": 0, "was_from_the_user": False} | snapshot
+    snapshot["environment"].setdefault("log", [])
+
+
 def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8)
+_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9)
 FORMAT = 1 + len(_STEPS)
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection
-from dataclasses import Field, fields
+from dataclasses import Field
 from datetime import datetime
 from functools import cache, reduce
 from itertools import chain
@@ -19,7 +19,7 @@ from tenon.settings import ALGORITHMS
 from tenon.settings.budget import BUDGET_OPTIONS
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import ConfigFile, read_kwargs, usual_spelling
-from tenon.settings.declaring import FOREIGN_NAMES, plain
+from tenon.settings.declaring import FOREIGN_NAMES, declared_in, kind_of, plain, usual_value
 from tenon.settings.evaluating import EVALUATION_OPTIONS
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.table import TABLE_OPTIONS
@@ -32,6 +32,12 @@ DEFAULT_STEPS = 1_000_000
 def _as_written(kind: Kind) -> Kind:
     return Kind(kind.expected, lambda value: (kind.parse(value), value)[1])
 
+
+_MAIN_SETTINGS = (
+    *("learning_rate", "gamma", "hidden", "rollout_steps", "minibatch_size", "batch_size"),
+    *("entropy_bonus", "buffer_size", "memory", "frame_stack", "limits", "data"),
+)
+"""The settings that people change most, which `--help` lists first."""
 
 # What a run has besides its algorithm's settings.
 _OPTIONS = {
@@ -126,8 +132,8 @@ def _require_readable(name: str, value: Any) -> None:
 def _kinds() -> dict[str, dict[str, Kind]]:
     """Each option's and setting's kinds of value, by what they expect."""
     kinds = {name: {kind.expected: kind} for name, kind in (_OPTIONS | _OF_PLAYERS).items()}
-    for declared in chain(POOL_SETTINGS.values(), *map(fields, ALGORITHMS.values())):
-        kind = declared.metadata["kind"]
+    for declared in chain(POOL_SETTINGS.values(), *map(declared_in, ALGORITHMS.values())):
+        kind = kind_of(declared)
         kinds.setdefault(declared.name, {})[kind.expected] = kind
     return kinds
 
@@ -165,8 +171,13 @@ def settings_flags(parser: Parser) -> None:
     text = "the sum is to equal the capacity"
     parser.flag("budget_exact", group=group, metavar="X", nargs="?", const="true", help=text)
 
-    group = parser.add_argument_group("settings", 'Write "none" to turn one off.')
-    for name, (declared, defaults) in all_settings().items():
+    text = 'Write "none" to turn one off. The task may change a default: see docs/defaults.md.'
+    main, rest = (
+        parser.add_argument_group("main settings", text),
+        parser.add_argument_group("other settings"),
+    )
+    for name in dict.fromkeys([*_MAIN_SETTINGS, *all_settings()]):
+        (declared, defaults), group = all_settings()[name], main if name in _MAIN_SETTINGS else rest
         options = {"nargs": "?", "const": "true"} if declared.metadata["kind"] is SWITCH else {}
         if name == "limits":
             options = {"nargs": "+", "action": "extend", "metavar": "KEY=BOUND"}
@@ -180,9 +191,9 @@ def all_settings() -> dict[str, tuple[Field[Any], str]]:
     declarations: dict[str, Field[Any]] = {}
     defaults: dict[str, dict[str, list[str]]] = {}
     for algorithm in ALGORITHMS.values():
-        for declared in fields(algorithm):
+        for declared in declared_in(algorithm):
             declarations.setdefault(declared.name, declared)
-            text = str(plain(declared.default)).lower().strip("[]").replace(" ", "")
+            text = str(plain(usual_value(declared))).lower().strip("[]").replace(" ", "")
             defaults.setdefault(declared.name, {}).setdefault(text, []).append(algorithm.name)
     return {
         name: (declared, "; ".join(f"{', '.join(who)}: {x}" for x, who in defaults[name].items()))

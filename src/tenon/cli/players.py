@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, brief
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, algorithm_named
 from tenon.settings.code import CODE_SETTINGS, OWN
-from tenon.settings.declaring import names_of
+from tenon.settings.declaring import declared_in, names_of
 from tenon.settings.players import POOL_SETTINGS, share_out
 from tenon.settings.values import SWITCH, TEXT
 
@@ -186,5 +186,5 @@ def opponents(assignments: list[str]) -> Any:
 _SETTING_NAMES = {
     *("alg", "player", "self_play"),
     *POOL_SETTINGS,
-    *(each.name for kind in ALGORITHMS.values() for each in fields(kind)),
+    *(each.name for kind in ALGORITHMS.values() for each in declared_in(kind)),
 }

@@ -1,6 +1,7 @@
 """`tenon train` for one run: new, loaded or resumed."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import is_a_table, read_data, require_no_table_flags, source_setting
 from tenon.errors import TenonError, brief
 from tenon.settings.budget import Budget
+from tenon.settings.declaring import to_plain
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.training import layout
 
@@ -48,6 +50,15 @@ def run(options: Options, request: PlayerOptions) -> None:
 def prepare_from(config: dict[str, Any]) -> tuple["Agent", dict[str, Any]]:
     options, request = merge(config, {})
     return _prepare(options["out"], options, request)
+
+
+def settings_for(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns, by seat, the settings that a new run of the config would have."""
+    # The run itself will give any warning.
+    with warnings.catch_warnings(action="ignore"):
+        agent = _new_agent(None, *merge(config | {"quiet": True}, {}))
+    with agent:
+        return {x.place.key: to_plain(x.settings) for x in agent._run.seating.learning}
 
 
 def _prepare(out: Path, options: Options, request: PlayerOptions) -> tuple["Agent", dict[str, Any]]:
@@ -90,7 +101,9 @@ def _agent_and_steps(out: Path, options: Options, request: PlayerOptions) -> tup
     return agent, options.get("steps", DEFAULT_STEPS)
 
 
-def _new_agent(run_dir: os.PathLike[str], options: Options, request: PlayerOptions) -> "Agent":
+def _new_agent(
+    run_dir: os.PathLike[str] | None, options: Options, request: PlayerOptions
+) -> "Agent":
     if "part" in options and "start_from" not in options:
         raise UsageError("--part is for a saved run. Use --encoder, --torso or --distribution.")
     source = source_setting(request)

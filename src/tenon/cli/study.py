@@ -10,7 +10,7 @@ from tenon.cli import options as reading
 from tenon.cli.options import DEFAULT_STEPS, Options, how_to_resume, say
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
-from tenon.cli.single import prepare_from
+from tenon.cli.single import prepare_from, settings_for
 from tenon.cli.tables import source_setting
 from tenon.errors import TenonError, quoted
 from tenon.settings.budget import BUDGET_OPTIONS
@@ -88,7 +88,7 @@ def run(options: Options, request: PlayerOptions) -> None:
     record = common | {"seeds": seeds} | ({"grid": grid} if grid else {})
     resume, overwrite = bool(options.get("resume")), bool(options.get("overwrite"))
     with folder.open(record, [trial.name for trial in trials], resume, overwrite):
-        keep_first_defaults(trials, out)
+        keep_first_defaults(trials, out, lambda x: settings_for(for_training(x)))
         study = Study(trials, common["steps"], folder, prepare_from, partial(say, options))
         with resumable(options, out):
             entries = study.run(machines)

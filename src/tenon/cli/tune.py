@@ -13,7 +13,7 @@ from tenon.cli.tables import table_flags
 from tenon.errors import TenonError, needing, quoted, warn
 from tenon.settings import ALGORITHMS, Settings, core
 from tenon.settings.config import config_text
-from tenon.settings.declaring import by_name
+from tenon.settings.declaring import assuming, by_name
 from tenon.settings.values import count
 from tenon.storage.files import replacing
 from tenon.studies.design import Trial, Variant
@@ -152,7 +152,7 @@ def _space(
                 raise TenonError(f"In search.{name}: {error}") from None
             # The settings that were given rule it out.
             space = {key: each for key, each in space.items() if key != name}
-    return space, {name: value for x in learners for name, value in by_name(x).items()}
+    return space, {name: value for x in learners for name, value in by_name(assuming(x)).items()}
 
 
 def _concluded(

@@ -1,7 +1,6 @@
 """GAIL's learner: it holds another, and gives that one's steps the discriminator's rewards."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.algorithms.gail import State, has_several_choices
+from tenon.algorithms.gail import State
 from tenon.data.batch import Batch, sample
 from tenon.data.dataset import Dataset
 from tenon.data.demonstrations.demonstrations import from_setting
 from tenon.data.demonstrations.fitting import dataset_of, endings
 from tenon.data.latest_rollout import LatestRollout
 from tenon.data.trajectory import Trajectory
-from tenon.errors import TenonError
 from tenon.learners.learner import Metrics, OnlineLearner, RLLearner, Scheduled, Task, key_words
 from tenon.learners.off_policy import OffPolicyLearner
 from tenon.learners.offline import updates
@@ -25,7 +23,6 @@ from tenon.learners.statistics import anchored_to
 from tenon.losses.adversarial import imitation_reward
 from tenon.networks.policy import Policy
 from tenon.settings.algorithm import RLSettings, SequenceSpec
-from tenon.settings.declaring import with_other_defaults
 from tenon.settings.imitation import GAIL
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.interface import Interface
@@ -72,27 +69,6 @@ class GAILLearner(OnlineLearner[GAIL]):
         self._recent = np.zeros(2)
         """The policy's terminations and steps, which fade."""
         self._owed = float(_STEPS_AT_ONCE)
-
-    @classmethod
-    def resolve(cls, settings: GAIL, interface: Interface, slots: int) -> GAIL:
-        given = settings.learner
-        for name in ("reward_bounds", "hindsight"):
-            if getattr(given, name, None):
-                raise TenonError(f"{name} can't apply: GAIL makes its own rewards. Leave it out.")
-        if getattr(given, "data", None):
-            raise TenonError(
-                "data can't apply: GAIL makes its own rewards, from demonstrations. Leave it out."
-            )
-        if has_several_choices(interface):
-            given = with_other_defaults(given, given.defaults_for_imitating_several_choices)
-        learner = rl_learner_for(given).resolve(given, interface, slots)
-        suited = {
-            name: value
-            for name, value in given.defaults_for_imitation.items()
-            if getattr(given, name) == "auto" and getattr(learner, name) is not None
-        }
-        settings = replace(settings, learner=replace(learner, **suited))
-        return super().resolve(settings, interface, slots)
 
     @property
     def policy(self) -> Policy:  # type: ignore[override]

@@ -21,7 +21,6 @@ from tenon.learners.statistics import running_totals_at_first
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.builder import Networks
 from tenon.networks.devices import computing_on, host
-from tenon.networks.heads import resolve_distribution
 from tenon.networks.linear_prior import networks_for
 from tenon.networks.policy import Actor, Policy
 from tenon.networks.precision import in_32_bits
@@ -91,15 +90,6 @@ class Learner(ABC, Generic[S]):
         # Also the weights that a user's own module draws.
         with computing_on(host()):
             self.state = init(networks_for(interface, core(settings), rng))
-
-    @classmethod
-    def resolve(cls, settings: S, interface: Interface, slots: int) -> S:
-        """Decides each setting that is "auto", and refuses one that can't apply."""
-        decisions = algorithm_for(settings).decide(interface)
-        if usual := getattr(settings, "default_distribution", None):
-            given = vars(settings)["distribution"]
-            decisions["distribution"] = resolve_distribution(given, interface.actions, usual)
-        return replace(settings, **decisions)
 
     @property
     @abstractmethod

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from tenon.algorithms.algorithm import algorithm_for
 from tenon.algorithms.lagrangian import ActorCriticLagrangian, GreedyLagrangian
 from tenon.data.hindsight import Hindsight
 from tenon.data.priorities import PrioritizedSampler, UniformSampler
-from tenon.data.replay import ReplayBuffer, bytes_per_row, frames_in_a_stack, require_room
+from tenon.data.replay import ReplayBuffer, frames_in_a_stack
 from tenon.data.trajectory import Trajectory
 from tenon.data.transforms import Transform
 from tenon.errors import TenonError, warn
@@ -34,18 +33,14 @@ from tenon.learners.replaying import (
     watch_step_size,
 )
 from tenon.learners.statistics import fold_statistics
-from tenon.networks.action_coding import ActionCoding
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.policy import Actor, Policy, changed
 from tenon.networks.programs import program
-from tenon.processes import memory_limit
 from tenon.settings.declaring import decided
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.goals import GoalSpace
 from tenon.spaces.interface import Interface
 
-_DEFAULT_BUFFER_ROWS = 1_000_000
-_DEFAULT_BUFFER_BYTES = 2**32
 # Replay fills no more of a batch than this share of what it holds, which would be learnt by heart.
 _LARGEST_SHARE_OF_REPLAY = 1 / 8
 # A short log is cloned in fewer rounds.
@@ -68,21 +63,6 @@ def _fold_and_update(
     return (_without_actor(policy), returns_so_far), updated
 
 
-def _frames(settings: OffPolicySettings, interface: Interface) -> int:
-    return frames_in_a_stack(interface) if settings.stacked_frames else 1
-
-
-def _require_room_for_data(settings: OffPolicySettings) -> None:
-    size = settings.span.count_for(settings.batch_size)
-    if not 0 < round(settings.data_share * size) < size:
-        raise TenonError(
-            f"A data_share of {settings.data_share:g} leaves one of data and replay no part of a "
-            f"batch of {settings.batch_size} steps. Raise batch_size."
-        )
-    for key in settings.info_keys:
-        raise TenonError(f"data has no info[{key!r}], which the algorithm needs. Leave data out.")
-
-
 class OffPolicyLearner(RLLearner[OffPolicySettings]):
     iteration_steps = 512
     least_period = 512
@@ -97,7 +77,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
                 "normalize_rewards off, scale the rewards yourself, or train a new agent with "
                 "value_atoms=None."
             )
-        self.replay = ReplayBuffer(interface, settings.buffer_size, _frames(settings, interface))
+        frames = frames_in_a_stack(interface) if settings.stacked_frames else 1
+        self.replay = ReplayBuffer(interface, settings.buffer_size, frames)
         self._sampler = (PrioritizedSampler if settings.prioritized else UniformSampler)(
             self.replay
         )
@@ -110,36 +91,6 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self._steps, self._is_in_a_later_task, self._has_played = 0, False, False
         self._owed = 0.0
         """Gradient steps that `updates_per_step` has asked for, and that are yet to be taken."""
-
-    @classmethod
-    def resolve(cls, settings: Any, interface: Interface, slots: int) -> Any:
-        if settings.data is not None:
-            _require_room_for_data(settings)
-        frames = _frames(settings, interface)
-        row = bytes_per_row(interface, frames) + 8 * settings.prioritized
-        # A sampled action teaches less in a step than an exact expectation over choices does.
-        has_quantities = interface.actions.has_continuous or interface.actions.has_ordinal
-        samples = has_quantities and not settings.acts_on_values
-        # Each of a critic's outputs needs its own atoms.
-        wants_atoms = samples and ActionCoding.of(interface.actions).output_size <= 8
-        usual = {
-            "rollout_steps": math.ceil(settings.default_rollout / slots),
-            "updates_per_step": 1.0 if samples else 0.25,
-            # The later steps of a return were taken toward another goal.
-            "n_step": 1 if settings.hindsight else 3,
-            "tau": 1.0 if settings.target_interval > 1 else 0.01,
-            "value_atoms": 64 if wants_atoms and settings.normalize_rewards else None,
-            "buffer_size": min(_DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_BYTES // row),
-        }
-        decisions = {name: x for name, x in usual.items() if getattr(settings, name) == "auto"}
-        settings = replace(settings, **decisions)
-        require_room(size := settings.buffer_size, settings.rollout_steps, slots, frames)
-        if size * row > (memory := memory_limit()):
-            raise TenonError(
-                f"A replay buffer of {size:,} observations needs {size * row / 1e9:,.1f} GB, and "
-                f"this process may use {memory / 1e9:,.1f} GB. Lower buffer_size."
-            )
-        return super().resolve(settings, interface, slots)
 
     def _lagrangian_kind(self) -> Any:
         return GreedyLagrangian if self.settings.acts_on_values else ActorCriticLagrangian
@@ -347,8 +298,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         if "priorities" in snapshot["replay"]:
             self._prioritize()
         self._sampler.restore(snapshot["replay"])
-        self.data.restore(snapshot.get("data"), self.settings)
+        self.data.restore(snapshot["data"], self.settings)
         self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])
         self.offline_samples = int(snapshot["offline_samples"])
-        self._is_in_a_later_task = bool(snapshot.get("is_in_a_later_task"))
+        self._is_in_a_later_task = snapshot["is_in_a_later_task"]

@@ -76,7 +76,7 @@ def fitted_to(
     """Fits the policy's actor to the source's actions, in rounds of 64 gradient steps."""
     # No memory is stored in a dataset, so each sequence has to fill one.
     span = SequenceSpec(span.length, max(span.burn_in, span.length - 1))
-    algorithm = bc.BC.made_of({})
+    algorithm = bc.BC.made_of({"learning_rate": 3e-3, "max_grad_norm": 10.0})
     state = bc.State(policy.actor, algorithm.optimizer.init(policy.actor))
     for rate in np.geomspace(3e-3, 1e-4, rounds).tolist():
         batches, now = sample(source, 64, 64, span, rng), algorithm.at({"learning_rate": rate})

@@ -1,6 +1,5 @@
 """Learning from each rollout once: advantages before the algorithm's update, and checks after."""
 
-import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +16,6 @@ from tenon.algorithms.rollout_buffer import RolloutBuffer, shuffled_minibatches,
 from tenon.data.batch import Batch
 from tenon.data.sequences import in_sequences
 from tenon.data.trajectory import Trajectory, View
-from tenon.errors import TenonError
 from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import FusedUpdate, Metrics, RLLearner, Scheduled, key_of, key_words
@@ -30,13 +28,10 @@ from tenon.networks.large_rows import completed, in_chunks
 from tenon.networks.optimizer import all_finite
 from tenon.networks.policy import Policy
 from tenon.networks.programs import program
-from tenon.settings.declaring import decided, not_given, with_provisional
+from tenon.settings.declaring import decided
 from tenon.settings.on_policy import MinibatchSettings, OnPolicySettings
 from tenon.spaces.interface import Interface
 
-_SCREEN_ROLLOUT = 1024
-_SCREEN_MINIBATCH = 128
-_SEQUENCES_IN_A_MINIBATCH = 8
 _LARGEST_IMPORTANCE = 10.0
 # A shorter one often has no termination only because it is short.
 _LONG_ROLLOUT = 1024
@@ -160,43 +155,8 @@ def _update(
     return policy, state, returns_so_far, lagrangian, metrics
 
 
-def _without_unfit_sizes(settings: OnPolicySettings, slots: int) -> OnPolicySettings:
-    """Those that Tenon chose give way when the other size, or the number of copies, has changed."""
-    steps, size = settings.rollout_steps, getattr(settings, "minibatch_size", "auto")
-    if steps == "auto" or isinstance(size, str) or size <= steps * slots:
-        return settings
-    both = dict.fromkeys(("rollout_steps", "minibatch_size"), "auto")
-    return with_provisional(settings, not_given(settings, both))
-
-
 class OnPolicyLearner(RLLearner[OnPolicySettings]):
     least_period = 2048
-
-    @classmethod
-    def resolve(cls, settings: Any, interface: Interface, slots: int) -> Any:
-        settings = _without_unfit_sizes(super().resolve(settings, interface, slots), slots)
-        size: Any = getattr(settings, "minibatch_size", "auto")
-        on_a_screen = interface.has_screen and (size == "auto" or size <= _SCREEN_ROLLOUT)
-        if (steps := settings.rollout_steps) == "auto":
-            usual = min(settings.default_rollout, _SCREEN_ROLLOUT if on_a_screen else math.inf)
-            steps = max(math.ceil(usual / slots), settings.least_rollout_steps)
-            settings = with_provisional(settings, {"rollout_steps": steps})
-        if not isinstance(settings, MinibatchSettings):
-            return settings
-        length = min(settings.span.length, steps) if settings.minibatches_train_the_policy else 1
-        if size == "auto":
-            usual = _SCREEN_MINIBATCH if on_a_screen else settings.default_minibatch
-            # Many copies make the minibatches larger, and not more.
-            usual *= math.ceil(slots * settings.least_rollout_steps / settings.default_rollout)
-            size = min(max(usual, _SEQUENCES_IN_A_MINIBATCH * length), steps * slots)
-            settings = with_provisional(settings, {"minibatch_size": size})
-        settings.require_a_sequence_in("minibatch_size", size, length)
-        if size > steps * slots:
-            raise TenonError(
-                f"minibatch_size={size} is more than a rollout holds: {steps} steps in each of "
-                f"{slots} environments. Lower it, or raise rollout_steps."
-            )
-        return settings
 
     def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)

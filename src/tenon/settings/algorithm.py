@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from tenon.errors import TenonError
 from tenon.settings.code import Code, code
-from tenon.settings.declaring import Auto, Settings, setting
+from tenon.settings.declaring import Auto, Settings, automatic, setting
 from tenon.settings.limits import GAINS, LIMITS
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import (
@@ -72,49 +72,27 @@ def held_out_setting(structural: bool = False) -> Any:
 
 def linear_prior_setting() -> Any:
     meaning = "the policy is a line that is fitted to the log, plus a small learnt correction"
-    return setting(False, SWITCH, meaning, structural=True)
+    return automatic(False, SWITCH, meaning, structural=True)
 
 
 def critic_only_setting() -> Any:
     meaning = "keys of the observation that the critic sees and the policy doesn't"
-    return setting((), several(TEXT, "a list of keys", 1024), meaning, structural=True)
+    return automatic((), several(TEXT, "a list of keys", 1024), meaning, structural=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySettings(Settings):
     """An algorithm that trains a policy's network itself."""
 
-    defaults_after_start: ClassVar[Mapping[str, Any]] = {}
-    """The defaults that differ with `start_from`."""
-
-    defaults_after_start_with_data: ClassVar[Mapping[str, Any]] = {}
-    """Those that differ further if there is `data`, on which the critic can learn beforehand."""
-
-    defaults_offline: ClassVar[Mapping[str, Any]] = {}
-    """Those that differ with `data` and no simulator."""
-
-    defaults_for_screens: ClassVar[Mapping[str, Any]] = {"hidden": (), "activation": "relu"}
-    """Those that differ for large images, whose encoder ends in a wide layer of its own."""
-
-    defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": ()}
-    """Those that differ after the user's own layers."""
-
-    defaults_for_plain_tasks: ClassVar[Mapping[str, Any]] = {}
-    """Those that reach a score sooner on the tasks that docs/faster.md calls plain."""
-
-    defaults_for_imitation: ClassVar[Mapping[str, Any]] = {}
-    """What "auto" stands for under GAIL, in settings that apply."""
-    defaults_for_imitating_several_choices: ClassVar[Mapping[str, Any]] = {}
-    """Those that differ under GAIL where an action has more than one choice."""
     acts_on_values: ClassVar[bool] = False
     """Whether the policy's network is a Q-network."""
     info_keys: ClassVar[tuple[str, ...]] = ()
     """The numbers in a step's `info` that its transitions are to carry, as `extras`."""
 
-    learning_rate: float | Linear = setting(
+    learning_rate: float | Linear = automatic(
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
     )
-    max_grad_norm: float | None = setting(
+    max_grad_norm: float | None = automatic(
         0.5, POSITIVE | OFF, "a longer gradient is scaled down to this length"
     )
     network: Literal["mlp", "cnn"] | Auto = setting(
@@ -129,19 +107,19 @@ class PolicySettings(Settings):
         "where an image's channels are",
         structural=True,
     )
-    hidden: tuple[int, ...] = setting(
+    hidden: tuple[int, ...] = automatic(
         (64, 64), WIDTHS, "the widths of the hidden layers", structural=True
     )
-    activation: Activation = setting(
+    activation: Activation = automatic(
         "tanh", one_of("tanh", "relu"), "the hidden layers' nonlinearity", structural=True
     )
-    normalize_observations: bool = setting(
+    normalize_observations: bool = automatic(
         True, SWITCH, "standardize observations by their running statistics", structural=True
     )
-    robust_normalization: bool = setting(
+    robust_normalization: bool = automatic(
         True, SWITCH, "withstand offsets, tiny units and rare, huge values", structural=True
     )
-    subtract_background: bool = setting(
+    subtract_background: bool = automatic(
         False, SWITCH, "centre each pixel of an image on its own mean", structural=True
     )
 
@@ -152,14 +130,14 @@ class PolicySettings(Settings):
         structural=True,
     )
 
-    memory: Literal["gru", "lstm"] | None = setting(
+    memory: Literal["gru", "lstm"] | None = automatic(
         None, one_of("gru", "lstm") | OFF, "a recurrent layer: gru or lstm", structural=True
     )
-    memory_size: int = setting(64, count(1, 4096), "that layer's width", structural=True)
+    memory_size: int = automatic(64, count(1, 4096), "that layer's width", structural=True)
     sequence_length: int = setting(
         16, count(1, 4096), "consecutive steps that a memory learns from in one piece"
     )
-    frame_stack: int | None = setting(
+    frame_stack: int | None = automatic(
         None, count(2, 1024) | OFF, "how many of the last observations to show", structural=True
     )
 
@@ -181,17 +159,17 @@ class PolicySettings(Settings):
         "attention lets a Sequence's elements see each other before they are pooled",
         structural=True,
     )
-    ordered: bool = setting(
+    ordered: bool = automatic(
         False, SWITCH, "the order of a Sequence's elements matters", structural=True
     )
     message_rounds: int | Auto | None = setting(
         "auto", AUTO | count(1, 64) | OFF, "how many edges far a node sees", structural=True
     )
 
-    encoder: Any = setting(
+    encoder: Any = automatic(
         None, _NETWORK, "your own module from an observation to features", structural=True
     )
-    torso: Any = setting(
+    torso: Any = automatic(
         None, _NETWORK, "your own module between the features and the head", structural=True
     )
 
@@ -205,20 +183,14 @@ class PolicySettings(Settings):
 
     @property
     def span(self) -> SequenceSpec:
-        return (
-            SequenceSpec(self.sequence_length, getattr(self, "burn_in", 0))
-            if self.memory
-            else SequenceSpec()
-        )
+        if self.memory in (None, "auto"):
+            return SequenceSpec()
+        return SequenceSpec(self.sequence_length, getattr(self, "burn_in", 0))
 
     @property
     def hidden_keys(self) -> tuple[str, ...]:
         """The keys of the observation that the policy doesn't see."""
         return getattr(self, "critic_only", ())
-
-    def sizes_for_a_plain_task(self, inputs: int, copies: int) -> Mapping[str, Any]:
-        """The further defaults there, given the numbers in an observation."""
-        return {}
 
     def is_ordinal(self, has_many_values: bool) -> bool:
         """Who sets what only continuous actions have means a wide range of integers to be one."""
@@ -231,8 +203,8 @@ class PolicySettings(Settings):
         """Those of `info` whose sums over an episode are reported."""
         return ()
 
-    def require_a_sequence_in(self, name: str, size: int, length: int) -> None:
-        if size < length:
+    def require_a_sequence_in(self, name: str, size: int | Auto, length: int) -> None:
+        if size != "auto" and size < length:
             raise TenonError(
                 f"{name}={size} is less than one sequence of {length} steps. Raise it, or lower "
                 "sequence_length."
@@ -248,7 +220,6 @@ class PolicySettings(Settings):
 class RLSettings(PolicySettings):
     """An algorithm that learns from the rewards of its own play."""
 
-    defaults_after_start: ClassVar[Mapping[str, Any]] = {"handover_steps": 20_000}
     default_rollout: ClassVar[int]
     """Steps between updates, over all environments."""
 
@@ -279,9 +250,9 @@ class RLSettings(PolicySettings):
     max_failure_rate: float | None = setting(
         None, SHARE | OFF, "go on after a simulator fails, in up to this share of its steps"
     )
-    handover_steps: int | Auto | None = setting(
-        "auto",
-        AUTO | count() | OFF,
+    handover_steps: int | None = automatic(
+        None,
+        count() | OFF,
         "after start_from or with data, the steps over which learning takes the policy over",
         structural=True,
     )
@@ -329,6 +300,6 @@ class StochasticSettings(PolicySettings):
         "the distribution of bounded continuous actions",
         structural=True,
     )
-    actor_layer_norm: bool = setting(
+    actor_layer_norm: bool = automatic(
         False, SWITCH, "normalize the policy's hidden layers", structural=True
     )

@@ -1,14 +1,17 @@
-"""The machinery that declares settings, checks them, and changes them by name."""
+"""Declares settings, checks them, and changes them by name.
+
+A setting that depends on the task is "auto" until `tenon.resolving` chooses its value. The result
+lists those choices in its field `chosen`, so `request_of` can undo them for another task.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import Field, InitVar, dataclass, field, fields, replace
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
+from dataclasses import Field, dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from tenon.errors import TenonError, nearest
 from tenon.settings.code import OWN
 from tenon.settings.schedules import Linear
-from tenon.settings.values import PLAIN, Kind
+from tenon.settings.values import AUTO, PLAIN, Kind
 
 T = TypeVar("T")
 Auto = Literal["auto"]
@@ -45,7 +48,7 @@ FOREIGN_NAMES = {
 
 
 class UnknownSettingError(TenonError, TypeError):
-    """Also a TypeError, as Python's own complaint about a keyword is."""
+    """An unknown keyword. It is also a TypeError, as Python's own complaint about one is."""
 
 
 def setting(
@@ -64,79 +67,96 @@ def setting(
     return field(default=default, metadata=metadata, kw_only=not positional)
 
 
+def automatic(usual: Any, kind: Kind, meaning: str, *, structural: bool = False) -> Any:
+    """Declares a setting that is "auto", and becomes `usual` unless a rule gives another value."""
+    metadata = {"kind": kind, "meaning": meaning, "structural": structural, "usual": usual}
+    return field(default="auto", metadata=metadata, kw_only=True)
+
+
 def inherited(parent: Any, name: str, default: Any) -> Any:
-    """Declares a parent's setting again, with another default."""
-    return field(default=default, metadata=parent.__dataclass_fields__[name].metadata)
+    """Declares a parent's setting again, with another default or usual value."""
+    metadata = parent.__dataclass_fields__[name].metadata
+    if "usual" in metadata:
+        return field(default="auto", metadata={**metadata, "usual": default})
+    return field(default=default, metadata=metadata)
 
 
-def _kind(declared: Field[Any]) -> Kind:
-    """A user's own algorithm declares its settings as ordinary fields."""
-    return declared.metadata.get("kind", PLAIN)
+def kind_of(declared: Field[Any]) -> Kind:
+    """Returns what a setting accepts. A user's own algorithm declares plain fields."""
+    kind = declared.metadata.get("kind", PLAIN)
+    return AUTO | kind if "usual" in declared.metadata else kind
+
+
+def usual_value(declared: Field[Any]) -> Any:
+    """Returns a setting's value where no rule applies. It is "auto" if that is always computed."""
+    return declared.metadata.get("usual", declared.default)
+
+
+def declared_in(settings: Any) -> list[Field[Any]]:
+    """Returns the fields of an algorithm, or of its class, that are settings."""
+    return [declared for declared in fields(settings) if declared.name != "chosen"]
 
 
 def decided(value: T | Auto) -> T:
-    """A setting's value where it is known to have been resolved."""
+    """Returns a setting's value where it is known to have been resolved."""
     assert value != "auto"
     return value
 
 
-class _Names(frozenset[str]):
-    """Of the settings that were given."""
+class Choice(NamedTuple):
+    """A value that Tenon chose for a setting, in the place of what was asked for."""
+
+    name: str
+    asked: Any
+    value: Any
+
+
+class Choices(tuple[Choice, ...]):
+    def __repr__(self) -> str:
+        return repr(tuple(choice.name for choice in self))
 
 
 ALGORITHMS: dict[str, type["Settings"]] = {}
-"""The built-in ones. A class in this package is entered when it declares a `name`."""
+"""The built-in algorithms. A class in this package is entered when it declares a `name`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """One of them may hold another's settings, which then also go by their own names."""
+    """An algorithm's settings. One may hold another's, which then also go by their own names."""
 
     name: ClassVar[str]
 
-    if TYPE_CHECKING:
-        _given: ClassVar[frozenset[str]]
-    else:
-        # The names that the user gave. As an InitVar it is no field, yet `replace` passes it on.
-        _given: InitVar[frozenset[str]] = _Names()
+    chosen: Choices = field(default=Choices(), compare=False)
+    """The settings whose values Tenon chose for a task. It is empty in a request."""
 
     def __new__(cls, *_: Any, **arguments: Any) -> Self:
-        # `replace` passes its changes first, and then `_given` and the other fields in their order.
-        given = frozenset(takewhile(lambda name: name != "_given", arguments))
-        require_known(cls.__name__, given, cls._names(arguments))
-        settings = super().__new__(cls)
-        object.__setattr__(settings, "_given", _Names(given.union(arguments.get("_given", ()))))
-        return settings
+        others = (x.name for x in cls.__dataclass_fields__.values() if "InitVar" in str(x.type))
+        require_known(cls.__name__, arguments.keys() - {"chosen", *others}, cls._names(arguments))
+        return super().__new__(cls)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "name" in vars(cls) and cls.__module__.startswith("tenon.settings."):
             ALGORITHMS[cls.name] = cls
-        # A dataclass hands `_given` to `__post_init__`, which a subclass shouldn't have to expect.
-        check: Any = cls.__post_init__
-        if check.__module__ != __name__:
 
-            def without_given(self: Any, *values: Any) -> None:
-                check(self, *(x for x in values if not isinstance(x, _Names)))
-
-            cls.__post_init__ = without_given  # type: ignore[method-assign]
-
-    def __post_init__(self, *_: Any) -> None:
-        for declared in fields(self):
-            value = _kind(declared).read(declared.name, getattr(self, declared.name))
+    def __post_init__(self) -> None:
+        for declared in declared_in(self):
+            value = kind_of(declared).read(declared.name, getattr(self, declared.name))
             object.__setattr__(self, declared.name, value)
+        # A value that `replace` has changed is the user's from then on.
+        choices = (Choice(*each) for each in self.chosen)
+        kept = Choices(x for x in choices if getattr(self, x.name, x.asked) == x.value)
+        object.__setattr__(self, "chosen", kept)
 
     @classmethod
     def _names(cls, given: dict[str, Any]) -> list[str]:
-        """The settings that there are, when these are given."""
-        return [declared.name for declared in fields(cls)]
+        """Returns the settings that there are, when these are given."""
+        return [declared.name for declared in declared_in(cls)]
 
     def _require_default(self, name: str, unless: object, switch: str) -> None:
         """Refuses a setting that was changed although what it belongs to is off."""
-        if not unless:
-            vars(self).setdefault("_switched_off", set()).add(name)
-        value, default = getattr(self, name), getattr(type(self), name)
-        if not unless and default not in (value, _without_length(value)):
+        value, usual = getattr(self, name), usual_value(self.__dataclass_fields__[name])
+        if not unless and value != "auto" and usual not in (value, without_length(value)):
             raise TenonError(f"{name} belongs to {switch}, which is off. Set {switch} too.")
 
 
@@ -147,7 +167,7 @@ class OwnAlgorithm(Settings):
         super().__init_subclass__()
         cls.name = OWN + cls.__name__
 
-    def __post_init__(self, *_: Any) -> None:
+    def __post_init__(self) -> None:
         kind = type(self)
         if "__dataclass_fields__" not in vars(kind) and vars(kind).get("__annotations__"):
             raise TenonError(
@@ -158,7 +178,7 @@ class OwnAlgorithm(Settings):
 
 
 def is_an_algorithm(settings: Any) -> bool:
-    """Any other subclass of settings would be saved, and then loaded as its parent."""
+    """Says whether the settings can be trained. Any other subclass would load as its parent."""
     return isinstance(settings, OwnAlgorithm) or type(settings) in ALGORITHMS.values()
 
 
@@ -178,28 +198,76 @@ def names_of(kind: type[Settings], given: dict[str, Any]) -> list[str]:
     return kind._names(given)
 
 
-def _declarations(settings: Settings) -> Iterator[tuple[Field[Any], Any]]:
-    """Each setting with its value. Held settings appear as their name, and then one by one."""
-    for declared in fields(settings):
+def _held(settings: Settings) -> dict[str, Settings]:
+    return {name: x for name, x in vars(settings).items() if isinstance(x, Settings)}
+
+
+def declarations(settings: Settings) -> Iterator[tuple[Field[Any], Any]]:
+    """Yields each setting with its value. Held settings come as their name, and then one by one."""
+    for declared in declared_in(settings):
         value = getattr(settings, declared.name)
         if isinstance(value, Settings):
             yield declared, value.name
-            yield from _declarations(value)
+            yield from declarations(value)
         else:
             yield declared, value
 
 
 def by_name(settings: Settings) -> dict[str, Any]:
-    return {declared.name: value for declared, value in _declarations(settings)}
+    return {declared.name: value for declared, value in declarations(settings)}
 
 
-def switched_off(settings: Settings) -> set[str]:
-    """The settings that belong to something which is off."""
-    held = [switched_off(x) for x in vars(settings).values() if isinstance(x, Settings)]
-    return set(vars(settings).get("_switched_off", ())).union(*held)
+def choices_in(settings: Settings) -> dict[str, Choice]:
+    """Returns what Tenon chose in the settings, and in any that they hold."""
+    held = (choice for each in _held(settings).values() for choice in choices_in(each).values())
+    return {choice.name: choice for choice in (*settings.chosen, *held)}
 
 
-def _without_length(value: Any) -> Any:
+def with_choices(settings: A, values: Mapping[str, Any]) -> A:
+    """Returns the settings with `values`, which count as Tenon's choices and not as the user's."""
+    asked = by_name(settings) | {x.name: x.asked for x in choices_in(settings).values()}
+    return marked(replace(settings, **values), {name: asked[name] for name in values})
+
+
+def marked(settings: A, asked: Mapping[str, Any]) -> A:
+    """Returns the settings, with those in `asked` noted as choices that replaced those values."""
+    choices = {choice.name: choice for choice in settings.chosen}
+    for declared in (each for each in declared_in(settings) if each.name in asked):
+        wish, value = asked[declared.name], getattr(settings, declared.name)
+        # An older file may call a setting automatic that this algorithm gives a plain default.
+        if wish == "auto" and declared.default != "auto":
+            continue
+        choices[declared.name] = Choice(
+            declared.name, kind_of(declared).read(declared.name, wish), value
+        )
+    held: dict[str, Any] = {name: marked(each, asked) for name, each in _held(settings).items()}
+    return replace(settings, **held, chosen=Choices(sorted(choices.values())))
+
+
+def request_of(settings: A) -> A:
+    """Returns what the user asked for: the settings without Tenon's choices."""
+    asked = {choice.name: choice.asked for choice in choices_in(settings).values()}
+    return replace(settings, **asked) if asked else settings
+
+
+def assuming(settings: A, values: Mapping[str, Any] = {}) -> A:
+    """Returns a request with `values`, and usual values for its other "auto" ones, unchecked.
+
+    It serves to ask what a task would be like before all settings are resolved.
+    """
+    view = object.__new__(type(settings))
+    vars(view).update(vars(settings))
+    for declared in declared_in(settings):
+        value = values.get(declared.name, getattr(settings, declared.name))
+        if isinstance(value, Settings):
+            value = assuming(value, values)
+        elif value == "auto":
+            value = usual_value(declared)
+        vars(view)[declared.name] = value
+    return view
+
+
+def without_length(value: Any) -> Any:
     return replace(value, steps=None) if isinstance(value, Linear) else value
 
 
@@ -213,7 +281,7 @@ def where_it_applies(settings: Settings, name: str, default: T, applies: bool, t
 
 
 def plain(value: Any) -> Any:
-    """A setting as TOML and JSON can hold it."""
+    """Returns a setting's value as TOML and JSON can hold it."""
     if isinstance(value, Settings):
         return value.name
     if isinstance(value, tuple):
@@ -226,73 +294,30 @@ def plain(value: Any) -> Any:
 
 
 def to_plain(settings: Settings) -> dict[str, Any]:
-    """The class reads these back as they are."""
+    """Returns all values as plain data, which the class takes as its arguments."""
     return {name: plain(value) for name, value in by_name(settings).items()}
 
 
 def schedulable(settings: Settings) -> dict[str, float | Linear]:
-    """The settings that may follow a schedule, but for those that are off."""
+    """Returns the settings that may follow a schedule, except for those that are off."""
     return {
         declared.name: value
-        for declared, value in _declarations(settings)
-        if _kind(declared).schedulable and value not in (None, "auto")
+        for declared, value in declarations(settings)
+        if declared.metadata.get("kind", PLAIN).schedulable and value not in (None, "auto")
     }
-
-
-def with_schedule_lengths(settings: A, steps: int) -> A:
-    """Gives `steps` to each schedule that has no length yet."""
-    lengths: dict[str, Any] = {
-        name: replace(schedule, steps=steps)
-        for name, schedule in schedulable(settings).items()
-        if isinstance(schedule, Linear) and schedule.steps is None
-    }
-    return replace(settings, **lengths)
-
-
-def given_names(settings: Settings) -> frozenset[str]:
-    """The settings that the user chose, even if as their default. "auto" is no choice."""
-    held = [given_names(x) for x in vars(settings).values() if isinstance(x, Settings)]
-    values = by_name(settings)
-    return frozenset(x for x in settings._given if values.get(x) != "auto").union(*held)
-
-
-def remember_given(settings: Settings, names: Collection[str] | None) -> None:
-    """For settings read from a file. One that doesn't say has only their values to go by."""
-    if names is None:
-        names = [each.name for each, value in _declarations(settings) if value != each.default]
-    for each in (settings, *(x for x in vars(settings).values() if isinstance(x, Settings))):
-        object.__setattr__(each, "_given", _Names(names))
-
-
-def not_given(settings: Settings, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `values` that are for a setting that there is, and that the user didn't choose."""
-    free = by_name(settings).keys() - given_names(settings)
-    return {name: x for name, x in values.items() if name in free}
-
-
-def with_other_defaults(settings: A, defaults: Mapping[str, Any]) -> A:
-    """They then count as given, so that no later default replaces them."""
-    return replace(settings, **not_given(settings, defaults))
-
-
-def with_provisional(settings: A, values: Mapping[str, Any]) -> A:
-    """With values that don't count as given, so Tenon may choose others for another agent."""
-    changed = replace(settings, **values)
-    remember_given(changed, given_names(settings) - values.keys())
-    return changed
 
 
 def overridden(saved: A, changes: dict[str, Any]) -> A:
-    """A saved run's settings with `changes`, none of which may alter the shape of its arrays."""
+    """Returns a saved run's settings with `changes`, which must leave its arrays' shapes alone."""
     changes = dict(changes)
-    for declared, old in _declarations(saved):
+    for declared, old in declarations(saved):
         if (name := declared.name) not in changes:
             continue
-        new = _kind(declared).read(name, changes[name])
+        new = kind_of(declared).read(name, changes[name])
         if isinstance(new, Settings) and isinstance(changes[name], str):
             new = new.name
         # The command that began a run, given again, says "auto" and leaves out schedules' lengths.
-        if new in ("auto", old, _without_length(old)):
+        if new in ("auto", old, without_length(old)):
             del changes[name]
         elif (part := declared.metadata.get("structural")) and (
             part is True or part(new) != part(old)
@@ -302,10 +327,3 @@ def overridden(saved: A, changes: dict[str, Any]) -> A:
                 "was built for the first. Leave it out, or start a new run."
             )
     return replace(saved, **changes)
-
-
-def undecided(settings: A, names: list[str]) -> A:
-    """Sets the named settings back to "auto", but for those that shape the saved state."""
-    free = [each.name for each, _ in _declarations(settings) if not each.metadata.get("structural")]
-    changes: dict[str, Any] = {name: "auto" for name in free if name in names}
-    return replace(settings, **changes)

@@ -15,8 +15,8 @@ from tenon.settings.algorithm import (
 )
 from tenon.settings.declaring import (
     ALGORITHMS,
-    Auto,
     Settings,
+    automatic,
     inherited,
     is_an_algorithm,
     names_of,
@@ -26,7 +26,6 @@ from tenon.settings.on_policy import PPO
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.sources import SOURCE
 from tenon.settings.values import (
-    AUTO,
     FRACTION,
     NOT_NEGATIVE,
     OFF,
@@ -120,8 +119,8 @@ class GAIL(Imitation):
     discriminator_interval: int = setting(
         64, count(), "environment steps for each of the discriminator's gradient steps"
     )
-    gradient_penalty: float | Auto | None = setting(
-        "auto", AUTO | NOT_NEGATIVE | OFF, "the weight of the discriminator's squared slope"
+    gradient_penalty: float | None = automatic(
+        1.0, NOT_NEGATIVE | OFF, "the weight of the discriminator's squared slope"
     )
     category_penalty_share: float = setting(
         0.01, FRACTION, "the share of that penalty that observed choices and learnt features bear"
@@ -135,7 +134,6 @@ class GAIL(Imitation):
 
     def __init__(self, demonstrations: Any = None, **settings: Any) -> None:
         settings = {"demonstrations": demonstrations} | settings
-        settings.pop("_given", None)
         for declared in fields(self):
             object.__setattr__(self, declared.name, settings.pop(declared.name, declared.default))
         self.__post_init__()

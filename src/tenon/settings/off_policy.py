@@ -1,6 +1,5 @@
 """The settings of the algorithms that learn from a replay buffer."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,7 +15,7 @@ from tenon.settings.algorithm import (
     held_out_setting,
     linear_prior_setting,
 )
-from tenon.settings.declaring import Auto, inherited, setting
+from tenon.settings.declaring import Auto, automatic, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.sources import SOURCE
 from tenon.settings.values import (
@@ -36,63 +35,44 @@ USUAL_NOISE = 0.1
 """The spread of exploration, in half-ranges, that a `leeway` of 1 stands for."""
 LEAST_LEEWAY = 0.001
 
-_FEW_INPUTS = 8
-
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(RLSettings):
-    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **RLSettings.defaults_for_screens,
-        "learning_rate": Linear(2.5e-4, 5e-5),
-        "batch_size": 32,
-        "warmup_steps": 5000,
-        "epsilon": Linear(1.0, 0.02, 100_000),
-    }
-    defaults_after_start_with_data: ClassVar[Mapping[str, Any]] = {
-        "pretrain_updates": 2000,
-        "warmup_steps": 0,
-        "handover_steps": 10_000,
-    }
-
     learning_rate: float | Linear = inherited(PolicySettings, "learning_rate", Linear(1e-3, 1e-4))
     max_grad_norm: float | None = inherited(PolicySettings, "max_grad_norm", 10.0)
     activation: Activation = inherited(PolicySettings, "activation", "relu")
-    layer_norm: bool = setting(
+    layer_norm: bool = automatic(
         True, SWITCH, "normalize the hidden layers of Q-networks", structural=True
     )
-    weight_norm: bool = setting(
+    weight_norm: bool = automatic(
         False, SWITCH, "keep the weights of each normalized unit at length 1", structural=True
     )
-    value_atoms: int | Auto | None = setting(
+    value_atoms: int | None = automatic(
         None,
-        AUTO | count(11, 1001) | OFF,
+        count(11, 1001) | OFF,
         "learn the distribution of returns, over so many atoms",
         structural=True,
     )
-    batch_size: int = setting(128, count(1, 2**20), "steps in each gradient step")
+    batch_size: int = automatic(128, count(1, 2**20), "steps in each gradient step")
     burn_in: int = burn_in_setting(16)
     buffer_size: int | Auto = setting(
         "auto", AUTO | count(), "observations that replay keeps", structural=True
     )
-    stacked_frames: bool = setting(
+    stacked_frames: bool = automatic(
         False,
         SWITCH,
         "an observation's first axis holds its last few frames, so replay can keep each once",
         structural=True,
     )
-    warmup_steps: int = setting(1000, count(0), "steps of random play before the first update")
+    warmup_steps: int = automatic(1000, count(0), "steps of random play before the first update")
     noise_hold: int | None = setting(
         None, count(2, 10_000) | OFF, "the most steps for which exploration noise stays the same"
     )
-    updates_per_step: float | Auto = setting(
-        "auto", AUTO | POSITIVE, "gradient steps for each environment step"
-    )
-    n_step: int | Auto = setting(
-        "auto", AUTO | count(1, 1000), "rewards that a target sums before it bootstraps"
-    )
-    tau: float | Auto | None = setting(
-        "auto",
-        AUTO | SHARE | OFF,
+    updates_per_step: float = automatic(0.25, POSITIVE, "gradient steps for each environment step")
+    n_step: int = automatic(3, count(1, 1000), "rewards that a target sums before it bootstraps")
+    tau: float | None = automatic(
+        0.01,
+        SHARE | OFF,
         "how far the target network moves each time; 1 copies, and none does without one",
     )
     target_interval: int = setting(1, count(), "gradient steps between the target network's moves")
@@ -113,7 +93,7 @@ class OffPolicySettings(RLSettings):
         number("a number between 0 and 1", lambda value: 0 < value < 1),
         "the share of each batch that comes from data",
     )
-    pretrain_updates: int | None = setting(
+    pretrain_updates: int | None = automatic(
         None, count() | OFF, "gradient steps on data alone, before the first on any other steps"
     )
 
@@ -142,13 +122,6 @@ class ActorCriticSettings(OffPolicySettings, StochasticSettings):
 
     default_rollout: ClassVar[int] = 32
     default_distribution: ClassVar[str] = "squashed"
-    # Its critics take the action beside the encoder's features, and need a layer to join them.
-    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **OffPolicySettings.defaults_for_screens,
-        "hidden": (256,),
-    }
-
-    defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": (256,)}
 
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (256, 256))
     critic_hidden: tuple[int, ...] | None = setting(
@@ -169,15 +142,11 @@ class DelayedActorSettings(ActorCriticSettings):
 
     actor_layer_norm: bool = inherited(ActorCriticSettings, "actor_layer_norm", True)
     weight_norm: bool = inherited(ActorCriticSettings, "weight_norm", True)
-    value_atoms: int | Auto | None = inherited(ActorCriticSettings, "value_atoms", "auto")
-    policy_delay: int = setting(2, count(), "the critics' gradient steps for each of the actor's")
-    leeway: float | None = setting(
+    policy_delay: int = automatic(2, count(), "the critics' gradient steps for each of the actor's")
+    leeway: float | None = automatic(
         None, SHARE | OFF, "the share of the usual room that the policy has to stray from data"
     )
     linear_prior: bool = linear_prior_setting()
-
-    def sizes_for_a_plain_task(self, inputs: int, copies: int) -> Mapping[str, Any]:
-        return {"hidden": (128, 128)} if inputs <= _FEW_INPUTS else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,13 +154,6 @@ class SAC(DelayedActorSettings):
     """Soft actor-critic (Haarnoja et al., 2018)."""
 
     name: ClassVar[str] = "sac"
-    # The usual target would keep it from matching an expert that never wavers.
-    defaults_for_imitation: ClassVar[Mapping[str, Any]] = {"discrete_entropy": 0.1}
-    # With a delayed actor, a good policy's score dips as the handover ends.
-    defaults_after_start: ClassVar[Mapping[str, Any]] = {
-        **ActorCriticSettings.defaults_after_start,
-        "policy_delay": 1,
-    }
 
     temperature: float = setting(0.01, POSITIVE, "the first weight of entropy")
     tune_temperature: bool = setting(True, SWITCH, "steer entropy toward its targets")
@@ -210,12 +172,6 @@ class TD3(DelayedActorSettings):
     """Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
 
     name: ClassVar[str] = "td3"
-    # The later steps of a return would be the logged controller's, and value that one.
-    defaults_offline: ClassVar[Mapping[str, Any]] = {
-        "cloning_weight": 0.03,
-        "n_step": 1,
-        "batch_size": 256,
-    }
 
     exploration_noise: float | Linear | Auto | None = setting(
         "auto",
@@ -231,7 +187,7 @@ class TD3(DelayedActorSettings):
     entropy_bonus: float | Linear | None = setting(
         0.01, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
     )
-    cloning_weight: float | Linear | None = setting(
+    cloning_weight: float | Linear | None = automatic(
         None, scheduled(POSITIVE) | OFF, "how strongly the policy is held to the actions in data"
     )
     target_cloning_weight: float = setting(
@@ -253,22 +209,16 @@ class DQN(OffPolicySettings):
     name: ClassVar[str] = "dqn"
     default_rollout: ClassVar[int] = 128
     acts_on_values: ClassVar[bool] = True
-    # At the usual rate, the values' noise now and then overturns a good policy's choices.
-    defaults_after_start: ClassVar[Mapping[str, Any]] = {
-        **OffPolicySettings.defaults_after_start,
-        "epsilon": 0.05,
-        "learning_rate": Linear(2.5e-4, 5e-5),
-    }
 
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (128, 128))
-    epsilon: float | Linear = setting(
+    epsilon: float | Linear = automatic(
         Linear(1.0, 0.02, 20_000), scheduled(FRACTION, FRACTION), "the chance of a random choice"
     )
     search_for_reward: bool = setting(
         True, SWITCH, "if the warm-up brings no reward, hold random actions, and wait for one"
     )
     double: bool = setting(True, SWITCH, "choose the next action with the network being trained")
-    dueling: bool = setting(
+    dueling: bool = automatic(
         True, SWITCH, "learn a state's value apart from its actions' advantages", structural=True
     )
     bins: int | Auto | None = setting(

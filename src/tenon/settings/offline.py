@@ -1,6 +1,5 @@
 """The settings of the algorithms that learn from logged rewards, and never play."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +12,7 @@ from tenon.settings.algorithm import (
     held_out_setting,
     linear_prior_setting,
 )
-from tenon.settings.declaring import inherited, setting
+from tenon.settings.declaring import automatic, inherited, setting
 from tenon.settings.off_policy import TD3
 from tenon.settings.schedules import Linear
 from tenon.settings.sources import SOURCE
@@ -26,8 +25,6 @@ class IQL(StochasticSettings):
 
     name: ClassVar[str] = "iql"
     default_distribution: ClassVar[str] = "squashed"
-    defaults_for_screens: ClassVar[Mapping[str, Any]] = {"hidden": (256,), "batch_size": 32}
-    defaults_with_a_torso: ClassVar[Mapping[str, Any]] = {"hidden": (256,)}
 
     data: Any = setting(
         None, SOURCE, "a file or table of logged steps, with their rewards", positional=True
@@ -37,7 +34,7 @@ class IQL(StochasticSettings):
         number("a number from 0.5 to below 1", lambda value: 0.5 <= value < 1),
         "0.5 values the logged actions' mean, and nearer 1 the best of them",
     )
-    inverse_temperature: float = setting(
+    inverse_temperature: float = automatic(
         3.0, POSITIVE, "how much more an action is cloned for a higher advantage"
     )
     normalize_advantages: bool = setting(True, SWITCH, "divide advantages by their spread")

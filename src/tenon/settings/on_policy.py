@@ -1,23 +1,17 @@
 """The settings of the algorithms that learn from each rollout once."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from tenon.errors import TenonError
 from tenon.settings.algorithm import RLSettings, StochasticSettings, critic_only_setting
-from tenon.settings.declaring import Auto, inherited, setting
+from tenon.settings.declaring import Auto, automatic, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, SWITCH, count
-
-_PLAIN_ROLLOUT = 1024
-_PLAIN_MINIBATCH = 128
 
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicySettings(StochasticSettings, RLSettings):
-    defaults_for_imitating_several_choices: ClassVar[Mapping[str, Any]] = {"entropy_bonus": 0.2}
     default_rollout: ClassVar[int] = 2048
     least_rollout_steps: ClassVar[int] = 16
     """By default, with very many copies. Advantages look no further ahead than a rollout does."""
@@ -27,7 +21,7 @@ class OnPolicySettings(StochasticSettings, RLSettings):
     """Whether a rollout in which it has only stayed alive leaves the policy as it is."""
 
     gae_lambda: float = setting(0.95, FRACTION, "how far advantages look past the critic")
-    entropy_bonus: float | Linear | None = setting(
+    entropy_bonus: float | Linear | None = automatic(
         None, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
     )
     centralized_critic: bool = setting(
@@ -45,16 +39,12 @@ class OnPolicySettings(StochasticSettings, RLSettings):
 class MinibatchSettings(OnPolicySettings):
     """An on-policy algorithm that goes over each rollout several times, in minibatches."""
 
-    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **RLSettings.defaults_for_screens,
-        "epochs": 3,
-    }
     default_minibatch: ClassVar[int] = 64
     minibatches_train_the_policy: ClassVar[bool] = True
     """If so, they are made of sequences for one with memory."""
 
     minibatch_size: int | Auto = setting("auto", AUTO | count(), "steps in each gradient step")
-    epochs: int = setting(10, count(1, 1000), "passes over each rollout")
+    epochs: int = automatic(10, count(1, 1000), "passes over each rollout")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,19 +52,6 @@ class PPO(MinibatchSettings):
     """Proximal policy optimization (Schulman et al., 2017)."""
 
     name: ClassVar[str] = "ppo"
-    defaults_for_screens: ClassVar[Mapping[str, Any]] = {
-        **MinibatchSettings.defaults_for_screens,
-        "learning_rate": Linear(5e-4, 5e-5),
-        "entropy_bonus": 0.01,
-    }
-    # Normalized layers and the KL limit are what let it take the larger steps.
-    defaults_for_plain_tasks: ClassVar[Mapping[str, Any]] = {
-        "learning_rate": Linear(1e-3, 1e-4),
-        "max_grad_norm": 10.0,
-        "activation": "relu",
-        "actor_layer_norm": True,
-        "max_kl": 0.05,
-    }
 
     clip: float | Linear | None = setting(
         0.2, scheduled(POSITIVE) | OFF, "how far from 1 a probability ratio still earns credit"
@@ -83,9 +60,7 @@ class PPO(MinibatchSettings):
         None, POSITIVE | OFF, "the first coefficient of the adaptive KL penalty"
     )
     kl_target: float = setting(0.01, POSITIVE, "the KL for each update that the penalty aims at")
-    max_kl: float | Auto | None = setting(
-        "auto", AUTO | POSITIVE | OFF, "the KL at which an update stops"
-    )
+    max_kl: float | None = automatic(None, POSITIVE | OFF, "the KL at which an update stops")
     value_weight: float = setting(0.5, POSITIVE, "the weight of the critic's squared error")
     shared_features: bool = setting(
         True, SWITCH, "the critic uses and trains the policy's encoder and memory", structural=True
@@ -99,14 +74,6 @@ class PPO(MinibatchSettings):
                 "kl_penalty, to 1 for instance."
             )
         self._require_default("kl_target", unless=self.kl_penalty, switch="kl_penalty")
-
-    def sizes_for_a_plain_task(self, inputs: int, copies: int) -> Mapping[str, Any]:
-        steps = math.ceil(_PLAIN_ROLLOUT / copies)
-        # A size that the user gave may need the usual value of the other.
-        is_free = self.rollout_steps == self.minibatch_size == "auto"
-        if not is_free or steps < self.least_rollout_steps:
-            return {}
-        return {"rollout_steps": steps, "minibatch_size": _PLAIN_MINIBATCH}
 
 
 @dataclass(frozen=True, kw_only=True)

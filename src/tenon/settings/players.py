@@ -46,13 +46,6 @@ class SelfPlay:
 
 POOL_SETTINGS = {each.name: each for each in fields(SelfPlay) if each.metadata}
 
-SELF_PLAY_DEFAULTS: Mapping[str, Mapping[str, Any]] = {"ppo": {"entropy_bonus": 0.2}}
-"""By algorithm, the defaults that differ in self-play, where every part of an action is a choice.
-
-The opponents are the policy's own copies. Once it is sure of its moves they all play the same few
-lines, and it never learns to answer the others.
-"""
-
 
 def key_text(key: object) -> str:
     return "|".join(map(str, key)) if isinstance(key, tuple) else str(key)

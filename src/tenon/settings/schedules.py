@@ -11,8 +11,9 @@ from tenon.settings.values import NOT_NEGATIVE, NUMBER, Kind, count
 class Linear:
     """A value that moves from `start` to `end` over `steps` steps, and then stays at `end`.
 
-    With no `steps`, it takes the length of the first `learn` call and keeps it. Flags and TOML
-    write it as `linear(3e-4, 3e-5)` or `linear(3e-4, 3e-5, 1e6)`.
+    With no `steps`, it takes the length of the first `learn` call. A learning rate's length then
+    grows if later calls go past it. Flags and TOML write a schedule
+    as `linear(3e-4, 3e-5)` or `linear(3e-4, 3e-5, 1e6)`.
     """
 
     start: float

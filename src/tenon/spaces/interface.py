@@ -1,17 +1,15 @@
 """Everything that passes between an agent and its environment."""
 
 import copy
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenon.errors import TenonError
-from tenon.settings import core
 from tenon.settings.algorithm import PolicySettings
 from tenon.settings.budget import Budget
-from tenon.settings.declaring import A
+from tenon.settings.declaring import assuming
 from tenon.spaces import description, inferred, tree
 from tenon.spaces.actions import ActionSpace, has_many_whole_numbers
 from tenon.spaces.actor_inputs import ActorInputs
@@ -57,7 +55,7 @@ class Interface:
         table: TableRecord | None = None,
     ) -> None:
         """Unless it `pads`, leaves whose size varies are left unread."""
-        self.spaces = SpacePair(observation, action)
+        self.spaces, settings = SpacePair(observation, action), assuming(settings)
         seen = [observation, context.space.declared] if context else [observation]
         self._sizes = sizes = decisions_for(seen, settings)
         limits = Limits(*(sizes[name] for name in _LIMITS)) if pads else None
@@ -78,6 +76,7 @@ class Interface:
         self.info_keys = tuple(dict.fromkeys((*settings.info_keys, *settings.totalled_keys)))
         self._is_ordinal = settings.is_ordinal(has_many_whole_numbers(action))
         self.actions = ActionSpace(action, self._is_ordinal)
+        self._has_whole_numbers = any(tree.is_whole_numbers(x.space) for x in self.actions.leaves)
         self._standardizes = settings.normalize_observations
         self.budget, self.carried = budget, carried
         self.actions.rescalings = carried.rescalings
@@ -169,20 +168,14 @@ class Interface:
         leaves = self.observations.leaves + self.context_leaves
         return sum(leaf.size * leaf.host_dtype.itemsize for leaf in leaves) + self.actions.mask_size
 
-    def resolve(self, settings: A) -> A:
-        """Writes down what was decided about the leaves, so that it is shown and saved."""
+    @property
+    def decisions(self) -> dict[str, Any]:
+        """The values of the settings that the spaces have decided."""
         layouts = [leaf.layout for leaf in self._images]
-        decisions: dict[str, Any] = {"network": "mlp", "picture_layout": None}
-        if layouts:
-            layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts)
-            decisions = {"network": "cnn", "picture_layout": layout}
-        if any(tree.is_whole_numbers(leaf.space) for leaf in self.actions.leaves):
-            decisions["ordinal"] = self._is_ordinal
-        elif vars(core(settings))["ordinal"] is True:
-            raise TenonError("ordinal can't apply without an integer Box action. Leave it out.")
-        else:
-            decisions["ordinal"] = None
-        return replace(settings, **decisions, **self._sizes)
+        layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts) or None
+        ordinal = self._is_ordinal if self._has_whole_numbers else None
+        network = "cnn" if layouts else "mlp"
+        return {"network": network, "picture_layout": layout, "ordinal": ordinal, **self._sizes}
 
     def require_same(self, spaces: SpacePair, whose: str = "") -> None:
         """A table can't tell an environment's bounds, so an agent that knows one's is let off."""
@@ -204,10 +197,10 @@ class Interface:
     @classmethod
     def restore(cls, snapshot: dict[str, Any], settings: PolicySettings) -> "Interface":
         context = snapshot["context"] and Context.restore(snapshot["context"])
-        budget, carried = Budget.of(snapshot.get("budget") or {}), snapshot.get("carried")
+        budget, carried = Budget.of(snapshot["budget"] or {}), snapshot["carried"]
         spaces = SpacePair.restore(snapshot)
         interface = cls(*spaces, settings, context, budget=budget, carried=Carried.restore(carried))
-        if table := snapshot.get("table"):
+        if table := snapshot["table"]:
             interface.name_columns(TableRecord(**table))
         return interface
 

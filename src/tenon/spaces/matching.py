@@ -10,6 +10,7 @@ from tenon.errors import TenonError, brief
 from tenon.spaces import description, tree
 from tenon.spaces.actions import ActionLeaf, ActionSpace, Bounded, Ordinal, Part, Unbounded
 from tenon.spaces.carried import Carried, Rescaling
+from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image, Leaf
 from tenon.spaces.observations import ObservationSpace
 
@@ -25,7 +26,7 @@ Moves = Mapping[str, list[int]]
 """By leaf name, the old position of each of the leaf's columns, or -1 for a new column."""
 
 
-def moved_columns(old: Any, new: Any) -> Moves:
+def moved_columns(old: Interface, new: Interface) -> Moves:
     """Matches two interfaces' columns by name, for the leaves where position would match others.
 
     If all of a leaf's names have changed, they are assumed to be another data source's names for
@@ -33,7 +34,7 @@ def moved_columns(old: Any, new: Any) -> Moves:
     """
     moves, known = {}, old.columns
     for leaf, columns in new.columns.items():
-        if not (before := known.get(leaf)):
+        if not (before := known.get(leaf)) or old.table is None or new.table is None:
             continue
         if any(old.table.has(x, leaf) for x in columns) or any(
             new.table.has(x, leaf) for x in before
@@ -153,7 +154,7 @@ def _kind(part: Part) -> str:
     return kinds.get(type(part), "an unordered choice")
 
 
-def carried_between(old: Any, new: Any) -> Carried:
+def carried_between(old: Interface, new: Interface) -> Carried:
     """Returns what the new interface keeps from the old. Raises if the spaces can't be matched."""
     moves = moved_columns(old, new)
     matches = matched(old.actions, new.actions, moves)
@@ -208,3 +209,12 @@ def column_changes(old: Any, new: Any) -> Iterator[str]:
                 f"{leaf} had the columns {before}, and has {now or 'no names'}, so they are "
                 f"matched by {'name' if is_by_name else 'position'}"
             )
+
+
+def have_the_same_form(old: Interface, new: Interface) -> bool:
+    """Says whether weights fit both as they are. Equal Dicts may order their keys differently."""
+    old_names, new_names = (
+        [x.name for x in each.leaves] + [x.name for x in each.actions.leaves] for each in (old, new)
+    )
+    is_alike = old.spaces.is_same(new.spaces) and old_names == new_names
+    return is_alike and old.budget == new.budget and not moved_columns(old, new)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from tenon.errors import TenonError
 from tenon.settings.algorithm import PolicySettings
-from tenon.settings.declaring import where_it_applies
+from tenon.settings.declaring import assuming, where_it_applies
 from tenon.spaces import tree
 
 _ELEMENTS = 32
@@ -40,7 +40,7 @@ def decisions_for(seen: Iterable[tree.Space], settings: PolicySettings) -> dict[
 
 def roomy(space: tree.Space, settings: PolicySettings) -> PolicySettings:
     """With limits far past the usual ones, for where the user has no way to raise them."""
-    usual = decisions_for([space], settings).items()
+    usual = decisions_for([space], assuming(settings)).items()
     return replace(settings, **{name: 32 * x for name, x in usual if x and name.startswith("max")})
 
 

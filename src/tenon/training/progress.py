@@ -10,15 +10,17 @@ from datetime import timedelta
 from tenon.errors import one_line, show
 from tenon.learners.learner import Metrics
 from tenon.networks.devices import default_device
+from tenon.resolving.rules import SPACES
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seating import Seating
-from tenon.settings.declaring import by_name, switched_off
+from tenon.settings.declaring import declarations, plain, request_of, to_plain
 from tenon.settings.players import listed
 from tenon.training.run import Run
 from tenon.training.scoring import EVALUATION_RETURN, limits_in
 
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_AGENTS_SHOWN = 3
+_IN_THE_DETAILS = ("network", "picture_layout", "distribution", "ordinal")
 
 
 class Progress:
@@ -88,33 +90,19 @@ def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
         yield f"the critic also sees {interface.context}"
 
 
-def _settings(seat: LearningSeat) -> list[str]:
-    idle = {"alg", *_inapplicable(seat)}
-    values = (f"{key}={x}".replace(" ", "") for key, x in seat.config().items() if key not in idle)
-    return textwrap.wrap(" ".join(values), 98)
-
-
-def _inapplicable(seat: LearningSeat) -> set[str]:
-    """The settings that could do nothing in this task."""
-    interface, values = seat.interface, by_name(seat.settings)
-    actions, has_images = interface.actions, values["picture_layout"] is not None
-    applies = {
-        "network": has_images or "network" not in seat.automatic,
-        "subtract_background": has_images,
-        "ordered": values["pooling"] is not None,
-        "stacked_frames": values.get("stacked_frames"),
-        "critic_only": len(interface.leaves) > 1,
-        "centralized_critic": None not in seat.place.agents,
-        "pull_to_best": actions.width - actions.continuous_count > 1,
-        "hindsight": values.get("hindsight"),
-        "data": values.get("data"),
-        "limits": values.get("limits"),
-        "info_metrics": values.get("info_metrics"),
-        "handover_steps": values.get("handover_steps"),
-    }
-    # A limit on the KL would apply to any task.
-    unused = {name for name in seat.automatic if values[name] is None and name != "max_kl"}
-    return unused | switched_off(seat.settings) | {name for name, x in applies.items() if not x}
+def _settings(seat: LearningSeat) -> Iterator[str]:
+    """Yields the settings that the user changed, and those that were chosen for this task."""
+    request, config = request_of(seat.settings), seat.config()
+    defaults = {declared.name: plain(declared.default) for declared, _ in declarations(request)}
+    given = [name for name, x in to_plain(request).items() if x != defaults[name]]
+    groups = {"": [*given, *(name for name in config if name not in (*defaults, "alg"))]}
+    for name, reason in seat.reasons.items():
+        # What the spaces don't need is off, and `_details` says how they are read.
+        if name not in _IN_THE_DETAILS and not (reason == SPACES.reason and config[name] == "none"):
+            groups.setdefault(f", because {reason}", []).append(name)
+    for reason, names in groups.items():
+        values = " ".join(f"{name}={config[name]}".replace(" ", "") for name in names)
+        yield from textwrap.wrap(values + reason, 98, subsequent_indent="  ")
 
 
 class _Status:

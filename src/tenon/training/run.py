@@ -149,7 +149,7 @@ class Run:
             )
             run = cls(seed, copies, env_record, seating, snapshot["started_from"], is_whole)
             run.trainer.restore(snapshot)
-            run.stage = int(snapshot.get("stage", 0))
+            run.stage = int(snapshot["stage"])
             run.selected_on, run.evaluated = snapshot["selected_on"], snapshot["evaluated"]
             if is_whole:
                 run.collector.restore(snapshot["collector"])

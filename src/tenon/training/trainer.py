@@ -111,7 +111,7 @@ class Trainer:
             )
         planned = [seat.planned(self.steps, steps) for seat in self.seats]
         for seat, settings in zip(self.seats, planned, strict=True):
-            seat.learner.settings = settings
+            seat.begin_a_call(settings)
 
     def rng(self) -> np.random.Generator:
         """For the next rollout, and for the updates that follow it."""
@@ -230,7 +230,7 @@ class Trainer:
     def restore(self, snapshot: dict[str, Any]) -> None:
         for name in _COUNTERS:
             setattr(self, name, type(getattr(self, name))(snapshot[name]))
-        self._was_from_the_user = bool(snapshot.get("was_from_the_user"))
+        self._was_from_the_user = snapshot["was_from_the_user"]
         if held := snapshot.get("held"):
             self._held = _Round(int(held[0]), list(map(from_snapshot, held[1])))
 

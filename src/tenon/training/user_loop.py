@@ -12,7 +12,7 @@ from tenon.learners.learner import Metrics, Task
 from tenon.networks.devices import computing_on
 from tenon.rollout.user_steps import UserSteps
 from tenon.settings import core
-from tenon.settings.declaring import schedulable, with_schedule_lengths
+from tenon.settings.declaring import declarations, request_of, schedulable, usual_value
 from tenon.settings.schedules import Linear
 from tenon.training import loop
 from tenon.training.hooks import Hook
@@ -97,12 +97,13 @@ def _give_schedules_a_length(run: Run) -> None:
             f"learning_rate={rate} reaches zero, and your loop may go on past that, learning "
             "nothing. End the schedule above zero."
         )
-    by_task = own.defaults_after_start, own.defaults_for_screens, own.defaults_for_plain_tasks
-    for name, value in schedulable(seat.settings).items():
-        is_a_default = value in (getattr(type(own), name, None), *(x.get(name) for x in by_task))
-        if isinstance(value, Linear) and not value.steps and not is_a_default:
+    usual = {x.name: usual_value(x) for x, _ in declarations(seat.settings)}
+    for name, value in schedulable(request_of(seat.settings)).items():
+        if isinstance(value, Linear) and not value.steps and value != usual[name]:
             warn(
                 f"{name}={value} has no length, and explore can't know how long you will train, "
                 f"so it takes {SCHEDULE_STEPS:,} steps. Give it one: Linear(start, end, steps)."
             )
-    seat.learner.settings = with_schedule_lengths(seat.settings, SCHEDULE_STEPS)
+    # A loop that is taken up again goes on along the schedule that it began.
+    is_under_way = isinstance(rate, Linear) and run.trainer.steps < (rate.steps or 0)
+    seat.begin_a_call(seat.planned(run.trainer.steps, 1 if is_under_way else SCHEDULE_STEPS))

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
+from tenon.resolving.draft import Source, Task
 from tenon.rollout.columns import table_for
 from tenon.rollout.seats.learning import LearningSeat, algorithm_of
 from tenon.rollout.seats.pool import OpponentPool
@@ -19,15 +20,14 @@ from tenon.rollout.seats.seat import (
     plain_interface,
 )
 from tenon.rollout.seats.seating import Seating
-from tenon.rollout.seats.starting import settings_to_start, start
+from tenon.rollout.seats.starting import start
 from tenon.seeding import Stream, generator
 from tenon.settings import RandomPlayer, SelfPlay, Settings, core
 from tenon.settings.budget import Budget
 from tenon.settings.declaring import is_an_algorithm
 from tenon.settings.players import Name, assign, key_for, key_text, listed
-from tenon.spaces.interface import Interface, SpacePair
+from tenon.spaces.interface import SpacePair
 from tenon.spaces.masks import MaskOrigin
-from tenon.spaces.matching import carried_between
 
 
 class Saved(NamedTuple):
@@ -63,23 +63,20 @@ def arrange(
             source = start_from and _source(start_from, place, own)
             has_names = bool(source and source.interface.table)
             table = table_for(environment, algorithm_of(entry), has_names)
-            settings = settings_to_start(
-                algorithm_of(entry),
-                source,
+            task = Task(
                 own,
-                environment.stacks_frames,
-                isinstance(entry, SelfPlay),
-                environment.has_a_simulator,
-                budget,
-                table,
+                slots=copies * len(place.agents),
+                is_a_game=place.agents != [None],
+                in_self_play=isinstance(entry, SelfPlay),
+                has_a_simulator=environment.has_a_simulator,
+                stacks_frames=environment.stacks_frames,
+                context=context() if core(algorithm_of(entry)).needs_context else None,
+                budget=budget,
+                table=table,
+                source=source and Source(source.settings, source.interface, source.policy),
             )
-            shown = context() if core(settings).needs_context else None
             rng = generator(seed, Stream.WEIGHTS, index)
-            make = partial(Interface, *own, core(settings), shown, budget=budget, table=table)
-            interface = (
-                make(carried=carried_between(source.interface, make())) if source else make()
-            )
-            seat = LearningSeat.new(place, settings, interface, copies, rng, source is None)
+            seat = LearningSeat.new(place, algorithm_of(entry), task, rng)
             seats.append(seat)
             if source is not None:
                 start(seat, source, environment, copies, rng)

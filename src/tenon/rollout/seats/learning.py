@@ -14,10 +14,11 @@ from tenon.learners import handover, learner_for
 from tenon.learners.learner import Learner, Metrics, OnlineLearner, Scheduled
 from tenon.networks.arrays import from_arrays, to_arrays
 from tenon.networks.policy import Policy
+from tenon.resolving.draft import Task
+from tenon.resolving.resolve import Resolution, resolve, resolve_changes
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import Player
 from tenon.rollout.seats.parts import saved_policy
-from tenon.rollout.seats.plain_tasks import tuned_if_plain
 from tenon.rollout.seats.pool import OpponentPool
 from tenon.rollout.seats.seat import (
     Assignment,
@@ -27,21 +28,13 @@ from tenon.rollout.seats.seat import (
     policy_snapshot,
 )
 from tenon.settings import SelfPlay, Settings, core
-from tenon.settings.declaring import (
-    by_name,
-    given_names,
-    overridden,
-    remember_given,
-    schedulable,
-    to_plain,
-    undecided,
-    with_provisional,
-    with_schedule_lengths,
-)
+from tenon.settings.declaring import by_name, choices_in, marked, plain, schedulable, to_plain
+from tenon.settings.planning import stretched, with_lengths
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
-from tenon.settings.sources import DATA_SETTINGS, SOURCE_SETTINGS
+from tenon.settings.sources import SOURCE_SETTINGS
 from tenon.spaces.interface import Interface
+from tenon.spaces.matching import carried_between
 
 _HOLD_IN_A_SEARCH = 100
 
@@ -51,8 +44,8 @@ class LearningSeat(Seat):
     kind = "learning"
 
     learner: Learner[Any]
-    automatic: list[str]
-    """The settings that were left to Tenon, which may decide again when others change."""
+    reasons: dict[str, str]
+    """By setting, why Tenon chose another value for it than the usual one."""
     pool: OpponentPool | None = None
     schedule_origins: dict[str, int] = field(default_factory=dict)
     """The step at which a schedule began, if it replaced another setting on the way."""
@@ -60,8 +53,8 @@ class LearningSeat(Seat):
     """From a warm-up without rewards until one has come, and epsilon has fallen after that."""
     is_pretrained: bool = False
     """Whether it began with `pretrain_updates`. That shapes its handover, even once `data` goes."""
-    has_defaults_for_its_log: bool = True
-    """False in a run from before defaults followed the log. Its study keeps to the older ones."""
+    calls: int | None = 0
+    """The calls of `learn` so far, or None if its schedules keep their lengths."""
 
     def __post_init__(self) -> None:
         self.carried: list[str] = []
@@ -73,22 +66,23 @@ class LearningSeat(Seat):
 
     @classmethod
     def new(
-        cls,
-        place: Assignment,
-        given: Settings,
-        interface: Interface,
-        copies: int,
-        rng: np.random.Generator,
-        from_nothing: bool = False,
+        cls, place: Assignment, request: Settings, task: Task, rng: np.random.Generator
     ) -> Self:
-        kind = learner_for(given)
-        automatic = [name for name, value in by_name(given).items() if value == "auto"]
-        if from_nothing and place.agents == [None]:
-            given = tuned_if_plain(given, interface, copies)
-        settings = kind.resolve(interface.resolve(given), interface, copies * len(place.agents))
-        learner = kind(settings, interface, rng)
+        settings, reasons = resolve(request, task)
+        make = partial(
+            Interface,
+            *task.spaces,
+            core(settings),
+            task.context,
+            budget=task.budget,
+            table=task.table,
+        )
+        interface = (
+            make(carried=carried_between(task.source.interface, make())) if task.source else make()
+        )
+        learner = learner_for(settings)(settings, interface, rng)
         is_pretrained = bool(by_name(settings).get("pretrain_updates"))
-        return cls(place, interface, learner, automatic, is_pretrained=is_pretrained)
+        return cls(place, interface, learner, reasons, is_pretrained=is_pretrained)
 
     @property
     def settings(self) -> Settings:
@@ -129,8 +123,12 @@ class LearningSeat(Seat):
         return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
 
     def planned(self, first_step: int, steps: int) -> Settings:
-        """The settings, with schedules that have no length fitted to the `steps` ahead."""
-        settings = with_schedule_lengths(self.settings, steps)
+        """Returns the settings, with their schedules' lengths fitted to the `steps` ahead."""
+        settings = self.settings
+        if self.calls is not None:
+            done = {x: first_step - self.schedule_origins.get(x, 0) for x in schedulable(settings)}
+            settings = stretched(settings, done, steps, self.calls)
+        settings = with_lengths(settings, steps)
         if self.scheduled(first_step + steps - 1, settings)["learning_rate"] == 0:
             raise TenonError(
                 f"learning_rate={core(settings).learning_rate} reaches zero before step "
@@ -138,6 +136,10 @@ class LearningSeat(Seat):
                 "above zero, give it a length, or load the agent with another learning_rate."
             )
         return settings
+
+    def begin_a_call(self, planned: Settings) -> None:
+        self.learner.settings = planned
+        self.calls = None if self.calls is None else self.calls + 1
 
     def learn(self, trajectory: Trajectory, step: int, rng: np.random.Generator) -> None:
         assert isinstance(self.learner, OnlineLearner)
@@ -187,12 +189,12 @@ class LearningSeat(Seat):
             **super().snapshot(policy_only),
             **policy_snapshot(self.settings, self.policy, self.interface),
             "self_play": self._pool_settings() or None,
-            "automatic": self.automatic,
-            "given": sorted(given_names(self.settings)),
+            "asked": {name: plain(x.asked) for name, x in choices_in(self.settings).items()},
+            "reasons": self.reasons,
             "schedule_origins": dict(self.schedule_origins),
             "is_searching": self.is_searching,
             "is_pretrained": self.is_pretrained,
-            "has_defaults_for_its_log": self.has_defaults_for_its_log,
+            "calls": self.calls,
         }
         if self.learner.limits is not None:
             snapshot["controllers"] = self.learner.limits.saved_controllers
@@ -215,27 +217,20 @@ class LearningSeat(Seat):
         """The saved seat, with `changes` to its settings from `step` on."""
         place = Assignment(**snapshot["place"])
         interface, kind = Interface.restore(snapshot["spaces"], core(saved)), learner_for(saved)
-        changes, automatic = dict(changes), list(snapshot["automatic"])
+        changes = dict(changes)
         self_play = snapshot["self_play"] and _changed(
             SelfPlay(saved, **snapshot["self_play"]), changes
         )
 
-        remember_given(saved, snapshot["given"])
-        if str(changes.get("data", "")).lower() == "none":
-            of_data = by_name(saved).keys() & DATA_SETTINGS
-            changes = {name: getattr(type(core(saved)), name) for name in of_data} | changes
-        settings = overridden(saved, changes)
-        if settings != saved:
-            automatic = [name for name in automatic if changes.get(name, "auto") == "auto"]
-            slots = copies * len(place.agents)
-            before, settings = (
-                kind.resolve(undecided(each, automatic), interface, slots)
-                for each in (saved, settings)
-            )
-            # What the changes don't bear on stays, though this version might decide otherwise.
-            old, unchanged, new = map(by_name, (saved, before, settings))
-            kept = {x: old[x] for x in automatic if old[x] != unchanged[x] == new[x]}
-            settings = kind.resolve(with_provisional(settings, kept), interface, slots)
+        task = Task(
+            interface.spaces,
+            copies * len(place.agents),
+            context=interface.context,
+            budget=interface.budget,
+            table=interface.table,
+        )
+        resolved = Resolution(marked(saved, snapshot["asked"]), snapshot["reasons"])
+        settings, reasons = resolve_changes(resolved, changes, task)
         origins = dict(snapshot["schedule_origins"])
         for name, value in schedulable(settings).items():
             if value != by_name(saved)[name]:
@@ -255,9 +250,8 @@ class LearningSeat(Seat):
                     learner.reread()
             if pool is not None:
                 pool.restore(snapshot["pool"])
-        flags = snapshot["is_searching"], snapshot.get("is_pretrained", False)
-        seat = cls(place, interface, learner, automatic, pool, origins, *flags)
-        seat.has_defaults_for_its_log = snapshot["has_defaults_for_its_log"]
+        progress = (snapshot[name] for name in ("is_searching", "is_pretrained", "calls"))
+        seat = cls(place, interface, learner, reasons, pool, origins, *progress)
         if "lagging" in snapshot:
             seat.lagging = from_arrays(learner.policy, snapshot["lagging"])
         return seat

@@ -1,7 +1,6 @@
 """The user's own code, given again to a checkpoint that holds only its name."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from tenon.networks.policy import Policy
 from tenon.networks.precision import in_32_bits
 from tenon.settings import Settings, algorithm_named
 from tenon.settings.code import CODE_SETTINGS, OWN
-from tenon.settings.declaring import OwnAlgorithm
+from tenon.settings.declaring import OwnAlgorithm, declared_in
 from tenon.settings.players import key_text, listed
 from tenon.spaces.interface import Interface
 
@@ -63,9 +62,12 @@ class Parts:
                 f"{brief(kind)} is no subclass of an algorithm in tenon.extend. Pass one."
             )
         if kind is not None and "learner" in saved:
-            theirs = {each.name: saved[each.name] for each in fields(kind) if each.name in saved}
+            theirs = {
+                each.name: saved[each.name] for each in declared_in(kind) if each.name in saved
+            }
             kind, saved["learner"] = None, kind(**theirs)
-        return (kind or algorithm_named(snapshot["algorithm"]))(**saved | found)
+        saved |= found
+        return (kind or algorithm_named(snapshot["algorithm"]))(**saved)
 
     def require_all_used(self) -> None:
         names = [path[0] for path in self._wanted if len(path) == 1]

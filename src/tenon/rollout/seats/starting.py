@@ -15,139 +15,23 @@ from tenon.networks.linear_prior import ActorWithPrior, folded, with_spread
 from tenon.networks.policy import Policy
 from tenon.networks.transfer import respaced, transferred
 from tenon.rollout.collector import RolloutSpec
-from tenon.rollout.seats.caution import defaults_for_the_log, have_the_same_form
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import FrozenSeat, PolicySeat
 from tenon.rollout.single_agent import SingleAgentCollector
-from tenon.settings import PolicySettings, Settings, core
-from tenon.settings.budget import Budget
-from tenon.settings.declaring import by_name, given_names, with_other_defaults
+from tenon.settings import core
+from tenon.settings.declaring import by_name
 from tenon.settings.off_policy import USUAL_NOISE
-from tenon.settings.players import SELF_PLAY_DEFAULTS, listed
+from tenon.settings.players import listed
 from tenon.spaces import tree
-from tenon.spaces.interface import Interface, SpacePair
-from tenon.spaces.leaves import Image
-from tenon.spaces.matching import changes, column_changes
-from tenon.spaces.sizing import EDGES_FOR_A_NODE
-from tenon.spaces.table_record import TableRecord
+from tenon.spaces.interface import Interface
+from tenon.spaces.matching import changes, column_changes, have_the_same_form
 
-_NETWORK = (
-    *("network", "picture_layout", "hidden", "activation"),
-    *("normalize_observations", "robust_normalization", "subtract_background"),
-)
-_INPUTS = (
-    *("frame_stack", "encoder", "torso", "memory", "memory_size"),
-    *("max_elements", "max_edges", "max_text_bytes", "pooling", "ordered", "message_rounds"),
-    "ordinal",
-)
-_Q_NETWORK = ("bins", "unbounded_range", "dueling", "layer_norm", "weight_norm", "value_atoms")
 _NEEDED_ACROSS_SPACES = (
     *("frame_stack", "memory", "memory_size"),
     *("normalize_observations", "robust_normalization"),
 )
 
 _RECORDED_STEPS = 16_384
-
-
-def settings_to_start(
-    given: Settings,
-    source: PolicySeat | None,
-    spaces: SpacePair,
-    stacks_frames: bool,
-    in_self_play: bool = False,
-    has_a_simulator: bool = True,
-    budget: Budget | None = None,
-    table: TableRecord | None = None,
-) -> Settings:
-    """With the defaults that suit the environment, and before those the policy to start from."""
-    if source is not None:
-        given = with_other_defaults(given, _that_apply(_inputs_of(source, given), source, spaces))
-    algorithm = core(given)
-    suited: dict[str, Any] = {"stacked_frames": stacks_frames or bool(algorithm.frame_stack)}
-    interface = Interface(*spaces, algorithm, budget=budget, table=table)
-    # A bonus for entropy that suits choices would widen a Gaussian without end.
-    if in_self_play and not interface.actions.continuous_count:
-        suited |= SELF_PLAY_DEFAULTS.get(given.name, {})
-    if interface.has_screen:
-        suited |= algorithm.defaults_for_screens
-        suited["subtract_background"] = algorithm.normalize_observations
-        # Tenon's own encoder ends in a wide layer, which the user's may not.
-        if algorithm.encoder:
-            del suited["hidden"]
-    if algorithm.torso:
-        suited |= algorithm.defaults_with_a_torso
-    suited |= _that_apply(_defaults_after(source, given), source, spaces)
-    if getattr(algorithm, "data", None) is not None:
-        suited |= {} if source is None else algorithm.defaults_after_start_with_data
-        suited = suited if has_a_simulator else {**algorithm.defaults_offline, **suited}
-    return with_other_defaults(given, suited | defaults_for_the_log(given, interface, source))
-
-
-def _that_apply(
-    defaults: dict[str, Any], source: PolicySeat | None, spaces: SpacePair
-) -> dict[str, Any]:
-    """Without what the source's own spaces decided, where the new ones would decide otherwise."""
-    if source is None or source.interface.spaces.is_same(spaces):
-        return defaults
-    plain = PolicySettings(ordinal=bool(core(source.settings).ordinal))
-    old, new = (_by_the_spaces(Interface(*x, plain)) for x in (source.interface.spaces, spaces))
-    kept = {name: x for name, x in defaults.items() if old.get(name) == new.get(name)}
-    if "critic_only" in kept:
-        keys = set(map(str, tree.children(spaces.observation) or ()))
-        kept["critic_only"] = tuple(key for key in kept["critic_only"] if key in keys)
-    return kept
-
-
-def _by_the_spaces(interface: Interface) -> dict[str, Any]:
-    actions, resolved = interface.actions, vars(interface.resolve(PolicySettings()))
-    images = [leaf.name for leaf in interface.leaves if isinstance(leaf, Image)]
-    return {
-        **{name: resolved[name] is None for name in _INPUTS},
-        **dict.fromkeys(("network", "picture_layout", "subtract_background"), images),
-        "ordered": resolved["pooling"],
-        "distribution": (actions.has_bounded, actions.has_continuous),
-        "bins": actions.has_continuous,
-        "unbounded_range": actions.has_unbounded,
-    }
-
-
-def _inputs_of(source: PolicySeat, given: Settings) -> dict[str, Any]:
-    """What the source's choices depend on, whichever algorithm is to go on from them."""
-    theirs = core(source.settings)
-    inputs = {name: getattr(theirs, name) for name in _INPUTS} | {"critic_only": theirs.hidden_keys}
-    inputs = {name: x for name, x in inputs.items() if name not in given_names(given)}
-    if not inputs.get("memory", core(given).memory):
-        inputs.pop("memory_size", None)
-    elements = core(given).max_elements
-    if inputs.get("max_edges") and isinstance(elements, int):
-        inputs["max_edges"] = max(inputs["max_edges"], EDGES_FOR_A_NODE * elements)
-    return inputs
-
-
-def _defaults_after(source: PolicySeat | None, given: Settings) -> dict[str, Any]:
-    """What was left at its default follows the source's network, so that its weights fit."""
-    if source is None:
-        values = by_name(given)
-        if values.get("handover_steps") not in ("auto", None) and values.get("data") is None:
-            raise TenonError("handover_steps can't apply without start_from or data. Leave it out.")
-        return {"handover_steps": None}
-    theirs = by_name(source.settings)
-    defaults: dict[str, Any] = dict(core(given).defaults_after_start)
-    if core(source.settings).acts_on_values:
-        if core(given).acts_on_values:
-            defaults |= {name: theirs[name] for name in _NETWORK + _Q_NETWORK}
-    else:
-        defaults |= {name: theirs[name] for name in (*_NETWORK, "distribution")}
-        torso = source.policy.actor.torso
-        switch = "layer_norm" if core(given).acts_on_values else "actor_layer_norm"
-        defaults |= {switch: torso.layer_norm, "weight_norm": torso.weight_norm}
-    if not core(given).normalize_observations:
-        defaults.pop("subtract_background", None)
-    if not by_name(given).get("normalize_rewards"):
-        defaults.pop("value_atoms", None)
-    if core(given).acts_on_values and not by_name(given)["layer_norm"]:
-        defaults.pop("weight_norm", None)
-    return defaults
 
 
 def start(

@@ -1,0 +1,38 @@
+"""Gives schedules their lengths, as calls of `learn` say how long the training will be."""
+
+from dataclasses import replace
+
+from tenon.settings.declaring import A, choices_in, schedulable, with_choices
+from tenon.settings.schedules import Linear
+
+_STEP_SIZES = ("learning_rate", "discriminator_learning_rate", "max_kl")
+"""The schedules that stretch. Others, such as exploration, must not begin again."""
+
+
+def with_lengths(settings: A, steps: int) -> A:
+    """Gives `steps` to each schedule that has no length yet."""
+    lengths = {
+        name: replace(schedule, steps=steps)
+        for name, schedule in schedulable(settings).items()
+        if isinstance(schedule, Linear) and schedule.steps is None
+    }
+    return with_choices(settings, lengths) if lengths else settings
+
+
+def stretched(settings: A, done: dict[str, int], steps: int, earlier_calls: int) -> A:
+    """Stretches each step size whose length Tenon chose, if the `steps` ahead would outlast it.
+
+    `done` has the steps that each schedule has run for. A call that at least doubles those is taken
+    for the last one. After shorter calls, as many again are expected as there have been, so that a
+    loop of short calls doesn't spend nearly all its steps at the schedule's end.
+    """
+    lengths = {}
+    for name, asked, schedule in choices_in(settings).values():
+        is_ours = isinstance(schedule, Linear) and not (isinstance(asked, Linear) and asked.steps)
+        if name in _STEP_SIZES and is_ours and schedule.steps and schedule.end:
+            # A rollout may overshoot the last call, and a resumed one ends where it was to end.
+            total = done[name] + steps
+            if total > schedule.steps and (done[name] >= schedule.steps or steps >= done[name]):
+                further = 0 if steps >= done[name] else steps * earlier_calls
+                lengths[name] = replace(schedule, steps=total + further)
+    return with_choices(settings, lengths) if lengths else settings
