@@ -1,6 +1,5 @@
 """That a narrow log keeps a learner near its controller, and that data is never met at random."""
 
-
 import gymnasium
 import numpy as np
 import pytest

@@ -261,9 +261,17 @@ def test_rows_may_all_leave_out_their_last_cells(capsys):
 def test_a_last_line_without_its_end_is_trusted_only_if_its_number_looks_whole(last, kept, capsys):
     log = read(saved(f"a,r,x\n.1,0,65.5\n.2,0,66.5\n.3,0,67.5\n.4,0,{last}"), time=None)
     assert rows_of(log) == [[65.5, 66.5, 67.5, 68.5][:kept]]
-    assert (f"its last cell, '{last}', may be cut" in capsys.readouterr().out) == (
-        0 < len(last) < 4
-    )
+    assert (f"its last cell, '{last}', may be cut" in capsys.readouterr().out) == (len(last) < 4)
+
+
+@pytest.mark.parametrize("last", ["Tru", ""])
+def test_a_flag_that_may_be_cut_short_is_an_error(last):
+    with pytest.raises(TenonError, match="line 4 has no line end"):
+        read(
+            saved(f"x,a,r,end\n0,.1,0,True\n1,.2,0,False\n2,.3,0,{last}"),
+            time=None,
+            terminated="end",
+        )
 
 
 def test_a_last_line_may_be_cut_in_an_exponent():
@@ -274,7 +282,7 @@ def test_a_last_line_may_be_cut_in_an_exponent():
 def test_a_last_line_without_its_end_loses_no_step_for_a_cell_that_none_needs():
     log = read(saved("x,a,r\n0,.1,1.25\n1,.2,1.25\n2,.3,1"), time=None)
     assert (rows_of(log), rewards_of(log)) == ([[0, 1, 2]], [[1.25, 1.25]])
-    with pytest.raises(TenonError, match=r"line 3 has no line end.* '-10'.* ends an episode"):
+    with pytest.raises(TenonError, match=r"line 3 has no line end.* '-10'.* may end an episode"):
         read(saved("x,a,end,r\n0,.1,0,1.25\n1,.2,1,-10"), time=None, terminated="end")
 
 

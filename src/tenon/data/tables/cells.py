@@ -21,6 +21,7 @@ _MISSING = re.compile(
     r"|bad( input| data| value| quality)?|no data|i/o timeout"
 )
 _PAIRS = (TRUTH, ("off", "on"), ("no", "yes"), ("closed", "open"))
+WHOLE_WORDS = {word for pair in _PAIRS for word in pair}
 _VECTOR = re.compile(r"(?s)(array\(|tensor\()?\[.*[\])]|\(.*, .*\)")
 _NOT_A_NUMBER = re.compile(r"[a-z_]+=(\([^)]*\)|[^,)]*)|[a-z][\w.]*\(|[\[\]()]")
 """What Python's libraries print around a vector's numbers."""

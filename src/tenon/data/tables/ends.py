@@ -51,11 +51,12 @@ def ends_of(
         else:
             flags[name][first[found]] = True
 
-    for row in (x for x in table.unfinished if flags["terminated"][x]):
-        raise TenonError(
-            f"{table.unfinished[row]} That row ends an episode. End the line if it is whole, and "
-            "otherwise delete it."
-        )
+    for row, (name, text) in table.unfinished.items():
+        if flags["terminated"][row] or name in options.flag_columns:
+            raise TenonError(
+                f"{text} That row may end an episode. End the line if it is whole, and otherwise "
+                "delete it."
+            )
     table.account.terminal = flags["terminated"]
     return Ends(flags["terminated"], is_a_state, flags["truncated"])
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tenon.data.tables.account import Fate
+from tenon.data.tables.cells import WHOLE_WORDS, word_key
 from tenon.data.tables.numbers import as_text
 from tenon.data.tables.sheets import Chunk, Sheet, key, position
 from tenon.data.tables.text import too_many_cells
@@ -36,8 +37,8 @@ class RowReader:
         self.lines = 0
         self.passed_over = Counter[str]()
         self.assumed: list[str] = []
-        self.unfinished: str | None = None
-        """The last row's last cell, if it was blanked because it may be cut short."""
+        self.unfinished: tuple[str, str] | None = None
+        """If the last cell was blanked because it may be cut short, its column and a sentence."""
         self._footer: list[list[object]] = []
 
     def __iter__(self) -> Iterator[Piece]:
@@ -105,8 +106,11 @@ class RowReader:
             for name, index in self._positions.items():
                 if stops_here and index == widths[-1] - 1 and _may_be_cut(wanted[name]):
                     self.unfinished = (
-                        f"{self._place(cells.index[-1])} has no line end, so its last cell, "
-                        f"{brief(wanted[name].iloc[-1])}, may be cut short."
+                        name,
+                        (
+                            f"{self._place(cells.index[-1])} has no line end, so its last cell, "
+                            f"{brief(wanted[name].iloc[-1])}, may be cut short."
+                        ),
                     )
                     wanted[name] = wanted[name].mask(cells.index == cells.index[-1])
         return Piece(wanted, cells.index.to_numpy(), fates)
@@ -148,5 +152,6 @@ def _may_be_cut(column: pd.Series) -> bool:
         # It began with a quote that never closed.
         return True
     if not re.search(r"\d", last):
-        return bool(last) and last not in above and any(x.startswith(last) for x in above)
+        # A word's beginning may also be that of a word which hasn't come yet.
+        return bool(above) and last not in above and word_key(last) not in WHOLE_WORDS
     return any(fullness(last) < fullness(text) for text in above if re.search(r"\d", text))

@@ -146,7 +146,8 @@ def of_the_rows(
     if blank := _by_column(blanks_by_column(table, options).items()):
         lines.append(f"Blank or unreadable, by column: {blank}.")
     lines += [
-        f"{text} It counts as blank until the line is ended." for text in table.unfinished.values()
+        f"{text} It counts as blank until the line is ended."
+        for _, text in table.unfinished.values()
     ]
     lines += [] if timeline.was_sorted else ["Sorted the rows by time."]
     if held := _by_column(timeline.held.items()):

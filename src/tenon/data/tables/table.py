@@ -38,8 +38,8 @@ class Table:
     """Where each sheet's rows end."""
     account: Account
     assumed: list[str]
-    unfinished: dict[int, str] = field(default_factory=dict)
-    """The rows whose last cell was blanked because it may be cut short, each with a sentence."""
+    unfinished: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """The rows whose last cell may be cut short, each with that column and a sentence."""
 
     def __len__(self) -> int:
         return len(self.numbers)
