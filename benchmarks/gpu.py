@@ -58,7 +58,7 @@ def weights(agent):
 
 
 def keep_off_the_cpu():
-    from tenon.networks import devices
+    from tenon.runtime import devices
 
     devices._MOST_PRODUCTS_ON_THE_CPU = 0
 
@@ -132,7 +132,7 @@ def seeds(way):
 
 def sizes():
     """For each width, the multiplications of a forward pass, and the seconds that it takes."""
-    from tenon.data.trajectory import View
+    from tenon.replay.trajectory import View
 
     keep_off_the_cpu()
     results = {"acting": [], "updating": []}
@@ -156,7 +156,7 @@ def serve(device, part, *arguments):
 
     if device == "stand-in":
         jax.config.update("jax_num_cpu_devices", 2)
-        import tenon.networks  # noqa: F401  It chooses how JAX dispatches.
+        import tenon.runtime  # noqa: F401  It chooses how JAX dispatches.
 
         jax.config.update("jax_default_device", jax.devices()[1])
     parts = {each.__name__: each for each in (grid, move, speed, replay, seeds, sizes)}

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-import tenon.networks  # noqa: F401  It chooses how JAX dispatches, before any test computes.
+import tenon.runtime  # noqa: F401  It chooses how JAX dispatches, before any test computes.
 from tests.support import compile_quickly
 
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -12,9 +12,9 @@ import pytest
 import tenon
 from examples.own_off_policy import REDQ
 from tenon.cli.main import main
-from tenon.data.transforms import n_step_returns
 from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
+from tenon.replay.transforms import n_step_returns
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.players import BehaviourPlayer
 from tenon.rollout.single_agent import SingleAgentCollector

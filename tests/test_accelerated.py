@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose
 
 import tenon
 from tenon.learners import device_replay, off_policy
-from tenon.networks import devices, seed_batcher
-from tenon.networks.seed_batcher import SeedBatcher
+from tenon.runtime import devices, seed_batcher
+from tenon.runtime.seed_batcher import SeedBatcher
 from tenon.studies import supervisor
 from tenon.tasks.pure import CartPole
 from tests.envs.test_pure import Doors
@@ -201,7 +201,7 @@ class Env:
 AS_IF_ON_A_GPU = """
 import sys
 from tenon.cli.main import main
-from tenon.networks import devices
+from tenon.runtime import devices
 devices.default_device = lambda: "gpu"
 sys.exit(main(sys.argv[1:]))
 """

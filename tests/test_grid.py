@@ -8,7 +8,7 @@ import pytest
 
 import tenon
 from tenon.learners import gail, logged_data, off_policy, offline, offline_rl, on_policy
-from tenon.networks.policy import CompiledPolicy
+from tenon.policy.policy import CompiledPolicy
 from tenon.rollout.players import at_random
 from tests.grid import (
     ALGORITHMS,

@@ -12,7 +12,7 @@ import pytest
 
 from tenon import PPO, Agent, Demonstrations, TenonError, processes
 from tenon.errors import quoted
-from tenon.networks import programs
+from tenon.runtime import programs
 from tests.support import command
 
 V1, V2 = "memory.limit_in_bytes", "memory.max"

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from examples.memory import ASK, WAIT, Recall, expert
 from tenon import TenonError, TenonWarning
-from tenon.data.trajectory import SequenceLayout, View
-from tenon.networks.recurrent import Recurrent
+from tenon.nn.recurrent import Recurrent
+from tenon.replay.trajectory import SequenceLayout, View
 from tests.environments import Drifting, Scripted
 from tests.home_made import Script
 from tests.support import NAMES, drawn, history, learners, quick_only, small, timeless, weights

@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose
 
 import tenon
 from tenon import TenonError, TenonWarning
-from tenon.data.trajectory import View, assembled
 from tenon.learners.statistics import fold_statistics, running_totals_at_first
-from tenon.networks.normalization import ObservationNormalizer, narrowed
+from tenon.normalization.observations import ObservationNormalizer, narrowed
+from tenon.replay.trajectory import View, assembled
 from tenon.spaces.observations import ObservationSpace
 from tenon.spaces.varying import Limits
 from tests import raw_units

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tenon import checkpoint
-from tenon.data.demonstrations.demonstrations import Demonstrations
+from tenon.datasets.demonstrations.demonstrations import Demonstrations
 from tenon.envs.calls import Call
 from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions

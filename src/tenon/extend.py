@@ -2,8 +2,8 @@
 
 from tenon.algorithms.own_off_policy import OffPolicy
 from tenon.algorithms.policy_gradient import Minibatch, PolicyGradient
+from tenon.distributions.own_distributions import Distribution
 from tenon.envs.jax_envs.protocol import JaxEnvironment
-from tenon.networks.own_distributions import Distribution
 from tenon.spaces.varying import Padded
 
 __all__ = ["Distribution", "JaxEnvironment", "Minibatch", "OffPolicy", "Padded", "PolicyGradient"]

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from tenon import TenonError
 from tenon.algorithms.algorithm import algorithm_for
-from tenon.networks.greedy import Branches
+from tenon.distributions.greedy import Branches
 from tenon.spaces.actions import ActionSpace
 from tests.environments import Scripted
 from tests.support import history, learners, small

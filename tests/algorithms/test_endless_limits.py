@@ -9,9 +9,9 @@ from gymnasium.wrappers import TimeLimit
 import tenon
 from examples.limits import Pump
 from tenon import TenonWarning
-from tenon.data.episode_totals import InfoTotals
-from tenon.data.trajectory import Trajectory
 from tenon.learners.limits import Controller, Window
+from tenon.replay.episode_totals import InfoTotals
+from tenon.replay.trajectory import Trajectory
 from tests.support import learners, small
 
 CUT, COPIES, STEPS = 1000, 2, 50

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from examples.goals import BitFlipping
 from tenon import TenonError, TenonWarning
-from tenon.data.goal_functions import GoalFunction
+from tenon.replay.goal_functions import GoalFunction
 from tenon.spaces.goals import GoalSpace
 from tenon.spaces.interface import Interface
 from tests.support import command, history, learners, quick_only, small, weights

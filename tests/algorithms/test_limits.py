@@ -15,9 +15,9 @@ from examples.limits import Pump
 from tenon import TenonError, TenonWarning
 from tenon.algorithms.algorithm import algorithm_for
 from tenon.algorithms.rollout_buffer import RolloutBuffer
-from tenon.data.batch import Batch
-from tenon.data.trajectory import Trajectory, View
 from tenon.learners.limits import Controller
+from tenon.replay.batch import Batch
+from tenon.replay.trajectory import Trajectory, View
 from tests.cli.test_export import shaken
 from tests.environments import Scripted
 from tests.support import (

@@ -8,7 +8,7 @@ import tenon
 from tenon import Linear, TenonError, TenonWarning
 from tenon.learners import on_policy
 from tenon.losses.policy_gradient import adapted_penalty, clipped_objective
-from tenon.networks import large_rows
+from tenon.runtime import large_rows
 from tests.environments import Drifting, Scripted
 from tests.support import history, quick_only, small_ppo, weights
 from tests.tasks import Cue, grade_of

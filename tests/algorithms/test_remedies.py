@@ -11,10 +11,10 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 import tenon
-from tenon.data.batch import Batch
-from tenon.data.trajectory import View
-from tenon.networks.deterministic import with_noise
-from tenon.networks.distributions import Categorical, Gaussian, Product
+from tenon.distributions.basic import Categorical, Gaussian, Product
+from tenon.distributions.deterministic import with_noise
+from tenon.replay.batch import Batch
+from tenon.replay.trajectory import View
 from tests.environments import Scripted
 from tests.support import learners
 from tests.tasks import Cue, expert_episodes

@@ -2,8 +2,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from tenon.algorithms.rollout_buffer import shuffled_minibatches
-from tenon.data.trajectory import Trajectory
 from tenon.losses.returns import generalized_advantages, running_returns
+from tenon.replay.trajectory import Trajectory
 
 
 def one_slot(rewards, marks):

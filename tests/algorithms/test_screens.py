@@ -5,8 +5,8 @@ import pytest
 from gymnasium import spaces
 
 import tenon
-from tenon.data.trajectory import View
-from tenon.networks.large_rows import completed
+from tenon.replay.trajectory import View
+from tenon.runtime.large_rows import completed
 from tests.support import NAMES, OFF_POLICY
 
 

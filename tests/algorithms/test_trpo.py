@@ -8,8 +8,8 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import tenon
-from tenon.data.trajectory import View
 from tenon.losses.trust_region import conjugate_gradient, fisher_product
+from tenon.replay.trajectory import View
 from tests.support import history, learners, quick_only, small
 from tests.tasks import Cue
 

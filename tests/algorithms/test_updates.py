@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, log_softmax, ndtri, softmax
 
 import tenon
-from tenon.data.batch import Batch
-from tenon.data.trajectory import Trajectory, View
-from tenon.networks.value_heads import CategoricalHead
+from tenon.nn.value_heads import CategoricalHead
+from tenon.replay.batch import Batch
+from tenon.replay.trajectory import Trajectory, View
 from tests.environments import Scripted
 from tests.support import learners
 

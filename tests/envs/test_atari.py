@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 import tenon
 from tenon import TenonError, TenonWarning
-from tenon.data.replay import bytes_per_row
 from tenon.envs.environment import Environment
+from tenon.replay.buffer import bytes_per_row
 from tenon.training.env_record import EnvRecord
 from tests.support import collecting, learners, weights
 

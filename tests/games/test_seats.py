@@ -4,7 +4,7 @@ from gymnasium import spaces
 
 import tenon
 from tenon import RandomPlayer, SelfPlay, TenonError, TenonWarning
-from tenon.networks.arrays import to_arrays
+from tenon.runtime.arrays import to_arrays
 from tenon.settings.players import assign, key_for
 from tenon.training import loop
 from tests.environments import Scripted

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import tenon
 from tenon import BC, Demonstrations, TenonError, TenonWarning
-from tenon.data.held_out import held_out_rows
+from tenon.datasets.held_out import held_out_rows
 from tests.environments import Factory, Scripted
 from tests.support import history, weights
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 import tenon
 from examples.cells import play
 from tenon import GAIL, Demonstrations, TenonError
-from tenon.data.batch import Batch
-from tenon.data.trajectory import View
 from tenon.losses.adversarial import absorbing_reward
+from tenon.replay.batch import Batch
+from tenon.replay.trajectory import View
 from tests.environments import Drifting
 from tests.support import NAMES, history, learners, quick_only, small, weights
 from tests.tasks import Cue, expert_episodes, grade_of

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from benchmarks import reactor
 from tenon import Demonstrations, TenonError, TenonWarning
-from tenon.data.linear_rule import LinearRule
-from tenon.data.trajectory import View
-from tenon.data.variation import Sample, frames_of_a_linear_rule, variation_of
+from tenon.datasets.linear_rule import LinearRule
+from tenon.datasets.variation import Sample, frames_of_a_linear_rule, variation_of
+from tenon.distributions.basic import Gaussian, Product
 from tenon.learners.handover import _beyond_the_leeway, widened
-from tenon.networks.distributions import Gaussian, Product
+from tenon.replay.trajectory import View
 from tenon.settings.declaring import to_plain
 from tenon.tasks.reactor import PI, Reactor
 from tests.studies.test_older_defaults import configs

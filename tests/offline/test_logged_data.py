@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from examples.goals import BitFlipping
 from tenon import Demonstrations, TenonError, TenonWarning
-from tenon.data.held_out import held_out_episodes
-from tenon.data.variation import LITTLE
+from tenon.datasets.held_out import held_out_episodes
+from tenon.datasets.variation import LITTLE
 from tenon.learners import offline, offline_rl
 from tests.environments import Scripted
 from tests.support import history, learners, quick_only, small, weights

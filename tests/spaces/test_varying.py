@@ -14,10 +14,10 @@ from scipy.stats import norm
 import tenon
 from examples.sets_and_graphs import Offers, Roads
 from tenon import TenonError
-from tenon.data.trajectory import View
-from tenon.networks.heads import ProductHead
-from tenon.networks.normalization import ObservationNormalizer
-from tenon.networks.policy import CompiledPolicy
+from tenon.distributions.heads import ProductHead
+from tenon.normalization.observations import ObservationNormalizer
+from tenon.policy.policy import CompiledPolicy
+from tenon.replay.trajectory import View
 from tenon.spaces import description
 from tenon.spaces.actions import ActionSpace
 from tenon.spaces.interface import Interface

@@ -18,9 +18,9 @@ import tenon
 from examples.limits import Pump
 from tenon import TenonError, extend
 from tenon.algorithms.rollout_buffer import RolloutBuffer
-from tenon.data.batch import Batch
+from tenon.distributions.basic import Categorical
 from tenon.learners.on_policy import _decoupled
-from tenon.networks.distributions import Categorical
+from tenon.replay.batch import Batch
 from tenon.training import loop
 from tests.environments import Drifting
 from tests.support import NAMES, history, learners, quick_only, small, timeless, weights

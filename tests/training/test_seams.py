@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import tenon
 from examples.own_off_policy import REDQ
 from tenon import TenonError
-from tenon.data.trajectory import Trajectory, View
+from tenon.replay.trajectory import Trajectory, View
 from tenon.resolving.draft import Task
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import Assignment

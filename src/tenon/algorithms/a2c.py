@@ -7,9 +7,9 @@ from jax import Array
 from tenon.algorithms.algorithm import Metrics, OnPolicyAlgorithm
 from tenon.algorithms.rollout_buffer import RolloutBuffer
 from tenon.losses.policy_gradient import weighted_mean
-from tenon.networks.builder import Networks
-from tenon.networks.critic import ActorCritic, VCritic
-from tenon.networks.policy import Actor
+from tenon.policy.builder import Networks
+from tenon.policy.critic import ActorCritic, VCritic
+from tenon.policy.policy import Actor
 from tenon.settings import on_policy
 
 # No trust region stops a run of steps from carrying the policy to where it has no gradient.

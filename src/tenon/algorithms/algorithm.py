@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.rollout_buffer import RolloutBuffer
-from tenon.networks.builder import Networks
-from tenon.networks.optimizer import Adam
-from tenon.networks.policy import Actor
+from tenon.nn.optimizer import Adam
+from tenon.policy.builder import Networks
+from tenon.policy.policy import Actor
 from tenon.settings import Settings
 from tenon.settings.declaring import declared_in
 from tenon.settings.off_policy import OffPolicySettings

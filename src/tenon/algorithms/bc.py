@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm, Metrics
-from tenon.data.batch import Batch
-from tenon.networks.builder import Networks
-from tenon.networks.policy import Actor
+from tenon.policy.builder import Networks
+from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
 from tenon.settings import imitation
 
 

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, NamedTuple
 from jax import Array
 
 from tenon.algorithms.algorithm import Metrics, OffPolicyAlgorithm
-from tenon.data.batch import Batch
-from tenon.networks.builder import Networks
-from tenon.networks.greedy import GreedyHead
-from tenon.networks.policy import Actor
+from tenon.distributions.greedy import GreedyHead
+from tenon.policy.builder import Networks
+from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
 from tenon.settings import off_policy
 from tenon.settings.declaring import decided
 

@@ -12,15 +12,15 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm, Metrics
-from tenon.data.batch import Batch
+from tenon.distributions.action_coding import ActionCoding
 from tenon.losses.adversarial import discriminator_loss
-from tenon.networks.action_coding import ActionCoding
-from tenon.networks.builder import Networks
-from tenon.networks.layers import MLP
-from tenon.networks.normalization import ObservationNormalizer
-from tenon.networks.optimizer import Adam
-from tenon.networks.recurrent import shortened
-from tenon.networks.trunk import Purpose, Trunk
+from tenon.nn.layers import MLP
+from tenon.nn.optimizer import Adam
+from tenon.nn.recurrent import shortened
+from tenon.normalization.observations import ObservationNormalizer
+from tenon.policy.builder import Networks
+from tenon.policy.trunk import Purpose, Trunk
+from tenon.replay.batch import Batch
 from tenon.settings import imitation
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Numbers

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm, Metrics
-from tenon.data.batch import Batch
-from tenon.networks.builder import Networks
-from tenon.networks.critic import QCritic, SeparateCritic
-from tenon.networks.policy import Actor
+from tenon.policy.builder import Networks
+from tenon.policy.critic import QCritic, SeparateCritic
+from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
 from tenon.settings import offline
 
 _LARGEST_WEIGHT = 100.0

@@ -15,17 +15,17 @@ from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm
 from tenon.algorithms.rollout_buffer import RolloutBuffer
-from tenon.data.batch import Batch
-from tenon.data.trajectory import Trajectory, View
 from tenon.losses.policy_gradient import weighted_mean
 from tenon.losses.returns import generalized_advantages, running_returns
-from tenon.networks.builder import Networks
-from tenon.networks.critic import QCritic, SeparateCritic
-from tenon.networks.large_rows import in_chunks
-from tenon.networks.layers import on_device
-from tenon.networks.optimizer import Adam
-from tenon.networks.policy import Actor
-from tenon.networks.reward_scaling import ReturnScale
+from tenon.nn.layers import on_device
+from tenon.nn.optimizer import Adam
+from tenon.normalization.rewards import ReturnScale
+from tenon.policy.builder import Networks
+from tenon.policy.critic import QCritic, SeparateCritic
+from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
+from tenon.replay.trajectory import Trajectory, View
+from tenon.runtime.large_rows import in_chunks
 
 
 class Lagrangian(eqx.Module):

@@ -12,12 +12,12 @@ from jax import Array
 from tenon.algorithms.algorithm import Metrics
 from tenon.algorithms.ppo import PPO, State
 from tenon.algorithms.rollout_buffer import RolloutBuffer
-from tenon.data.batch import Batch
+from tenon.distributions.basic import Distribution
 from tenon.errors import TenonError
 from tenon.losses.policy_gradient import probability_ratio, weighted_mean
-from tenon.networks.builder import Networks
-from tenon.networks.critic import ActorCritic
-from tenon.networks.distributions import Distribution
+from tenon.policy.builder import Networks
+from tenon.policy.critic import ActorCritic
+from tenon.replay.batch import Batch
 from tenon.settings import on_policy
 from tenon.settings.declaring import OwnAlgorithm
 from tenon.spaces import tree

@@ -12,18 +12,18 @@ from jax.flatten_util import ravel_pytree
 
 from tenon.algorithms.algorithm import Metrics, OnPolicyAlgorithm
 from tenon.algorithms.rollout_buffer import RolloutBuffer
-from tenon.data.batch import Batch
+from tenon.distributions.basic import Distribution
 from tenon.losses.policy_gradient import (
     adapted_penalty,
     clipped_objective,
     probability_ratio,
     weighted_mean,
 )
-from tenon.networks.builder import Networks
-from tenon.networks.critic import ActorCritic, VCritic
-from tenon.networks.distributions import Distribution
-from tenon.networks.layers import on_device
-from tenon.networks.policy import Actor
+from tenon.nn.layers import on_device
+from tenon.policy.builder import Networks
+from tenon.policy.critic import ActorCritic, VCritic
+from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
 from tenon.settings import on_policy
 
 

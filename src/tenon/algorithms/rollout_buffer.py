@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.batch import Batch
-from tenon.data.trajectory import SequenceLayout
+from tenon.distributions.basic import Distribution
 from tenon.losses.policy_gradient import standardized
-from tenon.networks.distributions import Distribution
-from tenon.networks.large_rows import chunks_for, in_chunks, rows_for_an_estimate, thinned
-from tenon.networks.normalization import narrowed
-from tenon.networks.policy import Actor, Policy
+from tenon.normalization.observations import narrowed
+from tenon.policy.policy import Actor, Policy
+from tenon.replay.batch import Batch
+from tenon.replay.trajectory import SequenceLayout
+from tenon.runtime.large_rows import chunks_for, in_chunks, rows_for_an_estimate, thinned
 
 
 class RolloutBuffer(NamedTuple):

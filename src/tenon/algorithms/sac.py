@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.algorithm import Metrics, OffPolicyAlgorithm
-from tenon.data.batch import Batch
-from tenon.networks.action_coding import ActionCoding
-from tenon.networks.builder import Networks
-from tenon.networks.critic import QCritic
-from tenon.networks.layers import on_device
-from tenon.networks.optimizer import Adam
-from tenon.networks.policy import Actor
+from tenon.distributions.action_coding import ActionCoding
+from tenon.nn.layers import on_device
+from tenon.nn.optimizer import Adam
+from tenon.policy.builder import Networks
+from tenon.policy.critic import QCritic
+from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
 from tenon.settings import off_policy
 
 # A temperature's logarithm moves by about this much in a step, and this far from the first one.

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from tenon.algorithms.algorithm import Metrics, OffPolicyAlgorithm
-from tenon.data.batch import Batch
-from tenon.networks.builder import Networks
-from tenon.networks.critic import QCritic
-from tenon.networks.deterministic import DeterministicHead, cloning_loss, with_noise
-from tenon.networks.policy import Actor
+from tenon.distributions.deterministic import DeterministicHead, cloning_loss, with_noise
+from tenon.policy.builder import Networks
+from tenon.policy.critic import QCritic
+from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
 from tenon.settings import off_policy
 from tenon.settings.off_policy import USUAL_NOISE
 

@@ -9,13 +9,13 @@ from jax.flatten_util import ravel_pytree
 
 from tenon.algorithms.algorithm import Metrics, OnPolicyAlgorithm
 from tenon.algorithms.rollout_buffer import RolloutBuffer
-from tenon.data.batch import Batch
 from tenon.losses.policy_gradient import probability_ratio, weighted_mean
 from tenon.losses.trust_region import conjugate_gradient, fisher_product, line_search
-from tenon.networks.builder import Networks
-from tenon.networks.critic import VCritic
-from tenon.networks.optimizer import all_finite
-from tenon.networks.policy import Actor
+from tenon.nn.optimizer import all_finite
+from tenon.policy.builder import Networks
+from tenon.policy.critic import VCritic
+from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
 from tenon.settings import on_policy
 
 

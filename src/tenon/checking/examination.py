@@ -11,11 +11,11 @@ import numpy as np
 from tenon.checking import checkers
 from tenon.checking.report import Report
 from tenon.checking.stopwatch import Stopwatch
-from tenon.data.trajectory import View, stacked
 from tenon.envs import repeating
 from tenon.envs.environment import Environment
 from tenon.envs.fingerprints import fingerprint
 from tenon.errors import TenonError, TenonWarning
+from tenon.replay.trajectory import View, stacked
 from tenon.rollout.episode_plan import DEFAULT_MAX_STEPS
 from tenon.rollout.players import at_random
 from tenon.rollout.playing import EpisodeResults, play_episodes

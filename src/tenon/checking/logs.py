@@ -5,9 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from tenon.checking.report import Report
-from tenon.data.demonstrations.demonstrations import Demonstrations, contents, gathered, table_of
-from tenon.data.demonstrations.fitting import log_of
-from tenon.data.variation import never_varied
+from tenon.datasets.demonstrations.demonstrations import (
+    Demonstrations,
+    contents,
+    gathered,
+    table_of,
+)
+from tenon.datasets.demonstrations.fitting import log_of
+from tenon.datasets.variation import never_varied
 from tenon.spaces.interface import Interface
 
 

@@ -197,7 +197,6 @@ def _to_9(snapshot: Snapshot) -> None:
     for learner in (learner for learner in _learners(snapshot) if "replay" in learner):
         learner |= {"data": None, "is_in_a_later_task": False} | learner
     snapshot |= {"stage": 0, "was_from_the_user": False} | snapshot
-    snapshot["environment"].setdefault("log", [])
 
 
 def _game_rows(builders: Any) -> Iterator[Snapshot]:

@@ -98,7 +98,7 @@ def _of_data(source: str, options: Options) -> "Report":
     with reporting() as report:
         if is_a_table(source) and not options.keys() & {"observations", "actions"}:
             with needing("tables", "Reading a table"):
-                from tenon.data.tables.survey import survey
+                from tenon.datasets.tables.survey import survey
             report.facts += survey(source, table_options(options))
             report.note("To see what it can teach, add --time, --observations and --actions.")
             return report

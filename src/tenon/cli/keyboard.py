@@ -11,11 +11,11 @@ from tenon.agent import saved_agent
 from tenon.cli import keys
 from tenon.cli.frames import Camera
 from tenon.cli.window import Window
-from tenon.data.demonstrations.episode import Episode
-from tenon.data.trajectory import View
+from tenon.datasets.demonstrations.episode import Episode
 from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError
+from tenon.replay.trajectory import View
 from tenon.rollout.episode_plan import EpisodePlan
 from tenon.rollout.evaluation import EvaluationSetup
 from tenon.rollout.players import BehaviourPlayer

@@ -64,7 +64,7 @@ def run(given: dict[str, Any]) -> None:
 
 def _require_writable(out: Path, overwrite: bool) -> None:
     """Before anyone plays in vain."""
-    from tenon.data.demonstrations import datasets
+    from tenon.datasets.demonstrations import datasets
 
     if datasets.is_named_as_one(out):
         datasets.require_writable(out)
@@ -90,7 +90,7 @@ def _from_agent(given: dict[str, Any], out: Path) -> Any:
 def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
     with needing("window", "Playing at the keyboard"):
         from tenon.cli.keyboard import Keyboard
-    from tenon.data.demonstrations.datasets import is_named_as_one, require_plain_keys
+    from tenon.datasets.demonstrations.datasets import is_named_as_one, require_plain_keys
     from tenon.envs.environment import Environment
     from tenon.rollout.episode_plan import EpisodePlan
     from tenon.rollout.recording import together

@@ -10,7 +10,7 @@ from tenon.settings.sources import SOURCE_SETTINGS
 from tenon.settings.table import SUFFIXES, TABLE_OPTIONS, TableOptions
 
 if TYPE_CHECKING:
-    from tenon.data.demonstrations.demonstrations import Demonstrations
+    from tenon.datasets.demonstrations.demonstrations import Demonstrations
 
 _LAYOUTS = ("observations", "next_observations", "actions")
 _LISTS = (*_LAYOUTS, "tags", "time", "hold", "bounds", "choices")
@@ -45,7 +45,7 @@ def table_options(options: dict[str, Any]) -> TableOptions:
 
 def read_data(source: str, options: dict[str, Any]) -> tuple["Demonstrations", list[str]]:
     """Also gives a table's summary."""
-    from tenon.data.demonstrations.demonstrations import from_setting, read_table
+    from tenon.datasets.demonstrations.demonstrations import from_setting, read_table
 
     flags = {name: options[name] for name in TABLE_OPTIONS if name in options}
     if is_a_table(source):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from tenon.comparison.lineup import Seated
-from tenon.data.demonstrations import columns
+from tenon.datasets.demonstrations import columns
 from tenon.errors import TenonError, one_line, warn
 from tenon.storage.files import replacing
 from tenon.studies.drawing import MAX_PANELS, STYLE

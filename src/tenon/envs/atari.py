@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.trajectory import Trajectory
 from tenon.envs.batch import AgentSpec
 from tenon.envs.single_agent import BatchedEnv, StepResult
 from tenon.envs.vector import VectorBatch
 from tenon.errors import TenonError, nearest, warn
+from tenon.replay.trajectory import Trajectory
 from tenon.settings.values import FRACTION, SWITCH, Kind, count
 
 ENTRY_POINT = "ale_py.env:AtariEnv"

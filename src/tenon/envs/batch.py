@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 
-from tenon.data.trajectory import View
 from tenon.envs.failures import REMEDY, FailureBudget
 from tenon.envs.info_keys import Absent, InfoWatch
 from tenon.envs.workers.pool import WorkerPool
 from tenon.envs.workers.shard import CopyError, R
 from tenon.envs.workers.worker import WorkerLostError
 from tenon.errors import TenonError, brief
+from tenon.replay.trajectory import View
 from tenon.seeding import replacement_seed
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.trajectory import View
 from tenon.envs.batch import Turn
+from tenon.replay.trajectory import View
 
 
 def fingerprint_of_turns(turns: Iterable[Turn]) -> int:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from tenon.data.trajectory import View, stacked
 from tenon.envs.batch import AgentSpec, PooledBatch, read_reward
 from tenon.envs.costs import with_cost_in_info
 from tenon.envs.fingerprints import fingerprint
@@ -17,6 +16,7 @@ from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, 
 from tenon.envs.workers.pool import WorkerPool
 from tenon.envs.workers.shard import Remake, Shard
 from tenon.errors import TenonError
+from tenon.replay.trajectory import View, stacked
 from tenon.settings.players import Name
 from tenon.spaces.leaves import MisfitError
 from tenon.spaces.masks import MASK_METHOD, MaskOrigin, given_mask

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.faults import blame
 from tenon.errors import TenonError, brief
+from tenon.replay.trajectory import Trajectory, View
 from tenon.settings.players import Name
 from tenon.spaces.leaves import MisfitError
 from tenon.spaces.tree import Space

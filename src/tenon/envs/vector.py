@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from tenon.data.trajectory import View
 from tenon.envs.batch import AgentSpec, read_reward
 from tenon.envs.costs import with_cost_in_info
 from tenon.envs.single_agent import SingleAgentBatch, StepResult, reset_result, wrong_step_result
 from tenon.errors import TenonError
+from tenon.replay.trajectory import View
 from tenon.spaces.leaves import MisfitError, Observation, each_row
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD, MaskOrigin, given_mask
 

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.policy_state import PolicyState
-from tenon.data.trajectory import View
+from tenon.distributions.budgeted import unpacked
 from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.errors import TenonError, brief, one_line
 from tenon.export import validity
 from tenon.export.graph import Graph, Tensor
 from tenon.export.translation import Translator
-from tenon.networks.budgeted import unpacked
-from tenon.networks.normalization import narrowed
-from tenon.networks.policy import Policy
-from tenon.networks.precision import in_32_bits
+from tenon.normalization.observations import narrowed
+from tenon.policy.policy import Policy
+from tenon.replay.policy_state import PolicyState
+from tenon.replay.trajectory import View
 from tenon.rollout.soundness import is_allowed
+from tenon.runtime.precision import in_32_bits
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MASK_LEAF, Leaf

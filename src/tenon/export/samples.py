@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tenon.export.controller import MASK, Controller
-from tenon.networks.normalization import Standardized
+from tenon.normalization.observations import Standardized
 from tenon.spaces import tree
 from tenon.spaces.actions import ActionSpace, Choice
 from tenon.spaces.leaves import Leaf

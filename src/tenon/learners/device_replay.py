@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.replay import ReplayBuffer
-from tenon.data.trajectory import View
-from tenon.networks.devices import default_device, host
-from tenon.networks.seed_batcher import joined_batcher
+from tenon.replay.buffer import ReplayBuffer
+from tenon.replay.trajectory import View
+from tenon.runtime.devices import default_device, host
+from tenon.runtime.seed_batcher import joined_batcher
 from tenon.spaces.leaves import Observation
 
 # The runs of a study share the device.

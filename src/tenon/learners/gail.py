@@ -9,19 +9,19 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.gail import State
-from tenon.data.batch import Batch, sample
-from tenon.data.dataset import Dataset
-from tenon.data.demonstrations.demonstrations import from_setting
-from tenon.data.demonstrations.fitting import dataset_of, endings
-from tenon.data.latest_rollout import LatestRollout
-from tenon.data.trajectory import Trajectory
+from tenon.datasets.demonstrations.demonstrations import from_setting
+from tenon.datasets.demonstrations.fitting import dataset_of, endings
 from tenon.learners.learner import Metrics, OnlineLearner, RLLearner, Scheduled, Task, key_words
 from tenon.learners.off_policy import OffPolicyLearner
 from tenon.learners.offline import updates
 from tenon.learners.on_policy import OnPolicyLearner
 from tenon.learners.statistics import anchored_to
 from tenon.losses.adversarial import imitation_reward
-from tenon.networks.policy import Policy
+from tenon.policy.policy import Policy
+from tenon.replay.batch import Batch, sample
+from tenon.replay.dataset import Dataset
+from tenon.replay.latest_rollout import LatestRollout
+from tenon.replay.trajectory import Trajectory
 from tenon.settings.algorithm import RLSettings, SequenceSpec
 from tenon.settings.imitation import GAIL
 from tenon.settings.off_policy import OffPolicySettings

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.algorithm import Metrics
+from tenon.distributions.basic import Gaussian, Squashed
+from tenon.distributions.greedy import VALUE_PER_NAT
 from tenon.learners.learner import Scheduled
-from tenon.networks.distributions import Gaussian, Squashed
-from tenon.networks.greedy import VALUE_PER_NAT
-from tenon.networks.policy import Actor
+from tenon.policy.policy import Actor
 from tenon.settings.off_policy import USUAL_NOISE
 
 

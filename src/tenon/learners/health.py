@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tenon.errors import TenonError, warn
-from tenon.networks.policy import Policy
+from tenon.policy.policy import Policy
 
 DROWNING = "reward"
 """The symptom of a rare reward that dwarfs the others."""

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tenon.data.trajectory import Trajectory, View
 from tenon.learners.health import DROWNING, Health
-from tenon.networks.moments import pooled_axes
-from tenon.networks.normalization import (
+from tenon.normalization.moments import pooled_axes
+from tenon.normalization.observations import (
     ByTable,
     ObservationNormalizer,
     Origins,
@@ -17,8 +16,9 @@ from tenon.networks.normalization import (
     Standardized,
     narrowed,
 )
-from tenon.networks.outliers import WILD, Bulk
-from tenon.networks.policy import Policy
+from tenon.normalization.outliers import WILD, Bulk
+from tenon.policy.policy import Policy
+from tenon.replay.trajectory import Trajectory, View
 from tenon.spaces import bounds
 from tenon.spaces.leaves import Leaf, Numbers, Observation
 from tenon.spaces.varying import Tables

@@ -11,19 +11,19 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm, algorithm_for
-from tenon.data.episode_totals import InfoTotals
-from tenon.data.trajectory import Trajectory, Update
 from tenon.errors import TenonError, brief
 from tenon.learners.health import Health
 from tenon.learners.intake import Intake, anchored, watch_observations, watch_rewards
 from tenon.learners.limits import LimitKeeper
 from tenon.learners.statistics import running_totals_at_first
-from tenon.networks.arrays import from_arrays, to_arrays
-from tenon.networks.builder import Networks
-from tenon.networks.devices import computing_on, host
-from tenon.networks.linear_prior import networks_for
-from tenon.networks.policy import Actor, Policy
-from tenon.networks.precision import in_32_bits
+from tenon.policy.builder import Networks
+from tenon.policy.linear_prior import networks_for
+from tenon.policy.policy import Actor, Policy
+from tenon.replay.episode_totals import InfoTotals
+from tenon.replay.trajectory import Trajectory, Update
+from tenon.runtime.arrays import from_arrays, to_arrays
+from tenon.runtime.devices import computing_on, host
+from tenon.runtime.precision import in_32_bits
 from tenon.settings import Settings, core
 from tenon.spaces.interface import Interface
 

@@ -12,13 +12,13 @@ import jax
 import numpy as np
 
 from tenon.algorithms.lagrangian import Lagrangian
-from tenon.data.episode_totals import RECENT, UNLIMITED_EPISODE_STEPS, InfoTotals
-from tenon.data.trajectory import Trajectory
 from tenon.learners.health import Health
-from tenon.networks.arrays import from_arrays, to_arrays
-from tenon.networks.layers import on_device
-from tenon.networks.policy import Policy
-from tenon.networks.reward_scaling import ReturnScale
+from tenon.nn.layers import on_device
+from tenon.normalization.rewards import ReturnScale
+from tenon.policy.policy import Policy
+from tenon.replay.episode_totals import RECENT, UNLIMITED_EPISODE_STEPS, InfoTotals
+from tenon.replay.trajectory import Trajectory
+from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings.algorithm import RLSettings
 
 # In scaled units. Past this the reward no longer counts.

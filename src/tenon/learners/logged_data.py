@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import numpy as np
 
-from tenon.data.demonstrations.demonstrations import from_setting
-from tenon.data.demonstrations.fitting import log_of
-from tenon.data.held_out import evenly, held_out_episodes
-from tenon.data.log import Log
-from tenon.data.replay import ReplayBuffer
-from tenon.data.variation import Variation, never_varied
+from tenon.datasets.demonstrations.demonstrations import from_setting
+from tenon.datasets.demonstrations.fitting import log_of
+from tenon.datasets.held_out import evenly, held_out_episodes
+from tenon.datasets.log import Log
+from tenon.datasets.variation import Variation, never_varied
 from tenon.errors import TenonError
 from tenon.learners.health import Health
 from tenon.learners.intake import watch_rewards
 from tenon.learners.learner import Task
 from tenon.learners.replaying import Draw
 from tenon.learners.statistics import anchored_to, with_prior_of, with_statistics_of_log
-from tenon.networks.policy import Policy
+from tenon.policy.policy import Policy
+from tenon.replay.buffer import ReplayBuffer
 from tenon.settings.offline import IQL
 from tenon.spaces.interface import Interface
 

@@ -10,11 +10,6 @@ from jax.tree_util import Partial
 
 from tenon.algorithms.algorithm import algorithm_for
 from tenon.algorithms.lagrangian import ActorCriticLagrangian, GreedyLagrangian
-from tenon.data.hindsight import Hindsight
-from tenon.data.priorities import PrioritizedSampler, UniformSampler
-from tenon.data.replay import ReplayBuffer, frames_in_a_stack
-from tenon.data.trajectory import Trajectory
-from tenon.data.transforms import Transform
 from tenon.errors import TenonError, warn
 from tenon.learners.device_replay import DeviceObservations, belongs_on_the_device
 from tenon.learners.handover import Handover
@@ -33,9 +28,14 @@ from tenon.learners.replaying import (
     watch_step_size,
 )
 from tenon.learners.statistics import fold_statistics
-from tenon.networks.arrays import from_arrays, to_arrays
-from tenon.networks.policy import Actor, Policy, changed
-from tenon.networks.programs import program
+from tenon.policy.policy import Actor, Policy, changed
+from tenon.replay.buffer import ReplayBuffer, frames_in_a_stack
+from tenon.replay.hindsight import Hindsight
+from tenon.replay.priorities import PrioritizedSampler, UniformSampler
+from tenon.replay.trajectory import Trajectory
+from tenon.replay.transforms import Transform
+from tenon.runtime.arrays import from_arrays, to_arrays
+from tenon.runtime.programs import program
 from tenon.settings.declaring import decided
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.goals import GoalSpace

@@ -13,11 +13,9 @@ from jax import Array
 
 from tenon.algorithms import bc
 from tenon.algorithms.algorithm import Algorithm
-from tenon.data.batch import Batch, Source, sample
-from tenon.data.dataset import Dataset
-from tenon.data.demonstrations.demonstrations import from_setting
-from tenon.data.demonstrations.fitting import dataset_of
-from tenon.data.held_out import evenly, held_out_rows
+from tenon.datasets.demonstrations.demonstrations import from_setting
+from tenon.datasets.demonstrations.fitting import dataset_of
+from tenon.datasets.held_out import evenly, held_out_rows
 from tenon.learners.learner import Learner, Scheduled, Task, key_of, key_words
 from tenon.learners.statistics import (
     ROWS_AT_ONCE,
@@ -26,9 +24,11 @@ from tenon.learners.statistics import (
     with_prior_of,
     with_statistics_of,
 )
-from tenon.networks.optimizer import all_finite
-from tenon.networks.policy import Actor, Policy
-from tenon.networks.precision import in_32_bits
+from tenon.nn.optimizer import all_finite
+from tenon.policy.policy import Actor, Policy
+from tenon.replay.batch import Batch, Source, sample
+from tenon.replay.dataset import Dataset
+from tenon.runtime.precision import in_32_bits
 from tenon.settings.algorithm import SequenceSpec
 from tenon.settings.imitation import OfflineSettings
 from tenon.spaces.interface import Interface

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from tenon.algorithms.algorithm import Algorithm, algorithm_for
-from tenon.data.batch import Batch
 from tenon.learners.handover import Handover
 from tenon.learners.learner import Learner, Metrics, Scheduled, Task, key_words
 from tenon.learners.logged_data import LoggedData
@@ -20,7 +19,8 @@ from tenon.learners.replaying import (
     replay_updates,
     watch_step_size,
 )
-from tenon.networks.policy import Policy
+from tenon.policy.policy import Policy
+from tenon.replay.batch import Batch
 from tenon.settings.offline import IQL
 from tenon.spaces.actions import Choice
 from tenon.spaces.interface import Interface

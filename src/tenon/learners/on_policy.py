@@ -13,21 +13,21 @@ from jax.tree_util import Partial
 from tenon.algorithms.algorithm import OnPolicyAlgorithm
 from tenon.algorithms.lagrangian import OnPolicyLagrangian
 from tenon.algorithms.rollout_buffer import RolloutBuffer, shuffled_minibatches, shuffled_sequences
-from tenon.data.batch import Batch
-from tenon.data.sequences import in_sequences
-from tenon.data.trajectory import Trajectory, View
+from tenon.distributions.basic import Distribution
 from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import FusedUpdate, Metrics, RLLearner, Scheduled, key_of, key_words
 from tenon.learners.statistics import flattened, fold_statistics
 from tenon.losses.policy_gradient import probability_ratio, variance, weighted_mean
 from tenon.losses.returns import generalized_advantages
-from tenon.networks.critic import ActorCritic
-from tenon.networks.distributions import Distribution
-from tenon.networks.large_rows import completed, in_chunks
-from tenon.networks.optimizer import all_finite
-from tenon.networks.policy import Policy
-from tenon.networks.programs import program
+from tenon.nn.optimizer import all_finite
+from tenon.policy.critic import ActorCritic
+from tenon.policy.policy import Policy
+from tenon.replay.batch import Batch
+from tenon.replay.sequences import in_sequences
+from tenon.replay.trajectory import Trajectory, View
+from tenon.runtime.large_rows import completed, in_chunks
+from tenon.runtime.programs import program
 from tenon.settings.declaring import decided
 from tenon.settings.on_policy import MinibatchSettings, OnPolicySettings
 from tenon.spaces.interface import Interface

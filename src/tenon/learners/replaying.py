@@ -10,18 +10,18 @@ import numpy as np
 from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm
-from tenon.data.batch import Batch
-from tenon.data.mixture import mixed
-from tenon.data.replay import ReplayBuffer, bytes_per_row
-from tenon.data.transforms import Transform, n_step_returns, transformed, with_next_actions
 from tenon.errors import TenonError
 from tenon.learners.device_replay import looked_up
 from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import Learner, key_of
-from tenon.networks.optimizer import all_finite
-from tenon.networks.policy import Actor, Policy, changed
-from tenon.networks.programs import program
+from tenon.nn.optimizer import all_finite
+from tenon.policy.policy import Actor, Policy, changed
+from tenon.replay.batch import Batch
+from tenon.replay.buffer import ReplayBuffer, bytes_per_row
+from tenon.replay.mixture import mixed
+from tenon.replay.transforms import Transform, n_step_returns, transformed, with_next_actions
+from tenon.runtime.programs import program
 from tenon.settings.declaring import OwnAlgorithm
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Observation

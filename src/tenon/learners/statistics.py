@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.dataset import Dataset
-from tenon.data.held_out import evenly
-from tenon.data.log import Log
-from tenon.data.trajectory import Trajectory, View
+from tenon.datasets.held_out import evenly
+from tenon.datasets.log import Log
 from tenon.losses.returns import running_returns
-from tenon.networks.large_rows import thinned
-from tenon.networks.linear_prior import ActorWithPrior, with_fitted_prior
-from tenon.networks.normalization import ObservationNormalizer, narrowed
-from tenon.networks.policy import Policy
-from tenon.networks.reward_scaling import RewardNormalizer
+from tenon.normalization.observations import ObservationNormalizer, narrowed
+from tenon.normalization.rewards import RewardNormalizer
+from tenon.policy.linear_prior import ActorWithPrior, with_fitted_prior
+from tenon.policy.policy import Policy
+from tenon.replay.dataset import Dataset
+from tenon.replay.trajectory import Trajectory, View
+from tenon.runtime.large_rows import thinned
 
 T = TypeVar("T")
 D = TypeVar("D", Dataset, Log)

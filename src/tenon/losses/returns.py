@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tenon.data.trajectory import Trajectory
+from tenon.replay.trajectory import Trajectory
 
 
 def generalized_advantages(

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from tenon.data.trajectory import View
 from tenon.losses.policy_gradient import weighted_mean
-from tenon.networks.policy import Actor
+from tenon.policy.policy import Actor
+from tenon.replay.trajectory import View
 
 _BACKTRACK = 0.8
 _MOST_BACKTRACKS = 30

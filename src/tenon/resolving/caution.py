@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.variation import LITTLE, frames_of_a_linear_rule, has_hidden_state
+from tenon.datasets.variation import LITTLE, frames_of_a_linear_rule, has_hidden_state
 from tenon.errors import TenonError, warn
-from tenon.networks.linear_prior import NEEDED_SETTINGS, ActorWithPrior, obstacle
+from tenon.policy.linear_prior import NEEDED_SETTINGS, ActorWithPrior, obstacle
 from tenon.resolving.draft import Draft
 from tenon.resolving.logs import log_in
 from tenon.settings.declaring import assuming, by_name

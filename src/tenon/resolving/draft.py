@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tenon.data.variation import Sample, Variation, variation_of
-from tenon.networks.policy import Policy
+from tenon.datasets.variation import Sample, Variation, variation_of
+from tenon.policy.policy import Policy
 from tenon.resolving.logs import log_in, sample_from
 from tenon.settings import PolicySettings, Settings, core
 from tenon.settings.budget import Budget

@@ -3,9 +3,9 @@
 import warnings
 from typing import Any
 
-from tenon.data.demonstrations.demonstrations import from_setting
-from tenon.data.demonstrations.fitting import sample_of
-from tenon.data.variation import Sample
+from tenon.datasets.demonstrations.demonstrations import from_setting
+from tenon.datasets.demonstrations.fitting import sample_of
+from tenon.datasets.variation import Sample
 from tenon.errors import TenonError, TenonWarning
 from tenon.settings import Settings
 from tenon.settings.declaring import by_name

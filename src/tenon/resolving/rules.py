@@ -1,14 +1,14 @@
 """Every default that depends on the task, in one table. The first rule to give a setting wins.
 
-`python -m tests.settings.test_requests` writes the table in docs/defaults.md from it.
+`python -m tests.resolving.test_requests` writes the table in docs/defaults.md from it.
 """
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tenon.algorithms.gail import has_several_choices
+from tenon.distributions.heads import resolve_distribution
 from tenon.errors import TenonError
-from tenon.networks.heads import resolve_distribution
 from tenon.resolving import caution, inheriting, sizes
 from tenon.resolving.draft import Draft
 from tenon.settings.algorithm import PolicySettings, RLSettings, StochasticSettings

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from tenon.data.replay import bytes_per_row, frames_in_a_stack, require_room
+from tenon.distributions.action_coding import ActionCoding
 from tenon.errors import TenonError
-from tenon.networks.action_coding import ActionCoding
 from tenon.processes import memory_limit
+from tenon.replay.buffer import bytes_per_row, frames_in_a_stack, require_room
 from tenon.resolving.draft import Draft
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.settings.on_policy import MinibatchSettings

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.trajectory import View
 from tenon.envs.batch import Turn
 from tenon.errors import TenonError
+from tenon.replay.trajectory import View
 from tenon.rollout.players import Move, Player
 from tenon.settings.budget import Budget
 from tenon.spaces.budget import Capacity, Loads, require_within

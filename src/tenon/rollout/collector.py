@@ -6,9 +6,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from tenon.data.trajectory import Trajectory
 from tenon.envs.batch import EnvBatch
 from tenon.errors import TenonError, warn
+from tenon.replay.trajectory import Trajectory
 from tenon.rollout.players import PlayersBySeed
 from tenon.seeding import episode_seed
 from tenon.settings.players import Name

@@ -1,6 +1,6 @@
 """Finds a new agent's column names, which `start_from` needs before any data is read."""
 
-from tenon.data.demonstrations.demonstrations import from_setting, table_of
+from tenon.datasets.demonstrations.demonstrations import from_setting, table_of
 from tenon.envs.environment import Environment
 from tenon.envs.kinds import core_of
 from tenon.settings import Settings

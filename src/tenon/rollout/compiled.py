@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.policy_state import PolicyState, noise_to_hold, with_states
-from tenon.data.trajectory import Trajectory, Update, View, assembled
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.jax_envs.functions import EnvState, JaxFunctions, where
-from tenon.networks.normalization import narrowed
-from tenon.networks.policy import Policy
-from tenon.networks.precision import in_32_bits
-from tenon.networks.programs import program
-from tenon.networks.seed_batcher import joined_batcher
+from tenon.normalization.observations import narrowed
+from tenon.policy.policy import Policy
+from tenon.replay.policy_state import PolicyState, noise_to_hold, with_states
+from tenon.replay.trajectory import Trajectory, Update, View, assembled
+from tenon.runtime.precision import in_32_bits
+from tenon.runtime.programs import program
+from tenon.runtime.seed_batcher import joined_batcher
 
 
 def compiled_rollout(

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tenon.data.episode_totals import UNLIMITED_EPISODE_STEPS
 from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.environment import Environment
 from tenon.envs.failures import TooManyFailuresError
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.errors import warn
+from tenon.replay.episode_totals import UNLIMITED_EPISODE_STEPS
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
 from tenon.settings.values import SEED, count

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.episode_totals import RECENT
+from tenon.replay.episode_totals import RECENT
 
 
 class Episodes:

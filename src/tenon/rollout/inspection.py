@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.trajectory import View
-from tenon.networks.critic import ActorCritic, QCritic
-from tenon.networks.distributions import Categorical
-from tenon.networks.greedy import EpsilonGreedy, GreedyHead
-from tenon.networks.normalization import narrowed
-from tenon.networks.policy import Policy
-from tenon.networks.precision import in_32_bits
+from tenon.distributions.basic import Categorical
+from tenon.distributions.greedy import EpsilonGreedy, GreedyHead
+from tenon.normalization.observations import narrowed
+from tenon.policy.critic import ActorCritic, QCritic
+from tenon.policy.policy import Policy
+from tenon.replay.trajectory import View
+from tenon.runtime.precision import in_32_bits
 from tenon.spaces import tree
 from tenon.spaces.actions import ActionLeaf, ActionSpace, Choice, Part
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.policy_state import PolicyState
-from tenon.data.trajectory import Trajectory
 from tenon.envs.fingerprints import fingerprint_of_turns
 from tenon.envs.games.adapter import Ending
 from tenon.envs.games.batch import MultiAgentBatch
+from tenon.replay.policy_state import PolicyState
+from tenon.replay.trajectory import Trajectory
 from tenon.rollout.action_log import ActionLog, require_match
 from tenon.rollout.collector import Collector, Pause, RolloutSpec
 from tenon.rollout.episodes import Episodes

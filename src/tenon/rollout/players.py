@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tenon.data.policy_state import PolicyState, noise_to_hold
-from tenon.data.trajectory import View, stacked
 from tenon.envs.batch import Turn
 from tenon.envs.faults import blame
 from tenon.errors import TenonError, warn
+from tenon.replay.policy_state import PolicyState, noise_to_hold
+from tenon.replay.trajectory import View, stacked
 from tenon.settings.players import Name
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
 from tenon.spaces.actor_inputs import completed

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.data.policy_state import PolicyState
-from tenon.data.trajectory import View
 from tenon.envs.batch import EnvBatch, Turn
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.single_agent import SingleAgentBatch, StepResult
+from tenon.replay.policy_state import PolicyState
+from tenon.replay.trajectory import View
 from tenon.rollout.players import Move, Player, turn_in
 from tenon.settings.players import Name
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.policy_state import PolicyState
-from tenon.data.trajectory import View
 from tenon.envs.batch import Turn
 from tenon.errors import TenonError, brief
-from tenon.networks.critic import QCritic
+from tenon.policy.critic import QCritic
+from tenon.replay.policy_state import PolicyState
+from tenon.replay.trajectory import View
 from tenon.rollout.inspection import inspected
 from tenon.rollout.seats.seating import Seating
 from tenon.rollout.soundness import require_sound

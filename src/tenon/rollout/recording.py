@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.demonstrations import columns
-from tenon.data.demonstrations.demonstrations import Demonstrations, gathered
-from tenon.data.demonstrations.episode import Episode
-from tenon.data.trajectory import View, stacked
+from tenon.datasets.demonstrations import columns
+from tenon.datasets.demonstrations.demonstrations import Demonstrations, gathered
+from tenon.datasets.demonstrations.episode import Episode
 from tenon.envs.batch import Turn
 from tenon.envs.games.adapter import AgentEpisode
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.single_agent import SingleAgentBatch
 from tenon.errors import TenonError
+from tenon.replay.trajectory import View, stacked
 from tenon.rollout.evaluation import EvaluationSetup
 from tenon.rollout.playing import GamePlay, Step, episode_steps
 from tenon.rollout.seats.seat import recording_interface

@@ -7,13 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tenon.data.episode_totals import running_totals
-from tenon.data.policy_state import PolicyState, with_states
-from tenon.data.trajectory import Trajectory, Update, assembled, from_snapshot, stacked, to_snapshot
 from tenon.envs.fingerprints import fingerprint
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.single_agent import SingleAgentBatch
-from tenon.networks.policy import CompiledPolicy
+from tenon.policy.policy import CompiledPolicy
+from tenon.replay.episode_totals import running_totals
+from tenon.replay.policy_state import PolicyState, with_states
+from tenon.replay.trajectory import (
+    Trajectory,
+    Update,
+    assembled,
+    from_snapshot,
+    stacked,
+    to_snapshot,
+)
 from tenon.rollout.action_log import ActionLog, require_match
 from tenon.rollout.collector import Collector, Pause, RolloutSpec, never
 from tenon.rollout.compiled import compiled_rollout

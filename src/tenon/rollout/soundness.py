@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.trajectory import Array, View
 from tenon.errors import TenonError
+from tenon.replay.trajectory import Array, View
 from tenon.spaces.actions import ActionSpace, Choice
 from tenon.spaces.budget import Loads
 from tenon.spaces.interface import Interface

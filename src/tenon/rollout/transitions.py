@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.data.trajectory import Trajectory, View, stacked
 from tenon.envs.batch import Turn
+from tenon.replay.trajectory import Trajectory, View, stacked
 from tenon.rollout.collector import RolloutSpec
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface

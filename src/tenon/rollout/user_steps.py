@@ -4,12 +4,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tenon.data.policy_state import PolicyState
-from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import Turn, read_reward
 from tenon.envs.info_keys import InfoWatch
 from tenon.errors import TenonError, brief
 from tenon.learners.learner import OnlineLearner
+from tenon.replay.policy_state import PolicyState
+from tenon.replay.trajectory import Trajectory, View
 from tenon.rollout.episodes import Episodes
 from tenon.rollout.seats.seating import Seating
 from tenon.rollout.soundness import require_sound

@@ -60,11 +60,6 @@ class StudyFolder:
             # Its checkpoint gives the score again.
             return None
 
-    def is_of_own_episodes(self, trial: str) -> bool:
-        """Whether its score is from when each run's own seed chose the episodes."""
-        file = self.path / trial / SCORE
-        return file.is_file() and b"excess" not in file.read_bytes()
-
     def keep_score(self, trial: str, steps: int, score: Score) -> None:
         saved = {"steps": steps, "return": score.value, "excess": score.excess}
         with despite_readers():

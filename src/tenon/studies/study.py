@@ -51,11 +51,6 @@ class Study(Supervisor):
             f"{runs} run{'s' * (runs != 1)} of {self._steps:,} steps, {left} of them to "
             f"train, {machines.described(jobs := min(machines.jobs, left))}."
         )
-        if any(x.seed and self._folder.is_of_own_episodes(x.name) for x in self._trials):
-            self._say(
-                "An older Tenon scored some runs, each on episodes of its own. `tenon compare` "
-                "scores them all on the same."
-            )
         self._supervise(machines.runners(jobs))
         entries = table.summary(self._trials, self.scores, self.errors)
         self._folder.keep_results(entries)

@@ -43,7 +43,7 @@ class Machines(NamedTuple):
 def machines_for(jobs: int | None, ray: str | None, may_batch: bool = False) -> Machines:
     """Chooses where to train, by default with one job per core. Raises if Ray is unreachable."""
     if may_batch and not (jobs or ray):
-        from tenon.networks.devices import default_device, host
+        from tenon.runtime.devices import default_device, host
 
         # Batching seeds gains nothing on a CPU, where each process gets a core instead.
         if default_device() != host():

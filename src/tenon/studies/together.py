@@ -75,7 +75,7 @@ class _Member(Runner):
 
 
 def _train_together(jobs: list[Job], tell: Callable[[Event], None]) -> None:
-    from tenon.networks.seed_batcher import SeedBatcher
+    from tenon.runtime.seed_batcher import SeedBatcher
 
     # Ignore SIGTERM, since a thread can't defer it. The study also receives it and hangs up, which
     # makes the runs save.

@@ -9,8 +9,8 @@ from tenon.envs.batch import EnvBatch
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
 from tenon.learners.learner import Task
-from tenon.networks.devices import computing_on, default_device, device_for
 from tenon.rollout.single_agent import SingleAgentCollector
+from tenon.runtime.devices import computing_on, default_device, device_for
 from tenon.settings import core
 from tenon.spaces.masks import MaskOrigin
 from tenon.training.hooks import Hook, stops

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.tree_util import Partial
 
-from tenon.data.trajectory import Trajectory, Update, from_snapshot, to_snapshot
 from tenon.errors import TenonError, warn
 from tenon.learners.intake import Intake
 from tenon.learners.learner import FusedUpdate, Metrics, OnlineLearner, RLLearner, Task
-from tenon.networks.devices import computing_on
-from tenon.networks.precision import in_32_bits
+from tenon.replay.trajectory import Trajectory, Update, from_snapshot, to_snapshot
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import about
+from tenon.runtime.devices import computing_on
+from tenon.runtime.precision import in_32_bits
 from tenon.seeding import Stream, generator
 from tenon.settings import core
 

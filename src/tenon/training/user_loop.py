@@ -9,8 +9,8 @@ import jax
 
 from tenon.errors import TenonError, warn
 from tenon.learners.learner import Metrics, Task
-from tenon.networks.devices import computing_on
 from tenon.rollout.user_steps import UserSteps
+from tenon.runtime.devices import computing_on
 from tenon.settings import core
 from tenon.settings.declaring import declarations, request_of, schedulable, usual_value
 from tenon.settings.schedules import Linear

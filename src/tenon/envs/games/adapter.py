@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from tenon.data.trajectory import View
 from tenon.envs.batch import Turn, read_reward
 from tenon.envs.faults import blaming
 from tenon.envs.games.declarations import names_of
 from tenon.envs.games.reader import ObservationReader
 from tenon.errors import TenonError, brief
+from tenon.replay.trajectory import View
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
 from tenon.spaces.leaves import Observation

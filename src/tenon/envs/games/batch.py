@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tenon.data.trajectory import View
 from tenon.envs.batch import AgentSpec, PooledBatch, generator_states
 from tenon.envs.games.adapter import Ending
 from tenon.envs.games.shard import GameState, Reply
 from tenon.envs.workers.pool import WorkerPool
+from tenon.replay.trajectory import View
 from tenon.settings.players import Name
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tenon.data.trajectory import View
 from tenon.envs.batch import AgentSpec
 from tenon.errors import TenonError, warn
+from tenon.replay.trajectory import View
 from tenon.settings.players import Name
 from tenon.spaces.masks import MaskOrigin, given_mask
 

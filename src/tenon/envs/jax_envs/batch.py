@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.trajectory import Trajectory, View
 from tenon.envs.batch import LARGEST_REWARD, AgentSpec, read_reward
 from tenon.envs.jax_envs.brax import Brax
 from tenon.envs.jax_envs.functions import Ends, EnvState, JaxFunctions, Numbers, where
@@ -20,6 +19,7 @@ from tenon.envs.jax_envs.gymnax import Gymnax
 from tenon.envs.jax_envs.protocol import is_brax, is_gymnax
 from tenon.envs.single_agent import BatchedEnv, SingleAgentBatch, StepResult
 from tenon.errors import TenonError
+from tenon.replay.trajectory import Trajectory, View
 from tenon.spaces import tree
 from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_METHOD

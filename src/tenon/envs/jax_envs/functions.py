@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.data.trajectory import View
 from tenon.envs.batch import AgentSpec
 from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.envs.jax_envs.protocol import JaxEnvironment
 from tenon.errors import TenonError, brief
+from tenon.replay.trajectory import View
 from tenon.spaces import tree
 from tenon.spaces.leaves import Image, Leaf
 from tenon.spaces.masks import MASK_KEY, MASK_METHOD

@@ -8,12 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from tenon.data.trajectory import Trajectory
 from tenon.errors import TenonError
 from tenon.learners import handover, learner_for
 from tenon.learners.learner import Learner, Metrics, OnlineLearner, Scheduled
-from tenon.networks.arrays import from_arrays, to_arrays
-from tenon.networks.policy import Policy
+from tenon.policy.policy import Policy
+from tenon.replay.trajectory import Trajectory
 from tenon.resolving.draft import Task
 from tenon.resolving.resolve import Resolution, resolve, resolve_changes
 from tenon.rollout.collector import RolloutSpec
@@ -27,6 +26,7 @@ from tenon.rollout.seats.seat import (
     policy_player,
     policy_snapshot,
 )
+from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings import SelfPlay, Settings, core
 from tenon.settings.declaring import by_name, choices_in, marked, plain, schedulable, to_plain
 from tenon.settings.planning import stretched, with_lengths

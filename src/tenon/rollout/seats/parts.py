@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tenon.data.trajectory import View
 from tenon.errors import TenonError, brief, nearest
-from tenon.networks.arrays import from_arrays
-from tenon.networks.linear_prior import features_of
-from tenon.networks.policy import Policy
-from tenon.networks.precision import in_32_bits
+from tenon.policy.linear_prior import features_of
+from tenon.policy.policy import Policy
+from tenon.replay.trajectory import View
+from tenon.runtime.arrays import from_arrays
+from tenon.runtime.precision import in_32_bits
 from tenon.settings import Settings, algorithm_named
 from tenon.settings.code import CODE_SETTINGS, OWN
 from tenon.settings.declaring import OwnAlgorithm, declared_in

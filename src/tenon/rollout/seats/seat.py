@@ -8,14 +8,14 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from tenon.data.policy_state import PolicyState
 from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.learners import learner_for
-from tenon.networks.arrays import to_arrays
-from tenon.networks.policy import CompiledPolicy, Policy
+from tenon.policy.policy import CompiledPolicy, Policy
+from tenon.replay.policy_state import PolicyState
 from tenon.rollout.players import BehaviourPlayer, FunctionPlayer, Player, at_random
 from tenon.rollout.seats.parts import Parts, probe, saved_policy
+from tenon.runtime.arrays import to_arrays
 from tenon.settings import PolicySettings, RandomPlayer, Settings, core
 from tenon.settings.declaring import to_plain
 from tenon.settings.players import Name

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from tenon.data.dataset import Dataset
 from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, warn
 from tenon.learners.offline import cloned
-from tenon.networks.linear_prior import ActorWithPrior, folded, with_spread
-from tenon.networks.policy import Policy
-from tenon.networks.transfer import respaced, transferred
+from tenon.policy.linear_prior import ActorWithPrior, folded, with_spread
+from tenon.policy.policy import Policy
+from tenon.policy.transfer import respaced, transferred
+from tenon.replay.dataset import Dataset
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import FrozenSeat, PolicySeat

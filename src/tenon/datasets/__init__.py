@@ -1,0 +1,1 @@
+"""Reads demonstrations and logs from files and tables, and measures what they hold."""

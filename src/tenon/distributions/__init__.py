@@ -1,0 +1,1 @@
+"""Distributions over actions, and the heads that make them from a network's outputs."""

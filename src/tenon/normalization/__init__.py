@@ -1,0 +1,1 @@
+"""Normalizes observations and rewards by their running statistics."""

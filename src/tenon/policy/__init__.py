@@ -1,0 +1,1 @@
+"""Assembles policies and critics, and transfers a policy to other algorithms and spaces."""

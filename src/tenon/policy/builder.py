@@ -1,0 +1,89 @@
+"""Builds the networks that an algorithm asks for, to fit the spaces and the settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenon.distributions.action_coding import ActionCoding
+from tenon.distributions.heads import Head, ProductHead
+from tenon.distributions.remedies import Remedies
+from tenon.nn.layers import MLP
+from tenon.nn.value_heads import ScalarHead, ValueHead, value_head
+from tenon.policy.critic import QCritic, SeparateCritic, SharingCritic
+from tenon.policy.policy import Actor
+from tenon.policy.trunk import Purpose, Trunk, encoder_for
+from tenon.spaces.interface import Interface
+
+
+class Networks:
+    """The network factory passed to an algorithm's `init`. Each call draws new weights."""
+
+    def __init__(self, interface: Interface, settings: Any, rng: np.random.Generator) -> None:
+        self.interface, self.settings, self.rng = interface, settings, rng
+        self.value_head = value_head(getattr(settings, "value_atoms", None))
+
+    def actor(self, *, spread_by_state: bool = True) -> Actor:
+        """Returns a stochastic actor."""
+        family = self.settings.distribution
+        return self.actor_with(ProductHead(self.interface.actions, family, spread_by_state))
+
+    def actor_with(self, head: Head) -> Actor:
+        """Returns an actor with this head and a last layer of zeros.
+
+        The new actor ignores its observations, so its first steps can both warm up the
+        normalization statistics and be used for learning.
+        """
+        settings, encoder = self.settings, self.trunk(Purpose.POLICY)
+        layer_norm = settings.layer_norm if settings.acts_on_values else settings.actor_layer_norm
+        return Actor(encoder, self.body(encoder.size, head.size, 0.0, layer_norm), head)
+
+    def q_critic(self, estimates: int = 2) -> QCritic:
+        """Returns a critic with this many estimates of Q(s, a)."""
+        remedies = Remedies(*(getattr(self.settings, name, False) for name in Remedies._fields))
+        return self._q_critic(estimates, remedies, self.value_head)
+
+    def cost_critic(self, costs: int) -> QCritic:
+        """Returns a critic with one estimate of Q(s, a) for each cost."""
+        return self._q_critic(costs, Remedies(), ScalarHead())
+
+    def _q_critic(self, estimates: int, remedies: Remedies, head: ValueHead) -> QCritic:
+        settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
+        coding = ActionCoding.of(self.interface.actions, remedies)
+        sizes = encoder.size + coding.input_size, coding.output_size * head.size
+        form = settings.layer_norm, settings.critic_hidden
+        torsos = [self.body(*sizes, 0.0, *form) for _ in range(estimates)]
+        return QCritic(encoder, torsos, coding, head)
+
+    def v_critic(self, sharing_with: Actor | None = None) -> SharingCritic | SeparateCritic:
+        """Returns a critic that estimates V(s)."""
+        if sharing_with is None:
+            encoder = self.trunk(Purpose.STATE_VALUE)
+            return SeparateCritic(encoder, self.body(encoder.size, 1, 1.0))
+        context, sees = self.interface.context_leaves, self.interface.actor_inputs.sees
+        unseen = [True] * len(context) + [not each for each in sees]
+        rest = encoder_for(context + self.interface.leaves, self.settings, self.rng, unseen)
+        return SharingCritic(rest, self.body(sharing_with.encoder.size + rest.size, 1, 1.0))
+
+    def replayed_v_critic(self) -> SeparateCritic:
+        """Returns a critic of V(s) that is built like a Q critic, with its own recurrent memory."""
+        settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
+        torso = self.body(encoder.size, 1, 0.0, settings.layer_norm, settings.critic_hidden)
+        return SeparateCritic(encoder, torso)
+
+    def trunk(self, purpose: Purpose) -> Trunk:
+        return Trunk(purpose, self.interface, self.settings, self.rng)
+
+    def body(
+        self,
+        inputs: int,
+        outputs: int,
+        gain: float,
+        layer_norm: bool = False,
+        hidden: Sequence[int] | None = None,
+    ) -> MLP:
+        """Returns the MLP that goes between a trunk and a head."""
+        settings = self.settings
+        hidden = settings.hidden if hidden is None else hidden
+        norms = layer_norm, layer_norm and getattr(settings, "weight_norm", False)
+        return MLP(inputs, hidden, outputs, settings.activation, self.rng, gain, *norms)

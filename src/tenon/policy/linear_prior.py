@@ -1,0 +1,201 @@
+"""An actor that is a linear rule, fitted to a log, plus a small correction from its network.
+
+A plant's controller is often linear, and a network alone copies it too roughly: a PI controller
+adds up its moves, so an error of a thousandth of the valve's range leaves the plant far off.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.datasets.linear_rule import LinearRule
+from tenon.distributions.basic import Distribution, stretches
+from tenon.distributions.deterministic import Noisy
+from tenon.distributions.heads import ContinuousHead, Head
+from tenon.errors import TenonError
+from tenon.nn.layers import on_device
+from tenon.policy.builder import Networks
+from tenon.policy.policy import Actor, Policy
+from tenon.policy.trunk import MAX_ONE_HOT, Purpose
+from tenon.replay.trajectory import View
+from tenon.runtime.precision import in_32_bits
+from tenon.settings.off_policy import USUAL_NOISE
+from tenon.spaces.actions import Bounded
+from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import Choices, Image, Numbers
+
+_LEAST_REACH = 0.003
+_OUT_OF_REACH = 3
+_UNITS = 3
+"""The ReLUs that it takes to compute the rule for one element."""
+
+
+class Prior(NamedTuple):
+    """Gradient steps leave it as it is."""
+
+    rule: LinearRule
+    """On the trunk's features."""
+    reach: Any
+    """For each element, the rule's error on the log. It is the unit of the correction."""
+
+
+class ActorWithPrior(Actor):
+    prior: Prior
+
+    def from_outputs(self, outputs: Array, features: Array, mask: Array | None) -> Distribution:
+        prior, policy = jax.lax.stop_gradient(self.prior), self.head(outputs, mask)
+        factors: Any = policy.factors  # type: ignore[attr-defined]
+        counts = [factor.count for factor in factors]
+        rule = stretches(prior.rule(features), counts)
+        shifted = map(_shifted, factors, rule, stretches(prior.reach[None], counts))
+        return replace(policy, factors=tuple(shifted))  # type: ignore[call-arg]
+
+
+def _shifted(factor: Any, rule: Array, reach: Array) -> Distribution:
+    factor = replace(factor, mean=rule + reach * factor.mean)
+    if isinstance(factor, Noisy):
+        return factor
+    # A head's log-spreads, from -5 to 2, become spreads from reach / e to the whole half-range.
+    unit, own = jnp.log(reach), factor.log_std
+    return replace(factor, log_std=unit + own * jnp.where(own > 0, -unit / 2, 1 / 5))
+
+
+class NetworksWithPrior(Networks):
+    def actor_with(self, head: Head) -> Actor:
+        """Leaves room in each layer for the units that `folded` adds."""
+        encoder, width = self.trunk(Purpose.POLICY), self.interface.actions.width
+        hidden = [size - _UNITS * width for size in self.settings.hidden]
+        torso = self.body(encoder.size, head.size, 0.0, hidden=hidden)
+        blank = Prior(LinearRule.blank(encoder.size, width), np.ones(width))
+        return ActorWithPrior(encoder, torso, head, jax.tree.map(on_device, blank))
+
+
+NEEDED_SETTINGS = {"activation": "relu", "actor_layer_norm": False, "distribution": "gaussian"}
+"""With these, the rule and the network can be folded into one ordinary network."""
+
+
+def obstacle(settings: Any, interface: Interface) -> str | None:
+    """Says what a linear prior needs and these settings or spaces lack, if anything."""
+    actions = interface.actions
+    is_bounded = all(isinstance(part, Bounded) for part in actions.parts)
+    is_flat = all(
+        max(x.sizes) <= MAX_ONE_HOT
+        if isinstance(x, Choices)
+        else isinstance(x, Numbers) and not isinstance(x, Image)
+        for x in interface.leaves
+    )
+    needs = {
+        "bounded continuous actions, with no budget": is_bounded and not interface.budget,
+        "observations that are numbers or small choices": is_flat,
+        "no memory, encoder, torso or critic_only": not (
+            settings.memory or settings.encoder or settings.torso or settings.hidden_keys
+        ),
+        "wider hidden layers": min(settings.hidden, default=0) > 2 * _UNITS * actions.width,
+        **{f"{name}={x!r}": getattr(settings, name) == x for name, x in NEEDED_SETTINGS.items()},
+    }
+    return next((need for need, is_met in needs.items() if not is_met), None)
+
+
+def networks_for(interface: Interface, settings: Any, rng: np.random.Generator) -> Networks:
+    if not getattr(settings, "linear_prior", False):
+        return Networks(interface, settings, rng)
+    if need := obstacle(settings, interface):
+        raise TenonError(f"linear_prior needs {need}. Leave linear_prior out.")
+    return NetworksWithPrior(interface, settings, rng)
+
+
+@jax.jit
+def features_of(policy: Policy, view: View) -> Array:
+    return policy.actor.encoder(policy.normalized(view))
+
+
+@in_32_bits
+def with_fitted_prior(
+    policy: Policy, view: View, action: np.ndarray, last: np.ndarray, may_replace: bool
+) -> Policy:
+    """Fits a blank rule to these steps, and freezes the statistics that it relies on.
+
+    With `may_replace`, it also fits anew a rule that came from another controller's log.
+    """
+    actor, features = policy.actor, np.asarray(features_of(policy, view), float)
+    assert isinstance(actor, ActorWithPrior)
+
+    def reach_of(rule: LinearRule) -> np.ndarray:
+        return np.sqrt(((rule(features) - action) ** 2).mean(0)).clip(_LEAST_REACH, 0.5)
+
+    rule, reach = jax.tree.map(np.asarray, actor.prior)
+    is_blank = (reach == 1).all()
+    if not (is_blank or (may_replace and (reach_of(rule) > _OUT_OF_REACH * reach).any())):
+        return policy
+    rule = LinearRule.fitted(features, action.astype(float), last.astype(float))
+    prior = jax.tree.map(on_device, Prior(rule, reach_of(rule)))
+    no_correction = jax.tree.map(lambda x: on_device(np.zeros(x.shape)), actor.torso.output)
+    actor = eqx.tree_at(lambda x: (x.prior, x.torso.output), actor, (prior, no_correction))
+    return replace(policy, observations=policy.observations.frozen(), actor=actor)
+
+
+def folded(policy: Policy) -> Policy:
+    """Returns a policy with the same greedy actions, whose actor is an ordinary network."""
+    if not isinstance(actor := policy.actor, ActorWithPrior):
+        return policy
+    (rule, reach), torso = jax.tree.map(np.asarray, actor.prior), actor.torso
+    (first, *later), units = torso.hidden, _UNITS * len(reach)
+    # last + clip(move, -m, m) = relu(last + 2) + relu(move + m) - relu(move - m) - 2 - m
+    slope, move, most = (
+        rule.weight - rule.last_weight,
+        rule.bias - rule.last_bias,
+        rule.largest_move,
+    )
+    arrays = [
+        np.hstack([first.weight, rule.last_weight, slope, slope]),
+        np.hstack([first.bias, rule.last_bias + 2, move + most, move - most]),
+    ]
+    for layer in later:
+        weight = np.pad(layer.weight, (0, units))
+        weight[-units:, -units:] = np.eye(units)
+        arrays += [weight, np.pad(layer.bias, (0, units))]
+    weight, bias = np.pad(torso.output.weight, [(0, units), (0, 0)]), np.array(torso.output.bias)
+    places = _columns(actor.head, 0)
+    weight[:, places] *= reach
+    weight[-units:, places] = np.kron([[1], [1], [-1]], np.eye(len(reach)))
+    bias[places] = bias[places] * reach - 2 - most
+    torso = jax.tree.unflatten(jax.tree.structure(torso), map(on_device, [*arrays, weight, bias]))
+    plain = Actor(actor.encoder, torso, actor.head)
+    return replace(policy, actor=with_spread(plain, USUAL_NOISE))
+
+
+def with_spread(actor: Actor, spread: float) -> Actor:
+    """Gives the continuous elements of an ordinary actor this spread in every state."""
+    head: Any = actor.head
+    log_spread = np.array(max(math.log(spread), -4.9))
+    parts = tuple(
+        eqx.tree_at(lambda x: x.log_spread, part, on_device(np.full(part.count, log_spread)))
+        if type(part) is ContinuousHead and part.log_spread is not None
+        else part
+        for part in head.parts
+    )
+    weight, bias = np.array(actor.torso.output.weight), np.array(actor.torso.output.bias)
+    places = _columns(head, -1)
+    weight[:, places], bias[places] = 0, ContinuousHead.output_for(log_spread)
+    return eqx.tree_at(
+        lambda x: (x.head.parts, x.torso.output.weight, x.torso.output.bias),
+        actor,
+        (parts, on_device(weight), on_device(bias)),
+    )
+
+
+def _columns(head: Any, which: int) -> list[int]:
+    """Returns the network's outputs for continuous locations (0), or for their spreads (-1)."""
+    outputs = stretches(np.arange(head.size), [part.size for part in head.parts])  # type: ignore[arg-type]
+    return [
+        column
+        for part, own in zip(head.parts, outputs, strict=True)
+        if type(part) is ContinuousHead and (which == 0 or part.log_spread is None)
+        for column in own.reshape(-1, part.count)[which].tolist()
+    ]

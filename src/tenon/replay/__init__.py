@@ -1,0 +1,1 @@
+"""Stores experience, and turns it into batches for updates."""
