@@ -16,7 +16,7 @@ from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.table_record import TableRecord
 
 
-class Source(NamedTuple):
+class FirstAgent(NamedTuple):
     """The agent that was passed as `start_from`."""
 
     settings: Settings
@@ -39,7 +39,7 @@ class Task:
     context: Context | None = None
     budget: Budget | None = None
     table: TableRecord | None = None
-    source: Source | None = None
+    source: FirstAgent | None = None
 
 
 class Draft:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenon.resolving.draft import Draft, Source
+from tenon.resolving.draft import Draft, FirstAgent
 from tenon.settings import PolicySettings, core
 from tenon.settings.declaring import by_name
 from tenon.spaces import tree
@@ -57,7 +57,7 @@ def network(draft: Draft) -> dict[str, Any]:
     return _that_fit(values, source, draft.task.spaces)
 
 
-def _that_fit(values: dict[str, Any], source: Source, spaces: SpacePair) -> dict[str, Any]:
+def _that_fit(values: dict[str, Any], source: FirstAgent, spaces: SpacePair) -> dict[str, Any]:
     """Drops the inherited settings that don't fit the new spaces."""
     if source.interface.spaces.is_same(spaces):
         return values

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
-from tenon.resolving.draft import Source, Task
+from tenon.resolving.draft import FirstAgent, Task
 from tenon.rollout.columns import table_for
 from tenon.rollout.seats.learning import LearningSeat, algorithm_of
 from tenon.rollout.seats.pool import OpponentPool
@@ -73,7 +73,7 @@ def arrange(
                 context=context() if core(algorithm_of(entry)).needs_context else None,
                 budget=budget,
                 table=table,
-                source=source and Source(source.settings, source.interface, source.policy),
+                source=source and FirstAgent(source.settings, source.interface, source.policy),
             )
             rng = generator(seed, Stream.WEIGHTS, index)
             seat = LearningSeat.new(place, algorithm_of(entry), task, rng)
