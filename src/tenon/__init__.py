@@ -46,7 +46,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # The remaining names bring in JAX, which takes a second that `tenon --help` doesn't have.
+    # These names import JAX, which takes a second. Lazy loading keeps `tenon --help` fast.
     if name in ("Comparison", "compare"):
         return getattr(import_module("tenon.comparison.comparison"), name)
     if name in __all__:

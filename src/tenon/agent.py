@@ -1,4 +1,4 @@
-"""The one stateful object that users hold."""
+"""`Agent`, the one stateful object that users hold, and `load`, which reads a saved one."""
 
 import os
 import sys
@@ -51,30 +51,34 @@ PathLike = str | os.PathLike[str]
 class Agent:
     """Trains and runs a policy in an environment.
 
-    Pass an algorithm to learn one, or a function to use a fixed rule.
+    Pass an algorithm to learn a policy, or a function to use as a fixed policy.
 
     Args:
-        env: A registered id, `file.py:Name`, a class or function that makes an environment, one
-            environment, or a vector environment. It may follow Gymnasium, PettingZoo, Gym, dm_env,
-            TF-Agents or Stable-Baselines3. With no simulator, pass `Spaces`.
-        algorithm: Such as `PPO()`. In a multi-agent environment, agents with equal spaces share a
-            policy. Or a mapping from agents' names or glob patterns to players: algorithms,
-            `SelfPlay`, `RandomPlayer`, functions, and other agents or their files. A function or
-            `RandomPlayer` alone makes an agent to evaluate and record, for comparison.
-        seed: The source of all the run's randomness.
-        env_kwargs: Arguments to make the environment with.
-        wrappers: Classes or functions, or their names as `module:Name`, that each take an
-            environment and return one. They are applied to each copy, in order.
-        num_envs: How many copies to train on; 8 if the environment can be copied. With 1, no
-            second copy is ever open, even to evaluate.
-        workers: How many other processes step copies too. By default, as many as there are spare
-            cores if the first steps prove slow, and otherwise none. Results don't depend on it.
-        ray: The address of a Ray cluster, for the workers to run on.
-        start_from: An agent or checkpoint, of any algorithm, whose policy to begin with. Its
+        env: A registered id, `file.py:Name`, a class or function that makes an environment, a
+            single environment, or a vector environment. It may follow the API of Gymnasium,
+            PettingZoo, Gym, dm_env, TF-Agents or Stable-Baselines3. If there is no simulator, pass
+            `Spaces`.
+        algorithm: An algorithm, such as `PPO()`. In a multi-agent environment (a "game"), agents
+            with equal spaces share a policy. A game also accepts a mapping from agent names or glob
+            patterns to players: algorithms, `SelfPlay`, `RandomPlayer`, functions, and other agents
+            or their files. Passing only a function or `RandomPlayer` makes a baseline that you can
+            evaluate and record.
+        seed: The seed for all of the run's randomness.
+        env_kwargs: Keyword arguments for making the environment.
+        wrappers: Classes or functions that take an environment and return one, or their names as
+            `module:Name`. They are applied to each parallel environment, in order.
+        num_envs: The number of parallel environments to train on. The default is 8 if Tenon can
+            make more instances of `env`. With 1, a second instance is never open at the same time,
+            even for evaluation.
+        workers: The number of extra processes that step environments. By default Tenon starts one
+            per spare core if the first steps are slow, and otherwise none. Results don't depend on
+            this number.
+        ray: The address of a Ray cluster to run the workers on.
+        start_from: An agent or checkpoint whose policy initializes this one. Its algorithm and its
             spaces may differ.
-        budget: A capacity that a weighted sum of each action's elements is to stay within.
+        budget: A `Budget`, which limits a weighted sum of each action's elements.
         run_dir: A folder for settings, metrics and checkpoints. Without one, nothing is written.
-        progress: Whether to show the run. By default it is shown on a terminal.
+        progress: Whether to show training progress. By default it is shown on a terminal.
     """
 
     def __init__(
@@ -108,7 +112,7 @@ class Agent:
             self._assemble(
                 run, environment, environment.wrappers, worker_options, run_dir, progress
             )
-            # Faults in the environment show now, and so does whether it has masks.
+            # Open them now, to reveal errors early and to learn whether there are action masks.
             self._environments.for_training()
         except BaseException:
             environment.close()
@@ -118,7 +122,10 @@ class Agent:
 
     @classmethod
     def _of_a_rule(cls, environment: Environment, rule: Any) -> Self:
-        """Returns an agent that opens no copies of its own, to play in an `EvaluationTask`."""
+        """Returns an agent with a fixed policy, to play in an `EvaluationTask`.
+
+        The agent opens no environments of its own.
+        """
         agent, run = (
             cls.__new__(cls),
             Run.new(environment, rule, 0, environment.fixed_size() or 1, None),
@@ -152,27 +159,27 @@ class Agent:
 
     @property
     def algorithm(self) -> Any:
-        """The hyperparameters, with every "auto" decided. In a game, the players by key."""
+        """The hyperparameters, with every "auto" resolved. In a game, the players by key."""
         return self._run.seating.entries()
 
     @property
     def steps(self) -> int:
-        """The environment steps that the learners have been given, over all copies."""
+        """The number of steps given to the learners, summed over all parallel environments."""
         return self._run.trainer.steps
 
     @property
     def observation_space(self) -> Any:
-        """In a game, a mapping from each agent's name to its own."""
+        """The observation space. In a game, a mapping from each agent's name to its space."""
         return self._run.seating.by_agent(lambda seat: seat.interface.spaces.observation)
 
     @property
     def action_space(self) -> Any:
-        """In a game, a mapping from each agent's name to its own."""
+        """The action space. In a game, a mapping from each agent's name to its space."""
         return self._run.seating.by_agent(lambda seat: seat.interface.spaces.action)
 
     @property
     def workers(self) -> int:
-        """How many other processes are stepping environments now."""
+        """The number of worker processes that are currently stepping environments."""
         return 0 if (batch := self._environments.batch) is None else batch.workers
 
     def learn(
@@ -185,17 +192,21 @@ class Agent:
         evaluate_env: Any = None,
         stop_at: float | None = None,
     ) -> Self:
-        """Trains for at least `steps` more steps, ending on a whole iteration.
+        """Trains for at least `steps` more steps, and returns the agent.
 
-        Offline learning counts samples as steps, and BC stops early once it no longer improves.
+        Training ends on a whole iteration. Offline learning counts samples as steps, and BC stops
+        early once it no longer improves.
 
         Args:
-            callback: It gets each iteration's metrics. It may evaluate and save, and it stops the
-                run by returning False.
-            evaluate_every: The steps between evaluations, of which there is also one at the end.
-                They give the metric `evaluation_return`, and choose `best.tenon`.
-            evaluate_env: As for `evaluate`, like `evaluate_episodes`.
-            stop_at: A return that ends the run, once an evaluation has it within all limits.
+            callback: A function that is called with each iteration's metrics. It may evaluate and
+                save the agent, and it can stop training by returning False.
+            evaluate_every: The number of steps between evaluations. One more evaluation runs at the
+                end. Evaluations report the metric `evaluation_return`, and decide which policy is
+                saved as `best.tenon`.
+            evaluate_episodes: The number of episodes in each evaluation.
+            evaluate_env: The environment to evaluate in, like `env` in `evaluate`.
+            stop_at: Training stops once an evaluation reaches this return and meets all of the
+                algorithm's `limits`.
         """
         schedule = EvaluationSchedule.of(locals())
         if steps := count(0).read("steps", steps):
@@ -211,11 +222,11 @@ class Agent:
         return self
 
     def set_env(self, env: Any = None, *, env_kwargs: Mapping[str, Any] | None = None) -> None:
-        """Goes on in new copies of another environment, or of its own with these arguments changed.
+        """Switches to another environment, or to the current one with changed `env_kwargs`.
 
         Call it between calls of `learn`, or from a callback. Evaluation, the reported returns and
-        the run's folder then belong to the new task, and the metric `stage` counts the changes.
-        Asking for the task that it already has changes nothing.
+        the run folder then refer to the new task, and the metric `stage` counts the switches.
+        Asking for the current task changes nothing.
         """
         self._leave_own_loop()
         folder = next((hook for hook in self._hooks if isinstance(hook, RunFolder)), None)
@@ -224,18 +235,19 @@ class Agent:
             folder.note_a_new_task()
 
     def call_env(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """Calls that method of every copy of the environment, or reads that attribute.
+        """Calls the method `name` on every parallel environment, or reads that attribute.
 
-        It returns each copy's result. Copies that are made later, as for an evaluation, after a
-        failure or after loading, get the same calls, with the arguments as they are now.
+        Returns one result per environment. The call is repeated on environments that are made
+        later, such as for an evaluation, after a failure or after loading. The repeats use the
+        values that the arguments have now.
         """
         return self._environments.call(Call(TEXT.read("name", name), args, kwargs).copied())
 
     def explore(self, observation: Any, *, mask: Any = None) -> Any:
-        """The action to try in your own loop, with the algorithm's exploration and warm-up.
+        """Returns the action to try in your own training loop, with exploration and warm-up.
 
-        Apply it, and pass what followed to `observe`. The first call, and the first after an
-        ending, begins an episode.
+        Apply the action, and pass the outcome to `observe`. The first call begins an episode, and
+        so does the first call after an episode ends.
         """
         self._mention_wrappers()
         return self._own_loop().explore(observation, mask)
@@ -251,13 +263,13 @@ class Agent:
         action: Any = None,
         mask: Any = None,
     ) -> dict[str, float] | None:
-        """Takes what followed the last `explore`, and updates when an update is due.
+        """Records the outcome of the last `explore`, and runs an update if one is due.
 
-        It returns an iteration's metrics when one has ended, and otherwise None.
+        Returns the iteration's metrics if an iteration has ended, and otherwise None.
 
         Args:
-            action: What was really applied, if something overrode the agent.
-            mask: The one that goes with `observation`. By default it is `info["action_mask"]`.
+            action: The action that was really applied, if something overrode the agent's.
+            mask: The action mask for `observation`. The default is `info["action_mask"]`.
         """
         flags = terminated, truncated
         return self._own_loop().observe(observation, reward, flags, info, action, mask)
@@ -265,10 +277,10 @@ class Agent:
     def act(
         self, observation: Any, *, mask: Any = None, deterministic: bool = True, name: Any = None
     ) -> Any:
-        """The action for one raw observation, as a member of the action space.
+        """Returns the action for one raw observation, as a member of the action space.
 
-        `name` picks one of a game's agents. A policy with memory or a stack of frames takes the
-        calls as one episode's steps, until `reset`.
+        In a game, `name` picks the agent. A policy with memory or frame stacking treats successive
+        calls as the steps of one episode, until you call `reset`.
         """
         self._mention_wrappers()
         return self._predictor.act(
@@ -276,22 +288,23 @@ class Agent:
         )
 
     def inspect(self, observation: Any, *, mask: Any = None, name: Any = None) -> dict[str, Any]:
-        """Why it acts as it does on this observation. It changes nothing, so call it before `act`.
+        """Returns the values and the action distribution behind the action for an observation.
 
-        The result has those of these keys that the agent can give. All but the first are nested
-        as the action is.
+        It doesn't advance the policy's memory, so call it before `act`. The result has whichever of
+        these keys the agent can compute. All except `value` are nested like the action.
 
-        - `value`: the discounted return that it expects, in the reward's own units.
-        - `q_values`: the same after each option, which is the last axis. A masked one has -inf.
-        - `probabilities`: of each option, as it explores.
-        - `mean` and `std`: of continuous actions as it explores, in their own units.
+        - `value`: the expected discounted return, in the reward's own units.
+        - `q_values`: the expected return of each discrete option, along the last axis. A masked
+          option has -inf.
+        - `probabilities`: the probability of each discrete option during exploration.
+        - `mean` and `std`: those of continuous actions during exploration, in the actions' units.
         """
         self._mention_wrappers()
         name = self._run.seating.name_for(name)
         return self._predictor.inspect(name, observation, mask, has_critics=self._run.is_whole)
 
     def reset(self, *, name: Any = None) -> None:
-        """Has the next `act` begin an episode: for every agent, or only for the one named."""
+        """Makes the next `act` begin an episode, for every agent or only for the named one."""
         if name is None:
             self._predictor.states.clear()
         else:
@@ -307,10 +320,10 @@ class Agent:
         action_masks: Any = None,
         name: Any = None,
     ) -> tuple[Any, Any]:
-        """Stable-Baselines3's protocol: `(action, state)` for one observation or a batch.
+        """Returns `(action, state)` for one observation or a batch, as Stable-Baselines3 does.
 
-        Any hidden state is in `state`, to be passed back in. `episode_start` clears it, row by
-        row. A batch of Dict or Tuple actions is a list.
+        `state` holds any hidden state, so pass it back in with the next call. `episode_start`
+        clears it, row by row. A batch of Dict or Tuple actions is returned as a list.
         """
         self._mention_wrappers()
         name = self._run.seating.name_for(name)
@@ -328,15 +341,15 @@ class Agent:
         max_steps: int | None = None,
         opponents: Mapping[Any, Any] | None = None,
     ) -> Evaluation:
-        """Plays whole episodes, and leaves training untouched.
+        """Plays whole episodes and returns their results, without affecting training.
 
         Args:
-            env: Where to play. By default, in new copies of the agent's own environment.
-            seed: Chooses the episodes. By default they are the same ones at every call, and for a
-                `best.tenon` others than those that chose it.
-            max_steps: Where to cut an episode. By default after 10,000 steps, with a warning,
-                unless the environment's spec has a longer time limit.
-            opponents: In a game, other players for some of the agents, by name or glob pattern.
+            env: The environment to play in. The default is new instances of the agent's own.
+            seed: The seed that selects the episodes. By default every call plays the same episodes,
+                and a `best.tenon` plays different ones from those it was selected on.
+            max_steps: The length at which an episode is cut off. By default it is cut off with a
+                warning after 10,000 steps, unless the environment's spec has a longer time limit.
+            opponents: In a game, replacement players for some agents, by name or glob pattern.
         """
         with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as playing:
             return evaluate(*playing)
@@ -352,22 +365,26 @@ class Agent:
         opponents: Mapping[Any, Any] | None = None,
         name: Any = None,
     ) -> Demonstrations:
-        """The episodes that `evaluate` plays with the same arguments.
+        """Records and returns the episodes that `evaluate` plays with the same arguments.
 
-        In a game, each agent's own moves in a game make an episode. `name` chooses the agents, by
-        a name or a glob pattern; by default all are recorded, if their spaces are equal.
+        In a game, each agent's moves form a separate episode. `name` is a name or a glob pattern
+        that selects the agents. By default all agents are recorded, if their spaces are equal.
         """
         with self._playing(episodes, env, deterministic, seed, max_steps, opponents) as (setup, _):
             return demonstrations_of(setup, name)
 
     def save(self, path: PathLike, *, policy_only: bool = False) -> None:
-        """Writes one file, atomically. A policy alone can act, but not resume exactly."""
+        """Saves the agent to one file, atomically.
+
+        With `policy_only`, the saved agent can act, but can't resume training exactly.
+        """
         checkpoint.write(PATH.read("path", path), self._run.snapshot(policy_only))
 
     def close(self) -> None:
-        """Ends the environments and workers that Tenon made, as leaving a `with` block does.
+        """Closes the environments and workers that Tenon made, as leaving a `with` block does.
 
-        They come back if they are needed. After `explore`, it also saves and unlocks `run_dir`.
+        They are reopened if they are needed again. After `explore`, this also saves a checkpoint to
+        `run_dir` and unlocks that folder.
         """
         self._leave_own_loop()
         self._environments.close()
@@ -393,7 +410,7 @@ class Agent:
         with self._environments.for_evaluation(env) as task:
             task = replace(task, passed_over=passed_over)
             result = self.evaluate(episodes, env=task, seed=run.seed if seed is None else seed)
-        # Training in the same environment refuses a key that never comes.
+        # Training in the same environment has already checked that these info keys occur.
         return evaluation_metrics(
             run.seating, result, known if is_own and run.trainer.online else ()
         )
@@ -417,7 +434,7 @@ class Agent:
         if self._user_loop is None:
             self._begin_training()
             self._user_loop = UserLoop(self._run, self._environments, self._hooks)
-            # A program that just ends still has its last steps saved.
+            # This saves the last steps even if the program exits without calling `close`.
             self._end_user_loop = weakref.finalize(self, self._user_loop.close)
         return self._user_loop
 
@@ -437,9 +454,9 @@ class Agent:
         opponents: Mapping[Any, Any] | None = None,
         watched: bool = False,
     ) -> Iterator[tuple[EvaluationSetup, list[Name]]]:
-        """Yields what it takes to play the episodes, and the agents whose mean is the score.
+        """Yields the setup for playing the episodes, and the agents whose mean return is the score.
 
-        `env` may be an `EvaluationTask`. Episodes that are `watched` are played in this process.
+        `env` may be an `EvaluationTask`. With `watched`, the episodes are played in this process.
         """
         run, seating = self._run, self._run.seating
         plan = EpisodePlan(episodes, run.evaluation_seed if seed is None else seed, max_steps)
@@ -471,18 +488,24 @@ def load(
     run_dir: PathLike | None = None,
     progress: bool | None = None,
 ) -> Agent:
-    """Reads an agent from a checkpoint, or from a run's folder.
+    """Loads an agent from a checkpoint file or a run folder.
 
     Args:
-        env: Needed only to learn or evaluate, and only if the environment had no registered id.
-        env_kwargs: The arguments that a file leaves out, such as a password, or any to change.
-        wrappers: Those that the environment had. They are code, which a file doesn't hold.
-        parts: Your own code, which a file doesn't hold: the `encoder`, `torso`, `distribution` and
-            `algorithm` by those names, and the functions that played in a game by their keys.
-        settings: New values, by name, for any settings that don't shape the saved state. In a game
-            each goes to every learner that has it, and a mapping under a key to that learner.
-        workers: As for `Agent`, like `ray`. A checkpoint holds neither.
-        run_dir: A new folder, or the one whose latest checkpoint this is.
+        env: The environment. It is needed only to learn or evaluate, and only if the original had
+            no registered id.
+        env_kwargs: Environment arguments that the file leaves out, such as a password, or that you
+            want to change.
+        wrappers: The wrappers that the environment had. A checkpoint holds no code, so pass them
+            again.
+        parts: Your own code, which a checkpoint doesn't hold. Pass the `encoder`, `torso`,
+            `distribution` and `algorithm` under those names, and the functions that played in a
+            game under their keys.
+        settings: New values, by name, for settings that don't determine the structure of the saved
+            state. In a game, a setting applies to every learner that has it, and a mapping under a
+            learner's key applies only to that learner.
+        workers: As for `Agent`. A checkpoint doesn't store it.
+        ray: As for `Agent`. A checkpoint doesn't store it.
+        run_dir: A new folder, or the run folder whose latest checkpoint is being loaded.
     """
     changes = _mapping("settings", settings, "{'gamma': 0.9}")
     file = layout.checkpoint_at(PATH.read("path", path))

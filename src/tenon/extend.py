@@ -1,4 +1,4 @@
-"""For a user's own parts. Like those of `tenon` itself, these names are public."""
+"""Public classes for writing your own algorithms, distributions and environments."""
 
 from tenon.algorithms.own_off_policy import OffPolicy
 from tenon.algorithms.policy_gradient import Minibatch, PolicyGradient

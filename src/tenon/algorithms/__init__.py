@@ -1,1 +1,1 @@
-"""The algorithms, one file each. A file has the name of the algorithm's settings."""
+"""The algorithms' updates. Each algorithm has one file, named after its settings class."""

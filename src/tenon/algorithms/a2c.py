@@ -12,7 +12,8 @@ from tenon.policy.critic import ActorCritic, VCritic
 from tenon.policy.policy import Actor
 from tenon.settings import on_policy
 
-# No trust region stops a run of steps from carrying the policy to where it has no gradient.
+# The weight of the saturation penalty. A2C has no trust region, so a series of updates could
+# otherwise move the policy to where its gradient vanishes.
 _PUSH = 0.01
 
 

@@ -1,7 +1,7 @@
-"""What an algorithm is: its settings, with an `init` and an `update`.
+"""The base classes of algorithms. An algorithm is its settings plus `init` and `update`.
 
-An algorithm is also a tree of arrays, whose leaves are its numbers. Inside a compiled update,
-`self.gamma` or `self.learning_rate` is a traced scalar, so another value compiles nothing.
+An algorithm is also a pytree whose leaves are its numeric settings. Inside a compiled update,
+`self.gamma` or `self.learning_rate` is a traced scalar, so a new value needs no recompilation.
 """
 
 from abc import ABC, abstractmethod
@@ -31,25 +31,28 @@ _LEAST_NOISE_SCALE = 0.02
 
 
 class Algorithm(Settings, ABC):
-    """Its state is a NamedTuple of arrays and networks. The policy is the field `actor`."""
+    """An update rule together with its settings.
+
+    Its state is a NamedTuple of arrays and networks, whose field `actor` is the policy.
+    """
 
     policy_fields: ClassVar[tuple[str, ...]] = ("actor",)
-    """The fields of the state that wait for the critic after `start_from`."""
+    """The state fields whose updates are held back after `start_from`, while the critic learns."""
     adapted_fields: ClassVar[Mapping[str, str]] = {}
-    """By setting, the field that has adapted from it, and starts again when a load changes it."""
+    """Maps a setting to the state field that adapts it. Changing it on load resets that field."""
 
     _traced: tuple[str, ...] = ()
 
     @abstractmethod
     def init(self, networks: Networks) -> Any:
-        """The first state."""
+        """Returns the initial state."""
 
     @abstractmethod
     def update(self, state: Any, batch: Any, key: Array) -> tuple[Any, Metrics]:
-        """The next state, and metrics. Views come normalized, and rewards scaled."""
+        """Returns the next state and metrics. The batch is already normalized and scaled."""
 
     def explore(self, actor: T) -> T:
-        """The actor as it is to collect, where that takes more than sampling it."""
+        """Returns the actor to collect with. Override it if exploring is more than sampling."""
         return actor
 
     @property
@@ -64,33 +67,34 @@ class Algorithm(Settings, ABC):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        # Demonstrations are for the learner to read. Here they would only keep programs apart.
+        # Only the learner reads demonstrations. Keeping them here would prevent the reuse of
+        # compiled programs.
         values = {each.name: getattr(settings, each.name) for each in declared_in(cls)}
         return cls.made_of({name: x for name, x in values.items() if not isinstance(x, InMemory)})
 
     @classmethod
     def made_of(cls, values: Mapping[str, Any]) -> Self:
-        """Without checking them, since they may be traced."""
+        """Builds an algorithm from `values` without validating them, since they may be traced."""
         algorithm = object.__new__(cls)
         vars(algorithm).update(values)
         return algorithm
 
     def at(self, scheduled: Mapping[str, float]) -> Self:
-        """With each schedule's present value, and with its numbers as leaves."""
+        """Returns a copy with each schedule's current value, and its numbers as pytree leaves."""
         numbers: dict[str, Any] = {}
         for declared in declared_in(self):
             value = scheduled.get(declared.name, getattr(self, declared.name))
             if isinstance(value, float):
                 numbers[declared.name] = np.float32(value)
-            # A whole number in a user's own field may well be a shape.
+            # An integer in a user-defined field may be a shape, so it stays static.
             elif type(value) is int and (declared.metadata or declared.type in (float, "float")):
                 numbers[declared.name] = np.int32(min(value, np.iinfo(np.int32).max))
-        # An update needs no bounds or gains, which would only keep programs apart.
+        # An update doesn't use these, and they would prevent the reuse of compiled programs.
         unused = dict.fromkeys(vars(self).keys() & {"limits", "limit_gains"})
         return self.made_of(vars(self) | numbers | unused | {"_traced": tuple(numbers)})
 
     def with_penalty(self, penalty: Callable[[Actor], Array]) -> Self:
-        """Whose optimizer adds `penalty(actor)` to each loss of the actor."""
+        """Returns a copy whose optimizer adds `penalty(actor)` to each loss of the actor."""
         penalties = *vars(self).get("_penalties", ()), penalty
         return self.made_of(vars(self) | {"_penalties": penalties})
 
@@ -109,7 +113,7 @@ class Algorithm(Settings, ABC):
 
 
 class OnPolicyAlgorithm(OnPolicySettings, Algorithm):
-    """Its state also has a `critic`, from which the learner estimates advantages."""
+    """An algorithm that learns from rollouts. Its state has a `critic`, for advantages."""
 
     entropy_bonus: Any
 
@@ -122,21 +126,24 @@ class OnPolicyAlgorithm(OnPolicySettings, Algorithm):
 
 
 class OffPolicyAlgorithm(OffPolicySettings, Algorithm):
-    """An update is one gradient step. Its metrics include each row's `value` and `td_error`."""
+    """An algorithm that learns from replay, with one gradient step per update.
+
+    The update's metrics include each row's `value` and `td_error`.
+    """
 
     needs_states_between: ClassVar[bool] = False
-    """Whether a batch is to have the states that an n-step transition passes through."""
+    """Whether batches must include the intermediate states of each n-step transition."""
 
     tau: Any
 
     @property
     def noise_scale(self) -> Any:
-        """The factor by which `leeway` narrows exploration. Some noise is always left."""
+        """The factor by which `leeway` reduces exploration noise. It never reaches zero."""
         leeway = getattr(self, "leeway", None)
         return 1.0 if leeway is None else jnp.maximum(leeway, _LEAST_NOISE_SCALE)
 
     def follow(self, target: T, trained: T, optimizer_state: Any) -> T:
-        """A target network after a gradient step. With no `tau` it simply is the trained one."""
+        """Returns the target network after a gradient step, or `trained` if `tau` is None."""
         if self.tau is None:
             return trained
         tau = jnp.where(optimizer_state.count % self.target_interval == 0, self.tau, 0)
@@ -144,7 +151,11 @@ class OffPolicyAlgorithm(OffPolicySettings, Algorithm):
 
 
 def algorithm_for(settings: Settings) -> Any:
-    """A user's own algorithm may be its settings. A built-in one extends them, in its own file."""
+    """Returns the algorithm that implements `settings`.
+
+    A user's settings may be an algorithm already. A built-in algorithm subclasses its settings, in
+    a module of its own.
+    """
     if isinstance(settings, Algorithm):
         return settings.of(settings)
     ours: Any = next(x for x in type(settings).__mro__ if x.__module__.startswith("tenon."))

@@ -1,4 +1,4 @@
-"""Behavioural cloning: the policy under which the demonstrated actions are likeliest."""
+"""Behavioural cloning, which maximizes the likelihood of the demonstrated actions."""
 
 from typing import Any, NamedTuple
 
@@ -29,5 +29,5 @@ class BC(imitation.BC, Algorithm):
         return State(actor, moments), {"loss": mean}
 
     def losses(self, actor: Actor, batch: Batch) -> Array:
-        """For each row. On held-out rows, they choose the best policy."""
+        """Returns each row's loss. The loss on held-out rows selects the best policy."""
         return -actor(batch.view).log_likelihood(batch.action)

@@ -21,7 +21,7 @@ class State(NamedTuple):
 
 
 class DQN(off_policy.DQN, OffPolicyAlgorithm):
-    # Its values can't be learnt without changing the policy.
+    # The Q-network is also the policy, so holding the policy back would stop value learning too.
     policy_fields: ClassVar[tuple[str, ...]] = ()
 
     def init(self, networks: Networks) -> State:
@@ -42,7 +42,7 @@ class DQN(off_policy.DQN, OffPolicyAlgorithm):
             return (batch.weight * values.loss(taken, target)).mean(), values.value(taken)
 
         network, moments, value = self.optimizer.minimize(loss, state.actor, state.optimizer)
-        # Until the first update, that is throughout the warm-up, epsilon stays at 1.
+        # Epsilon stays at 1 until the first update, which is to say throughout the warm-up.
         network = self.explore(network)
         state = State(network, self.follow(state.target, network, moments), moments)
         return state, {"value": value, "td_error": value - target.mean, "epsilon": self.epsilon}

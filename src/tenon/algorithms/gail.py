@@ -1,6 +1,6 @@
-"""Generative adversarial imitation (Ho and Ermon, 2016): the discriminator's half.
+"""The discriminator of generative adversarial imitation learning (Ho and Ermon, 2016).
 
-The discriminator reads observations and actions as a Q-network does.
+It encodes observations and actions in the same way as a Q-network.
 """
 
 from typing import Any, NamedTuple, Self
@@ -31,12 +31,16 @@ class Discriminator(eqx.Module):
     torso: MLP
     coding: ActionCoding = eqx.field(static=True)
     is_quantity: tuple[bool, ...] = eqx.field(static=True)
-    """For each of the torso's inputs. The others stand for categories, or are learnt."""
+    """Whether each torso input is a numeric quantity, rather than a category or a learnt feature.
+    """
     is_bounded: tuple[bool, ...] = eqx.field(static=True)
-    """Learnt features would grow to evade the gradient penalty, until every tanh was flat."""
+    """Whether each torso input is limited in size.
+
+    Learnt features would otherwise grow to evade the gradient penalty, and saturate every tanh.
+    """
 
     def features(self, normalizer: ObservationNormalizer, batch: Batch) -> tuple[Array, Array]:
-        """The torso's inputs, and the one-hot output that belongs to each action."""
+        """Returns the torso's inputs, and a one-hot selector of each action's output."""
         inputs, taken = self.coding.taken(self.coding.effective(batch.action))
         view = batch.view._replace(observation=normalizer(batch.view.observation))
         features = self.encoder(view, inputs)
@@ -52,7 +56,7 @@ class Discriminator(eqx.Module):
 class State(NamedTuple):
     network: Discriminator
     normalizer: ObservationNormalizer
-    """Its own, over the expert's steps and the policy's alike."""
+    """The discriminator's own normalizer, fitted to both the expert's and the policy's steps."""
     optimizer: Any
 
 
@@ -61,7 +65,7 @@ class GAIL(imitation.GAIL, Algorithm):
 
     @classmethod
     def of(cls, settings: Any) -> Self:
-        # The learner's settings are none of the discriminator's business.
+        # The discriminator doesn't depend on the inner learner's settings.
         return cls.made_of(vars(super().of(settings)) | {"learner": None})
 
     @property
@@ -81,7 +85,10 @@ class GAIL(imitation.GAIL, Algorithm):
         return State(network, normalizer, self.optimizer.init(network))
 
     def update(self, state: State, batch: tuple[Batch, Batch], key: Array) -> tuple[State, Metrics]:
-        """The batches are the expert's and the policy's, whose `noise` mixes the two."""
+        """Takes one gradient step on a pair of batches: the expert's and the policy's.
+
+        The policy batch's `noise` interpolates between the two for the gradient penalty.
+        """
 
         def loss(network: Discriminator) -> tuple[Array, Metrics]:
             expert, own = (network.features(state.normalizer, each) for each in batch)
@@ -98,27 +105,29 @@ class GAIL(imitation.GAIL, Algorithm):
         return State(network, state.normalizer, moments), metrics
 
     def _squared_slope(self, network: Discriminator, features: Array, taken: Array) -> Array:
-        """Centred on zero, between the two kinds of step (Thanh-Tung et al., 2019).
+        """Returns the zero-centred gradient penalty (Thanh-Tung et al., 2019).
 
-        The reward then slopes toward the expert even where the two are easily told apart. Any two
-        categories' features lie close together, though. Under the full penalty the reward would
-        hardly depend on the category, and a policy would take the commonest action in all of them.
+        It is applied between expert and policy steps, so the reward slopes toward the expert even
+        where the two are easy to tell apart. Categorical features get only a share of it, because
+        any two categories lie close together. Under the full penalty the reward would hardly depend
+        on the category, and the policy would take the most common action in all of them.
         """
         slope = jax.grad(lambda features: network.logits(features, taken).sum())(features)
         return slope**2 @ jnp.where(np.array(network.is_quantity), 1, self.category_penalty_share)
 
 
 def has_several_choices(interface: Interface) -> bool:
-    """Independent choices can't mix two of the expert's actions.
+    """Returns whether an action consists of more than one discrete choice.
 
-    They settle on its commonest, unless the reward tells observations apart from early on, and the
-    policy goes on exploring until it can too.
+    Independent choices can't represent a mixture of two expert actions. They settle on the most
+    common one, unless the reward distinguishes observations early in training and the policy keeps
+    exploring until it distinguishes them too.
     """
     return ActionCoding.of(interface.actions).choices > 1
 
 
 def _kinds_of_feature(trunk: Trunk, interface: Interface) -> list[tuple[bool, bool]]:
-    """For each, whether it is of a quantity, and whether weights can make it grow."""
+    """Returns two flags per feature: whether it is a quantity, and whether it is learnt."""
 
     def of_leaves(seen: bool) -> list[tuple[bool, bool]]:
         return [

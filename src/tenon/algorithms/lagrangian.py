@@ -1,7 +1,7 @@
-"""What `limits` add to an update: a critic for each cost, and its price in the policy's objective.
+"""The Lagrangian terms that `limits` add to an update: cost critics and a policy penalty.
 
-The policy maximizes Q - Σ λ Q_cost, where each cost is scaled as rewards are. No algorithm knows of
-this. The multipliers λ are given; `learners/limits.py` controls them.
+The policy maximizes Q - Σ λ Q_cost, where each cost is scaled like the rewards. The algorithms
+themselves are unaware of this. `learners/limits.py` sets the multipliers λ.
 """
 
 from dataclasses import replace
@@ -29,7 +29,7 @@ from tenon.runtime.large_rows import in_chunks
 
 
 class Lagrangian(eqx.Module):
-    """Its arrays' first axis has an entry for each limit."""
+    """The multipliers and cost scales. Each array's first axis has one entry per limit."""
 
     keys: tuple[str, ...] = eqx.field(static=True)
     multipliers: Array
@@ -46,14 +46,14 @@ class Lagrangian(eqx.Module):
         return jax.vmap(ReturnScale.scale)(self.scales)
 
     def costs(self, steps: Batch | Trajectory) -> Array:
-        """Scaled."""
+        """Returns the scaled costs of the steps, with the limits along the first axis."""
         scales = self.cost_scales
         return jnp.stack([steps.extras[key] / scales[n] for n, key in enumerate(self.keys)])
 
     def folded(
         self, trajectory: Trajectory, so_far: Array, gamma: Any
     ) -> tuple[ReturnScale, Array]:
-        """The scales with a trajectory in them, and the discounted costs of the open episodes."""
+        """Returns the scales updated with a trajectory, and the open episodes' discounted costs."""
 
         def fold(scale: ReturnScale, cost: Array, so_far: Array) -> tuple[ReturnScale, Array]:
             so_far, returns = running_returns(trajectory._replace(reward=cost), so_far, gamma)
@@ -73,13 +73,16 @@ class OnPolicyLagrangian(Lagrangian):
         return cls.around(networks, critics, Adam(None).init(critics))
 
     def values(self, view: View, critics: Any = None) -> Array:
-        """`[row, limit]`"""
+        """Returns the cost critics' values, with the shape `[row, limit]`."""
         return jnp.stack([critic(view) for critic in critics or self.critics], axis=-1)
 
     def applied(
         self, algorithm: Any, rollout: RolloutBuffer, trajectory: Trajectory, next_view: View
     ) -> tuple[Self, RolloutBuffer]:
-        """With fitted critics, and the rollout with A = (A_r - Σ λ A_cost) / (1 + Σ λ)."""
+        """Fits the cost critics, and adds the costs to the rollout's advantages.
+
+        Returns the updated Lagrangian, and the rollout with A = (A_r - Σ λ A_cost) / (1 + Σ λ).
+        """
 
         def advantages(cost: Array, values: Array, next_values: Array) -> Array:
             by_time = values.reshape(cost.shape), next_values.reshape(cost.shape)
@@ -118,13 +121,13 @@ class OnPolicyLagrangian(Lagrangian):
 
 
 def _known(batch: Batch) -> Array:
-    """The weight of each row's costs, which `data` doesn't have."""
+    """Returns each row's weight in the cost loss. Rows from `data` have no costs, and get 0."""
     return batch.weight * (1 - batch.logged)
 
 
 class ActorCriticLagrangian(Lagrangian):
     critic: QCritic
-    """Its estimates are each of one cost."""
+    """The cost critic, which makes one estimate per cost."""
     target: QCritic
     moments: Any
 
@@ -134,7 +137,10 @@ class ActorCriticLagrangian(Lagrangian):
         return cls.around(networks, critic, critic, Adam(None).init(critic))
 
     def applied(self, algorithm: Any, state: Any, batch: Batch) -> tuple[Self, Algorithm, Any]:
-        """After the critic's step, and the algorithm and state that are to take the policy's."""
+        """Takes a gradient step on the cost critic.
+
+        Returns the updated Lagrangian, and the penalized algorithm and state for the policy's step.
+        """
         next_policy = state.actor(batch.next_view)
         later = self.target.expectations(batch.next_view, next_policy, batch.next_noise)
         target = self.costs(batch) + batch.discount[None] * later
@@ -155,7 +161,7 @@ class ActorCriticLagrangian(Lagrangian):
 
 
 class GreedyLagrangian(Lagrangian):
-    """A Q-network chooses by the costs' values, so those are further outputs of its own head."""
+    """The Lagrangian for DQN. Actions depend on the cost values, so the Q-head outputs them too."""
 
     @classmethod
     def init(cls, networks: Networks) -> Self:

@@ -1,4 +1,4 @@
-"""A user's off-policy algorithm."""
+"""The base class for user-defined off-policy algorithms."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ from tenon.settings.off_policy import ActorCriticSettings
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicy(OwnAlgorithm, ActorCriticSettings, OffPolicyAlgorithm):
-    """The base of an off-policy actor-critic algorithm of your own.
+    """The base class for your own off-policy actor-critic algorithm.
 
-    A subclass is a frozen dataclass, whose fields are hyperparameters beside those that SAC and TD3
-    share. Its methods may use `self.optimizer` and `self.follow`.
+    Write the subclass as a frozen dataclass. Its fields become hyperparameters, in addition to
+    those that SAC and TD3 share. Its methods may use `self.optimizer` and `self.follow`.
     """
 
     @abstractmethod
@@ -25,4 +25,7 @@ class OffPolicy(OwnAlgorithm, ActorCriticSettings, OffPolicyAlgorithm):
 
     @abstractmethod
     def update(self, state: Any, batch: Any, key: Array) -> tuple[Any, dict[str, Any]]:
-        """One gradient step. Returns the next state, and each row's `value` and `td_error`."""
+        """Takes one gradient step, and returns the next state and a dictionary of metrics.
+
+        The metrics must include each row's `value` and `td_error`.
+        """

@@ -1,4 +1,4 @@
-"""A user's on-policy algorithm: PPO's collection, critic and minibatches, under another loss."""
+"""The base class for user-defined on-policy algorithms, which replace PPO's loss."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -27,31 +27,31 @@ from tenon.spaces.varying import Varying
 
 
 class Minibatch(NamedTuple):
-    """Steps of a rollout. Every array's first axis has a row for each."""
+    """The steps that a custom loss receives. Every array's first axis has one row per step."""
 
     observation: Any
-    """Nested as the space is, and not normalized. Choices count from 0."""
+    """The observations, nested like their space and not normalized. Choices count from 0."""
     advantage: Array
-    """Standardized over the rollout."""
+    """The advantages, standardized over the rollout."""
     target: Array
-    """For the critic, in the units of scaled rewards."""
+    """The critic's regression targets, in the units of scaled rewards."""
     value: Array
     log_prob: Array
-    """Of the action that was taken, under the policy as it is now."""
+    """The log-probability of the action taken, under the current policy."""
     ratio: Array
-    """That probability over the one before the update."""
+    """The action's current probability divided by its probability before the update."""
     entropy: Array
     kl: Array
-    """From the policy before the update."""
+    """The KL divergence between the policy before the update and the current policy."""
     mode: Array
     """`[step, element]`: the deterministic action, with bounded elements scaled to [-1, 1]."""
     ppo_loss: Array
-    """PPO's whole loss, as the settings make it."""
+    """PPO's complete loss under the current settings."""
 
 
 class OwnLoss(PPO):
     own: "PolicyGradient"
-    """As the user made it. Its numbers aren't traced, so the loss may branch on them."""
+    """The user's algorithm. Its numbers aren't traced, so the loss may branch on them."""
 
     @classmethod
     def of(cls, settings: Any) -> Self:
@@ -73,7 +73,7 @@ class OwnLoss(PPO):
         return updated, metrics
 
     def over_minibatch(self, rollout: RolloutBuffer, index: Array, of: Callable[..., Any]) -> Any:
-        """All at once, since the user's loss may compare the steps with each other."""
+        """Applies `of` to the whole minibatch at once, since a custom loss may compare steps."""
         return of(rollout.minibatch(index))
 
     def losses(self, policy: Distribution, value: Array, batch: Batch, state: State) -> Array:
@@ -82,7 +82,7 @@ class OwnLoss(PPO):
         return losses * batch.importance if self.overlap else losses
 
     def _terms(self, policy: Distribution, value: Array, batch: Batch, state: State) -> Minibatch:
-        """Compiling drops those that go unused."""
+        """Builds the input of the custom loss. The compiler drops the terms that go unused."""
         log_prob = policy.log_prob(batch.draw)
         return Minibatch(
             observation=state.nesting(batch.raw_observation),
@@ -100,24 +100,24 @@ class OwnLoss(PPO):
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyGradient(OwnAlgorithm, on_policy.PPO, ABC):
-    """The base of an on-policy algorithm of your own: PPO with another loss.
+    """The base class for your own on-policy algorithm, which is PPO with a different loss.
 
-    A subclass is a frozen dataclass, whose fields are settings beside PPO's.
+    Write the subclass as a frozen dataclass. Its fields become settings, in addition to PPO's.
     """
 
     _algorithm: ClassVar[type[OwnLoss]] = OwnLoss
 
     @abstractmethod
     def loss(self, batch: Minibatch) -> Array:
-        """One value for each step. The policy and the critic descend on their mean."""
+        """Returns one loss per step. The policy and the critic are trained on the mean."""
 
     def metrics(self, batch: Minibatch) -> Mapping[str, Array]:
-        """Values for each step, whose means are reported as `own/NAME` after each update."""
+        """Returns per-step values by name. Their means are reported as `own/NAME` after updates."""
         return {}
 
 
 class _Nesting(eqx.Module):
-    """The observation's, for a compiled update."""
+    """Restores an observation's nested structure inside a compiled update."""
 
     interface: Interface = eqx.field(static=True)
 

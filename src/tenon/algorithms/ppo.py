@@ -32,9 +32,9 @@ class State(NamedTuple):
     critic: VCritic
     optimizer: Any
     penalty_factor: Array
-    """How far the KL penalty's coefficient has adapted from the one in the settings."""
+    """The adaptive factor that multiplies the setting `kl_penalty`."""
     nesting: Any = None
-    """For a user's own loss, which gets observations nested as their space is."""
+    """Restores the nesting of observations for a user's own loss."""
 
 
 class PPO(on_policy.PPO, OnPolicyAlgorithm):

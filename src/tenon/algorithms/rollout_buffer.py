@@ -1,4 +1,4 @@
-"""A rollout as an on-policy update takes it: whole, or in minibatches."""
+"""The rollout buffer of on-policy algorithms, and its division into minibatches."""
 
 import math
 from collections.abc import Callable
@@ -19,24 +19,29 @@ from tenon.runtime.large_rows import chunks_for, in_chunks, rows_for_an_estimate
 
 
 class RolloutBuffer(NamedTuple):
-    """Row numbers are `[row]`, or for a policy with memory `[time, sequence]`. -1 is padding."""
+    """A rollout with its advantages, which an update reads whole or in minibatches.
+
+    Row numbers have the shape `[row]`, or `[time, sequence]` for a recurrent policy. The row number
+    -1 marks padding.
+    """
 
     rows: Batch
-    """With time and slot merged. Their views are normalized only as they are handed out."""
+    """The steps, with the time and slot axes merged. Views are normalized only when read."""
     follows: Array
-    """Whether the slot's row before it is the episode's step before it."""
+    """Whether each row continues the episode of the previous row in its slot."""
     policy: Policy
     minibatches: Array
     sequences: Array | None
-    """All rows, for a policy with memory."""
+    """All row numbers, arranged in sequences. None unless the policy is recurrent."""
     significance: Any = 1.0
-    """Below 1 if it says too little to move the policy by a whole step."""
+    """A factor on the advantages, below 1 if the rollout is too uninformative for a full step."""
     importance: Any = 1.0
-    """For each row, how much likelier its action is now than when a lagging policy took it."""
+    """Each row's importance ratio between the current policy and the older one that collected it.
+    """
 
     @property
     def minibatch_count(self) -> Array:
-        """How many are more than padding."""
+        """The number of minibatches that aren't all padding."""
         return (self.minibatches.reshape(len(self.minibatches), -1)[:, 0] >= 0).sum()
 
     def with_standardized_advantages(self) -> Self:
@@ -50,9 +55,9 @@ class RolloutBuffer(NamedTuple):
         return self._chosen(self.minibatches[index])
 
     def mean_over_minibatch(self, index: Array, mean_of: Callable[[Batch], Any]) -> Any:
-        """`mean_of(self.minibatch(index))`, a few rows at a time if they are large.
+        """Returns `mean_of(self.minibatch(index))`, computed in chunks if the rows are large.
 
-        Each array that it gives must be a weighted mean over the rows, or the gradient of one.
+        Each array that `mean_of` returns must be a weighted mean over the rows, or its gradient.
         """
         rows = self.minibatches[index]
         if (chunks := min(chunks_for(rows.size, self.rows.view), rows.shape[-1])) == 1:
@@ -63,7 +68,7 @@ class RolloutBuffer(NamedTuple):
         parts = jnp.stack(jnp.split(jnp.pad(rows, margins, constant_values=-1), chunks, -1))
         total = jnp.maximum(self._chosen(rows).weight.sum(), 1)
 
-        @jax.jit  # So that it is traced once, for its shapes and for the loop.
+        @jax.jit  # Traces once for both `eval_shape` and the loop.
         def share(part: Array) -> Any:
             batch = self._chosen(part)
             return jax.tree.map(lambda x: x * (batch.weight.sum() / total), mean_of(batch))
@@ -79,7 +84,7 @@ class RolloutBuffer(NamedTuple):
         return self._chosen(self.sequences)
 
     def under(self, actor: Actor) -> tuple[Batch, Distribution]:
-        """Rows to judge an update by, and what `actor` does in them."""
+        """Returns a sample of rows for measuring an update, and `actor`'s distribution on them."""
         if self.sequences is None:
             judged = thinned(self.rows, self.rows.view)
             return judged, in_chunks(lambda x: actor(self.policy.normalized(x)), judged.view)
@@ -125,7 +130,7 @@ def shuffled_minibatches(
 def shuffled_sequences(
     sequences: np.ndarray, valid: np.ndarray, size: int, epochs: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """As `shuffled_minibatches`, but `[minibatch, time, sequence]` of whole `sequences`."""
+    """Like `shuffled_minibatches`, but returns whole sequences: `[minibatch, time, sequence]`."""
     is_used = (valid[sequences] & (sequences >= 0)).any(axis=0)
     chosen = shuffled_minibatches(is_used, size // len(sequences), epochs, rng)
     return np.where(chosen[:, None] >= 0, sequences[:, chosen].swapaxes(0, 1), -1)

@@ -18,7 +18,7 @@ from tenon.policy.policy import Actor
 from tenon.replay.batch import Batch
 from tenon.settings import off_policy
 
-# A temperature's logarithm moves by about this much in a step, and this far from the first one.
+# Roughly how far a log-temperature moves per step, and how far it may get from its initial value.
 _TEMPERATURE_RATE = 1e-3
 _TEMPERATURE_RANGE = 12.0
 
@@ -28,9 +28,9 @@ class State(NamedTuple):
     critic: QCritic
     target: QCritic
     log_temperature: Array
-    """For each part, the logarithm of its temperature over the one in the settings."""
+    """For each action part, the log of its temperature divided by the setting `temperature`."""
     entropy: Array
-    """The policy's, at its last step."""
+    """The policy's entropy at the actor's last gradient step."""
     actor_optimizer: Any
     critic_optimizer: Any
     temperature_optimizer: Any
@@ -79,7 +79,7 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
         }
 
     def _improved(self, state: State, batch: Batch, alpha: Array) -> State:
-        """After a step of the actor and of the temperatures."""
+        """Returns the state after one gradient step on the actor and on the temperatures."""
 
         def actor_loss(actor: Actor) -> tuple[Array, Any]:
             policy = actor(batch.view)
@@ -102,9 +102,10 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
         return state._replace(log_temperature=tuned, temperature_optimizer=moments)
 
     def _relative(self, entropy: Array, coding: ActionCoding) -> Array:
-        """Measures continuous parts' entropy in the narrower units of `leeway`.
+        """Returns the entropy, with continuous parts measured in units that `leeway` narrows.
 
-        That lowers its target, without the negative bonus that would reward ending an episode.
+        This lowers the entropy target without making the bonus negative, which would reward ending
+        an episode.
         """
         if self.leeway is None:
             return entropy

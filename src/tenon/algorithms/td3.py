@@ -1,9 +1,9 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018).
 
-A choice has no gradient to follow. It keeps a categorical policy, which maximizes the critic's
-exact expectation and explores by its entropy.
+A discrete action has no gradient to follow, so it keeps a categorical policy. That policy maximizes
+the critic's exact expectation, and explores through its entropy.
 
-With `cloning_weight` it is TD3+BC (Fujimoto and Gu, 2021), with ReBRAC's penalty in the target too
+With `cloning_weight`, this is TD3+BC (Fujimoto and Gu, 2021), plus ReBRAC's penalty in the target
 (Tarasov et al., 2023).
 """
 
@@ -52,7 +52,7 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
         later, _ = state.target_critic.returns(batch.next_view, smoothed, batch.next_noise)
         reward = batch.reward
         if self.cloning_weight is not None:
-            # In units of a step's share of the value, so that the rewards' own don't matter.
+            # Relative to one step's share of the value, so the reward's units don't matter.
             unit = (1 - self.gamma) * jnp.abs(later.mean).mean()
             distance = batch.next_logged * cloning_loss(next_policy, batch.next_action)
             reward -= batch.discount * self.target_cloning_weight * unit * distance
@@ -103,10 +103,11 @@ class TD3(off_policy.TD3, OffPolicyAlgorithm):
         return noise if noise is None or self.leeway is None else self.noise_scale * noise
 
     def _weight_to_stay_near(self, critic: QCritic, batch: Batch) -> Array:
-        """Returns the cloning weight that keeps actions within half the log's own variation.
+        """Returns the cloning weight that keeps actions within half the logged variation.
 
-        It follows the critic's slope, which a narrow log leaves almost arbitrary.
+        The weight grows with the critic's slope, which is almost arbitrary when the logged actions
+        vary little.
         """
         slope = jax.grad(lambda action: critic.values(batch.view, action)[0].sum())(batch.action)
-        # The pull of a slope s against a weight w on the squared distance ends at s / 2w.
+        # A slope s and a weight w on the squared distance balance at the distance s / 2w.
         return (1 - self.leeway) * jnp.sqrt((slope**2).mean()) / (USUAL_NOISE * self.leeway)

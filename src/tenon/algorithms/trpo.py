@@ -22,7 +22,8 @@ from tenon.settings import on_policy
 class State(NamedTuple):
     actor: Actor
     critic: VCritic
-    """With its own encoder. Training a shared one would move the policy past the KL limit."""
+    """The critic has its own encoder, as training a shared one would break the policy's KL limit.
+    """
     optimizer: Any
 
 
@@ -46,13 +47,13 @@ class TRPO(on_policy.TRPO, OnPolicyAlgorithm):
 
         count = rollout.minibatch_count
         critic, moments = jax.lax.fori_loop(0, count, fit, (state.critic, state.optimizer))
-        # The learning rate moves only the critic, so one that is too high shows nowhere else.
+        # The learning rate affects only the critic, so only these show that it is too high.
         fit_errors = {"error_before": error(state.critic, 0)[0], "error_after": error(critic, 0)[0]}
         metrics = {"step_share": share, "gradient_steps": count}
         return State(actor, critic, moments), metrics | fit_errors
 
     def _natural_step(self, actor: Actor, batch: Batch, length: Array) -> tuple[Actor, Array]:
-        """The improved actor, and the share that it took of a step of that `length`."""
+        """Returns the updated actor, and the fraction of the step that the line search accepted."""
         weights, unravel = ravel_pytree(actor)
 
         def objective(weights: Array) -> tuple[Array, Array]:

@@ -49,11 +49,11 @@ _INTERVAL = Kind("a low and a high number, such as -10,10", _interval)
 
 
 class SequenceSpec(NamedTuple):
-    """The steps that are learnt from in one piece. Without memory, that is one."""
+    """The shape of the training sequences. Without memory, a sequence is one step."""
 
     length: int = 1
     burn_in: int = 0
-    """The steps before them that only bring the memory up to date."""
+    """The number of preceding steps that only warm up the recurrent state."""
 
     def count_for(self, steps: int) -> int:
         return -(-steps // self.length)
@@ -82,12 +82,12 @@ def critic_only_setting() -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySettings(Settings):
-    """An algorithm that trains a policy's network itself."""
+    """The settings of an algorithm that trains a policy network directly."""
 
     acts_on_values: ClassVar[bool] = False
     """Whether the policy's network is a Q-network."""
     info_keys: ClassVar[tuple[str, ...]] = ()
-    """The numbers in a step's `info` that its transitions are to carry, as `extras`."""
+    """The keys of a step's `info` whose numbers are stored with transitions, as `extras`."""
 
     learning_rate: float | Linear = automatic(
         Linear(3e-4, 3e-5), scheduled(POSITIVE), "Adam's step size"
@@ -193,14 +193,18 @@ class PolicySettings(Settings):
         return getattr(self, "critic_only", ())
 
     def is_ordinal(self, has_many_values: bool) -> bool:
-        """Who sets what only continuous actions have means a wide range of integers to be one."""
+        """Returns whether to give an integer Box an ordinal distribution.
+
+        With "auto", a wide range is ordinal unless the user gave a setting that only continuous
+        actions have, which shows that they want it treated as continuous.
+        """
         if self.ordinal != "auto" or not has_many_values:
             return self.ordinal is True
         return all(getattr(self, name, None) in ("auto", None) for name in _OF_CONTINUOUS_ACTIONS)
 
     @property
     def totalled_keys(self) -> tuple[str, ...]:
-        """Those of `info` whose sums over an episode are reported."""
+        """The keys of `info` whose episode totals are reported."""
         return ()
 
     def require_a_sequence_in(self, name: str, size: int | Auto, length: int) -> None:
@@ -212,16 +216,16 @@ class PolicySettings(Settings):
 
     @property
     def needs_context(self) -> bool:
-        """Whether a critic is to see more of a game than the policy does."""
+        """Whether the critic sees more of a game's state than the policy does."""
         return False
 
 
 @dataclass(frozen=True, kw_only=True)
 class RLSettings(PolicySettings):
-    """An algorithm that learns from the rewards of its own play."""
+    """The settings of an algorithm that learns from rewards by acting in an environment."""
 
     default_rollout: ClassVar[int]
-    """Steps between updates, over all environments."""
+    """The default number of steps between updates, summed over all environments."""
 
     gamma: float = setting(0.99, FRACTION, "the discount for each step")
     rollout_steps: int | Auto = setting(
@@ -260,7 +264,7 @@ class RLSettings(PolicySettings):
         None,
         OFF | LIMITS,
         "for keys of info, a bound on the mean of an episode's total",
-        # A bound may change on loading.
+        # Only the keys are structural, so a bound may change on loading.
         structural=lambda limits: list(limits or ()),
     )
     limit_gains: tuple[float, float, float] = setting(
@@ -290,7 +294,7 @@ class RLSettings(PolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class StochasticSettings(PolicySettings):
-    """An algorithm whose policy is a probability distribution over actions."""
+    """The settings of an algorithm whose policy is a probability distribution over actions."""
 
     default_distribution: ClassVar[str] = "gaussian"
 

@@ -1,4 +1,4 @@
-"""A resource that the elements of an action share."""
+"""`Budget`, a linear constraint on the elements of an action."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _DEEPEST = 16
 
 
 def _weights(given: Any, depth: int = 0) -> Any:
-    """As plain data."""
+    """Parses a budget's weights into nested lists, dictionaries and floats."""
     if depth > _DEEPEST:
         raise ValueError(depth)
     if isinstance(given, str) and not depth:
@@ -36,12 +36,13 @@ BUDGET_OPTIONS = {"budget_weights": _WEIGHTS, "budget_capacity": _CAPACITY, "bud
 
 @dataclass(frozen=True)
 class Budget:
-    """Every action obeys `sum(weights * action) <= capacity`, or with `exact`, `==`.
+    """A constraint that every action obeys: `sum(weights * action) <= capacity`.
 
     Args:
-        weights: In the action's own shape and nesting. One number stands for all elements below
-            it, and a key that is left out of a Dict has the weight 0.
-        capacity: A number, or the key of a Dict observation's leaf that holds one.
+        weights: The weights, shaped and nested like the action. A single number applies to all
+            elements nested below it, and a key that is left out of a Dict has the weight 0.
+        capacity: A number, or the key of the entry in a Dict observation that holds one.
+        exact: Whether the sum must equal the capacity.
     """
 
     weights: Any
@@ -55,7 +56,7 @@ class Budget:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self | None:
-        """From a command's options, or a checkpoint's."""
+        """Returns the budget in a command's or a checkpoint's options, or None if there is none."""
         given = {x.removeprefix("budget_"): options[x] for x in BUDGET_OPTIONS if x in options}
         if given and not given.keys() >= {"weights", "capacity"}:
             raise TenonError(

@@ -7,18 +7,18 @@ from tenon.errors import TenonError
 from tenon.settings.values import Kind
 
 OWN = "own:"
-"""How the name of such a value begins in a file."""
+"""The prefix that marks the name of a user's code in a file."""
 
 CODE_SETTINGS = ("encoder", "torso", "distribution")
 
 
 @dataclass(frozen=True, eq=False)
 class Code:
-    """Unlike a module with weights, it can be hashed, as compiling needs of settings."""
+    """A hashable wrapper for a user's code. Compilation needs settings to be hashable."""
 
     name: str
     value: Any = None
-    """None if only the name is known."""
+    """The code itself, or None if only its name is known."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Code) and self.name == other.name and self.value is other.value

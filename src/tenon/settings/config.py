@@ -16,20 +16,20 @@ from tenon.redaction import without_secrets
 MAX_BYTES = 2**20
 
 _OTHER_SPELLINGS = {
-    # OpenAI Baselines'.
+    # These come from OpenAI Baselines.
     "num_timesteps": "steps",
     "num_env": "num_envs",
     "log_path": "out",
-    # A seat's.
+    # This one is used in a seat's table.
     "player": "alg",
 }
 
 Keys = tuple[str, ...]
-"""Those that lead to a value, as the file spells them."""
+"""The path of keys that leads to a value, spelled as in the file."""
 
 
 class ConfigFile:
-    """A file's table, with the lines that its keys are on."""
+    """A parsed config file that can point to the line of a key in error messages."""
 
     def __init__(self, path: Path) -> None:
         self._path, text = path, _text_of(path)
@@ -52,7 +52,7 @@ class ConfigFile:
         return {key.replace("-", "_"): value for key, value in self._table.items()}
 
     def settings(self) -> Iterator[tuple[Keys, Any]]:
-        """Each option or setting with its value: at the top, in a seat, and in the grid."""
+        """Yields each option or setting with its value, from the top level, seats and grid."""
         yield from _settings_in(self._table, ())
         if isinstance(grid := self._table.get("grid"), dict):
             yield from _settings_in(grid, ("grid",))
@@ -75,7 +75,10 @@ class ConfigFile:
                     )
 
     def _line_of(self, keys: Keys) -> int:
-        """`tomllib` keeps no positions. A key in an inline table gets the line of that table."""
+        """Finds a key's line number, which `tomllib` doesn't record.
+
+        A key in an inline table gets the line of that table.
+        """
         lines: dict[Keys, int] = {}
         table: Keys = ()
         for number, line in enumerate(self._lines, 1):
@@ -119,7 +122,7 @@ def _settings_in(table: dict[str, Any], above: Keys) -> Iterator[tuple[Keys, Any
 
 
 def _only_keys(table: Any) -> Keys:
-    """Of tables that each hold one thing."""
+    """Returns the path of keys through nested tables that each have one entry."""
     keys: list[str] = []
     while isinstance(table, dict) and table:
         ((key, table),) = table.items()
@@ -131,12 +134,12 @@ def config_text(options: Mapping[str, Any], kwargs: dict[str, Any]) -> str:
     config = without_secrets(dict(options))
     if kwargs := without_secrets(kwargs):
         config["env_kwargs"] = kwargs if _survives_toml(kwargs) else _assignments(kwargs)
-    # It escapes the other control characters itself.
+    # `tomli_w` escapes the other control characters itself.
     return re.sub(r"[\x7f-\x9f]", lambda x: f"\\u{ord(x[0]):04x}", tomli_w.dumps(config))
 
 
 def read_kwargs(given: Any) -> dict[str, Any]:
-    """An environment's arguments, from a table or from a list of `KEY=VALUE`."""
+    """Parses an environment's arguments from a table or from a list of `KEY=VALUE`."""
     if isinstance(given, Mapping):
         return dict(given)
     kwargs = {}
@@ -151,7 +154,7 @@ def read_kwargs(given: Any) -> dict[str, Any]:
 
 
 def literal(text: str) -> Any:
-    """A Python literal, with true, false and none in any case. Anything else is text."""
+    """Parses a Python literal, with true, false and none in any case. Other text stays text."""
     if text in ("inf", "-inf", "nan"):
         return float(text)
     try:

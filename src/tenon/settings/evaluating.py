@@ -24,7 +24,7 @@ class EvaluationSchedule(NamedTuple):
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self | None:
-        """From those of `options` that are its own. None if there is to be no evaluation."""
+        """Returns the schedule that `options` describe, or None if evaluation is off."""
         given = {name: x for name in cls._fields if (x := options.get(name)) is not None}
         for name in given.keys() - {"evaluate_env"}:
             given[name] = EVALUATION_OPTIONS[name].read(name, given[name])
@@ -35,11 +35,14 @@ class EvaluationSchedule(NamedTuple):
         return None
 
     def stops_at(self, value: float, excess: float) -> bool:
-        """A return counts only within all limits."""
+        """Returns whether the return `value` reaches `stop_at` without exceeding any limit."""
         return self.stop_at is not None and value >= self.stop_at and not excess
 
     def config(self) -> dict[str, Any]:
-        """An environment that is no text is only described, so that the file must be completed."""
+        """Returns the options for a config file.
+
+        An environment object is written as a placeholder, which the user must replace.
+        """
         config = {name: x for name, x in self._asdict().items() if x is not None}
         if not isinstance(env := config.get("evaluate_env", ""), str):
             config["evaluate_env"] = f"<{getattr(env, '__name__', type(env).__name__)}>"

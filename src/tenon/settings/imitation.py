@@ -65,7 +65,7 @@ class Imitation(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class OfflineSettings(PolicySettings, Imitation):
-    """An algorithm that learns from a dataset, and never plays."""
+    """The settings of an algorithm that learns from demonstrations without an environment."""
 
     learning_rate: float | Linear = inherited(PolicySettings, "learning_rate", 1e-3)
     max_grad_norm: float | None = inherited(PolicySettings, "max_grad_norm", 10.0)
@@ -96,7 +96,8 @@ class BC(OfflineSettings, StochasticSettings):
 class GAIL(Imitation):
     """Generative adversarial imitation learning (Ho and Ermon, 2016).
 
-    The learner's settings may also be given here, by their own names.
+    The algorithm `learner` trains the policy on a discriminator's reward. You may also pass that
+    algorithm's settings directly to `GAIL`, under their usual names.
     """
 
     name: ClassVar[str] = "gail"
@@ -146,7 +147,7 @@ class GAIL(Imitation):
 
 
 def core(settings: Settings) -> PolicySettings:
-    """The settings that shape the policy."""
+    """Returns the settings that define the policy: GAIL's `learner`, or else `settings`."""
     inner = settings.learner if isinstance(settings, GAIL) else settings
     assert isinstance(inner, PolicySettings)
     return inner

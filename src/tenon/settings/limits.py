@@ -11,7 +11,7 @@ _MOST_LIMITS = 64
 
 
 class Limits(Mapping[str, float]):
-    """It can be hashed, as the part of a compiled program that it is. Its keys are sorted."""
+    """An immutable mapping with sorted keys. It is hashable, since compiled programs contain it."""
 
     def __init__(self, bounds: Mapping[str, float]) -> None:
         self._bounds = dict(sorted(bounds.items()))
@@ -32,21 +32,22 @@ class Limits(Mapping[str, float]):
         return repr(self._bounds)
 
     def excess(self, totals: Mapping[str, float]) -> float:
-        """How far the totals are past their bounds, each as a share of its size and its bound's.
+        """Returns the sum of the relative amounts by which `totals` exceed their bounds.
 
-        It is 0 within all limits, and no unit outweighs another.
+        Each excess is divided by |total| + |bound|, so that units don't matter. The result is 0 if
+        all limits are met.
         """
         if any(math.isnan(totals[key]) for key in self):
             return math.inf
         over = ((totals[key], bound) for key, bound in self.items() if totals[key] > bound)
-        # Past a bound of 0 that share is always 1, and a smaller total should still rank first.
+        # With a bound of 0 that ratio is always 1, but a smaller total should still rank better.
         return sum(
             (x - bound) / (abs(x) + abs(bound)) if bound else x / (1 + x) for x, bound in over
         )
 
 
 def _limits(value: Any) -> Limits | None:
-    """From a mapping, or from `KEY=BOUND` as text or in a list."""
+    """Parses limits from a mapping, or from `KEY=BOUND` items in a string or a list."""
     if not isinstance(value, Mapping):
         items = [value] if isinstance(value, str) else list(map(TEXT.parse, value))
         if [item.strip().lower() for item in items] == ["none"]:

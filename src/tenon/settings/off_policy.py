@@ -32,7 +32,7 @@ from tenon.settings.values import (
 )
 
 USUAL_NOISE = 0.1
-"""The spread of exploration, in half-ranges, that a `leeway` of 1 stands for."""
+"""The exploration noise's standard deviation at a `leeway` of 1, in half action ranges."""
 LEAST_LEEWAY = 0.001
 
 
@@ -118,7 +118,7 @@ class OffPolicySettings(RLSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(OffPolicySettings, StochasticSettings):
-    """An off-policy algorithm whose actor is trained through critics of state and action."""
+    """The settings of an off-policy algorithm that trains its actor through Q-value critics."""
 
     default_rollout: ClassVar[int] = 32
     default_distribution: ClassVar[str] = "squashed"
@@ -138,7 +138,7 @@ class ActorCriticSettings(OffPolicySettings, StochasticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DelayedActorSettings(ActorCriticSettings):
-    """What SAC and TD3 share."""
+    """The settings that SAC and TD3 share."""
 
     actor_layer_norm: bool = inherited(ActorCriticSettings, "actor_layer_norm", True)
     weight_norm: bool = inherited(ActorCriticSettings, "weight_norm", True)
@@ -151,7 +151,7 @@ class DelayedActorSettings(ActorCriticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SAC(DelayedActorSettings):
-    """Soft actor-critic (Haarnoja et al., 2018)."""
+    """Soft actor-critic (Haarnoja et al., 2018): off-policy, with an entropy bonus."""
 
     name: ClassVar[str] = "sac"
 
@@ -169,7 +169,10 @@ class SAC(DelayedActorSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TD3(DelayedActorSettings):
-    """Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
+    """Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018).
+
+    With `data` and `cloning_weight`, this is TD3+BC, which can learn offline.
+    """
 
     name: ClassVar[str] = "td3"
 
@@ -204,7 +207,7 @@ class TD3(DelayedActorSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DQN(OffPolicySettings):
-    """Deep Q-learning (Mnih et al., 2015)."""
+    """Deep Q-learning (Mnih et al., 2015), which discretizes continuous actions into `bins`."""
 
     name: ClassVar[str] = "dqn"
     default_rollout: ClassVar[int] = 128

@@ -1,4 +1,4 @@
-"""The settings of the algorithms that learn from logged rewards, and never play."""
+"""The settings of the algorithms that learn offline from logged steps and rewards."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -21,7 +21,10 @@ from tenon.settings.values import POSITIVE, SHARE, SWITCH, count, number
 
 @dataclass(frozen=True, kw_only=True)
 class IQL(StochasticSettings):
-    """Implicit Q-learning (Kostrikov et al., 2022): offline, and only from the actions in a log."""
+    """Implicit Q-learning (Kostrikov et al., 2022).
+
+    It learns offline from the logged steps in `data`, and estimates values only for logged actions.
+    """
 
     name: ClassVar[str] = "iql"
     default_distribution: ClassVar[str] = "squashed"

@@ -1,4 +1,4 @@
-"""The settings of the algorithms that learn from each rollout once."""
+"""The settings of the on-policy algorithms."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -14,11 +14,14 @@ from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, S
 class OnPolicySettings(StochasticSettings, RLSettings):
     default_rollout: ClassVar[int] = 2048
     least_rollout_steps: ClassVar[int] = 16
-    """By default, with very many copies. Advantages look no further ahead than a rollout does."""
+    """The lower bound on the default `rollout_steps`, however many environments there are.
+
+    Advantages can't look further ahead than the rollout is long.
+    """
     iteration_steps: ClassVar[int] = 1
     """The fewest steps between two reports of metrics."""
     rests_when_faultless: ClassVar[bool] = False
-    """Whether a rollout in which it has only stayed alive leaves the policy as it is."""
+    """Whether to skip the policy's update after a rollout that only earned a survival reward."""
 
     gae_lambda: float = setting(0.95, FRACTION, "how far advantages look past the critic")
     entropy_bonus: float | Linear | None = automatic(
@@ -37,11 +40,11 @@ class OnPolicySettings(StochasticSettings, RLSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class MinibatchSettings(OnPolicySettings):
-    """An on-policy algorithm that goes over each rollout several times, in minibatches."""
+    """The settings of an on-policy algorithm that makes several minibatch passes per rollout."""
 
     default_minibatch: ClassVar[int] = 64
     minibatches_train_the_policy: ClassVar[bool] = True
-    """If so, they are made of sequences for one with memory."""
+    """Whether minibatches train the policy. If so, a recurrent policy's consist of sequences."""
 
     minibatch_size: int | Auto = setting("auto", AUTO | count(), "steps in each gradient step")
     epochs: int = automatic(10, count(1, 1000), "passes over each rollout")
@@ -49,7 +52,11 @@ class MinibatchSettings(OnPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PPO(MinibatchSettings):
-    """Proximal policy optimization (Schulman et al., 2017)."""
+    """Proximal policy optimization (Schulman et al., 2017).
+
+    It uses the clipped objective by default. `kl_penalty` adds the adaptive KL penalty, and
+    `clip=None` leaves only that penalty.
+    """
 
     name: ClassVar[str] = "ppo"
 
@@ -80,7 +87,7 @@ class PPO(MinibatchSettings):
 class TRPO(MinibatchSettings):
     """Trust region policy optimization (Schulman et al., 2015).
 
-    `learning_rate`, `max_grad_norm`, `minibatch_size` and `epochs` are the critic's alone.
+    `learning_rate`, `max_grad_norm`, `minibatch_size` and `epochs` apply only to the critic.
     """
 
     name: ClassVar[str] = "trpo"

@@ -1,4 +1,4 @@
-"""Who may sit in a game besides an algorithm, and which agents each key of a mapping covers."""
+"""The players of a game other than plain algorithms, and the matching of keys to agents."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
@@ -11,20 +11,20 @@ from tenon.settings.imitation import OfflineSettings
 from tenon.settings.values import SHARE, count
 
 Name = str | int | None
-"""An agent of a game, or None for the only agent of a Gymnasium environment."""
+"""An agent's name in a game, or None for the only agent of a Gymnasium environment."""
 
 
 @dataclass(frozen=True)
 class RandomPlayer:
-    """Plays uniformly among the legal actions, and learns nothing."""
+    """A player that picks uniformly among the legal actions, and doesn't learn."""
 
 
 @dataclass(frozen=True)
 class SelfPlay:
-    """An algorithm that also meets earlier copies of its own policy.
+    """Trains an algorithm against a pool of earlier snapshots of its own policy.
 
-    In each episode, one of the agents that are seated with `SelfPlay` is drawn to learn. Each of
-    the others is played by a copy with the chance `pool_share`, and otherwise learns too.
+    In each episode, one of the agents that `SelfPlay` controls is drawn at random to learn. Each of
+    the others is played by a snapshot with the probability `pool_share`, and otherwise learns too.
     """
 
     algorithm: Settings
@@ -56,7 +56,10 @@ def listed(names: Iterable[Name]) -> str:
 
 
 def assign(keys: Sequence[str], names: Sequence[Name]) -> dict[str, list[Name]]:
-    """The agents of each key. One goes to the key that names it, or else to the first that fits."""
+    """Returns the agents that each key covers.
+
+    An agent goes to the key that names it, or else to the first pattern that matches it.
+    """
     covered: dict[str, list[Name]] = {key: [] for key in keys}
     for name in names:
         naming = [key for key in keys if str(name) in (key, *key.split("|"))]
@@ -78,7 +81,7 @@ def assign(keys: Sequence[str], names: Sequence[Name]) -> dict[str, list[Name]]:
 
 
 def matching(given: object, names: Sequence[Name]) -> list[Name]:
-    """The agents that a name, a glob pattern or several of those stand for."""
+    """Returns the agents that match a name, a glob pattern, or several of those."""
     if list(names) == [None]:
         raise TenonError(f"name={brief(given)} is for games, and this is one agent. Leave it out.")
     if named := [name for name in names if str(name) == str(given)]:
@@ -98,7 +101,7 @@ def _fits(name: Name, key: str) -> bool:
 
 
 def key_for(agents: Sequence[Name], names: Sequence[Name]) -> str:
-    """A short key that covers `agents` and no other of `names`."""
+    """Returns a short key that matches `agents` and none of the other `names`."""
     if len(agents) > 1:
         first = str(agents[0])
         for length in range(len(first), -1, -1):
@@ -116,14 +119,15 @@ def _is_pattern(text: str) -> bool:
 def share_out(
     changes: Mapping[Any, Any], known: Mapping[str, Collection[str]]
 ) -> dict[str, dict[str, Any]]:
-    """Each learner's share of `changes`, given the names of its settings by its key.
+    """Distributes changed settings among learners. `known` has each learner's setting names.
 
-    A setting goes to every learner that has it, and a mapping to the key that it is under.
+    A setting goes to every learner that has it. A mapping goes to the learner whose key it is
+    under.
     """
     shares: dict[str, dict[str, Any]] = {key: {} for key in known}
     for name, value in changes.items():
         if name == "limits" or not isinstance(value, Mapping):
-            # If none has it, the first one's complaint names the nearest setting.
+            # If no learner has it, the first one gets it, and its error suggests a similar name.
             takers = [key for key in known if name in known[key]] or [*known][:1]
             if not takers:
                 raise TenonError(f"{name} can't apply, since no seat learns. Leave it out.")

@@ -9,10 +9,10 @@ from tenon.settings.values import NOT_NEGATIVE, NUMBER, Kind, count
 
 @dataclass(frozen=True)
 class Linear:
-    """A value that moves from `start` to `end` over `steps` steps, and then stays at `end`.
+    """A schedule that moves linearly from `start` to `end` over `steps` steps, then stays there.
 
-    With no `steps`, it takes the length of the first `learn` call. A learning rate's length then
-    grows if later calls go past it. Flags and TOML write a schedule
+    Without `steps`, the schedule lasts as long as the first `learn` call. A learning rate's
+    schedule is then extended if later calls train past its end. In flags and TOML, write a schedule
     as `linear(3e-4, 3e-5)` or `linear(3e-4, 3e-5, 1e6)`.
     """
 
@@ -39,7 +39,7 @@ def value_at(setting: float | Linear, step: int) -> float:
 
 
 def scheduled(start: Kind, end: Kind = NOT_NEGATIVE) -> Kind:
-    """A constant of the kind `start`, or a schedule from one to a value of the kind `end`."""
+    """Returns a kind that accepts a constant of the kind `start`, or a `Linear` schedule."""
 
     def parse(value: Any) -> Linear:
         if not isinstance(value, Linear):

@@ -12,11 +12,11 @@ DATA_SETTINGS = (
     "cloning_weight",
     "target_cloning_weight",
 )
-"""Those that go when `data` does."""
+"""The settings that are dropped when `data` is removed."""
 
 
 class InMemory:
-    """The base of `Demonstrations`, by which settings know them without loading NumPy."""
+    """The base class of `Demonstrations`, so settings can recognize one without importing NumPy."""
 
 
 def _source(value: Any) -> InMemory | str:

@@ -1,6 +1,6 @@
 """The kinds of value that a setting can take.
 
-Each kind reads a Python value, a TOML value or a flag's text alike, so all three obey one rule.
+Each kind parses Python values, TOML values and flag text, so all three follow the same rules.
 """
 
 import math
@@ -57,7 +57,7 @@ SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 
 
 def count(least: int = 1, most: int = 10**15) -> Kind:
-    """A whole number, which may be written as `1e6`."""
+    """Returns a kind that accepts a whole number, which may be written as `1e6`."""
 
     def parse(value: Any) -> int:
         real = NUMBER.parse(value)
@@ -80,7 +80,7 @@ WORKERS = count(0, 1024)
 
 
 def words(**meanings: Any) -> Kind:
-    """One of a few words, in any case, or the Python value that the word stands for."""
+    """Returns a kind that accepts the given words in any case, or the values they stand for."""
 
     def parse(value: Any) -> Any:
         word = str(value).strip().lower()
@@ -120,7 +120,7 @@ PLAIN = Kind("a number, a switch, text, none or a tuple of them", _plain)
 
 
 def several(item: Kind, expected: str, most: int = 64) -> Kind:
-    """A list, which a flag writes with commas."""
+    """Returns a kind that accepts a list of `item`. A flag separates the items with commas."""
 
     def parse(value: Any) -> tuple[Any, ...]:
         if isinstance(value, str):
