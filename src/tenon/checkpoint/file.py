@@ -52,9 +52,9 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def peek(path: Path, *keys: str) -> list[Any]:
-    """Some top-level entries, without reading or checking the rest of what may be gigabytes.
+    """Returns some top-level entries, without reading or verifying the rest of a large file.
 
-    They aren't migrated, so this is for what has been the same in every format.
+    The entries aren't migrated, so use this only for those that are the same in every format.
     """
     with _opened(path) as (file, header):
         packed = json.loads(header["snapshot"])
@@ -63,7 +63,7 @@ def peek(path: Path, *keys: str) -> list[Any]:
 
 @contextmanager
 def blaming_damage(path: Path) -> Iterator[None]:
-    """For code that takes a snapshot apart, and trusts it to be laid out as it was written."""
+    """Reports errors from unpacking a snapshot in the block as damage to the file."""
     try:
         yield
     except TenonError:
@@ -96,7 +96,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
 
 
 def _check_envelope(path: Path) -> None:
-    """Tells the ways of not being a checkpoint apart, reading no more than the header."""
+    """Checks from its header that the file is a complete checkpoint, and explains if not."""
     try:
         size = path.stat().st_size
         with path.open("rb") as file:
@@ -129,7 +129,7 @@ def _check_envelope(path: Path) -> None:
 
 
 def _checksums(text: str, arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
-    """One running checksum, as it stands after each part. The last is the whole file's."""
+    """Returns the running checksum after each part. The last one covers the whole file."""
     crc = zlib.crc32(text.encode())
     checksums = {"the JSON in its header": f"{crc:08x}"}
     for name in sorted(arrays):
@@ -142,7 +142,7 @@ def _checksums(text: str, arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
 def _require_intact(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> None:
     found = _checksums(header["snapshot"], arrays)
     if list(found.values())[-1] != header["crc32"]:
-        # Older files have only the last.
+        # Older files store only the final checksum.
         for part, written in zip(found, header.get("crc32_so_far", "").split(), strict=False):
             if found[part] != written:
                 raise ValueError(f"{part} doesn't match its checksum")

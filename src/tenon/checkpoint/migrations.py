@@ -1,6 +1,6 @@
-"""A step from each format to the next. Every one changes a snapshot in place.
+"""Migrations from each checkpoint format to the next. Each one changes a snapshot in place.
 
-They spell out names and values, and import nothing that might change under them.
+They spell out names and values, and import nothing that might change later.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ Snapshot = dict[str, Any]
 
 
 def _seats(snapshot: Snapshot, *algorithms: str) -> Iterator[Snapshot]:
-    """Those with a network. If algorithms are named, only theirs, also as GAIL's learner."""
+    """Yields the seats that have a network, optionally only those of the named algorithms.
+
+    GAIL's inner learner counts as one of the seat's algorithms.
+    """
     for seat in snapshot["seats"]:
         if "settings" in seat:
             names = {seat["algorithm"], seat["settings"].get("learner")}
@@ -21,13 +24,13 @@ def _seats(snapshot: Snapshot, *algorithms: str) -> Iterator[Snapshot]:
 
 
 def _add_settings(snapshot: Snapshot, settings: dict[str, Any], *algorithms: str) -> None:
-    """With the values that mean what a run did before there were such settings."""
+    """Adds missing settings, with values that reproduce the behaviour of older runs."""
     for seat in _seats(snapshot, *algorithms):
         seat["settings"] = settings | seat["settings"]
 
 
 def _learners(snapshot: Snapshot, *algorithms: str) -> Iterator[Snapshot]:
-    """The innermost of each seat. A file with policies alone has none."""
+    """Yields each seat's innermost learner. A policy-only file has none."""
     for seat in _seats(snapshot, *algorithms):
         if learner := seat.get("learner"):
             yield learner.get("learner", learner)
@@ -169,7 +172,8 @@ _DEPENDED_ON_THE_TASK = (
 
 
 def _to_9(snapshot: Snapshot) -> None:
-    # Older files lack these, whose defaults then meant what their runs did, and are now "auto".
+    # Older files lack these settings. Their defaults are "auto", so write out the values that those
+    # runs used.
     sizes = ("max_elements", "max_edges", "max_text_bytes", "pooling", "message_rounds")
     _add_settings(snapshot, {"memory_size": 64} | dict.fromkeys(sizes, "none"))
     _add_settings(snapshot, {"handover_steps": "none"}, "ppo", "trpo", "sac", "dqn")
@@ -188,7 +192,7 @@ def _to_9(snapshot: Snapshot) -> None:
         seat["settings"] = {"actor_layer_norm": False} | own | seat["settings"]
     for seat in (seat for seat in _seats(snapshot) if seat["kind"] == "learning"):
         settings, given = seat["settings"], seat.pop("given")
-        # Formats before 4 don't say which values the user gave, so all count as theirs.
+        # Formats before 4 don't record which values the user gave, so all count as given.
         left = [] if given is None else [x for x in _DEPENDED_ON_THE_TASK if x not in given]
         seat["asked"] = {x: "auto" for x in (*seat.pop("automatic"), *left) if x in settings}
         seat |= {"reasons": {}, "calls": None, "is_pretrained": seat.get("is_pretrained", False)}

@@ -1,4 +1,4 @@
-"""When to update, and on what. A learner is the stateful shell around an algorithm."""
+"""Learners, which hold an algorithm's state and decide when to update and on which data."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
-"""A copy of a replay buffer's observations on an accelerator.
+"""A mirror of a replay buffer's observations on an accelerator.
 
-Batches then hold row numbers in their place, so an observation crosses to the device once, and not
-each time that it is drawn. The host keeps the buffer itself, and decides what is drawn.
+Batches then hold row numbers instead of observations, so each observation is transferred once
+rather than every time it is sampled. The host keeps the buffer itself, and does the sampling.
 """
 
 from functools import partial
@@ -17,19 +17,22 @@ from tenon.runtime.devices import default_device, host
 from tenon.runtime.seed_batcher import joined_batcher
 from tenon.spaces.leaves import Observation
 
-# The runs of a study share the device.
+# The limit is low because the runs of a study share the device.
 _MOST_BYTES = 2**30
 
 
 def belongs_on_the_device(observations: Observation) -> bool:
-    """Not where seeds are batched, whose every call would stack their copies."""
+    """Returns whether to mirror these observations on the accelerator.
+
+    Batched seeds never do, because every call would stack all of their mirrors.
+    """
     if default_device() == host() or joined_batcher():
         return False
     return sum(leaf.nbytes for leaf in observations) <= _MOST_BYTES
 
 
 def looked_up(observations: Observation, view: View) -> View:
-    """A view from `ReplayBuffer.by_row_number`, as the buffer itself would have given it."""
+    """Replaces the row numbers in a view from `ReplayBuffer.by_row_number` with observations."""
     (rows,) = view.observation
     return view._replace(observation=tuple(leaf[rows] for leaf in observations))
 
@@ -40,11 +43,11 @@ class DeviceObservations:
         self._leaves: Observation = ()
 
     def up_to_date(self) -> Observation:
-        """The arrays that it gave before are no longer valid."""
+        """Transfers new rows and returns the mirror. Arrays from earlier calls become invalid."""
         replay, leaves = self._replay, self._replay.observations
         self._leaves = self._leaves or tuple(jnp.zeros(x.shape, x.dtype) for x in leaves)
         if new := min(replay.written - self._copied, replay.capacity):
-            # Each size is compiled anew, so the last row is repeated up to a power of two.
+            # Each size needs its own compilation, so pad to a power of two by repeating a row.
             ages = np.minimum(np.arange(1 << (new - 1).bit_length()), new - 1)
             rows = ((replay.written - 1 - ages) % replay.capacity).astype(np.int32)
             self._leaves = _with_rows(self._leaves, rows, tuple(x[rows] for x in leaves))

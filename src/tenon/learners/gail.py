@@ -1,4 +1,4 @@
-"""GAIL's learner: it holds another, and gives that one's steps the discriminator's rewards."""
+"""GAIL's learner, which wraps an RL learner and gives it the discriminator's rewards."""
 
 import math
 from typing import Any
@@ -65,9 +65,9 @@ class GAILLearner(OnlineLearner[GAIL]):
         self.dataset: Dataset | None = None
         self._is_due = False
         self._expert_rate = 0.0
-        """Terminations for each step."""
+        """The expert's terminations per step."""
         self._recent = np.zeros(2)
-        """The policy's terminations and steps, which fade."""
+        """Exponentially decaying counts of the policy's terminations and steps."""
         self._owed = float(_STEPS_AT_ONCE)
 
     @property
@@ -126,7 +126,7 @@ class GAILLearner(OnlineLearner[GAIL]):
         self.inner.learn(trajectory, scheduled, rng)
 
     def _train_discriminator(self, scheduled: Scheduled, rng: np.random.Generator) -> None:
-        """Against the learner's replay buffer if it holds anything, or else its last rollout."""
+        """Trains the discriminator on replay, or on the last rollout if replay has no steps."""
         assert self.dataset is not None
         sizes = _STEPS_AT_ONCE, self.settings.discriminator_batch_size, self._span
         own = sample(self._replay or self._rollout, *sizes, rng)

@@ -1,4 +1,7 @@
-"""Keeps an untrained critic from wrecking a policy from `start_from`, or a clone of `data`."""
+"""The handover, which protects an initial policy from an untrained critic.
+
+The initial policy comes from `start_from`, or is cloned from `data`.
+"""
 
 from typing import Any, NamedTuple, Self
 
@@ -16,22 +19,26 @@ from tenon.settings.off_policy import USUAL_NOISE
 
 
 def progress(step: int, length: int, is_pretrained: bool = False) -> dict[str, float]:
-    """For `Scheduled`. A critic that isn't pretrained learns alone for half the time."""
+    """Returns the handover's entries in `Scheduled` at this step.
+
+    A critic that isn't pretrained learns alone for the first half of the handover.
+    """
     if not is_pretrained:
         return {"handover": min(max(2 * step / length - 1, 0.0), 1.0)}
-    # Good data shows the critic no failures. A policy that was let go at once would find them all.
+    # Good data shows the critic no failures, so a policy that was released at once would run into
+    # them.
     return {"handover": min(step / length, 1.0), "hold": 1 / (1 + 10 * step / length)}
 
 
 def widened(leeway: float, step: int, length: int) -> float:
-    """Returns the leeway at a step of its own play. It grows to 1 over five handovers."""
+    """Returns the leeway after `step` online steps. It grows to 1 over five handover lengths."""
     return float(leeway ** min(max(1 - step / (5 * length), 0), 1))
 
 
 def _beyond_the_leeway(first: Any, policy: Any, scale: Array) -> Array:
-    """Returns a loss on continuous elements' distance from the first policy, and on their spread.
+    """Returns a penalty on continuous actions' spread and distance from the initial policy.
 
-    The usual hold is a divergence that a policy can escape by widening, and this one is not.
+    A policy can evade the usual divergence penalty by widening its distribution, but not this one.
     """
     total, allowed = jnp.zeros(()), USUAL_NOISE * scale
     for pair in zip(first.factors, policy.factors, strict=True):
@@ -44,11 +51,11 @@ def _beyond_the_leeway(first: Any, policy: Any, scale: Array) -> Array:
 
 class Handover(NamedTuple):
     share: Any = None
-    """How much of an update the policy takes. None if there was no `start_from`."""
+    """The fraction of each update that is applied to the policy. None if there is no handover."""
     first_actor: Actor | None = None
-    """What an off-policy learner's policy is held to (after Hester et al., 2018)."""
+    """The initial actor, which an off-policy learner stays close to (after Hester et al., 2018)."""
     hold: Any = None
-    """How strongly."""
+    """The weight of the penalty for moving away from `first_actor`."""
 
     @classmethod
     def at(cls, scheduled: Scheduled, first_actor: Actor | None = None) -> Self:
@@ -58,7 +65,7 @@ class Handover(NamedTuple):
         return cls(share, first_actor, np.float32(scheduled.get("hold", 1 - share)))
 
     def update(self, algorithm: Any, state: Any, batch: Any, key: Array) -> tuple[Any, Metrics]:
-        """The algorithm's update, held back."""
+        """Runs the algorithm's update, and applies only `share` of the change to the policy."""
         if self.share is None:
             return algorithm.update(state, batch, key)
         if (first := self.first_actor) is not None:

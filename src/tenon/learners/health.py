@@ -1,4 +1,4 @@
-"""Noticing that a run has gone bad, and saying so once."""
+"""Checks that detect a failing run, and warn once about each symptom."""
 
 import math
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from tenon.errors import TenonError, warn
 from tenon.policy.policy import Policy
 
 DROWNING = "reward"
-"""The symptom of a rare reward that dwarfs the others."""
+"""The symptom name for a rare reward that dwarfs the others."""
 
 _MOST_FAILED_UPDATES = 5
 _MOST_POOR_CRITICS = 3
@@ -21,7 +21,7 @@ _MOST_RESTLESS_UPDATES = 10
 
 
 def has_diverged(value: Array, squared_error: Array, policy: Policy, settings: Any) -> Array:
-    """Whether a critic's mean value or error, in scaled units, is beyond any possible return."""
+    """Returns whether a critic's scaled mean value or error exceeds any possible return."""
     # The floors leave room for an entropy bonus and for an untrained critic's guesses.
     horizon = 1 / jnp.clip(1 - settings.gamma, 1e-4, 0.01)
     largest = jnp.maximum(policy.rewards.largest_reward / policy.reward_scale(settings), 0.05)
@@ -34,13 +34,13 @@ class Health:
     poor_critics: int = 0
     restless_updates: int = 0
     has_rare_rewards: bool = False
-    """Whether a reward has been far from the others of its rollout."""
+    """Whether any reward has been an outlier within its rollout."""
     warned: list[str] = field(default_factory=list)
     returns: list[list[float]] = field(default_factory=list)
-    """What `training/stalls.py` has noted."""
+    """The history of returns that `training/stalls.py` keeps."""
 
     def accepts(self, finite: bool) -> bool:
-        """Whether to keep an update. Ends the run if updates keep failing."""
+        """Returns whether to keep an update, and raises if too many in a row aren't finite."""
         remedy = "Lower learning_rate, and leave normalization and max_grad_norm on."
         self.failed_updates = 0 if finite else self.failed_updates + 1
         if self.failed_updates >= _MOST_FAILED_UPDATES:
@@ -61,8 +61,12 @@ class Health:
             )
 
     def watch_offline_values(self, value: float, least: float, most: float) -> bool:
-        """Returns whether the value is possible. With no new steps, a wrong one stays wrong."""
-        # Above, since a policy seeks errors upward, and the lower of two critics errs downward.
+        """Returns whether the logged rewards could add up to `value`, and warns if not.
+
+        Offline, no new steps will ever correct a wrong value.
+        """
+        # The upper margin is tighter: a policy exploits overestimates, whereas the minimum of two
+        # critics normally underestimates.
         if (span := most - least) and not least - span <= value <= most + 0.1 * span:
             self.warn_once(
                 "values",
@@ -75,9 +79,9 @@ class Health:
         return True
 
     def watch_narrow_values(self, value: float, real: float, spread: float) -> bool:
-        """Returns whether a log whose actions never varied can support the value.
+        """Returns whether `value` is plausible for a log whose actions never varied, or warns.
 
-        `real` and `spread` are the mean and the standard deviation of its own returns.
+        `real` and `spread` are the mean and the standard deviation of the log's returns.
         """
         if value <= real + 0.25 * spread + 0.05 * abs(real):
             return True
@@ -91,7 +95,7 @@ class Health:
         return False
 
     def watch_step_size(self, rate: float, width: int) -> None:
-        """For networks whose values are bounded, and so would go flat instead of diverging."""
+        """Warns of too high a learning rate for bounded networks, which go flat, not diverge."""
         if rate * math.sqrt(width) > 0.5:
             self.warn_once(
                 "step size",
@@ -101,7 +105,7 @@ class Health:
             )
 
     def watch_critic(self, explained_variance: float, squared_error: float) -> None:
-        # Where returns hardly vary, even a small error explains less than nothing.
+        # Where returns hardly vary, even a small error makes the explained variance negative.
         poor = explained_variance < -1 and squared_error > 0.5
         self.poor_critics = self.poor_critics + 1 if poor else 0
         if self.poor_critics >= _MOST_POOR_CRITICS:
@@ -121,7 +125,10 @@ class Health:
             )
 
     def watch_policy(self, kl: float, entropy_before: float, entropy: float, width: int) -> None:
-        """`width` is the number of elements in an action, which entropy and KL both grow with."""
+        """Warns of large KL steps and of entropy collapse.
+
+        `width` is the number of elements in an action. Both entropy and KL grow with it.
+        """
         if kl > 0.5 + 0.1 * width:
             self.warn_once(
                 "kl",

@@ -1,4 +1,4 @@
-"""From a rollout as it was played to one that a learner takes, with a look at its numbers."""
+"""Prepares a collected rollout for learning, and warns about suspicious numbers in it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,14 +23,17 @@ from tenon.spaces import bounds
 from tenon.spaces.leaves import Leaf, Numbers, Observation
 from tenon.spaces.varying import Tables
 
-# A goal or a crash is commonly worth a thousand ordinary steps, and is meant to be.
+# A goal or a crash is often deliberately worth a thousand ordinary steps.
 _DROWNING_SPREADS = 10_000
-# A robot's first hard contact can lie some thousand spreads out, and is real.
+# A robot's first hard contact is real, yet can lie thousands of standard deviations out.
 _SURELY_WRONG = 10_000
 
 
 class Intake(NamedTuple):
-    """It is a tree of arrays, so it can also be part of a compiled rollout."""
+    """Subtracts offsets from observations, and clips rewards, before learning.
+
+    It is a pytree, so it can also run inside a compiled rollout.
+    """
 
     origins: Origins
     context_origins: Origins
@@ -107,7 +110,7 @@ def watch_rewards(reward: np.ndarray, valid: np.ndarray, health: Health) -> None
 
 
 def _looks_like_a_code(value: float) -> bool:
-    """As -999 and 65535 do, which stand for "missing"."""
+    """Returns whether the value looks like a code for "missing", such as -999 or 65535."""
     return bool(abs(value) >= 99 and value == round(value))
 
 
@@ -133,9 +136,10 @@ def _numbers(
 def _wildest(
     batch: np.ndarray, spread: np.ndarray, times: float, by_size: bool = False
 ) -> tuple[Any, str] | None:
-    """Its index, and words for the others' range.
+    """Returns an outlier's index and a description of the usual range, or None.
 
-    Beside constant values it could be a rare flag, and is none, unless it is to go `by_size`.
+    A value among otherwise constant ones may be a rare flag. It counts as an outlier only with
+    `by_size`, which compares it with the size of the constant.
     """
     axes = pooled_axes(spread.shape)
     width = batch.max(axes, keepdims=True) - batch.min(axes, keepdims=True).astype(float)

@@ -1,4 +1,4 @@
-"""What the trainer asks of a learner, and what all learners share."""
+"""The interface between the trainer and a learner, and the code that all learners share."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -30,12 +30,15 @@ from tenon.spaces.interface import Interface
 S = TypeVar("S", bound=Settings)
 Metrics = dict[str, float]
 Scheduled = Mapping[str, float]
-"""The present value of each setting that may follow a schedule. After `start_from` it also has
-`handover`: how much of an update the policy is to take, and perhaps `hold`."""
+"""The current value of each setting that may follow a schedule.
+
+After `start_from` it also has `handover`, the fraction of each update that is applied to the
+policy, and sometimes `hold`.
+"""
 
 
 class Task(Protocol):
-    """What a learner may ask about its environment."""
+    """The questions that a learner may ask about its environment."""
 
     @property
     def has_a_simulator(self) -> bool: ...
@@ -46,16 +49,16 @@ class Task(Protocol):
 
 
 class FusedUpdate(NamedTuple):
-    """`learn` in two halves, so that the first can be compiled together with the rollout."""
+    """`learn` split in two, so that `update` can be compiled together with the rollout."""
 
     update: Update
     adopt: Callable[[Trajectory, Any], None]
-    """Takes the trajectory, once it has been checked, and the update's results."""
+    """Stores the update's results. It is called with the trajectory once that has been checked."""
 
 
 @dataclass
 class MetricTotals:
-    """What a learner has done in this iteration."""
+    """A learner's counters and metrics for the current iteration."""
 
     steps: int = 0
     gradient_steps: int = 0
@@ -63,11 +66,11 @@ class MetricTotals:
     sums: Counter[str] = field(default_factory=Counter)
     """Each metric, summed over the updates."""
     latest: Metrics = field(default_factory=dict)
-    """The metrics that are reported as they last stood."""
+    """The metrics that are reported by their latest value rather than their mean."""
 
 
 def key_words(rng: np.random.Generator) -> np.ndarray:
-    """For `key_of`. Drawing them leaves the generator's own numbers as they are."""
+    """Draws the seed words for `key_of`, without advancing `rng`'s own stream."""
     return rng.spawn(1)[0].integers(2**32, size=2, dtype=np.uint32)
 
 
@@ -78,32 +81,32 @@ def key_of(words: Array, update: Array | int = 0) -> Array:
 class Learner(ABC, Generic[S]):
     policy: Policy
     state: Any
-    """The algorithm's. Where its actor is the policy's, that field is None between updates."""
+    """The algorithm's state. If the policy holds the actor, `actor` is None between updates."""
     limits: LimitKeeper | None = None
     offline_samples = 0
-    """How many of the agent's steps were samples of a log, before any of its own play."""
+    """The number of the agent's steps that were offline samples, before it first acted."""
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         self.settings, self.interface = settings, interface
         self.totals, self.health = MetricTotals(), Health()
         init = in_32_bits(algorithm_for(settings).init)
-        # Also the weights that a user's own module draws.
+        # This also covers the weights that a user's own module initializes.
         with computing_on(host()):
             self.state = init(networks_for(interface, core(settings), rng))
 
     @property
     @abstractmethod
     def batch_size(self) -> int:
-        """The rows in a gradient step."""
+        """The number of rows in a gradient step."""
 
     @property
     def data_has_masks(self) -> bool:
-        """Whether it learns from a dataset under masks, and so can't act without."""
+        """Whether the learner's dataset has action masks, so that the policy needs them to act."""
         return False
 
     @property
     def is_finished(self) -> bool:
-        """Whether it has stopped early."""
+        """Whether the learner has stopped early."""
         return False
 
     @property
@@ -111,35 +114,35 @@ class Learner(ABC, Generic[S]):
         return True
 
     def learn_offline(self, scheduled: Scheduled, rng: np.random.Generator) -> int:
-        """Does an iteration's work on a dataset, and returns the number of samples."""
+        """Trains on the dataset for one iteration, and returns the number of samples used."""
         raise NotImplementedError
 
     def algorithm(self, scheduled: Scheduled) -> Algorithm:
         return algorithm_for(self.settings).at(scheduled)
 
     def prepare(self, task: Task) -> None:
-        """Reads what it needs besides steps, before it first learns."""
+        """Loads whatever the learner needs besides steps, such as a dataset, before learning."""
 
     def prepare_to_play(self, at_first: Callable[[], Scheduled]) -> None:
-        """Does what has to come before its next exploring action."""
+        """Does any work that must come before the next exploring action."""
 
     def reread(self) -> None:
-        """Has the next `prepare` read again what a restored learner already holds."""
+        """Makes the next `prepare` reload the data that a restored learner already holds."""
 
     def report(self) -> Metrics:
-        """Ends an iteration."""
+        """Ends the iteration, and returns its metrics."""
         totals, self.totals = self.totals, MetricTotals()
         means = {name: total / totals.updates for name, total in totals.sums.items()}
         return means | totals.latest | {"gradient_steps": totals.gradient_steps}
 
     def take_prepared(self, policy: Policy) -> None:
-        """Takes its own policy back after `prepare`, which may have fitted the actor's prior."""
+        """Stores the policy that `prepare` produced, whose linear prior may have been fitted."""
         if policy.actor is not self.policy.actor:
             self.adopt(policy)
         self.policy = policy
 
     def adopt(self, policy: Policy) -> None:
-        """Takes a trained policy in place of its own, and of every copy such as a target."""
+        """Replaces the policy, and every actor in the state, such as a target network."""
 
         def is_actor(node: Any) -> bool:
             return isinstance(node, Actor)
@@ -155,7 +158,7 @@ class Learner(ABC, Generic[S]):
         self.adopt(replace(policy, actor=self.algorithm(scheduled).explore(policy.actor)))
 
     def snapshot(self) -> dict[str, Any]:
-        """All state but the policy, as arrays and plain data."""
+        """Returns all state except the policy, as arrays and plain data."""
         totals = vars(self.totals) | {"sums": dict(self.totals.sums)}
         return {"state": to_arrays(self.state), "health": asdict(self.health), "totals": totals}
 
@@ -180,16 +183,16 @@ class Learner(ABC, Generic[S]):
         return Policy.around(self.state.actor, self.interface, core(self.settings))
 
     def accepted(self, results: Mapping[str, Any]) -> Metrics | None:
-        """An update's results as numbers, unless it has to be dropped."""
+        """Returns an update's metrics as Python numbers, or None if it must be dropped."""
         metrics = {name: np.asarray(value).item() for name, value in results.items()}
         return metrics if self.health.accepts(bool(metrics.pop("finite"))) else None
 
 
 class OnlineLearner(Learner[S]):
-    """One that learns from its own play."""
+    """A learner that learns from steps that it collects itself."""
 
     iteration_steps: int
-    """How many steps it learns from before it has something to report."""
+    """The number of steps that it learns from between reports."""
 
     @property
     def can_learn_offline(self) -> bool:
@@ -200,25 +203,28 @@ class OnlineLearner(Learner[S]):
         return Intake.of(self.policy, vars(core(self.settings))["reward_bounds"])
 
     def require_masks_to_agree(self, task_has_masks: bool) -> None:
-        """With those of any data that its steps are to be mixed with."""
+        """Checks that the task and any logged data both have action masks, or both lack them."""
 
     def begin_a_new_task(self) -> None:
-        """Forgets what held only for the last one."""
+        """Resets the state that applied only to the previous task."""
         self.health.returns = []
 
     def take_in(self, played: Trajectory) -> Trajectory:
-        """The rollout as `learn` is to get it. It warns of numbers that look wrong."""
+        """Returns the rollout prepared for `learn`, and warns of numbers that look wrong."""
         watch_observations(played, self.interface.leaves, self.policy, self.health)
         return self.intake(played)
 
     @abstractmethod
     def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
-        """Updates as far as is due."""
+        """Takes in a trajectory, and runs the updates that are due."""
 
     def fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
-        """For a rollout yet to be made, with these valid rows. None if it must be seen first."""
+        """Returns an update to compile with the next rollout, whose valid rows are `valid`.
+
+        Returns None if the host must see the rollout before the update.
+        """
         return None
 
     @property
@@ -227,16 +233,16 @@ class OnlineLearner(Learner[S]):
 
 
 class RLLearner(OnlineLearner[S]):
-    """One that learns from rewards, and keeps the statistics of what it sees."""
+    """A learner that learns from rewards, and keeps running statistics for normalization."""
 
     least_period: int
-    """About the fewest steps in which its policy can answer a change of the multipliers."""
+    """Roughly the fewest steps that the policy needs to respond to new Lagrange multipliers."""
 
     def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
         self.policy, self.state = self._first_policy(), self.state._replace(actor=None)
         self.returns_so_far = np.zeros(0, np.float32)
-        """The totals of each slot's open episode, for the rewards' statistics."""
+        """The running totals of each slot's open episode, for the reward statistics."""
         own: Any = settings
         self._info_totals = InfoTotals(own.totalled_keys) if own.totalled_keys else None
         if own.limits:
@@ -248,7 +254,7 @@ class RLLearner(OnlineLearner[S]):
 
     @property
     def lagrangian(self) -> Any:
-        """None without limits."""
+        """The Lagrangian terms for `limits`, or None if there are no limits."""
         return self.limits and self.limits.lagrangian
 
     def begin_a_new_task(self) -> None:
@@ -260,7 +266,7 @@ class RLLearner(OnlineLearner[S]):
             self.limits.begin_a_new_task()
 
     def count_costs(self, trajectory: Trajectory) -> None:
-        """Before an update on it, which is to have the multipliers that it leads to."""
+        """Updates the `info` totals and the multipliers. Call it before updating on the rollout."""
         if self._info_totals is not None:
             self._info_totals.add(trajectory)
             if self.limits is not None:
@@ -275,7 +281,7 @@ class RLLearner(OnlineLearner[S]):
 
     @property
     def awaits_origins(self) -> bool:
-        """Whether its next rollout is to decide them, and so has to be seen on the host."""
+        """True until the observation offsets are estimated, which needs a rollout on the host."""
         return not len(self.returns_so_far) and self.intake.has_origins
 
     def take_in(self, played: Trajectory) -> Trajectory:

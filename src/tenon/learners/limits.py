@@ -1,7 +1,8 @@
-"""Holding episodes' totals to `limits`, by PID control of their multipliers (Stooke et al., 2020).
+"""PID control of the Lagrange multipliers that enforce `limits` (Stooke et al., 2020).
 
-The paper's gains depend on the cost's unit and on the episode's length. Here an error is a share of
-its own recent size, and time is counted in *periods*, in which each copy plays about one episode.
+The paper's gains depend on the cost's unit and on the episode length. Here the error is divided by
+its own recent size, and time is counted in *periods*. In one period, each parallel environment
+plays about one episode.
 """
 
 import math
@@ -21,7 +22,7 @@ from tenon.replay.trajectory import Trajectory
 from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings.algorithm import RLSettings
 
-# In scaled units. Past this the reward no longer counts.
+# This is in scaled units. Beyond it, the reward has no practical influence.
 _LARGEST_MULTIPLIER = 100.0
 _PERIODS_TO_FORGET = 10.0
 _DAMPING, _LEAST_GAIN = 0.6, 0.05
@@ -30,23 +31,23 @@ _PERIODS_OF_PATIENCE = 40.0
 
 @dataclass
 class Controller:
-    """Of one limit. It sets log(1 + λ), so that a multiplier of 50 is near if one is needed."""
+    """The PID controller of one limit. It sets log(1 + λ), so that λ can reach 50 quickly."""
 
     integral: float = 0.0
     largest: float = 0.0
-    """Of all errors."""
+    """The largest absolute error so far."""
     size: float = 0.0
-    """Of the recent ones."""
+    """The size of the recent errors, as a decaying maximum."""
     smoothed: float = 0.0
-    """The error of about a period ago."""
+    """A moving average of the error, which lags by about one period."""
     gain: float = 1.0
-    """It falls each time that the error changes sign (Kesten, 1958), and recovers in between."""
+    """A factor that falls when the error changes sign (Kesten, 1958), and recovers in between."""
     mark: float = math.inf
     waited: float = 0.0
     """The periods for which the error has stayed above half of `mark`."""
 
     def step(self, total: float, bound: float, periods: float, settings: RLSettings) -> float:
-        """The multiplier, once so many periods have passed."""
+        """Advances the controller by `periods`, and returns the new multiplier."""
         error = total - bound
         if not self.largest:
             self.smoothed = error
@@ -72,25 +73,25 @@ class Controller:
 
 @dataclass
 class Window:
-    """The last period's costs. Their rate tells of a change long before whole episodes can."""
+    """The costs of the last period. Their rate shows a change long before episode totals do."""
 
     rollouts: np.ndarray
-    """For each, its sum of each cost, its episodes' endings and its steps. The newest is first."""
+    """One row per rollout, newest first: each cost's sum, the episodes ended and the steps."""
     length: float = 0.0
-    """Of an episode."""
+    """The estimated length of an episode."""
     is_cut: bool = False
-    """Whether that is the length at which endless episodes are cut, and no real episode's."""
+    """Whether `length` is the cutoff for endless episodes rather than a measured length."""
 
     def add(
         self, rollout: np.ndarray, totals: InfoTotals, least: int, cut: int
     ) -> tuple[np.ndarray, float]:
-        """Returns an episode's expected totals, and the steps in a period, `least` or more.
+        """Adds a rollout, and returns an episode's expected totals and the steps in a period.
 
-        Episodes that have stopped ending count as `cut` steps long.
+        A period has at least `least` steps. Episodes that no longer end count as `cut` steps long.
         """
         self.rollouts = np.concatenate([rollout[None], self.rollouts])
         lengths, playing = totals.recent[:, -1], totals.open[totals.open[:, -1] > 0, -1]
-        # Whole episodes, since all copies may be at the same point of theirs.
+        # A period spans whole episodes, since all environments may be at the same point in theirs.
         cycle = (self.length or playing.mean()) * len(playing)
         period = max(cycle * math.ceil(least / cycle), rollout[-1])
         steps = self.rollouts[:, -1]
@@ -114,7 +115,7 @@ class LimitKeeper:
     """Keeps a learner's multipliers, and the scales of its costs."""
 
     time_limit: int | None = None
-    """The environment's, if it states one."""
+    """The environment's time limit, if it declares one."""
 
     def __init__(self, lagrangian: Any, least_period: int) -> None:
         self.lagrangian, self._least_period = lagrangian, least_period
@@ -125,7 +126,7 @@ class LimitKeeper:
     def add(
         self, trajectory: Trajectory, totals: InfoTotals, settings: RLSettings, health: Health
     ) -> None:
-        """Brings the scales and multipliers up to date. `totals` has the trajectory already."""
+        """Updates the scales and multipliers. `totals` must already include the trajectory."""
         assert settings.limits is not None
         valid, keys = trajectory.valid, self.lagrangian.keys
         if self._so_far.shape[1] != valid.shape[1]:
@@ -136,7 +137,7 @@ class LimitKeeper:
         endings = (trajectory.terminated | trajectory.truncated) & valid
         sums = [trajectory.extras[key][valid].sum(dtype=float) for key in keys]
         rollout = np.array([*sums, endings.sum(), valid.sum()])
-        # As in an evaluation, so that training keeps the limit that the agent is judged by.
+        # Evaluation uses the same cutoff, so training enforces the limit as it is judged.
         cut = max(UNLIMITED_EPISODE_STEPS, self.time_limit or 0)
         expected, period = self._window.add(rollout, totals, self._least_period, cut)
         multipliers = []
@@ -154,21 +155,21 @@ class LimitKeeper:
         self.lagrangian = replace(self.lagrangian, multipliers=placed, scales=scales)
 
     def metrics(self, policy: Policy, settings: Any) -> dict[str, float]:
-        """Each multiplier as a price: the reward that is given up for a unit of the cost."""
+        """Returns each multiplier as a price: the reward given up per unit of cost."""
         rewards = policy.rewards if settings.normalize_rewards else None
         prices = np.asarray(_prices(self._bare, rewards)).tolist()
         return {f"multiplier/{key}": x for key, x in zip(self.controllers, prices, strict=True)}
 
     @property
     def _bare(self) -> Lagrangian:
-        """Without the critics, since each array that is passed into a program costs time."""
+        """The Lagrangian without its critics, as each array passed to a program costs time."""
         return Lagrangian(self.lagrangian.keys, self.lagrangian.multipliers, self.lagrangian.scales)
 
     def begin_a_new_task(self) -> None:
         self._window = Window(self._window.rollouts[:0])
 
     def take_over_from(self, other: Self) -> None:
-        """So that a policy which kept a limit isn't first let off it."""
+        """Copies `other`'s controllers, so that an inherited policy stays held to its limits."""
         for key in self.controllers.keys() & other.controllers.keys():
             self.controllers[key] = replace(other.controllers[key])
 
@@ -185,7 +186,7 @@ class LimitKeeper:
 
     @property
     def saved_controllers(self) -> np.ndarray:
-        """They go with the policy, even into a file that holds nothing else."""
+        """The controllers as an array. They are saved with the policy, even with `policy_only`."""
         return np.array(list(map(astuple, self.controllers.values())), float)
 
     @saved_controllers.setter

@@ -1,4 +1,4 @@
-"""A learner's `data`: reading it, and keeping it. A checkpoint holds it, as it holds replay."""
+"""Loads and stores a learner's `data`. Checkpoints include it, like the replay buffer."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,13 +26,13 @@ _JUDGED_ROWS = 1024
 
 
 class Split(NamedTuple):
-    """For offline learning."""
+    """A log's division into training rows and held-out rows, for offline learning."""
 
     training: np.ndarray
     judged: np.ndarray
     """A sample of the held-out rows, `[batch, sequence]`."""
     returns: np.ndarray
-    """The discounted rewards that really followed those."""
+    """The discounted returns that really followed the `judged` rows."""
     possible_values: tuple[float, float]
 
 
@@ -40,7 +40,7 @@ class LoggedData:
     log: Log | None = None
     replay: ReplayBuffer
     is_due = False
-    """Whether to read the source again, though it is here."""
+    """Whether the next `prepare` must reload the source, even though it is already loaded."""
 
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
@@ -52,9 +52,10 @@ class LoggedData:
     def prepare(
         self, settings: Any, policy: Policy, task: Task, health: Health, is_offline: bool = True
     ) -> Policy:
-        """Returns the policy with the data in its statistics, and in any linear prior.
+        """Loads the data, and returns the policy with its statistics and linear prior fitted.
 
-        A policy that is to play keeps the prior that it has, so that it never changes abruptly.
+        Unless `is_offline`, an existing prior is kept, so that an acting policy never changes
+        abruptly.
         """
         if settings.data is None or (self.log is not None and not self.is_due):
             return policy

@@ -1,4 +1,4 @@
-"""Learning from replay. An algorithm supplies one gradient step, and this does all around it."""
+"""The off-policy learner, which manages replay around an algorithm's gradient step."""
 
 import math
 from collections.abc import Callable
@@ -41,7 +41,8 @@ from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.goals import GoalSpace
 from tenon.spaces.interface import Interface
 
-# Replay fills no more of a batch than this share of what it holds, which would be learnt by heart.
+# When `data` is mixed in, a batch takes at most this share of the steps collected so far. A small
+# replay buffer would otherwise be memorized.
 _LARGEST_SHARE_OF_REPLAY = 1 / 8
 # A short log is cloned in fewer rounds.
 _ROWS_A_ROUND = 128
@@ -51,7 +52,7 @@ _fold = program(fold_statistics)
 
 
 def _without_actor(policy: Policy) -> Policy:
-    """For a compiled call that would only copy its weights."""
+    """Returns the policy without its actor, whose weights a compiled call would only copy."""
     return changed(policy, actor=None)
 
 
@@ -67,7 +68,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     iteration_steps = 512
     least_period = 512
     transforms: tuple[Transform, ...] = ()
-    """What steps go through as they are drawn from the replay buffer."""
+    """The transforms that are applied to steps sampled from the replay buffer."""
 
     def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
@@ -111,7 +112,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self.data.require_masks_to_agree(task_has_masks)
 
     def begin_a_new_task(self) -> None:
-        """Replay's steps may not hold in it, so there is another warm-up, with the policy."""
+        """Clears replay, whose steps may not fit the new task, and warms up with the policy."""
         super().begin_a_new_task()
         self.replay.clear()
         self._on_device = DeviceObservations(self.replay)
@@ -129,13 +130,13 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             )
         samples = offline_iteration(self, self.data, scheduled, rng, self._relabelling)
         if not (self._steps or self._is_in_a_later_task):
-            # Its own play, should any follow, is to begin as after start_from.
+            # Any online training that follows begins with a handover, as after `start_from`.
             self.offline_samples += samples
             self._first_actor = self._first_actor and self.policy.actor
         return samples
 
     def prepare_to_play(self, at_first: Callable[[], Scheduled]) -> None:
-        """Clones the log's actions into a blank actor, so that it never plays at random."""
+        """Clones the logged actions into an untrained actor, so that it never acts at random."""
         if self._has_played or self.data.log is None or not self.settings.handover_steps:
             return
         self._has_played = True
@@ -143,7 +144,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             return
         self.begin_with(self.policy, at_first())
         rounds = min(max(int(self.data.log.acted.sum()) // _ROWS_A_ROUND, 8), 64)
-        # The seed already shows in the first weights.
+        # A fixed seed is enough, since the initial weights already depend on the run's seed.
         rng = np.random.default_rng(0)
         self.adopt(fitted_to(self.data.replay, self.policy, self.settings.span, rng, rounds))
 
@@ -181,7 +182,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
     def fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
-        """Its batches are drawn before the rollout is in replay, so that waits one round."""
+        """Returns an update whose batches are sampled before the rollout is in replay.
+
+        The rollout's steps are therefore first replayed one round later.
+        """
         count, most = int(self._owed + self._earned(int(valid.sum()))), self._batches_at_once(valid)
         must_be_seen = self._hindsight is not None or self.settings.totalled_keys
         if must_be_seen or not (len(self.replay) and 0 < count <= most):
@@ -190,7 +194,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
         def adopt(trajectory: Trajectory, results: Any) -> None:
             folded, updated = results
-            # First, since storing may overwrite the rows whose priorities this sets.
+            # Set the priorities first, since storing may overwrite the rows that they belong to.
             try:
                 self._keep(rows[:count], updated)
             finally:
@@ -202,7 +206,8 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
     def _store(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
         if self.settings.robust_normalization and DROWNING in self.health.warned:
-            # Drawn evenly, a rare, huge reward jolts the values, and is forgotten before it recurs.
+            # Under uniform sampling, a rare, huge reward jolts the values and is forgotten before
+            # it recurs.
             self._prioritize()
         self._sampler.add(trajectory)
         self.policy = changed(statistics, actor=self.policy.actor)
@@ -217,12 +222,12 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             self._sampler = PrioritizedSampler(self.replay)
 
     def _earned(self, steps: int) -> float:
-        """The gradient steps that so many more steps call for."""
+        """Returns the number of gradient steps that `steps` more environment steps call for."""
         past_warmup = min(steps, max(self._steps + steps - self.settings.warmup_steps, 0))
         return decided(self.settings.updates_per_step) * past_warmup
 
     def _batches_at_once(self, valid: np.ndarray) -> int:
-        """Always this many are drawn, so that one compiled program serves."""
+        """Returns the number of batches per call. It is fixed, to avoid recompilation."""
         usual = math.ceil(decided(self.settings.updates_per_step) * valid.size)
         return min(usual, self._most_at_once)
 
@@ -234,7 +239,10 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         rng: np.random.Generator,
         only_data: bool = False,
     ) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """Replay's rows in `most` batches, and what `replay_updates` takes to update on `count`."""
+        """Samples `most` batches, of which `count` will be used.
+
+        Returns the sampled replay rows, and the arguments for `replay_updates`.
+        """
         settings, span = self.settings, self.settings.span
         own = size = span.count_for(settings.batch_size)
         if settings.data is not None:
@@ -257,7 +265,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
 
     @property
     def _draws_on_the_device(self) -> bool:
-        """Transforms read observations on the host, and `data` is mixed in there."""
+        """Whether observations are looked up on the device. Transforms and `data` need the host."""
         if self.transforms or self.settings.hindsight or self.settings.data is not None:
             return False
         return belongs_on_the_device(self.replay.observations)

@@ -1,4 +1,4 @@
-"""Cloning a dataset's actions, with a part held out to choose the best policy by."""
+"""The learner for behavioural cloning, which selects the best policy on held-out data."""
 
 import math
 from dataclasses import replace
@@ -42,7 +42,10 @@ _CLONING_ROUNDS = 64
 def updates(
     algorithm: Algorithm, policy: Policy | None, state: Any, batches: Any, words: Array
 ) -> tuple[Any, dict[str, Array]]:
-    """An update on each batch, which `policy` normalizes if there is one. The metrics are means."""
+    """Runs one update per batch, and returns the final state and the mean metrics.
+
+    If there is a `policy`, its statistics normalize the batches.
+    """
 
     def update(state: Any, row: Any) -> Any:
         batch = row[1] if policy is None else row[1].with_views(policy.normalized)
@@ -60,7 +63,7 @@ def _losses(algorithm: Any, policy: Policy, actor: Actor, batch: Batch) -> Array
 
 @in_32_bits
 def cloned(blank: Policy, dataset: Dataset, span: SequenceSpec, rng: np.random.Generator) -> Policy:
-    """A policy of any kind, fitted to the dataset's actions."""
+    """Returns the untrained policy `blank`, of any kind, fitted to the dataset's actions."""
     dataset, blank = anchored_to(dataset, blank)
     return fitted_to(dataset, with_statistics_of(dataset, blank), span, rng)
 
@@ -74,7 +77,7 @@ def fitted_to(
     rounds: int = _CLONING_ROUNDS,
 ) -> Policy:
     """Fits the policy's actor to the source's actions, in rounds of 64 gradient steps."""
-    # No memory is stored in a dataset, so each sequence has to fill one.
+    # A dataset stores no recurrent states, so each sequence needs a burn-in.
     span = SequenceSpec(span.length, max(span.burn_in, span.length - 1))
     algorithm = bc.BC.made_of({"learning_rate": 3e-3, "max_grad_norm": 10.0})
     state = bc.State(policy.actor, algorithm.optimizer.init(policy.actor))
@@ -85,7 +88,7 @@ def fitted_to(
 
 
 class CloningLearner(Learner[OfflineSettings]):
-    """Its state has the actor that is in training, and its policy the best so far."""
+    """A learner that clones a dataset. `state` has the training actor, `policy` the best so far."""
 
     def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
@@ -123,7 +126,7 @@ class CloningLearner(Learner[OfflineSettings]):
 
     @cached_property
     def _split(self) -> tuple[Dataset, Dataset, np.ndarray]:
-        """The part to learn from, the held-out one, and the ends of its sequences that judge."""
+        """The training set, the held-out set, and the last rows of the validation sequences."""
         assert self.dataset is not None
         flags, length = (
             held_out_rows(self.dataset.size, self.settings.held_out),

@@ -35,7 +35,7 @@ def offline_iteration(
     rng: np.random.Generator,
     transformed: Callable[[Draw, np.random.Generator], Draw] = lambda draw, _: draw,
 ) -> int:
-    """Returns the number of samples."""
+    """Trains on logged data for one iteration, and returns the number of samples used."""
     settings, algorithm = algorithm_for(learner.settings), learner.algorithm(scheduled)
     size, wanted = settings.span.count_for(settings.batch_size), _ITERATION_SAMPLES
     most = min(most_batches(settings, learner.interface), -(-wanted // settings.batch_size))
@@ -51,13 +51,13 @@ def offline_iteration(
     if data.split.judged.size:
         learner.totals.latest |= _diagnostics(learner, data, algorithm)
     if not _has_supported_values(learner, data):
-        # It would be read as progress.
+        # An implausibly high value would be mistaken for progress.
         learner.totals.latest.pop("held_out_value", None)
     return samples
 
 
 def _has_supported_values(learner: Learner[Any], data: LoggedData) -> bool:
-    """Whether the log can bear out the critics' values. It warns if not."""
+    """Returns whether the critics' values are plausible given the log, and warns if not."""
     totals, health, split = learner.totals, learner.health, data.split
     if totals.updates:
         value = totals.sums["value"] / totals.updates
@@ -71,7 +71,7 @@ def _has_supported_values(learner: Learner[Any], data: LoggedData) -> bool:
 
 @jax.jit
 def _judged(policy: Policy, state: Any, algorithm: Algorithm, batches: Batch) -> Any:
-    """For each row, the value and its squared error, and how the greedy action differs."""
+    """Returns each row's value, squared TD error, and distance from greedy to logged action."""
     state = state._replace(actor=policy.actor)
 
     def judged(batch: Batch) -> Any:
@@ -91,7 +91,7 @@ def _judged(policy: Policy, state: Any, algorithm: Algorithm, batches: Batch) ->
 def _diagnostics(learner: Learner[Any], data: LoggedData, algorithm: Algorithm) -> Metrics:
     rows, rng = data.split.judged, np.random.default_rng(0)
     batches = batches_of([data.of_rows(rows)], algorithm_for(learner.settings), learner.policy, rng)
-    # A sequence's last step is the row that it was drawn by.
+    # A sequence is sampled by its last row, so only that step is kept.
     value, error, difference = (
         np.asarray(x)[:, -rows.shape[1] :]
         for x in _judged(learner.policy, learner.state, algorithm, batches)

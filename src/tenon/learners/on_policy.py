@@ -1,4 +1,4 @@
-"""Learning from each rollout once: advantages before the algorithm's update, and checks after."""
+"""The on-policy learner, which computes advantages, runs the update and checks the result."""
 
 from dataclasses import replace
 from functools import partial
@@ -33,14 +33,14 @@ from tenon.settings.on_policy import MinibatchSettings, OnPolicySettings
 from tenon.spaces.interface import Interface
 
 _LARGEST_IMPORTANCE = 10.0
-# A shorter one often has no termination only because it is short.
+# A rollout shorter than this often lacks terminations merely because it is short.
 _LONG_ROLLOUT = 1024
 
 
 def _with_advantages(
     trajectory: Trajectory, algorithm: OnPolicyAlgorithm, policy: Policy, critic: Any
 ) -> tuple[Batch, Array, dict[str, Array]]:
-    """The rollout's rows, which of them follow the one before, and the critic's metrics."""
+    """Returns the rows with advantages, which rows continue an episode, and critic metrics."""
 
     def predict(view: View) -> tuple[Distribution, Array]:
         return ActorCritic(policy.actor, critic)(policy.normalized(view))
@@ -83,9 +83,9 @@ def _with_advantages(
 
 
 def _decoupled(rollout: RolloutBuffer) -> RolloutBuffer:
-    """For steps that an earlier policy made (Hilton et al., 2022).
+    """Adapts a rollout that an older policy collected (Hilton et al., 2022).
 
-    The update stays near the present policy, and the earlier one only weights the steps.
+    The update stays near the current policy, and the older one only gives importance weights.
     """
     rows = rollout.rows
     log_prob = rows.old_policy.log_prob(rows.draw)
@@ -94,10 +94,10 @@ def _decoupled(rollout: RolloutBuffer) -> RolloutBuffer:
 
 
 def _is_faultless(trajectory: Trajectory, policy: Policy) -> Array:
-    """Whether every step earned the same good reward for staying alive, and none terminated.
+    """Returns whether every step earned the same good survival reward, and none terminated.
 
-    Its advantages are then only the critic's errors. Standardized, they would move the policy as
-    far as real ones do, until it fails again.
+    The advantages are then only the critic's errors. Once standardized, they would move the policy
+    as far as real advantages do, until it failed again.
     """
     assert policy.rewards.offset is not None
     reward, valid = trajectory.reward, trajectory.valid
@@ -120,9 +120,9 @@ def _update(
     trajectory: Trajectory,
 ) -> tuple[Policy, Any, Array, Any, dict[str, Array]]:
     folded, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, algorithm.gamma)
-    # The update must see observations as the collection did, so their new statistics wait until it
-    # is over. The first rollout is the exception, and the warm-up: an untrained policy acts alike
-    # under any statistics. Rewards and context play no part in acting.
+    # The update must normalize observations as collection did, so their new statistics apply only
+    # afterwards. The first rollout is the exception, and serves as the warm-up: an untrained policy
+    # acts alike under any statistics. Reward and context statistics don't affect actions.
     keep = partial(jnp.where, policy.has_seen_anything)
     seen = jax.tree.map(keep, policy.observations, folded.observations)
     policy = replace(folded, observations=seen)
@@ -133,7 +133,7 @@ def _update(
         rollout = _decoupled(rollout)
     if algorithm.robust_normalization:
         spread = jnp.sqrt(variance(trajectory.reward, trajectory.valid))
-        # Rewards that have merely calmed down, as a regulator's do, hide no risk.
+        # Rewards that have merely settled, as in a regulation task, hide no rare risk.
         significance = jnp.where(has_rare_rewards, policy.rewards.significance(spread), 1)
         is_long = trajectory.valid.size >= _LONG_ROLLOUT
         if algorithm.rests_when_faultless and is_long and lagrangian is None:
@@ -171,7 +171,7 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
 
     def report(self) -> Metrics:
         metrics = super().report()
-        # By iteration, since a few short rollouts say little of a critic.
+        # This is checked once per iteration, since a few short rollouts say little about a critic.
         if "explained_variance" in metrics:
             self.health.watch_critic(metrics["explained_variance"], metrics["value_loss"])
         return metrics
@@ -206,7 +206,7 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
         return FusedUpdate(update, partial(self._adopt, scheduled))
 
     def _order(self, valid: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
-        """A `RolloutBuffer`'s minibatches and sequences."""
+        """Returns the row numbers for a `RolloutBuffer`'s minibatches and sequences."""
         settings, (steps, slots) = self.settings, valid.shape
         sequences = in_sequences(steps, slots, settings.span.length) if settings.memory else None
         if not isinstance(settings, MinibatchSettings):

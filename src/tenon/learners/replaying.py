@@ -1,4 +1,4 @@
-"""Gradient steps on stored transitions, whether they were played or logged."""
+"""Gradient steps on stored transitions, from a replay buffer or from logged data."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -30,18 +30,18 @@ _BYTES_AT_ONCE = 2**25
 
 
 class Draw(NamedTuple):
-    """One source's part of several batches."""
+    """The rows that one source contributes to several batches."""
 
     source: ReplayBuffer
     rows: np.ndarray
-    """`[batch, sequence]`"""
+    """The row numbers, with the shape `[batch, sequence]`."""
     weights: np.ndarray
     transforms: Sequence[Transform] = ()
     is_logged: bool = False
 
 
 def most_batches(algorithm: Any, interface: Interface) -> int:
-    """How many to draw at once, so that they take little memory."""
+    """Returns the most batches that can be sampled at once within a small memory budget."""
     views = 1 + (algorithm.n_step if getattr(algorithm, "needs_states_between", False) else 1)
     rows = views * algorithm.span.count_for(algorithm.batch_size) * sum(algorithm.span)
     return max(_BYTES_AT_ONCE // (rows * bytes_per_row(interface)), 1)
@@ -50,7 +50,7 @@ def most_batches(algorithm: Any, interface: Interface) -> int:
 def batches_of(
     draws: Sequence[Draw], algorithm: Any, policy: Policy, rng: np.random.Generator
 ) -> Batch:
-    """N-step transitions. `algorithm` is to have its settings' own numbers, not traced ones."""
+    """Returns batches of n-step transitions. `algorithm` must hold untraced numbers."""
     span, offset = algorithm.span, np.asarray(policy.reward_offset(algorithm))
     clones = getattr(algorithm, "cloning_weight", None) is not None
     keeps_between = getattr(algorithm, "needs_states_between", False)
@@ -74,7 +74,7 @@ def batches_of(
 
 
 def summarized(algorithm: Algorithm, metrics: Any, rows: int) -> tuple[Array, Any]:
-    """Each row's error, for its priority, and an update's metrics as means."""
+    """Returns each row's absolute TD error, for its priority, and the update's mean metrics."""
     for name in ("value", "td_error"):
         if not isinstance(metrics, dict) or jnp.shape(metrics.get(name, 0))[-1:] != (rows,):
             raise TenonError(
@@ -92,9 +92,9 @@ class Updated(NamedTuple):
     state: Any
     lagrangian: Any
     errors: Array
-    """`[batch, row]`"""
+    """The absolute TD errors, with the shape `[batch, row]`."""
     sums: dict[str, Array]
-    """Of each metric."""
+    """Each metric, summed over the updates."""
 
 
 @program
@@ -109,10 +109,13 @@ def replay_updates(
     lagrangian: Any = None,
     observations: Observation = (),
 ) -> Updated:
-    """Updates on each of the first `count` batches, whose views may name rows of `observations`."""
+    """Runs an update on each of the first `count` batches.
+
+    If `observations` is given, the batches' views hold row numbers into it.
+    """
     scale, state = policy.reward_scale(algorithm), state._replace(actor=policy.actor)
 
-    @jax.jit  # So that it is traced once, for its shapes and for the loop.
+    @jax.jit  # Traces once for both `eval_shape` and the loop.
     def update(state: Any, lagrangian: Any, index: Array) -> Any:
         batch = jax.tree.map(lambda array: array[index], batches)
         if observations:
@@ -141,7 +144,7 @@ def replay_updates(
 
 
 def keep(learner: Learner[Any], count: int, updated: Updated) -> bool:
-    """Gives the learner the outcome of `replay_updates`, if that is finite."""
+    """Stores the result of `replay_updates` if it is finite, and returns whether it was."""
     if (sums := learner.accepted(updated.sums)) is None:
         return False
     learner.policy, learner.state = changed(learner.policy, actor=updated.actor), updated.state

@@ -1,4 +1,4 @@
-"""Bringing a policy's normalizers up to date with what it has played."""
+"""Updates a policy's normalization statistics from rollouts and datasets."""
 
 import math
 from dataclasses import replace
@@ -26,23 +26,26 @@ D = TypeVar("D", Dataset, Log)
 ROWS_AT_ONCE = 1024
 _ROWS_FOR_A_PRIOR = 2**15
 _MOST_ROWS = 2**18
-"""Of a dataset, for the statistics of its observations."""
+"""The most rows of a dataset that are used for its observation statistics."""
 
 
 def flattened(tree: T) -> T:
-    """Merges time and slot."""
+    """Merges the time and slot axes of every array."""
     return jax.tree.map(lambda x: x.reshape(math.prod(x.shape[:2]), *x.shape[2:]), tree)
 
 
 def running_totals_at_first(policy: Policy, slots: int) -> np.ndarray:
-    """For `fold_statistics`: each slot's return, and for centring its centred return and length."""
+    """Returns the initial running totals for `fold_statistics`.
+
+    Each slot has a return. With reward centring, it also has a centred return and a length.
+    """
     return np.zeros(slots if policy.rewards.offset is None else (slots, 3), np.float32)
 
 
 def fold_statistics(
     policy: Policy, trajectory: Trajectory, so_far: Array, gamma: Any
 ) -> tuple[Policy, Array]:
-    """The policy with a trajectory in its statistics, and the totals of the open episodes."""
+    """Returns the policy with updated statistics, and the totals of the open episodes."""
     flat = flattened(trajectory)
     view, valid = thinned((flat.view, flat.valid), flat.view)
     rewards, so_far = _fold_rewards(policy.rewards, trajectory, so_far, gamma)
@@ -77,7 +80,7 @@ def _fold_rewards(
 
 
 def chunks(rows: np.ndarray, most: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The rows in batches of one size, each with the flags of those that aren't padding."""
+    """Splits rows into equal batches, each with a mask that is False for padding."""
     size = min(len(rows), most)
     places = np.arange(-(-len(rows) // size) * size).reshape(-1, size)
     return list(zip(rows[np.minimum(places, len(rows) - 1)], places < len(rows), strict=True))
@@ -87,7 +90,11 @@ _fold = jax.jit(ObservationNormalizer.fold)
 
 
 def anchored_to(data: D, policy: Policy) -> tuple[D, Policy]:
-    """The data narrowed, by origins that it decides if the policy has seen nothing yet."""
+    """Subtracts the observation offsets from the data, and casts it to float32.
+
+    Returns the data and the policy. If the policy has seen no observations yet, its offsets are
+    first estimated from the data.
+    """
     sample = evenly(np.arange(len(data.action)), _MOST_ROWS)
     normalizer = policy.observations.anchored(data.view.rows(sample).observation)
     view = data.view._replace(observation=narrowed(data.view.observation, normalizer.origins()))
@@ -105,7 +112,7 @@ def _with_observations(view: View, policy: Policy) -> Policy:
 
 
 def with_statistics_of(dataset: Dataset, policy: Policy) -> Policy:
-    """They take in nothing after that."""
+    """Returns the policy with the dataset's observation statistics, which are then frozen."""
     normalizer = _with_observations(dataset.view, policy).observations
     return replace(policy, observations=normalizer.frozen())
 
@@ -125,7 +132,10 @@ _fold_logged_rewards = jax.jit(_fold_rewards)
 
 
 def with_statistics_of_log(log: Log, policy: Policy, settings: Any) -> Policy:
-    """Of all its rewards, since one termination or one large reward can decide their scale."""
+    """Returns the policy with its observation and reward statistics updated from a log.
+
+    Every reward is used, since one termination or one large reward can decide the reward scale.
+    """
     rewards, so_far = policy.rewards, running_totals_at_first(policy, 1)
     truncated = ~np.roll(log.acted, -1) & ~log.terminated
     columns = log.rewards_within(settings.reward_bounds), log.start, log.terminated, truncated

@@ -1,4 +1,4 @@
-"""Choosing the policy that a run's folder keeps as its best."""
+"""Decides which policy a run folder keeps as `best.tenon`."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,11 +21,11 @@ from tenon.training.scoring import (
 class Best:
     score: Score = field(default_factory=Score)
     measure: Any = None
-    """What that was measured by, as plain data: the evaluation's episodes, and the limits."""
+    """The evaluation options and limits under which `score` was measured, as plain data."""
     _terms: Any = None
 
     def begin(self, run: Run) -> None:
-        """For a `learn` call. A score by another measure says nothing of the policies to come."""
+        """Prepares for a `learn` call, and resets the score if it will be measured differently."""
         limits = [[prefix, *map(list, own.items())] for prefix, own in limits_in(run.seating)]
         config = run.evaluation.config() if run.evaluation else {}
         episodes = config and [config["evaluate_episodes"], config.get("evaluate_env")]
@@ -45,12 +45,12 @@ class Best:
             and EVALUATION_RETURN in metrics
             and self._terms != run.env_record.log.terms
         ):
-            # `call_env` has changed the task, so the earlier scores are of another.
+            # `call_env` has changed the task, so the earlier scores aren't comparable.
             self.score, self._terms = Score(), run.env_record.log.terms
         score = (evaluation_score if self.is_evaluated else training_score)(run.seating, metrics)
-        # Unless it is evaluated, the policy of a learner that never plays is always its best.
+        # Without evaluation, an offline learner's latest policy counts as its best.
         is_unmeasured = run.trainer.is_offline and not self.is_evaluated
-        # Nor does a return say anything where learners only win from each other.
+        # The same holds when learners only win from each other, so returns show no progress.
         is_unmeasured |= not score.excess and score.rank[0] and plays_itself(run.seating, metrics)
         if score.rank > self.score.rank or is_unmeasured:
             self.score = score

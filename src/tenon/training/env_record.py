@@ -1,4 +1,4 @@
-"""What a checkpoint remembers of its environment, and getting the environment back from that."""
+"""A checkpoint's description of its environment, from which the environment can be remade."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class EnvRecord:
     lost_kwargs: list[str]
     """The names of arguments that weren't plain data."""
     wrappers: list[str] = field(default_factory=list)
-    """Their names alone, since they are code."""
+    """The wrappers' names. The wrappers themselves are code, and can't be saved."""
     has_a_simulator: bool = True
     calls: list[str] = field(default_factory=list)
     """The names of the methods that `call_env` had called, if a file couldn't hold the calls."""
@@ -38,9 +38,9 @@ class EnvRecord:
     """The name and the keywords that a `functools.partial` held."""
     log: CallLog = field(default_factory=CallLog)
     expects: list[str] | None = None
-    """The classes of the wrappers that the policy may depend on, however they were applied."""
+    """The class names of the wrappers that the policy may depend on, however they were applied."""
     may_have_statistics: bool = True
-    """Whether a wrapper may have normalized it, which only a run of an older Tenon can have had."""
+    """Whether a wrapper may have used running normalization. Only older Tenon runs allow that."""
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
@@ -67,7 +67,7 @@ class EnvRecord:
 
     @classmethod
     def restore(cls, saved: dict[str, Any], file: Path) -> Self:
-        """Takes any large arguments that a policy's file lacks from the run's latest checkpoint."""
+        """Restores a record, taking any omitted large arguments from the latest checkpoint."""
         record = replace(cls(**saved), log=CallLog.restore(saved.get("log", [])))
         latest = layout.whole_beside(file)
         if file == latest or not (withheld_from(record.kwargs) and latest.is_file()):
@@ -81,7 +81,7 @@ class EnvRecord:
         return replace(record, kwargs=record.kwargs | found)
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
-        """Returns plain data with no secrets. For a policy alone, it has no large values either."""
+        """Returns plain data without secrets. `policy_only` also leaves out large values."""
         cut: Any = shareable if policy_only else without_secrets
         log, lost_calls = self.log.snapshot(policy_only)
         return vars(self) | {
@@ -93,20 +93,20 @@ class EnvRecord:
 
     @property
     def all_kwargs(self) -> dict[str, Any]:
-        """With the keywords of a partial."""
+        """The environment's arguments, including the keywords of a `functools.partial`."""
         return (self.partial[1] if self.partial else {}) | self.kwargs
 
     @property
     def expected_wrappers(self) -> list[str]:
-        """A file of an older Tenon names only those that were given as `wrappers`."""
+        """The expected wrappers. Older files name only those that were passed as `wrappers`."""
         return (
             [x.rpartition(":")[2] for x in self.wrappers] if self.expects is None else self.expects
         )
 
     def is_of(self, environment: Environment) -> bool:
-        """Whether the saved arguments and calls apply to it.
+        """Returns whether the saved arguments and calls apply to `environment`.
 
-        They also do to a partial that only brings what the file lacks, such as a password.
+        They also apply to a partial that supplies what the file lacks, such as a password.
         """
         name, keywords = environment.partly_given or ("", {})
         gaps = {*withheld_from(self.kwargs), *self.lost_kwargs}
@@ -114,12 +114,16 @@ class EnvRecord:
         return environment.can_be_copied and (fills_gaps or self.is_named(environment.name))
 
     def is_named(self, name: str) -> bool:
-        """Whether `name` is this environment's, though its file may have moved."""
+        """Returns whether `name` names this environment, even if its source file has moved."""
         return name.rpartition(":")[2] == self.name.rpartition(":")[2]
 
     @property
     def in_a_config(self) -> tuple[str, dict[str, Any]]:
-        """Its name and arguments. Better one that must be completed than one of another run."""
+        """The environment's name and arguments for a config file.
+
+        If they can't reproduce the environment, the name is a placeholder for the user to replace.
+        That is safer than a config that describes a different run.
+        """
         name = self.partial[0] if self.partial else self.name
         if self.lost_kwargs:
             name = f"<{name} with its arguments {', '.join(self.lost_kwargs)}>"
@@ -162,7 +166,8 @@ class EnvRecord:
             environment.wrappers = wrappers_of(wrappers)
         if not self.is_of(environment):
             return environment
-        # The keywords of the very partial that it was trained with gave way to its arguments.
+        # If this is the partial used in training, the saved arguments override its keywords, as
+        # they did then.
         is_the_same = self.is_named(environment.name)
         keywords = {} if is_the_same else (environment.partly_given or ("", {}))[1]
         supplied = environment.kwargs | dict(keywords)
@@ -180,7 +185,7 @@ class EnvRecord:
         return environment
 
     def has_arguments(self, kwargs: dict[str, Any]) -> bool:
-        """Whether each of these is as it was, as far as a file shows."""
+        """Returns whether these arguments equal the saved ones, as far as the file can tell."""
         plain = {key: x for key, x in kwargs.items() if key not in self.lost_kwargs}
         if not (plain.keys() <= self.kwargs.keys() and can_be_packed(plain)):
             return False
@@ -188,7 +193,7 @@ class EnvRecord:
         return checksum(shareable(plain)) == checksum(shareable(saved))
 
     def check_wrappers_of(self, environment: Environment) -> None:
-        """Speaks up if the policy would see other units there than it was trained on."""
+        """Warns or raises if the environment's wrappers may change the units the policy sees."""
         if complaint := running_statistics_in(environment.first()):
             if not self.may_have_statistics:
                 raise TenonError(complaint)
@@ -208,7 +213,10 @@ class EnvRecord:
         return f"the wrapper{'s' * (len(classes) > 1)} {', '.join(classes)}{given}"
 
     def say_if_another(self, environment: Environment) -> None:
-        """A script that made the first stage may well pass that again."""
+        """Warns if `environment` differs from the one that `set_env` last switched to.
+
+        A script that made the first stage's environment is likely to pass that one again.
+        """
         records = (replace(x, calls=[], log=CallLog()) for x in (self, EnvRecord.of(environment)))
         (was, before), (name, kwargs) = (record.in_a_config for record in records)
         is_alike = repr(sorted(before.items())) == repr(sorted(kwargs.items()))

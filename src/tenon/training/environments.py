@@ -1,4 +1,4 @@
-"""An agent's environments: the copies that it trains in, and those that it is evaluated in."""
+"""An agent's training and evaluation environments."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -19,7 +19,7 @@ from tenon.training.run import Run
 
 
 class Environments:
-    """Each is made when it is first needed. It is also a learner's `Task`."""
+    """Opens an agent's environments on first use. It also serves as the learners' `Task`."""
 
     def __init__(
         self,
@@ -33,10 +33,10 @@ class Environments:
         self._twin: Environment | None = None
         self._has_borrowed = False
         self._saved_calls = run.env_record.calls + run.env_record.log.names
-        """The methods called before loading, until the user has heard of any that are lost."""
+        """The methods called before loading. They are kept until lost calls have been reported."""
         self._terms = environment and environment.terms()
         self.batch: EnvBatch | None = None
-        """The training copies, while they are open."""
+        """The parallel training environments, or None while they are closed."""
 
     @property
     def own(self) -> Environment:
@@ -65,7 +65,7 @@ class Environments:
         return self.own.method(name)
 
     def for_training(self) -> EnvBatch | None:
-        """None if there is no simulator."""
+        """Opens and returns the training environments, or None if there is no simulator."""
         run, environment = self._run, self.own
         if not environment.has_a_simulator:
             environment.require_no_workers(self.worker_options)
@@ -82,7 +82,8 @@ class Environments:
             except BaseException:
                 batch.close()
                 raise
-            # The same dictionary, because the environments go on finding origins as agents join.
+            # The dictionary is shared, because the environments keep finding where masks come from
+            # as agents join.
             run.seating.mask_origins, self.batch = batch.mask_origins, batch
         environment.update_methods()
         return self.batch
@@ -91,7 +92,7 @@ class Environments:
     def for_evaluation(self, given: Any) -> Iterator[EvaluationTask]:
         """Yields the agent's own task, or the one in the given environment."""
         run = self._run
-        # A simulator that allows one instance may not even say so, if its state is global.
+        # A simulator with global state may allow only one instance without reporting an error.
         is_scarce, is_a_device = run.num_envs == 1, not loop.restores_environments(run)
         task = partial(EvaluationTask, worker_options=self.worker_options, is_a_device=is_a_device)
         if given is None and (own := self.own).can_be_copied:
@@ -117,12 +118,15 @@ class Environments:
 
     def named(self, given: Any) -> Environment | None:
         """Returns the environment that `evaluate_env` stands for, if it is set."""
-        # Text can't bring wrappers of its own.
+        # A string can't carry wrappers, so it gets those of the training environment.
         wrappers = self.wrappers if isinstance(given, str) else ()
         return None if given is None else Environment(given, None, wrappers)
 
     def apart(self, given: Any) -> Any:
-        """Where to evaluate during training, which is to leave the training's episodes alone."""
+        """Returns the environment for evaluation during training, or None for the agent's own.
+
+        It first checks that evaluating there won't disturb the training episodes.
+        """
         if not self.own.has_a_simulator:
             self._run.trainer.require_offline_learning()
         given = self.named(given)
@@ -149,10 +153,10 @@ class Environments:
         return given
 
     def change_to(self, given: Any, kwargs: Any, before: Callable[[], None]) -> bool:
-        """Moves to another task, and returns whether it is another.
+        """Switches to another task, and returns whether it differs from the current one.
 
-        Nothing changes if the new environment can't be made, or doesn't fit. Otherwise `before`
-        is called while the old task still holds.
+        Nothing changes if the new environment can't be made or doesn't fit the policy. Otherwise
+        `before` is called just before the switch.
         """
         run = self._run
         if given is None and not kwargs:
@@ -203,14 +207,15 @@ class Environments:
             if self._twin is not None:
                 self._twin.close()
             if batch is not None and batch.workers:
-                # This process may have a copy of its own, for hindsight. It is made again.
+                # This process may have its own instance, for hindsight. Closing it makes sure that
+                # it is remade.
                 environment.close()
             if run.num_envs > 1:
                 environment.shorten_calls()
             if terms != environment.calls.terms:
                 environment.habits.forget()
             if not run.trainer.steps + run.waiting:
-                # So that the first episodes have it too.
+                # Restart the first episodes, so that the call applies to them too.
                 run.collector.abandon()
         if batch is not None:
             batch.set_aside()
@@ -233,7 +238,7 @@ class Environments:
             )
 
     def _leave_training(self) -> None:
-        """Training comes back to its place in the copies, as it does after loading."""
+        """Closes the training environments. Training later resumes in them as after loading."""
         self._run.collector.leave()
         batch, self.batch = self.batch, None
         if batch is not None:

@@ -21,7 +21,10 @@ from tenon.training.trainer import INTERIM
 def evaluating(
     run: Run, schedule: EvaluationSchedule, evaluate: Callable[[int], Metrics], target: int
 ) -> Iterator[Callback]:
-    """At each multiple of the interval, so that resuming changes nothing, and at the end."""
+    """Evaluates at each multiple of the interval, and at the end of training.
+
+    Using multiples keeps the schedule the same in a resumed run.
+    """
     before = run.trainer.steps
 
     def report(metrics: Metrics) -> bool:
@@ -48,7 +51,7 @@ def evaluating(
 
 @contextmanager
 def _global_generators_kept() -> Iterator[None]:
-    """The training copies of an environment may draw from them too."""
+    """Restores the global random generators on exit, as training environments may use them."""
     states: Any = random.getstate(), np.random.get_state()
     try:
         yield

@@ -1,4 +1,4 @@
-"""The hook that keeps a run's folder: its settings, its metrics and its checkpoints."""
+"""The hook that writes a run folder's settings, metrics and checkpoints."""
 
 import json
 import math
@@ -26,25 +26,25 @@ from tenon.training.run import Run
 from tenon.training.scoring import evaluation_score
 
 SAVE_INTERVAL = 5.0
-"""Seconds between checkpoints, unless they take so long that they must be rarer."""
+"""Seconds between checkpoints. The interval grows if saving is slow."""
 
 _LARGEST_SHARE_SAVING = 0.03
 
 
 def _folder_state(folder: Path) -> dict[str, Any]:
-    # `agent.save` may have written the file, and knows of no folder.
+    # A file that `agent.save` wrote has no folder state.
     (saved,) = checkpoint.peek(folder / layout.LATEST, "folder")
     return saved or {"origin": None, "target": 0}
 
 
 def planned_steps(folder: Path) -> tuple[int, int]:
-    """The steps at which the folder's run began, and at which it was last told to end."""
+    """Returns the step at which the folder's run began, and its most recent target step."""
     saved = _folder_state(folder)
     return saved["origin"]["steps"] if saved["origin"] else 0, saved["target"]
 
 
 def planned_evaluation(folder: Path) -> dict[str, Any]:
-    """The options that the folder's run was last evaluated with."""
+    """Returns the options that the folder's run was last evaluated with."""
     return _folder_state(folder).get("evaluation") or {}
 
 
@@ -63,9 +63,9 @@ class RunFolder:
         }
         """The checkpoint that the folder's run began from."""
         self._last_saved: list[Any] | None = None
-        """The stamp of the folder's latest checkpoint, once the folder is this run's."""
+        """The stamp of the folder's latest checkpoint, once this run owns the folder."""
         self._unlogged: str | None = None
-        """The latest metrics as JSON, if writing them failed. They are owed to the log."""
+        """The latest metrics as JSON, if writing them failed and has to be retried."""
         require_unlocked(path)
         if self._overwrite:
             layout.require_no_study(path)
@@ -82,7 +82,7 @@ class RunFolder:
 
     @property
     def _stamp(self) -> list[Any]:
-        """Tells checkpoints apart, since no two runs take the same time to the nanosecond."""
+        """An identifier for a checkpoint. No two runs take the same time to the nanosecond."""
         return [self._steps, self._run.trainer.seconds]
 
     def _stamp_in_folder(self) -> list[Any] | None:
@@ -106,7 +106,8 @@ class RunFolder:
                     self._is_open = True
                     yield partial(self._report, log)
                 except Exception:
-                    # An error leaves the agent whole. A second Ctrl-C, no Exception, may not.
+                    # After an error the agent is consistent, and can be saved. After a second
+                    # Ctrl-C, which isn't an Exception, it may not be.
                     self._save()
                     raise
                 finally:
@@ -114,10 +115,10 @@ class RunFolder:
                 self._save()
 
     def _claim(self) -> None:
-        """The folder is unlocked between calls of `learn`, and another run may have used it."""
+        """Claims the folder, or checks that no other run has used it between calls of `learn`."""
         if self._last_saved is None:
             (layout.require_no_study if self._overwrite else layout.require_no_run)(self._path)
-            # First, so that whenever the folder holds anything there is something to resume.
+            # Save a checkpoint first, so that a folder with any files in it can be resumed.
             self._save_latest(superseded=layout.run_files(self._path))
         elif self._stamp_in_folder() not in (None, self._last_saved, self._stamp):
             raise TenonError(
@@ -129,10 +130,10 @@ class RunFolder:
     @contextmanager
     def _opened_log(self) -> Iterator[MetricsLog]:
         last = json.loads(self._unlogged or "{}")
-        # Interim reports count the steps of a rollout that has paused.
+        # Interim reports include the steps of a paused rollout.
         held = self._steps + self._run.waiting
         is_owed = last.get("steps", math.inf) <= held
-        # Either of the log's two files may have got them, so both are first cut back.
+        # The unlogged metrics may have reached one of the log's two files, so truncate both first.
         with MetricsLog(self._path, last["steps"] - 1 if is_owed else held) as log:
             if is_owed:
                 self._log(log, last)
@@ -156,7 +157,7 @@ class RunFolder:
         self._unlogged = None
 
     def keep_the_stage(self) -> None:
-        """Saves the whole state under the stage's name, before `set_env` leaves that stage."""
+        """Saves the full state under the current stage's name, before `set_env` leaves it."""
         if self._last_saved is not None and self._steps > self._steps_before_the_stage:
             with nullcontext() if self._is_open else locked(self._path), despite_readers():
                 file = self._path / layout.latest_of_stage(self._run.stage)
@@ -164,7 +165,7 @@ class RunFolder:
         self._steps_before_the_stage = self._steps
 
     def note_a_new_task(self) -> None:
-        """At once, so that a run which is killed now goes on there."""
+        """Saves the switch of task at once, so that a killed run resumes in the new task."""
         if self._is_open:
             self._follow_the_task()
         elif self._last_saved is not None:
@@ -173,7 +174,10 @@ class RunFolder:
                 self._follow_the_task()
 
     def _follow_the_task(self) -> None:
-        """After `set_env`. In this order, a kill at any point leaves a folder that is whole."""
+        """Archives the old stage's best policy, and saves the new stage, after `set_env`.
+
+        The order of the writes leaves the folder consistent if the process is killed at any point.
+        """
         if (stage := self._stage) == self._run.stage:
             return
         self._save_best()

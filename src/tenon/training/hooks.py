@@ -1,4 +1,4 @@
-"""What runs between iterations: health checks, the run's folder, progress and the callback."""
+"""Hooks, which run between iterations: health checks, the run folder, progress and callbacks."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,10 +9,10 @@ from tenon.learners.learner import Metrics
 from tenon.training.trainer import INTERIM, Trainer
 
 Callback = Callable[[Metrics], object]
-"""Gets each iteration's metrics, and may add to them for later hooks. False stops the run."""
+"""A function of each iteration's metrics. It may add to them, or return False to stop the run."""
 
 Hook = Callable[[int], AbstractContextManager[Callback]]
-"""Spans a `learn` call that aims at the given step."""
+"""A function from a `learn` call's target step to a context manager that spans the call."""
 
 
 def stops(verdict: object) -> bool:
@@ -20,7 +20,7 @@ def stops(verdict: object) -> bool:
 
 
 def calling(callback: Callback) -> Hook:
-    """After whole iterations alone, which have the learners' metrics."""
+    """Returns a hook that calls `callback` after each iteration, skipping interim reports."""
     return lambda target: nullcontext(lambda metrics: INTERIM in metrics or callback(metrics))
 
 

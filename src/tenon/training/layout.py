@@ -18,7 +18,7 @@ SEARCH = "tune.toml"
 
 @dataclass(frozen=True)
 class Overwritable:
-    """A folder whose run is to be replaced. That is deleted once the new one has been saved."""
+    """A folder whose run will be replaced. The old run is deleted once the new one is saved."""
 
     path: Path
 
@@ -27,17 +27,17 @@ class Overwritable:
 
 
 def best_of_stage(stage: int | str) -> str:
-    """The best on a task that `set_env` has since replaced."""
+    """Returns the file name of the best policy of a stage that `set_env` has ended."""
     return f"best-stage-{stage}.tenon"
 
 
 def latest_of_stage(stage: int | str) -> str:
-    """The whole state at the end of a task that `set_env` has since replaced."""
+    """Returns the file name of the final checkpoint of a stage that `set_env` has ended."""
     return f"latest-stage-{stage}.tenon"
 
 
 def whole_beside(file: Path) -> Path:
-    """Returns the checkpoint that has the whole state of the stage that a run's file is from."""
+    """Returns the path of the full checkpoint for the stage that `file` belongs to."""
     stage = re.fullmatch(r"(?:best|latest)-stage-(\d+)\.tenon", file.name)
     return file.with_name(latest_of_stage(stage[1]) if stage else LATEST)
 
@@ -93,7 +93,7 @@ def require_no_run(folder: Path) -> None:
 
 
 def checkpoint_at(path: Path) -> Path:
-    """A folder stands for its latest checkpoint."""
+    """Returns the latest checkpoint if `path` is a folder, and otherwise `path`."""
     return path / LATEST if path.is_dir() else path
 
 

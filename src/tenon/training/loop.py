@@ -1,4 +1,4 @@
-"""The one training loop. It has the collector feed the trainer, and never asks which algorithm."""
+"""The training loop for all algorithms. It passes the collector's rollouts to the trainer."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -18,22 +18,22 @@ from tenon.training.run import Run
 from tenon.training.signals import deferred_signals
 from tenon.training.watchdog import Watchdog, watching
 
-# An iteration doesn't wait longer than this for a learner whose agents seldom move.
+# The most steps that an iteration waits for a learner whose agents seldom move.
 _LONGEST_WAIT = 32_768
 
 SECONDS_TO_REPORT = 30.0
-"""How long environments are stepped before there is an interim report, and a checkpoint."""
+"""Seconds of stepping environments after which there is an interim report and a checkpoint."""
 _SECONDS_TO_STOP = 3.0
 
 
 def worker_options(run: Run, asked: WorkerOptions) -> WorkerOptions:
-    """With what the learners' settings say of workers."""
+    """Returns `asked` with the timeout and the failure rate from the learners' settings."""
     timeout, rate = (
         min(filter(None, _settings(run, name)), default=None)
         for name in ("step_timeout", "max_failure_rate")
     )
     asked = asked._replace(timeout=timeout, failure_rate=rate)
-    # Workers that come unasked repeat the steps so far, which a real device can't.
+    # Workers that start automatically replay the steps so far, which a real device can't do.
     may_come = asked.is_asked_for or restores_environments(run)
     return asked if may_come or asked.workers is not None else asked._replace(workers=0)
 
@@ -64,7 +64,10 @@ def begin(run: Run, envs: EnvBatch, task: Task) -> None:
 
 
 def learn(run: Run, envs: Callable[[], EnvBatch | None], steps: int, hooks: Sequence[Hook]) -> None:
-    """`envs` is asked again after the hooks, which may have closed the environments."""
+    """Trains for at least `steps` steps, and calls the hooks after each iteration.
+
+    `envs` is called for every iteration, because a hook may have closed the environments.
+    """
     trainer, collector = run.trainer, run.collector
     if (batch := envs()) is None:
         trainer.require_offline_learning()
@@ -98,7 +101,7 @@ def learn(run: Run, envs: Callable[[], EnvBatch | None], steps: int, hooks: Sequ
 def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: Watchdog) -> bool:
     """Collects and learns until every learner has something to report, or until step `last`.
 
-    False if the environments were so slow that it has paused before that.
+    Returns False if it paused earlier because the environments are slow.
     """
     trainer, collector = run.trainer, run.collector
     if envs.was_disturbed() and collector.is_in(envs):
@@ -110,7 +113,7 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: W
     spent, is_late = 0.0, False
 
     def pause() -> bool:
-        """Only the environments' time counts, so that compiling never splits an iteration."""
+        """Returns whether to pause. Only stepping time counts, so compiling never causes one."""
         nonlocal spent
         now = time.monotonic()
         spent, watchdog.waiting_since = spent + now - (watchdog.waiting_since or now), now
@@ -130,7 +133,7 @@ def _play(run: Run, envs: EnvBatch, last: int, signalled: list[int], watchdog: W
                     collected = collector.collect(players, rng, pause)
                     is_late, watchdog.waiting_since = pause(), None
             finally:
-                # Also if the update has failed, since the next rollout goes on from this one.
+                # Keep the rollout even if the update failed, since the next one continues from it.
                 if collected is not None:
                     trainer.take(*collected, rng)
         is_whole = not collector.waiting and (trainer.has_a_report or trainer.steps >= last)
@@ -146,7 +149,10 @@ def _enter(run: Run, envs: EnvBatch) -> None:
 
 
 def _find_masks(run: Run, envs: EnvBatch) -> None:
-    """Without a step. A game's reset shows only the masks of those who move first."""
+    """Finds out which agents have action masks, without taking a step.
+
+    A game's reset shows only the masks of the agents that move first.
+    """
     envs.reset(range(envs.size))
     for seat, learner in zip(run.trainer.seats, run.trainer.offline, strict=True):
         for name in seat.place.agents if learner.data_has_masks else ():

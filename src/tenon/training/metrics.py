@@ -1,4 +1,4 @@
-"""Writing metrics, as lines of JSON and as TensorBoard events."""
+"""The metrics log, in JSON Lines and as TensorBoard events."""
 
 import json
 import time
@@ -15,7 +15,7 @@ from tenon.training import layout
 
 
 class MetricsLog:
-    """Goes on from `steps`. What a killed run logged past its last checkpoint is dropped."""
+    """A log that continues from `steps`, dropping what a killed run wrote after its checkpoint."""
 
     def __init__(self, folder: Path, steps: int) -> None:
         self._path = folder / layout.METRICS
@@ -47,7 +47,7 @@ class MetricsLog:
 
 
 def _length_up_to(path: Path, steps: int) -> int:
-    """The bytes in the whole lines up to `steps`."""
+    """Returns the length in bytes of the complete lines up to step `steps`."""
     lines = path.read_bytes().splitlines(keepends=True)
     while lines:
         try:

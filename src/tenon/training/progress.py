@@ -1,4 +1,4 @@
-"""What a run shows as it goes: an opening summary, then a bar on a terminal or lines elsewhere."""
+"""Progress output: an opening summary, then a bar on a terminal or plain lines elsewhere."""
 
 import sys
 import textwrap
@@ -54,7 +54,7 @@ def say_what_was_carried(seating: Seating) -> None:
 
 
 def described(seating: Seating, with_settings: bool) -> Iterator[str]:
-    """How each learner reads its observations, and chooses its actions."""
+    """Yields lines that describe how each learner encodes observations and chooses actions."""
     for seat in seating.seats:
         if seating.is_game:
             yield f"{textwrap.shorten(listed(seat.place.agents), 200)}: {seat}"
@@ -97,7 +97,7 @@ def _settings(seat: LearningSeat) -> Iterator[str]:
     given = [name for name, x in to_plain(request).items() if x != defaults[name]]
     groups = {"": [*given, *(name for name in config if name not in (*defaults, "alg"))]}
     for name, reason in seat.reasons.items():
-        # What the spaces don't need is off, and `_details` says how they are read.
+        # Skip settings that are off because the spaces don't need them, or that `_details` shows.
         if name not in _IN_THE_DETAILS and not (reason == SPACES.reason and config[name] == "none"):
             groups.setdefault(f", because {reason}", []).append(name)
     for reason, names in groups.items():
@@ -109,7 +109,7 @@ class _Status:
     def __init__(self, run: Run, target: int) -> None:
         self._run, self.steps, self.target = run, run.trainer.steps, target
         self.has_an_end = target > self.steps
-        """A user's own loop has none that Tenon knows of."""
+        """False in a user's own loop, whose length Tenon doesn't know."""
         agents = run.seating.names
         self._rate: float | None = None
         self._standing, self._failures = "return none yet", 0
@@ -119,7 +119,7 @@ class _Status:
     def update(self, metrics: Metrics) -> None:
         self.steps, rate = int(metrics["steps"]), metrics["steps_per_second"]
         self._failures = int(metrics.get("env_failures", 0))
-        # The first iteration is mostly compiling, so a faster one replaces it outright.
+        # The first iteration is mostly compilation, so a much higher rate replaces the average.
         stale = self._rate is None or rate > 3 * self._rate
         self._rate = rate if stale or self._rate is None else 0.8 * self._rate + 0.2 * rate
         if EVALUATION_RETURN in metrics:

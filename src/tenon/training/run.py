@@ -1,4 +1,4 @@
-"""Everything about an agent that a checkpoint holds."""
+"""`Run`, which holds all of an agent's state that a checkpoint stores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -31,12 +31,12 @@ from tenon.training.trainer import Trainer
 
 
 class Pace(NamedTuple):
-    """Of the training in this process."""
+    """The steps and time spent training in this process."""
 
     steps: int = 0
     seconds: float = 0.0
     waited: float = 0.0
-    """The seconds that went on stepping environments."""
+    """The seconds spent stepping environments."""
 
     def after(self, steps: int = 0, seconds: float = 0.0, waited: float = 0.0) -> "Pace":
         return Pace(self.steps + steps, self.seconds + seconds, self.waited + waited)
@@ -50,24 +50,25 @@ class Run:
     seating: Seating
     started_from: str | None
     is_whole: bool = True
-    """False after loading policies alone."""
+    """False if the run was loaded from a file that holds only policies."""
     selected_on: int = 0
-    """How many episodes chose this policy as a run's best, if it has not trained since."""
+    """The number of episodes that selected this policy as the best, or 0 if it has trained since.
+    """
     stage: int = 0
     """How many times `set_env` has changed the task."""
     device: Any = None
     """Where updates run, once that is known."""
     workers: int = 0
-    """In the last iteration."""
+    """The number of workers in the last iteration."""
     pace: Pace = field(default_factory=Pace)
     evaluation: EvaluationSchedule | None = None
-    """Of the `learn` call that is going on."""
+    """The evaluation schedule of the current `learn` call."""
     evaluated: dict[str, float] | None = None
     """The step and the results of the last evaluation in training, for `tenon export`."""
     user_steps: UserSteps | None = None
-    """Once there has been an `explore`."""
+    """The steps from the user's own loop. None until the first `explore`."""
     rng_in_use: np.random.Generator | None = None
-    """For the rollout that the user's steps are filling."""
+    """The generator for the rollout that the user's loop is filling."""
 
     def __post_init__(self) -> None:
         make_room_for_programs()
@@ -82,12 +83,12 @@ class Run:
 
     @property
     def waiting(self) -> int:
-        """The steps of a rollout that is not yet full."""
+        """The number of steps in a rollout that is not yet full."""
         return max(self.collector.waiting, self.user_steps.waiting if self.user_steps else 0)
 
     @property
     def evaluation_seed(self) -> int:
-        """The default one. A policy that some episodes have selected was lucky in them."""
+        """The default evaluation seed. A best policy avoids the lucky episodes that selected it."""
         return self.seed ^ 1 if self.selected_on else self.seed
 
     def begin_a_new_task(self, env_record: EnvRecord) -> None:
@@ -119,7 +120,7 @@ class Run:
                 f"num_envs={copies} can't apply: env is already made, with {fixed}. To have it "
                 "copied, pass an id, class or function that makes a single environment."
             )
-        # A rule may keep state of its own, which the steps of several copies would mix up.
+        # A policy function may keep state, which steps from several environments would mix up.
         is_a_lone_rule = callable(asked) and None in environment.spaces()
         copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
         require_no_running_statistics(environment.first())

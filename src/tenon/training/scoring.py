@@ -19,9 +19,9 @@ EVALUATION_RETURN = "evaluation_return"
 
 
 def own_seats(seating: Seating, played: Seating) -> list[Name]:
-    """Returns the agents whose mean is the score, given those that played in an evaluation.
+    """Returns the agents whose mean return is the score, given an evaluation's seating.
 
-    In a game, their opponents' returns might always cancel theirs.
+    Opponents are left out, because in a game their returns may always cancel the learners'.
     """
     learners = [name for seat in seating.learning for name in seat.place.agents]
     kept = [name for name in seating.names if played.seat_of[name] is seating.seat_of[name]]
@@ -44,7 +44,10 @@ def warn_if_returns_cancel(seating: Seating, evaluation: Evaluation) -> None:
 def evaluation_metrics(
     seating: Seating, evaluation: Evaluation, known_keys: Collection[str] = ()
 ) -> Metrics:
-    """`known_keys` are those that this environment has been seen to give. They may be absent."""
+    """Returns an evaluation's mean return and `info` totals as metrics.
+
+    `known_keys` are keys that the environment is known to report. If absent, they count as 0.
+    """
     warn_if_returns_cancel(seating, evaluation)
     metrics = {EVALUATION_RETURN: evaluation.mean}
     for seat in seating.learning:
@@ -69,7 +72,7 @@ def training_score(seating: Seating, metrics: Metrics) -> Score:
 
 
 def plays_itself(seating: Seating, metrics: Metrics) -> bool:
-    """Whether the learners' only opponents are each other, going by training's returns."""
+    """Returns whether the learners only play each other, judging by the training returns."""
     names = [name for seat in seating.learning for name in seat.place.agents]
     if not seating.is_game or len(names) < len(seating.names):
         return False
@@ -79,14 +82,14 @@ def plays_itself(seating: Seating, metrics: Metrics) -> bool:
 
 
 def limits_in(seating: Seating) -> Iterator[tuple[str, Any]]:
-    """Those of each learner that has any, with what its metrics begin with."""
+    """Yields the metric prefix and the limits of each learner that has limits."""
     for seat in seating.learning:
         if limits := getattr(core(seat.settings), "limits", None):
             yield _prefix(seat), limits
 
 
 def _score(seating: Seating, metrics: Mapping[str, float], value: str, total: str) -> Score:
-    """The lowest there is, if the metrics lack a part of it."""
+    """Returns the score in `metrics`, or the lowest possible score if a part is missing."""
     try:
         excess = sum(
             limits.excess({key: metrics[f"{prefix}{total}/{key}"] for key in limits})

@@ -1,16 +1,16 @@
-"""Takes the author's folders out of a policy's file, which is the one that people pass on."""
+"""Removes local folder names from policy-only files, which are the ones that people share."""
 
 import re
 from typing import Any
 
 from tenon.settings.sources import SOURCE_SETTINGS
 
-# Those of an absolute path, or of a script. An id such as ALE/Pong-v5 has none.
+# Matches the folders of an absolute path or a script, but not an id such as ALE/Pong-v5.
 _FOLDERS = re.compile(r"^(?:(?:[A-Za-z]:)?[/\\~].*[/\\]|/|.*[/\\](?=[^/\\]+\.py[cw]?:))")
 
 
 def without_folders(snapshot: dict[str, Any]) -> dict[str, Any]:
-    """Returns the snapshot with only the file's name wherever it describes an absolute path."""
+    """Returns the snapshot with its absolute paths shortened to file names."""
     environment = _shortened(snapshot["environment"], "name", "wrappers")
     if partial := environment["partial"]:
         environment["partial"] = [without_folder(partial[0]), partial[1]]

@@ -1,4 +1,4 @@
-"""Putting Ctrl-C and SIGTERM off until an agent is in a state that can be saved."""
+"""Defers Ctrl-C and SIGTERM until the agent is in a state that can be saved."""
 
 import signal
 import threading
@@ -9,7 +9,7 @@ from typing import Any
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields a list that holds a signal once one has come. It takes effect when the block ends.
+    """Defers a signal to the end of the block, and yields a list that holds it meanwhile.
 
     A second signal takes effect at once.
     """

@@ -1,7 +1,7 @@
-"""Noticing that a run's return has stopped rising.
+"""Detects that a run's return has stopped rising.
 
-Steps are divided into periods that each double the run's length, and a period's mean return is held
-against those before it. So the judgement is the same for a slow task as for a quick one.
+Training is divided into periods that each double the number of steps, and each period's mean return
+is compared with earlier ones. The test therefore suits slow and fast tasks alike.
 """
 
 import math
@@ -15,13 +15,16 @@ _STEPS_TO_LEARN_ANYTHING = 2**17
 _STEPS_TO_TELL_A_PLATEAU = 2**20
 _FEWEST_EPISODES = 20
 _LEAST_GAIN = 0.02
-"""As a share of all that has been gained."""
+"""The least gain per period that counts as progress, as a share of the total gain."""
 
 _ADVICE = "docs/not-learning.md lists what to try."
 
 
 class Period(NamedTuple):
-    """It ends at step 2 ** `number`. Its returns are measured from its first, to keep digits."""
+    """Statistics of the returns in the period that ends at step 2 ** `number`.
+
+    The sums are relative to the period's first return, to preserve precision.
+    """
 
     number: float
     episodes_before: float
@@ -40,18 +43,22 @@ class Period(NamedTuple):
 
 
 def watch_for_a_stall(run: Run, metrics: Metrics) -> None:
-    """Only a lone learner's return can tell. Beside another, it may rightly stay level."""
+    """Warns if the return has stalled. Games with several learning agents are skipped.
+
+    Against another learner, the return may stay level while both improve.
+    """
     seat, *others = run.trainer.seats
     if others or len(seat.place.agents) > 1 or "episode_return" not in metrics:
         return
-    # Keeping a limit may well cost return.
+    # Meeting a limit may legitimately lower the return.
     if seat.learner.limits is not None:
         return
     health, score = seat.learner.health, metrics["episode_return"]
     periods = [Period(*each) for each in health.returns]
     number = max((int(metrics["steps"]) - 1).bit_length(), _FIRST_PERIOD)
     if not periods or periods[-1].number != number:
-        # Screens take long to show any gain, and a policy that was started from may leave none.
+        # Tasks with large images improve late, and a policy from `start_from` may have nothing left
+        # to gain.
         should_rise_soon = not (seat.interface.has_screen or run.started_from)
         if len(periods) > 2 and (message := _verdict(periods, metrics, should_rise_soon)):
             health.warn_once("stall", message)
@@ -72,7 +79,7 @@ def _verdict(periods: list[Period], metrics: Metrics, should_rise_soon: bool) ->
             f"The run has stalled: after {steps:,} steps its return is {last.mean:.4g}, no better "
             f"than the {first.mean:.4g} that it began with. {_ADVICE}"
         )
-    # A return that has risen, and now never varies, is as a rule the best there is.
+    # A return that has risen and no longer varies is usually the best possible.
     is_solved = gained > 0 and last.spread <= _LEAST_GAIN * gained / 10
     is_level = last.mean - before.mean <= max(_LEAST_GAIN * gained, last.spread / 2)
     if steps >= _STEPS_TO_TELL_A_PLATEAU and is_level and not is_solved:

@@ -1,4 +1,4 @@
-"""The learners of a run, and its counters. It takes transitions, and knows no environment."""
+"""The trainer, which holds a run's learners and counters. It sees rollouts, not environments."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -29,7 +29,7 @@ _COUNTERS = ("steps", "collections", "iterations", "seconds")
 class _Round(NamedTuple):
     first_step: int
     trajectories: Sequence[Trajectory | None]
-    """Each seat's, if it has one."""
+    """Each seat's rollout, or None if it has none."""
 
 
 def _overlaps(seats: Sequence[LearningSeat]) -> bool:
@@ -66,10 +66,10 @@ class Trainer:
         self.steps = self.collections = self.iterations = 0
         self.seconds = 0.0
         self.is_offline = False
-        """Whether the last update was on data alone."""
+        """Whether the last update used only logged data."""
         self._was_from_the_user = False
         self.lagging: list[LearningSeat] = []
-        """Those that had nothing to report when the last iteration ended."""
+        """The seats that had nothing to report when the last iteration ended."""
 
     @property
     def is_finished(self) -> bool:
@@ -81,7 +81,7 @@ class Trainer:
 
     @property
     def products_per_update(self) -> int:
-        """About how many multiplications the largest gradient step's forward pass takes."""
+        """Roughly the number of multiplications in the largest gradient step's forward pass."""
         return max((x.policy.actor.products * x.learner.batch_size for x in self.seats), default=0)
 
     @in_32_bits
@@ -101,7 +101,7 @@ class Trainer:
             )
 
     def plan(self, steps: int) -> None:
-        """Fits schedules that have no length to the `steps` ahead."""
+        """Sets the length of schedules that have none, given the `steps` ahead."""
         if not self.seats:
             raise TenonError("No seat learns. Give an agent an algorithm, such as tenon.PPO().")
         if self.is_finished:
@@ -114,7 +114,7 @@ class Trainer:
             seat.begin_a_call(settings)
 
     def rng(self) -> np.random.Generator:
-        """For the next rollout, and for the updates that follow it."""
+        """Returns the generator for the next rollout and the updates that follow it."""
         return generator(self._seed, Stream.TRAINING, self.collections)
 
     def take(
@@ -124,11 +124,12 @@ class Trainer:
         rng: np.random.Generator,
         from_the_user: bool = False,
     ) -> None:
-        """Takes each seat's rollout, if it has one, after so many steps, and updates what is due.
+        """Counts `steps`, passes each seat its rollout, and runs the updates that are due.
 
-        With `overlap` it holds them for `learning_meanwhile`, unless they are from the user's loop.
+        With `overlap`, the rollouts are held for `learning_meanwhile` instead, unless they come
+        from the user's loop.
         """
-        # A run may have been loaded with overlap turned off.
+        # Rollouts may still be held if the run was loaded with `overlap` turned off.
         self._learn_from_the_held()
         apart = [x and self._apart(x, from_the_user) for x in trajectories]
         taken = _Round(self._advance(steps), apart)
@@ -141,9 +142,9 @@ class Trainer:
 
     @contextmanager
     def learning_meanwhile(self, device: Any) -> Iterator[None]:
-        """Learns from the held rollouts in a thread, which XLA lets run beside Python.
+        """Learns from the held rollouts in a thread while the block runs.
 
-        The block is to use only players that were made before it.
+        XLA computes in parallel with Python. The block must only use players made before it.
         """
         if self._held is None:
             yield
@@ -154,7 +155,7 @@ class Trainer:
         with ThreadPoolExecutor(1) as thread:
             update = thread.submit(copy_context().run, self.catch_up, device)
             yield
-            # Here and not on leaving, so that after a Ctrl-C the thread is still waited for.
+            # Wait here rather than on exit, so that the exit still joins the thread after a Ctrl-C.
             wait([update])
         update.result()
 
@@ -168,7 +169,7 @@ class Trainer:
             learner.begin_a_new_task()
 
     def fused_update(self, slots: int, rng: np.random.Generator) -> FusedUpdate | None:
-        """`take` for a lone learner's next rollout, as a function that can be compiled with it."""
+        """Returns `take` for a single learner's next rollout, in a form that compiles with it."""
         (seat,), (learner,) = self.seats, self.online
         valid = np.ones((seat.rollout_spec.length, slots), bool)
         if isinstance(learner, RLLearner) and learner.awaits_origins:
@@ -194,7 +195,11 @@ class Trainer:
     def report(
         self, steps_before: int, seconds: float, of_episodes: Metrics, waiting: int | None = None
     ) -> Metrics:
-        """Ends an iteration, unless it has only paused, with so many steps `waiting`."""
+        """Ends the iteration and returns its metrics.
+
+        If `waiting` is given, the iteration has only paused with that many steps not yet learnt
+        from, and the report is an interim one.
+        """
         steps = self.steps + (waiting or 0)
         self.iterations += waiting is None
         self.seconds += seconds
@@ -246,7 +251,7 @@ class Trainer:
                 seat.learn(learner.take_in(played), taken.first_step, rng)
 
     def _apart(self, trajectory: Trajectory, from_the_user: bool) -> Trajectory:
-        """The user's episodes and the collector's never continue each other."""
+        """Marks new episodes wherever steps switch between the user's loop and the collector."""
         was, self._was_from_the_user = self._was_from_the_user, from_the_user
         if was == from_the_user:
             return trajectory

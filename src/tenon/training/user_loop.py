@@ -1,4 +1,4 @@
-"""Training from `explore` and `observe`: what `loop.py` does, between the user's calls."""
+"""Training through `explore` and `observe`: the work of `loop.py`, between the user's calls."""
 
 import time
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ from tenon.training.run import Run
 from tenon.training.signals import deferred_signals
 
 SCHEDULE_STEPS = 1_000_000
-"""The length of a schedule that has none, since no call says how long the training will be."""
+"""The default length of schedules, since a user's loop doesn't say how long it will train."""
 
 
 class UserLoop:
-    """Its hooks stay open, and so a run's folder stays locked, until it is closed."""
+    """The state of a user's own loop. It keeps the hooks open and `run_dir` locked until closed."""
 
     def __init__(self, run: Run, task: Task, hooks: Sequence[Hook]) -> None:
         self._run, trainer = run, run.trainer
@@ -104,6 +104,6 @@ def _give_schedules_a_length(run: Run) -> None:
                 f"{name}={value} has no length, and explore can't know how long you will train, "
                 f"so it takes {SCHEDULE_STEPS:,} steps. Give it one: Linear(start, end, steps)."
             )
-    # A loop that is taken up again goes on along the schedule that it began.
+    # A resumed loop continues the schedule that it began.
     is_under_way = isinstance(rate, Linear) and run.trainer.steps < (rate.steps or 0)
     seat.begin_a_call(seat.planned(run.trainer.steps, 1 if is_under_way else SCHEDULE_STEPS))

@@ -1,4 +1,4 @@
-"""Noticing that a run mostly waits for its environment, and could learn more in that time."""
+"""Suggests the settings for slow simulators when a run mostly waits for its environment."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ RECIPE = Path(__file__).parents[1] / "slow-simulator.toml"
 
 SECONDS_TO_TELL = 60.0
 _SLOW_STEP = 0.01
-"""In seconds. Below it, the recipe's updates would take most of the time."""
+"""Seconds per step. With faster steps, the recipe's updates would take most of the time."""
 _MOSTLY = 0.75
 
 
@@ -24,7 +24,7 @@ def suggest_the_recipe(run: Run, metrics: Metrics) -> None:
         return
     recipe, (seat, *others) = read_config(RECIPE), run.trainer.seats
     algorithm, own = recipe.pop("alg").upper(), seat.settings
-    # The recipe is for one learner from rewards, and is no news to one that does as much.
+    # The recipe applies to a single RL learner that updates less often than the recipe does.
     if others or not isinstance(own, RLSettings):
         return
     if (

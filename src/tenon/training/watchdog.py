@@ -1,4 +1,4 @@
-"""Saying that an environment seems to hang. Only a `step_timeout` could end the step."""
+"""Warns when an environment seems to hang. Only `step_timeout` can interrupt the step."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ SECONDS = 120.0
 @dataclass
 class Watchdog:
     waiting_since: float | None = None
-    """When the environments last answered. None while Tenon itself is at work."""
+    """The time when the environments last responded. None while Tenon itself is computing."""
 
 
 @contextmanager

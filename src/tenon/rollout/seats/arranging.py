@@ -1,4 +1,4 @@
-"""From what a user asks for, an algorithm or a mapping of agents to players, to seats."""
+"""Builds seats from the user's algorithm, or from a mapping of agents to players."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ from tenon.spaces.masks import MaskOrigin
 
 
 class Saved(NamedTuple):
-    """Another agent, offered as a player."""
+    """Another Tenon agent, used as a player or as `start_from`."""
 
     seating: Seating
     origin: str
@@ -95,7 +95,7 @@ def arrange(
 
 
 def with_opponents(seating: Seating, opponents: Mapping[Any, Any]) -> Seating:
-    """The seating for an evaluation in which other players stand in for some agents."""
+    """Returns the seating for an evaluation in which `opponents` replace some players."""
     if not seating.is_game:
         raise TenonError("opponents is for games, and this is one agent. Leave it out.")
     spaces = {name: seating.seat_of[name].interface.spaces for name in seating.names}
@@ -105,7 +105,7 @@ def with_opponents(seating: Seating, opponents: Mapping[Any, Any]) -> Seating:
             if _learns(entry):
                 raise TenonError("An opponent doesn't learn. Pass an agent that has learnt.")
             seats += _fixed_seats(place, entry, spaces, origins)
-    # Of two seats that list an agent, the later one plays it.
+    # If two seats list an agent, the later one plays it.
     return Seating(seats, origins)
 
 
@@ -148,7 +148,7 @@ def _places(asked: Any, spaces: Mapping[Name, SpacePair], env: str) -> list[tupl
 
 
 def _assigned(mapping: Mapping[Any, Any], names: Sequence[Name]) -> list[tuple[Assignment, Any]]:
-    # A tuple lists several names, unless it is one.
+    # A tuple key lists several agents, unless it is itself an agent's name.
     entries = {str(k) if str(k) in names else key_text(k): entry for k, entry in mapping.items()}
     return [
         (Assignment(key, agents), entries[key]) for key, agents in assign([*entries], names).items()
@@ -168,7 +168,7 @@ def _fixed_seats(
     spaces: Mapping[Name, SpacePair],
     origins: dict[Name, MaskOrigin | None],
 ) -> Iterator[Seat]:
-    """Also notes in `origins` which masks the players rely on."""
+    """Yields seats that don't learn, and records in `origins` which masks they rely on."""
     if isinstance(entry, Saved):
         theirs: dict[Seat, list[Name]] = defaultdict(list)
         for name in place.agents:
@@ -193,7 +193,7 @@ def _fixed_seats(
 
 
 def _stand_in(saved: Saved, name: Name, spaces: SpacePair, may_differ: bool = False) -> Name:
-    """Whose policy plays `name`: its namesake's, or else the only one that fits."""
+    """Returns the saved agent that will play `name`: its namesake, or the only one that fits."""
     seating = saved.seating
     policies = [seat for seat in seating.seats if not isinstance(seat, RandomSeat | FunctionSeat)]
     if may_differ and not policies:
@@ -225,7 +225,7 @@ def no_weights(rule: str) -> TenonError:
 
 
 def _source(saved: Saved, place: Assignment, spaces: SpacePair) -> Any:
-    """The seat whose policy a learner starts from."""
+    """Returns the saved seat whose policy a learner starts from."""
     seats = {saved.seating.seat_of[_stand_in(saved, name, spaces, True)] for name in place.agents}
     if len(seats) > 1:
         raise TenonError(

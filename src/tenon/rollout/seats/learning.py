@@ -45,20 +45,21 @@ class LearningSeat(Seat):
 
     learner: Learner[Any]
     reasons: dict[str, str]
-    """By setting, why Tenon chose another value for it than the usual one."""
+    """For each setting that Tenon changed from its usual value, the reason."""
     pool: OpponentPool | None = None
     schedule_origins: dict[str, int] = field(default_factory=dict)
-    """The step at which a schedule began, if it replaced another setting on the way."""
+    """The step at which each schedule began, for those that didn't begin at step 0."""
     is_searching: bool = False
-    """From a warm-up without rewards until one has come, and epsilon has fallen after that."""
+    """True from a warm-up without rewards until one has arrived and epsilon has then decayed."""
     is_pretrained: bool = False
-    """Whether it began with `pretrain_updates`. That shapes its handover, even once `data` goes."""
+    """Whether the seat began with `pretrain_updates`. That shapes its handover even without `data`.
+    """
     calls: int | None = 0
-    """The calls of `learn` so far, or None if its schedules keep their lengths."""
+    """The number of `learn` calls so far, or None if the schedules' lengths are fixed."""
 
     def __post_init__(self) -> None:
         self.carried: list[str] = []
-        """What `start_from` has had to change, in words."""
+        """Descriptions of what `start_from` had to change to fit the new spaces."""
         self.lagging: Policy | None = None
         """With `overlap`, the policy that an unfinished rollout began with."""
         self._players: dict[tuple[bool, int | None], Player] = {}
@@ -148,7 +149,7 @@ class LearningSeat(Seat):
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
 
     def advance_from(self, step: int) -> None:
-        """With nothing to exploit yet, epsilon's schedule is still to begin."""
+        """Updates DQN's search for a reward, which delays epsilon's schedule until one comes."""
         settings = vars(core(self.settings))
         if not settings.get("search_for_reward") or step <= settings["warmup_steps"]:
             self.is_searching = False
@@ -214,7 +215,7 @@ class LearningSeat(Seat):
         copies: int,
         step: int,
     ) -> Self:
-        """The saved seat, with `changes` to its settings from `step` on."""
+        """Restores a saved seat, with `changes` applied to its settings from `step` on."""
         place = Assignment(**snapshot["place"])
         interface, kind = Interface.restore(snapshot["spaces"], core(saved)), learner_for(saved)
         changes = dict(changes)
@@ -243,7 +244,7 @@ class LearningSeat(Seat):
         pool = OpponentPool(self_play, interface, learner.policy) if self_play else None
         if "learner" in snapshot:
             learner.restore(snapshot["learner"], saved)
-            # The command that began a run may be given again when its file has gone.
+            # The original command may be rerun after its data file has been deleted.
             for name in changes.keys() & SOURCE_SETTINGS:
                 new, old = (by_name(each)[name] for each in (settings, saved))
                 if new is not None and (new != old or Path(new).exists()):
@@ -270,7 +271,7 @@ def algorithm_of(entry: Settings | SelfPlay) -> Settings:
 
 
 def _changed(saved: SelfPlay, changes: dict[str, Any]) -> SelfPlay:
-    """Takes the pool's settings out of `changes`."""
+    """Removes the pool's settings from `changes`, and returns `saved` with them applied."""
     wanted = replace(saved, **{name: changes.pop(name) for name in POOL_SETTINGS & changes.keys()})
     if wanted.pool_share != saved.pool_share:
         raise TenonError(

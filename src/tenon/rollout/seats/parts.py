@@ -1,4 +1,4 @@
-"""The user's own code, given again to a checkpoint that holds only its name."""
+"""The user's own code, which is passed again on loading because a checkpoint holds only names."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,10 @@ from tenon.spaces.interface import Interface
 
 
 class Parts:
-    """A part goes to every seat that needs it, and a mapping of parts to its key's seat."""
+    """The `parts` passed to `load`.
+
+    A part goes to every seat that needs it. A mapping of parts goes only to the seat of its key.
+    """
 
     def __init__(self, given: Mapping[Any, Any]) -> None:
         self._given: dict[tuple[str, ...], Any] = {}
@@ -31,7 +34,7 @@ class Parts:
         self._wanted: dict[tuple[str, ...], None] = {}
 
     def function(self, key: str) -> Any:
-        """For a seat that a function played. It may stay empty until it has to move."""
+        """Returns the function that played a seat, or None. It isn't needed until it acts."""
         self._wanted[key,] = None
         return self._given.get((key,))
 
@@ -49,7 +52,7 @@ class Parts:
                 f"holds no code. Load it with parts={{{example}}}, "
                 f"or pass --part {missing[0]}=FILE.py:{own[missing[0]]}."
             )
-        # These two have no weights that would show a mix-up.
+        # These two have no weights that would reveal a wrong class, so compare their names.
         for name in own.keys() & {"algorithm", "distribution"}:
             if getattr(found[name], "__name__", None) != own[name]:
                 raise TenonError(
@@ -82,7 +85,7 @@ class Parts:
 
 @in_32_bits
 def probe(policy: Policy, interface: Interface) -> np.ndarray | None:
-    """What the user's own networks make of one fixed observation, if there are any."""
+    """Returns the user's own networks' output on a fixed observation, or None without any."""
     if not _has_own_networks(policy):
         return None
     ones = tuple(np.ones((1, *leaf.shape), leaf.dtype) for leaf in interface.leaves)
@@ -94,7 +97,7 @@ def saved_policy(blank: Policy, interface: Interface, snapshot: dict[str, Any]) 
         policy = from_arrays(blank, snapshot["policy"])
         if (now := probe(policy, interface)) is not None:
             then = snapshot["probe"]
-            # Loose enough for another device's rounding.
+            # The tolerance allows for another device's rounding.
             if np.abs(now - then).max() > 0.02 * np.abs(then).max() + 1e-6:
                 raise ValueError("with the same weights, they compute something else")
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Earlier copies of a policy, for self-play."""
+"""The pool of earlier policy snapshots for self-play."""
 
 from typing import Any
 
@@ -13,23 +13,23 @@ from tenon.spaces.interface import Interface
 
 
 class OpponentPool:
-    """It keeps the newest copy, and spreads the others evenly over the run.
+    """A pool that keeps the newest snapshot, and others spread evenly over the run.
 
-    A policy that met only its recent selves would forget how to answer what they no longer try.
+    A policy that met only recent snapshots would forget how to counter their abandoned strategies.
     """
 
     def __init__(self, settings: SelfPlay, interface: Interface, first: Policy) -> None:
         self.settings, self._interface = settings, interface
         self._decisions = 0
         self._copies: dict[int, tuple[Policy, Player]] = {}
-        """By the number of decisions that each had learnt from."""
+        """The snapshots, keyed by the number of decisions that each had learnt from."""
         self._keep(first, 0)
 
     def __len__(self) -> int:
         return len(self._copies)
 
     def opponent(self, chance: float, choice: float) -> Player | None:
-        """A copy or none, as two uniform numbers decide."""
+        """Returns a snapshot's player, or None, as decided by two uniform random numbers."""
         if chance >= self.settings.pool_share:
             return None
         return list(self._copies.values())[int(choice * len(self))][1]

@@ -1,4 +1,4 @@
-"""The seats that don't learn, and what all seats share."""
+"""The base class of seats, and the seats that don't learn."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +28,7 @@ _NO_NETWORK = PolicySettings(network="mlp")
 
 class Assignment(NamedTuple):
     key: str
-    """In the user's mapping. Seats that don't learn share one if their agents' spaces differ."""
+    """The key in the user's mapping. Fixed seats share one if their agents' spaces differ."""
     agents: Sequence[Name]
 
 
@@ -42,21 +42,21 @@ class Seat(ABC):
     @property
     @abstractmethod
     def entry(self) -> Any:
-        """What `agent.algorithm` shows."""
+        """The value that `agent.algorithm` shows for this seat."""
 
     @abstractmethod
     def player(self, deterministic: bool) -> Player: ...
 
     def explorer(self) -> Player:
-        """Its player in training."""
+        """Returns the player to use during training."""
         return self.player(deterministic=False)
 
     def config(self) -> dict[str, Any]:
-        """Its table in a config file."""
+        """Returns the seat's table for a config file."""
         return {"player": str(self)}
 
     def frozen(self, place: Assignment, origin: str) -> "Seat":
-        """A seat elsewhere that plays as this one does now."""
+        """Returns a fixed seat for `place` that plays as this seat does now."""
         return replace(self, place=place)
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Seat(ABC):
 
 @contextmanager
 def about(place: Assignment) -> Iterator[None]:
-    """Says whose fault it is, in a game."""
+    """Prefixes errors in the block with the seat's key, in a game."""
     try:
         yield
     except TenonError as error:
@@ -79,7 +79,7 @@ def about(place: Assignment) -> Iterator[None]:
 
 
 class PolicySeat(Protocol):
-    """A seat that a network plays."""
+    """A seat that is played by a policy network."""
 
     interface: Interface
 
@@ -106,7 +106,10 @@ def policy_player(
 
 
 def plain_interface(spaces: SpacePair, agents: Sequence[Name]) -> Interface:
-    """For a player without a network. A lone agent's observations are recorded as they are read."""
+    """Returns the interface for a player without a network.
+
+    In a single-agent environment it pads observations, so that they can be recorded as they are.
+    """
     if None not in agents:
         return Interface(*spaces, _NO_NETWORK, pads=False)
     return recording_interface(spaces)
@@ -193,7 +196,7 @@ class FunctionSeat(Seat):
 
 @dataclass(eq=False)
 class FrozenSeat(Seat):
-    """Another agent's policy. It is saved whole, so its own file isn't needed again."""
+    """A seat with another agent's fixed policy, which this agent's checkpoints include."""
 
     kind = "saved"
 

@@ -1,4 +1,4 @@
-"""All the seats at an environment."""
+"""`Seating`, the set of all seats in an environment."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, cast
@@ -22,14 +22,14 @@ class Seating:
     def __init__(self, seats: Sequence[Seat], mask_origins: dict[Name, MaskOrigin | None]) -> None:
         self.seats = seats
         self.mask_origins = mask_origins
-        """For each agent, in the environment's order: where its masks came from in training."""
+        """Where each agent's action masks came from in training, in the environment's order."""
         self.names = list(mask_origins)
         self.is_game = self.names != [None]
         self.learning = [seat for seat in seats if isinstance(seat, LearningSeat)]
         self.seat_of = {name: seat for seat in seats for name in seat.place.agents}
 
     def name_for(self, given: Any) -> Name:
-        """The agent that a user means. It may go unnamed if only one seat could be meant."""
+        """Returns the agent that `given` names. None is allowed if only one seat could be meant."""
         if given is None:
             candidates = self.learning or self.seats
             if len(candidates) == 1:
@@ -65,7 +65,7 @@ class Seating:
         }
 
     def specs_in(self, spaces: Mapping[Name, SpacePair]) -> dict[Name, AgentSpec]:
-        """For acting in an environment, which may lack what only critics see."""
+        """Returns the specs for acting in `spaces`, which may lack keys that only critics see."""
         return {
             name: spec._replace(interface=spec.interface.for_acting_in(spaces[name].observation))
             if name in spaces
@@ -84,7 +84,7 @@ class Seating:
         return players
 
     def players_by_seed(self) -> PlayersBySeed:
-        """For training."""
+        """Returns a function from an episode's seed to the players for training in it."""
         players = {name: seat.explorer() for name, seat in self.seat_of.items()}
         pools = [(name, s.pool) for s in self.learning if s.pool for name in s.place.agents]
 
@@ -100,12 +100,12 @@ class Seating:
         return with_earlier_copies if pools else lambda _: players
 
     def by_agent(self, of_a_seat: Callable[[Seat], Any]) -> Any:
-        """The one agent's, or in a game each one's by name."""
+        """Returns `of_a_seat` for the only agent, or in a game a mapping of it by agent name."""
         values = {name: of_a_seat(self.seat_of[name]) for name in self.names}
         return values if self.is_game else values[None]
 
     def entries(self) -> Any:
-        """The one algorithm, or in a game the players by key."""
+        """Returns the only algorithm, or in a game the players by key."""
         entries = {seat.place.key: seat.entry for seat in self.seats}
         return entries if self.is_game else entries[""]
 
@@ -117,7 +117,7 @@ class Seating:
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
         return {
             "agents": [[name, each and each.value] for name, each in self.mask_origins.items()],
-            # Apart from the seats, so that it can be read without their arrays.
+            # This is separate from the seats, so that it can be read without their arrays.
             "players": [[seat.place.key, _player_word(seat)] for seat in self.seats],
             "seats": [seat.snapshot(policy_only) for seat in self.seats],
         }

@@ -1,4 +1,4 @@
-"""Beginning a learner with another agent's policy."""
+"""Initializes a learner from another agent's policy, for `start_from`."""
 
 from dataclasses import replace
 from typing import Any
@@ -101,7 +101,7 @@ def _as_narrow_as_the_log(policy: Policy, source: PolicySeat, seat: LearningSeat
 
 
 def _respaced(source: PolicySeat, seat: LearningSeat) -> PolicySeat:
-    """The source, as it would be if it had been made for the seat's spaces."""
+    """Returns the source with its policy adapted to the seat's spaces."""
     theirs, ours, old, new = (
         core(source.settings),
         core(seat.settings),
