@@ -1,4 +1,4 @@
-"""`tenon check`"""
+"""`tenon check`, which looks for problems in an environment or a log."""
 
 import textwrap
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""`tenon compare`"""
+"""`tenon compare`, which scores several players on the same episodes."""
 
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -61,7 +61,7 @@ def lineup_of(texts: list[str], given: dict[str, Any]) -> "Lineup":
 
     players: dict[str, Any] = {}
     for text in texts:
-        # A study's own folders have an equals sign in their names.
+        # The folders within a study have an equals sign in their names, so an existing path wins.
         name, equals, rest = text.partition("=")
         if not equals or PATH.read("PLAYER", text).exists():
             name = rest = text

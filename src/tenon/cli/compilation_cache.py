@@ -1,7 +1,7 @@
-"""Removing damaged entries from JAX's cache of compiled programs, so that JAX writes them again.
+"""Removes damaged entries from JAX's compilation cache, so that JAX writes them again.
 
 JAX writes an entry in place, and then a companion file with the time of its last use. It never
-replaces an entry that a kill or a full disk has cut off, and warns at each read. In a cache of
+replaces an entry that a kill or a full disk has truncated, and warns at each read. In a cache of
 bounded size, one entry without its companion makes every later write fail.
 """
 
@@ -17,13 +17,13 @@ from filelock import FileLock
 _ENTRIES = f"*-{'[0-9a-f]' * 64}-cache"
 _JAX_LOCK = ".lockfile"
 _CHECKED = ".checked"
-"""An empty file. Entries that were written before its time of modification are whole."""
+"""An empty marker file. Entries older than its modification time have been checked."""
 _ZSTANDARD_MAGIC = b"\x28\xb5\x2f\xfd"
 _SECONDS_TO_WAIT = 1.0
 
 
 def remove_damaged_entries(folder: Path, is_bounded: bool) -> None:
-    """Reads only the entries that are new since the last call, so a large cache costs little."""
+    """Removes damaged entries. It reads only new entries, so a large cache costs little."""
     # A cache that is busy or read-only is no reason to stop a command. Timeout is an OSError.
     with suppress(OSError):
         if any(folder.glob(_ENTRIES)):

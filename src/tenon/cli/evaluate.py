@@ -1,4 +1,4 @@
-"""`tenon evaluate`"""
+"""`tenon evaluate`, which scores a saved agent or a fixed policy."""
 
 import json
 import math
@@ -48,7 +48,7 @@ def plain(result: Any) -> dict[str, Any]:
 
 
 def as_json(value: Any) -> str:
-    """With null for NaN and the infinities, which JSON lacks."""
+    """Returns JSON text, with null for NaN and the infinities, which JSON lacks."""
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 

@@ -1,4 +1,4 @@
-"""`tenon export`"""
+"""`tenon export`, which writes a policy as ONNX or as C."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -11,7 +11,7 @@ from tenon.settings.values import PATH
 from tenon.storage.files import replacing
 
 Check = Callable[[Any], str]
-"""Holds a runtime against `act`, and says how they agree."""
+"""A function that compares an exported runtime with `act`, and describes their agreement."""
 
 
 def parser() -> Parser:

@@ -1,4 +1,4 @@
-"""Pictures of an environment, for a window or a video."""
+"""Renders an environment's frames for a window or a video."""
 
 import textwrap
 from typing import Any
@@ -21,7 +21,7 @@ _DEFAULT_FPS, _ATARI_FPS = 10, 60
 
 
 class Camera:
-    """It shows the environment's own picture or text, or else the observation."""
+    """Captures an environment's rendered image or text, or else prints its observation."""
 
     def __init__(self, environment: Environment, env_batch: EnvBatch) -> None:
         if env_batch.size > 1:
@@ -33,11 +33,11 @@ class Camera:
             self.fps = _ATARI_FPS / self._env.arguments["frameskip"]
         for mode in ("ansi", "rgb_array"):
             if mode in metadata.get("render_modes", ()):
-                # Also where the user's function has made it with none.
+                # Set it even if the user's function made the environment without a render mode.
                 core_of(self._env).render_mode = mode
 
     def __call__(self) -> np.ndarray:
-        """`[height, width, 3]` bytes."""
+        """Returns the current frame, as bytes of the shape `[height, width, 3]`."""
         try:
             frame = self._env.render() if getattr(self._env, "render_mode", None) else None
         except Exception as error:
@@ -46,7 +46,7 @@ class Camera:
                 f"{self._env.render_mode} to --env-kwargs."
             ) from error
         if isinstance(self._env, Atari):
-            # Its consoles can't render, so this is the agent's newest frame.
+            # The Atari environment can't render, so show the agent's newest frame.
             frame = self._env_batch.seen()[None].observation[0][0, -1]
         if not isinstance(frame, np.ndarray):
             frame = _typeset(frame if isinstance(frame, str) else self._observations())
@@ -77,7 +77,7 @@ def _colours(frame: np.ndarray) -> np.ndarray:
 
 
 def _typeset(text: str) -> np.ndarray:
-    """In Pillow's own font of fixed width, which has only Latin-1."""
+    """Draws text as an image, in Pillow's fixed-width font, which has only Latin-1."""
     font: Any = ImageFont.load_default_imagefont()
     lines = Text.from_ansi(text).plain.encode("latin-1", "replace").decode("latin-1").splitlines()
     *_, width, height = font.getbbox("M")

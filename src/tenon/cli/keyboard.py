@@ -1,4 +1,4 @@
-"""A person as a player."""
+"""Lets a person play at the keyboard."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +30,10 @@ _SECONDS_BETWEEN_LOOKS = 0.005
 
 
 class Keyboard:
-    """The person plays every agent that `opponents` doesn't. `name` says which are recorded."""
+    """Records a person playing every agent that `opponents` doesn't cover.
+
+    `name` selects the agents that are recorded.
+    """
 
     def __init__(
         self, environment: Environment, opponents: Mapping[str, Any] | None, name: str | None
@@ -54,12 +57,12 @@ class Keyboard:
             )
         self._recorded = self._played if name is None else recorded_agents(spaces, name)
         self.interface = recording_interface(spaces[self._recorded[0]])
-        """Of the recorded agents."""
+        """The interface of the recorded agents."""
 
     def play(
         self, plan: EpisodePlan, assignments: Sequence[str], fps: float, deterministic: bool
     ) -> Iterator[Episode]:
-        """Ends early, without the open episode, if the window is closed."""
+        """Yields the episodes played. Closing the window ends play, and drops the open episode."""
         environment, seating = self._environment, self._seating
         interface = recording_interface(environment.spaces()[self._played[0]])
         key_map = keys.key_map(assignments, interface)
@@ -86,9 +89,9 @@ class Keyboard:
 
 
 class _Person:
-    """It moves once a frame, and waits where the keys stand for no legal action.
+    """A player that reads the keys once per frame, and waits until they give a legal action.
 
-    One who `takes_turns` presses a key for each move, or a held key would play on for everyone.
+    With `takes_turns`, each move needs a new key press. A held key would otherwise play every turn.
     """
 
     def __init__(
@@ -108,12 +111,12 @@ class _Person:
             window.require_key(name)
 
     def wait_for_a_key(self) -> None:
-        """So that an episode doesn't run away before the person is ready."""
+        """Pauses until a key is pressed, so that an episode doesn't start too early."""
         self._is_waiting = True
         self._due = time.monotonic() + _FRAMES_BETWEEN_EPISODES * self._period
 
     def move(self, name: Name, view: View, rng: np.random.Generator | None) -> np.ndarray:
-        """With a `name`, this is a behaviour."""
+        """Returns the person's next action. With `name` bound, this is a behaviour function."""
         window = self._window
         caption = "Tenon: press a key to begin" if self._is_waiting else "Tenon"
         window.show(self._camera(), f"Tenon: {name} to move" if self._takes_turns else caption)

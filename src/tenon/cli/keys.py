@@ -1,4 +1,4 @@
-"""Which keys stand for which actions."""
+"""The mapping from keys to actions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from tenon.spaces.actions import Bounded, Choice
 from tenon.spaces.interface import Interface
 
 Chord = frozenset[str]
-"""The names of keys that are held together. The empty one is written `none`."""
+"""The names of keys that are held together. The empty chord is written `none`."""
 
 KeyMap = dict[Chord, np.ndarray]
 """For each chord, a batch of one action row."""
@@ -61,7 +61,7 @@ def _arrows(interface: Interface) -> KeyMap:
 
 
 def action_for(held: set[str], fresh: set[str], keys: KeyMap) -> np.ndarray | None:
-    """That of the largest chord that is held, and among equals, of one that was just pressed."""
+    """Returns the action of the largest held chord. Ties go to one that was just pressed."""
     chords = [chord for chord in keys if chord <= held]
     return keys[max(chords, key=lambda x: (len(x), len(x & fresh)))] if chords else None
 

@@ -1,4 +1,4 @@
-"""Choosing a command, and turning what goes wrong into a short message and an exit code."""
+"""The entry point, which runs a command and turns errors into a message and an exit code."""
 
 import re
 import signal

@@ -1,4 +1,4 @@
-"""What `tenon train` has been asked for, by its flags and its config file."""
+"""The options of `tenon train`, from its flags and its config file."""
 
 import os
 import re
@@ -39,7 +39,7 @@ _MAIN_SETTINGS = (
 )
 """The settings that people change most, which `--help` lists first."""
 
-# What a run has besides its algorithm's settings.
+# A run's options, apart from its algorithm's settings.
 _OPTIONS = {
     **dict.fromkeys(("env", "ray"), TEXT),
     **dict.fromkeys(("out", "save_path", "load_path", "start_from"), PATH),
@@ -57,7 +57,7 @@ _OPTIONS = {
         "a list of names such as module:Name or FILE.py:Name",
         lambda value: list(map(TEXT.parse, value if isinstance(value, list) else [value])),
     ),
-    # They are checked here, and kept as they were written, for the run's settings file.
+    # Table options are validated here, but kept as written, for the run's settings file.
     **{name: _as_written(x.metadata["kind"]) for name, x in TABLE_OPTIONS.items()},
     "grid": Kind("a table", lambda value: value),
 }
@@ -67,7 +67,7 @@ Options = dict[str, Any]
 
 
 def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, PlayerOptions]:
-    """The run's options and its players, from the config and then the flags."""
+    """Returns the run's options and its players. Flags override the config."""
     config = {usual_spelling(key): value for key, value in config.items()}
     for key in config:
         _require_known(key)
@@ -76,7 +76,7 @@ def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Playe
     kwargs = read_kwargs(config.pop("env_kwargs", {})) | read_kwargs(flags.pop("env_kwargs", {}))
     given = config | with_scalars(flags)
     for name in config.keys() & flags.keys() & {"hold", "bounds", "choices"}:
-        # A flag for one column leaves the file's word on the others as it is.
+        # A flag for one column leaves the file's values for the other columns in place.
         old, new = (
             TABLE_OPTIONS[name].metadata["kind"].read(name, x[name]) for x in (config, flags)
         )
@@ -89,9 +89,9 @@ def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, Playe
 
 
 def config_named_by(flags: dict[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
-    """What can be told of one line alone is told here, where the line is known.
+    """Reads the `--config` file, and validates each key here, where its line number is known.
 
-    The keys in `also` are the command's own, for it to read.
+    The keys in `also` are skipped, because the command reads them itself.
     """
     if "config" not in flags:
         return {}
@@ -108,7 +108,7 @@ def config_named_by(flags: dict[str, Any], also: Collection[str] = ()) -> dict[s
 
 
 def _values_in(axis: Any) -> list[Any]:
-    """A table in the grid, such as `limits`, has a list for each of its keys."""
+    """Returns a grid axis's values. A table such as `limits` has a list for each key."""
     if isinstance(axis, dict):
         return [{key: x} for key, values in axis.items() for x in _values_in(values)]
     return axis if isinstance(axis, list) else [axis]
@@ -121,7 +121,7 @@ def _require_known(key: str) -> None:
 
 
 def _require_readable(name: str, value: Any) -> None:
-    """Which algorithm a line is for may be said elsewhere, so a value that any takes passes."""
+    """Checks that some algorithm accepts the value, since the algorithm may be set elsewhere."""
     if name == "env_kwargs":
         read_kwargs(value)
     elif name in _kinds() and not (name in CODE_SETTINGS and ":" in str(value)):
@@ -130,7 +130,7 @@ def _require_readable(name: str, value: Any) -> None:
 
 @cache
 def _kinds() -> dict[str, dict[str, Kind]]:
-    """Each option's and setting's kinds of value, by what they expect."""
+    """Returns the kinds of value that each option and setting accepts, by their descriptions."""
     kinds = {name: {kind.expected: kind} for name, kind in (_OPTIONS | _OF_PLAYERS).items()}
     for declared in chain(POOL_SETTINGS.values(), *map(declared_in, ALGORITHMS.values())):
         kind = kind_of(declared)
@@ -187,7 +187,7 @@ def settings_flags(parser: Parser) -> None:
 
 @cache
 def all_settings() -> dict[str, tuple[Field[Any], str]]:
-    """Each setting of any algorithm, with a note of its default in each."""
+    """Returns every algorithm's settings by name, each with a text that lists its defaults."""
     declarations: dict[str, Field[Any]] = {}
     defaults: dict[str, dict[str, list[str]]] = {}
     for algorithm in ALGORITHMS.values():

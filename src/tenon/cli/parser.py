@@ -1,4 +1,4 @@
-"""What the commands' parsers share."""
+"""The argument parser and the flags that the commands share."""
 
 import argparse
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ class UsageError(TenonError):
 
 
 class Parser(argparse.ArgumentParser):
-    """Its result holds only the flags that were given, and its complaints are one line long."""
+    """A parser that returns only the flags that were given, and has one-line errors."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **options)
@@ -42,7 +42,7 @@ class Parser(argparse.ArgumentParser):
         self.flag("wrapper", dest="wrappers", action="append", metavar="WRAPPER", help=text)
 
     def episode_flags(self, episodes: int, seed: str = "the run's, or 0") -> None:
-        """For the commands that have an agent play."""
+        """Adds the flags for commands that play episodes."""
         self.environment_flags()
         self.parts_flag()
         self.flag("episodes", metavar="N", help=f"how many to play (default: {episodes})")
@@ -79,7 +79,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def episode_options(given: dict[str, Any]) -> dict[str, Any]:
-    """`episode_flags`, as arguments of an agent's methods."""
+    """Converts the flags of `episode_flags` to arguments for an agent's methods."""
     options = {name: given[name] for name in ("episodes", "seed", "max_steps") if name in given}
     return options | {"deterministic": "stochastic" not in given}
 
@@ -95,6 +95,6 @@ def as_flag(name: str) -> str:
 
 
 def _with_hyphens(argument: str) -> str:
-    """OpenAI Baselines writes `--num_env=4`."""
+    """Converts a flag's underscores to hyphens, since OpenAI Baselines writes `--num_env=4`."""
     flag, equals, value = argument.partition("=")
     return flag.replace("_", "-") + equals + value if flag.startswith("--") else argument

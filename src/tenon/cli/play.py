@@ -1,4 +1,4 @@
-"""`tenon play`"""
+"""`tenon play`, which shows an agent in a window or records a video."""
 
 import os
 import sys
@@ -27,7 +27,7 @@ def run(given: dict[str, Any]) -> None:
     out = file_ending_in(given["out"], ".gif", ".mp4") if "out" in given else None
     fps = FPS.read("fps", given["fps"]) if "fps" in given else None
     if out and sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        # MuJoCo's default needs a screen even to render into an array.
+        # MuJoCo's default backend needs a display even to render into an array.
         os.environ.setdefault("MUJOCO_GL", "egl")
     screen: Callable[[float], AbstractContextManager[Callable[[Any], None]]]
     if out:

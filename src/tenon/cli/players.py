@@ -1,4 +1,4 @@
-"""The algorithm, or a game's players, as flags and config files ask for them."""
+"""Reads the algorithm, or a game's players, from flags and config files."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ def _names_code(value: Any) -> bool:
 
 
 def named_code(text: str) -> Any:
-    """What `FILE.py:name` or `module:name` stands for."""
+    """Imports and returns the object that `FILE.py:name` or `module:name` names."""
     from tenon.envs import code
 
     if not _names_code(text):
@@ -35,20 +35,20 @@ def named_code(text: str) -> Any:
 
 
 def rule_named(text: str) -> Any:
-    """The player that `random` or `FILE.py:name` stands for; None for any other text."""
+    """Returns the player that `random` or `FILE.py:name` names, or None for any other text."""
     if text.lower() == "random":
         return RandomPlayer()
     return named_code(text) if _names_code(text) else None
 
 
 def code_in(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that name code, each with that code."""
+    """Returns the settings that name code, each with that code imported."""
     return {x: named_code(settings[x]) for x in CODE_SETTINGS if _names_code(settings.get(x))}
 
 
 @dataclass
 class SeatOptions:
-    """What was said of one seat, or of all."""
+    """The options that were given for one seat, or for all seats."""
 
     player: str | None = None
     self_play: bool | None = None
@@ -79,12 +79,12 @@ class SeatOptions:
         return "saved" if is_folder or re.search(r"[./\\<]", text) else algorithm_named(text).name
 
     def table(self) -> dict[str, Any]:
-        """What `update` would take to make it."""
+        """Returns these options as a table that `update` accepts."""
         said = {"alg": self.player, "self_play": self.self_play}
         return {key: value for key, value in said.items() if value is not None} | self.settings
 
     def word(self, saved: str) -> str:
-        """As a checkpoint describes a player, with what wasn't said taken from `saved`."""
+        """Describes the player as a checkpoint does, taking unspecified parts from `saved`."""
         kind, _, rest = saved.partition(" ")
         kind = self.kind if self.player else kind
         self_play = bool(rest) if self.self_play is None else self.self_play
@@ -122,7 +122,7 @@ class PlayerOptions:
             request._wish(key).update(table if isinstance(table, Mapping) else {"player": table})
         request.common.update(config | flags)
         for wish in request.seats.values():
-            # A flag overrides the file, also where the file speaks of one seat.
+            # A flag overrides the file, even the file's options for a single seat.
             wish.settings = {k: x for k, x in wish.settings.items() if k not in flags}
             if wish.kind not in FIXED_KINDS:
                 wish.player = None if "alg" in flags else wish.player
@@ -142,7 +142,7 @@ class PlayerOptions:
         return request
 
     def config(self) -> dict[str, Any]:
-        """As a config file would ask for it."""
+        """Returns these options in the form of a config file."""
         seats = {key: wish.table() for key, wish in self.seats.items()}
         return self.common.table() | ({"seats": seats} if seats else {})
 
@@ -152,13 +152,13 @@ class PlayerOptions:
         return any(str(x.settings.get("step_timeout")).lower() != "none" for x in wishes)
 
     def seat(self, key: str) -> SeatOptions:
-        """With the algorithm and self-play of all, unless it has its own."""
+        """Returns a seat's options. `player` and `self_play` default to the common ones."""
         own = self.seats[key]
         self_play = self.common.self_play if own.self_play is None else own.self_play
         return SeatOptions(own.player or self.common.player, self_play, own.settings)
 
     def players(self) -> Any:
-        """What `Agent` takes as its algorithm."""
+        """Returns the value to pass to `Agent` as its algorithm."""
         if not self.seats:
             algorithm_named(self.common.player or "ppo")
             return self.common.learner(self.common.settings)

@@ -1,4 +1,4 @@
-"""`tenon plot`"""
+"""`tenon plot`, which draws learning curves or one episode."""
 
 from contextlib import closing
 from typing import Any
@@ -56,7 +56,7 @@ def _episode(given: dict[str, Any]) -> None:
         from tenon.comparison import episode_plot
     options, series = {"seed": seed, "max_steps": given.get("max_steps")}, {}
     with closing(lineup_of(given["runs"], given)) as lineup:
-        # Of a study, the first seed.
+        # For a study, plot the first seed.
         for name, (player, *_) in lineup.groups.items():
             with lineup.seated(player) as seated:
                 series[name] = episode_plot.series_of(seated, episode, given.get("name"), **options)

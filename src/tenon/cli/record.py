@@ -1,4 +1,4 @@
-"""`tenon record`"""
+"""`tenon record`, which saves episodes as demonstrations."""
 
 import tempfile
 from pathlib import Path
@@ -63,7 +63,7 @@ def run(given: dict[str, Any]) -> None:
 
 
 def _require_writable(out: Path, overwrite: bool) -> None:
-    """Before anyone plays in vain."""
+    """Checks that `out` can be written, before any episodes are played."""
     from tenon.datasets.demonstrations import datasets
 
     if datasets.is_named_as_one(out):
@@ -111,7 +111,8 @@ def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
         for episode in keyboard.play(plan, given.get("keys", []), fps, "stochastic" not in given):
             episodes.append(episode)
             recorded = together(episodes, keyboard.interface)
-            # At once, so that not even a kill loses it. A dataset can be written only once.
+            # Save after each episode, so that a kill doesn't lose it. A Minari dataset can be
+            # written only once, so it waits until the end.
             if not is_named_as_one(out):
                 recorded.save(out)
             print(

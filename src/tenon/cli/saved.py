@@ -1,4 +1,4 @@
-"""Matching a command's flags with a saved run."""
+"""Loads a saved run for a command, and checks the command's flags against it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from tenon.training.layout import checkpoint_at
 
 
 def environment_for(file: Path, given: dict[str, Any]) -> Environment:
-    """The environment that the flags name or, if they name none, the checkpoint's."""
+    """Returns the environment that the flags name, or else the checkpoint's."""
     how = read_kwargs(given.get("env_kwargs", {})), given.get("wrappers", ())
     return (
         Environment(given["env"], *how) if "env" in given else EnvRecord.in_file(file).remake(*how)
@@ -27,7 +27,7 @@ def environment_for(file: Path, given: dict[str, Any]) -> Environment:
 
 
 def load_to_play(given: dict[str, Any]) -> Agent:
-    """The agent or rule at `path`, in the environment that the flags name or else in its own."""
+    """Loads the agent or rule at `path`, in the flags' environment or else in its own."""
     path = PATH.read("path", given["path"])
     if not path.exists() and (rule := rule_named(given["path"])) is not None:
         if "env" not in given or "part" in given:
@@ -39,7 +39,7 @@ def load_to_play(given: dict[str, Any]) -> Agent:
 
 
 def parts_named(assignments: list[str]) -> dict[str, Any]:
-    """From `NAME=FILE.py:name`, or for one seat of a game `AGENT.NAME=FILE.py:name`."""
+    """Parses `NAME=FILE.py:name`, or `AGENT.NAME=FILE.py:name` for one seat of a game."""
     parts: dict[str, Any] = {}
     for assignment in assignments:
         target, equals, text = assignment.partition("=")
@@ -51,12 +51,12 @@ def parts_named(assignments: list[str]) -> dict[str, Any]:
 
 
 def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
-    """A run's own settings file holds only the names of its code, which change nothing."""
+    """Drops settings that name code, which a run's settings file lists but can't change."""
     return {k: x for k, x in settings.items() if k not in CODE_SETTINGS or ":" not in str(x)}
 
 
 def require_agreement(file: Path, given: dict[str, Any], same_environment: bool) -> None:
-    """Refuses options that a saved run has already decided otherwise."""
+    """Checks that the options don't contradict those that the saved run has fixed."""
     seed, num_envs, origin = checkpoint.peek(file, "seed", "num_envs", "started_from")
     saved = {"seed": seed, "num_envs": num_envs, "start_from": origin}
     given = {name: str(x) if isinstance(x, Path) else x for name, x in given.items()}
@@ -75,12 +75,12 @@ def require_agreement(file: Path, given: dict[str, Any], same_environment: bool)
 
 
 def _last_names(wrappers: Sequence[str]) -> list[str]:
-    """A wrapper's file may have moved, as an environment's may."""
+    """Returns the wrappers' names without their files, which may have moved."""
     return [each.rpartition(":")[2] for each in wrappers]
 
 
 def changes_and_parts(file: Path, request: PlayerOptions) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a command that goes on with a saved run changes in it, and the code that it supplies."""
+    """Returns the `settings` and the `parts` with which a command loads a saved run."""
     (listed_players,) = checkpoint.peek(file, "players")
     with checkpoint.blaming_damage(file):
         players = dict(listed_players)

@@ -62,7 +62,7 @@ def settings_for(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _prepare(out: Path, options: Options, request: PlayerOptions) -> tuple["Agent", dict[str, Any]]:
-    """The agent, and the arguments of its `learn`."""
+    """Returns the agent, and the arguments for its `learn`."""
     if options.get("resume") and (out / layout.LATEST).exists():
         options = _saved_evaluation(out, options) | options
     schedule = EvaluationSchedule.of(options)
@@ -74,14 +74,14 @@ def _saved_evaluation(out: Path, options: Options) -> Options:
     from tenon.training.folder import planned_evaluation
 
     saved = {} if options.get("evaluate_every", True) is None else planned_evaluation(out)
-    # A file must not name code to run.
+    # A checkpoint must never cause code to be imported.
     if "evaluate_env" not in options and set(env := saved.get("evaluate_env", "")) & set(":<"):
         raise UsageError(f"This run is evaluated in {brief(env)}. Name it again: --evaluate-env.")
     return saved
 
 
 def _agent_and_steps(out: Path, options: Options, request: PlayerOptions) -> tuple["Agent", int]:
-    """Those that it has left."""
+    """Returns the agent, and the number of steps that it has left to train."""
     resume, overwrite, save_path = map(options.get, ("resume", "overwrite", "save_path"))
     if "start_from" in options and "load_path" in options:
         raise UsageError("--load-path goes on with a run, and --start-from begins one. Pass one.")
@@ -107,7 +107,7 @@ def _new_agent(
     if "part" in options and "start_from" not in options:
         raise UsageError("--part is for a saved run. Use --encoder, --torso or --distribution.")
     source = source_setting(request)
-    # Once before any long reading, to check the settings.
+    # This validates the settings before any slow reading of data.
     request.players()
     if source is None:
         require_an_environment(options)
@@ -130,7 +130,7 @@ def _new_agent(
 
 
 def _with_data(request: PlayerOptions, options: Options, is_needed: bool = False) -> Any:
-    """Puts a table's episodes in the place of its name. Other files are the learner's to read."""
+    """Reads a table and replaces its name in the settings. The learner reads other formats."""
     source, settings = source_setting(request), request.common.settings
     if source is None or not (is_needed or is_a_table(settings[source])):
         require_no_table_flags(options)
@@ -175,7 +175,7 @@ def _load(
 
 
 def _total_steps(out: Path, options: Options) -> int:
-    """Where a resumed run ends: as it was meant to, unless --steps says otherwise."""
+    """Returns the step at which a resumed run ends: as planned, unless --steps is given."""
     from tenon.training.folder import planned_steps
 
     first, last = planned_steps(out)

@@ -46,8 +46,9 @@ _MAY_NAME_CODE = (
 def saved_config(
     file: Path, given: Options, has_config: bool, kept: Collection[str]
 ) -> dict[str, Any]:
-    """What `--resume` fills in: all, or beside a whole command only what is `kept`.
+    """Returns the saved options that `--resume` fills in.
 
+    That is all of them, or only those in `kept` if the command has its own environment or config.
     Only a file that the user passes may name code.
     """
     config = read_config(file)
@@ -80,7 +81,7 @@ def run(options: Options, request: PlayerOptions) -> None:
     common = common_config(options, request)
     trials = design.trials(common, grid, seeds)
     compiles = require_runnable([trial.variant for trial in trials[:: len(seeds)]], options)
-    # A run's rounding depends on how many it is batched with.
+    # Batching changes rounding, depending on how many runs are batched together.
     may_batch = compiles and len(seeds) > 1 and not options.get("reproducible")
     machines = machines_for(options.get("jobs"), options.get("ray"), may_batch)
 
@@ -99,14 +100,14 @@ def run(options: Options, request: PlayerOptions) -> None:
 
 
 def common_config(options: Options, request: PlayerOptions) -> dict[str, Any]:
-    """What all runs share, as in a config file."""
+    """Returns the options that all runs share, as in a config file."""
     own = {name: options[name] for name in _OF_EACH_RUN if options.get(name) not in (None, {}, [])}
     common = {name: str(x) if isinstance(x, Path) else x for name, x in own.items()}
     return common | request.config() | {"steps": options.get("steps", DEFAULT_STEPS)}
 
 
 def require_runnable(variants: list[design.Variant], options: Options) -> bool:
-    """Also decides their workers. True if all their environments are JAX ones."""
+    """Validates the variants and sets their workers. Returns whether all use JAX environments."""
     each_variants = []
     for variant in variants:
         its_options, its_request = reading.merge(for_training(variant.config), {})
@@ -123,7 +124,7 @@ def require_runnable(variants: list[design.Variant], options: Options) -> bool:
 
 @contextmanager
 def resumable(options: Options, out: Path) -> Iterator[None]:
-    """Says how to go on after Ctrl-C."""
+    """Prints how to resume if the block is interrupted, as by Ctrl-C."""
     try:
         yield
     except BaseException as stop:

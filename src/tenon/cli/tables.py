@@ -25,7 +25,7 @@ def table_flags(parser: Parser) -> None:
 
 
 def with_scalars(flags: dict[str, Any]) -> dict[str, Any]:
-    """A flag with one column stands for a scalar, as one name does in Python."""
+    """Unwraps flags that name one column, which means a scalar, as one name does in Python."""
     lone = (x for x in _LAYOUTS if len(flags.get(x, ())) == 1)
     return flags | {name: flags[name][0] for name in lone}
 
@@ -37,14 +37,14 @@ def is_a_table(source: Any) -> bool:
 def table_options(options: dict[str, Any]) -> TableOptions:
     given = {name: options[name] for name in TABLE_OPTIONS if name in options}
     for name in given.keys() & {"reward", "terminated", "truncated"}:
-        # Only a file's name, since a column's may well hold a colon.
+        # Only a `.py` file counts as code here, since a column's name may contain a colon.
         if str(given[name]).rpartition(":")[0].endswith(".py"):
             given[name] = named_code(given[name])
     return TableOptions(**given)
 
 
 def read_data(source: str, options: dict[str, Any]) -> tuple["Demonstrations", list[str]]:
-    """Also gives a table's summary."""
+    """Returns the episodes in `source`, and a summary if it is a table."""
     from tenon.datasets.demonstrations.demonstrations import from_setting, read_table
 
     flags = {name: options[name] for name in TABLE_OPTIONS if name in options}
@@ -60,7 +60,10 @@ def require_no_table_flags(options: dict[str, Any]) -> None:
 
 
 def source_setting(request: PlayerOptions) -> str | None:
-    """The setting that names a file of episodes. `--data` also serves those who imitate."""
+    """Returns the name of the setting that gives a file of episodes, or None.
+
+    For an imitation algorithm, this also renames `--data` to `demonstrations`.
+    """
     settings, kind = request.common.settings, ALGORITHMS.get(request.common.kind)
     if hasattr(kind, "demonstrations") and "demonstrations" not in settings:
         settings |= {"demonstrations": settings.pop("data")} if "data" in settings else {}

@@ -1,4 +1,4 @@
-"""`tenon train`"""
+"""`tenon train`, which trains one run or a study."""
 
 from typing import Any
 

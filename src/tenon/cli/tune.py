@@ -1,4 +1,4 @@
-"""`tenon tune`"""
+"""`tenon tune`, which searches for good hyperparameters."""
 
 from functools import partial
 from pathlib import Path
@@ -105,12 +105,13 @@ def run(flags: dict[str, Any]) -> None:
 
 
 def _read(flags: dict[str, Any]) -> tuple[dict[str, Any], Options, PlayerOptions]:
-    """The search's own options, and those that `tenon train` has too."""
+    """Returns the search's own options, those that it shares with `tenon train`, and players."""
     from tenon.cli import study
 
     def split(config: dict[str, Any]) -> tuple[dict[str, Any], Options, PlayerOptions]:
         own = {key: x for key, x in (config | flags).items() if key in _OWN_KEYS}
-        # To `tenon train`, one of these two flags would replace both of a file's.
+        # In `tenon train`, either flag would replace both of these keys of the file. Here both are
+        # needed.
         seeds = {key: config[key] for key in ("seed", "seeds") if key in config}
         others = (
             {k: x for k, x in each.items() if k not in own} for each in (config, seeds | flags)
@@ -133,7 +134,7 @@ def _read(flags: dict[str, Any]) -> tuple[dict[str, Any], Options, PlayerOptions
 def _space(
     common: dict[str, Any], request: PlayerOptions, asked: Any
 ) -> tuple[Any, dict[str, Any]]:
-    """What to search, and the algorithms' defaults."""
+    """Returns the search space, and the algorithms' defaults."""
     from tenon.studies.search_space import space_for
 
     players = request.players()
@@ -150,7 +151,7 @@ def _space(
         except TenonError as error:
             if name in {key.replace("-", "_") for key in asked}:
                 raise TenonError(f"In search.{name}: {error}") from None
-            # The settings that were given rule it out.
+            # The settings that the user gave rule out searching over this one.
             space = {key: each for key, each in space.items() if key != name}
     return space, {name: value for x in learners for name, value in by_name(assuming(x)).items()}
 

@@ -1,4 +1,4 @@
-"""Writing pictures to a GIF or an MP4 as they come."""
+"""Streams frames to a GIF or an MP4 file."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ def filming(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
         def add(picture: np.ndarray) -> None:
             if not (time := next(times)):
                 codec.pix_fmt = "pal8" if is_gif else "yuv420p"
-                # H.264 takes only even sides.
+                # H.264 needs an even height and width.
                 codec.height, codec.width = (side + side % 2 for side in picture.shape[:2])
             image = ImageOps.pad(Image.fromarray(picture), (codec.width, codec.height))
             frame = _with_a_palette(image) if is_gif else av.VideoFrame.from_image(image)
@@ -44,7 +44,7 @@ def filming(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
 
 
 def _with_a_palette(image: Image.Image) -> av.VideoFrame:
-    """FFmpeg's own conversion has one coarse palette for all pictures."""
+    """Gives a GIF frame its own palette, since FFmpeg would use one coarse palette for all."""
     indexed, palette = image.quantize(255, Image.Quantize.FASTOCTREE), np.full((256, 4), 255, "u1")
     colours = np.reshape(indexed.getpalette() or [], (-1, 3))
     palette[: len(colours), 1:] = colours

@@ -17,18 +17,18 @@ _POLL_SECONDS = 0.005
 
 
 class _Closed(BaseException):
-    """The person has closed the window."""
+    """Raised when the person closes the window."""
 
 
 class Window:
-    """Closing it, or Escape, ends the `with` block."""
+    """A pygame window. Closing it, or pressing Escape, ends the `with` block."""
 
     def __init__(self, remedy: str) -> None:
         try:
             pygame.display.init()
         except pygame.error as error:
             raise TenonError(f"No window can be opened: {error}. {remedy}") from None
-        # Without a screen SDL falls back to a driver that shows nothing.
+        # Without a display, SDL falls back to a driver that shows nothing.
         is_blind = pygame.display.get_driver() in ("offscreen", "dummy")
         if is_blind and "SDL_VIDEODRIVER" not in os.environ:
             raise TenonError(f"No window can be opened, since there is no screen. {remedy}")
@@ -51,7 +51,7 @@ class Window:
         pygame.display.flip()
 
     def wait(self, until: float) -> set[str]:
-        """Until that `time.monotonic`. Gives the keys that have gone down since the last call."""
+        """Waits until that `time.monotonic`, and returns the keys pressed since the last call."""
         pressed = self._poll()
         while (left := until - time.monotonic()) > 0:
             time.sleep(min(left, _POLL_SECONDS))

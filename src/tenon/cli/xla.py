@@ -1,4 +1,4 @@
-"""What a command tells JAX, through environment variables, which a study's processes inherit."""
+"""Configures JAX through environment variables, which a study's processes inherit."""
 
 import os
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _DETERMINISM = "--xla_gpu_deterministic_ops=true"
 
 
 def keep_compiled_programs() -> None:
-    """Gives JAX a sound cache of compiled programs, unless it has been told to keep none."""
+    """Enables JAX's compilation cache and removes damaged entries, unless caching is off."""
     if os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "false"):
         return
     if _FOLDER not in os.environ:
@@ -58,7 +58,7 @@ def remedy_for(warning: str) -> str:
 
 
 def make_reproducible_if_asked(options: Mapping[str, Any]) -> None:
-    """Has XLA compute deterministically. It must come before JAX computes anything."""
+    """Makes XLA deterministic for `--reproducible`. Call it before JAX computes anything."""
     if not options.get("reproducible"):
         return
     if "ray" in options:

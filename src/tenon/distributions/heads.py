@@ -38,22 +38,22 @@ _LOG_SPREADS = (-5.0, 2.0)
 _INSIDE = 1 - 1e-6
 
 Rescalings = tuple[tuple[tuple[float, ...], ...], ...]
-"""For each, the elements' scales and their shifts."""
+"""For each change of action bounds, the elements' scales and their shifts."""
 
 
 class Head(eqx.Module):
     @property
     @abstractmethod
     def size(self) -> int:
-        """How many of the network's outputs it takes."""
+        """The number of network outputs that the head uses."""
 
     @abstractmethod
     def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
-        """`mask` is the flat mask of the whole action."""
+        """Returns the distribution for `outputs`. `mask` is the flat mask of the whole action."""
 
     @abstractmethod
     def describe(self) -> list[str]:
-        """How each part that it covers is chosen, for a run's opening summary."""
+        """Returns the name of each action part's distribution, for a run's opening summary."""
 
     @property
     def noise_size(self) -> int:
@@ -110,7 +110,10 @@ class SwitchHead(ChoiceHead):
 
 
 def _beta(location: Array, log_spread: Array) -> Beta:
-    """Like a squashed Gaussian, it peaks at tanh(location) and narrows as the spread falls."""
+    """Returns a Beta distribution that peaks at tanh(location), and narrows with the spread.
+
+    This makes its parameters behave like those of a squashed Gaussian.
+    """
     concentration = jnp.exp(-2 * log_spread)
     return Beta(*(1 + concentration * jax.nn.sigmoid(sign * 2 * location) for sign in (1, -1)))
 
@@ -123,15 +126,15 @@ _FAMILIES: dict[str, Callable[[Array, Array], Distribution]] = {
 
 
 class ContinuousHead(Head):
-    """The network places the distribution, and may spread it as well."""
+    """A head for continuous actions. The network outputs the location, and maybe the spread."""
 
     log_spread: Array | None
-    """The same in every state, or None if it comes from the network."""
+    """The log-spread for all states, or None if the network outputs it."""
     count: int = eqx.field(static=True)
     family: str = eqx.field(static=True)
     bounded: bool = eqx.field(static=True)
     rescalings: Rescalings = eqx.field(static=True)
-    """Each takes the location to where other bounds have the same action, and adds an output."""
+    """Maps that keep actions the same after a change of bounds. Each adds an output per element."""
 
     def __init__(
         self, part: Part, family: str | None, spread_by_state: bool, rescalings: Rescalings = ()
@@ -144,7 +147,7 @@ class ContinuousHead(Head):
 
     @staticmethod
     def output_for(log_spread: np.ndarray) -> np.ndarray:
-        """What the network must give for this spread, where it is the network's to give."""
+        """Returns the network output that gives `log_spread`, for a state-dependent spread."""
         low, high = _LOG_SPREADS
         share = np.minimum((log_spread - low) / (high - low), 0.99)
         return np.log(share / (1 - share)) - math.log(-low / high)
@@ -166,7 +169,8 @@ class ContinuousHead(Head):
             # A smooth limit, which keeps a gradient, shifted so that 0 stays 0.
             log_spread = low + (high - low) * jax.nn.sigmoid(free + math.log(-low / high))
         else:
-            # The limit leaks, or a spread that had once passed it would get no gradient again.
+            # The clip leaks, since a spread beyond the limit would otherwise never get a gradient
+            # again.
             limited = jnp.clip(self.log_spread, low, high)
             log_spread = jnp.broadcast_to(
                 limited + 1e-3 * (self.log_spread - limited), location.shape
@@ -185,7 +189,7 @@ class ContinuousHead(Head):
 
 
 class OrdinalHead(ContinuousHead):
-    """A choice among whole numbers, which takes as few outputs as a continuous element does."""
+    """A head for ordered integers, which needs no more outputs than a continuous element."""
 
     choice: ChoiceHead
 
@@ -196,7 +200,7 @@ class OrdinalHead(ContinuousHead):
     def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
         (location, log_spread), choice = self._parameters(outputs), self.choice
         spread = jnp.exp(log_spread)
-        # It stays the same in the action's own units, since a budget's weights act against it.
+        # Keep the spread fixed in the action's own units, as a budget's weights act against it.
         for scale, _ in self.rescalings:
             spread *= np.array([scale], np.float32)
         return Ordered.around(location, spread, choice.options, choice.legal(mask))
@@ -273,7 +277,7 @@ def _head(part: Part, family: Family | None, spread_by_state: bool, rescalings: 
 def resolve_distribution(
     given: Family | Auto | None, actions: ActionSpace, default: Family
 ) -> Family | None:
-    """The family of the bounded continuous elements, or None if nothing is continuous."""
+    """Returns the distribution family for continuous elements, or None if there are none."""
     if actions.has_bounded:
         if given is None:
             raise TenonError("A continuous action needs a distribution. Leave distribution out.")

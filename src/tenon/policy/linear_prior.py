@@ -1,7 +1,7 @@
-"""An actor that is a linear rule, fitted to a log, plus a small correction from its network.
+"""An actor made of a linear rule, fitted to a log, plus a small correction from its network.
 
-A plant's controller is often linear, and a network alone copies it too roughly: a PI controller
-adds up its moves, so an error of a thousandth of the valve's range leaves the plant far off.
+A plant's controller is often linear, and a network alone imitates it too roughly. A PI controller
+accumulates its moves, so an error of a thousandth of the valve's range takes the plant far off.
 """
 
 import math
@@ -33,16 +33,16 @@ from tenon.spaces.leaves import Choices, Image, Numbers
 _LEAST_REACH = 0.003
 _OUT_OF_REACH = 3
 _UNITS = 3
-"""The ReLUs that it takes to compute the rule for one element."""
+"""The number of ReLUs needed to compute the rule for one action element."""
 
 
 class Prior(NamedTuple):
-    """Gradient steps leave it as it is."""
+    """The fitted linear rule and its error. Gradient steps don't change them."""
 
     rule: LinearRule
-    """On the trunk's features."""
+    """The rule, as a function of the trunk's features."""
     reach: Any
-    """For each element, the rule's error on the log. It is the unit of the correction."""
+    """The rule's RMS error on the log, per action element. It scales the network's correction."""
 
 
 class ActorWithPrior(Actor):
@@ -77,11 +77,11 @@ class NetworksWithPrior(Networks):
 
 
 NEEDED_SETTINGS = {"activation": "relu", "actor_layer_norm": False, "distribution": "gaussian"}
-"""With these, the rule and the network can be folded into one ordinary network."""
+"""The settings under which the rule and the network can be folded into one ordinary network."""
 
 
 def obstacle(settings: Any, interface: Interface) -> str | None:
-    """Says what a linear prior needs and these settings or spaces lack, if anything."""
+    """Returns a requirement of the linear prior that the settings or spaces fail, or None."""
     actions = interface.actions
     is_bounded = all(isinstance(part, Bounded) for part in actions.parts)
     is_flat = all(
@@ -119,9 +119,9 @@ def features_of(policy: Policy, view: View) -> Array:
 def with_fitted_prior(
     policy: Policy, view: View, action: np.ndarray, last: np.ndarray, may_replace: bool
 ) -> Policy:
-    """Fits a blank rule to these steps, and freezes the statistics that it relies on.
+    """Fits an unfitted rule to these steps, and freezes the statistics that it relies on.
 
-    With `may_replace`, it also fits anew a rule that came from another controller's log.
+    With `may_replace`, it also refits a rule that came from another controller's log.
     """
     actor, features = policy.actor, np.asarray(features_of(policy, view), float)
     assert isinstance(actor, ActorWithPrior)
@@ -191,7 +191,7 @@ def with_spread(actor: Actor, spread: float) -> Actor:
 
 
 def _columns(head: Any, which: int) -> list[int]:
-    """Returns the network's outputs for continuous locations (0), or for their spreads (-1)."""
+    """Returns the output columns of continuous locations (`which=0`) or spreads (`which=-1`)."""
     outputs = stretches(np.arange(head.size), [part.size for part in head.parts])  # type: ignore[arg-type]
     return [
         column

@@ -1,4 +1,4 @@
-"""Which leaves of an observation are images, and where their channels are."""
+"""Detects which leaves of an observation are images, and where their channels are."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tenon.spaces.leaves import MASK_LEAF
 def find_images(
     space: tree.Space, settings: PolicySettings, root: str = "observation"
 ) -> dict[str, ImageLayout]:
-    """The layout of each image by its leaf's name, as the space and the settings decide it."""
+    """Returns each image's layout by leaf name, as decided by the space and the settings."""
     grids = {
         name: leaf
         for name, leaf in tree.leaves(space, root)

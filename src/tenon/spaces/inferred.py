@@ -1,4 +1,4 @@
-"""The spaces that columns of logged values suggest."""
+"""Infers spaces from columns of logged values."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -10,19 +10,20 @@ from tenon.spaces import tree
 from tenon.spaces.tree import Space
 
 MOST_LEVELS = 16
-"""An action of whole numbers is a choice if it takes every value in a range of at most so many."""
+"""The most values in a range of integers that, if all occur, make an action column discrete."""
 
-# In a column's own ranges. Beyond it, float32 keeps under four digits of the signal.
+# Beyond an offset of this many times a column's range, float32 keeps under four digits of the
+# signal.
 _LARGE_OFFSET = 1024
 
 
 class Values(NamedTuple):
-    """What a column of numbers shows of its space."""
+    """A summary of a numeric column, from which its space is inferred."""
 
     low: float
     high: float
     are_levels: bool
-    """Whether it takes each whole number in a small range, and no other."""
+    """Whether the column takes every integer in a small range, and no other value."""
 
     @classmethod
     def of(cls, column: np.ndarray) -> Self:
@@ -36,7 +37,10 @@ def keyed(by_key: Any) -> Space:
 
 
 def observation_space(columns: Sequence[Values], options: Sequence[int], is_scalar: bool) -> Space:
-    """`options` counts each column's choices, and is 0 for numbers. Those get no bounds."""
+    """Returns the observation space for some columns. Numeric columns get no bounds.
+
+    `options` has each column's number of choices, or 0 for a numeric column.
+    """
     if all(options):
         return _choices(options, [0] * len(options), is_scalar)
     return spaces.Box(-np.inf, np.inf, () if is_scalar else (len(columns),), _dtype(columns))
@@ -48,7 +52,7 @@ def action_space(
     bounds: Sequence[Sequence[float] | None],
     is_scalar: bool,
 ) -> Space:
-    """Numbers without `bounds` get the log's least and greatest, since it shows no others."""
+    """Returns the action space for some columns. Missing bounds default to the log's range."""
     if all(options):
         return _choices(options, [0] * len(options), is_scalar)
     low, high = np.transpose([x or (y.low, y.high) for x, y in zip(bounds, columns, strict=True)])
@@ -61,12 +65,12 @@ def action_space(
 
 
 def serves_as_observation(ours: Space, theirs: Space) -> bool:
-    """Whether a leaf that was inferred can take an environment's, whatever its bounds."""
+    """Returns whether an inferred leaf accepts an environment's leaf, whatever its bounds."""
     return _are_alike(ours, theirs) and not any(tree.is_limit(x).any() for x in tree.bounds(ours))
 
 
 def serves_as_action(ours: Space, theirs: Space) -> bool:
-    """Whether every action of a leaf that was inferred is one of an environment's."""
+    """Returns whether every action of an inferred leaf is valid in an environment's leaf."""
     return _are_alike(ours, theirs) and all(map(theirs.contains, tree.bounds(ours)))
 
 

@@ -1,4 +1,4 @@
-"""Everything that passes between an agent and its environment."""
+"""The interface between an agent and its environment: observations, actions, masks and budget."""
 
 import copy
 from functools import cached_property
@@ -54,7 +54,7 @@ class Interface:
         carried: Carried = Carried(),  # noqa: B008
         table: TableRecord | None = None,
     ) -> None:
-        """Unless it `pads`, leaves whose size varies are left unread."""
+        """With `pads=False`, observation leaves of varying size aren't read."""
         self.spaces, settings = SpacePair(observation, action), assuming(settings)
         seen = [observation, context.space.declared] if context else [observation]
         self._sizes = sizes = decisions_for(seen, settings)
@@ -66,7 +66,7 @@ class Interface:
         self.leaves = tuple(
             x.stacked(frames) if frames > 1 else x for x in self.observations.leaves
         )
-        """As networks and buffers get them."""
+        """The observation's leaves after frame stacking, as networks and buffers get them."""
         self.has_varying_leaves = any(isinstance(leaf, Varying) for leaf in self.leaves)
         self.memory_width = settings.memory_size * _STATES[settings.memory]
         self._images = [leaf for leaf in self.observations.leaves if isinstance(leaf, Image)]
@@ -82,7 +82,7 @@ class Interface:
         self.actions.rescalings = carried.rescalings
         if budget is not None:
             self.actions.loads = Loads.of(budget, self.actions)
-            # Of what the policy sees, since it needs the capacity to act.
+            # Look up the capacity in the policy's inputs, since the policy needs it to act.
             if Capacity.of(budget, self.actor_inputs.space).leaf is None:
                 self.require_an_action(self.observations.read(self.observations.blank()), None)
         self.masks = MaskReader(self.actions)
@@ -98,7 +98,7 @@ class Interface:
         return None if self.budget is None else Capacity.of(self.budget, self.observations)
 
     def require_an_action(self, observation: Observation, masks: Any, live: Any = True) -> None:
-        """Checks a batch. A final state, where `live` is false, needs none."""
+        """Checks that each row allows some action, except final states, where `live` is false."""
         if masks is not None:
             self.masks.require_a_legal_action(masks, live)
         if self.capacity is not None:
@@ -109,7 +109,7 @@ class Interface:
             require_within(self.actions.loads, self.capacity.read(observation)[: len(rows)], rows)
 
     def for_acting_in(self, space: tree.Space) -> "Interface":
-        """Without those of the critic's own keys that an environment with this space lacks."""
+        """Returns this interface without the critic-only keys that `space` lacks."""
         ours, theirs = (tree.children(x) or {} for x in (self.spaces.observation, space))
         if not (absent := [x for x in self.actor_inputs.hidden_keys if x not in map(str, theirs)]):
             return self
@@ -121,9 +121,9 @@ class Interface:
         return fewer
 
     def take_bounds_of(self, space: tree.Space) -> None:
-        """Those of an observation that `require_same` has accepted."""
+        """Adopts the bounds of an observation space that `require_same` has accepted."""
         theirs = dict(tree.leaves(space, "observation"))
-        # Beside an image, a grid's bounds decide whether it is read as one.
+        # With images present, grids keep their bounds, which decide whether they are images.
         free = (x for x in self.observations.leaves if not self._images or len(x.shape) < 2)
         moved = [x for x in free if _differs_in_bounds(x.space, theirs[x.name])]
         if any(not description.is_same(leaf.space, theirs[leaf.name]) for leaf in moved):
@@ -136,7 +136,7 @@ class Interface:
             )
 
     def name_columns(self, table: TableRecord | None) -> None:
-        """Has messages and exports speak of a table's columns."""
+        """Attaches a table's column names to the leaves, for messages and exports."""
         self.table = table
         for leaf in (*self.observations.leaves, *self.given_actions.leaves):
             columns = table.columns.get(leaf.name, []) if table else []
@@ -149,14 +149,14 @@ class Interface:
         return {leaf.name: list(leaf.columns) for leaf in leaves if leaf.columns}
 
     def take_columns_of(self, source: "Interface") -> None:
-        """Takes the names of the agent that this one starts from, unless it has its own."""
+        """Copies column names from the `start_from` agent, unless this interface has its own."""
         if source.table is None:
             return
         if self.table is not None:
             self.table.require_same_choices(source.table)
             return
         self.name_columns(source.table)
-        # A leaf of another size has no names, since nothing tells where its new elements are.
+        # A resized leaf loses its names, since the new elements' positions are unknown.
         self.name_columns(source.table._replace(columns=self.columns, options={}))
 
     @cached_property
@@ -178,7 +178,10 @@ class Interface:
         return {"network": network, "picture_layout": layout, "ordinal": ordinal, **self._sizes}
 
     def require_same(self, spaces: SpacePair, whose: str = "") -> None:
-        """A table can't tell an environment's bounds, so an agent that knows one's is let off."""
+        """Checks that `spaces` match this interface's.
+
+        Spaces that were inferred from a table may differ in their bounds, which a table can't show.
+        """
         also = [_differs_in_bounds] if self._standardizes else []
         also += [inferred.serves_as_observation] if self.table else []
         description.require_same(f"{whose}observation", self.spaces[0], spaces[0], also)
@@ -206,7 +209,7 @@ class Interface:
 
 
 def _differs_in_bounds(ours: tree.Space, theirs: tree.Space) -> bool:
-    """And in nothing else, if at all. A standardized value doesn't depend on them."""
+    """Returns whether the spaces differ at most in bounds, which standardized values ignore."""
     if any(tree.varies(x) or tree.is_discrete(x) or tree.is_binary(x) for x in (ours, theirs)):
         return False
     return (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)

@@ -1,4 +1,4 @@
-"""Deciding the settings that only leaves of varying size need."""
+"""Chooses the settings that only observation leaves of varying size need."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -39,7 +39,7 @@ def decisions_for(seen: Iterable[tree.Space], settings: PolicySettings) -> dict[
 
 
 def roomy(space: tree.Space, settings: PolicySettings) -> PolicySettings:
-    """With limits far past the usual ones, for where the user has no way to raise them."""
+    """Returns `settings` with 32 times the size limits, for where the user can't raise them."""
     usual = decisions_for([space], assuming(settings)).items()
     return replace(settings, **{name: 32 * x for name, x in usual if x and name.startswith("max")})
 

@@ -1,4 +1,4 @@
-"""Which runs a study has, and what they are called."""
+"""The runs that make up a study, and their names."""
 
 import itertools
 import math
@@ -38,7 +38,7 @@ class Variant(NamedTuple):
 
     values: dict[str, Any]
     config: dict[str, Any]
-    """All that its runs have in common, as in a config file."""
+    """The options that the variant's runs share, as in a config file."""
 
     @property
     def label(self) -> str:
@@ -47,7 +47,7 @@ class Variant(NamedTuple):
     @property
     def folder(self) -> str:
         safe = re.sub(r"[^a-z0-9_=,.+-]+", "_", self.label.lower())[:100].strip(".")
-        # Labels that differ only in what a file's name can't hold must not share a folder.
+        # The checksum separates labels that differ only in characters that a file name can't hold.
         return safe if safe == self.label else f"{safe}-{zlib.crc32(self.label.encode()):08x}"
 
 
@@ -57,12 +57,12 @@ class Trial(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its folder, within the study's."""
+        """The run's folder, relative to the study's."""
         return f"{self.variant.folder}/seed-{self.seed}".lstrip("/")
 
 
 def shown(value: Any) -> str:
-    """As a flag would give it, on one line."""
+    """Formats a value on one line, as it would be written in a flag."""
     if isinstance(value, list):
         return ",".join(map(shown, value)) or "[]"
     text = str(value).lower() if isinstance(value, bool) else str(value)
@@ -70,7 +70,7 @@ def shown(value: Any) -> str:
 
 
 def axes(grid: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
-    """Each list of values in a grid, with the keys that lead to it."""
+    """Yields each list of values in a grid, with the keys that lead to it."""
     name = ".".join(("grid", *path))
     if isinstance(grid, Mapping) and len(path) < 3:
         for key, inner in grid.items():

@@ -32,7 +32,7 @@ class StudyFolder:
     def open(
         self, config: dict[str, Any], runs: list[str], resume: bool, overwrite: bool
     ) -> Iterator[None]:
-        """Keeps the folder to this study for as long as the block lasts."""
+        """Locks the folder for this study during the block, and writes the study's config."""
         layout.require_a_folder(self.path)
         with locked(self.path):
             is_a_study = (self.path / self._config_file).exists()
@@ -51,13 +51,13 @@ class StudyFolder:
             yield
 
     def score(self, trial: str, steps: int) -> Score | None:
-        """That of a run which has been trained for these steps."""
+        """Returns a run's saved score, or None unless it was measured after exactly `steps`."""
         try:
             saved = json.loads((self.path / trial / SCORE).read_bytes())
             score = Score(float(saved["return"]), float(saved.get("excess", 0)))
             return score if saved["steps"] == steps else None
         except (OSError, ValueError, LookupError, TypeError):
-            # Its checkpoint gives the score again.
+            # The score can be recomputed from the run's checkpoint.
             return None
 
     def keep_score(self, trial: str, steps: int, score: Score) -> None:
@@ -70,7 +70,7 @@ class StudyFolder:
             _write(self.path / RESULTS, json.dumps(entries, indent=2, default=str) + "\n")
 
     def _own_files(self) -> list[Path]:
-        """Only those that Tenon wrote."""
+        """Returns the files in the folder that Tenon wrote."""
         files = [*layout.run_files(self.path), self.path / SCORE]
         if (self.path / layout.STUDY).exists():
             for run in layout.runs_in(self.path):
@@ -80,7 +80,7 @@ class StudyFolder:
         return files
 
     def _require_agreement(self, config: dict[str, Any]) -> None:
-        """Runs with other settings would share a row of the table."""
+        """Checks that `config` matches the saved one, so that results don't mix settings."""
         earlier = read_config(self.path / self._config_file)
         saved, given = (_comparable(each, self._may_change) for each in (earlier, config))
         for key in saved | given:
@@ -110,7 +110,7 @@ def _write(path: Path, text: str, superseded: Sequence[Path] = ()) -> None:
 
 
 def _comparable(config: dict[str, Any], may_change: Sequence[str]) -> dict[str, Any]:
-    """Whether a value came from a flag or a file doesn't matter."""
+    """Normalizes a config, so that values from flags and from files compare equal."""
 
     def canonical(value: Any) -> Any:
         if isinstance(value, dict):
