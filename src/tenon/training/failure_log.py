@@ -7,8 +7,7 @@ from pathlib import Path
 
 from tenon.envs.failures import LOG
 from tenon.training.hooks import Callback
-
-FAILURES = "failures.log"
+from tenon.training.layout import FAILURES
 
 
 @contextmanager

@@ -274,6 +274,11 @@ def test_a_flag_that_may_be_cut_short_is_an_error(last):
         )
 
 
+def test_a_last_cell_is_compared_with_those_under_an_earlier_header():
+    text = "a,r,x\n.1,0,1.5\n.2,0,2.5\na,r,x\n.3,0,3\n.4,0,4"
+    assert rows_of(read(saved(text), time=None)) == [[1.5, 2.5]]
+
+
 def test_a_last_line_may_be_cut_in_an_exponent():
     text = "a,r,x\n.1,0,1.000000000e+03\n.2,0,2.000000000e+03\n.3,0,3.000000000e+0"
     assert rows_of(read(saved(text), time=None)) == [[1000, 2000]]

@@ -18,6 +18,7 @@ from tenon.errors import TenonError, brief
 _TOTAL = re.compile(r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b")
 _FOOTER_ROWS = 3
 _LEAST_FOR_A_HABIT = 3
+_COMPARED = 1000
 _ENOUGH_DIGITS = 8
 """A number that has so many decimals loses nothing of use when it is cut."""
 
@@ -40,6 +41,8 @@ class RowReader:
         self.unfinished: tuple[str, str] | None = None
         """If the last cell was blanked because it may be cut short, its column and a sentence."""
         self._footer: list[list[object]] = []
+        self._latest: dict[str, list[str]] = {name: [] for name in names}
+        """In a text file, each column's last cells, under whichever header."""
 
     def __iter__(self) -> Iterator[Piece]:
         for chunk in self._sheet.chunks(sorted(set(self._positions.values()))):
@@ -104,7 +107,9 @@ class RowReader:
                 wanted = {name: column.mask(is_short) for name, column in wanted.items()}
             stops_here = chunk.is_unfinished and rows.stop == len(chunk.cells)
             for name, index in self._positions.items():
-                if stops_here and index == widths[-1] - 1 and _may_be_cut(wanted[name]):
+                latest = self._latest[name] + as_text(wanted[name].tail(_COMPARED)).tolist()
+                self._latest[name] = latest = latest[-_COMPARED:]
+                if stops_here and index == widths[-1] - 1 and _may_be_cut(latest):
                     self.unfinished = (
                         name,
                         (
@@ -135,9 +140,9 @@ class RowReader:
         return widths < self._usual_width
 
 
-def _may_be_cut(column: pd.Series) -> bool:
+def _may_be_cut(cells: list[str]) -> bool:
     """Says whether a column's last cell has fewer digits than some above it."""
-    *above, last = as_text(column.tail(1000)).tolist()
+    *above, last = cells
 
     def fullness(text: str) -> tuple[int, bool, int]:
         *whole, end = re.split(r"[.,]", text.lstrip("+-"))
