@@ -4,6 +4,8 @@
 """
 
 import dataclasses
+import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from tenon.resolving.rules import FOR_THE_TASK, FROM_OTHER_SETTINGS, Computed
 from tenon.settings import ALGORITHMS
 from tenon.settings.declaring import by_name, declared_in, request_of
 from tenon.training.progress import summary
-from tests.support import small
+from tests.support import command, small
 
 PAGE = Path(__file__).parents[2] / "docs/defaults.md"
 RULES = (*FOR_THE_TASK, *FROM_OTHER_SETTINGS)
@@ -92,6 +94,21 @@ def test_a_chosen_value_that_the_user_changes_is_theirs():
     assert request_of(changed) == tenon.PPO(activation="tanh")
 
 
+@pytest.mark.parametrize("size", [64, 128, 256])
+def test_so_is_one_that_the_user_passes_again(size):
+    chosen = Agent("CartPole-v1", tenon.PPO()).algorithm
+    assert (chosen.minibatch_size, "minibatch_size" in chosen.chosen) == (128, True)
+    request = replace(chosen, memory="gru", minibatch_size=size)
+    assert "minibatch_size" not in request.chosen
+    assert Agent("CartPole-v1", request).algorithm.minibatch_size == size
+
+
+def test_what_was_chosen_for_data_goes_with_it():
+    log = Agent("CartPole-v1", tenon.RandomPlayer()).record(2)
+    chosen = Agent("CartPole-v1", tenon.DQN(data=log)).algorithm
+    assert request_of(replace(chosen, data=None)) == tenon.DQN()
+
+
 def test_gails_learner_is_resolved_afresh_too():
     episodes = Agent("CartPole-v1", tenon.RandomPlayer()).record(2)
     request = tenon.GAIL(episodes, learner=tenon.SAC(gamma=0.9))
@@ -135,6 +152,23 @@ def test_a_length_that_the_user_gave_stays():
     assert lengths([64, 640], learning_rate=Linear(1e-3, 1e-4, 100))[0] == [100, 100]
 
 
+def test_a_length_that_a_load_gives_stays_though_tenon_chose_the_same():
+    agent = lengths([64])[1]
+    agent.save("agent.tenon")
+    loaded = tenon.load("agent.tenon", settings={"learning_rate": agent.algorithm.learning_rate})
+    assert loaded.learn(64).algorithm.learning_rate.steps == 64
+
+
+def test_one_settings_file_extends_a_run_again_and_again():
+    command("train --env CartPole-v1 --rollout-steps 16 --epochs 4 --steps 128 --out run")
+    shutil.copy("run/settings.toml", "copy.toml")
+    for steps in (256, 512):
+        assert command(f"train --config copy.toml --out run --resume --steps {steps}") == 0
+    lines = Path("run/metrics.jsonl").read_text().splitlines()
+    rates = [json.loads(line)["learning_rate"] for line in lines]
+    assert rates == pytest.approx([1e-3, 5.5e-4, 5.5e-4, 3.25e-4])
+
+
 def test_saving_between_calls_changes_no_length():
     lengths([64] * 2)[1].save("agent.tenon")
     assert tenon.load("agent.tenon").learn(64).algorithm.learning_rate.steps == 320
@@ -143,7 +177,7 @@ def test_saving_between_calls_changes_no_length():
 def test_your_own_loop_after_a_short_call_doesnt_stay_at_the_schedules_end():
     agent = lengths([64])[1]
     agent.explore([0, 0, 0, 0])
-    assert agent.algorithm.learning_rate.steps == 1_000_064
+    assert agent.algorithm.learning_rate.steps == 100_064
 
 
 if __name__ == "__main__":

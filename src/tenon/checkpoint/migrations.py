@@ -168,6 +168,10 @@ def _to_8(snapshot: Snapshot) -> None:
 _DEPENDED_ON_THE_TASK = (
     *("learning_rate", "max_grad_norm", "hidden", "activation", "actor_layer_norm", "epochs"),
     *("entropy_bonus", "batch_size", "warmup_steps", "epsilon", "policy_delay", "stacked_frames"),
+    *("memory", "memory_size", "frame_stack", "ordered", "encoder", "torso", "critic_only"),
+    *("normalize_observations", "robust_normalization", "subtract_background", "dueling"),
+    *("layer_norm", "weight_norm", "value_atoms", "linear_prior", "inverse_temperature"),
+    *("pretrain_updates", "cloning_weight", "leeway"),
 )
 
 
@@ -194,6 +198,8 @@ def _to_9(snapshot: Snapshot) -> None:
         settings, given = seat["settings"], seat.pop("given")
         # Formats before 4 don't record which values the user gave, so all count as given.
         left = [] if given is None else [x for x in _DEPENDED_ON_THE_TASK if x not in given]
+        # It counted as given even where Tenon had chosen it.
+        left.append("handover_steps")
         seat["asked"] = {x: "auto" for x in (*seat.pop("automatic"), *left) if x in settings}
         seat |= {"reasons": {}, "calls": None, "is_pretrained": seat.get("is_pretrained", False)}
     for seat in snapshot["seats"]:

@@ -59,7 +59,7 @@ def resolve_changes(saved: Resolution[A], changes: Mapping[str, Any], task: Task
         changes = {name: usual[name] for name in DATA_SETTINGS if name in usual} | changes
     settings = overridden(saved.settings, changes)
     if settings == saved.settings:
-        return saved
+        return Resolution(settings, saved.reasons)
     free = [name for name in choices_in(settings).keys() & _FOLLOW_OTHERS if name not in changes]
     free = [name for name in free if choices_in(settings)[name].asked == "auto"]
 

@@ -6,6 +6,7 @@ lists those choices in its field `chosen`, so `request_of` can undo them for ano
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
+from itertools import takewhile
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from tenon.errors import TenonError, nearest
@@ -112,6 +113,11 @@ class Choice(NamedTuple):
 
 
 class Choices(tuple[Choice, ...]):
+    """Tenon's choices in one set of settings. They are shown, and looked up, by name."""
+
+    def __contains__(self, name: object) -> bool:
+        return any(choice.name == name for choice in self)
+
     def __repr__(self) -> str:
         return repr(tuple(choice.name for choice in self))
 
@@ -132,7 +138,11 @@ class Settings:
     def __new__(cls, *_: Any, **arguments: Any) -> Self:
         others = (x.name for x in cls.__dataclass_fields__.values() if "InitVar" in str(x.type))
         require_known(cls.__name__, arguments.keys() - {"chosen", *others}, cls._names(arguments))
-        return super().__new__(cls)
+        settings = super().__new__(cls)
+        # `replace` puts the caller's changes before the fields that it copies, of which `chosen` is
+        # the first. A change is the user's even if it equals what Tenon chose.
+        vars(settings)["_changed"] = set(takewhile(lambda name: name != "chosen", arguments))
+        return settings
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -143,8 +153,8 @@ class Settings:
         for declared in declared_in(self):
             value = kind_of(declared).read(declared.name, getattr(self, declared.name))
             object.__setattr__(self, declared.name, value)
-        # A value that `replace` has changed is the user's from then on.
-        choices = (Choice(*each) for each in self.chosen)
+        changed = vars(self).pop("_changed", ())
+        choices = (Choice(*each) for each in self.chosen if each[0] not in changed)
         kept = Choices(x for x in choices if getattr(self, x.name, x.asked) == x.value)
         object.__setattr__(self, "chosen", kept)
 
@@ -156,7 +166,8 @@ class Settings:
     def _require_default(self, name: str, unless: object, switch: str) -> None:
         """Refuses a setting that was changed although what it belongs to is off."""
         value, usual = getattr(self, name), usual_value(self.__dataclass_fields__[name])
-        if not unless and value != "auto" and usual not in (value, without_length(value)):
+        is_the_users = value != "auto" and all(x.name != name for x in self.chosen)
+        if not unless and is_the_users and usual not in (value, without_length(value)):
             raise TenonError(f"{name} belongs to {switch}, which is off. Set {switch} too.")
 
 
@@ -166,6 +177,8 @@ class OwnAlgorithm(Settings):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = OWN + cls.__name__
+        if "chosen" in vars(cls).get("__annotations__", ()):
+            raise TenonError(f"{cls.__name__} has a field chosen, as all settings do. Rename it.")
 
     def __post_init__(self) -> None:
         kind = type(self)
@@ -317,7 +330,9 @@ def overridden(saved: A, changes: dict[str, Any]) -> A:
         if isinstance(new, Settings) and isinstance(changes[name], str):
             new = new.name
         # The command that began a run, given again, says "auto" and leaves out schedules' lengths.
-        if new in ("auto", old, without_length(old)):
+        # A length that the user gives is theirs, though, even if Tenon chose the same.
+        has_a_length = isinstance(new, Linear) and new.steps is not None
+        if new in ("auto", old, without_length(old)) and not has_a_length:
             del changes[name]
         elif (part := declared.metadata.get("structural")) and (
             part is True or part(new) != part(old)

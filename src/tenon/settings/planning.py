@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tenon.settings.declaring import A, choices_in, schedulable, with_choices
+from tenon.settings.declaring import A, Settings, choices_in, schedulable, with_choices
 from tenon.settings.schedules import Linear
 
 _STEP_SIZES = ("learning_rate", "discriminator_learning_rate", "max_kl")
@@ -19,6 +19,16 @@ def with_lengths(settings: A, steps: int) -> A:
     return with_choices(settings, lengths) if lengths else settings
 
 
+def stretching(settings: Settings) -> dict[str, Linear]:
+    """Returns the step sizes whose lengths Tenon chose. One that ends at zero stays as it is."""
+    return {
+        name: value
+        for name, asked, value in choices_in(settings).values()
+        if name in _STEP_SIZES and isinstance(value, Linear) and value.steps and value.end
+        if not (isinstance(asked, Linear) and asked.steps)
+    }
+
+
 def stretched(settings: A, done: dict[str, int], steps: int, earlier_calls: int) -> A:
     """Stretches each step size whose length Tenon chose, if the `steps` ahead would outlast it.
 
@@ -27,12 +37,10 @@ def stretched(settings: A, done: dict[str, int], steps: int, earlier_calls: int)
     loop of short calls doesn't spend nearly all its steps at the schedule's end.
     """
     lengths = {}
-    for name, asked, schedule in choices_in(settings).values():
-        is_ours = isinstance(schedule, Linear) and not (isinstance(asked, Linear) and asked.steps)
-        if name in _STEP_SIZES and is_ours and schedule.steps and schedule.end:
-            # A rollout may overshoot the last call, and a resumed one ends where it was to end.
-            total = done[name] + steps
-            if total > schedule.steps and (done[name] >= schedule.steps or steps >= done[name]):
-                further = 0 if steps >= done[name] else steps * earlier_calls
-                lengths[name] = replace(schedule, steps=total + further)
+    for name, schedule in stretching(settings).items():
+        total, length = done[name] + steps, schedule.steps or 0
+        # A rollout may overshoot the last call, and a resumed one ends where it was to end.
+        if total > length and (done[name] >= length or steps >= done[name]):
+            further = 0 if steps >= done[name] else steps * earlier_calls
+            lengths[name] = replace(schedule, steps=total + further)
     return with_choices(settings, lengths) if lengths else settings

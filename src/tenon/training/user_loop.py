@@ -12,7 +12,7 @@ from tenon.learners.learner import Metrics, Task
 from tenon.rollout.user_steps import UserSteps
 from tenon.runtime.devices import computing_on
 from tenon.settings import core
-from tenon.settings.declaring import declarations, request_of, schedulable, usual_value
+from tenon.settings.declaring import choices_in, declarations, schedulable, usual_value
 from tenon.settings.schedules import Linear
 from tenon.training import loop
 from tenon.training.hooks import Hook
@@ -21,6 +21,8 @@ from tenon.training.signals import deferred_signals
 
 SCHEDULE_STEPS = 1_000_000
 """The default length of schedules, since a user's loop doesn't say how long it will train."""
+_FURTHER_STEPS = 100_000
+"""How far an ended schedule is stretched. It is short, to keep a trained policy's rate low."""
 
 
 class UserLoop:
@@ -98,12 +100,15 @@ def _give_schedules_a_length(run: Run) -> None:
             "nothing. End the schedule above zero."
         )
     usual = {x.name: usual_value(x) for x, _ in declarations(seat.settings)}
-    for name, value in schedulable(request_of(seat.settings)).items():
-        if isinstance(value, Linear) and not value.steps and value != usual[name]:
+    for name, value in schedulable(seat.settings).items():
+        is_the_users = name not in choices_in(seat.settings) and value != usual[name]
+        if isinstance(value, Linear) and not value.steps and is_the_users:
             warn(
                 f"{name}={value} has no length, and explore can't know how long you will train, "
                 f"so it takes {SCHEDULE_STEPS:,} steps. Give it one: Linear(start, end, steps)."
             )
     # A resumed loop continues the schedule that it began.
-    is_under_way = isinstance(rate, Linear) and run.trainer.steps < (rate.steps or 0)
-    seat.begin_a_call(seat.planned(run.trainer.steps, 1 if is_under_way else SCHEDULE_STEPS))
+    steps = SCHEDULE_STEPS
+    if isinstance(rate, Linear) and rate.steps:
+        steps = 1 if run.trainer.steps < rate.steps else _FURTHER_STEPS
+    seat.begin_a_call(seat.planned(run.trainer.steps, steps))

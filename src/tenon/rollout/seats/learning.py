@@ -28,8 +28,16 @@ from tenon.rollout.seats.seat import (
 )
 from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings import SelfPlay, Settings, core
-from tenon.settings.declaring import by_name, choices_in, marked, plain, schedulable, to_plain
-from tenon.settings.planning import stretched, with_lengths
+from tenon.settings.declaring import (
+    by_name,
+    choices_in,
+    marked,
+    plain,
+    schedulable,
+    to_plain,
+    without_length,
+)
+from tenon.settings.planning import stretched, stretching, with_lengths
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
 from tenon.settings.sources import SOURCE_SETTINGS
@@ -179,6 +187,9 @@ class LearningSeat(Seat):
     def config(self) -> dict[str, Any]:
         self_play = {} if self.pool is None else {"self_play": True, **self._pool_settings()}
         config = {"alg": self.settings.name, **self_play, **to_plain(self.settings)}
+        # Without their lengths, these fit whatever steps the file is used for.
+        for name, schedule in stretching(self.settings).items() if self.calls is not None else ():
+            config[name] = plain(without_length(schedule))
         sources = [name for name in SOURCE_SETTINGS if config.get(name, "none") != "none"]
         if sources and (table := self.interface.table) and table.options:
             config |= {name: x for name, x in table.options.items() if name != "source"}
