@@ -145,6 +145,7 @@ def test_a_longer_call_stretches_the_learning_rate_to_its_own_end():
 
 def test_short_calls_expect_as_many_again_and_a_top_up_only_one_more():
     assert lengths([64] * 7)[0] == [64, 128, 320, 320, 320, 704, 704]
+    assert lengths([60, 60])[0] == [60, 124]
     assert lengths([640, 64])[0] == [640, 768]
 
 

@@ -68,7 +68,7 @@ class Variation(NamedTuple):
 
 
 def variation_of(sample: Sample) -> Variation:
-    """Fits each model to part of the sample, and measures its error on the rest."""
+    """Measures how much of each action the best simple model fails to predict on held-out steps."""
     columns = (_Element(sample, column) for column in range(sample.action.shape[1]))
     shares, errors = np.transpose([each.least_share_and_its_error() for each in columns])
     return Variation(np.minimum(shares, 1), errors)
@@ -154,7 +154,7 @@ class _Element:
         return typical_size((predicted - self._action)[self._judged])
 
     def with_the_step_before(self) -> tuple[float, float] | None:
-        """Returns the share and the error of a linear fit that also sees the previous step.
+        """Predicts the action linearly, with the previous step. Returns the relative and raw error.
 
         Such a fit can imitate an integral term. Returns None for on-off or unchanging actions.
         """

@@ -1,4 +1,4 @@
-"""Enforces a budget on a player that wasn't trained with it, such as a baseline rule."""
+"""Raises if a player that wasn't trained with a budget, such as a baseline rule, exceeds it."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -40,7 +40,8 @@ def stretched(settings: A, done: dict[str, int], steps: int, earlier_calls: int)
     for name, schedule in stretching(settings).items():
         total, length = done[name] + steps, schedule.steps or 0
         # A rollout may overshoot the last call, and a resumed one ends where it was to end.
-        if total > length and (done[name] >= length or steps >= done[name]):
-            further = 0 if steps >= done[name] else steps * earlier_calls
+        doubles = steps >= min(done[name], length)
+        if total > length and (done[name] >= length or doubles):
+            further = 0 if doubles else steps * earlier_calls
             lengths[name] = replace(schedule, steps=total + further)
     return with_choices(settings, lengths) if lengths else settings

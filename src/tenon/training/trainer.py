@@ -169,7 +169,7 @@ class Trainer:
             learner.begin_a_new_task()
 
     def fused_update(self, slots: int, rng: np.random.Generator) -> FusedUpdate | None:
-        """Returns `take` for a single learner's next rollout, in a form that compiles with it."""
+        """Returns the next update as a function to compile with the rollout, if it can be."""
         (seat,), (learner,) = self.seats, self.online
         valid = np.ones((seat.rollout_spec.length, slots), bool)
         if isinstance(learner, RLLearner) and learner.awaits_origins:

@@ -150,6 +150,27 @@ def test_a_longer_period_sums_rewards_averages_actions_and_finds_ends(terminated
     assert "'fan' changed within 4 of the steps. It is a choice" in said
 
 
+def test_only_the_action_is_a_steps_mean_and_not_what_is_observed_of_it():
+    options = {"observations": "a", "reward": lambda row, after: after["a"] - row["a"]}
+    (episode,) = read(table(7, a=1.5 * np.arange(7)), period="3min", **options)
+    assert episode["observations"].tolist() == [0, 4.5, 9]
+    assert (episode["actions"].tolist(), episode["rewards"].tolist()) == ([1.5, 6], [4.5, 4.5])
+
+
+def test_a_function_compares_two_columns_by_their_words():
+    frame = table(4, m=["cool", "heat", "heat", "off"], w=["auto", "cool", "heat", "off"])
+    assert rewards_of(read(frame, reward=lambda row, _: row["m"] == row["w"])) == [[0, 0, 1]]
+    assert rewards_of(read(frame, reward=lambda row, _: row["m"].copy() == "heat")) == [[0, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    "levels", [[0.0, 0.5, 1.0], ["01", "02", "03"], [1000001, 1000002, 1000003]]
+)
+def test_choices_may_be_numbers(levels):
+    (episode,) = read(table(4, a=[*levels[::-1], levels[0]]), choices={"a": levels})
+    assert episode["actions"].tolist() == [2, 1, 0]
+
+
 def test_a_long_step_needs_all_its_rewards_but_not_all_its_readings(capsys):
     frame = table(41, r=1.0)
     frame.loc[5, "x"] = frame.loc[25, "r"] = np.nan

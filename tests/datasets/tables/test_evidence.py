@@ -40,6 +40,13 @@ def test_a_columns_own_cells_decide_and_then_the_other_used_ones(capsys):
         numbers(["17.301"] * 300 + ["1,2"])
 
 
+def test_a_time_that_is_also_observed_has_its_mark_settled():
+    content = ["t;a", "500;0,5", "1.000;0,5", "1.500;0,5"]
+    assert rows_of(read_lines(content, time="t", observations="t", reward=None)) == [
+        [500, 1000, 1500]
+    ]
+
+
 def test_each_file_has_its_own_decimal_mark():
     for name, cells in {"a.csv": ["1.250", "0.5"], "b.csv": ["1.250", "0,5"]}.items():
         pd.DataFrame({"x": cells, "a": 1, "r": 0}).to_csv(name, sep=";", index=False)

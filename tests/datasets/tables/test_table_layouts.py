@@ -70,6 +70,18 @@ def test_an_outcomes_words_are_numbered_like_the_observations():
     assert (rows_of(log), log.choices["x"]) == ([[2, 1, 0]], ["cold", "hot", "warm"])
 
 
+def test_a_column_may_be_its_own_next_one():
+    frame = transitions().assign(m=[True, False] * 3)
+    log = read(frame, observations=["x", "m"], next_observations=["next_x", "m"])
+    assert rows_of(log)[:2] == [[[0, 1], [1, 1]], [[1, 0], [2, 0]]]
+
+
+@pytest.mark.parametrize("following", [["on", "off"], [[1, 2], [3, 4]]])
+def test_a_next_column_of_another_kind_is_refused(following):
+    with pytest.raises(TenonError, match="'then' holds another kind of value than 'x'"):
+        read(table(2, then=following), next_observations="then")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -140,6 +152,12 @@ def test_a_flag_for_one_columns_bounds_keeps_the_configs_others(capsys):
     said = capsys.readouterr().out
     assert "Kept 7 steps" in said
     assert "the space Box(0.0, 1.0, (), float32)" in said
+
+
+def test_a_tag_that_is_written_only_at_a_trip_marks_it():
+    frame = long(table(6, alarm=[None, None, "TRIP", None, None, None])).dropna()
+    log = read(frame, tags=["tag", "value"], terminated="alarm")
+    assert [episode["terminated"] for episode in log] == [True, False]
 
 
 def test_a_tag_that_isnt_there_is_named_with_the_nearest():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tenon.datasets.tables.numbers import Numbers, as_text
+from tenon.datasets.tables.numbers import PLAIN, Numbers, as_text
 from tenon.errors import TenonError, brief
 
 MAX_WORDS = 1_000_000
@@ -96,9 +96,12 @@ class Cells:
             return Column(values.reshape(-1, self._width))
         if choices is not None:
             order = {word_key(word): code for code, word in enumerate(choices)}
+            as_numbers = {float(word): word for word in choices if re.fullmatch(PLAIN, word)}
             for number in np.unique(values[~np.isnan(values)])[:MAX_CHOICES]:
                 rows = np.append(rows, found := np.flatnonzero(values == number))
-                codes = np.append(codes, np.full(len(found), self._code(f"{number:g}")))
+                codes = np.append(
+                    codes, np.full(len(found), self._code(as_numbers.get(number, f"{number:g}")))
+                )
             values[:] = np.nan
             values[rows] = np.array([order.get(x, np.nan) for x in self._codes])[codes]
             return Column(values, tuple(choices), *self._unreadable(values, rows, codes))
@@ -112,13 +115,15 @@ class Cells:
         values[rows[named]] = codes[named]
         return Column(values, self._spellings, *self._unreadable(values, rows, codes))
 
-    def flags(self) -> Column:
+    def flags(self, has_every_row: bool) -> Column:
         """Returns 1 for true, 0 for false or a blank, and NaN for anything else."""
         values, rows, codes = self._gathered()
         meanings = {word: float(code) for pair in _PAIRS[:3] for code, word in enumerate(pair)}
         known = [meanings.get(x, 0.0 if _MISSING.fullmatch(x) else np.nan) for x in self._codes]
         words = next((pair for pair in _PAIRS[:3] if self._codes.keys() & pair), ())
-        is_a_mark = np.isnan(known).sum() == 1 and 2 * len(rows) < len(values)
+        is_a_mark = np.isnan(known).sum() == 1 and (
+            2 * len(rows) < len(values) or not has_every_row
+        )
         if is_a_mark and not words and np.isnan(values).all():
             # One word among blanks, such as TRIP or x, marks its rows.
             words, known = ("", self._spellings[np.isnan(known).argmax()]), list(np.isnan(known))

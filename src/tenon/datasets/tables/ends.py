@@ -25,31 +25,30 @@ def ends_of(
     table: Table, timeline: Timeline, functions: Mapping[str, Function], options: TableOptions
 ) -> Ends:
     flags = {name: _flagged(name, table, options) for name in ("terminated", "truncated")}
-    is_flagged = flags["terminated"] | flags["truncated"]
     # As a step of its own, the row would be `after` twice, and a penalty would be paid twice.
     pays_on_arrival = (
         "reward" in functions and options.terminated in functions["reward"].reads[AFTER]
     )
     is_a_state = flags["terminated"] & pays_on_arrival
+    ahead = [
+        x for x in flags if x in functions and functions[x].reads_after and not options.next_columns
+    ]
+    for name in (x for x in flags if x in functions and x not in ahead):
+        flags[name][_found(functions[name], table, timeline.rows, timeline.rows)[0]] = True
+    is_flagged = flags["terminated"] | flags["truncated"]
     if not options.next_columns:
-        # Functions must not see rows of two times as neighbours.
+        # A function must not see rows of two times as neighbours.
         drop_doubtful(timeline, table.have(table.columns), is_flagged)
-    for name in flags.keys() & functions:
-        function, first = functions[name], timeline.rows
-        after, looks_ahead = first, function.reads_after and not options.next_columns
-        if looks_ahead:
-            are_near = timeline.spacing() <= (1 + JITTER) * timeline.period
-            are_near &= ~is_flagged[first[:-1]]
-            first, after = first[:-1][are_near], first[1:][are_near]
-        known = table.have(function.reads[ROW])[first] & table.have(function.reads[AFTER])[after]
-        first, after = first[known], after[known]
-        found = function(table, first, after) != 0 if len(first) else np.zeros(0, bool)
-        if looks_ahead and name == "terminated":
-            is_a_state[after[found]] = True
-            # A plant that stays tripped has tripped once.
-            flags[name][after[found & ~is_a_state[first]]] = True
+    for name in ahead:
+        rows = timeline.rows
+        are_near = (timeline.spacing() <= (1 + JITTER) * timeline.period) & ~is_flagged[rows[:-1]]
+        first, after = _found(functions[name], table, rows[:-1][are_near], rows[1:][are_near])
+        if name == "truncated":
+            flags[name][first] = True
         else:
-            flags[name][first[found]] = True
+            is_a_state[after] = True
+            # A plant that stays tripped has tripped once.
+            flags[name][after[~is_a_state[first]]] = True
 
     for row, (name, text) in table.unfinished.items():
         if flags["terminated"][row] or name in options.flag_columns:
@@ -59,6 +58,16 @@ def ends_of(
             )
     table.account.terminal = flags["terminated"]
     return Ends(flags["terminated"], is_a_state, flags["truncated"])
+
+
+def _found(
+    function: Function, table: Table, first: np.ndarray, after: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the pairs of rows that have what the function reads, and for which it is true."""
+    known = table.have(function.reads[ROW])[first] & table.have(function.reads[AFTER])[after]
+    first, after = first[known], after[known]
+    is_true = function(table, first, after) != 0 if len(first) else np.zeros(0, bool)
+    return first[is_true], after[is_true]
 
 
 def _flagged(option: str, table: Table, options: TableOptions) -> np.ndarray:

@@ -54,6 +54,7 @@ def _read(sheets: list[Sheet], functions: Mapping[str, Function], options: Table
     options = with_own_spellings(options, names, sheets[0].header)
     table = read_table(sheets, names, options)
     remedies.warn_of_unnamed_columns(table, names, options)
+    layouts.require_fitting_columns(table, options)
     if options.reward_column:
         _require_numbers(options.reward_column, table, options)
         table.account.watch_rewards(table.columns[options.reward_column].values)
@@ -84,15 +85,15 @@ def _read(sheets: list[Sheet], functions: Mapping[str, Function], options: Table
     about_rows = summary.of_the_rows(table, timeline, wild, options)
     period = summary.period_of(table, timeline, options)
     del timeline, marks, ends, ranges
-    changed = _join_actions(table, steps, spaces, options)
+    changed, means = _actions_within(table, steps, spaces, options)
     reward = _rewards(table, steps, functions.get("reward"), options)
     about_steps = summary.of_the_steps(
-        table, steps, reward, changed, functions.get("reward"), options
+        table, steps, reward, changed, means.keys(), functions.get("reward"), options
     )
     about_columns = summary.of_the_columns(table, record, spaces, options)
     # Each part of a large table goes as soon as it can, since the episodes copy the rest.
     table.times = None
-    episodes = list(_episodes(*layouts.arrays(table, steps, options), reward, steps))
+    episodes = list(_episodes(*layouts.arrays(table, steps, means, options), reward, steps))
     balance = table.account.close(episodes)
     lines = [
         summary.headline(episodes, period, table),
@@ -158,23 +159,23 @@ def _settle_the_rest(
     account.settle(rows, Fate.ALONE)
 
 
-def _join_actions(
+def _actions_within(
     table: Table, steps: Steps, spaces: SpacePair, options: TableOptions
-) -> dict[str, tuple[int, bool]]:
-    """Puts each step's mean action in its first row. A choice has no mean, and stays as it is.
+) -> tuple[dict[str, int], dict[str, np.ndarray]]:
+    """Returns, by column, the number of steps within which it changed, and each step's mean.
 
-    Returns, by column, the number of steps within which it changed, and whether it is averaged.
+    A choice has no mean.
     """
     rows, step, shares = (x[steps.within.shares > 0] for x in steps.within)
-    changed, averaged = {}, layouts.continuous_actions(spaces, options)
+    changed, means, averaged = {}, {}, layouts.continuous_actions(spaces, options)
     for name in dict.fromkeys(columns_in(options.actions)) if len(rows) else ():
         values = table.columns[name].elements.T
         moves = values[rows] - values[steps.first[step]]
-        if count := len(np.unique(step[moves.any(axis=1)])):
-            changed[name] = count, name in averaged
+        changed[name] = len(np.unique(step[moves.any(axis=1)]))
         if name in averaged:
-            np.add.at(values, steps.first[step], shares[:, None] * moves)
-    return changed
+            means[name] = values[steps.first]
+            np.add.at(means[name], step, shares[:, None] * moves)
+    return changed, means
 
 
 def _rewards(

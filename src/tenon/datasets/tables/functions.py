@@ -22,6 +22,15 @@ class Coded(np.ndarray[Any, Any]):
 
     words: Sequence[str] = ()
 
+    def __array_finalize__(self, source: Any) -> None:
+        self.words = getattr(source, "words", ())
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """Arithmetic gives plain numbers, which stand for no words."""
+        plain = (np.asarray(x) if isinstance(x, Coded) else x for x in inputs)
+        options |= {"out": tuple(map(np.asarray, options["out"]))} if "out" in options else {}
+        return getattr(ufunc, method)(*plain, **options)
+
     def __eq__(self, other: object) -> Any:
         return np.asarray(self) == self._code(other)
 
@@ -31,6 +40,9 @@ class Coded(np.ndarray[Any, Any]):
         return super().__array_function__(function, types, args, kwargs)
 
     def _code(self, word: Any) -> Any:
+        if isinstance(word, Coded) and word.words and self.words:
+            codes = {word_key(each): code for code, each in enumerate(self.words)}
+            return np.array([codes.get(word_key(x), -1) for x in word.words])[word.astype(int)]
         if not isinstance(word, str):
             return word
         if word_key(word) in (keys := list(map(word_key, self.words))):

@@ -1,7 +1,7 @@
 """Arranges a table's columns as the observations and actions that the user named."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -21,10 +21,8 @@ _BLOCK = 2**18
 """Rows are copied so many at a time, which needs little memory besides the copy."""
 
 
-def described(
-    table: Table, used: np.ndarray, options: TableOptions
-) -> tuple[SpacePair, TableRecord]:
-    """Returns the spaces that the `used` rows suggest, and the names of their elements."""
+def require_fitting_columns(table: Table, options: TableOptions) -> None:
+    """Refuses bounds on words, and a next column of another kind than its observed one."""
     for name in (x for x in options.bounds or () if table.columns[x].words):
         raise TenonError(f"bounds names {name!r}, which holds words. List them in choices instead.")
     for name, following in options.next_columns.items():
@@ -34,6 +32,12 @@ def described(
                 f"{following!r} holds another kind of value than {name!r}, whose next value it is "
                 "to be. Check next_observations and its order."
             )
+
+
+def described(
+    table: Table, used: np.ndarray, options: TableOptions
+) -> tuple[SpacePair, TableRecord]:
+    """Returns the spaces that the `used` rows suggest, and the names of their elements."""
 
     def space(side: str, names: list[str], is_scalar: bool) -> Any:
         elements = [(x, values) for x in names for values in table.columns[x].elements]
@@ -74,8 +78,13 @@ def continuous_actions(spaces: SpacePair, options: TableOptions) -> set[str]:
     return {x for leaf, names in found if np.dtype(by_leaf[leaf].dtype).kind == "f" for x in names}
 
 
-def arrays(table: Table, steps: Steps, options: TableOptions) -> tuple[Columns, Columns]:
-    """Returns all episodes' observations and actions. It takes the columns out of the table."""
+def arrays(
+    table: Table, steps: Steps, means: Mapping[str, np.ndarray], options: TableOptions
+) -> tuple[Columns, Columns]:
+    """Returns all episodes' observations and actions. It takes the columns out of the table.
+
+    `means` are the actions, as `[step, element]`, that replace those of the steps' first rows.
+    """
     ends = steps.ends[steps.has_final]
     observed = np.insert(steps.first, ends + 1, steps.after[ends])
     finals = ends + 1 + np.arange(len(ends))
@@ -93,6 +102,8 @@ def arrays(table: Table, steps: Steps, options: TableOptions) -> tuple[Columns, 
                     values[block, done] = element[rows[block]]
                 if rows is observed and (following := options.next_columns.get(name)):
                     values[finals, done] = table.columns[following].elements[index][rows[finals]]
+                if rows is steps.first and name in means:
+                    values[:, done] = means[name][:, index]
                 done += 1
             uses[name] -= 1
             if not uses[name] and name not in options.next_columns.values():

@@ -1,5 +1,6 @@
 """Finds out what each row of a table can be used for."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -47,8 +48,12 @@ def number_words(table: Table, timeline: Timeline, options: TableOptions) -> Non
     observed = np.zeros(len(table), bool)
     observed[timeline.rows] = True
     observed &= table.have(columns_in(options.observations))
-    settled = {*(options.choices or ()), *options.flag_columns, *options.next_columns.values()}
-    for name in [x for x, column in table.columns.items() if column.words and x not in settled]:
-        names = list(dict.fromkeys([name, options.next_columns.get(name, name)]))
+    settled = {*(options.choices or ()), *options.flag_columns}
+    # An observed column shares its list of words with its next one.
+    groups = defaultdict(list)
+    for name, column in table.columns.items():
+        if column.words and name not in settled:
+            groups[id(column.words)].append(name)
+    for names in groups.values():
         numbered = in_order([table.columns[x] for x in names], observed)
         table.columns |= zip(names, numbered, strict=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from tenon.errors import TenonError, brief
 
 STRINGS = pd.StringDtype("pyarrow")
 
-_PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _WITH_POINT = r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?"
 _WITH_COMMA = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?|\d*,\d+(?:[eE][+-]?\d+)?)"
 _DOUBTFUL = {mark: rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}" for mark in ".,"}
@@ -91,7 +91,7 @@ class Numbers:
         try:
             values, marked = _cast(texts), texts
         except pa.ArrowInvalid:
-            is_plain = texts.str.fullmatch(_PLAIN, na=True)
+            is_plain = texts.str.fullmatch(PLAIN, na=True)
             odd = _bare(texts[~is_plain])
             has_comma = odd.str.fullmatch(_WITH_COMMA) & ~odd.str.fullmatch(_DOUBTFUL["."])
             is_grouped = odd.str.fullmatch(_WITH_POINT) & ~has_comma
@@ -99,7 +99,7 @@ class Numbers:
             self.shown["."] += (is_grouped & ~odd.str.contains(".", regex=False)).sum()
             odd = odd.mask(is_grouped, odd.str.replace(",", ""))
             odd = odd.mask(has_comma, odd.str.replace(".", "").str.replace(",", "."))
-            odd = odd.where(odd.str.fullmatch(_PLAIN))
+            odd = odd.where(odd.str.fullmatch(PLAIN))
             values = _cast(texts.where(is_plain, odd))
             marked = texts.where(is_plain, odd.mask(has_comma))
         # Nearly every column of fractions shows its point at once, and needs no second pass.
@@ -137,15 +137,17 @@ def _bare(texts: pd.Series) -> pd.Series:
     return texts.mask(is_spaced, texts[is_spaced].str.replace(r"[^\d.,+-]", "", regex=True))
 
 
-def settle_marks(columns: Mapping[str, Numbers], given: str | None, usual: str | None) -> list[str]:
+def settle_marks(
+    columns: Sequence[tuple[str, Numbers]], given: str | None, usual: str | None
+) -> list[str]:
     """Reads one sheet's doubtful numbers, and returns what was assumed.
 
     The column's own cells decide first, then the mark that was `given`, then the other columns,
     and last the mark that is `usual` for this kind of source.
     """
-    pooled = sum((column.shown for column in columns.values()), Counter[str]())
+    pooled = sum((column.shown for _, column in columns), Counter[str]())
     marks, examples = set(pooled), []
-    for name, column in columns.items():
+    for name, column in columns:
         for written, doubt in column.doubts.items():
             rows, values = np.concatenate(doubt.rows), column.values
             mark = _shown(column.shown, written, len(rows)) or given

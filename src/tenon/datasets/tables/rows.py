@@ -80,12 +80,13 @@ class RowReader:
     def _headers_in(self, cells: pd.DataFrame) -> Iterator[tuple[int, list[str]]]:
         """Yields the rows that name two of the wanted columns and hold no number."""
         wanted, places = set(map(key, self._names)), np.arange(len(cells))
-        for index in set(self._positions.values()):
-            if cells[index].dtype.kind != "O" or not len(places):
+        for column in (cells[index].iloc[places] for index in set(self._positions.values())):
+            if column.dtype.kind != "O" or not len(places):
                 return
-            places = places[
-                ~as_text(cells[index].iloc[places]).str.match(r"[+-]?\.?\d[\d.,:/ -]*$")
-            ]
+            if column.dtype == object:
+                # Spelling out every array of a column of vectors would take minutes.
+                column = column.where([isinstance(cell, str) for cell in column], "0")
+            places = places[~as_text(column).str.match(r"[+-]?\.?\d[\d.,:/ -]*$")]
         rows = cells.iloc[places].set_axis(places)
         counts = np.zeros(len(rows), int)
         for _, column in rows.items():

@@ -1,6 +1,6 @@
 """Says what was kept of a table, what was dropped, and what was assumed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -169,7 +169,8 @@ def of_the_steps(
     table: Table,
     steps: Steps,
     reward: np.ndarray | None,
-    changed: Mapping[str, tuple[int, bool]],
+    changed: Mapping[str, int],
+    averaged: Collection[str],
     function: Function | None,
     options: TableOptions,
 ) -> list[str]:
@@ -195,9 +196,11 @@ def of_the_steps(
             "stays on after a trip, pass terminated=lambda row, after: "
             f"after[{options.terminated!r}]."
         )
-    for name, (count, is_averaged) in changed.items():
+    for name, count in (each for each in changed.items() if each[1]):
         taken = (
-            "Its mean is taken" if is_averaged else "It is a choice, so its first value is taken"
+            "Its mean is taken"
+            if name in averaged
+            else "It is a choice, so its first value is taken"
         )
         lines.append(f"{name!r} changed within {count:,} of the steps. {taken}.")
     if function and reward is not None:

@@ -80,7 +80,8 @@ def read_table(sheets: Sequence[Sheet], names: Sequence[str], options: TableOpti
             fates.append(piece.fates)
             size += len(piece.numbers)
             require_room(8 * (size + sum(len(each.numbers) for each in cells.values())))
-        gathered = {x: y.numbers for x, y in cells.items()} | {x.name: x.numbers for x in clocks}
+        gathered = [(name, each.numbers) for name, each in cells.items()]
+        gathered += [(clock.name, clock.numbers) for clock in clocks]
         assumed += reader.assumed + settle_marks(gathered, options.decimal, sheet.usual_mark)
         ends.append(size)
     if not size:
@@ -111,7 +112,11 @@ def read_table(sheets: Sequence[Sheet], names: Sequence[str], options: TableOpti
 
 def _column(name: str, cells: Cells, options: TableOptions) -> Column:
     is_flag = name in options.flag_columns
-    column = cells.flags() if is_flag else cells.column((options.choices or {}).get(name))
+    column = (
+        cells.flags(not options.tags)
+        if is_flag
+        else cells.column((options.choices or {}).get(name))
+    )
     if column.values.ndim == 1 or not (is_flag or name == options.reward_column):
         return column
     if (width := column.values.shape[1]) > 1:

@@ -28,8 +28,8 @@ class Timeline:
         """By column, the number of blanks that `hold` filled."""
         self.lenders = np.zeros(len(table), bool)
         """The rows whose values filled those blanks."""
-        self._require_a_unit()
         self._place()
+        self._require_a_unit()
         spacing = self.spacing()
         self.usual_spacing = usual = usual_spacing(spacing) if table.times else 1.0
         self.period = options.period or usual
