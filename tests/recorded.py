@@ -18,7 +18,7 @@ def networks(agent):
     agent.save("measured.tenon")
     found = defaultdict(list)
     for name, array in sorted(load_file("measured.tenon").items()):
-        match = re.match(r"seats/(\d+/(policy/actor|(learner/)+state/\w+))", name)
+        match = re.match(r"seats/(\d+/(policy/actor|learner/(additions/\w+/)?state/\w+))", name)
         if match and not re.search("optimizer|state/entropy", name):
             found[match[1]].append(np.ravel(array))
     return {name: np.concatenate(arrays).astype(float) for name, arrays in found.items()}

@@ -172,7 +172,7 @@ def test_a_huge_reward_is_replayed_often_at_its_true_weight_also_after_a_resume(
     def make():
         return Scripted(reward=lambda env, _: -1e6 if env.steps == 300 else 1.0)
 
-    agent = tenon.Agent(make, small("DQN", robust_normalization=on), num_envs=1)
+    agent = tenon.Agent(make, small("DQN", prioritize_huge_rewards=on), num_envs=1)
     with pytest.warns(TenonWarning, match="reward_bounds"):
         agent.learn(1024).save("agent.tenon")
     (learner,) = learners(tenon.load("agent.tenon"))

@@ -17,7 +17,7 @@ from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.envs.wrapping import wrappers_of
 from tenon.errors import TenonError, brief, one_line, warn
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.rollout.episode_plan import EpisodePlan
 from tenon.rollout.evaluation import Evaluation, EvaluationSetup, evaluate
 from tenon.rollout.predictor import Predictor

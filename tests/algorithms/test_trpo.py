@@ -70,18 +70,18 @@ class Alive(gym.Env):
         return self.np_random.random(2, np.float32), self.reward, ends and self.terminates, ends, {}
 
 
-FAULTLESS = {
-    "faultless": ("TRPO", {}, {}, False),
+MASTERED = {
+    "mastered": ("TRPO", {}, {}, False),
     "terminating": ("TRPO", {"terminates": True}, {}, True),
     "penalized": ("TRPO", {"reward": -1.0}, {}, True),
     "short": ("TRPO", {}, {"rollout_steps": 16}, True),
-    "turned off": ("TRPO", {}, {"robust_normalization": False}, True),
+    "turned off": ("TRPO", {}, {"rest_when_mastered": False}, True),
     "PPO": ("PPO", {}, {}, True),
 }
 
 
-@pytest.mark.parametrize("case", quick_only(FAULTLESS, "faultless", "terminating", "PPO"))
-def test_a_faultless_rollout_trains_only_the_critic(case):
+@pytest.mark.parametrize("case", quick_only(MASTERED, "mastered", "terminating", "PPO"))
+def test_a_rollout_without_a_failure_trains_only_the_critic(case):
     name, task, settings, moves = case
     agent = tenon.Agent(Alive, small(name, **{"rollout_steps": 128} | settings), env_kwargs=task)
     (learner,) = learners(agent)
@@ -93,7 +93,7 @@ def test_a_faultless_rollout_trains_only_the_critic(case):
 
 @pytest.mark.slow
 def test_a_mastered_balance_lasts():
-    """Without the rule on faultless rollouts, this seed ended with a score of 584."""
+    """Without rest_when_mastered, this seed ended with a score of 584."""
     agent, metrics = tenon.Agent("InvertedPendulum-v5", tenon.TRPO(), seed=10), []
     agent.learn(500_000, evaluate_every=100_000, callback=metrics.append)
     assert min(each["evaluation_return"] for each in metrics if "evaluation_return" in each) > 950

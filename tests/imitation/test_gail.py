@@ -80,11 +80,11 @@ def test_resuming_is_exact_and_needs_no_file(name):
 
 def test_replay_pays_what_the_present_discriminator_says():
     agent = tenon.Agent(Drifting, GAIL(drifting_expert(), learner=small("DQN"))).learn(1000)
-    (gail,) = learners(agent)
+    (learner,) = learners(agent)
     scheduled = agent._run.seating.learning[0].scheduled(agent.steps)
-    _, (_, batch, *_) = gail.inner._draw(2, 2, scheduled, np.random.default_rng(0))
+    _, (_, batch, *_) = learner._draw(2, 2, scheduled, np.random.default_rng(0))
     assert batch.reward.std() > 0
-    assert_array_equal(batch.reward, gail.with_imitation_rewards(batch).reward)
+    assert_array_equal(batch.reward, learner.additions[0].rewarded(batch).reward)
 
 
 @pytest.mark.parametrize(("penalty", "gap"), [(None, math.log(9)), (1, None)])
@@ -98,8 +98,8 @@ def test_the_reward_is_the_log_ratio_of_chances_and_the_penalty_smooths_it(penal
         gradient_penalty=penalty,
         discriminator_interval=8,
     )
-    (gail,) = learners(tenon.Agent(Corridor, settings).learn(4000))
-    left, right, elsewhere = gail.with_imitation_rewards(
+    (gail,) = learners(tenon.Agent(Corridor, settings).learn(4000))[0].additions
+    left, right, elsewhere = gail.rewarded(
         Batch(View((np.int32([[0, 0, 4]]),), None), np.float32([[[0], [1], [1]]]))
     ).reward[0]
     if gap:

@@ -39,7 +39,7 @@ class A2C(on_policy.A2C, OnPolicyAlgorithm):
             if self.saturation_push:
                 objective -= _PUSH * policy.saturation()
             losses = self.value_weight * (value - rows.target) ** 2 - objective
-            return weighted_mean(losses, rows.weight), None
+            return weighted_mean(self.with_terms(losses, networks.actor, rows), rows.weight), None
 
         networks = ActorCritic(state.actor, state.critic)
         networks, moments, _ = self.optimizer.minimize(loss, networks, state.optimizer)

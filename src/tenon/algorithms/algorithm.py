@@ -18,14 +18,18 @@ from tenon.algorithms.rollout_buffer import RolloutBuffer
 from tenon.nn.optimizer import Adam
 from tenon.policy.builder import Networks
 from tenon.policy.policy import Actor
+from tenon.replay.batch import Batch
 from tenon.settings import Settings
 from tenon.settings.declaring import declared_in
+from tenon.settings.groups import ExplorationGroup, group
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.settings.on_policy import OnPolicySettings
 from tenon.settings.sources import InMemory
 
 T = TypeVar("T")
 Metrics = dict[str, Any]
+LossTerm = Callable[[Actor, Batch], Array]
+"""A function that gives one loss, or one for each row."""
 
 _LEAST_NOISE_SCALE = 0.02
 
@@ -36,12 +40,17 @@ class Algorithm(Settings, ABC):
     Its state is a NamedTuple of arrays and networks, whose field `actor` is the policy.
     """
 
+    learner_name: ClassVar[str]
+    """The learner that runs it. `learners/__init__.py` lists them."""
+    needs_states_between: ClassVar[bool] = False
+    """Whether batches must include the intermediate states of each n-step transition."""
     policy_fields: ClassVar[tuple[str, ...]] = ("actor",)
     """The state fields whose updates are held back after `start_from`, while the critic learns."""
     adapted_fields: ClassVar[Mapping[str, str]] = {}
     """Maps a setting to the state field that adapts it. Changing it on load resets that field."""
 
     _traced: tuple[str, ...] = ()
+    _penalties: tuple[Callable[[Actor], Array], ...] = ()
 
     @abstractmethod
     def init(self, networks: Networks) -> Any:
@@ -58,7 +67,7 @@ class Algorithm(Settings, ABC):
     @property
     def optimizer(self) -> Adam:
         settings: Any = self
-        penalties = vars(self).get("_penalties", ())
+        penalties = self._penalties
 
         def penalty(weights: Any) -> Any:
             return sum(each(weights) for each in penalties) if isinstance(weights, Actor) else 0.0
@@ -95,8 +104,11 @@ class Algorithm(Settings, ABC):
 
     def with_penalty(self, penalty: Callable[[Actor], Array]) -> Self:
         """Returns a copy whose optimizer adds `penalty(actor)` to each loss of the actor."""
-        penalties = *vars(self).get("_penalties", ()), penalty
-        return self.made_of(vars(self) | {"_penalties": penalties})
+        return self.made_of(vars(self) | {"_penalties": (*self._penalties, penalty)})
+
+    def with_loss_term(self, term: LossTerm, batch: Any) -> Self:
+        """Returns a copy whose update on `batch` adds the term to the policy's loss."""
+        return self.with_penalty(lambda actor: jnp.mean(term(actor, batch)))
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -115,11 +127,21 @@ class Algorithm(Settings, ABC):
 class OnPolicyAlgorithm(OnPolicySettings, Algorithm):
     """An algorithm that learns from rollouts. Its state has a `critic`, for advantages."""
 
+    learner_name: ClassVar[str] = "on_policy"
+
     entropy_bonus: Any
+    _added: tuple[LossTerm, ...] = ()
 
     @abstractmethod
     def update(self, state: Any, batch: RolloutBuffer, key: Array) -> tuple[Any, Metrics]:
         """Learns from a whole rollout. The metrics include `gradient_steps`."""
+
+    def with_loss_term(self, term: LossTerm, batch: Any) -> Self:
+        return self.made_of(vars(self) | {"_added": (*self._added, term)})
+
+    def with_terms(self, losses: Array, actor: Actor, rows: Batch) -> Array:
+        """Returns each row's loss plus the added terms. Every `update` must use it."""
+        return sum((term(actor, rows) for term in self._added), losses)
 
     def with_entropy_bonus(self, objective: Array, entropy: Array) -> Array:
         return objective if self.entropy_bonus is None else objective + self.entropy_bonus * entropy
@@ -131,15 +153,14 @@ class OffPolicyAlgorithm(OffPolicySettings, Algorithm):
     The update's metrics include each row's `value` and `td_error`.
     """
 
-    needs_states_between: ClassVar[bool] = False
-    """Whether batches must include the intermediate states of each n-step transition."""
+    learner_name: ClassVar[str] = "off_policy"
 
     tau: Any
 
     @property
     def noise_scale(self) -> Any:
         """The factor by which `leeway` reduces exploration noise. It never reaches zero."""
-        leeway = getattr(self, "leeway", None)
+        leeway = group(ExplorationGroup, self).leeway
         return 1.0 if leeway is None else jnp.maximum(leeway, _LEAST_NOISE_SCALE)
 
     def follow(self, target: T, trained: T, optimizer_state: Any) -> T:

@@ -1,6 +1,6 @@
 """Behavioural cloning, which maximizes the likelihood of the demonstrated actions."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
@@ -17,6 +17,8 @@ class State(NamedTuple):
 
 
 class BC(imitation.BC, Algorithm):
+    learner_name: ClassVar[str] = "cloning"
+
     def init(self, networks: Networks) -> State:
         actor = networks.actor(spread_by_state=False)
         return State(actor, self.optimizer.init(actor))

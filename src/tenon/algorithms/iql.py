@@ -1,6 +1,6 @@
 """Implicit Q-learning (Kostrikov et al., 2022). It never values an action that wasn't logged."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,8 @@ class State(NamedTuple):
 
 
 class IQL(offline.IQL, Algorithm):
+    learner_name: ClassVar[str] = "offline_rl"
+
     def init(self, networks: Networks) -> State:
         actor, critic = networks.actor(spread_by_state=False), networks.q_critic(2)
         value = networks.replayed_v_critic()

@@ -55,7 +55,10 @@ class PPO(on_policy.PPO, OnPolicyAlgorithm):
 
         def loss(networks: ActorCritic, batch: Batch) -> tuple[Array, Array]:
             policy, value = networks(batch.view)
-            losses, kl = self.losses(policy, value, batch, state), batch.old_policy.kl(policy)
+            losses = self.with_terms(
+                self.losses(policy, value, batch, state), networks.actor, batch
+            )
+            kl = batch.old_policy.kl(policy)
             return weighted_mean(losses, batch.weight), weighted_mean(kl, batch.weight)
 
         def step(carry: Any) -> Any:

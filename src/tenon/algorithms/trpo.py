@@ -57,10 +57,10 @@ class TRPO(on_policy.TRPO, OnPolicyAlgorithm):
         weights, unravel = ravel_pytree(actor)
 
         def objective(weights: Array) -> tuple[Array, Array]:
-            policy = unravel(weights)(batch.view)
+            policy = (moved := unravel(weights))(batch.view)
             ratio = probability_ratio(policy.log_prob(batch.draw), batch.log_prob)
             gain = self.with_entropy_bonus(ratio * batch.advantage, policy.entropy())
-            kl = batch.old_policy.kl(policy)
+            gain, kl = -self.with_terms(-gain, moved, batch), batch.old_policy.kl(policy)
             return weighted_mean(gain, batch.weight), weighted_mean(kl, batch.weight)
 
         (before, _), gradient = jax.value_and_grad(objective, has_aux=True)(weights)

@@ -209,11 +209,46 @@ def _to_9(snapshot: Snapshot) -> None:
     snapshot |= {"stage": 0, "was_from_the_user": False} | snapshot
 
 
+def _to_10(snapshot: Snapshot) -> None:
+    for seat in _seats(snapshot):
+        settings = seat["settings"]
+        # robust_normalization was the switch of these too. Each belongs with the setting beside it.
+        for switch, sibling in (
+            ("weigh_calm_rollouts", "epochs"),
+            ("rest_when_mastered", "cg_damping"),
+            ("prioritize_huge_rewards", "buffer_size"),
+        ):
+            if sibling in settings:
+                settings[switch] = settings["robust_normalization"]
+        if outer := seat.get("learner"):
+            seat["learner"] = _with_additions(outer)
+
+
+def _with_additions(outer: Snapshot) -> Snapshot:
+    """Returns the innermost learner, with GAIL's discriminator and the first actor as additions."""
+    learner = outer.pop("learner", outer)
+    for each in (outer, learner):
+        each["totals"] = {"sums": {}} | each["totals"]
+    health, additions = learner["health"], {}
+    is_rare = health.pop("has_rare_rewards", False)
+    if "returns_so_far" in learner:
+        learner["rarity"] = 2 if "reward" in health.get("warned", ()) else int(is_rare)
+    if first_actor := learner.pop("first_actor", None):
+        additions["hold"] = first_actor
+    if outer is not learner:
+        theirs = outer["health"]
+        theirs.pop("has_rare_rewards", None)
+        health["warned"] = [*health.get("warned", ()), *theirs.get("warned", ())]
+        health["returns"] = theirs.pop("returns", [])
+        additions["discriminator"] = outer
+    return learner | {"additions": additions}
+
+
 def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9)
+_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9, _to_10)
 FORMAT = 1 + len(_STEPS)
 
 

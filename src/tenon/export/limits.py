@@ -8,7 +8,7 @@ from typing import Any
 from tenon import checkpoint
 from tenon.errors import TenonError, quoted, warn
 from tenon.rollout.seats.seat import Seat
-from tenon.settings import core
+from tenon.settings.groups import RewardGroup, group
 from tenon.training import layout
 
 FLAG = "--ignore-limits"
@@ -43,11 +43,11 @@ def _about_the_best(file: Path, seat: Seat) -> str:
 
 def _excess(file: Path, seat: Any, kind: str) -> str | None:
     """Describes the newest totals that exceed limits. Returns "" if none do, or None if unknown."""
-    if not (limits := getattr(core(seat.settings), "limits", None)):
+    if not (limits := group(RewardGroup, seat.settings).limits):
         return None
     prefix = f"{seat.place.key}/" if seat.place.key else ""
     for metrics in _history(file):
-        totals = {key: metrics.get(f"{prefix}{kind}/{key}") for key in limits}
+        totals: dict[str, Any] = {key: metrics.get(f"{prefix}{kind}/{key}") for key in limits}
         if None not in totals.values():
             over = " and ".join(
                 f"{key} was {totals[key]:.4g} against a limit of {bound:g}"

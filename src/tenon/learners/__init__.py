@@ -1,20 +1,46 @@
 """Learners, which hold an algorithm's state and decide when to update and on which data."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from tenon.learners.gail import GAILLearner, rl_learner_for
+import numpy as np
+
+from tenon.algorithms.algorithm import algorithm_for
+from tenon.learners.additions import Addition
+from tenon.learners.gail import Imitator
+from tenon.learners.goals import Relabelling
+from tenon.learners.handover import Hold
 from tenon.learners.learner import Learner
+from tenon.learners.off_policy import OffPolicyLearner
 from tenon.learners.offline import CloningLearner
 from tenon.learners.offline_rl import OfflineRLLearner
-from tenon.settings import Settings
-from tenon.settings.algorithm import RLSettings
-from tenon.settings.imitation import OfflineSettings
-from tenon.settings.offline import IQL
+from tenon.learners.on_policy import OnPolicyLearner
+from tenon.settings import Settings, core
+from tenon.settings.imitation import GAIL
+from tenon.settings.off_policy import OffPolicySettings
+from tenon.spaces.interface import Interface
+
+_LEARNERS: dict[str, type[Learner[Any]]] = {
+    "on_policy": OnPolicyLearner,
+    "off_policy": OffPolicyLearner,
+    "offline_rl": OfflineRLLearner,
+    "cloning": CloningLearner,
+}
 
 
-def learner_for(settings: Settings) -> type[Learner[Any]]:
-    if isinstance(settings, RLSettings):
-        return rl_learner_for(settings)
-    if isinstance(settings, IQL):
-        return OfflineRLLearner
-    return CloningLearner if isinstance(settings, OfflineSettings) else GAILLearner
+def learner_for(settings: Settings, interface: Interface, rng: np.random.Generator) -> Learner[Any]:
+    """Returns a new learner of the kind that the algorithm names, with its additions."""
+    learner = _LEARNERS[algorithm_for(core(settings)).learner_name](settings, interface, rng)
+    learner.additions += _additions(learner, rng)
+    return learner
+
+
+def _additions(learner: Learner[Any], rng: np.random.Generator) -> Iterator[Addition]:
+    """Yields the additions that the settings call for, in the order in which they change steps."""
+    settings, interface = learner.settings, learner.interface
+    if isinstance(settings, OffPolicySettings) and settings.hindsight:
+        yield Relabelling(settings, interface)
+    if isinstance(learner.all_settings, GAIL):
+        yield Imitator(learner.all_settings, interface, rng)
+    if isinstance(settings, OffPolicySettings) and settings.handover_steps:
+        yield Hold(learner.policy)

@@ -3,18 +3,20 @@
 The initial policy comes from `start_from`, or is cloned from `data`.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
-from tenon.algorithms.algorithm import Metrics
 from tenon.distributions.basic import Gaussian, Squashed
 from tenon.distributions.greedy import VALUE_PER_NAT
-from tenon.learners.learner import Scheduled
-from tenon.policy.policy import Actor
+from tenon.learners.additions import Addition, Scheduled
+from tenon.policy.policy import Actor, Policy
+from tenon.replay.batch import Batch
+from tenon.runtime.arrays import from_arrays, to_arrays
+from tenon.settings.groups import ExplorationGroup, group
 from tenon.settings.off_policy import USUAL_NOISE
 
 
@@ -49,38 +51,33 @@ def _beyond_the_leeway(first: Any, policy: Any, scale: Array) -> Array:
     return total
 
 
-class Handover(NamedTuple):
-    share: Any = None
-    """The fraction of each update that is applied to the policy. None if there is no handover."""
-    first_actor: Actor | None = None
-    """The initial actor, which an off-policy learner stays close to (after Hester et al., 2018)."""
-    hold: Any = None
-    """The weight of the penalty for moving away from `first_actor`."""
+def _distance(first: Actor, weight: Array, algorithm: Any, actor: Actor, batch: Batch) -> Array:
+    old, new = first(batch.view), actor(batch.view)
+    distance = old.imitation_loss(new).mean()
+    if group(ExplorationGroup, algorithm).leeway is not None:
+        distance += _beyond_the_leeway(old, new, algorithm.noise_scale)
+    return weight * VALUE_PER_NAT * distance
 
-    @classmethod
-    def at(cls, scheduled: Scheduled, first_actor: Actor | None = None) -> Self:
+
+class Hold(Addition):
+    """Keeps an off-policy learner close to its initial actor (after Hester et al., 2018)."""
+
+    name = "hold"
+
+    def __init__(self, policy: Policy) -> None:
+        self._first = policy.actor
+
+    def adopt(self, policy: Policy) -> None:
+        self._first = policy.actor
+
+    def loss_term(self, scheduled: Scheduled) -> Partial | None:
         if "handover" not in scheduled:
-            return cls()
-        share = np.float32(scheduled["handover"])
-        return cls(share, first_actor, np.float32(scheduled.get("hold", 1 - share)))
+            return None
+        weight = scheduled.get("hold", 1 - np.float32(scheduled["handover"]))
+        return Partial(_distance, self._first, np.float32(weight))
 
-    def update(self, algorithm: Any, state: Any, batch: Any, key: Array) -> tuple[Any, Metrics]:
-        """Runs the algorithm's update, and applies only `share` of the change to the policy."""
-        if self.share is None:
-            return algorithm.update(state, batch, key)
-        if (first := self.first_actor) is not None:
+    def snapshot(self) -> Any:
+        return to_arrays(self._first)
 
-            def hold(actor: Actor) -> Array:
-                old, new = first(batch.view), actor(batch.view)
-                distance = old.imitation_loss(new).mean()
-                if getattr(algorithm, "leeway", None) is not None:
-                    distance += _beyond_the_leeway(old, new, algorithm.noise_scale)
-                return self.hold * VALUE_PER_NAT * distance
-
-            algorithm = algorithm.with_penalty(hold)
-        updated, metrics = algorithm.update(state, batch, key)
-        old, new = (
-            {x: getattr(each, x) for x in algorithm.policy_fields} for each in (state, updated)
-        )
-        partly = jax.tree.map(lambda a, b: a + self.share * (b - a), old, new)
-        return updated._replace(**partly), metrics
+    def restore(self, snapshot: Any) -> None:
+        self._first = from_arrays(self._first, snapshot)

@@ -1,17 +1,16 @@
 """Checks that detect a failing run, and warn once about each symptom."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tenon.errors import TenonError, warn
 from tenon.policy.policy import Policy
-
-DROWNING = "reward"
-"""The symptom name for a rare reward that dwarfs the others."""
 
 _MOST_FAILED_UPDATES = 5
 _MOST_POOR_CRITICS = 3
@@ -33,14 +32,17 @@ class Health:
     failed_updates: int = 0
     poor_critics: int = 0
     restless_updates: int = 0
-    has_rare_rewards: bool = False
-    """Whether any reward has been an outlier within its rollout."""
     warned: list[str] = field(default_factory=list)
     returns: list[list[float]] = field(default_factory=list)
     """The history of returns that `training/stalls.py` keeps."""
 
-    def accepts(self, finite: bool) -> bool:
-        """Returns whether to keep an update, and raises if too many in a row aren't finite."""
+    def accepted(self, results: Mapping[str, Any]) -> dict[str, float] | None:
+        """Returns an update's metrics as Python numbers, or None if it must be dropped.
+
+        It raises if too many updates in a row aren't finite.
+        """
+        metrics = {name: np.asarray(value).item() for name, value in results.items()}
+        finite = metrics.pop("finite")
         remedy = "Lower learning_rate, and leave normalization and max_grad_norm on."
         self.failed_updates = 0 if finite else self.failed_updates + 1
         if self.failed_updates >= _MOST_FAILED_UPDATES:
@@ -50,7 +52,7 @@ class Health:
             )
         if not finite:
             self.warn_once("non-finite", f"An update gave NaN or inf and was dropped. {remedy}")
-        return finite
+        return metrics if finite else None
 
     def watch_values(self, diverged: bool) -> None:
         if diverged:

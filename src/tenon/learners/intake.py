@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from tenon.learners.health import DROWNING, Health
-from tenon.normalization.moments import pooled_axes
+from tenon.learners.health import Health
 from tenon.normalization.observations import (
     ByTable,
     ObservationNormalizer,
@@ -16,15 +15,13 @@ from tenon.normalization.observations import (
     Standardized,
     narrowed,
 )
-from tenon.normalization.outliers import WILD, Bulk
+from tenon.normalization.outliers import WILD, wildest
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import Trajectory, View
 from tenon.spaces import bounds
 from tenon.spaces.leaves import Leaf, Numbers, Observation
 from tenon.spaces.varying import Tables
 
-# A goal or a crash is often deliberately worth a thousand ordinary steps.
-_DROWNING_SPREADS = 10_000
 # A robot's first hard contact is real, yet can lie thousands of standard deviations out.
 _SURELY_WRONG = 10_000
 
@@ -77,9 +74,9 @@ def watch_observations(
     for leaf, scaler, batch in _numbers(leaves, policy.observations.leaves, rows):
         if isinstance(scaler, Standardized) and scaler.is_robust:
             spread = np.sqrt(np.abs(np.asarray(scaler.moments.variance)[0]))
-            found = _wildest(batch, spread, WILD)
+            found = wildest(batch, spread, WILD)
             if found and not _looks_like_a_code(batch[found[0]]):
-                found = _wildest(batch, spread, _SURELY_WRONG)
+                found = wildest(batch, spread, _SURELY_WRONG)
             if found:
                 index, usual = found
                 value, place = batch[index], list(index[1 + (leaf.frames > 1) :])
@@ -93,20 +90,6 @@ def watch_observations(
         symptom, newest = f"outside {leaf.name}", batch[:, -1] if leaf.frames > 1 else batch
         if symptom not in health.warned and (complaint := bounds.outside(leaf, newest)):
             health.warn_once(symptom, complaint)
-
-
-def watch_rewards(reward: np.ndarray, valid: np.ndarray, health: Health) -> None:
-    reward = reward[valid]
-    if not _wildest(reward, np.zeros(()), WILD, by_size=True):
-        return
-    health.has_rare_rewards = True
-    if found := _wildest(reward, np.zeros(()), _DROWNING_SPREADS, by_size=True):
-        health.warn_once(
-            DROWNING,
-            f"A reward of {reward[found[0]]:g} came, where they are usually {found[1]}. It may be "
-            "a real risk, so it is learnt from as it is, and will drown the others. If it is not, "
-            "clip it with reward_bounds=(low, high).",
-        )
 
 
 def _looks_like_a_code(value: float) -> bool:
@@ -131,28 +114,3 @@ def _numbers(
                 yield from _numbers(table.leaves, own.leaves, members)
         elif isinstance(leaf, Numbers) and batch.size:
             yield leaf, scaler, batch
-
-
-def _wildest(
-    batch: np.ndarray, spread: np.ndarray, times: float, by_size: bool = False
-) -> tuple[Any, str] | None:
-    """Returns an outlier's index and a description of the usual range, or None.
-
-    A value among otherwise constant ones may be a rare flag. It counts as an outlier only with
-    `by_size`, which compares it with the size of the constant.
-    """
-    axes = pooled_axes(spread.shape)
-    width = batch.max(axes, keepdims=True) - batch.min(axes, keepdims=True).astype(float)
-    if not (width > times * spread).any():
-        return None
-    bulk = Bulk.of(batch.astype(float), np.ones(len(batch), bool), axes)
-    if by_size and not bulk.radius.any():
-        (far,) = np.nonzero(np.abs(batch - bulk.middle) > times * np.abs(bulk.middle))
-        return ((far[0],), f"{bulk.middle[0]:g}") if len(far) and bulk.middle.any() else None
-    is_wild = bulk.is_wild(batch, spread, times) & (bulk.radius > 0)
-    if not is_wild.any():
-        return None
-    index = tuple(map(int, np.argwhere(is_wild)[0]))
-    middle, radius = (np.broadcast_to(x, batch.shape)[index] for x in bulk)
-    digits = 3 + max(int(np.log10(abs(middle) / radius + 1)), 0)
-    return index, f"from {middle - radius:.{digits}g} to {middle + radius:.{digits}g}"

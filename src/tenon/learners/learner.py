@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -12,40 +12,27 @@ from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm, algorithm_for
 from tenon.errors import TenonError, brief
+from tenon.learners.additions import Addition, Metrics, Scheduled, Task, Updater
 from tenon.learners.health import Health
-from tenon.learners.intake import Intake, anchored, watch_observations, watch_rewards
+from tenon.learners.intake import Intake, anchored, watch_observations
 from tenon.learners.limits import LimitKeeper
+from tenon.learners.rare_rewards import Rarity, rarity_of
 from tenon.learners.statistics import running_totals_at_first
 from tenon.policy.builder import Networks
 from tenon.policy.linear_prior import networks_for
 from tenon.policy.policy import Actor, Policy
+from tenon.replay.batch import Source
 from tenon.replay.episode_totals import InfoTotals
 from tenon.replay.trajectory import Trajectory, Update
 from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.runtime.devices import computing_on, host
 from tenon.runtime.precision import in_32_bits
-from tenon.settings import Settings, core
+from tenon.settings import PolicySettings, Settings, core
+from tenon.settings.algorithm import RLSettings
 from tenon.spaces.interface import Interface
 
-S = TypeVar("S", bound=Settings)
-Metrics = dict[str, float]
-Scheduled = Mapping[str, float]
-"""The current value of each setting that may follow a schedule.
-
-After `start_from` it also has `handover`, the fraction of each update that is applied to the
-policy, and sometimes `hold`.
-"""
-
-
-class Task(Protocol):
-    """The questions that a learner may ask about its environment."""
-
-    @property
-    def has_a_simulator(self) -> bool: ...
-
-    def time_limit(self) -> int | None: ...
-
-    def method(self, name: str) -> Callable[..., Any] | None: ...
+S = TypeVar("S", bound=PolicySettings)
+R = TypeVar("R", bound=RLSettings)
 
 
 class FusedUpdate(NamedTuple):
@@ -68,6 +55,20 @@ class MetricTotals:
     latest: Metrics = field(default_factory=dict)
     """The metrics that are reported by their latest value rather than their mean."""
 
+    def add(self, sums: Metrics, updates: int = 1) -> None:
+        self.sums.update(sums)
+        self.updates += updates
+
+    def metrics(self) -> Metrics:
+        return {name: total / self.updates for name, total in self.sums.items()} | self.latest
+
+    def snapshot(self) -> dict[str, Any]:
+        return vars(self) | {"sums": dict(self.sums)}
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> "MetricTotals":
+        return replace(cls(**snapshot), sums=Counter(snapshot["sums"]))
+
 
 def key_words(rng: np.random.Generator) -> np.ndarray:
     """Draws the seed words for `key_of`, without advancing `rng`'s own stream."""
@@ -78,6 +79,14 @@ def key_of(words: Array, update: Array | int = 0) -> Array:
     return jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), update)
 
 
+@in_32_bits
+def first_state(settings: Settings, interface: Interface, rng: np.random.Generator) -> Any:
+    """Returns the initial state of the algorithm with these settings."""
+    # This also covers the weights that a user's own module initializes.
+    with computing_on(host()):
+        return algorithm_for(settings).init(networks_for(interface, core(settings), rng))
+
+
 class Learner(ABC, Generic[S]):
     policy: Policy
     state: Any
@@ -86,13 +95,20 @@ class Learner(ABC, Generic[S]):
     offline_samples = 0
     """The number of the agent's steps that were offline samples, before it first acted."""
 
-    def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
-        self.settings, self.interface = settings, interface
+    def __init__(self, settings: Settings, interface: Interface, rng: np.random.Generator) -> None:
+        self.all_settings, self.interface = settings, interface
         self.totals, self.health = MetricTotals(), Health()
-        init = in_32_bits(algorithm_for(settings).init)
-        # This also covers the weights that a user's own module initializes.
-        with computing_on(host()):
-            self.state = init(networks_for(interface, core(settings), rng))
+        self.additions: list[Addition] = []
+        self.state = first_state(self.settings, interface, rng)
+
+    @property
+    def settings(self) -> S:
+        """The algorithm's own settings. Under GAIL, they are only part of `all_settings`."""
+        return cast(S, core(self.all_settings))
+
+    @property
+    def stored_steps(self) -> Source | None:
+        return None
 
     @property
     @abstractmethod
@@ -120,20 +136,29 @@ class Learner(ABC, Generic[S]):
     def algorithm(self, scheduled: Scheduled) -> Algorithm:
         return algorithm_for(self.settings).at(scheduled)
 
+    def updater(self, scheduled: Scheduled) -> Updater:
+        terms = (addition.loss_term(scheduled) for addition in self.additions)
+        share = np.float32(scheduled["handover"]) if "handover" in scheduled else None
+        return Updater(tuple(filter(None, terms)), share)
+
     def prepare(self, task: Task) -> None:
         """Loads whatever the learner needs besides steps, such as a dataset, before learning."""
+        for addition in self.additions:
+            self.policy = addition.prepare(self, task)
 
     def prepare_to_play(self, at_first: Callable[[], Scheduled]) -> None:
         """Does any work that must come before the next exploring action."""
 
     def reread(self) -> None:
         """Makes the next `prepare` reload the data that a restored learner already holds."""
+        for addition in self.additions:
+            addition.reread()
 
     def report(self) -> Metrics:
         """Ends the iteration, and returns its metrics."""
         totals, self.totals = self.totals, MetricTotals()
-        means = {name: total / totals.updates for name, total in totals.sums.items()}
-        return means | totals.latest | {"gradient_steps": totals.gradient_steps}
+        added = {name: x for each in self.additions for name, x in each.report().items()}
+        return added | totals.metrics() | {"gradient_steps": totals.gradient_steps}
 
     def take_prepared(self, policy: Policy) -> None:
         """Stores the policy that `prepare` produced, whose linear prior may have been fitted."""
@@ -151,6 +176,8 @@ class Learner(ABC, Generic[S]):
         self.state = jax.tree.map(
             lambda node: policy.actor if is_actor(node) else node, self.state, is_leaf=is_actor
         )
+        for addition in self.additions:
+            addition.adopt(policy)
 
     @in_32_bits
     def begin_with(self, policy: Policy, scheduled: Scheduled) -> None:
@@ -159,18 +186,25 @@ class Learner(ABC, Generic[S]):
 
     def snapshot(self) -> dict[str, Any]:
         """Returns all state except the policy, as arrays and plain data."""
-        totals = vars(self.totals) | {"sums": dict(self.totals.sums)}
-        return {"state": to_arrays(self.state), "health": asdict(self.health), "totals": totals}
+        return {
+            "state": to_arrays(self.state),
+            "health": asdict(self.health),
+            "totals": self.totals.snapshot(),
+            "additions": {each.name: each.snapshot() for each in self.additions},
+        }
 
     def restore(self, snapshot: dict[str, Any], saved_settings: S) -> None:
         afresh = {
             field: getattr(self.state, field)
             for name, field in algorithm_for(self.settings).adapted_fields.items()
-            if getattr(self.settings, name) != getattr(saved_settings, name)
+            if vars(self.settings)[name] != vars(saved_settings)[name]
         }
         self.state = from_arrays(self.state, snapshot["state"])._replace(**afresh)
-        self.health, self.totals = Health(**snapshot["health"]), MetricTotals(**snapshot["totals"])
-        self.totals.sums = Counter(self.totals.sums)
+        self.health = Health(**snapshot["health"])
+        self.totals = MetricTotals.restore(snapshot["totals"])
+        # A load may turn on an addition that has no state.
+        for addition in (x for x in self.additions if x.name in snapshot["additions"]):
+            addition.restore(snapshot["additions"][addition.name])
 
     def _first_policy(self) -> Policy:
         if not (
@@ -180,43 +214,52 @@ class Learner(ABC, Generic[S]):
                 f"{type(self.settings).__name__}.init returned {brief(self.state)}. Return a "
                 "NamedTuple whose field `actor` is what networks.actor() gave."
             )
-        return Policy.around(self.state.actor, self.interface, core(self.settings))
-
-    def accepted(self, results: Mapping[str, Any]) -> Metrics | None:
-        """Returns an update's metrics as Python numbers, or None if it must be dropped."""
-        metrics = {name: np.asarray(value).item() for name, value in results.items()}
-        return metrics if self.health.accepts(bool(metrics.pop("finite"))) else None
+        return Policy.around(self.state.actor, self.interface, self.settings)
 
 
-class OnlineLearner(Learner[S]):
-    """A learner that learns from steps that it collects itself."""
+class OnlineLearner(Learner[R]):
+    """A learner that learns from the rewards of steps that it collects itself."""
 
     iteration_steps: int
     """The number of steps that it learns from between reports."""
+    least_period: int
+    """Roughly the fewest steps that the policy needs to respond to new Lagrange multipliers."""
+
+    def __init__(self, settings: Settings, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(settings, interface, rng)
+        self.policy, self.state = self._first_policy(), self.state._replace(actor=None)
+        self.returns_so_far = np.zeros(0, np.float32)
+        """The running totals of each slot's open episode, for the reward statistics."""
+        self.rarity = Rarity.NONE
+        """That of all the rewards so far."""
+        own = self.settings
+        self._info_totals = InfoTotals(own.totalled_keys) if own.totalled_keys else None
+        if own.limits:
+            lagrangian = in_32_bits(self._lagrangian_kind().init)(Networks(interface, own, rng))
+            self.limits = LimitKeeper(lagrangian, self.least_period)
 
     @property
     def can_learn_offline(self) -> bool:
         return False
 
     @property
+    def has_a_report(self) -> bool:
+        return self.totals.steps >= self.iteration_steps
+
+    @property
     def intake(self) -> Intake:
-        return Intake.of(self.policy, vars(core(self.settings))["reward_bounds"])
+        return Intake.of(self.policy, self.settings.reward_bounds)
 
     def require_masks_to_agree(self, task_has_masks: bool) -> None:
         """Checks that the task and any logged data both have action masks, or both lack them."""
 
-    def begin_a_new_task(self) -> None:
-        """Resets the state that applied only to the previous task."""
-        self.health.returns = []
-
-    def take_in(self, played: Trajectory) -> Trajectory:
-        """Returns the rollout prepared for `learn`, and warns of numbers that look wrong."""
-        watch_observations(played, self.interface.leaves, self.policy, self.health)
-        return self.intake(played)
-
-    @abstractmethod
-    def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
-        """Takes in a trajectory, and runs the updates that are due."""
+    def learn(self, played: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
+        """Takes in a rollout, and runs the updates that are due."""
+        trajectory = self.take_in(played)
+        for addition in self.additions:
+            trajectory = addition.observe(self, trajectory, scheduled, rng)
+        self._count_costs(trajectory)
+        self._learn(trajectory, scheduled, rng)
 
     def fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
@@ -225,29 +268,20 @@ class OnlineLearner(Learner[S]):
 
         Returns None if the host must see the rollout before the update.
         """
-        return None
+        is_watched = self._info_totals or any(each.needs_rollouts for each in self.additions)
+        if is_watched or self._awaits_origins:
+            return None
+        return self._fused_update(valid, scheduled, rng)
 
-    @property
-    def has_a_report(self) -> bool:
-        return self.totals.steps >= self.iteration_steps
+    @abstractmethod
+    def _learn(
+        self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+    ) -> None: ...
 
-
-class RLLearner(OnlineLearner[S]):
-    """A learner that learns from rewards, and keeps running statistics for normalization."""
-
-    least_period: int
-    """Roughly the fewest steps that the policy needs to respond to new Lagrange multipliers."""
-
-    def __init__(self, settings: S, interface: Interface, rng: np.random.Generator) -> None:
-        super().__init__(settings, interface, rng)
-        self.policy, self.state = self._first_policy(), self.state._replace(actor=None)
-        self.returns_so_far = np.zeros(0, np.float32)
-        """The running totals of each slot's open episode, for the reward statistics."""
-        own: Any = settings
-        self._info_totals = InfoTotals(own.totalled_keys) if own.totalled_keys else None
-        if own.limits:
-            lagrangian = in_32_bits(self._lagrangian_kind().init)(Networks(interface, own, rng))
-            self.limits = LimitKeeper(lagrangian, self.least_period)
+    @abstractmethod
+    def _fused_update(
+        self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
+    ) -> FusedUpdate | None: ...
 
     @abstractmethod
     def _lagrangian_kind(self) -> Any: ...
@@ -258,20 +292,20 @@ class RLLearner(OnlineLearner[S]):
         return self.limits and self.limits.lagrangian
 
     def begin_a_new_task(self) -> None:
-        super().begin_a_new_task()
+        """Resets the state that applied only to the previous task."""
+        self.health.returns = []
         self.policy = replace(self.policy, rewards=self.policy.rewards.loosened())
         if self._info_totals is not None:
             self._info_totals.recent = self._info_totals.recent[:0]
         if self.limits is not None:
             self.limits.begin_a_new_task()
 
-    def count_costs(self, trajectory: Trajectory) -> None:
-        """Updates the `info` totals and the multipliers. Call it before updating on the rollout."""
+    def _count_costs(self, trajectory: Trajectory) -> None:
+        """Updates the `info` totals and the multipliers, ahead of the update on the rollout."""
         if self._info_totals is not None:
             self._info_totals.add(trajectory)
             if self.limits is not None:
-                settings: Any = self.settings
-                self.limits.add(trajectory, self._info_totals, settings, self.health)
+                self.limits.add(trajectory, self._info_totals, self.settings, self.health)
 
     def report(self) -> Metrics:
         metrics = super().report() | (self._info_totals.metrics() if self._info_totals else {})
@@ -280,24 +314,29 @@ class RLLearner(OnlineLearner[S]):
         return metrics
 
     @property
-    def awaits_origins(self) -> bool:
+    def _awaits_origins(self) -> bool:
         """True until the observation offsets are estimated, which needs a rollout on the host."""
-        return not len(self.returns_so_far) and self.intake.has_origins
+        if len(self.returns_so_far) or any(each.has_set_offsets for each in self.additions):
+            return False
+        return self.intake.has_origins
 
     def take_in(self, played: Trajectory) -> Trajectory:
-        if self.awaits_origins:
+        """Returns the rollout prepared for learning, and warns of numbers that look wrong."""
+        if self._awaits_origins:
             self.policy = anchored(self.policy, played)
-        if vars(self.settings)["reward_bounds"] is None:
-            watch_rewards(played.reward, played.valid, self.health)
-        return super().take_in(played)
+        if not (self.settings.reward_bounds or any(x.replaces_rewards for x in self.additions)):
+            self.rarity = max(self.rarity, rarity_of(played.reward[played.valid], self.health))
+        watch_observations(played, self.interface.leaves, self.policy, self.health)
+        return self.intake(played)
 
     def snapshot(self) -> dict[str, Any]:
         parts = {name: part.snapshot() for name, part in self._parts_of_info.items()}
-        return super().snapshot() | parts | {"returns_so_far": self.returns_so_far}
+        own = {"returns_so_far": self.returns_so_far, "rarity": int(self.rarity)}
+        return super().snapshot() | parts | own
 
-    def restore(self, snapshot: dict[str, Any], saved_settings: S) -> None:
+    def restore(self, snapshot: dict[str, Any], saved_settings: R) -> None:
         super().restore(snapshot, saved_settings)
-        self.returns_so_far = snapshot["returns_so_far"]
+        self.returns_so_far, self.rarity = snapshot["returns_so_far"], Rarity(snapshot["rarity"])
         for name, part in self._parts_of_info.items():
             part.restore(snapshot[name])
 

@@ -12,13 +12,14 @@ from tenon.datasets.held_out import evenly, held_out_episodes
 from tenon.datasets.log import Log
 from tenon.datasets.variation import Variation, never_varied
 from tenon.errors import TenonError
+from tenon.learners.additions import Task
 from tenon.learners.health import Health
-from tenon.learners.intake import watch_rewards
-from tenon.learners.learner import Task
-from tenon.learners.replaying import Draw
+from tenon.learners.rare_rewards import Rarity, rarity_of
 from tenon.learners.statistics import anchored_to, with_prior_of, with_statistics_of_log
 from tenon.policy.policy import Policy
 from tenon.replay.buffer import ReplayBuffer
+from tenon.replay.sources import Draw
+from tenon.settings.groups import RewardGroup, group
 from tenon.settings.offline import IQL
 from tenon.spaces.interface import Interface
 
@@ -37,13 +38,21 @@ class Split(NamedTuple):
 
 
 class LoggedData:
+    """The logged steps of the setting `data`, which are a `SampleSource`."""
+
     log: Log | None = None
     replay: ReplayBuffer
     is_due = False
     """Whether the next `prepare` must reload the source, even though it is already loaded."""
+    rarity = Rarity.NONE
+    """That of the rewards that `prepare` loaded."""
 
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
+
+    @property
+    def share(self) -> float:
+        return float(self._settings.data_share)
 
     @property
     def has_masks(self) -> bool:
@@ -73,8 +82,8 @@ class LoggedData:
     def _watch(self, log: Log, health: Health) -> None:
         settings = self._settings
         if settings.reward_bounds is None:
-            watch_rewards(log.reward, log.acted, health)
-        is_offline = isinstance(settings, IQL) or getattr(settings, "cloning_weight", None)
+            self.rarity = rarity_of(log.reward[log.acted], health)
+        is_offline = isinstance(settings, IQL) or group(RewardGroup, settings).cloning_weight
         if is_offline and self.variation is not None and self.variation.is_narrow:
             health.warn_once("variation", never_varied(self.variation.shares.max()))
 

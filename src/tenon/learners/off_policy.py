@@ -11,39 +11,35 @@ from jax.tree_util import Partial
 from tenon.algorithms.algorithm import algorithm_for
 from tenon.algorithms.lagrangian import ActorCriticLagrangian, GreedyLagrangian
 from tenon.errors import TenonError, warn
+from tenon.learners.additions import Scheduled, Task
 from tenon.learners.device_replay import DeviceObservations, belongs_on_the_device
-from tenon.learners.handover import Handover
-from tenon.learners.health import DROWNING
-from tenon.learners.learner import FusedUpdate, RLLearner, Scheduled, Task, key_words
+from tenon.learners.learner import FusedUpdate, OnlineLearner, key_words
 from tenon.learners.logged_data import LoggedData
 from tenon.learners.offline import fitted_to
 from tenon.learners.offline_rl import offline_iteration
+from tenon.learners.rare_rewards import Rarity
 from tenon.learners.replaying import (
-    Draw,
     Updated,
     batches_of,
     keep,
     most_batches,
     replay_updates,
     watch_step_size,
+    with_transforms,
 )
 from tenon.learners.statistics import fold_statistics
-from tenon.policy.policy import Actor, Policy, changed
+from tenon.policy.policy import Policy, changed
 from tenon.replay.buffer import ReplayBuffer, frames_in_a_stack
-from tenon.replay.hindsight import Hindsight
 from tenon.replay.priorities import PrioritizedSampler, UniformSampler
+from tenon.replay.sources import Draw, SampleSource, shares_of
 from tenon.replay.trajectory import Trajectory
-from tenon.replay.transforms import Transform
-from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.runtime.programs import program
+from tenon.settings import Settings
 from tenon.settings.declaring import decided
+from tenon.settings.groups import RewardGroup, group
 from tenon.settings.off_policy import OffPolicySettings
-from tenon.spaces.goals import GoalSpace
 from tenon.spaces.interface import Interface
 
-# When `data` is mixed in, a batch takes at most this share of the steps collected so far. A small
-# replay buffer would otherwise be memorized.
-_LARGEST_SHARE_OF_REPLAY = 1 / 8
 # A short log is cloned in fewer rounds.
 _ROWS_A_ROUND = 128
 
@@ -64,14 +60,13 @@ def _fold_and_update(
     return (_without_actor(policy), returns_so_far), updated
 
 
-class OffPolicyLearner(RLLearner[OffPolicySettings]):
+class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
     iteration_steps = 512
     least_period = 512
-    transforms: tuple[Transform, ...] = ()
-    """The transforms that are applied to steps sampled from the replay buffer."""
 
-    def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
-        super().__init__(settings, interface, rng)
+    def __init__(self, whole: Settings, interface: Interface, rng: np.random.Generator) -> None:
+        super().__init__(whole, interface, rng)
+        settings = self.settings
         if settings.value_atoms and not settings.normalize_rewards:
             warn(
                 "The critics' atoms suit returns of about 1 to 10, and clip those past 1,000. With "
@@ -79,16 +74,15 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
                 "value_atoms=None."
             )
         frames = frames_in_a_stack(interface) if settings.stacked_frames else 1
-        self.replay = ReplayBuffer(interface, settings.buffer_size, frames)
+        self.replay = ReplayBuffer(interface, decided(settings.buffer_size), frames)
         self._sampler = (PrioritizedSampler if settings.prioritized else UniformSampler)(
             self.replay
         )
         self._on_device = DeviceObservations(self.replay)
         self._most_at_once = most_batches(algorithm_for(settings), interface)
         self.data = LoggedData(interface)
-        self._first_actor: Actor | None = self.policy.actor if settings.handover_steps else None
-        self._goals = GoalSpace(interface) if settings.hindsight else None
-        self._hindsight: Hindsight | None = None
+        self.sources: list[SampleSource] = [] if settings.data is None else [self.data]
+        """What is mixed into every batch, beside steps from `replay`."""
         self._steps, self._is_in_a_later_task, self._has_played = 0, False, False
         self._owed = 0.0
         """Gradient steps that `updates_per_step` has asked for, and that are yet to be taken."""
@@ -101,12 +95,16 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         return self.settings.batch_size
 
     @property
+    def stored_steps(self) -> ReplayBuffer | None:
+        return self.replay or None
+
+    @property
     def data_has_masks(self) -> bool:
         return self.data.has_masks
 
     @property
     def can_learn_offline(self) -> bool:
-        return getattr(self.settings, "cloning_weight", None) is not None
+        return group(RewardGroup, self.settings).cloning_weight is not None
 
     def require_masks_to_agree(self, task_has_masks: bool) -> None:
         self.data.require_masks_to_agree(task_has_masks)
@@ -120,6 +118,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         self._sampler, self._steps, self._owed = type(self._sampler)(self.replay), 0, 0.0
 
     def reread(self) -> None:
+        super().reread()
         self.data.is_due = True
 
     def learn_offline(self, scheduled: Scheduled, rng: np.random.Generator) -> int:
@@ -128,11 +127,12 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
                 "limits can't apply to learning from data alone, which has no costs. Make steps "
                 "with explore and observe, or leave limits out and put the costs into the reward."
             )
-        samples = offline_iteration(self, self.data, scheduled, rng, self._relabelling)
+        samples = offline_iteration(self, self.data, scheduled, rng)
         if not (self._steps or self._is_in_a_later_task):
             # Any online training that follows begins with a handover, as after `start_from`.
             self.offline_samples += samples
-            self._first_actor = self._first_actor and self.policy.actor
+            for addition in self.additions:
+                addition.adopt(self.policy)
         return samples
 
     def prepare_to_play(self, at_first: Callable[[], Scheduled]) -> None:
@@ -152,23 +152,17 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         is_offline = self.can_learn_offline and not (self._steps or self._is_in_a_later_task)
         policy = self.data.prepare(self.settings, self.policy, task, self.health, is_offline)
         self.take_prepared(policy)
-        if self._goals is not None:
-            hindsight = Hindsight.of(self._goals, task.method, self.settings.reward_bounds)
-            self._hindsight = hindsight._replace(origins=self.policy.observations.origins())
+        self.rarity = max(self.rarity, self.data.rarity)
+        super().prepare(task)
 
-    def adopt(self, policy: Policy) -> None:
-        super().adopt(policy)
-        self._first_actor = policy.actor if self.settings.handover_steps else None
-
-    def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
+    def _learn(
+        self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+    ) -> None:
         before, gamma = self._returns_so_far(trajectory.valid.shape[1]), self.settings.gamma
         seen, pretrains = trajectory, not (self._steps or self._is_in_a_later_task)
         self.require_masks_to_agree(trajectory.view.mask is not None)
-        self.count_costs(trajectory)
-        if self._hindsight is not None:
-            self._hindsight = self._hindsight._replace(origins=self.policy.observations.origins())
-            self.health.watch_goal_rewards(self._hindsight.disagreement(trajectory))
-            seen = self._hindsight.for_statistics(trajectory, rng)
+        for addition in self.additions:
+            seen = addition.for_statistics(seen, rng)
         self._store(trajectory, *_fold(_without_actor(self.policy), seen, before, gamma))
         most = self._batches_at_once(trajectory.valid)
         for left in range((self.settings.pretrain_updates or 0) * pretrains, 0, -most):
@@ -179,7 +173,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             self._keep(rows[:count], replay_updates(self.policy, self.state, *drawn))
         self._note(scheduled)
 
-    def fused_update(
+    def _fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
         """Returns an update whose batches are sampled before the rollout is in replay.
@@ -187,8 +181,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         The rollout's steps are therefore first replayed one round later.
         """
         count, most = int(self._owed + self._earned(int(valid.sum()))), self._batches_at_once(valid)
-        must_be_seen = self._hindsight is not None or self.settings.totalled_keys
-        if must_be_seen or not (len(self.replay) and 0 < count <= most):
+        if not (len(self.replay) and 0 < count <= most):
             return None
         rows, drawn = self._draw(most, count, scheduled, rng)
 
@@ -205,7 +198,7 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         return FusedUpdate(Partial(_fold_and_update, *arrays), adopt)
 
     def _store(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
-        if self.settings.robust_normalization and DROWNING in self.health.warned:
+        if self.settings.prioritize_huge_rewards and self.rarity is Rarity.HUGE:
             # Under uniform sampling, a rare, huge reward jolts the values and is forgotten before
             # it recurs.
             self._prioritize()
@@ -244,38 +237,30 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         Returns the sampled replay rows, and the arguments for `replay_updates`.
         """
         settings, span = self.settings, self.settings.span
-        own = size = span.count_for(settings.batch_size)
-        if settings.data is not None:
-            allowed = int(_LARGEST_SHARE_OF_REPLAY * self._steps / span.length) * (not only_data)
-            own = min(size - round(settings.data_share * size), allowed)
+        collected = 0 if only_data else self._steps / span.length
+        own, *others = shares_of(span.count_for(settings.batch_size), self.sources, collected)
         rows, draws = np.zeros((most, 0), int), []
         observations = self._on_device.up_to_date() if self._draws_on_the_device else ()
         if own:
             correction = scheduled["importance_exponent"] if settings.prioritized else 1.0
             rows, weights = self._sampler.draw((most, own), correction, rng)
             source = self.replay.by_row_number() if observations else self.replay
-            draws.append(Draw(source, rows, weights, self.transforms))
-        if own < size:
-            draws.append(self.data.draw((most, size - own), rng))
-        draws = [self._relabelling(draw, rng) for draw in draws]
+            draws.append(Draw(source, rows, weights))
+        draws += [
+            x.draw((most, size), rng) for x, size in zip(self.sources, others, strict=True) if size
+        ]
+        draws = [with_transforms(self, draw, rng) for draw in draws]
         algorithm = algorithm_for(settings)
         batches = batches_of(draws, algorithm, self.policy, rng), np.int32(count), key_words(rng)
-        handover = Handover.at(scheduled, self._first_actor)
-        return rows, (algorithm.at(scheduled), *batches, handover, self.lagrangian, observations)
+        updater = self.updater(scheduled)
+        return rows, (algorithm.at(scheduled), *batches, updater, self.lagrangian, observations)
 
     @property
     def _draws_on_the_device(self) -> bool:
-        """Whether observations are looked up on the device. Transforms and `data` need the host."""
-        if self.transforms or self.settings.hindsight or self.settings.data is not None:
+        """Whether observations are looked up on the device. Transforms and sources use the host."""
+        if self.sources or any(addition.needs_rollouts for addition in self.additions):
             return False
         return belongs_on_the_device(self.replay.observations)
-
-    def _relabelling(self, draw: Draw, rng: np.random.Generator) -> Draw:
-        if self._hindsight is None:
-            return draw
-        share = self.settings.hindsight_share
-        transform = self._hindsight.transform(draw.source, draw.rows, share, rng)
-        return draw._replace(transforms=(transform, *draw.transforms))
 
     def _note(self, scheduled: Scheduled) -> None:
         watch_step_size(self, rate := scheduled["learning_rate"])
@@ -294,7 +279,6 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
         return super().snapshot() | {
             "replay": self._sampler.snapshot(),
             "data": self.data.snapshot(),
-            "first_actor": to_arrays(self._first_actor),
             "steps": self._steps,
             "offline_samples": self.offline_samples,
             "owed": self._owed,
@@ -307,7 +291,6 @@ class OffPolicyLearner(RLLearner[OffPolicySettings]):
             self._prioritize()
         self._sampler.restore(snapshot["replay"])
         self.data.restore(snapshot["data"], self.settings)
-        self._first_actor = from_arrays(self._first_actor, snapshot["first_actor"])
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])
         self.offline_samples = int(snapshot["offline_samples"])
         self._is_in_a_later_task = snapshot["is_in_a_later_task"]

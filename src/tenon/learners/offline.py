@@ -16,7 +16,8 @@ from tenon.algorithms.algorithm import Algorithm
 from tenon.datasets.demonstrations.demonstrations import from_setting
 from tenon.datasets.demonstrations.fitting import dataset_of
 from tenon.datasets.held_out import evenly, held_out_rows
-from tenon.learners.learner import Learner, Scheduled, Task, key_of, key_words
+from tenon.learners.additions import Scheduled, Task, Updater
+from tenon.learners.learner import Learner, key_of, key_words
 from tenon.learners.statistics import (
     ROWS_AT_ONCE,
     anchored_to,
@@ -40,7 +41,12 @@ _CLONING_ROUNDS = 64
 
 @jax.jit
 def updates(
-    algorithm: Algorithm, policy: Policy | None, state: Any, batches: Any, words: Array
+    algorithm: Algorithm,
+    policy: Policy | None,
+    state: Any,
+    batches: Any,
+    words: Array,
+    updater: Updater,
 ) -> tuple[Any, dict[str, Array]]:
     """Runs one update per batch, and returns the final state and the mean metrics.
 
@@ -49,7 +55,7 @@ def updates(
 
     def update(state: Any, row: Any) -> Any:
         batch = row[1] if policy is None else row[1].with_views(policy.normalized)
-        return algorithm.update(state, batch, key_of(words, row[0]))
+        return updater(algorithm, state, batch, key_of(words, row[0]))
 
     numbers = jnp.arange(len(jax.tree.leaves(batches)[0]))
     state, metrics = jax.lax.scan(update, state, (numbers, batches))
@@ -83,7 +89,7 @@ def fitted_to(
     state = bc.State(policy.actor, algorithm.optimizer.init(policy.actor))
     for rate in np.geomspace(3e-3, 1e-4, rounds).tolist():
         batches, now = sample(source, 64, 64, span, rng), algorithm.at({"learning_rate": rate})
-        state, _ = updates(now, policy, state, batches, key_words(rng))
+        state, _ = updates(now, policy, state, batches, key_words(rng), Updater())
     return replace(policy, actor=state.actor)
 
 
@@ -110,8 +116,11 @@ class CloningLearner(Learner[OfflineSettings]):
         return self._iterations_since_best >= (self.settings.patience or math.inf)
 
     def prepare(self, task: Task) -> None:
-        if self.dataset is not None and not self._is_due:
-            return
+        if self.dataset is None or self._is_due:
+            self._load()
+        super().prepare(task)
+
+    def _load(self) -> None:
         dataset = dataset_of(from_setting(self.settings.demonstrations), self.interface)
         dataset, self.policy = anchored_to(dataset, self.policy)
         if not eqx.tree_equal(dataset, self.dataset):
@@ -122,6 +131,7 @@ class CloningLearner(Learner[OfflineSettings]):
         vars(self).pop("_split", None)
 
     def reread(self) -> None:
+        super().reread()
         self._is_due = True
 
     @cached_property
@@ -141,8 +151,9 @@ class CloningLearner(Learner[OfflineSettings]):
         training, held_out, ends = self._split
         count = -(-_ITERATION_SAMPLES // self.batch_size)
         batches = sample(training, count, self.batch_size, settings.span, rng)
-        state, results = updates(algorithm, self.policy, self.state, batches, key_words(rng))
-        if (metrics := self.accepted(results)) is not None:
+        drawn = batches, key_words(rng), self.updater(scheduled)
+        state, results = updates(algorithm, self.policy, self.state, *drawn)
+        if (metrics := self.health.accepted(results)) is not None:
             self.state = state
             self.totals.gradient_steps += count
             self.totals.latest = {**metrics, **scheduled}

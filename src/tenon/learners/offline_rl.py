@@ -1,6 +1,5 @@
 """Reinforcement learning from `data` alone, and its diagnostics on held-out episodes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,19 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from tenon.algorithms.algorithm import Algorithm, algorithm_for
-from tenon.learners.handover import Handover
-from tenon.learners.learner import Learner, Metrics, Scheduled, Task, key_words
+from tenon.learners.additions import Metrics, Scheduled, Task
+from tenon.learners.learner import Learner, key_words
 from tenon.learners.logged_data import LoggedData
 from tenon.learners.replaying import (
-    Draw,
     batches_of,
     keep,
     most_batches,
     replay_updates,
     watch_step_size,
+    with_transforms,
 )
 from tenon.policy.policy import Policy
 from tenon.replay.batch import Batch
+from tenon.settings import Settings
 from tenon.settings.offline import IQL
 from tenon.spaces.actions import Choice
 from tenon.spaces.interface import Interface
@@ -33,17 +33,18 @@ def offline_iteration(
     data: LoggedData,
     scheduled: Scheduled,
     rng: np.random.Generator,
-    transformed: Callable[[Draw, np.random.Generator], Draw] = lambda draw, _: draw,
 ) -> int:
     """Trains on logged data for one iteration, and returns the number of samples used."""
     settings, algorithm = algorithm_for(learner.settings), learner.algorithm(scheduled)
     size, wanted = settings.span.count_for(settings.batch_size), _ITERATION_SAMPLES
     most = min(most_batches(settings, learner.interface), -(-wanted // settings.batch_size))
+    # A handover protects the policy from the first online steps, and these aren't.
+    updater = learner.updater({name: x for name, x in scheduled.items() if name != "handover"})
     samples = 0
     while samples < wanted:
-        draw = transformed(data.of_rows(rng.choice(data.split.training, (most, size))), rng)
-        batches = batches_of([draw], settings, learner.policy, rng)
-        drawn = algorithm, batches, np.int32(most), key_words(rng), Handover()
+        draw = data.of_rows(rng.choice(data.split.training, (most, size)))
+        batches = batches_of([with_transforms(learner, draw, rng)], settings, learner.policy, rng)
+        drawn = algorithm, batches, np.int32(most), key_words(rng), updater
         keep(learner, most, replay_updates(learner.policy, learner.state, *drawn))
         samples += batches.reward.size
     watch_step_size(learner, scheduled["learning_rate"])
@@ -107,7 +108,7 @@ def _diagnostics(learner: Learner[Any], data: LoggedData, algorithm: Algorithm) 
 
 
 class OfflineRLLearner(Learner[IQL]):
-    def __init__(self, settings: IQL, interface: Interface, rng: np.random.Generator) -> None:
+    def __init__(self, settings: Settings, interface: Interface, rng: np.random.Generator) -> None:
         super().__init__(settings, interface, rng)
         self.policy, self.state = self._first_policy(), self.state._replace(actor=None)
         self.data = LoggedData(interface)
@@ -122,8 +123,10 @@ class OfflineRLLearner(Learner[IQL]):
 
     def prepare(self, task: Task) -> None:
         self.take_prepared(self.data.prepare(self.settings, self.policy, task, self.health))
+        super().prepare(task)
 
     def reread(self) -> None:
+        super().reread()
         self.data.is_due = True
 
     def learn_offline(self, scheduled: Scheduled, rng: np.random.Generator) -> int:

@@ -14,9 +14,10 @@ from tenon.algorithms.algorithm import OnPolicyAlgorithm
 from tenon.algorithms.lagrangian import OnPolicyLagrangian
 from tenon.algorithms.rollout_buffer import RolloutBuffer, shuffled_minibatches, shuffled_sequences
 from tenon.distributions.basic import Distribution
-from tenon.learners.handover import Handover
+from tenon.learners.additions import Metrics, Scheduled, Updater
 from tenon.learners.health import has_diverged
-from tenon.learners.learner import FusedUpdate, Metrics, RLLearner, Scheduled, key_of, key_words
+from tenon.learners.learner import FusedUpdate, OnlineLearner, key_of, key_words
+from tenon.learners.rare_rewards import Rarity, significance
 from tenon.learners.statistics import flattened, fold_statistics
 from tenon.losses.policy_gradient import probability_ratio, variance, weighted_mean
 from tenon.losses.returns import generalized_advantages
@@ -30,11 +31,8 @@ from tenon.runtime.large_rows import completed, in_chunks
 from tenon.runtime.programs import program
 from tenon.settings.declaring import decided
 from tenon.settings.on_policy import MinibatchSettings, OnPolicySettings
-from tenon.spaces.interface import Interface
 
 _LARGEST_IMPORTANCE = 10.0
-# A rollout shorter than this often lacks terminations merely because it is short.
-_LONG_ROLLOUT = 1024
 
 
 def _with_advantages(
@@ -93,19 +91,6 @@ def _decoupled(rollout: RolloutBuffer) -> RolloutBuffer:
     return rollout._replace(rows=rows._replace(log_prob=log_prob), importance=importance)
 
 
-def _is_faultless(trajectory: Trajectory, policy: Policy) -> Array:
-    """Returns whether every step earned the same good survival reward, and none terminated.
-
-    The advantages are then only the critic's errors. Once standardized, they would move the policy
-    as far as real advantages do, until it failed again.
-    """
-    assert policy.rewards.offset is not None
-    reward, valid = trajectory.reward, trajectory.valid
-    best = jnp.where(valid, reward, -jnp.inf).max()
-    is_good = (best > 0) & (best >= policy.rewards.offset.rewards.mean[0])
-    return is_good & (~valid | ((reward == best) & ~trajectory.terminated)).all()
-
-
 @program
 def _update(
     algorithm: OnPolicyAlgorithm,
@@ -114,7 +99,7 @@ def _update(
     returns_so_far: Array,
     order: tuple[Array, Array | None],
     words: Array,
-    handover: Handover,
+    updater: Updater,
     has_rare_rewards: Array,
     lagrangian: OnPolicyLagrangian | None,
     trajectory: Trajectory,
@@ -128,22 +113,15 @@ def _update(
     policy = replace(folded, observations=seen)
 
     rows, follows, metrics = _with_advantages(trajectory, algorithm, policy, state.critic)
-    rollout = RolloutBuffer(rows, follows, policy, *order)
+    weight = significance(algorithm, trajectory, policy, has_rare_rewards, lagrangian is not None)
+    rollout = RolloutBuffer(rows, follows, policy, *order, weight)
     if algorithm.overlap:
         rollout = _decoupled(rollout)
-    if algorithm.robust_normalization:
-        spread = jnp.sqrt(variance(trajectory.reward, trajectory.valid))
-        # Rewards that have merely settled, as in a regulation task, hide no rare risk.
-        significance = jnp.where(has_rare_rewards, policy.rewards.significance(spread), 1)
-        is_long = trajectory.valid.size >= _LONG_ROLLOUT
-        if algorithm.rests_when_faultless and is_long and lagrangian is None:
-            significance *= ~_is_faultless(trajectory, policy)
-        rollout = rollout._replace(significance=significance)
     if lagrangian is not None:
         next_view = flattened(trajectory.next_view)
         lagrangian, rollout = lagrangian.applied(algorithm, rollout, trajectory, next_view)
     state = state._replace(actor=policy.actor)
-    state, reported = handover.update(algorithm, state, rollout, key_of(words))
+    state, reported = updater(algorithm, state, rollout, key_of(words))
     judged, after = rollout.under(state.actor)
     metrics |= reported | {
         "kl": weighted_mean(judged.old_policy.kl(after), judged.weight),
@@ -155,19 +133,21 @@ def _update(
     return policy, state, returns_so_far, lagrangian, metrics
 
 
-class OnPolicyLearner(RLLearner[OnPolicySettings]):
+class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
     least_period = 2048
 
-    def __init__(self, settings: Any, interface: Interface, rng: np.random.Generator) -> None:
-        super().__init__(settings, interface, rng)
-        self.iteration_steps = settings.iteration_steps
+    @property
+    def iteration_steps(self) -> int:  # type: ignore[override]
+        return self.settings.iteration_steps
 
     def _lagrangian_kind(self) -> Any:
         return OnPolicyLagrangian
 
     @property
     def batch_size(self) -> int:
-        return getattr(self.settings, "minibatch_size", self.settings.default_rollout)
+        if isinstance(settings := self.settings, MinibatchSettings):
+            return decided(settings.minibatch_size)
+        return settings.default_rollout
 
     def report(self) -> Metrics:
         metrics = super().report()
@@ -176,16 +156,15 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
             self.health.watch_critic(metrics["explained_variance"], metrics["value_loss"])
         return metrics
 
-    def learn(self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
-        self.count_costs(trajectory)
+    def _learn(
+        self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+    ) -> None:
         update, adopt = self._in_halves(_update, trajectory.valid, scheduled, rng)
         adopt(trajectory, update(trajectory))
 
-    def fused_update(
+    def _fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
-        if self.settings.totalled_keys:
-            return None
         return self._in_halves(_update.__wrapped__, valid, scheduled, rng)
 
     def _in_halves(
@@ -199,8 +178,8 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
             self._returns_so_far(valid.shape[1]),
             self._order(valid, rng),
             key_words(rng),
-            Handover.at(scheduled),
-            np.bool_(self.health.has_rare_rewards),
+            self.updater(scheduled),
+            np.bool_(self.rarity >= Rarity.RARE),
             self.lagrangian,
         )
         return FusedUpdate(update, partial(self._adopt, scheduled))
@@ -221,7 +200,7 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
         moves = int(trajectory.valid.sum())
         self.totals.steps += moves
         self.health.watch_rollout(moves, trajectory.valid.size)
-        if (metrics := self.accepted(results)) is None:
+        if (metrics := self.health.accepted(results)) is None:
             return
         self.policy, self.state, self.returns_so_far = policy, state, np.asarray(returns_so_far)
         if self.limits is not None:
@@ -232,6 +211,5 @@ class OnPolicyLearner(RLLearner[OnPolicySettings]):
         entropies = metrics.pop("entropy_before"), metrics["entropy"]
         self.health.watch_policy(metrics["kl"], *entropies, trajectory.action.shape[-1])
         self.totals.gradient_steps += int(metrics.pop("gradient_steps"))
-        self.totals.sums.update(metrics)
-        self.totals.updates += 1
+        self.totals.add(metrics)
         self.totals.latest = dict(scheduled)

@@ -11,38 +11,29 @@ from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm
 from tenon.errors import TenonError
+from tenon.learners.additions import Updater
 from tenon.learners.device_replay import looked_up
-from tenon.learners.handover import Handover
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import Learner, key_of
 from tenon.nn.optimizer import all_finite
 from tenon.policy.policy import Actor, Policy, changed
 from tenon.replay.batch import Batch
-from tenon.replay.buffer import ReplayBuffer, bytes_per_row
+from tenon.replay.buffer import bytes_per_row
 from tenon.replay.mixture import mixed
-from tenon.replay.transforms import Transform, n_step_returns, transformed, with_next_actions
+from tenon.replay.sources import Draw
+from tenon.replay.transforms import n_step_returns, transformed, with_next_actions
 from tenon.runtime.programs import program
 from tenon.settings.declaring import OwnAlgorithm
+from tenon.settings.groups import NetworkGroup, RewardGroup, group
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Observation
 
 _BYTES_AT_ONCE = 2**25
 
 
-class Draw(NamedTuple):
-    """The rows that one source contributes to several batches."""
-
-    source: ReplayBuffer
-    rows: np.ndarray
-    """The row numbers, with the shape `[batch, sequence]`."""
-    weights: np.ndarray
-    transforms: Sequence[Transform] = ()
-    is_logged: bool = False
-
-
 def most_batches(algorithm: Any, interface: Interface) -> int:
     """Returns the most batches that can be sampled at once within a small memory budget."""
-    views = 1 + (algorithm.n_step if getattr(algorithm, "needs_states_between", False) else 1)
+    views = 1 + (algorithm.n_step if algorithm.needs_states_between else 1)
     rows = views * algorithm.span.count_for(algorithm.batch_size) * sum(algorithm.span)
     return max(_BYTES_AT_ONCE // (rows * bytes_per_row(interface)), 1)
 
@@ -52,16 +43,16 @@ def batches_of(
 ) -> Batch:
     """Returns batches of n-step transitions. `algorithm` must hold untraced numbers."""
     span, offset = algorithm.span, np.asarray(policy.reward_offset(algorithm))
-    clones = getattr(algorithm, "cloning_weight", None) is not None
-    keeps_between = getattr(algorithm, "needs_states_between", False)
+    rewards = group(RewardGroup, algorithm)
+    clones = rewards.cloning_weight is not None
 
     def batches(draw: Draw) -> Batch:
         steps = draw.source.steps(draw.rows, span, algorithm.n_step + clones)
         steps = transformed(with_next_actions(steps) if clones else steps, draw.transforms)
         if offset:
             steps = (step._replace(reward=step.reward - offset) for step in steps)
-        summed = n_step_returns(steps, algorithm.gamma, keeps_between)
-        if clones or getattr(algorithm, "limits", None):
+        summed = n_step_returns(steps, algorithm.gamma, algorithm.needs_states_between)
+        if clones or rewards.limits:
             summed = summed._replace(logged=np.full_like(summed.reward, draw.is_logged))
         if clones:
             summed = summed._replace(next_logged=summed.logged * summed.next_logged)
@@ -71,6 +62,12 @@ def batches_of(
     size = 0 if algorithm.acts_on_values else policy.actor.head.noise_size
     noise = rng.random((*all_batches.reward.shape, 2, size), np.float32)
     return all_batches._replace(noise=noise[:, :, 0], next_noise=noise[:, :, 1])
+
+
+def with_transforms(learner: Learner[Any], draw: Draw, rng: np.random.Generator) -> Draw:
+    """Returns the draw with the transforms that the learner's additions have for it."""
+    transforms = [addition.transform(draw, rng) for addition in learner.additions]
+    return draw._replace(transforms=tuple(filter(None, transforms)))
 
 
 def summarized(algorithm: Algorithm, metrics: Any, rows: int) -> tuple[Array, Any]:
@@ -105,7 +102,7 @@ def replay_updates(
     batches: Batch,
     count: Array,
     words: Array,
-    handover: Handover,
+    updater: Updater,
     lagrangian: Any = None,
     observations: Observation = (),
 ) -> Updated:
@@ -124,7 +121,7 @@ def replay_updates(
         batch, priced = batch._replace(reward=batch.reward / scale), algorithm
         if lagrangian is not None:
             lagrangian, priced, state = lagrangian.applied(algorithm, state, batch)
-        state, metrics = handover.update(priced, state, batch, key_of(words, index))
+        state, metrics = updater(priced, state, batch, key_of(words, index))
         return (state, lagrangian), *summarized(algorithm, metrics, len(batch.reward))
 
     def body(index: Array, carry: Any) -> Any:
@@ -145,20 +142,19 @@ def replay_updates(
 
 def keep(learner: Learner[Any], count: int, updated: Updated) -> bool:
     """Stores the result of `replay_updates` if it is finite, and returns whether it was."""
-    if (sums := learner.accepted(updated.sums)) is None:
+    if (sums := learner.health.accepted(updated.sums)) is None:
         return False
     learner.policy, learner.state = changed(learner.policy, actor=updated.actor), updated.state
     if learner.limits is not None:
         learner.limits.lagrangian = updated.lagrangian
     learner.health.watch_values(bool(sums.pop("diverged")))
-    learner.totals.sums.update(sums)
-    learner.totals.updates += count
+    learner.totals.add(sums, count)
     learner.totals.gradient_steps += count
     return True
 
 
 def watch_step_size(learner: Learner[Any], rate: float) -> None:
-    settings = learner.settings
-    if learner.totals.updates and (settings.weight_norm or getattr(settings, "value_atoms", None)):
-        widths = *settings.hidden, *(getattr(settings, "critic_hidden", None) or ())
+    network = group(NetworkGroup, learner.settings)
+    if learner.totals.updates and (network.weight_norm or network.value_atoms):
+        widths = *learner.settings.hidden, *(network.critic_hidden or ())
         learner.health.watch_step_size(rate, max(widths, default=1))

@@ -20,6 +20,7 @@ from tenon.nn.layers import on_device
 from tenon.normalization.moments import Moments, pooled_axes
 from tenon.normalization.outliers import Bulk
 from tenon.settings.algorithm import PolicySettings
+from tenon.settings.groups import NetworkGroup, group
 from tenon.spaces.leaves import Image, Leaf, Numbers, Observation
 from tenon.spaces.varying import Layout, Padded, Tables, tables_in
 
@@ -274,5 +275,5 @@ def _shared_by_frames(origin: np.ndarray, leaf: Leaf, settings: PolicySettings) 
 
     A frame's offset is subtracted only once, and the frame then moves through the whole stack.
     """
-    is_a_stack = leaf.frames > 1 or getattr(settings, "stacked_frames", False)
+    is_a_stack = leaf.frames > 1 or group(NetworkGroup, settings).stacked_frames
     return origin[:1] if is_a_stack and origin.ndim else origin

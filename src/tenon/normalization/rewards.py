@@ -15,7 +15,6 @@ from tenon.replay.trajectory import Trajectory
 _LARGEST_SCALED_REWARD = 10.0
 # The mean reward, in standard deviations, at which centring starts and at which it is complete.
 _LARGE_OFFSET = (4, 8)
-_CALM = 30
 _FEW_STEPS = 2048
 _NEVER = 1e30
 
@@ -118,8 +117,8 @@ class RewardNormalizer(ReturnScale):
     offset: RewardOffset | None
 
     @classmethod
-    def empty(cls, centres: bool = False, is_robust: bool = False) -> Self:
-        offset = RewardOffset.empty(centres) if centres or is_robust else None
+    def empty(cls, centres: bool = False, keeps_moments: bool = False) -> Self:
+        offset = RewardOffset.empty(centres) if centres or keeps_moments else None
         return cls(Moments.empty(()), _number(0), offset)
 
     def loosened(self) -> Self:
@@ -127,16 +126,6 @@ class RewardNormalizer(ReturnScale):
             rewards = offset.rewards.as_of(_FEW_STEPS)
             offset = replace(offset, rewards=rewards, centred=offset.centred.loosened())
         return replace(super().loosened(), offset=offset)
-
-    def significance(self, spread: Array) -> Array:
-        """Returns a weight from 0 to 1 for the advantages of a rollout with this reward spread.
-
-        If every rollout's advantages had the same scale, the many rollouts without a rare, huge
-        loss would outweigh the few with one, and the policy would take that risk for a small gain.
-        """
-        assert self.offset is not None
-        usual = self.offset.rewards.spread
-        return jnp.where((spread > 0) & (_CALM * spread < usual), _CALM * spread / usual, 1)
 
     def scale(self) -> Array:
         plain = super().scale()

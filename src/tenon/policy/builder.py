@@ -13,6 +13,7 @@ from tenon.nn.value_heads import ScalarHead, ValueHead, value_head
 from tenon.policy.critic import QCritic, SeparateCritic, SharingCritic
 from tenon.policy.policy import Actor
 from tenon.policy.trunk import Purpose, Trunk, encoder_for
+from tenon.settings.groups import NetworkGroup, group
 from tenon.spaces.interface import Interface
 
 
@@ -21,7 +22,8 @@ class Networks:
 
     def __init__(self, interface: Interface, settings: Any, rng: np.random.Generator) -> None:
         self.interface, self.settings, self.rng = interface, settings, rng
-        self.value_head = value_head(getattr(settings, "value_atoms", None))
+        self._form = group(NetworkGroup, settings)
+        self.value_head = value_head(self._form.value_atoms)
 
     def actor(self, *, spread_by_state: bool = True) -> Actor:
         """Returns a stochastic actor."""
@@ -34,13 +36,13 @@ class Networks:
         The new actor ignores its observations, so its first steps can both warm up the
         normalization statistics and be used for learning.
         """
-        settings, encoder = self.settings, self.trunk(Purpose.POLICY)
-        layer_norm = settings.layer_norm if settings.acts_on_values else settings.actor_layer_norm
+        form, encoder = self._form, self.trunk(Purpose.POLICY)
+        layer_norm = form.layer_norm if self.settings.acts_on_values else form.actor_layer_norm
         return Actor(encoder, self.body(encoder.size, head.size, 0.0, layer_norm), head)
 
     def q_critic(self, estimates: int = 2) -> QCritic:
         """Returns a critic with this many estimates of Q(s, a)."""
-        remedies = Remedies(*(getattr(self.settings, name, False) for name in Remedies._fields))
+        remedies = Remedies(self._form.pull_to_best, self._form.saturation_push)
         return self._q_critic(estimates, remedies, self.value_head)
 
     def cost_critic(self, costs: int) -> QCritic:
@@ -48,10 +50,10 @@ class Networks:
         return self._q_critic(costs, Remedies(), ScalarHead())
 
     def _q_critic(self, estimates: int, remedies: Remedies, head: ValueHead) -> QCritic:
-        settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
+        encoder = self.trunk(Purpose.ACTION_VALUE)
         coding = ActionCoding.of(self.interface.actions, remedies)
         sizes = encoder.size + coding.input_size, coding.output_size * head.size
-        form = settings.layer_norm, settings.critic_hidden
+        form = self._form.layer_norm, self._form.critic_hidden
         torsos = [self.body(*sizes, 0.0, *form) for _ in range(estimates)]
         return QCritic(encoder, torsos, coding, head)
 
@@ -67,8 +69,8 @@ class Networks:
 
     def replayed_v_critic(self) -> SeparateCritic:
         """Returns a critic of V(s) that is built like a Q critic, with its own recurrent memory."""
-        settings, encoder = self.settings, self.trunk(Purpose.ACTION_VALUE)
-        torso = self.body(encoder.size, 1, 0.0, settings.layer_norm, settings.critic_hidden)
+        form, encoder = self._form, self.trunk(Purpose.ACTION_VALUE)
+        torso = self.body(encoder.size, 1, 0.0, form.layer_norm, form.critic_hidden)
         return SeparateCritic(encoder, torso)
 
     def trunk(self, purpose: Purpose) -> Trunk:
@@ -85,5 +87,5 @@ class Networks:
         """Returns the MLP that goes between a trunk and a head."""
         settings = self.settings
         hidden = settings.hidden if hidden is None else hidden
-        norms = layer_norm, layer_norm and getattr(settings, "weight_norm", False)
+        norms = layer_norm, layer_norm and self._form.weight_norm
         return MLP(inputs, hidden, outputs, settings.activation, self.rng, gain, *norms)

@@ -25,6 +25,7 @@ from tenon.policy.policy import Actor, Policy
 from tenon.policy.trunk import MAX_ONE_HOT, Purpose
 from tenon.replay.trajectory import View
 from tenon.runtime.precision import in_32_bits
+from tenon.settings.groups import NetworkGroup, group
 from tenon.settings.off_policy import USUAL_NOISE
 from tenon.spaces.actions import Bounded
 from tenon.spaces.interface import Interface
@@ -103,7 +104,7 @@ def obstacle(settings: Any, interface: Interface) -> str | None:
 
 
 def networks_for(interface: Interface, settings: Any, rng: np.random.Generator) -> Networks:
-    if not getattr(settings, "linear_prior", False):
+    if not group(NetworkGroup, settings).linear_prior:
         return Networks(interface, settings, rng)
     if need := obstacle(settings, interface):
         raise TenonError(f"linear_prior needs {need}. Leave linear_prior out.")

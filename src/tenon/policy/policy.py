@@ -21,6 +21,7 @@ from tenon.replay.trajectory import View
 from tenon.runtime.devices import default_device, device_for
 from tenon.runtime.precision import in_32_bits
 from tenon.settings.algorithm import PolicySettings
+from tenon.settings.groups import RewardGroup, group
 from tenon.spaces.budget import Capacity
 from tenon.spaces.interface import Interface
 
@@ -68,11 +69,13 @@ class Policy(eqx.Module):
     @classmethod
     def around(cls, actor: Actor, interface: Interface, settings: PolicySettings) -> Self:
         """Returns a policy with this actor and empty normalization statistics."""
+        rewards = group(RewardGroup, settings)
+        reads_moments = rewards.weigh_calm_rollouts or rewards.rest_when_mastered
         return cls(
             ObservationNormalizer.of(interface.leaves, settings, interface.carried.grown),
             ObservationNormalizer.of(interface.context_leaves, settings),
             RewardNormalizer.empty(
-                getattr(settings, "center_rewards", False), settings.robust_normalization
+                rewards.center_rewards, reads_moments or settings.robust_normalization
             ),
             actor,
             interface.capacity,

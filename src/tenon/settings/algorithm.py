@@ -117,7 +117,7 @@ class PolicySettings(Settings):
         True, SWITCH, "standardize observations by their running statistics", structural=True
     )
     robust_normalization: bool = automatic(
-        True, SWITCH, "withstand offsets, tiny units and rare, huge values", structural=True
+        True, SWITCH, "withstand offsets, tiny units and outliers in observations", structural=True
     )
     subtract_background: bool = automatic(
         False, SWITCH, "centre each pixel of an image on its own mean", structural=True

@@ -20,8 +20,6 @@ class OnPolicySettings(StochasticSettings, RLSettings):
     """
     iteration_steps: ClassVar[int] = 1
     """The fewest steps between two reports of metrics."""
-    rests_when_faultless: ClassVar[bool] = False
-    """Whether to skip the policy's update after a rollout that only earned a survival reward."""
 
     gae_lambda: float = setting(0.95, FRACTION, "how far advantages look past the critic")
     entropy_bonus: float | Linear | None = automatic(
@@ -48,6 +46,12 @@ class MinibatchSettings(OnPolicySettings):
 
     minibatch_size: int | Auto = setting("auto", AUTO | count(), "steps in each gradient step")
     epochs: int = automatic(10, count(1, 1000), "passes over each rollout")
+    weigh_calm_rollouts: bool = setting(
+        True,
+        SWITCH,
+        "after a rare, huge reward, learn less from rollouts without one",
+        structural=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +97,6 @@ class TRPO(MinibatchSettings):
     name: ClassVar[str] = "trpo"
     default_minibatch: ClassVar[int] = 128
     minibatches_train_the_policy: ClassVar[bool] = False
-    rests_when_faultless: ClassVar[bool] = True
 
     learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", 1e-3)
     max_kl: float | Linear = setting(
@@ -101,6 +104,12 @@ class TRPO(MinibatchSettings):
     )
     cg_iterations: int = setting(15, count(1, 1000), "iterations of conjugate gradient")
     cg_damping: float = setting(0.1, POSITIVE, "added to the Fisher matrix's diagonal")
+    rest_when_mastered: bool = setting(
+        True,
+        SWITCH,
+        "keep the policy after a rollout that only earned for surviving",
+        structural=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

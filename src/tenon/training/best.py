@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tenon.errors import warn
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.training.run import Run
 from tenon.training.score import Score
 from tenon.training.scoring import (

@@ -9,7 +9,7 @@ import numpy as np
 
 from tenon.envs.failures import TooManyFailuresError
 from tenon.errors import warn
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.training.hooks import Callback
 from tenon.training.run import Run

@@ -14,7 +14,7 @@ from typing import Any
 from tenon import checkpoint
 from tenon.envs import no_simulator
 from tenon.errors import TenonError
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.settings.config import config_text
 from tenon.settings.values import PATH
 from tenon.storage.files import PARTIAL, despite_readers, replacing, writing

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.training.trainer import INTERIM, Trainer
 
 Callback = Callable[[Metrics], object]

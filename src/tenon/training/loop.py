@@ -3,15 +3,14 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
 
 from tenon.envs.batch import EnvBatch
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
-from tenon.learners.learner import Task
+from tenon.learners.additions import Task
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.runtime.devices import computing_on, default_device, device_for
-from tenon.settings import core
+from tenon.settings.groups import RunGroup, group
 from tenon.spaces.masks import MaskOrigin
 from tenon.training.hooks import Hook, stops
 from tenon.training.run import Run
@@ -28,10 +27,9 @@ _SECONDS_TO_STOP = 3.0
 
 def worker_options(run: Run, asked: WorkerOptions) -> WorkerOptions:
     """Returns `asked` with the timeout and the failure rate from the learners' settings."""
-    timeout, rate = (
-        min(filter(None, _settings(run, name)), default=None)
-        for name in ("step_timeout", "max_failure_rate")
-    )
+    runs = _run_settings(run)
+    timeout = min(filter(None, (each.step_timeout for each in runs)), default=None)
+    rate = min(filter(None, (each.max_failure_rate for each in runs)), default=None)
     asked = asked._replace(timeout=timeout, failure_rate=rate)
     # Workers that start automatically replay the steps so far, which a real device can't do.
     may_come = asked.is_asked_for or restores_environments(run)
@@ -39,7 +37,7 @@ def worker_options(run: Run, asked: WorkerOptions) -> WorkerOptions:
 
 
 def restores_environments(run: Run) -> bool:
-    return all(_settings(run, "restore_environments"))
+    return all(each.restore_environments for each in _run_settings(run))
 
 
 def prepare(run: Run, task: Task, compiles: bool = False) -> None:
@@ -165,5 +163,5 @@ def _find_masks(run: Run, envs: EnvBatch) -> None:
             envs.mask_origins[name] = envs.mask_origins[name] or MaskOrigin.INFO
 
 
-def _settings(run: Run, name: str) -> list[Any]:
-    return [getattr(core(seat.settings), name, None) for seat in run.trainer.seats]
+def _run_settings(run: Run) -> list[RunGroup]:
+    return [group(RunGroup, seat.settings) for seat in run.trainer.seats]

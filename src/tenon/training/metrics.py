@@ -9,7 +9,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.storage.files import writing
 from tenon.training import layout
 

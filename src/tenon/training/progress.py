@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
 from tenon.errors import one_line, show
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.resolving.rules import SPACES
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seating import Seating

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tenon.errors import TenonError, warn
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.rollout.evaluation import Evaluation, mean_of
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seating import Seating
 from tenon.settings import core
+from tenon.settings.groups import RewardGroup, group
 from tenon.settings.players import Name, listed
 from tenon.training.score import Score
 
@@ -84,7 +85,7 @@ def plays_itself(seating: Seating, metrics: Metrics) -> bool:
 def limits_in(seating: Seating) -> Iterator[tuple[str, Any]]:
     """Yields the metric prefix and the limits of each learner that has limits."""
     for seat in seating.learning:
-        if limits := getattr(core(seat.settings), "limits", None):
+        if limits := group(RewardGroup, seat.settings).limits:
             yield _prefix(seat), limits
 
 

@@ -7,7 +7,7 @@ is compared with earlier ones. The test therefore suits slow and fast tasks alik
 import math
 from typing import NamedTuple
 
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.training.run import Run
 
 _FIRST_PERIOD = 12

@@ -10,15 +10,16 @@ import numpy as np
 from jax.tree_util import Partial
 
 from tenon.errors import TenonError, warn
+from tenon.learners.additions import Metrics, Task
 from tenon.learners.intake import Intake
-from tenon.learners.learner import FusedUpdate, Metrics, OnlineLearner, RLLearner, Task
+from tenon.learners.learner import FusedUpdate, OnlineLearner
 from tenon.replay.trajectory import Trajectory, Update, from_snapshot, to_snapshot
 from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import about
 from tenon.runtime.devices import computing_on
 from tenon.runtime.precision import in_32_bits
 from tenon.seeding import Stream, generator
-from tenon.settings import core
+from tenon.settings.groups import RunGroup, group
 
 INTERIM = "interim"
 """The key that marks a report from the middle of an iteration."""
@@ -33,7 +34,7 @@ class _Round(NamedTuple):
 
 
 def _overlaps(seats: Sequence[LearningSeat]) -> bool:
-    asked = {getattr(core(seat.settings), "overlap", False) for seat in seats}
+    asked = {group(RunGroup, seat.settings).overlap for seat in seats}
     if len(asked) > 1:
         raise TenonError(
             "A game's learners take their steps together. Set overlap for all or none."
@@ -172,8 +173,6 @@ class Trainer:
         """Returns the next update as a function to compile with the rollout, if it can be."""
         (seat,), (learner,) = self.seats, self.online
         valid = np.ones((seat.rollout_spec.length, slots), bool)
-        if isinstance(learner, RLLearner) and learner.awaits_origins:
-            return None
         if self._was_from_the_user or self.overlaps or self._held:
             return None
         if (fused := learner.fused_update(valid, seat.scheduled(self.steps), rng)) is None:
@@ -246,9 +245,9 @@ class Trainer:
 
     @in_32_bits
     def _learn(self, taken: _Round, rng: np.random.Generator) -> None:
-        for seat, learner, played in zip(self.seats, self.online, taken.trajectories, strict=True):
+        for seat, played in zip(self.seats, taken.trajectories, strict=True):
             if played is not None:
-                seat.learn(learner.take_in(played), taken.first_step, rng)
+                seat.learn(played, taken.first_step, rng)
 
     def _apart(self, trajectory: Trajectory, from_the_user: bool) -> Trajectory:
         """Marks new episodes wherever steps switch between the user's loop and the collector."""

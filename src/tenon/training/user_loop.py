@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from tenon.errors import TenonError, warn
-from tenon.learners.learner import Metrics, Task
+from tenon.learners.additions import Metrics, Task
 from tenon.rollout.user_steps import UserSteps
 from tenon.runtime.devices import computing_on
 from tenon.settings import core

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tenon.errors import quoted
-from tenon.learners.learner import Metrics
+from tenon.learners.additions import Metrics
 from tenon.settings.algorithm import RLSettings
 from tenon.settings.config import read_config
 from tenon.settings.declaring import decided

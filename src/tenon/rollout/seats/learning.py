@@ -10,7 +10,8 @@ import numpy as np
 
 from tenon.errors import TenonError
 from tenon.learners import handover, learner_for
-from tenon.learners.learner import Learner, Metrics, OnlineLearner, Scheduled
+from tenon.learners.additions import Metrics, Scheduled
+from tenon.learners.learner import Learner, OnlineLearner
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import Trajectory
 from tenon.resolving.draft import Task
@@ -37,6 +38,7 @@ from tenon.settings.declaring import (
     to_plain,
     without_length,
 )
+from tenon.settings.groups import ExplorationGroup, RunGroup, group
 from tenon.settings.planning import stretched, stretching, with_lengths
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
@@ -89,13 +91,13 @@ class LearningSeat(Seat):
         interface = (
             make(carried=carried_between(task.source.interface, make())) if task.source else make()
         )
-        learner = learner_for(settings)(settings, interface, rng)
-        is_pretrained = bool(by_name(settings).get("pretrain_updates"))
+        learner = learner_for(settings, interface, rng)
+        is_pretrained = bool(group(ExplorationGroup, settings).pretrain_updates)
         return cls(place, interface, learner, reasons, is_pretrained=is_pretrained)
 
     @property
     def settings(self) -> Settings:
-        return self.learner.settings
+        return self.learner.all_settings
 
     @property
     def policy(self) -> Policy:
@@ -109,7 +111,7 @@ class LearningSeat(Seat):
 
     @property
     def rollout_spec(self) -> RolloutSpec:
-        return RolloutSpec(self.place.agents, by_name(self.settings)["rollout_steps"])
+        return RolloutSpec(self.place.agents, group(RunGroup, self.settings).rollout_steps)
 
     def player(self, deterministic: bool, noise_hold: int | None = None) -> Player:
         if (policy := self.learner.policy) is not self._players_policy:
@@ -122,7 +124,7 @@ class LearningSeat(Seat):
 
     def explorer(self) -> Player:
         self.learner.prepare_to_play(partial(self.scheduled, 0))
-        hold = vars(core(self.settings)).get("noise_hold")
+        hold = group(ExplorationGroup, self.settings).noise_hold
         hold = hold or (_HOLD_IN_A_SEARCH if self.is_searching else None)
         if self.lagging is not None:
             return policy_player(self.lagging, self.interface, False, learns=True, noise_hold=hold)
@@ -147,7 +149,7 @@ class LearningSeat(Seat):
         return settings
 
     def begin_a_call(self, planned: Settings) -> None:
-        self.learner.settings = planned
+        self.learner.all_settings = planned
         self.calls = None if self.calls is None else self.calls + 1
 
     def learn(self, trajectory: Trajectory, step: int, rng: np.random.Generator) -> None:
@@ -158,8 +160,8 @@ class LearningSeat(Seat):
 
     def advance_from(self, step: int) -> None:
         """Updates DQN's search for a reward, which delays epsilon's schedule until one comes."""
-        settings = vars(core(self.settings))
-        if not settings.get("search_for_reward") or step <= settings["warmup_steps"]:
+        settings = group(ExplorationGroup, self.settings)
+        if not settings.search_for_reward or step <= settings.warmup_steps:
             self.is_searching = False
         elif not np.asarray(self.policy.rewards.largest_reward):
             self.schedule_origins["epsilon"], self.is_searching = step, True
@@ -173,12 +175,12 @@ class LearningSeat(Seat):
             name: value_at(value, step - self.schedule_origins.get(name, 0))
             for name, value in schedulable(settings).items()
         }
-        own = vars(core(settings))
-        if not (length := own.get("handover_steps")):
+        own = group(ExplorationGroup, settings)
+        if not (length := own.handover_steps):
             return now
         played = step - self.learner.offline_samples
-        if own.get("leeway"):
-            now["leeway"] = handover.widened(own["leeway"], played, length)
+        if own.leeway:
+            now["leeway"] = handover.widened(own.leeway, played, length)
         return now | handover.progress(played, length, self.is_pretrained)
 
     def report(self) -> Metrics:
@@ -228,7 +230,7 @@ class LearningSeat(Seat):
     ) -> Self:
         """Restores a saved seat, with `changes` applied to its settings from `step` on."""
         place = Assignment(**snapshot["place"])
-        interface, kind = Interface.restore(snapshot["spaces"], core(saved)), learner_for(saved)
+        interface = Interface.restore(snapshot["spaces"], core(saved))
         changes = dict(changes)
         self_play = snapshot["self_play"] and _changed(
             SelfPlay(saved, **snapshot["self_play"]), changes
@@ -248,13 +250,13 @@ class LearningSeat(Seat):
             if value != by_name(saved)[name]:
                 origins[name] = step
 
-        learner = kind(settings, interface, np.random.default_rng(0))
+        learner = learner_for(settings, interface, np.random.default_rng(0))
         learner.adopt(saved_policy(learner.policy, interface, snapshot))
         if learner.limits is not None:
             learner.limits.saved_controllers = snapshot["controllers"]
         pool = OpponentPool(self_play, interface, learner.policy) if self_play else None
         if "learner" in snapshot:
-            learner.restore(snapshot["learner"], saved)
+            learner.restore(snapshot["learner"], core(saved))
             # The original command may be rerun after its data file has been deleted.
             for name in changes.keys() & SOURCE_SETTINGS:
                 new, old = (by_name(each)[name] for each in (settings, saved))

@@ -222,7 +222,7 @@ class FrozenSeat(Seat):
     def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
         settings = parts.settings(snapshot)
         interface = Interface.restore(snapshot["spaces"], core(settings))
-        blank = learner_for(settings)(settings, interface, np.random.default_rng(0)).policy
+        blank = learner_for(settings, interface, np.random.default_rng(0)).policy
         policy = saved_policy(blank, interface, snapshot)
         return cls(Assignment(**snapshot["place"]), interface, settings, policy, snapshot["origin"])
 

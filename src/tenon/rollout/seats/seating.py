@@ -11,6 +11,7 @@ from tenon.rollout.seats.parts import Parts
 from tenon.rollout.seats.seat import FrozenSeat, FunctionSeat, RandomSeat, Seat
 from tenon.seeding import Stream, generator
 from tenon.settings.declaring import by_name
+from tenon.settings.groups import RewardGroup, group
 from tenon.settings.players import Name, listed, share_out
 from tenon.spaces.interface import SpacePair
 from tenon.spaces.masks import MaskOrigin
@@ -57,7 +58,7 @@ class Seating:
                 self.mask_origins[name],
                 learns := training and seat in self.learning,
                 isinstance(seat, FunctionSeat),
-                needs_goals=learns and by_name(cast(Any, seat).settings).get("hindsight", False),
+                needs_goals=learns and group(RewardGroup, cast(Any, seat).settings).hindsight,
                 reads_all_info=not training,
             )
             for name in self.names

@@ -19,7 +19,7 @@ from tenon.rollout.seats.learning import LearningSeat
 from tenon.rollout.seats.seat import FrozenSeat, PolicySeat
 from tenon.rollout.single_agent import SingleAgentCollector
 from tenon.settings import core
-from tenon.settings.declaring import by_name
+from tenon.settings.groups import ExplorationGroup, group
 from tenon.settings.off_policy import USUAL_NOISE
 from tenon.settings.players import listed
 from tenon.spaces import tree
@@ -95,7 +95,7 @@ def _as_narrow_as_the_log(policy: Policy, source: PolicySeat, seat: LearningSeat
     actor, old = policy.actor, source.policy.actor
     if isinstance(old, ActorWithPrior):
         actor = ActorWithPrior(actor.encoder, actor.torso, actor.head, old.prior)
-    elif leeway := by_name(seat.settings).get("leeway"):
+    elif leeway := group(ExplorationGroup, seat.settings).leeway:
         actor = with_spread(actor, USUAL_NOISE * leeway)
     return replace(policy, actor=actor)
 

@@ -1,0 +1,166 @@
+"""Additions: parts that change what any algorithm learns from, and that may have their own weights.
+
+An addition can change rewards, in rollouts and in sampled steps, and can add a term to the policy's
+loss. Its learner calls it, reports its metrics and saves it, so no algorithm needs to know of it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from tenon.learners.health import Health
+from tenon.policy.policy import Policy
+from tenon.replay.batch import Batch, Source
+from tenon.replay.latest_rollout import LatestRollout
+from tenon.replay.sources import Draw
+from tenon.replay.trajectory import Trajectory
+from tenon.replay.transforms import Transform
+from tenon.settings import Settings
+from tenon.settings.algorithm import SequenceSpec
+from tenon.spaces.interface import Interface
+
+Metrics = dict[str, float]
+Scheduled = Mapping[str, float]
+"""The current value of each setting that may follow a schedule.
+
+After `start_from` it also has `handover`, the fraction of each update that is applied to the
+policy, and sometimes `hold`.
+"""
+
+
+class Task(Protocol):
+    """The questions that a learner may ask about its environment."""
+
+    @property
+    def has_a_simulator(self) -> bool: ...
+
+    def time_limit(self) -> int | None: ...
+
+    def method(self, name: str) -> Callable[..., Any] | None: ...
+
+
+class Owner(Protocol):
+    """What an addition may read of its learner."""
+
+    policy: Policy
+    health: Health
+    all_settings: Settings
+
+    @property
+    def stored_steps(self) -> Source | None:
+        """The replay buffer, if there is one and it holds any steps."""
+
+
+class Addition:
+    """The base class of additions. Each method does nothing unless it is overridden."""
+
+    name: ClassVar[str]
+    """The key under which a checkpoint holds its snapshot."""
+    needs_rollouts: ClassVar[bool] = False
+    """Whether it must see each rollout before the update, so the two can't be compiled together."""
+    replaces_rewards: ClassVar[bool] = False
+    """Whether the learner never sees the environment's rewards."""
+    has_set_offsets = False
+    """Whether it has fixed the policy's observation offsets, so that no rollout may change them."""
+
+    def prepare(self, owner: Owner, task: Task) -> Policy:
+        """Loads whatever it needs before learning, and returns the policy to go on with."""
+        return owner.policy
+
+    def reread(self) -> None:
+        """Makes the next `prepare` reload the data that a restored addition already holds."""
+
+    def adopt(self, policy: Policy) -> None:
+        """Notes that the learner now starts from this policy."""
+
+    def observe(
+        self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+    ) -> Trajectory:
+        """Learns from a rollout, and returns it as the learner should see it."""
+        return rollout
+
+    def for_statistics(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
+        """Returns the steps that the normalizers should see, if sampled steps will differ."""
+        return rollout
+
+    def transform(self, draw: Draw, rng: np.random.Generator) -> Transform | None:
+        """Returns a function that changes the steps that were sampled in `draw`."""
+        return None
+
+    def loss_term(self, scheduled: Scheduled) -> Partial | None:
+        """Returns a function `(algorithm, actor, batch)` to add to the policy's loss.
+
+        It gives one number, or one for each row. It runs inside the compiled update, so pass
+        weights as the `Partial`'s arguments.
+        """
+        return None
+
+    def report(self) -> Metrics:
+        """Ends the iteration, and returns its metrics."""
+        return {}
+
+    def snapshot(self) -> Any:
+        """Returns its state as arrays and plain data, or None if it has none."""
+
+    def restore(self, snapshot: Any) -> None:
+        """Restores what `snapshot` returned."""
+
+
+class RewardAddition(Addition, ABC):
+    """An addition that learns rewards. Replayed steps get them anew each time they are sampled."""
+
+    needs_rollouts = True
+
+    def __init__(self, interface: Interface, span: SequenceSpec) -> None:
+        self.rollout = LatestRollout(interface, span)
+
+    @abstractmethod
+    def learn(
+        self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+    ) -> None:
+        """Trains its own weights. It may sample `self.rollout` or `owner.stored_steps`."""
+
+    @abstractmethod
+    def rewarded(self, steps: Batch) -> Batch:
+        """Returns the steps, which have the axes `[batch, row]`, with their new rewards."""
+
+    def observe(
+        self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+    ) -> Trajectory:
+        self.rollout.replace(rollout)
+        self.learn(owner, rollout, scheduled, rng)
+        return self.rollout.with_rewards_of(self.rewarded)
+
+    def transform(self, draw: Draw, rng: np.random.Generator) -> Transform:
+        return self.rewarded
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"rollout": self.rollout.snapshot()}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.rollout.restore(snapshot["rollout"])
+
+
+class Updater(NamedTuple):
+    """Runs an algorithm's update inside a compiled call, with the additions' loss terms."""
+
+    terms: tuple[Partial, ...] = ()
+    share: Any = None
+    """During a handover, the fraction of each update that is applied to the policy."""
+
+    def __call__(self, algorithm: Any, state: Any, batch: Any, key: Array) -> tuple[Any, Any]:
+        for term in self.terms:
+            algorithm = algorithm.with_loss_term(Partial(term, algorithm), batch)
+        updated, metrics = algorithm.update(state, batch, key)
+        if self.share is None:
+            return updated, metrics
+        old, new = (
+            {x: getattr(each, x) for x in algorithm.policy_fields} for each in (state, updated)
+        )
+        partly = jax.tree.map(lambda a, b: a + self.share * (b - a), old, new)
+        return updated._replace(**partly), metrics

@@ -1,0 +1,165 @@
+"""Measures each remedy with and without its switch, on its own case and on two ordinary tasks.
+
+`python -m tests.remedies RESULTS` trains the runs that the file RESULTS doesn't have yet, adds each
+score to it, and prints the table of docs/remedies.md.
+"""
+
+import json
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+import tenon
+from benchmarks.scores import sparse_mountain_car
+from benchmarks.speed import row, table
+from tests import raw_units
+from tests.environments import Scripted
+
+SEEDS = range(5)
+
+
+def mean_return(agent):
+    return agent.evaluate(20, seed=1).mean
+
+
+class Task(NamedTuple):
+    title: str
+    env: Any
+    steps: int
+    score: Callable = mean_return
+    settings: dict = {}  # noqa: RUF012
+
+
+def ordinary(env, steps):
+    return Task(env, env, steps)
+
+
+def rare_penalty(steps):
+    """The score is the share of the two cues at which the policy avoids the risky action."""
+    return Task(
+        "A rare, huge penalty",
+        lambda: raw_units.Signal(penalty=-1e6, risky=0),
+        steps,
+        lambda agent: np.mean(raw_units.answers(agent, "avoid 0") != 0),
+    )
+
+
+def three_switches():
+    """From a uniform policy, each switch alone does better off, though all on is best."""
+    rewards = [1, -1, -4, 3]
+    return Scripted(
+        action_space=spaces.MultiBinary(3), length=1, reward=lambda _, x: rewards[x.sum()]
+    )
+
+
+def two_motors():
+    """Pendulum, whose torque is the sum of two choices of -1, 0 or 1."""
+    return gym.wrappers.TransformAction(
+        gym.make("Pendulum-v1"), lambda x: np.float32([x.sum() - 2]), spaces.MultiDiscrete([3, 3])
+    )
+
+
+def moving_target(steps, **settings):
+    """The best action lies past a bound for the first third, and is 0.3 from then on.
+
+    The score is the final action's distance from 0.3, negated.
+    """
+
+    def make():
+        def reward(env, action):
+            return -abs(action[0] - (3.0 if env.steps < steps / 3 / 8 else 0.3))
+
+        return Scripted(
+            action_space=spaces.Box(-1, 1, (1,)),
+            observe=lambda env: np.zeros(1, np.float32),
+            length=1,
+            reward=reward,
+        )
+
+    title = "A best action that leaves its bound" + "".join(f", {x}" for x in settings.values())
+    return Task(title, make, steps, lambda agent: -abs(agent.act([0])[0] - 0.3), settings)
+
+
+CASES = {
+    ("weigh_calm_rollouts", "PPO"): [
+        rare_penalty(96_000),
+        ordinary("CartPole-v1", 30_000),
+        ordinary("LunarLander-v3", 150_000),
+    ],
+    ("prioritize_huge_rewards", "DQN"): [
+        rare_penalty(24_000),
+        ordinary("CartPole-v1", 20_000),
+        ordinary("Acrobot-v1", 20_000),
+    ],
+    ("prioritize_huge_rewards", "SAC"): [rare_penalty(24_000)],
+    ("pull_to_best", "SAC"): [
+        Task("Three switches with a local optimum", three_switches, 4000),
+        Task("Pendulum-v1 with two motors", two_motors, 10_000),
+        ordinary("CartPole-v1", 10_000),
+    ],
+    ("saturation_push", "SAC"): [
+        moving_target(6000, distribution="gaussian"),
+        moving_target(6000, distribution="beta"),
+        ordinary("CartPole-v1", 10_000),
+        ordinary("Pendulum-v1", 5000),
+    ],
+    ("saturation_push", "TD3"): [
+        moving_target(9000),
+        ordinary("CartPole-v1", 10_000),
+        ordinary("Pendulum-v1", 8000),
+    ],
+    ("saturation_push", "A2C"): [
+        moving_target(150_000),
+        ordinary("CartPole-v1", 100_000),
+        ordinary("InvertedPendulum-v5", 100_000),
+    ],
+    ("search_for_reward", "DQN"): [
+        Task("MountainCar-v0, paid at the top", sparse_mountain_car, 50_000),
+        ordinary("CartPole-v1", 20_000),
+        ordinary("Acrobot-v1", 20_000),
+    ],
+    ("rest_when_mastered", "TRPO"): [
+        ordinary("InvertedPendulum-v5", 500_000),
+        ordinary("CartPole-v1", 100_000),
+        ordinary("Pendulum-v1", 100_000),
+    ],
+}
+
+
+def score(name, task, settings, seed):
+    algorithm = getattr(tenon, name)(**task.settings, **settings)
+    agent = tenon.Agent(task.env, algorithm, num_envs=8, seed=seed, workers=0, progress=False)
+    return float(task.score(agent.learn(task.steps)))
+
+
+def main(results_file):
+    warnings.simplefilter("ignore", tenon.TenonWarning)
+    (log := Path(results_file)).touch()
+    known = dict(map(json.loads, log.read_text().splitlines()))
+
+    def summary(name, task, settings):
+        keys = [f"{name}, {task.title}, {task.steps}, {settings}, {seed}" for seed in SEEDS]
+        for key, seed in zip(keys, SEEDS, strict=True):
+            if key not in known:
+                known[key] = score(name, task, settings, seed)
+                with log.open("a") as file:
+                    print(json.dumps([key, known[key]]), file=file)
+        scores = [known[key] for key in keys]
+        digits = 2 * (np.abs(scores).max() < 10)
+        return f"{np.mean(scores):.{digits}f} ± {np.std(scores):.{digits}f}"
+
+    table("Remedy", "Algorithm", "Task", "Steps", "With", "Without")
+    for (switch, name), tasks in CASES.items():
+        for task in tasks:
+            scores = (summary(name, task, x) for x in ({}, {switch: False}))
+            row(f"`{switch}`", name, task.title, f"{task.steps:,}", *scores)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
