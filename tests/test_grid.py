@@ -8,7 +8,7 @@ import pytest
 
 import tenon
 from tenon.learners import gail, logged_data, off_policy, offline, offline_rl, on_policy
-from tenon.policy.policy import CompiledPolicy
+from tenon.policy.chain import CompiledPolicy, decide
 from tenon.rollout.players import at_random
 from tests.grid import (
     ALGORITHMS,
@@ -73,10 +73,8 @@ def test_acting_and_an_update_keep_their_shapes(cell, monkeypatch):
     def act(self, view, rng):
         if not rows:
             noise = np.zeros((8, policy.actor.head.noise_size), np.float32)
-            rows.append(
-                np.zeros(jax.eval_shape(type(policy).decide, policy, view, noise).shape, "f")
-            )
-        actions = chance.decide(view, rng)
+            rows.append(np.zeros(jax.eval_shape(decide, policy, view, noise).shape, "f"))
+        actions = chance.behaviour(view, rng)
         return np.hstack([actions, rows[0][:, actions.shape[1] :]])
 
     def tracing(module, name, state_in, state_out):

@@ -13,6 +13,7 @@ import tenon
 from examples.memory import ASK, WAIT, Recall, expert
 from tenon import TenonError, TenonWarning
 from tenon.nn.recurrent import Recurrent
+from tenon.policy.chain import decide
 from tenon.replay.trajectory import SequenceLayout, View
 from tests.environments import Drifting, Scripted
 from tests.home_made import Script
@@ -116,7 +117,7 @@ def test_what_is_carried_begins_with_an_episode_and_reaches_its_last_view(make):
         assert_array_equal(rows.view.memory[1:][~start[1:]], rows.next_view.memory[:-1][~start[1:]])
         if slot == 0:
             assert_allclose(
-                rows.next_view.memory, policy.decide(rows.view, None)[:, -16:], atol=1e-5
+                rows.next_view.memory, decide(policy, rows.view, None)[:, -16:], atol=1e-5
             )
             assert rows.next_view.memory.any()
 

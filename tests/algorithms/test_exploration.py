@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from benchmarks.scores import sparse_mountain_car
-from tenon.replay.policy_state import noise_to_hold
+from tenon.policy.state import noise_to_hold
 from tests.environments import Scripted
 from tests.support import history, learners, quick_only, small, weights
 

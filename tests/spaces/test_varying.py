@@ -16,7 +16,7 @@ from examples.sets_and_graphs import Offers, Roads
 from tenon import TenonError
 from tenon.distributions.heads import ProductHead
 from tenon.normalization.observations import ObservationNormalizer
-from tenon.policy.policy import CompiledPolicy
+from tenon.policy.chain import CompiledPolicy
 from tenon.replay.trajectory import View
 from tenon.spaces import description
 from tenon.spaces.actions import ActionSpace

@@ -38,7 +38,8 @@ def test_a_trainer_learns_from_transitions_with_no_environment():
     metrics = trainer.report(0, 1.0, {})
     assert (metrics["steps"], metrics["gradient_steps"]) == (512, 224)
     assert (
-        trainer.seats[0].player(True).decide(View((np.zeros(1, np.int32),), None), rng)[0, 0] == 1
+        trainer.seats[0].player(True).behaviour(View((np.zeros(1, np.int32),), None), rng)[0, 0]
+        == 1
     )
 
 

@@ -16,8 +16,9 @@ from tenon.export import validity
 from tenon.export.graph import Graph, Tensor
 from tenon.export.translation import Translator
 from tenon.normalization.observations import narrowed
+from tenon.policy import chain
 from tenon.policy.policy import Policy
-from tenon.replay.policy_state import PolicyState
+from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
 from tenon.rollout.soundness import is_allowed
 from tenon.runtime.precision import in_32_bits
@@ -107,46 +108,53 @@ class Controller:
             mask = flat[entries] != bars
             checks.append(flat <= self.largest_entries)
         observation = tuple(given.get(x, np.zeros((1, *x.shape), x.dtype)) for x in whole.leaves)
-        observation = narrowed(observation, self.policy.observations.origins())
-        return View(observation, None if mask is None else mask[None]), validity.all_of(checks)
+        view = View(observation, None if mask is None else mask[None])
+        # The state is float32, so frames lose their offsets before they are stacked.
+        view = chain.without_offsets(view, self.policy.observations.origins())
+        return view, validity.all_of(checks)
 
     def _decide(
         self, view: View, state: Array | None, is_valid: Array
     ) -> tuple[Array, Array | None, Array]:
-        """Returns the action row, the next state and the status.
-
-        An invalid input gets the action that the head chooses for outputs of zero. That action
-        obeys the mask and the budget, if they allow any action.
-        """
-        actor, actions = self.policy.actor, self.interface.actions
+        """Returns the action row, the next state and the status."""
         carried, starting, checks = self._blank, jnp.zeros(1, bool), [is_valid]
         if state is not None:
             carried, is_a_state = self._unpacked(state)
             starting = state[-1:] == 0 if carried.frames else starting
             checks.append(is_a_state)
-        seen = carried.seeing(view, starting)
-        shown = self.policy.normalized(seen.shown(view))
-        if carried.frames:
-            # A frame that overflowed only at a later position would be stuck in the stack for good.
-            checks.append(validity.is_moderate(shown.observation))
-        features, memory = actor.encoder.remembering(shown)
-        outputs = actor.torso(features)
 
-        def row_of(distribution: Any) -> Array:
-            return distribution.action(distribution.mode())
+        verdicts: list[Array] = []
 
-        row = row_of(actor.from_outputs(outputs, features, shown.mask))
-        fallback = row_of(actor.head(jnp.zeros_like(outputs), shown.mask))
-        # This check also fails if the mask or the budget allows no action at all.
-        checks.append(is_allowed(actions, row, *unpacked(shown.mask, actions.loads)))
-        checks.append(jnp.isfinite(outputs))
-        checks += [] if memory is None else [validity.is_state(None, memory)]
-        is_sound = validity.all_of(checks)
-        row = jnp.where(is_sound, row, jnp.where(jnp.isfinite(fallback), fallback, 0))
+        def behaviour(view: View, _: None) -> Array:
+            row, is_sound = self._guarded(view, checks)
+            verdicts.append(is_sound)
+            return row
+
+        _, row, after = chain.step(behaviour, carried, view, starting, None)
+        (is_sound,) = verdicts
         if state is not None:
-            state = jnp.where(is_sound, self._packed(seen._replace(memory=memory)), state)
+            state = jnp.where(is_sound, self._packed(after), state)
         status = jnp.where(is_sound, validity.SOUND, validity.INVALID)
         return row[0], state, status.astype(jnp.int32)
+
+    def _guarded(self, view: View, of_the_inputs: list[Array]) -> tuple[Array, Array]:
+        """Returns the row `[action, memory]`, and whether it and the inputs pass every check.
+
+        An invalid input gets the action that the head chooses for outputs of zero. That action
+        obeys the mask and the budget, if they allow any action.
+        """
+        shown, outputs, distribution, memory = chain.forward(self.policy, view)
+        at_zero = self.policy.actor.head(jnp.zeros_like(outputs), shown.mask)
+        row, fallback = (each.action(each.mode()) for each in (distribution, at_zero))
+        actions, checks = self.interface.actions, [*of_the_inputs, jnp.isfinite(outputs)]
+        if self._blank.frames:
+            # A frame that overflowed only at a later position would be stuck in the stack for good.
+            checks.append(validity.is_moderate(shown.observation))
+        # This check also fails if the mask or the budget allows no action at all.
+        checks.append(is_allowed(actions, row, *unpacked(shown.mask, actions.loads)))
+        is_sound = validity.all_of([*checks, *(validity.is_state(None, x) for x in memory)])
+        row = jnp.where(is_sound, row, jnp.where(jnp.isfinite(fallback), fallback, 0))
+        return jnp.concatenate([row, *memory], axis=-1), is_sound
 
     def _action(self, row: Array) -> list[Array]:
         actions = self.interface.actions

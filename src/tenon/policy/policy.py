@@ -1,11 +1,8 @@
 """The policy, which holds everything needed to turn a raw observation into an action."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,19 +11,14 @@ from tenon.distributions.basic import Distribution
 from tenon.distributions.budgeted import Allowance
 from tenon.distributions.heads import Head
 from tenon.nn.layers import MLP
-from tenon.normalization.observations import ObservationNormalizer, narrowed
+from tenon.normalization.observations import ObservationNormalizer
 from tenon.normalization.rewards import RewardNormalizer
 from tenon.policy.trunk import Trunk
 from tenon.replay.trajectory import View
-from tenon.runtime.devices import default_device, device_for
-from tenon.runtime.precision import in_32_bits
 from tenon.settings.algorithm import PolicySettings
 from tenon.settings.groups import RewardGroup, group
 from tenon.spaces.budget import Capacity
 from tenon.spaces.interface import Interface
-
-_SIZES = (1, 16, 128, 1024)
-_LARGE_NETWORK = 10**6
 
 
 class Actor(eqx.Module):
@@ -119,22 +111,6 @@ class Policy(eqx.Module):
     def __call__(self, view: View) -> Distribution:
         return self.actor(self.normalized(view))
 
-    def decide(self, view: View, noise: Array | None) -> Array:
-        """Returns a row `[action, draw, log-probability, new memory if any]` per observation.
-
-        If `noise` is None, the draw is the mode. The results share one array, because each array
-        that leaves JAX costs as much as running a small network.
-        """
-        distribution, memory = self.remembering(view)
-        draw = distribution.mode() if noise is None else distribution.sample(noise)
-        columns = [distribution.action(draw), draw, distribution.log_prob(draw)[:, None]]
-        return jnp.concatenate([*columns, *memory], axis=-1)
-
-    def remembering(self, view: View) -> tuple[Distribution, list[Array]]:
-        """Returns the distribution, and a list that holds the memory after each row, if any."""
-        features, memory = self.actor.encoder.remembering(view := self.normalized(view))
-        return self.actor.from_features(features, view.mask), [] if memory is None else [memory]
-
 
 def changed(policy: Policy, **fields: Any) -> Policy:
     """Works like `dataclasses.replace`, but skips Equinox's checks.
@@ -144,58 +120,3 @@ def changed(policy: Policy, **fields: Any) -> Policy:
     new = object.__new__(Policy)
     vars(new).update(vars(policy), **fields)
     return new
-
-
-class CompiledPolicy:
-    """A policy that is cheap to call from a Python loop, since its tree is flattened only once."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        # Each array passed costs time at every step, and acting doesn't need the reward statistics.
-        acting = changed(policy, rewards=None)
-        self._arrays, structure = jax.tree.flatten(acting)
-        self._placed: dict[int, list[Array]] = {}
-        self._decide = _compiled(structure)
-        if jax.config.read("jax_enable_x64"):
-            self._decide = in_32_bits(self._decide)
-        origins = ObservationNormalizer.origins(policy.observations)
-        self._origins = origins if any(x is not None and x.any() for x in origins) else None
-        self._noise_size = policy.actor.head.noise_size
-
-    def __call__(self, view: View, rng: np.random.Generator | np.ndarray | None) -> np.ndarray:
-        rows = len(view.observation[0])
-        if rows not in self._placed:
-            # A computation runs where its arrays have been put.
-            device = device_for(rows * self.policy.actor.products)
-            is_alone = len({device, default_device(), *self._arrays[-1].devices()}) == 1
-            self._placed[rows] = self._arrays if is_alone else jax.device_put(self._arrays, device)
-        if self._origins:
-            view = view._replace(observation=narrowed(view.observation, self._origins))
-        shape = rows, self._noise_size
-        noise = rng.random(shape, np.float32) if isinstance(rng, np.random.Generator) else rng
-        return np.asarray(self._decide(self._placed[rows], view, noise))
-
-    def padded(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
-        """Calls the policy on a batch padded to one of a few sizes, to limit recompilation."""
-        rows, is_large = len(view.observation[0]), self.policy.actor.products > _LARGE_NETWORK
-        noise = None if rng is None else rng.random((rows, self._noise_size), np.float32)
-        results = []
-        for first in range(0, rows, _SIZES[-1]):
-            count = min(rows - first, _SIZES[-1])
-            # Large networks use more sizes, since padding costs them more than compiling does.
-            size = (
-                1 << (count - 1).bit_length() if is_large else min(x for x in _SIZES if x >= count)
-            )
-            chosen = first + np.minimum(np.arange(size), count - 1)
-            results.append(
-                self(view.rows(chosen), None if noise is None else noise[chosen])[:count]
-            )
-        return np.concatenate(results)
-
-
-@functools.lru_cache(maxsize=64)
-def _compiled(structure: Any) -> Callable[..., Array]:
-    def decide(arrays: list[Array], view: View, noise: Array | None) -> Array:
-        return structure.unflatten(arrays).decide(view, noise)
-
-    return jax.jit(decide)

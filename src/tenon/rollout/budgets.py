@@ -39,9 +39,6 @@ class _Held(Player):
             self._require_within(turn.view.observation, reader.rows(reader.read(move.action)))
         return moves
 
-    def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        return self._player.decide(view, rng)
-
     def step(self, state: Any, view: View, starting: np.ndarray, rng: np.random.Generator) -> Any:
         return self._player.step(state, view, starting, rng)
 

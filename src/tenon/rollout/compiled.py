@@ -10,11 +10,10 @@ from jax import Array
 
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.jax_envs.functions import EnvState, JaxFunctions, where
-from tenon.normalization.observations import narrowed
+from tenon.policy import chain
 from tenon.policy.policy import Policy
-from tenon.replay.policy_state import PolicyState, noise_to_hold, with_states
-from tenon.replay.trajectory import Trajectory, Update, View, assembled
-from tenon.runtime.precision import in_32_bits
+from tenon.policy.state import PolicyState, noise_to_hold, with_states
+from tenon.replay.trajectory import Trajectory, Update, assembled
 from tenon.runtime.programs import program
 from tenon.runtime.seed_batcher import joined_batcher
 
@@ -56,19 +55,13 @@ def _rollout(
     update: Update | None,
 ) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
     """Runs the rollout and the update. The trajectory is returned raw, for the host to check."""
-    functions, info_keys = static
+    (functions, info_keys), behaviour = static, partial(chain.traced, policy)
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
         (here, starting, state), (noise, (step_keys, reset_keys)) = carry, drawn
-        if state.noise is not None:
-            state = state.holding(noise, starting)
-            noise = state.noise[:, 1:]
-
-        def decide(view: View) -> Array:
-            observation = narrowed(view.observation, policy.observations.origins(jnp))
-            return in_32_bits(policy.decide)(view._replace(observation=observation), noise)
-
-        seen, rows, state = state.step(decide, functions.view(here.shown), starting)
+        seen, rows, state = chain.step(
+            behaviour, state, functions.view(here.shown), starting, noise
+        )
         reached, ends, info = functions.step(step_keys, here, rows[:, : functions.action_width])
         ended = ends.terminated | ends.truncated
         renewed = jax.lax.cond(

@@ -11,7 +11,7 @@ from jax import Array
 
 from tenon.distributions.basic import Categorical
 from tenon.distributions.greedy import EpsilonGreedy, GreedyHead
-from tenon.normalization.observations import narrowed
+from tenon.policy.chain import without_offsets
 from tenon.policy.critic import ActorCritic, QCritic
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import View
@@ -31,7 +31,7 @@ def inspected(
 
     Pass None as `settings` to omit values that aren't in the units of the environment's rewards.
     """
-    view = view._replace(observation=narrowed(view.observation, policy.observations.origins()))
+    view = without_offsets(view, policy.observations.origins())
     grids = _grids(actions, policy.actor.head)
     wanted = [(column, x) for column, grid in enumerate(grids) for x in grid]
     changes = np.array(wanted if len(wanted) <= _MOST_Q_VALUES else [], np.float32).reshape(-1, 2)

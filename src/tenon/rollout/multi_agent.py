@@ -11,7 +11,7 @@ import numpy as np
 from tenon.envs.fingerprints import fingerprint_of_turns
 from tenon.envs.games.adapter import Ending
 from tenon.envs.games.batch import MultiAgentBatch
-from tenon.replay.policy_state import PolicyState
+from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import Trajectory
 from tenon.rollout.action_log import ActionLog, require_match
 from tenon.rollout.collector import Collector, Pause, RolloutSpec

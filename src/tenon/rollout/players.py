@@ -5,28 +5,22 @@ import inspect
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenon.envs.batch import Turn
 from tenon.envs.faults import blame
 from tenon.errors import TenonError, warn
-from tenon.replay.policy_state import PolicyState, noise_to_hold
+from tenon.policy import chain
+from tenon.policy.chain import Behaviour, CompiledPolicy
+from tenon.policy.state import PolicyState, noise_to_hold
 from tenon.replay.trajectory import View, stacked
 from tenon.settings.players import Name
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
 from tenon.spaces.actor_inputs import completed
 from tenon.spaces.interface import Interface
 from tenon.spaces.observations import ObservationSpace
-
-
-class Behaviour(Protocol):
-    def __call__(self, view: View, rng: Any) -> np.ndarray:
-        """Returns a row `[action, draw, log-probability, memory]` for each slot.
-
-        If `rng` is None, the action is the mode. A policy also accepts pre-drawn uniform numbers.
-        """
 
 
 class Move(NamedTuple):
@@ -57,25 +51,17 @@ class Player(ABC):
         """Returns a move for each turn. `states` come from the agents' previous moves, if any."""
 
     @abstractmethod
-    def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        """Returns `Behaviour` rows for a batch that is already checked and converted."""
+    def step(
+        self, state: PolicyState, view: View, starting: np.ndarray, rng: np.random.Generator
+    ) -> tuple[PolicyState, np.ndarray, PolicyState]:
+        """Acts on a batch that is already checked and converted, and returns as `chain.step`."""
 
     def vet(self, view: View, rows: np.ndarray, active: Sequence[bool] | None) -> None:  # noqa: B027
         """Raises if the player isn't allowed to take these actions in the active slots."""
 
-    def decide_for_any_size(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        """Acts like `decide`, for callers whose batch size keeps changing."""
-        return self.decide(view, rng)
-
-    def step(
-        self, state: PolicyState, view: View, starting: np.ndarray, rng: np.random.Generator
-    ) -> tuple[PolicyState, np.ndarray, PolicyState]:
-        """Runs `decide` for one step of a batch of episodes, and returns as `PolicyState.step`."""
-        noise: Any = rng
-        if self.noise_hold:
-            state = state.holding(noise_to_hold(state.noise.shape, self.noise_hold, rng), starting)
-            noise = state.noise[:, 1:]
-        return state.step(lambda shown: self.decide(shown, noise), view, starting)
+    def for_any_size(self) -> "Player":
+        """Returns a player that acts alike, for callers whose batch size keeps changing."""
+        return self
 
 
 PlayersBySeed = Callable[[int], Mapping[Name, Player]]
@@ -117,13 +103,13 @@ class BehaviourPlayer(Player):
             for x, turn in enumerate(turns)
         ]
 
-    def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        return self.behaviour(view, None if self._deterministic else rng)
-
     def step(self, state: PolicyState, view: View, starting: np.ndarray, rng: Any) -> Any:
         if self._spaces is not None:
             view = view._replace(observation=completed(view.observation, *self._spaces))
-        return super().step(state, view, starting, rng)
+        noise = None if self._deterministic else rng
+        if self.noise_hold:
+            noise = noise_to_hold(state.noise.shape, self.noise_hold, rng)
+        return chain.step(self.behaviour, state, view, starting, noise)
 
     def shown_only(self, part: ObservationSpace, whole: ObservationSpace) -> "BehaviourPlayer":
         """Returns a copy of the player for views that lack leaves which its policy doesn't read."""
@@ -131,9 +117,12 @@ class BehaviourPlayer(Player):
         player._spaces = part, whole
         return player
 
-    def decide_for_any_size(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        behaviour = getattr(self.behaviour, "padded", self.behaviour)
-        return behaviour(view, None if self._deterministic else rng)
+    def for_any_size(self) -> Player:
+        if not isinstance(self.behaviour, CompiledPolicy):
+            return self
+        player = copy.copy(self)
+        player.behaviour = self.behaviour.padded
+        return player
 
 
 def at_random(actions: ActionSpace) -> Player:
@@ -197,14 +186,14 @@ class FunctionPlayer(Player):
     ) -> Sequence[Move]:
         return [self._move(turn, state, rng) for turn, state in zip(turns, states, strict=True)]
 
-    def decide(self, view: View, rng: np.random.Generator) -> np.ndarray:
+    def step(self, state: PolicyState, view: View, starting: np.ndarray, rng: Any) -> Any:
         """Calls the function on each row of a batch, outside any episode."""
         rows = []
         for row in range(len(view.observation[0])):
             turn = turn_in(view, row, self._observations)._replace(is_first=False)
             move = self._move(turn, _RuleState(self._function), rng)
             rows.append(self._reader.rows(self._reader.read(move.action)))
-        return np.concatenate(rows)
+        return state, np.concatenate(rows), state
 
     def _move(self, turn: Turn, state: _RuleState | None, rng: np.random.Generator) -> Move:
         offered = {"mask": turn.mask, "name": turn.name, "rng": rng}

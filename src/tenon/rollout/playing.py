@@ -10,7 +10,7 @@ import numpy as np
 from tenon.envs.batch import EnvBatch, Turn
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.single_agent import SingleAgentBatch, StepResult
-from tenon.replay.policy_state import PolicyState
+from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
 from tenon.rollout.players import Move, Player, turn_in
 from tenon.settings.players import Name

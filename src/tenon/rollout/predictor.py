@@ -8,7 +8,7 @@ import numpy as np
 from tenon.envs.batch import Turn
 from tenon.errors import TenonError, brief
 from tenon.policy.critic import QCritic
-from tenon.replay.policy_state import PolicyState
+from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
 from tenon.rollout.inspection import inspected
 from tenon.rollout.seats.seating import Seating
@@ -93,8 +93,7 @@ class Predictor:
         if not carried.is_empty:
             carried = _carried(state, PolicyState.joined([carried] * len(starting)))
             starting = _starting(starts, len(starting)) | (state is None)
-        decide = partial(player.decide_for_any_size, rng=self._rng)
-        _, rows, carried = carried.step(decide, view, starting)
+        _, rows, carried = player.for_any_size().step(carried, view, starting, self._rng)
         if hasattr(seat, "policy"):
             require_sound(interface, view, rows, carried.memory)
         rows, state = rows[:, : actions.width], state if carried.is_empty else _arrays(carried)

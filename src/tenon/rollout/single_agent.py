@@ -10,9 +10,9 @@ import numpy as np
 from tenon.envs.fingerprints import fingerprint
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.single_agent import SingleAgentBatch
-from tenon.policy.policy import CompiledPolicy
+from tenon.policy.chain import CompiledPolicy
+from tenon.policy.state import PolicyState, with_states
 from tenon.replay.episode_totals import running_totals
-from tenon.replay.policy_state import PolicyState, with_states
 from tenon.replay.trajectory import (
     Trajectory,
     Update,

@@ -8,7 +8,7 @@ from tenon.envs.batch import Turn, read_reward
 from tenon.envs.info_keys import InfoWatch
 from tenon.errors import TenonError, brief
 from tenon.learners.learner import OnlineLearner
-from tenon.replay.policy_state import PolicyState
+from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import Trajectory, View
 from tenon.rollout.episodes import Episodes
 from tenon.rollout.seats.seating import Seating
@@ -133,7 +133,7 @@ class UserSteps:
 
     def compile(self, shown: View) -> None:
         """Runs an updated policy once, so that `explore` doesn't wait for it to compile."""
-        self._seat.explorer().decide(shown, np.random.default_rng(0))
+        self._seat.explorer().behaviour(shown, np.random.default_rng(0))
 
     def report(self, ends_iteration: bool) -> dict[str, float]:
         total, steps = self._iteration.tolist()

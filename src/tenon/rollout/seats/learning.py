@@ -17,7 +17,7 @@ from tenon.replay.trajectory import Trajectory
 from tenon.resolving.draft import Task
 from tenon.resolving.resolve import Resolution, resolve, resolve_changes
 from tenon.rollout.collector import RolloutSpec
-from tenon.rollout.players import Player
+from tenon.rollout.players import BehaviourPlayer
 from tenon.rollout.seats.parts import saved_policy
 from tenon.rollout.seats.pool import OpponentPool
 from tenon.rollout.seats.seat import (
@@ -72,7 +72,7 @@ class LearningSeat(Seat):
         """Descriptions of what `start_from` had to change to fit the new spaces."""
         self.lagging: Policy | None = None
         """With `overlap`, the policy that an unfinished rollout began with."""
-        self._players: dict[tuple[bool, int | None], Player] = {}
+        self._players: dict[tuple[bool, int | None], BehaviourPlayer] = {}
         self._players_policy: Policy | None = None
 
     @classmethod
@@ -113,7 +113,7 @@ class LearningSeat(Seat):
     def rollout_spec(self) -> RolloutSpec:
         return RolloutSpec(self.place.agents, group(RunGroup, self.settings).rollout_steps)
 
-    def player(self, deterministic: bool, noise_hold: int | None = None) -> Player:
+    def player(self, deterministic: bool, noise_hold: int | None = None) -> BehaviourPlayer:
         if (policy := self.learner.policy) is not self._players_policy:
             self._players_policy, self._players = policy, {}
         if (key := (deterministic, noise_hold)) not in self._players:
@@ -122,7 +122,7 @@ class LearningSeat(Seat):
             )
         return self._players[key]
 
-    def explorer(self) -> Player:
+    def explorer(self) -> BehaviourPlayer:
         self.learner.prepare_to_play(partial(self.scheduled, 0))
         hold = group(ExplorationGroup, self.settings).noise_hold
         hold = hold or (_HOLD_IN_A_SEARCH if self.is_searching else None)

@@ -11,8 +11,9 @@ import numpy as np
 from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.learners import learner_for
-from tenon.policy.policy import CompiledPolicy, Policy
-from tenon.replay.policy_state import PolicyState
+from tenon.policy.chain import CompiledPolicy
+from tenon.policy.policy import Policy
+from tenon.policy.state import PolicyState
 from tenon.rollout.players import BehaviourPlayer, FunctionPlayer, Player, at_random
 from tenon.rollout.seats.parts import Parts, probe, saved_policy
 from tenon.runtime.arrays import to_arrays
@@ -98,7 +99,7 @@ def policy_player(
     deterministic: bool,
     learns: bool = False,
     noise_hold: int | None = None,
-) -> Player:
+) -> BehaviourPlayer:
     blank, behaviour = PolicyState.blank(interface), CompiledPolicy(policy)
     if noise_hold:
         blank = blank._replace(noise=np.zeros((1, 1 + policy.actor.head.noise_size), np.float32))

@@ -3,7 +3,7 @@
 Nothing here modifies an array in place, so the code works on both NumPy and JAX arrays.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -54,23 +54,6 @@ class PolicyState(NamedTuple):
         arrays, left = starting.__array_namespace__(), self.noise[:, :1] - 1
         kept = arrays.concat([left, self.noise[:, 1:]], axis=1)
         return self._replace(noise=arrays.where(starting[:, None] | (left < 1), fresh, kept))
-
-    def step(
-        self, decide: Callable[[View], Array], view: View, starting: Array
-    ) -> tuple[Self, Array, Self]:
-        """Runs one step of a policy. All code that acts with a policy goes through this method.
-
-        `decide` returns rows that end with the new hidden state. The result is the state that the
-        policy saw, the rows without the hidden state, and the state for the next step.
-        """
-        if not self.frames and self.memory is None:
-            return self, decide(view), self
-        seen = self.seeing(view, starting)
-        rows = decide(seen.shown(view))
-        if self.memory is None:
-            return seen, rows, seen
-        width = self.memory.shape[-1]
-        return seen, rows[..., :-width], seen._replace(memory=rows[..., -width:])
 
     def shown(self, view: View) -> View:
         return View(self.frames or view.observation, view.mask, view.context, self.memory)

@@ -1,0 +1,152 @@
+"""The chain around a policy's network. Training, `act`, `explore` and the exports all run it.
+
+An observation that `spaces` has checked goes through these links, in order:
+
+1. `step` holds the exploration noise, stacks the frames, and clears the memory of a new episode.
+2. `without_offsets` subtracts the stored offsets, and casts to float32.
+3. `forward` normalizes it, reads the budget, and runs the network, whose head applies the mask and
+   the budget.
+4. `decide` draws an action, which `spaces` then decodes.
+
+Add a link that needs an episode's history to `step`, with its state in `PolicyState`. Add any other
+to `forward`. The first two run on NumPy or JAX arrays, so they must not change an array in place.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tenon.distributions.basic import Distribution
+from tenon.normalization.observations import ObservationNormalizer, Origins, narrowed
+from tenon.policy.policy import Policy, changed
+from tenon.policy.state import PolicyState
+from tenon.replay.trajectory import View
+from tenon.runtime.devices import default_device, device_for
+from tenon.runtime.precision import in_32_bits
+
+Behaviour = Callable[[View, Any], Any]
+"""A function from a view and noise to a row `[action, draw, log-probability, memory]` per slot.
+
+The noise is a generator, or uniform numbers that were drawn before, or None to take the mode.
+"""
+
+_SIZES = (1, 16, 128, 1024)
+_LARGE_NETWORK = 10**6
+
+
+def step(
+    behaviour: Behaviour, state: PolicyState, view: View, starting: Any, noise: Any
+) -> tuple[PolicyState, Any, PolicyState]:
+    """Takes one step in a batch of episodes, of which those in `starting` have just begun.
+
+    Returns the state that the policy saw, the rows without the memory, and the next state. If the
+    state holds noise, `noise` must come from `noise_to_hold`.
+    """
+    if state.noise is not None:
+        state = state.holding(noise, starting)
+        noise = state.noise[:, 1:]
+    if not state.frames and state.memory is None:
+        return state, behaviour(view, noise), state
+    seen = state.seeing(view, starting)
+    rows = behaviour(seen.shown(view), noise)
+    if seen.memory is None:
+        return seen, rows, seen
+    width = seen.memory.shape[-1]
+    return seen, rows[..., :-width], seen._replace(memory=rows[..., -width:])
+
+
+def without_offsets(view: View, origins: Origins) -> View:
+    return view._replace(observation=narrowed(view.observation, origins))
+
+
+class Forward(NamedTuple):
+    """What one pass through the network computes."""
+
+    shown: View
+    """The normalized view, whose mask includes the budget's capacity."""
+    outputs: Array
+    distribution: Distribution
+    memory: list[Array]
+    """The memory after each row. The list is empty if the policy has none."""
+
+
+def forward(policy: Policy, view: View) -> Forward:
+    actor, shown = policy.actor, policy.normalized(view)
+    features, memory = actor.encoder.remembering(shown)
+    outputs = actor.torso(features)
+    distribution = actor.from_outputs(outputs, features, shown.mask)
+    return Forward(shown, outputs, distribution, [] if memory is None else [memory])
+
+
+def decide(policy: Policy, view: View, noise: Array | None) -> Array:
+    """Returns a `Behaviour`'s rows, for a view without offsets.
+
+    They share one array, because each array that leaves JAX costs as much as a small network.
+    """
+    _, _, distribution, memory = forward(policy, view)
+    draw = distribution.mode() if noise is None else distribution.sample(noise)
+    columns = [distribution.action(draw), draw, distribution.log_prob(draw)[:, None]]
+    return jnp.concatenate([*columns, *memory], axis=-1)
+
+
+def traced(policy: Policy, view: View, noise: Array | None) -> Array:
+    """Acts as the policy's `Behaviour` inside a compiled rollout."""
+    view = without_offsets(view, policy.observations.origins(jnp))
+    return in_32_bits(decide)(policy, view, noise)
+
+
+class CompiledPolicy:
+    """A policy's `Behaviour` for a Python loop. Its tree is flattened only once, to save time."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        # Each array passed costs time at every step, and acting doesn't need the reward statistics.
+        acting = changed(policy, rewards=None)
+        self._arrays, structure = jax.tree.flatten(acting)
+        self._placed: dict[int, list[Array]] = {}
+        self._decide = _compiled(structure)
+        if jax.config.read("jax_enable_x64"):
+            self._decide = in_32_bits(self._decide)
+        origins = ObservationNormalizer.origins(policy.observations)
+        self._origins = origins if any(x is not None and x.any() for x in origins) else None
+        self._noise_size = policy.actor.head.noise_size
+
+    def __call__(self, view: View, rng: np.random.Generator | np.ndarray | None) -> np.ndarray:
+        rows = len(view.observation[0])
+        if rows not in self._placed:
+            # A computation runs where its arrays have been put.
+            device = device_for(rows * self.policy.actor.products)
+            is_alone = len({device, default_device(), *self._arrays[-1].devices()}) == 1
+            self._placed[rows] = self._arrays if is_alone else jax.device_put(self._arrays, device)
+        if self._origins:
+            view = without_offsets(view, self._origins)
+        shape = rows, self._noise_size
+        noise = rng.random(shape, np.float32) if isinstance(rng, np.random.Generator) else rng
+        return np.asarray(self._decide(self._placed[rows], view, noise))
+
+    def padded(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+        """Calls the policy on a batch padded to one of a few sizes, to limit recompilation."""
+        rows, is_large = len(view.observation[0]), self.policy.actor.products > _LARGE_NETWORK
+        noise = None if rng is None else rng.random((rows, self._noise_size), np.float32)
+        results = []
+        for first in range(0, rows, _SIZES[-1]):
+            count = min(rows - first, _SIZES[-1])
+            # Large networks use more sizes, since padding costs them more than compiling does.
+            size = (
+                1 << (count - 1).bit_length() if is_large else min(x for x in _SIZES if x >= count)
+            )
+            chosen = first + np.minimum(np.arange(size), count - 1)
+            results.append(
+                self(view.rows(chosen), None if noise is None else noise[chosen])[:count]
+            )
+        return np.concatenate(results)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(structure: Any) -> Callable[..., Array]:
+    return jax.jit(lambda arrays, view, noise: decide(structure.unflatten(arrays), view, noise))
