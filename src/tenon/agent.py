@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any, Self
 
 from tenon import checkpoint
+from tenon.acting.predictor import Predictor
 from tenon.datasets.demonstrations.demonstrations import Demonstrations
 from tenon.envs.calls import Call
 from tenon.envs.environment import Environment
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.envs.wrapping import wrappers_of
 from tenon.errors import TenonError, brief, one_line, warn
+from tenon.evaluation.plan import EpisodePlan
+from tenon.evaluation.recording import demonstrations_of
+from tenon.evaluation.scores import Evaluation, EvaluationSetup, evaluate
+from tenon.evaluation.task import EvaluationTask
 from tenon.learners.additions import Metrics
-from tenon.rollout.episode_plan import EpisodePlan
-from tenon.rollout.evaluation import Evaluation, EvaluationSetup, evaluate
-from tenon.rollout.predictor import Predictor
-from tenon.rollout.recording import demonstrations_of
-from tenon.rollout.seats.arranging import Saved, no_weights, with_opponents
-from tenon.rollout.task import EvaluationTask
+from tenon.seats.arranging import Saved, no_weights, with_opponents
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings
 from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule

@@ -18,8 +18,9 @@ from tenon.algorithms.rollout_buffer import RolloutBuffer
 from tenon.learners.limits import Controller
 from tenon.replay.batch import Batch
 from tenon.replay.trajectory import Trajectory, View
-from tests.cli.test_export import shaken
 from tests.environments import Scripted
+from tests.export.test_export import shaken
+from tests.learners.test_seams import PLACES
 from tests.support import (
     KINDS,
     NAMES,
@@ -31,7 +32,6 @@ from tests.support import (
     timeless,
     weights,
 )
-from tests.training.test_seams import PLACES
 
 WATER = {"water": 6}
 

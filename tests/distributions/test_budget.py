@@ -12,8 +12,8 @@ import tenon
 from tenon import Budget, TenonError, TenonWarning
 from tenon.replay.trajectory import View
 from tenon.tasks.inventory import Inventory, base_stock
-from tests.cli.test_export import exported, shaken
 from tests.environments import Scripted
+from tests.export.test_export import exported, shaken
 from tests.support import KINDS, NAMES, command, learners, small
 
 ORDERS, WEIGHTS = spaces.MultiDiscrete([9] * 3), [1, 2, 3]

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from tenon import TenonError
 from tenon.spaces import tree
-from tests.cli.test_export import exported, shaken
 from tests.environments import Scripted
+from tests.export.test_export import exported, shaken
 from tests.support import KINDS, learners, quick_only, small, weights
 
 OLD = Dict(stock=Box(0, 40, (3,)), day=Discrete(5, start=1), gone=MultiBinary(1))

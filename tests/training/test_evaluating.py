@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import tenon
 from examples.limits import Pump
 from tenon import TenonError, TenonWarning
-from tenon.rollout.evaluation import Evaluation
+from tenon.evaluation.scores import Evaluation
 from tests.environments import Drifting, Scripted
 from tests.support import command, small_ppo, timeless, weights
 

@@ -15,11 +15,11 @@ from tenon.envs import repeating
 from tenon.envs.environment import Environment
 from tenon.envs.fingerprints import fingerprint
 from tenon.errors import TenonError, TenonWarning
+from tenon.evaluation.episodes import EpisodeResults, play_episodes
+from tenon.evaluation.plan import DEFAULT_MAX_STEPS
 from tenon.replay.trajectory import View, stacked
-from tenon.rollout.episode_plan import DEFAULT_MAX_STEPS
 from tenon.rollout.players import at_random
-from tenon.rollout.playing import EpisodeResults, play_episodes
-from tenon.rollout.seats.seating import Seating
+from tenon.seats.seating import Seating
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
 from tenon.spaces import bounds

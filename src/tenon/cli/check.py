@@ -93,7 +93,7 @@ def _of_data(source: str, options: Options) -> "Report":
     from tenon.checking.examination import reporting
     from tenon.checking.logs import examine_log
     from tenon.envs.environment import Environment
-    from tenon.rollout.seats.seat import recording_interface
+    from tenon.seats.seat import recording_interface
 
     with reporting() as report:
         if is_a_table(source) and not options.keys() & {"observations", "actions"}:

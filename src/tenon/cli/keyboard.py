@@ -15,13 +15,13 @@ from tenon.datasets.demonstrations.episode import Episode
 from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError
+from tenon.evaluation.plan import EpisodePlan
+from tenon.evaluation.recording import record, recorded_agents
+from tenon.evaluation.scores import EvaluationSetup
 from tenon.replay.trajectory import View
-from tenon.rollout.episode_plan import EpisodePlan
-from tenon.rollout.evaluation import EvaluationSetup
 from tenon.rollout.players import BehaviourPlayer
-from tenon.rollout.recording import record, recorded_agents
-from tenon.rollout.seats.arranging import arrange, with_opponents
-from tenon.rollout.seats.seat import recording_interface
+from tenon.seats.arranging import arrange, with_opponents
+from tenon.seats.seat import recording_interface
 from tenon.settings.players import Name, RandomPlayer, listed
 from tenon.spaces.interface import Interface
 

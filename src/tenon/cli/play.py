@@ -41,7 +41,7 @@ def run(given: dict[str, Any]) -> None:
     with needing("video" if out else "window", "Drawing"):
         from tenon.cli.frames import Camera
     from tenon.cli.saved import load_to_play
-    from tenon.rollout.evaluation import evaluate
+    from tenon.evaluation.scores import evaluate
 
     options = {"episodes": 1, "opponents": players.opponents(given.get("seat", []))}
     with (

@@ -92,8 +92,8 @@ def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
         from tenon.cli.keyboard import Keyboard
     from tenon.datasets.demonstrations.datasets import is_named_as_one, require_plain_keys
     from tenon.envs.environment import Environment
-    from tenon.rollout.episode_plan import EpisodePlan
-    from tenon.rollout.recording import together
+    from tenon.evaluation.plan import EpisodePlan
+    from tenon.evaluation.recording import together
 
     fps = FPS.read("fps", given.get("fps", DEFAULT_FPS))
     plan = EpisodePlan(

@@ -11,9 +11,9 @@ from tenon.comparison.intervals import Difference, paired_difference
 from tenon.comparison.lineup import Lineup
 from tenon.envs import repeating
 from tenon.errors import TenonError, brief, nearest, one_line, warn
-from tenon.rollout.budgets import OverBudgetError
-from tenon.rollout.episode_plan import EpisodePlan
-from tenon.rollout.evaluation import Evaluation, evaluate
+from tenon.evaluation.budgets import OverBudgetError
+from tenon.evaluation.plan import EpisodePlan
+from tenon.evaluation.scores import Evaluation, evaluate
 from tenon.settings.players import listed
 from tenon.settings.values import SEED, count
 from tenon.studies.table import aligned

@@ -8,7 +8,7 @@ from tenon.envs.environment import Environment
 from tenon.envs.habits import Habits
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, brief
-from tenon.rollout.task import EvaluationTask
+from tenon.evaluation.task import EvaluationTask
 from tenon.settings.budget import Budget
 from tenon.settings.evaluating import DEFAULT_EPISODES
 from tenon.settings.players import Name, listed

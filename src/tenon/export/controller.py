@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tenon.acting.soundness import is_allowed
 from tenon.distributions.budgeted import unpacked
 from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.errors import TenonError, brief, one_line
@@ -20,7 +21,6 @@ from tenon.policy import chain
 from tenon.policy.policy import Policy
 from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
-from tenon.rollout.soundness import is_allowed
 from tenon.runtime.precision import in_32_bits
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface

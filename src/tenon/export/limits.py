@@ -7,7 +7,7 @@ from typing import Any
 
 from tenon import checkpoint
 from tenon.errors import TenonError, quoted, warn
-from tenon.rollout.seats.seat import Seat
+from tenon.seats.seat import Seat
 from tenon.settings.groups import RewardGroup, group
 from tenon.training import layout
 

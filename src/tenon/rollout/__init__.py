@@ -1,1 +1,1 @@
-"""Runs policies in environments, to collect rollouts, to evaluate and to record."""
+"""Steps players through environments, and collects their rollouts."""

@@ -14,6 +14,7 @@ from tenon.envs.faults import blame
 from tenon.errors import TenonError, warn
 from tenon.policy import chain
 from tenon.policy.chain import Behaviour, CompiledPolicy
+from tenon.policy.policy import Policy
 from tenon.policy.state import PolicyState, noise_to_hold
 from tenon.replay.trajectory import View, stacked
 from tenon.settings.players import Name
@@ -123,6 +124,19 @@ class BehaviourPlayer(Player):
         player = copy.copy(self)
         player.behaviour = self.behaviour.padded
         return player
+
+
+def policy_player(
+    policy: Policy,
+    interface: Interface,
+    deterministic: bool,
+    learns: bool = False,
+    noise_hold: int | None = None,
+) -> BehaviourPlayer:
+    blank, behaviour = PolicyState.blank(interface), CompiledPolicy(policy)
+    if noise_hold:
+        blank = blank._replace(noise=np.zeros((1, 1 + policy.actor.head.noise_size), np.float32))
+    return BehaviourPlayer(behaviour, interface.actions, deterministic, learns, blank, noise_hold)
 
 
 def at_random(actions: ActionSpace) -> Player:

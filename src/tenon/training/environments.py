@@ -11,7 +11,7 @@ from tenon.envs.environment import Environment
 from tenon.envs.layers import require_no_running_statistics
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
-from tenon.rollout.task import EvaluationTask
+from tenon.evaluation.task import EvaluationTask
 from tenon.spaces.declared import Spaces
 from tenon.training import loop
 from tenon.training.env_record import EnvRecord

@@ -10,9 +10,9 @@ from datetime import timedelta
 from tenon.errors import one_line, show
 from tenon.learners.additions import Metrics
 from tenon.resolving.rules import SPACES
-from tenon.rollout.seats.learning import LearningSeat
-from tenon.rollout.seats.seating import Seating
 from tenon.runtime.devices import default_device
+from tenon.seats.learning import LearningSeat
+from tenon.seats.seating import Seating
 from tenon.settings.declaring import declarations, plain, request_of, to_plain
 from tenon.settings.players import listed
 from tenon.training.run import Run

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tenon import checkpoint
+from tenon.acting.user_steps import UserSteps
 from tenon.envs.environment import DEFAULT_COPIES, Environment
 from tenon.envs.layers import require_no_running_statistics
 from tenon.errors import TenonError
+from tenon.multi_agent.collector import MultiAgentCollector
 from tenon.rollout.collector import Collector
-from tenon.rollout.multi_agent import MultiAgentCollector
-from tenon.rollout.seats.arranging import Saved, arrange
-from tenon.rollout.seats.parts import Parts
-from tenon.rollout.seats.seating import Seating
 from tenon.rollout.single_agent import SingleAgentCollector
-from tenon.rollout.user_steps import UserSteps
 from tenon.runtime.programs import make_room_for_programs
+from tenon.seats.arranging import Saved, arrange
+from tenon.seats.parts import Parts
+from tenon.seats.seating import Seating
 from tenon.seeding import Stream, first_episode_seed
 from tenon.settings.budget import Budget
 from tenon.settings.evaluating import EvaluationSchedule

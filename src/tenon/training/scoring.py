@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tenon.errors import TenonError, warn
+from tenon.evaluation.scores import Evaluation, mean_of
 from tenon.learners.additions import Metrics
-from tenon.rollout.evaluation import Evaluation, mean_of
-from tenon.rollout.seats.learning import LearningSeat
-from tenon.rollout.seats.seating import Seating
+from tenon.seats.learning import LearningSeat
+from tenon.seats.seating import Seating
 from tenon.settings import core
 from tenon.settings.groups import RewardGroup, group
 from tenon.settings.players import Name, listed

@@ -14,10 +14,10 @@ from tenon.learners.additions import Metrics, Task
 from tenon.learners.intake import Intake
 from tenon.learners.learner import FusedUpdate, OnlineLearner
 from tenon.replay.trajectory import Trajectory, Update, from_snapshot, to_snapshot
-from tenon.rollout.seats.learning import LearningSeat
-from tenon.rollout.seats.seat import about
 from tenon.runtime.devices import computing_on
 from tenon.runtime.precision import in_32_bits
+from tenon.seats.learning import LearningSeat
+from tenon.seats.seat import about
 from tenon.seeding import Stream, generator
 from tenon.settings.groups import RunGroup, group
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
+from tenon.acting.user_steps import UserSteps
 from tenon.errors import TenonError, warn
 from tenon.learners.additions import Metrics, Task
-from tenon.rollout.user_steps import UserSteps
 from tenon.runtime.devices import computing_on
 from tenon.settings import core
 from tenon.settings.declaring import choices_in, declarations, schedulable, usual_value

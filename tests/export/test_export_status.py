@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon import TenonError, TenonWarning
-from tests.cli.test_export import shaken
 from tests.environments import Scripted
+from tests.export.test_export import shaken
 from tests.exports import UNTOUCHED, Exports, needs_a_compiler
 from tests.support import command, small
 

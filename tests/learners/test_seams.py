@@ -14,8 +14,8 @@ from examples.own_off_policy import REDQ
 from tenon import TenonError
 from tenon.replay.trajectory import Trajectory, View
 from tenon.resolving.draft import Task
-from tenon.rollout.seats.learning import LearningSeat
-from tenon.rollout.seats.seat import Assignment
+from tenon.seats.learning import LearningSeat
+from tenon.seats.seat import Assignment
 from tenon.spaces.interface import SpacePair
 from tenon.training.trainer import Trainer
 from tests.environments import Drifting, Scripted

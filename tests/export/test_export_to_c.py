@@ -11,8 +11,8 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 import tenon
-from tests.cli.test_export import HAS_A_COMPILER, shaken
 from tests.environments import Scripted
+from tests.export.test_export import HAS_A_COMPILER, shaken
 from tests.support import command
 
 needs_a_compiler = pytest.mark.skipif(not HAS_A_COMPILER, reason="there is no C compiler")

@@ -12,22 +12,21 @@ from tenon.errors import TenonError
 from tenon.learners import handover, learner_for
 from tenon.learners.additions import Metrics, Scheduled
 from tenon.learners.learner import Learner, OnlineLearner
+from tenon.multi_agent.self_play import OpponentPool
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import Trajectory
 from tenon.resolving.draft import Task
 from tenon.resolving.resolve import Resolution, resolve, resolve_changes
 from tenon.rollout.collector import RolloutSpec
-from tenon.rollout.players import BehaviourPlayer
-from tenon.rollout.seats.parts import saved_policy
-from tenon.rollout.seats.pool import OpponentPool
-from tenon.rollout.seats.seat import (
+from tenon.rollout.players import BehaviourPlayer, policy_player
+from tenon.runtime.arrays import from_arrays, to_arrays
+from tenon.seats.parts import saved_policy
+from tenon.seats.seat import (
     Assignment,
     FrozenSeat,
     Seat,
-    policy_player,
     policy_snapshot,
 )
-from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings import SelfPlay, Settings, core
 from tenon.settings.declaring import (
     by_name,

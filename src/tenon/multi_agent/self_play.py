@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from tenon.policy.policy import Policy
-from tenon.rollout.players import Player
-from tenon.rollout.seats.seat import policy_player
+from tenon.rollout.players import Player, policy_player
 from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings import SelfPlay
 from tenon.spaces.interface import Interface

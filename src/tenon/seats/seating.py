@@ -6,9 +6,9 @@ from typing import Any, Self, cast
 from tenon.envs.batch import AgentSpec
 from tenon.errors import TenonError, brief, nearest
 from tenon.rollout.players import BehaviourPlayer, Player, PlayersBySeed
-from tenon.rollout.seats.learning import LearningSeat
-from tenon.rollout.seats.parts import Parts
-from tenon.rollout.seats.seat import FrozenSeat, FunctionSeat, RandomSeat, Seat
+from tenon.seats.learning import LearningSeat
+from tenon.seats.parts import Parts
+from tenon.seats.seat import FrozenSeat, FunctionSeat, RandomSeat, Seat
 from tenon.seeding import Stream, generator
 from tenon.settings.declaring import by_name
 from tenon.settings.groups import RewardGroup, group

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
+from tenon.multi_agent.self_play import OpponentPool
 from tenon.resolving.draft import FirstAgent, Task
-from tenon.rollout.columns import table_for
-from tenon.rollout.seats.learning import LearningSeat, algorithm_of
-from tenon.rollout.seats.pool import OpponentPool
-from tenon.rollout.seats.seat import (
+from tenon.seats.columns import table_for
+from tenon.seats.learning import LearningSeat, algorithm_of
+from tenon.seats.seat import (
     Assignment,
     FunctionSeat,
     RandomSeat,
@@ -19,8 +19,8 @@ from tenon.rollout.seats.seat import (
     about,
     plain_interface,
 )
-from tenon.rollout.seats.seating import Seating
-from tenon.rollout.seats.starting import start
+from tenon.seats.seating import Seating
+from tenon.seats.starting import start
 from tenon.seeding import Stream, generator
 from tenon.settings import RandomPlayer, SelfPlay, Settings, core
 from tenon.settings.budget import Budget

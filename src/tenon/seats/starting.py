@@ -15,9 +15,9 @@ from tenon.policy.policy import Policy
 from tenon.policy.transfer import respaced, transferred
 from tenon.replay.dataset import Dataset
 from tenon.rollout.collector import RolloutSpec
-from tenon.rollout.seats.learning import LearningSeat
-from tenon.rollout.seats.seat import FrozenSeat, PolicySeat
 from tenon.rollout.single_agent import SingleAgentCollector
+from tenon.seats.learning import LearningSeat
+from tenon.seats.seat import FrozenSeat, PolicySeat
 from tenon.settings import core
 from tenon.settings.groups import ExplorationGroup, group
 from tenon.settings.off_policy import USUAL_NOISE

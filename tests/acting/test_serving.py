@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from tenon import TenonError
-from tests.cli.test_export import exported, shaken
 from tests.environments import Masked, Scripted
+from tests.export.test_export import exported, shaken
 
 
 def test_any_size_of_batch_takes_one_of_a_few_programs(caplog):

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from tenon.acting.inspection import inspected
+from tenon.acting.soundness import require_sound
 from tenon.envs.batch import Turn
 from tenon.errors import TenonError, brief
 from tenon.policy.critic import QCritic
 from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
-from tenon.rollout.inspection import inspected
-from tenon.rollout.seats.seating import Seating
-from tenon.rollout.soundness import require_sound
+from tenon.seats.seating import Seating
 from tenon.seeding import Stream, generator
 from tenon.settings import core
 from tenon.settings.players import Name

@@ -9,9 +9,9 @@ import numpy as np
 from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
 from tenon.errors import one_line
-from tenon.rollout.episode_plan import EpisodePlan
+from tenon.evaluation.episodes import EpisodeResults, play_episodes
+from tenon.evaluation.plan import EpisodePlan
 from tenon.rollout.players import Player
-from tenon.rollout.playing import EpisodeResults, play_episodes
 from tenon.settings.players import Name
 
 

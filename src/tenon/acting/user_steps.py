@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from tenon.acting.soundness import require_sound
 from tenon.envs.batch import Turn, read_reward
 from tenon.envs.info_keys import InfoWatch
 from tenon.errors import TenonError, brief
@@ -11,9 +12,8 @@ from tenon.learners.learner import OnlineLearner
 from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import Trajectory, View
 from tenon.rollout.episodes import Episodes
-from tenon.rollout.seats.seating import Seating
-from tenon.rollout.soundness import require_sound
 from tenon.rollout.transitions import TransitionBuilder
+from tenon.seats.seating import Seating
 from tenon.settings import core
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.given import WIDEN

@@ -93,7 +93,7 @@ def test_replay_ratios_count_a_seats_own_decisions():
 
 
 def test_a_game_that_never_ends_is_evaluated_under_a_cap(monkeypatch):
-    monkeypatch.setattr("tenon.rollout.episode_plan.DEFAULT_MAX_STEPS", 50)
+    monkeypatch.setattr("tenon.evaluation.plan.DEFAULT_MAX_STEPS", 50)
     with pytest.warns(TenonWarning, match="had not ended after 50 steps"):
         assert tenon.Agent(sloppy, RandomPlayer()).evaluate(2).lengths == [25, 25]
 

@@ -11,13 +11,13 @@ import numpy as np
 from tenon.envs.fingerprints import fingerprint_of_turns
 from tenon.envs.games.adapter import Ending
 from tenon.envs.games.batch import MultiAgentBatch
+from tenon.multi_agent.turns import GamePlay
 from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import Trajectory
 from tenon.rollout.action_log import ActionLog, require_match
 from tenon.rollout.collector import Collector, Pause, RolloutSpec
 from tenon.rollout.episodes import Episodes
 from tenon.rollout.players import Move, Player, PlayersBySeed
-from tenon.rollout.playing import GamePlay
 from tenon.rollout.transitions import TransitionBuilder
 from tenon.settings.players import Name
 

@@ -11,12 +11,10 @@ import numpy as np
 from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.learners import learner_for
-from tenon.policy.chain import CompiledPolicy
 from tenon.policy.policy import Policy
-from tenon.policy.state import PolicyState
-from tenon.rollout.players import BehaviourPlayer, FunctionPlayer, Player, at_random
-from tenon.rollout.seats.parts import Parts, probe, saved_policy
+from tenon.rollout.players import FunctionPlayer, Player, at_random, policy_player
 from tenon.runtime.arrays import to_arrays
+from tenon.seats.parts import Parts, probe, saved_policy
 from tenon.settings import PolicySettings, RandomPlayer, Settings, core
 from tenon.settings.declaring import to_plain
 from tenon.settings.players import Name
@@ -91,19 +89,6 @@ class PolicySeat(Protocol):
     def policy(self) -> Policy: ...
 
     def player(self, deterministic: bool) -> Player: ...
-
-
-def policy_player(
-    policy: Policy,
-    interface: Interface,
-    deterministic: bool,
-    learns: bool = False,
-    noise_hold: int | None = None,
-) -> BehaviourPlayer:
-    blank, behaviour = PolicyState.blank(interface), CompiledPolicy(policy)
-    if noise_hold:
-        blank = blank._replace(noise=np.zeros((1, 1 + policy.actor.head.noise_size), np.float32))
-    return BehaviourPlayer(behaviour, interface.actions, deterministic, learns, blank, noise_hold)
 
 
 def plain_interface(spaces: SpacePair, agents: Sequence[Name]) -> Interface:

@@ -13,12 +13,12 @@ from tenon.envs.fingerprints import fingerprint
 from tenon.envs.single_agent import BatchedEnv
 from tenon.envs.workers.pool import NO_WORKERS, WorkerOptions
 from tenon.errors import warn
-from tenon.rollout.budgets import held_to
-from tenon.rollout.episode_plan import EpisodePlan
-from tenon.rollout.evaluation import EvaluationSetup
+from tenon.evaluation.budgets import held_to
+from tenon.evaluation.episodes import play_episodes
+from tenon.evaluation.plan import EpisodePlan
+from tenon.evaluation.scores import EvaluationSetup
 from tenon.rollout.players import Player
-from tenon.rollout.playing import play_episodes
-from tenon.rollout.seats.seating import Seating
+from tenon.seats.seating import Seating
 from tenon.seeding import Stream, generator
 from tenon.settings.budget import Budget
 from tenon.settings.players import Name

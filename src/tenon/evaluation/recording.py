@@ -16,10 +16,11 @@ from tenon.envs.games.adapter import AgentEpisode
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.single_agent import SingleAgentBatch
 from tenon.errors import TenonError
+from tenon.evaluation.scores import EvaluationSetup
+from tenon.multi_agent.turns import GamePlay
 from tenon.replay.trajectory import View, stacked
-from tenon.rollout.evaluation import EvaluationSetup
-from tenon.rollout.playing import GamePlay, Step, episode_steps
-from tenon.rollout.seats.seat import recording_interface
+from tenon.rollout.playing import Step, episode_steps
+from tenon.seats.seat import recording_interface
 from tenon.settings.players import Name, listed, matching
 from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.varying import Unread, loose

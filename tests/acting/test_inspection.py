@@ -4,8 +4,8 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
-from tests.cli.test_export import shaken
 from tests.environments import Masked, Scripted
+from tests.export.test_export import shaken
 from tests.support import quick_only, small
 
 

@@ -1,0 +1,1 @@
+"""Plays whole episodes, to score or to record them."""

@@ -1,0 +1,1 @@
+"""Plays games of several agents: their turns, their rollouts and self-play."""
