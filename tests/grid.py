@@ -1,13 +1,14 @@
 """Every algorithm by every kind of space, distribution and normalization.
 
-`python -m tests.grid RESULTS [PAGE]` trains the cells that the file RESULTS doesn't have yet, adds
-each result to it, and then writes the table of them to PAGE.
+`python -m tests.grid RESULTS [PAGE]` trains a covering set of the cells, and traces the others. It
+adds each result to the file RESULTS, skips those that are there already, and then writes PAGE.
 """
 
 import itertools
 import json
 import multiprocessing
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ import tenon
 from examples.own_algorithm import Logistic
 from tests.support import KINDS, NAMES, OFF_POLICY, compile_quickly, small
 from tests.tasks import ACTIONS, Cue, expert_episodes, grade_of
+from tests.tracing import trace
 
 OBSERVATION_KINDS = ["Box", "Discrete", "MultiDiscrete", "MultiBinary", "picture", "Dict and Tuple"]
 ACTION_KINDS = ["Discrete", "masked", "MultiDiscrete", "MultiBinary", "Box", "Dict and Tuple"]
@@ -124,6 +126,33 @@ def pairwise(cells, fields=Cell._fields[:5]):
     return chosen
 
 
+AWKWARD = [
+    Cell(algorithm, observation, action, None, True)
+    for algorithm in ALGORITHMS
+    for observation, action in [
+        ("Box near 1e6", "partly bounded Box"),
+        ("bytes", "many choices"),
+        ("large Discrete", "integer Box"),
+    ]
+]
+
+
+# Each algorithm meets each kind of varying size and each extra, and those two meet each other.
+FURTHER = pairwise(
+    [cell for cell in EXTRA_CELLS if cell.observation in VARYING_KINDS],
+    ("algorithm", "observation", "extra"),
+) + [cell for cell in VARYING_CELLS if (cell.observation, cell.action) == ("Box", "OneOf")]
+
+
+HARDEST = [
+    Cell("SAC", "Graph", "MultiBinary", None, True, "gru"),
+    Cell("GAIL", "Text", "MultiBinary", None, True, "lstm", "PPO"),
+    Cell("GAIL", "picture", "Box", "beta", True),
+]
+PAIRWISE = pairwise(CELLS) + FURTHER
+TRAINED = list(dict.fromkeys(PAIRWISE + AWKWARD + HARDEST))
+
+
 def task_of(cell):
     delayed = cell.extra in ("gru", "lstm", "frame_stack")
     return {"observation": cell.observation, "action": cell.action, "delayed": delayed}
@@ -186,122 +215,116 @@ def grade(cell):
     return min(grades[-3:])
 
 
+def trace_cell(cell):
+    settings = settings_of(cell, random_episodes=20)
+    replays = hasattr(getattr(settings, "learner", settings), "warmup_steps")
+    early = {"warmup_steps": 0} if replays else {}
+    trace(tenon.Agent(Cue, replace(settings, **early), env_kwargs=task_of(cell), progress=False))
+
+
 def outcome(cell):
+    """Returns the cell's name, and why it failed or else None."""
     try:
+        if cell not in TRAINED:
+            return str(cell), trace_cell(cell)
         result = grade(cell)
     except Exception as error:
-        result = repr(error)
-    return str(cell), result
+        return str(cell), repr(error)
+    return str(cell), None if result >= PASS_MARK else f"It earned {result:.2f} of the best reward."
 
 
-INTRODUCTION = """# Support table
+PAGE = """# Support table
 
-These tables show which combinations of algorithm, observation space and action space are known to
-learn. Of {all} cases, {total} have been trained, and {passed} of those pass. A tick marks a case
-that passes, and a dot marks one that has not been trained. Each entry has two marks: the first with
-normalization, and the second without. `make grid` trains all the cases and writes this page.
+Every algorithm accepts every kind of observation and action. This page says how far that has been
+checked with this version's defaults. `make grid` runs the checks and writes the page.
 
-Each case trains on a two-step task. The first observation is one of two cues, each cue has a
-different best action, and the reward comes one step later. A case passes if both of these hold:
+{table}
+
+{failures}
+
+## The cases
+
+A case combines an algorithm with one value from each of these lists.
+
+| | Values |
+| --- | --- |
+| Observation | {observations} |
+| Action | {actions} |
+| Continuous distribution | gaussian, squashed, beta. DQN uses bins, and TD3 is deterministic. |
+| Normalization | on, off |
+| Extra | none, a GRU, an LSTM, a frame stack, or your own encoder, torso and distribution |
+
+Cases with an extra, or with a space of varying size, use normalization and the default
+distribution. GAIL's cases rotate through the other algorithms as its learner. REDQ is the
+[example of a custom algorithm](own-algorithms.md#an-off-policy-algorithm).
+
+## Trained cases
+
+The trained cases are a covering set. Among the cases with fixed sizes and no extra, any two values
+meet in at least one of them. Each algorithm also meets each observation of varying size, each
+extra, a OneOf action, and awkward spaces such as a Box near a million or a large Discrete.
+
+Each one trains on a two-step task. The first observation is one of two cues, each cue has a
+different best action, and the reward comes one step later. With a memory or a frame stack, the
+agent must answer after the cue has disappeared. A case passes if both of these hold:
 
 - Every action is a legal member of its space.
 - Within {steps:,} steps, the greedy action earns {mark} of the best reward for both cues, at three
   checks in a row. A2C gets four times as many steps, because it learns from each step only once. BC
   and IQL get {samples:,} samples.
 
-To save time, the cases use small networks and a learning rate of 0.003. The deepest network, a
-recurrent layer on a graph, uses 0.001, because it fails on some seeds at the higher rate.
+To save time, the cases use small networks and batches, and a learning rate of 0.003. A recurrent
+layer on a graph uses 0.001, because it fails on some seeds at the higher rate. GAIL and BC learn
+from 40 expert episodes, and IQL from {random:,} episodes of random play.
 
-GAIL and BC learn from 40 expert episodes, and IQL from {random:,} episodes of random play. GAIL's
-cases rotate through the built-in algorithms as the learner. DQN uses bins and TD3 is deterministic,
-so their tables have no rows for distributions. REDQ is the [example of a custom
-algorithm](own-algorithms.md#an-off-policy-algorithm).
-"""
+## Traced cases
 
-VARYING = """## Sizes that vary
-
-Each entry has one mark for each of {algorithms}, in that order.
-All use normalization and the default distribution.
-"""
-
-EXTRA = """## Recurrent policies, frame stacks and custom parts
-
-The marks are in the same order as above, and the cases rotate through the kinds of action. With a
-recurrent layer or a frame stack, the agent must answer one step after the cue has disappeared. "Own
-parts" means a custom encoder, a custom torso and, where the algorithm has one, a custom
-distribution.
+Every other case builds its agent and collects real steps with random actions. JAX then traces the
+policy and one update on them, without running either. This shows that the shapes fit together. It
+doesn't show that the case learns.
 """
 
 
-def table(corner, columns, rows):
-    lines = [f"| {corner} | {' | '.join(columns)} |", "| --- " * (1 + len(columns)) + "|"]
-    return [*lines, *(f"| {name} | {' | '.join(marks)} |" for name, marks in rows.items()), ""]
+def page(faults):
+    def passing(cells):
+        return f"{sum(not faults[x] for x in cells)} of {len(cells)}"
 
-
-def page(results):
-    counts = {"passed": sum(results.values()), "total": len(results), "all": len(EVERY_CELL)}
-    counts["random"] = RANDOM_EPISODES
-    lines = [INTRODUCTION.format(**counts, steps=MOST_STEPS, samples=MOST_SAMPLES, mark=PASS_MARK)]
-
-    def marks(cells, **wanted):
-        fitting = [x for x in cells if all(getattr(x, key) == wanted[key] for key in wanted)]
-        return " ".join("✗✓"[results[cell]] if cell in results else "·" for cell in fitting)
-
-    corner = "Action \\ observation"
-    for algorithm in ALGORITHMS:
-        rows = {
-            action + (f", {family}" if family else ""): [
-                marks(
-                    CELLS, algorithm=algorithm, observation=seen, action=action, distribution=family
-                )
-                for seen in OBSERVATION_KINDS
-            ]
-            for action in ACTION_KINDS
-            for family in distributions(algorithm, action)
-        }
-        lines += [f"## {algorithm}\n", *table(corner, OBSERVATION_KINDS, rows)]
-
-    lines.append(VARYING.format(algorithms=", ".join(ALGORITHMS)))
-    rows = {
-        x: [marks(VARYING_CELLS, observation=y, action=x) for y in VARYING_KINDS]
-        for x in ALL_ACTIONS
-    }
-    lines += table(corner, VARYING_KINDS, rows)
-    rows = {
-        "OneOf": [
-            marks(VARYING_CELLS, observation=seen, action="OneOf") for seen in OBSERVATION_KINDS
-        ]
-    }
-    lines += table(corner, OBSERVATION_KINDS, rows)
-
-    rows = {
-        x: [marks(EXTRA_CELLS, observation=x, extra=extra) for extra in EXTRAS]
-        for x in ALL_OBSERVATIONS
-    }
-    lines += [EXTRA, *table("Observation", list(EXTRAS), rows)]
-    return "\n".join(lines)
+    lines = ["| Algorithm | Trained, and learn | Traced, and fit |", "| --- | --- | --- |"]
+    for name in (*ALGORITHMS, "All"):
+        own = [cell for cell in faults if name in (cell.algorithm, "All")]
+        counts = (passing([x for x in own if (x in TRAINED) == each]) for each in (True, False))
+        lines.append(f"| {name} | {' | '.join(counts)} |")
+    failed = [f"- {cell}: {fault}" for cell, fault in faults.items() if fault]
+    return PAGE.format(
+        table="\n".join(lines),
+        failures="\n".join(["These cases fail:\n", *failed]) if failed else "No case fails.",
+        observations=", ".join(ALL_OBSERVATIONS).replace("picture", "an image"),
+        actions=", ".join(ALL_ACTIONS).replace("masked", "Discrete with a mask"),
+        steps=MOST_STEPS,
+        samples=MOST_SAMPLES,
+        mark=PASS_MARK,
+        random=RANDOM_EPISODES,
+    )
 
 
 def main(results_file, page_file=None):
     compile_quickly()
-    cells, log = EVERY_CELL, Path(results_file)
+    cells, log = list(dict.fromkeys(TRAINED + EVERY_CELL)), Path(results_file)
     log.parent.mkdir(parents=True, exist_ok=True)
     log.touch()
-    grades = dict(map(json.loads, log.read_text().splitlines()))
-    left = [cell for cell in cells if str(cell) not in grades]
+    known = dict(map(json.loads, log.read_text().splitlines()))
+    left = [cell for cell in cells if str(cell) not in known]
     with multiprocessing.get_context("spawn").Pool(maxtasksperchild=40) as pool:
         for name, result in pool.imap_unordered(outcome, left):
-            grades[name] = result
+            known[name] = result
             with log.open("a") as file:
                 print(json.dumps([name, result]), file=file)
-    results = {
-        x: not isinstance(grades[str(x)], str) and grades[str(x)] >= PASS_MARK for x in cells
-    }
-    for cell in (cell for cell in cells if not results[cell]):
-        print("FAILED", cell, grades[str(cell)])
+    faults = {cell: known[str(cell)] for cell in cells}
+    for cell in filter(faults.get, cells):
+        print("FAILED", cell, faults[cell])
     if page_file:
-        Path(page_file).write_text(page(results), encoding="utf-8")
-    return not all(results.values())
+        Path(page_file).write_text(page(faults), encoding="utf-8")
+    return any(faults.values())
 
 
 if __name__ == "__main__":

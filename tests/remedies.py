@@ -92,12 +92,6 @@ CASES = {
         ordinary("CartPole-v1", 30_000),
         ordinary("LunarLander-v3", 150_000),
     ],
-    ("prioritize_huge_rewards", "DQN"): [
-        rare_penalty(24_000),
-        ordinary("CartPole-v1", 20_000),
-        ordinary("Acrobot-v1", 20_000),
-    ],
-    ("prioritize_huge_rewards", "SAC"): [rare_penalty(24_000)],
     ("pull_to_best", "SAC"): [
         Task("Three switches with a local optimum", three_switches, 4000),
         Task("Pendulum-v1 with two motors", two_motors, 10_000),

@@ -84,7 +84,7 @@ def test_replay_pays_what_the_present_discriminator_says():
     scheduled = agent._run.seating.learning[0].scheduled(agent.steps)
     _, (_, batch, *_) = learner._draw(2, 2, scheduled, np.random.default_rng(0))
     assert batch.reward.std() > 0
-    assert_array_equal(batch.reward, learner.additions[0].rewarded(batch).reward)
+    assert_array_equal(batch.reward, learner.additions[0].rewards(batch))
 
 
 @pytest.mark.parametrize(("penalty", "gap"), [(None, math.log(9)), (1, None)])
@@ -99,9 +99,9 @@ def test_the_reward_is_the_log_ratio_of_chances_and_the_penalty_smooths_it(penal
         discriminator_interval=8,
     )
     (gail,) = learners(tenon.Agent(Corridor, settings).learn(4000))[0].additions
-    left, right, elsewhere = gail.rewarded(
+    left, right, elsewhere = gail.rewards(
         Batch(View((np.int32([[0, 0, 4]]),), None), np.float32([[[0], [1], [1]]]))
-    ).reward[0]
+    )[0]
     if gap:
         assert right - left == pytest.approx(gap, abs=0.4)
     assert (right - elsewhere > 4) == (penalty is None)

@@ -167,23 +167,6 @@ def test_a_huge_reward_among_constant_ones_is_warned_of(usual, warns):
     assert [str(x.message).startswith(wanted) for x in said] == [True] * warns
 
 
-@pytest.mark.parametrize("on", [True, False])
-def test_a_huge_reward_is_replayed_often_at_its_true_weight_also_after_a_resume(on):
-    def make():
-        return Scripted(reward=lambda env, _: -1e6 if env.steps == 300 else 1.0)
-
-    agent = tenon.Agent(make, small("DQN", prioritize_huge_rewards=on), num_envs=1)
-    with pytest.warns(TenonWarning, match="reward_bounds"):
-        agent.learn(1024).save("agent.tenon")
-    (learner,) = learners(tenon.load("agent.tenon"))
-    scheduled = {"importance_exponent": 0.4}
-    batch = learner._draw(2000, 1, scheduled, np.random.default_rng(0))[1][1]
-    is_huge = batch.reward < -1
-    assert (is_huge.mean() > 10 / 1024) == on
-    weights = batch.weight / batch.weight.mean(-1, keepdims=True)
-    assert (weights * is_huge).mean() == pytest.approx(1 / 1024, rel=0.4)
-
-
 @pytest.mark.parametrize(("reading", "warns"), [(-999, True), (812.3, False), (81234.5, True)])
 def test_a_code_or_an_absurd_reading_is_warned_of_and_a_hard_contact_is_not(reading, warns):
     env = Scripted(observe=lambda env: np.float32([reading if env.steps == 61 else env.time]))

@@ -212,16 +212,16 @@ def _to_9(snapshot: Snapshot) -> None:
 def _to_10(snapshot: Snapshot) -> None:
     for seat in _seats(snapshot):
         settings = seat["settings"]
-        # robust_normalization was the switch of these too. Each belongs with the setting beside it.
-        for switch, sibling in (
-            ("weigh_calm_rollouts", "epochs"),
-            ("rest_when_mastered", "cg_damping"),
-            ("prioritize_huge_rewards", "buffer_size"),
-        ):
-            if sibling in settings:
-                settings[switch] = settings["robust_normalization"]
+        # robust_normalization was the switch of these two as well.
+        if "epochs" in settings:
+            settings["weigh_calm_rollouts"] = settings["robust_normalization"]
+        if "cg_damping" in settings:
+            settings["rest_when_mastered"] = settings["robust_normalization"]
         if outer := seat.get("learner"):
-            seat["learner"] = _with_additions(outer)
+            seat["learner"] = learner = _with_additions(outer)
+            # A huge reward turned prioritized replay on, with its bias fully undone.
+            if "priorities" in learner.get("replay", ()) and not settings["prioritized"]:
+                settings |= {"prioritized": True, "importance_exponent": 1.0}
 
 
 def _with_additions(outer: Snapshot) -> Snapshot:
@@ -232,7 +232,7 @@ def _with_additions(outer: Snapshot) -> Snapshot:
     health, additions = learner["health"], {}
     is_rare = health.pop("has_rare_rewards", False)
     if "returns_so_far" in learner:
-        learner["rarity"] = 2 if "reward" in health.get("warned", ()) else int(is_rare)
+        learner["has_rare_rewards"] = is_rare
     if first_actor := learner.pop("first_actor", None):
         additions["hold"] = first_actor
     if outer is not learner:

@@ -6,7 +6,7 @@ loss. Its learner calls it, reports its metrics and saves it, so no algorithm ne
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -24,6 +24,7 @@ from tenon.settings import Settings
 from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 
+T = TypeVar("T", Batch, Trajectory)
 Metrics = dict[str, float]
 Scheduled = Mapping[str, float]
 """The current value of each setting that may follow a schedule.
@@ -78,14 +79,17 @@ class Addition:
     def adopt(self, policy: Policy) -> None:
         """Notes that the learner now starts from this policy."""
 
-    def observe(
+    def learn(
         self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
-    ) -> Trajectory:
-        """Learns from a rollout, and returns it as the learner should see it."""
-        return rollout
+    ) -> None:
+        """Sees a rollout before the learner's update, and trains its own weights."""
 
-    def for_statistics(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
-        """Returns the steps that the normalizers should see, if sampled steps will differ."""
+    def changed(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
+        """Returns the rollout that `learn` just saw, changed as `transform` changes sampled steps.
+
+        An on-policy learner learns from the result. An off-policy learner only folds it into its
+        statistics, and stores the original.
+        """
         return rollout
 
     def transform(self, draw: Draw, rng: np.random.Generator) -> Transform | None:
@@ -112,7 +116,10 @@ class Addition:
 
 
 class RewardAddition(Addition, ABC):
-    """An addition that learns rewards. Replayed steps get them anew each time they are sampled."""
+    """An addition whose learnt rewards are added to the environment's, or replace them.
+
+    Replayed steps get them anew each time that they are sampled.
+    """
 
     needs_rollouts = True
 
@@ -120,30 +127,29 @@ class RewardAddition(Addition, ABC):
         self.rollout = LatestRollout(interface, span)
 
     @abstractmethod
+    def rewards(self, steps: Batch) -> np.ndarray:
+        """Returns its reward for each step's view and action, with the axes `[batch, row]`."""
+
     def learn(
         self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
     ) -> None:
-        """Trains its own weights. It may sample `self.rollout` or `owner.stored_steps`."""
-
-    @abstractmethod
-    def rewarded(self, steps: Batch) -> Batch:
-        """Returns the steps, which have the axes `[batch, row]`, with their new rewards."""
-
-    def observe(
-        self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
-    ) -> Trajectory:
+        """Extend it to train on samples of `self.rollout` or `owner.stored_steps`."""
         self.rollout.replace(rollout)
-        self.learn(owner, rollout, scheduled, rng)
-        return self.rollout.with_rewards_of(self.rewarded)
+
+    def changed(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
+        return self._with(rollout, self.rollout.for_each_step(self.rewards))
 
     def transform(self, draw: Draw, rng: np.random.Generator) -> Transform:
-        return self.rewarded
+        return lambda steps: self._with(steps, self.rewards(steps))
 
     def snapshot(self) -> dict[str, Any]:
         return {"rollout": self.rollout.snapshot()}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.rollout.restore(snapshot["rollout"])
+
+    def _with(self, steps: T, rewards: np.ndarray) -> T:
+        return steps._replace(reward=rewards if self.replaces_rewards else steps.reward + rewards)
 
 
 class Updater(NamedTuple):

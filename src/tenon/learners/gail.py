@@ -80,15 +80,13 @@ class Imitator(RewardAddition):
     def reread(self) -> None:
         self._is_due = True
 
-    def rewarded(self, steps: Batch) -> Batch:
+    def rewards(self, steps: Batch) -> np.ndarray:
         logits = np.asarray(_logits(self.state, Batch(steps.view, steps.action)))
         own_rate = float(self._recent[0] / max(self._recent[1], 1))
-        return steps._replace(reward=imitation_reward(logits, self._expert_rate, own_rate))
+        return imitation_reward(logits, self._expert_rate, own_rate)
 
-    def observe(
-        self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
-    ) -> Trajectory:
-        rollout = super().observe(owner, rollout, scheduled, rng)
+    def changed(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
+        rollout = super().changed(rollout, rng)
         mean = rollout.reward.sum() / int(rollout.valid.sum())
         self._totals.latest = {"imitation_reward": float(mean)}
         return rollout
@@ -96,6 +94,7 @@ class Imitator(RewardAddition):
     def learn(
         self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
     ) -> None:
+        super().learn(owner, rollout, scheduled, rng)
         settings = _settings_of(owner)
         ended, steps = (rollout.terminated & rollout.valid).sum(), int(rollout.valid.sum())
         self._recent = self._recent * math.exp(-steps / _RECENT_STEPS) + [ended, steps]

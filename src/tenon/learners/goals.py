@@ -31,14 +31,13 @@ class Relabelling(Addition):
         self._hindsight = hindsight._replace(origins=owner.policy.observations.origins())
         return owner.policy
 
-    def observe(
+    def learn(
         self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
-    ) -> Trajectory:
+    ) -> None:
         self._hindsight = self._hindsight._replace(origins=owner.policy.observations.origins())
         owner.health.watch_goal_rewards(self._hindsight.disagreement(rollout))
-        return rollout
 
-    def for_statistics(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
+    def changed(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
         return self._hindsight.for_statistics(rollout, rng)
 
     def transform(self, draw: Draw, rng: np.random.Generator) -> Transform:

@@ -16,7 +16,7 @@ from tenon.learners.additions import Addition, Metrics, Scheduled, Task, Updater
 from tenon.learners.health import Health
 from tenon.learners.intake import Intake, anchored, watch_observations
 from tenon.learners.limits import LimitKeeper
-from tenon.learners.rare_rewards import Rarity, rarity_of
+from tenon.learners.rare_rewards import watch_rewards
 from tenon.learners.statistics import running_totals_at_first
 from tenon.policy.builder import Networks
 from tenon.policy.linear_prior import networks_for
@@ -230,8 +230,8 @@ class OnlineLearner(Learner[R]):
         self.policy, self.state = self._first_policy(), self.state._replace(actor=None)
         self.returns_so_far = np.zeros(0, np.float32)
         """The running totals of each slot's open episode, for the reward statistics."""
-        self.rarity = Rarity.NONE
-        """That of all the rewards so far."""
+        self.has_rare_rewards = False
+        """Whether any reward has been an outlier within its rollout."""
         own = self.settings
         self._info_totals = InfoTotals(own.totalled_keys) if own.totalled_keys else None
         if own.limits:
@@ -255,11 +255,12 @@ class OnlineLearner(Learner[R]):
 
     def learn(self, played: Trajectory, scheduled: Scheduled, rng: np.random.Generator) -> None:
         """Takes in a rollout, and runs the updates that are due."""
-        trajectory = self.take_in(played)
+        original = changed = self.take_in(played)
         for addition in self.additions:
-            trajectory = addition.observe(self, trajectory, scheduled, rng)
-        self._count_costs(trajectory)
-        self._learn(trajectory, scheduled, rng)
+            addition.learn(self, original, scheduled, rng)
+            changed = addition.changed(changed, rng)
+        self._count_costs(original)
+        self._learn(original, changed, scheduled, rng)
 
     def fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
@@ -275,8 +276,13 @@ class OnlineLearner(Learner[R]):
 
     @abstractmethod
     def _learn(
-        self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator
-    ) -> None: ...
+        self,
+        original: Trajectory,
+        changed: Trajectory,
+        scheduled: Scheduled,
+        rng: np.random.Generator,
+    ) -> None:
+        """Learns from a rollout, which is given before and after the additions' changes."""
 
     @abstractmethod
     def _fused_update(
@@ -325,18 +331,19 @@ class OnlineLearner(Learner[R]):
         if self._awaits_origins:
             self.policy = anchored(self.policy, played)
         if not (self.settings.reward_bounds or any(x.replaces_rewards for x in self.additions)):
-            self.rarity = max(self.rarity, rarity_of(played.reward[played.valid], self.health))
+            self.has_rare_rewards |= watch_rewards(played.reward[played.valid], self.health)
         watch_observations(played, self.interface.leaves, self.policy, self.health)
         return self.intake(played)
 
     def snapshot(self) -> dict[str, Any]:
         parts = {name: part.snapshot() for name, part in self._parts_of_info.items()}
-        own = {"returns_so_far": self.returns_so_far, "rarity": int(self.rarity)}
+        own = {"returns_so_far": self.returns_so_far, "has_rare_rewards": self.has_rare_rewards}
         return super().snapshot() | parts | own
 
     def restore(self, snapshot: dict[str, Any], saved_settings: R) -> None:
         super().restore(snapshot, saved_settings)
-        self.returns_so_far, self.rarity = snapshot["returns_so_far"], Rarity(snapshot["rarity"])
+        self.returns_so_far = snapshot["returns_so_far"]
+        self.has_rare_rewards = snapshot["has_rare_rewards"]
         for name, part in self._parts_of_info.items():
             part.restore(snapshot[name])
 

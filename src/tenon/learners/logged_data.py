@@ -14,7 +14,7 @@ from tenon.datasets.variation import Variation, never_varied
 from tenon.errors import TenonError
 from tenon.learners.additions import Task
 from tenon.learners.health import Health
-from tenon.learners.rare_rewards import Rarity, rarity_of
+from tenon.learners.rare_rewards import watch_rewards
 from tenon.learners.statistics import anchored_to, with_prior_of, with_statistics_of_log
 from tenon.policy.policy import Policy
 from tenon.replay.buffer import ReplayBuffer
@@ -44,8 +44,6 @@ class LoggedData:
     replay: ReplayBuffer
     is_due = False
     """Whether the next `prepare` must reload the source, even though it is already loaded."""
-    rarity = Rarity.NONE
-    """That of the rewards that `prepare` loaded."""
 
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
@@ -82,7 +80,7 @@ class LoggedData:
     def _watch(self, log: Log, health: Health) -> None:
         settings = self._settings
         if settings.reward_bounds is None:
-            self.rarity = rarity_of(log.reward[log.acted], health)
+            watch_rewards(log.reward[log.acted], health)
         is_offline = isinstance(settings, IQL) or group(RewardGroup, settings).cloning_weight
         if is_offline and self.variation is not None and self.variation.is_narrow:
             health.warn_once("variation", never_varied(self.variation.shares.max()))

@@ -17,7 +17,6 @@ from tenon.learners.learner import FusedUpdate, OnlineLearner, key_words
 from tenon.learners.logged_data import LoggedData
 from tenon.learners.offline import fitted_to
 from tenon.learners.offline_rl import offline_iteration
-from tenon.learners.rare_rewards import Rarity
 from tenon.learners.replaying import (
     Updated,
     batches_of,
@@ -152,19 +151,20 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
         is_offline = self.can_learn_offline and not (self._steps or self._is_in_a_later_task)
         policy = self.data.prepare(self.settings, self.policy, task, self.health, is_offline)
         self.take_prepared(policy)
-        self.rarity = max(self.rarity, self.data.rarity)
         super().prepare(task)
 
     def _learn(
-        self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+        self,
+        original: Trajectory,
+        changed: Trajectory,
+        scheduled: Scheduled,
+        rng: np.random.Generator,
     ) -> None:
-        before, gamma = self._returns_so_far(trajectory.valid.shape[1]), self.settings.gamma
-        seen, pretrains = trajectory, not (self._steps or self._is_in_a_later_task)
-        self.require_masks_to_agree(trajectory.view.mask is not None)
-        for addition in self.additions:
-            seen = addition.for_statistics(seen, rng)
-        self._store(trajectory, *_fold(_without_actor(self.policy), seen, before, gamma))
-        most = self._batches_at_once(trajectory.valid)
+        before, gamma = self._returns_so_far(original.valid.shape[1]), self.settings.gamma
+        pretrains = not (self._steps or self._is_in_a_later_task)
+        self.require_masks_to_agree(original.view.mask is not None)
+        self._store(original, *_fold(_without_actor(self.policy), changed, before, gamma))
+        most = self._batches_at_once(original.valid)
         for left in range((self.settings.pretrain_updates or 0) * pretrains, 0, -most):
             _, drawn = self._draw(most, count := min(left, most), scheduled, rng, only_data=True)
             keep(self, count, replay_updates(self.policy, self.state, *drawn))
@@ -198,10 +198,6 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
         return FusedUpdate(Partial(_fold_and_update, *arrays), adopt)
 
     def _store(self, trajectory: Trajectory, statistics: Policy, returns_so_far: Array) -> None:
-        if self.settings.prioritize_huge_rewards and self.rarity is Rarity.HUGE:
-            # Under uniform sampling, a rare, huge reward jolts the values and is forgotten before
-            # it recurs.
-            self._prioritize()
         self._sampler.add(trajectory)
         self.policy = changed(statistics, actor=self.policy.actor)
         self.returns_so_far = np.asarray(returns_so_far)
@@ -209,10 +205,6 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
         self._owed += self._earned(steps)
         self._steps += steps
         self.totals.steps += steps
-
-    def _prioritize(self) -> None:
-        if not isinstance(self._sampler, PrioritizedSampler):
-            self._sampler = PrioritizedSampler(self.replay)
 
     def _earned(self, steps: int) -> float:
         """Returns the number of gradient steps that `steps` more environment steps call for."""
@@ -287,8 +279,6 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
 
     def restore(self, snapshot: dict[str, Any], saved_settings: Any) -> None:
         super().restore(snapshot, saved_settings)
-        if "priorities" in snapshot["replay"]:
-            self._prioritize()
         self._sampler.restore(snapshot["replay"])
         self.data.restore(snapshot["data"], self.settings)
         self._steps, self._owed = int(snapshot["steps"]), float(snapshot["owed"])

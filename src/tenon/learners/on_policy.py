@@ -17,7 +17,7 @@ from tenon.distributions.basic import Distribution
 from tenon.learners.additions import Metrics, Scheduled, Updater
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import FusedUpdate, OnlineLearner, key_of, key_words
-from tenon.learners.rare_rewards import Rarity, significance
+from tenon.learners.rare_rewards import significance
 from tenon.learners.statistics import flattened, fold_statistics
 from tenon.losses.policy_gradient import probability_ratio, variance, weighted_mean
 from tenon.losses.returns import generalized_advantages
@@ -157,10 +157,14 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
         return metrics
 
     def _learn(
-        self, trajectory: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+        self,
+        original: Trajectory,
+        changed: Trajectory,
+        scheduled: Scheduled,
+        rng: np.random.Generator,
     ) -> None:
-        update, adopt = self._in_halves(_update, trajectory.valid, scheduled, rng)
-        adopt(trajectory, update(trajectory))
+        update, adopt = self._in_halves(_update, changed.valid, scheduled, rng)
+        adopt(changed, update(changed))
 
     def _fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
@@ -179,7 +183,7 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
             self._order(valid, rng),
             key_words(rng),
             self.updater(scheduled),
-            np.bool_(self.rarity >= Rarity.RARE),
+            np.bool_(self.has_rare_rewards),
             self.lagrangian,
         )
         return FusedUpdate(update, partial(self._adopt, scheduled))

@@ -3,7 +3,6 @@
 Neither rule here is in the papers. docs/remedies.md has what each one gains.
 """
 
-from enum import IntEnum
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,29 +23,18 @@ _CALM = 30
 _LONG_ROLLOUT = 1024
 
 
-class Rarity(IntEnum):
-    """How far the most extreme reward lay from those around it, in units of their spread."""
-
-    NONE = 0
-    RARE = 1
-    """Over 100."""
-    HUGE = 2
-    """Over 10,000."""
-
-
-def rarity_of(rewards: np.ndarray, health: Health) -> Rarity:
-    """Returns the rarity of these rewards, and warns of a huge one."""
+def watch_rewards(rewards: np.ndarray, health: Health) -> bool:
+    """Returns whether one of the rewards is an outlier, and warns if it is a huge one."""
     if not wildest(rewards, np.zeros(()), WILD, by_size=True):
-        return Rarity.NONE
-    if not (found := wildest(rewards, np.zeros(()), _HUGE, by_size=True)):
-        return Rarity.RARE
-    health.warn_once(
-        "reward",
-        f"A reward of {rewards[found[0]]:g} came, where they are usually {found[1]}. It may be "
-        "a real risk, so it is learnt from as it is, and will drown the others. If it is not, "
-        "clip it with reward_bounds=(low, high).",
-    )
-    return Rarity.HUGE
+        return False
+    if found := wildest(rewards, np.zeros(()), _HUGE, by_size=True):
+        health.warn_once(
+            "reward",
+            f"A reward of {rewards[found[0]]:g} came, where they are usually {found[1]}. It may be "
+            "a real risk, so it is learnt from as it is, and will drown the others. If it is not, "
+            "clip it with reward_bounds=(low, high).",
+        )
+    return True
 
 
 def significance(

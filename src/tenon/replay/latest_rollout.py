@@ -1,6 +1,6 @@
 """Presents the latest rollout as a `Source`, so that replay transforms also work on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ from tenon.replay.batch import Batch, Source
 from tenon.replay.buffer import ReplayBuffer
 from tenon.replay.dataset import Dataset
 from tenon.replay.trajectory import Trajectory
-from tenon.replay.transforms import Transform
 from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 
@@ -40,16 +39,17 @@ class LatestRollout:
     def steps(self, rows: np.ndarray, span: SequenceSpec, count: int = 0) -> Iterator[Batch]:
         return self._source.steps(rows, span, count)
 
-    def with_rewards_of(self, transform: Transform) -> Trajectory:
+    def for_each_step(self, function: Callable[[Batch], np.ndarray]) -> np.ndarray:
+        """Returns the function's number for each step, `[time, slot]`, and 0 for padding."""
         valid, span = self._trajectory.valid, SequenceSpec(1, self._span.burn_in)
         elements = sum(span) * sum(leaf.size for leaf in self._interface.leaves)
         # All batches have the same shape, however many steps are valid, to compile only once.
         size = min(max(_ELEMENTS_AT_ONCE // elements, 1), valid.size)
         batches = np.resize(self._rows, (-(-valid.size // size), 1, size))
-        rewards = [transform(next(self.steps(rows, span))).reward for rows in batches]
-        reward = np.zeros(valid.shape, np.float32)
-        reward[valid] = np.ravel(rewards)[: len(self._rows)]
-        return self._trajectory._replace(reward=reward)
+        found = [function(next(self.steps(rows, span))) for rows in batches]
+        numbers = np.zeros(valid.shape, np.float32)
+        numbers[valid] = np.ravel(found)[: len(self._rows)]
+        return numbers
 
     def snapshot(self) -> list[Any] | None:
         return [self._history.capacity, self._history.snapshot()] if self._history else None

@@ -83,9 +83,6 @@ class OffPolicySettings(RLSettings):
     importance_exponent: float | Linear = setting(
         Linear(0.4, 1.0), scheduled(FRACTION, FRACTION), "how fully the bias of priority is undone"
     )
-    prioritize_huge_rewards: bool = setting(
-        True, SWITCH, "turn to prioritized replay once a reward has dwarfed the others"
-    )
     hindsight: bool = setting(
         False, SWITCH, "also replay steps with goals that were achieved later"
     )
