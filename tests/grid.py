@@ -196,13 +196,14 @@ def settings_of(cell, random_episodes=RANDOM_EPISODES):
     return tenon.GAIL(expert, learner=learner, discriminator_learning_rate=3e-3, **pace)
 
 
-def grade(cell):
+def grade(cell, seed=0, **changes):
     """Trains until the greedy action earns the pass mark for both cues, three checks running.
 
     The environment asserts at each step that the action is legal and a member of its space.
     """
     task = task_of(cell)
-    agent, grades = tenon.Agent(Cue, settings_of(cell), env_kwargs=task), [0]
+    settings, grades = replace(settings_of(cell), **changes), [0]
+    agent = tenon.Agent(Cue, settings, env_kwargs=task, seed=seed, progress=False)
 
     def still_learning(_):
         grades.append(grade_of(agent, **task))

@@ -18,7 +18,7 @@ from gymnasium import spaces
 import tenon
 from benchmarks.scores import sparse_mountain_car
 from benchmarks.speed import row, table
-from tests import raw_units
+from tests import grid, raw_units
 from tests.environments import Scripted
 
 SEEDS = range(5)
@@ -33,7 +33,11 @@ class Task(NamedTuple):
     env: Any
     steps: int
     score: Callable = mean_return
-    settings: dict = {}  # noqa: RUF012
+
+    def run(self, name, settings, seed):
+        algorithm = getattr(tenon, name)(**settings)
+        agent = tenon.Agent(self.env, algorithm, seed=seed, workers=0, progress=False)
+        return self.score(agent.learn(self.steps))
 
 
 def ordinary(env, steps):
@@ -65,25 +69,20 @@ def two_motors():
     )
 
 
-def moving_target(steps, **settings):
-    """The best action lies past a bound for the first third, and is 0.3 from then on.
+class Cells(NamedTuple):
+    """Cases of the support table. The score is the least share of the best reward among them."""
 
-    The score is the final action's distance from 0.3, negated.
-    """
+    distribution: str | None
+    steps: int = grid.MOST_STEPS
 
-    def make():
-        def reward(env, action):
-            return -abs(action[0] - (3.0 if env.steps < steps / 3 / 8 else 0.3))
+    @property
+    def title(self):
+        return f"The support table's task, {self.distribution or 'deterministic'}"
 
-        return Scripted(
-            action_space=spaces.Box(-1, 1, (1,)),
-            observe=lambda env: np.zeros(1, np.float32),
-            length=1,
-            reward=reward,
-        )
-
-    title = "A best action that leaves its bound" + "".join(f", {x}" for x in settings.values())
-    return Task(title, make, steps, lambda agent: -abs(agent.act([0])[0] - 0.3), settings)
+    def run(self, name, settings, seed):
+        kinds = ("Box", "picture", "Graph")
+        cells = [grid.Cell(name, x, "Box", self.distribution, True) for x in kinds]
+        return min(grid.grade(cell, seed, **settings) for cell in cells)
 
 
 CASES = {
@@ -98,18 +97,18 @@ CASES = {
         ordinary("CartPole-v1", 10_000),
     ],
     ("saturation_push", "SAC"): [
-        moving_target(6000, distribution="gaussian"),
-        moving_target(6000, distribution="beta"),
+        Cells("gaussian"),
+        Cells("beta"),
         ordinary("CartPole-v1", 10_000),
         ordinary("Pendulum-v1", 5000),
     ],
     ("saturation_push", "TD3"): [
-        moving_target(9000),
+        Cells(None),
         ordinary("CartPole-v1", 10_000),
         ordinary("Pendulum-v1", 8000),
     ],
     ("saturation_push", "A2C"): [
-        moving_target(150_000),
+        Cells("gaussian", grid.MOST_STEPS_OF_A2C),
         ordinary("CartPole-v1", 100_000),
         ordinary("InvertedPendulum-v5", 100_000),
     ],
@@ -126,12 +125,6 @@ CASES = {
 }
 
 
-def score(name, task, settings, seed):
-    algorithm = getattr(tenon, name)(**task.settings, **settings)
-    agent = tenon.Agent(task.env, algorithm, num_envs=8, seed=seed, workers=0, progress=False)
-    return float(task.score(agent.learn(task.steps)))
-
-
 def main(results_file):
     warnings.simplefilter("ignore", tenon.TenonWarning)
     (log := Path(results_file)).touch()
@@ -141,7 +134,7 @@ def main(results_file):
         keys = [f"{name}, {task.title}, {task.steps}, {settings}, {seed}" for seed in SEEDS]
         for key, seed in zip(keys, SEEDS, strict=True):
             if key not in known:
-                known[key] = score(name, task, settings, seed)
+                known[key] = float(task.run(name, settings, seed))
                 with log.open("a") as file:
                     print(json.dumps([key, known[key]]), file=file)
         scores = [known[key] for key in keys]
