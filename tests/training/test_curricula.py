@@ -101,7 +101,7 @@ def test_a_partials_keywords_stay_its_own_and_a_call_may_need_an_episode():
     assert agent.evaluate(1).mean == agent.evaluate(1, env=partial(Reading)).mean == 2
     agent.set_env(env_kwargs={"level": 5})
     assert agent.evaluate(1).mean == 5
-    with pytest.raises(TenonError, match="trains on 8 copies"):
+    with pytest.raises(TenonError, match="trains on 8 environments"):
         agent.set_env(Reading())
 
 

@@ -38,7 +38,7 @@ class Parser(argparse.ArgumentParser):
             metavar="KEY=VALUE",
             help="arguments to make the environment with",
         )
-        text = "module:Name or FILE.py:Name to wrap each copy in; repeat it, innermost first"
+        text = "module:Name or FILE.py:Name to wrap each environment in; repeat it, innermost first"
         self.flag("wrapper", dest="wrappers", action="append", metavar="WRAPPER", help=text)
 
     def episode_flags(self, episodes: int, seed: str = "the run's, or 0") -> None:

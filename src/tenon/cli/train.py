@@ -22,7 +22,7 @@ def parser() -> Parser:
     parser.parts_flag()
     parser.flag("steps", "num_timesteps", metavar="N", help="how long to train (default: 1e6)")
     parser.flag("seed", metavar="N", help="the source of all randomness (default: 0)")
-    parser.flag("num_envs", "num_env", metavar="N", help="copies of the environment (default: 8)")
+    parser.flag("num_envs", "num_env", metavar="N", help="parallel environments (default: 8)")
     parser.flag("config", metavar="FILE", help="a TOML file of these options; flags override it")
     parser.flag("out", "log_path", metavar="DIR", help="the run's folder (default: new, in runs/)")
     parser.flag(
@@ -39,14 +39,18 @@ def parser() -> Parser:
     for name, metavar, text in (
         ("evaluate_every", "N", "the steps between evaluations, which then choose best.tenon"),
         ("evaluate_episodes", "N", "the episodes in each (default: 10)"),
-        ("evaluate_env", "ENV", "where to play them (default: new copies of --env)"),
+        ("evaluate_env", "ENV", "where to play them (default: new instances of --env)"),
         ("stop_at", "X", "end the run once an evaluation has this return, within any limits"),
     ):
         parser.flag(name, group=group, metavar=metavar, help=text)
 
     group = parser.add_argument_group("going faster")
     for name, metavar, text in (
-        ("workers", "N", "other processes to step copies in (default: some, if steps are slow)"),
+        (
+            "workers",
+            "N",
+            "other processes to step environments in (default: some, if they are slow)",
+        ),
         ("seeds", "A-B", "a study: a run for each seed, and each point of the config's [grid]"),
         ("jobs", "N", "a study's processes (default: one for each core)"),
         ("ray", "ADDRESS", "a Ray cluster for a study's runs, or else for the workers"),
@@ -60,7 +64,7 @@ def parser() -> Parser:
         "a checkpoint. AGENT.SETTING=X sets one of its settings",
         group,
     )
-    text = "also play against earlier copies"
+    text = "also play against earlier policies"
     parser.flag("self_play", group=group, metavar="X", nargs="?", const="true", help=text)
     for name, declared in POOL_SETTINGS.items():
         text = f"{declared.metadata['meaning']} (default: {declared.default})"

@@ -48,7 +48,7 @@ def parser() -> Parser:
         ("evaluate_env", "ENV", "where to score them (default: where they train)"),
         ("seed", "N", "of the trials (default: 0)"),
         ("seeds", "A-B", f"to run the best trials again on (default: the next {_NEW_SEEDS})"),
-        ("num_envs", "N", "copies of the environment (default: 8)"),
+        ("num_envs", "N", "parallel environments (default: 8)"),
         ("start_from", "FILE", "begin each trial with this checkpoint's policy"),
         ("config", "FILE", "a TOML file of these options, whose [search] changes what is varied"),
         ("out", "DIR", "the search's folder (default: new, in runs/)"),

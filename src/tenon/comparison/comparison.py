@@ -141,7 +141,7 @@ def compared(lineup: Lineup, episodes: Any, seed: Any = None, **options: Any) ->
     shared = set.intersection(*map(set, starts))
     failures_explain_it = len(shared) > 1 and any(plan.has_met_a_failure for plan in plans)
     if len(shared) < min(map(len, starts)) and not (cause or failures_explain_it):
-        cause = "its copies differ from each other, or its failures gave each player others"
+        cause = "its instances differ from each other, or its failures gave each player others"
     if cause:
         warn(
             f"Episodes don't repeat: the same seed gave two different episodes, since {cause}. The "

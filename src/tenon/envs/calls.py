@@ -79,7 +79,7 @@ class Call(NamedTuple):
         """Makes the call on `env`, and returns one result for each environment in it."""
         if isinstance(env, BatchedEnv):
             raise TenonError(
-                "call_env needs a Python environment whose copies Tenon can reach. Change this "
+                "call_env needs a Python environment that Tenon can reach directly. Change this "
                 "one's arguments with set_env(env_kwargs=...)."
             )
         core, (name, arguments, keywords) = core_of(env), self.copied()

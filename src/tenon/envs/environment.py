@@ -41,8 +41,8 @@ from tenon.storage.withholding import checksum, withheld_from
 DEFAULT_COPIES = 8
 
 _ONE_AT_A_TIME = (
-    "Another copy was already open. If a process can hold only one, pass num_envs=1, or give each "
-    "copy a process of its own, with as many workers as num_envs."
+    "Another instance was already open. If a process can hold only one, pass num_envs=1, or give "
+    "each a process of its own, with as many workers as num_envs."
 )
 
 
@@ -324,7 +324,7 @@ class Environment:
     def _refusal(self, settings: str) -> TenonError:
         return TenonError(
             f"{settings} can't apply to {self.name}. That needs a Python environment that steps "
-            "one copy, given as an id, class or function."
+            "one environment, given as an id, class or function."
         )
 
     def _shard(

@@ -93,7 +93,9 @@ class FailureBudget:
                 f"back, or mend what it fails at. The last time: {message}"
             )
         self._pause = max(self._pause, _PAUSES[streak])
-        LOG.warning("Going on with a new copy after a failure. %s", printable(scrubbed(message)))
+        LOG.warning(
+            "Going on with a new instance after a failure. %s", printable(scrubbed(message))
+        )
 
     def note_good_steps(self, stepped: Iterable[int], failed: Iterable[int]) -> None:
         for copy in set(stepped).difference(failed) if self._streaks else ():

@@ -143,7 +143,7 @@ class GymnasiumShard(Shard[Reply]):
     def merged(replies: Sequence[Reply]) -> Reply:
         views, *columns, origins = zip(*replies, strict=True)
         if len(set(origins)) > 1:
-            raise TenonError("The copies differ in their masks. Have all give them the same way.")
+            raise TenonError("The environments differ in their masks. Have all give them alike.")
         view = stacked(views, sum(len(view.observation[0]) for view in views))
         return Reply._make(
             [view, *([x for own in each for x in own] for each in columns), origins[0]]

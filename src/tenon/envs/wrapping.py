@@ -53,7 +53,7 @@ def wrapped(made: Any, wrappers: Sequence[Wrapper], subject: str) -> Any:
         raise TenonError("wrappers can't apply without a simulator to wrap. Leave them out.")
     if wrappers and isinstance(env, BatchedEnv):
         raise TenonError(
-            "wrappers can't apply to Atari's own preprocessing, which steps all copies at once. "
+            "wrappers can't apply to Atari's own preprocessing, which steps all games at once. "
             "Set obs_type=rgb in env_kwargs, and add gymnasium.wrappers:AtariPreprocessing."
         )
     for name, apply, _ in wrappers:

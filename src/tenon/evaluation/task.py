@@ -149,7 +149,7 @@ class EvaluationTask:
             habits.has_warned = True
             remedy = (
                 "Pass an id, class or function that makes it, with num_envs above 1, so that each "
-                "evaluation gets a new copy."
+                "evaluation gets a new instance."
                 if not self._can_renew
                 else "Have its reset draw all randomness from the seed."
             )

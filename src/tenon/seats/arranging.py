@@ -88,7 +88,7 @@ def arrange(
             raise TenonError(f"{name} can't apply, since no seat learns. Leave it out.")
     if sum(len(seat.place.agents) for seat in seating.learning if seat.pool) == 1:
         raise TenonError(
-            "SelfPlay covers one agent, so an earlier copy would have no place to play in. Cover "
+            "SelfPlay covers one agent, so an earlier policy would have no seat to play in. Cover "
             "its opponents too, under the same key or with a SelfPlay of their own."
         )
     return seating

@@ -29,9 +29,11 @@ class SelfPlay:
 
     algorithm: Settings
     _: KW_ONLY
-    pool_size: int = setting(16, count(1, 1000), "the most earlier copies that are kept")
-    pool_interval: int = setting(5000, count(), "decisions between copies, until the pool is full")
-    pool_share: float = setting(0.8, SHARE, "the chance that an opponent is an earlier copy")
+    pool_size: int = setting(16, count(1, 1000), "the most earlier policies that are kept")
+    pool_interval: int = setting(
+        5000, count(), "decisions between snapshots, until the pool is full"
+    )
+    pool_share: float = setting(0.8, SHARE, "the chance that an opponent is an earlier policy")
 
     def __post_init__(self) -> None:
         if not isinstance(self.algorithm, Settings) or isinstance(self.algorithm, OfflineSettings):

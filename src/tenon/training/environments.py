@@ -180,7 +180,7 @@ class Environments:
                 new.require_no_workers(self.worker_options)
             if (size := new.fixed_size()) not in (None, run.num_envs):
                 raise TenonError(
-                    f"The agent trains on {run.num_envs} copies, and env is already made, with "
+                    f"The agent trains on {run.num_envs} environments, and env is made, with "
                     f"{size}. Pass an id, class or function that makes a single environment."
                 )
             record = EnvRecord.of(new)

@@ -114,7 +114,7 @@ class Run:
     ) -> Self:
         fixed = environment.fixed_size()
         if copies not in (None, 1) and not environment.has_a_simulator:
-            raise TenonError("num_envs can't apply without a simulator to copy. Leave it out.")
+            raise TenonError("num_envs can't apply without a simulator. Leave it out.")
         if copies is not None and fixed not in (None, copies):
             raise TenonError(
                 f"num_envs={copies} can't apply: env is already made, with {fixed}. To have it "

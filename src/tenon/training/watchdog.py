@@ -27,7 +27,7 @@ def watching() -> Iterator[Watchdog]:
                 warn(
                     f"The environment has not answered for {SECONDS:g} seconds, and Tenon goes on "
                     "waiting. If it hangs, set step_timeout to make that an error, and "
-                    "max_failure_rate to go on with a new copy."
+                    "max_failure_rate to go on with a new instance."
                 )
                 return
 

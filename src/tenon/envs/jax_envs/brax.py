@@ -31,7 +31,7 @@ class Brax:
         config = env._config if hasattr(getattr(env, "_config", None), "get") else {}
         if config.get("impl") == "warp":
             raise TenonError(
-                "Warp shares one state among all copies, and Tenon resets them one by one. Load "
+                "Warp shares one state among environments, and Tenon resets them one by one. Load "
                 "the environment with config_overrides={'impl': 'jax'}."
             )
         length, repeat = config.get("episode_length", _USUAL_LENGTH), config.get("action_repeat", 1)
