@@ -3,12 +3,12 @@
 import os
 import sys
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from tenon import checkpoint
 from tenon.acting.predictor import Predictor
@@ -26,6 +26,7 @@ from tenon.learners.additions import Metrics
 from tenon.seats.arranging import Saved, no_weights, with_opponents
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings
 from tenon.settings.budget import Budget
+from tenon.settings.control import Control
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.settings.players import Name
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
@@ -77,6 +78,13 @@ class Agent:
         start_from: An agent or checkpoint whose policy initializes this one. Its algorithm and its
             spaces may differ.
         budget: A `Budget`, which limits a weighted sum of each action's elements.
+        max_change: The most that a continuous action may differ from the one before, in its own
+            units. It is one number, or one for each continuous element.
+        baseline: A rule, such as the present controller. The action is then the rule's, plus a
+            learnt correction that begins at zero.
+        authority: The largest correction to the baseline's action, given like `max_change`.
+        setpoints: Maps readings to the readings that they should track, by key or column. The
+            policy then gets the errors and recent trends, and rests only where the errors are zero.
         run_dir: A folder for settings, metrics and checkpoints. Without one, nothing is written.
         progress: Whether to show training progress. By default it is shown on a terminal.
     """
@@ -94,13 +102,18 @@ class Agent:
         ray: str | None = None,
         start_from: "Agent | PathLike | None" = None,
         budget: Budget | None = None,
+        max_change: float | Sequence[float] | None = None,
+        baseline: Callable[..., Any] | None = None,
+        authority: float | Sequence[float] | None = None,
+        setpoints: Mapping[Any, Any] | None = None,
         run_dir: PathLike | None = None,
         progress: bool | None = None,
     ) -> None:
         if not isinstance(budget, Budget | None):
             raise TenonError(f"budget takes tenon.Budget(weights, capacity), not {brief(budget)}.")
         asked = _with_saved_agents(algorithm) if isinstance(algorithm, Mapping) else algorithm
-        seed = SEED.read("seed", seed)
+        seed, given = SEED.read("seed", seed), (max_change, authority, setpoints, baseline)
+        control = Control(*cast(Any, given))
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
         source = None if start_from is None else saved_agent("start_from", start_from)
         worker_options = _worker_options(workers, ray)
@@ -108,7 +121,7 @@ class Agent:
             env if isinstance(env, Environment) else Environment(env, env_kwargs, wrappers)
         )
         try:
-            run = Run.new(environment, asked, seed, copies, source, budget)
+            run = Run.new(environment, asked, seed, copies, source, budget, control)
             self._assemble(
                 run, environment, environment.wrappers, worker_options, run_dir, progress
             )
@@ -250,7 +263,10 @@ class Agent:
         so does the first call after an episode ends.
         """
         self._mention_wrappers()
-        return self._own_loop().explore(observation, mask)
+        positions = self._predictor.positions
+        action = self._own_loop().explore(observation, mask, positions.get(None))
+        positions.clear()
+        return action
 
     def observe(
         self,
@@ -279,8 +295,8 @@ class Agent:
     ) -> Any:
         """Returns the action for one raw observation, as a member of the action space.
 
-        In a game, `name` picks the agent. A policy with memory or frame stacking treats successive
-        calls as the steps of one episode, until you call `reset`.
+        In a game, `name` picks the agent. A policy with memory, frame stacking, `max_change` or a
+        baseline treats successive calls as the steps of one episode, until you call `reset`.
         """
         self._mention_wrappers()
         return self._predictor.act(
@@ -291,8 +307,9 @@ class Agent:
         """Returns the values and the action distribution behind the action for an observation.
 
         It doesn't advance the policy's memory, so call it before `act`. The result has whichever of
-        these keys the agent can compute. All except `value` are nested like the action.
+        these keys the agent can compute. All but the first two are nested like the action.
 
+        - `familiar`: whether the observation is like those that the policy trained on.
         - `value`: the expected discounted return, in the reward's own units.
         - `q_values`: the expected return of each discrete option, along the last axis. A masked
           option has -inf.
@@ -303,12 +320,17 @@ class Agent:
         name = self._run.seating.name_for(name)
         return self._predictor.inspect(name, observation, mask, has_critics=self._run.is_whole)
 
-    def reset(self, *, name: Any = None) -> None:
-        """Makes the next `act` begin an episode, for every agent or only for the named one."""
-        if name is None:
-            self._predictor.states.clear()
-        else:
-            self._predictor.states.pop(self._run.seating.name_for(name), None)
+    def reset(self, *, name: Any = None, action: Any = None) -> None:
+        """Makes the next `act` begin an episode, for every agent or only for the named one.
+
+        Args:
+            action: The actuators' present position. The next action, from `act`, `predict` or
+                `explore`, differs from it by no more than `max_change`.
+        """
+        seating = self._run.seating
+        is_for_all = name is None and action is None
+        for each in seating.names if is_for_all else [seating.name_for(name)]:
+            self._predictor.reset(each, action)
 
     def predict(
         self,
@@ -498,11 +520,11 @@ def load(
         wrappers: The wrappers that the environment had. A checkpoint holds no code, so pass them
             again.
         parts: Your own code, which a checkpoint doesn't hold. Pass the `encoder`, `torso`,
-            `distribution` and `algorithm` under those names, and the functions that played in a
-            game under their keys.
+            `distribution`, `algorithm` and `baseline` under those names, and the functions that
+            played in a game under their keys.
         settings: New values, by name, for settings that don't determine the structure of the saved
             state. In a game, a setting applies to every learner that has it, and a mapping under a
-            learner's key applies only to that learner.
+            learner's key applies only to that learner. It also takes a new `authority`.
         workers: As for `Agent`. A checkpoint doesn't store it.
         ray: As for `Agent`. A checkpoint doesn't store it.
         run_dir: A new folder, or the run folder whose latest checkpoint is being loaded.

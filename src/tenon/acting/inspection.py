@@ -1,6 +1,6 @@
 """Reports a policy's and a critic's outputs for one observation, in the environment's units."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -25,11 +25,17 @@ _MOST_Q_VALUES = 4096
 
 @in_32_bits
 def inspected(
-    policy: Policy, critic: Any, settings: Any, actions: ActionSpace, view: View
+    policy: Policy,
+    critic: Any,
+    settings: Any,
+    actions: ActionSpace,
+    view: View,
+    applied: Callable[[np.ndarray], np.ndarray],
 ) -> dict[str, Any]:
     """Returns the values, action probabilities and action statistics for one observation.
 
     Pass None as `settings` to omit values that aren't in the units of the environment's rewards.
+    `applied` turns the policy's choices into the actions that would be applied.
     """
     view = without_offsets(view, policy.observations.origins())
     grids = _grids(actions, policy.actor.head)
@@ -48,8 +54,9 @@ def inspected(
     if rows is not None and actions.has_discrete:
         found["probabilities"] = _by_option(actions, list(map(np.asarray, chances)), view, 0.0)
     if rows is not None and actions.has_continuous:
+        taken = applied(np.asarray(rows))
         samples = [
-            leaf.batch(np.asarray(rows)[:, first : first + leaf.width]).astype(float)
+            leaf.batch(taken[:, first : first + leaf.width]).astype(float)
             if not all(isinstance(part, Choice) for part in leaf.parts)
             else None
             for leaf, first in _leaves(actions)

@@ -1,14 +1,17 @@
 """Implements `act`, `predict` and `inspect`, which take observations from the user."""
 
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tenon.acting import familiarity
 from tenon.acting.inspection import inspected
 from tenon.acting.soundness import require_sound
 from tenon.envs.batch import Turn
-from tenon.errors import TenonError, brief
+from tenon.errors import TenonError, brief, warn
+from tenon.policy import chain
 from tenon.policy.critic import QCritic
 from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
@@ -17,8 +20,12 @@ from tenon.seeding import Stream, generator
 from tenon.settings import core
 from tenon.settings.players import Name
 from tenon.spaces.actor_inputs import ActorInputs
+from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_KEY
+
+_CARRIED = ("memory", "kept", "rules")
+"""The fields of a `PolicyState` that `predict` hands back, after the frames."""
 
 
 class Predictor:
@@ -27,6 +34,23 @@ class Predictor:
         self._rng = generator(seed, Stream.ACTING)
         self.states: dict[Name, Any] = {}
         """Each agent's player state, kept from one `act` to the next."""
+        self.positions: dict[Name, np.ndarray] = {}
+        """Where `reset` was told that an agent's actuators are, until its next action."""
+        self.warned: set[str] = set()
+
+    def reset(self, name: Name, action: Any) -> None:
+        interface = self._seating.seat_of[name].interface
+        if action is not None and interface.signals is None:
+            raise TenonError(
+                "reset takes action only for an agent that sees its last action, as one with "
+                "max_change or baseline does. Leave it out."
+            )
+        self.positions.pop(name, None)
+        if action is not None and interface.signals:
+            reader = interface.given_actions
+            rows = reader.rows(reader.read(action, clips=True))
+            self.positions[name] = interface.signals.actuators.positions(rows)
+        self.states.pop(name, None)
 
     def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
         seat = self._seating.seat_of[name]
@@ -34,11 +58,13 @@ class Predictor:
         turn = self._turn(name, observation, mask)._replace(is_first=name not in self.states)
         # A NaN that is cast to an integer action is reported below.
         with np.errstate(invalid="ignore"):
-            (move,) = player.take_turns([turn], [self.states.get(name)], self._rng)
+            (move,) = player.take_turns([turn], [self._state(name)], self._rng)
         if hasattr(seat, "policy"):
             memory = move.state and move.state.memory
             require_sound(seat.interface, turn.view, move.row[None], memory)
+            self._watch(seat.interface, move.view)
         self.states[name] = move.state
+        self.positions.pop(name, None)
         return move.action
 
     def inspect(self, name: Name, observation: Any, mask: Any, has_critics: bool) -> dict[str, Any]:
@@ -56,11 +82,23 @@ class Predictor:
             critic = None
         elif settings.hidden_keys:
             view = view._replace(observation=interface.observations.read(observation))
-        if not (state := self.states.get(name) or PolicyState.blank(interface)).is_empty:
-            view = state.seeing(view, np.array([name not in self.states])).shown(view)
+        player, starting = seat.player(True), np.array([name not in self.states])
+        state = self._state(name) or player.blank
+        if player.baseline is not None:
+            # The rule must not notice a step that may not be taken.
+            state = player.baseline.advised(
+                state._replace(rules=deepcopy(state.rules)), view, starting
+            )
+        seen = state.seeing(view, starting, player.links)
+        shown = seen.shown(view)
+
+        def applied(rows: np.ndarray) -> np.ndarray:
+            return chain.applied(rows, seen, view, player.links)[0] if interface.signals else rows
+
         # GAIL's values are in the units of its learned rewards, so they are omitted.
         units = settings if settings is seat.settings else None
-        return inspected(seat.policy, critic, units, interface.actions, view)
+        found = inspected(seat.policy, critic, units, interface.actions, shown, applied)
+        return found | {"familiar": familiarity.complaint(interface, shown) is None}
 
     def predict(
         self,
@@ -91,16 +129,50 @@ class Predictor:
                 raise TenonError(f"In row {error.row} of the batch: {error}") from None
         actions, carried, starting = interface.actions, player.blank, np.ones(size or 1, bool)
         if not carried.is_empty:
+            if state is None:
+                carried = self._first_state(name, carried, starts)
             carried = _carried(state, PolicyState.joined([carried] * len(starting)))
             starting = _starting(starts, len(starting)) | (state is None)
-        _, rows, carried = player.for_any_size().step(carried, view, starting, self._rng)
+        seen, rows, carried = player.for_any_size().step(carried, view, starting, self._rng)
         if hasattr(seat, "policy"):
             require_sound(interface, view, rows, carried.memory)
+            self._watch(interface, seen.shown(view))
+        self.positions.pop(name, None)
         rows, state = rows[:, : actions.width], state if carried.is_empty else _arrays(carried)
         if size is None:
             return actions.members(rows)[0], state
         # Stable-Baselines3 takes environment i's action as actions[i].
         return actions.members(rows) if actions.is_nested else actions.batch(rows), state
+
+    def _state(self, name: Name) -> Any:
+        """Returns the state for the agent's next `act`, or None if it begins with nothing known."""
+        interface = self._seating.seat_of[name].interface
+        if name not in self.positions or interface.signals is None:
+            return self.states.get(name)
+        blank = PolicyState.blank(interface)
+        kept = interface.signals.moved_to(blank.kept, self.positions[name], is_given=True)
+        return blank._replace(kept=kept)
+
+    def _first_state(self, name: Name, blank: PolicyState, starts: Any) -> PolicyState:
+        """Returns the state of one row, for a call of `predict` that has none."""
+        if self._seating.seat_of[name].interface.control.max_change and starts is None:
+            if "first call" in self.warned:
+                self._warn_once(
+                    "no state",
+                    "predict got no state, so it begins an episode, whose first action max_change "
+                    "doesn't bound. Pass the state that it last returned, or episode_start=True.",
+                )
+            self.warned.add("first call")
+        return self._state(name) if name in self.positions else blank
+
+    def _watch(self, interface: Interface, shown: View) -> None:
+        if "unfamiliar" not in self.warned and (said := familiarity.complaint(interface, shown)):
+            self._warn_once("unfamiliar", said)
+
+    def _warn_once(self, symptom: str, message: str) -> None:
+        if symptom not in self.warned:
+            self.warned.add(symptom)
+            warn(message)
 
     def _turn(self, name: Name, observation: Any, mask: Any) -> Turn:
         interface = self._seating.seat_of[name].interface
@@ -153,7 +225,8 @@ def _is_a_batch(inputs: ActorInputs, given: Any) -> bool:
 
 def _arrays(carried: PolicyState) -> tuple[np.ndarray, ...]:
     """Returns the state as `predict` returns it: arrays with one row per environment."""
-    return tuple(np.array(x) for x in (*carried.frames, carried.memory) if x is not None)
+    parts = *carried.frames, *(getattr(carried, name) for name in _CARRIED)
+    return tuple(np.array(x) for x in parts if x is not None)
 
 
 def _carried(state: Any, blank: PolicyState) -> PolicyState:
@@ -165,14 +238,14 @@ def _carried(state: Any, blank: PolicyState) -> PolicyState:
             f"state is {brief(state)}, and needs arrays of the shapes {shapes}. Pass what predict "
             "last returned for these environments, or None to begin."
         )
-    if not all(np.isfinite(x).all() for x in state):
+    if not all(np.isfinite(x).all() for x in state[: len(state) - (blank.rules is not None)]):
         raise TenonError(
             "state holds a NaN or an infinity. Pass what predict last returned, or None to begin."
         )
     arrays = [np.asarray(x, like.dtype) for x, like in zip(state, _arrays(blank), strict=True)]
-    return PolicyState(
-        tuple(arrays[: len(blank.frames)]), None if blank.memory is None else arrays[-1]
-    )
+    count, names = len(blank.frames), (x for x in _CARRIED if getattr(blank, x) is not None)
+    others: dict[str, Any] = dict(zip(names, arrays[count:], strict=True))
+    return blank._replace(frames=tuple(arrays[:count]), **others)
 
 
 def _starting(starts: Any, size: int) -> np.ndarray:

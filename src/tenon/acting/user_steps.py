@@ -53,6 +53,8 @@ class UserSteps:
         self._move: _Move | None = None
         self._reached: View | None = None
         """The latest observed view of the current episode."""
+        self._ended_at: View | None = None
+        """The last view of the episode that has just ended, if one has."""
         self._state: PolicyState | None = None
         self._episode = np.zeros(2)
         self._iteration = np.zeros(2)
@@ -60,7 +62,8 @@ class UserSteps:
         self._expects_a_cut = False
         """True after loading or an error, when the real system may have moved on unobserved."""
 
-    def explore(self, observation: Any, mask: Any, rng: np.random.Generator) -> Any:
+    def explore(self, observation: Any, mask: Any, position: Any, rng: np.random.Generator) -> Any:
+        """Returns the action. `position` is where the actuators are, if the user has said so."""
         try:
             view = self._view(observation, mask)
             goes_on = self._goes_on(view)
@@ -70,13 +73,14 @@ class UserSteps:
             self._interface.require_an_action(view.observation, view.mask)
             player = self._seat.explorer()
             state = (self._state or player.blank).taken_over_by(player.blank)
+            state = self._continued(state, view, goes_on, position)
             seen, rows, state = player.step(state, view, np.array([not goes_on]), rng)
             require_sound(self._interface, view, rows, state.memory)
         except TenonError:
             # Drop the pending move, since a later `observe` would describe a different step.
             self._move, self._expects_a_cut = None, True
             raise
-        self._state = state
+        self._state, self._ended_at = state, None
         self._move = _Move(seen.shown(view), rows[0], not goes_on)
         self._reached, self._expects_a_cut = None, False
         if not goes_on:
@@ -96,7 +100,7 @@ class UserSteps:
         terminated, ended = bool(flags[0]), any(flags)
         reward, extras = read_reward(reward), self._spec.extras(info)
         self._watch_keys(extras, is_last_chance=ended or info is None)
-        decision = self._applied(move.decision, action)
+        decision, state = self._applied(move.decision, self._state, action)
         mask = (info or {}).get(MASK_KEY) if mask is None else mask
         if terminated and not self._spec.needs_goals:
             try:
@@ -112,8 +116,11 @@ class UserSteps:
             # Only an off-policy target uses the next state's mask.
             if not terminated and (self._replays or view.mask is not None):
                 self._require_a_mask(view, "observe", is_live=not ended)
-            reached = self._state.reaching(view, np.zeros(1, bool))
+            player = self._seat.explorer()
+            state = player.foreseeing(state, view, skipped=terminated)
+            reached = state.reaching(view, np.zeros(1, bool), player.links)
 
+        self._state, self._ended_at = state, (view or View((), None)) if ended else None
         turn = Turn(None, move.view, None, None, is_first=move.is_first)
         self._builder.open(0, turn, move.view, decision)
         self._builder.close(0, None, reached, reward, terminated, ended and not terminated, extras)
@@ -149,7 +156,8 @@ class UserSteps:
             "waiting": self.waiting,
             "move": move,
             "reached": self._reached and tuple(self._reached),
-            "state": self._state and tuple(self._state),
+            "state": self._state and self._state.snapshot(),
+            "ended_at": self._ended_at and tuple(self._ended_at),
             "sums": (self._episode, self._iteration),
         }
 
@@ -158,7 +166,11 @@ class UserSteps:
         self._episodes.restore(snapshot["episodes"])
         move, reached, state = snapshot["move"], snapshot["reached"], snapshot["state"]
         self._move = move and _Move(View(*move[0]), *move[1:])
-        self._reached, self._state = reached and View(*reached), state and PolicyState(*state)
+        self._reached, self._state = (
+            reached and View(*reached),
+            state and PolicyState.restore(state),
+        )
+        self._ended_at = snapshot["ended_at"] and View(*snapshot["ended_at"])
         self.waiting, (self._episode, self._iteration) = int(snapshot["waiting"]), snapshot["sums"]
         self._expects_a_cut = True
 
@@ -193,7 +205,7 @@ class UserSteps:
     def _goes_on(self, view: View) -> bool:
         """Returns whether `view` continues the current episode, which is otherwise truncated."""
         reached = self._reached
-        if reached is not None and all(map(np.array_equal, view.observation, reached.observation)):
+        if _are_alike(view, reached):
             return True
         if not self._expects_a_cut and (self._move or reached):
             cause = (
@@ -208,19 +220,50 @@ class UserSteps:
             )
         return False
 
-    def _applied(self, decision: np.ndarray, action: Any) -> np.ndarray:
-        """Puts the action that the user applied into the decision, for an off-policy learner.
+    def _continued(
+        self, state: PolicyState, view: View, goes_on: bool, position: Any
+    ) -> PolicyState:
+        """Returns the state with the positions that the next action has to move from.
 
-        An on-policy update needs its own sample, so it treats an override as part of the
+        A real system runs on when an episode is cut, or when the next begins where the last ended.
+        """
+        if (signals := self._interface.signals) is None:
+            return state
+        is_seamless = _are_alike(view, self._ended_at)
+        if position is None and self._state and (self._ended_at is None or is_seamless):
+            position = signals.last(state.kept)
+        if state.advice is not None and not (goes_on or is_seamless):
+            state = state._replace(advice=state.advice * np.nan)
+        if position is None:
+            return state
+        if self._ended_at and not is_seamless and state.rules is not None:
+            state = state._replace(rules=np.array([None]))
+        return state._replace(kept=signals.moved_to(state.kept, position, is_given=True))
+
+    def _applied(
+        self, decision: np.ndarray, state: PolicyState, action: Any
+    ) -> tuple[np.ndarray, PolicyState]:
+        """Puts the action that the user applied into the decision, and into the policy's state.
+
+        An on-policy update uses the policy's own sample, so it treats an override as part of the
         environment.
         """
-        if action is None or not self._replays:
-            return decision
+        signals = self._interface.signals
+        if action is None or not (self._replays or signals):
+            return decision, state
         reader = self._interface.given_actions
         try:
-            (applied,) = reader.rows(reader.read(action, clips=True))
+            rows = reader.rows(reader.read(action, clips=True))
         except NotFiniteError:
             raise
         except MisfitError as error:
             raise TenonError(f"{error}{WIDEN} This step can still be observed.") from None
-        return np.concatenate([applied, decision[len(applied) :]])
+        if signals is not None:
+            kept = signals.moved_to(state.kept, signals.actuators.positions(rows))
+            state = state._replace(kept=kept)
+        return np.concatenate([rows[0], decision[rows.shape[1] :]]), state
+
+
+def _are_alike(view: View, other: View | None) -> bool:
+    theirs = other.observation if other else ()
+    return bool(theirs) and all(map(np.array_equal, view.observation, theirs))

@@ -123,7 +123,7 @@ class _Nesting(eqx.Module):
 
     def __call__(self, raw: Observation) -> Any:
         space = self.interface.observations
-        pairs = zip(space.leaves, raw, strict=True)
+        pairs = zip(space.leaves, raw, strict=False)
         return tree.join(space.declared, (None if isinstance(a, Varying) else x for a, x in pairs))
 
 

@@ -210,7 +210,12 @@ def _to_9(snapshot: Snapshot) -> None:
 
 
 def _to_10(snapshot: Snapshot) -> None:
+    for seat in snapshot["seats"]:
+        seat["spaces"] |= {"control": {}, "pairs": None}
+    if user_steps := snapshot.get("user_steps"):
+        user_steps["ended_at"] = None
     for seat in _seats(snapshot):
+        seat["experience"] = {"record": None, "sample": None}
         settings = seat["settings"]
         # robust_normalization was the switch of these two as well.
         if "epochs" in settings:

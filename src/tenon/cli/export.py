@@ -35,6 +35,7 @@ def run(given: dict[str, Any]) -> None:
     from tenon.export import comparison
     from tenon.export.controller import Controller
     from tenon.export.limits import require_limits_kept
+    from tenon.seats.seat import give_a_baseline
     from tenon.training.layout import checkpoint_at
     from tenon.training.sharing import without_folder
 
@@ -50,7 +51,15 @@ def run(given: dict[str, Any]) -> None:
         require_limits_kept(file, seat)
     controller = Controller(seat.policy, seat.interface, seating.mask_origins[name])
 
-    def act(observation: Any, mask: Any) -> Any:
+    # The rule's action is an input of the export, so the check gives `act` the same one.
+    advice: list[Any] = [None]
+    if seat.interface.baseline is not None:
+        give_a_baseline(seat.interface, lambda _: seat.interface.actions.members(advice[0])[0])
+    agent._predictor.warned.add("unfamiliar")
+
+    def act(observation: Any, mask: Any, baseline: Any) -> Any:
+        if baseline is not None:
+            advice[0] = seat.interface.signals.actuators.rows(baseline[None])
         # A GPU multiplies in TF32 by default, and the export in float32.
         with jax.default_matmul_precision("highest"):
             return agent.act(observation, mask=mask, name=name)
@@ -74,7 +83,7 @@ def run(given: dict[str, Any]) -> None:
         "steps": agent.steps,
         "tenon": version("tenon-rl"),
     }
-    write(out, *controller.graph(), notes | controller.columns(), check)
+    write(out, *controller.graph(), notes | controller.notes(), check)
     if wrappers:
         show(f"The file doesn't hold the wrappers, so apply them around it: {', '.join(wrappers)}")
 

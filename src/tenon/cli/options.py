@@ -19,6 +19,7 @@ from tenon.settings import ALGORITHMS
 from tenon.settings.budget import BUDGET_OPTIONS
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import ConfigFile, read_kwargs, usual_spelling
+from tenon.settings.control import CONTROL_OPTIONS
 from tenon.settings.declaring import FOREIGN_NAMES, declared_in, kind_of, plain, usual_value
 from tenon.settings.evaluating import EVALUATION_OPTIONS
 from tenon.settings.players import POOL_SETTINGS
@@ -52,6 +53,8 @@ _OPTIONS = {
     "jobs": count(1, 4096),
     **EVALUATION_OPTIONS,
     **BUDGET_OPTIONS,
+    **CONTROL_OPTIONS,
+    "baseline": TEXT,
     "part": Kind("a list", lambda value: list(map(TEXT.parse, value))),
     "wrappers": Kind(
         "a list of names such as module:Name or FILE.py:Name",
@@ -162,6 +165,15 @@ def how_to_resume(options: Options, out: Path) -> str:
 
 
 def settings_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("a plant's actuators", "See docs/process-control.md.")
+    for name, metavar, text in (
+        ("max_change", "X,X", "the most that an action may differ from the last"),
+        ("baseline", "FILE.py:name", "a rule, to whose action the policy adds a correction"),
+        ("authority", "X,X", "the largest such correction"),
+        ("setpoints", "KEY=KEY", "readings, and the readings that they should track"),
+    ):
+        parser.flag(name, group=group, metavar=metavar, help=text)
+
     group = parser.add_argument_group("a budget", "sum(weights * action) <= capacity")
     parser.flag(
         "budget_weights", group=group, metavar="W,W", help="one for each element, or for all"

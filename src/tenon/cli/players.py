@@ -41,6 +41,11 @@ def rule_named(text: str) -> Any:
     return named_code(text) if _names_code(text) else None
 
 
+def rule_from(text: str) -> Any:
+    """Returns the baseline that `FILE.py:name` names. A class is called with no arguments."""
+    return rule() if isinstance(rule := named_code(text), type) else rule
+
+
 def code_in(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings that name code, each with that code imported."""
     return {x: named_code(settings[x]) for x in CODE_SETTINGS if _names_code(settings.get(x))}

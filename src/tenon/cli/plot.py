@@ -54,13 +54,14 @@ def _episode(given: dict[str, Any]) -> None:
     episode, seed = count(0, 10_000).read("episode", given["episode"]), given.get("seed", 0)
     with needing("plot", "Plotting"):
         from tenon.comparison import episode_plot
-    options, series = {"seed": seed, "max_steps": given.get("max_steps")}, {}
+    options, series, totals = {"seed": seed, "max_steps": given.get("max_steps")}, {}, {}
     with closing(lineup_of(given["runs"], given)) as lineup:
         # For a study, plot the first seed.
         for name, (player, *_) in lineup.groups.items():
             with lineup.seated(player) as seated:
                 series[name] = episode_plot.series_of(seated, episode, given.get("name"), **options)
-    episode_plot.draw(series, f"Episode {episode} of seed {seed}", out)
+                totals[name] = episode_plot.totals_of(seated, episode, given.get("name"), **options)
+    episode_plot.draw(series, totals, f"Episode {episode} of seed {seed}", out)
     show(f"Wrote {out}")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tenon import checkpoint
 from tenon.agent import Agent, load
 from tenon.cli.parser import UsageError
-from tenon.cli.players import FIXED_KINDS, PlayerOptions, code_in, named_code, rule_named
+from tenon.cli.players import FIXED_KINDS, PlayerOptions, code_in, named_code, rule_from, rule_named
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.settings.code import CODE_SETTINGS
@@ -46,7 +46,9 @@ def parts_named(assignments: list[str]) -> dict[str, Any]:
         if not equals:
             raise UsageError(f"--part takes NAME=FILE.py:name, such as torso={assignment}.")
         key, _, name = target.rpartition(".")
-        (parts.setdefault(key, {}) if key else parts)[name] = named_code(text)
+        (parts.setdefault(key, {}) if key else parts)[name] = (
+            rule_from if target == "baseline" else named_code
+        )(text)
     return parts
 
 

@@ -15,10 +15,11 @@ from tenon.cli.options import (
     say,
 )
 from tenon.cli.parser import UsageError
-from tenon.cli.players import PlayerOptions
+from tenon.cli.players import PlayerOptions, rule_from
 from tenon.cli.tables import is_a_table, read_data, require_no_table_flags, source_setting
 from tenon.errors import TenonError, brief
 from tenon.settings.budget import Budget
+from tenon.settings.control import CONTROL_OPTIONS
 from tenon.settings.declaring import to_plain
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.training import layout
@@ -122,7 +123,8 @@ def _new_agent(
     return Agent(
         options.get("env") or data.spaces,
         algorithm,
-        **{name: options[name] for name in _OF_AN_AGENT if name in options},
+        **{name: options[name] for name in (*_OF_AN_AGENT, *CONTROL_OPTIONS) if name in options},
+        baseline=rule_from(options["baseline"]) if "baseline" in options else None,
         budget=Budget.of(options),
         run_dir=run_dir,
         progress=not options.get("quiet"),
@@ -158,6 +160,8 @@ def _load(
     else:
         _with_data(request, options)
     changes, parts = saved.changes_and_parts(file, request)
+    parts |= {"baseline": rule_from(options["baseline"])} if "baseline" in options else {}
+    changes |= {"authority": options["authority"]} if "authority" in options else {}
     agent = load(
         file,
         env=env,
@@ -171,6 +175,13 @@ def _load(
     budgets = [seat.interface.budget for seat in agent._run.seating.learning]
     if (budget := Budget.of(options)) and any(each != budget for each in budgets):
         raise TenonError(f"{file} was trained with another budget. Use --start-from to change it.")
+    for name in options.keys() & {"max_change", "setpoints"}:
+        if any(
+            vars(x.interface.control)[name] != options[name] for x in agent._run.seating.learning
+        ):
+            raise TenonError(
+                f"{file} was trained with another {name}. Use --start-from to change it."
+            )
     return agent
 
 

@@ -16,6 +16,7 @@ from tenon.errors import TenonError, quoted
 from tenon.settings.budget import BUDGET_OPTIONS
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import read_config
+from tenon.settings.control import CONTROL_OPTIONS
 from tenon.settings.evaluating import EVALUATION_OPTIONS, EvaluationSchedule
 from tenon.settings.table import TABLE_OPTIONS
 from tenon.studies import design, table
@@ -30,6 +31,8 @@ _OF_EACH_RUN = (
     *TABLE_OPTIONS,
     *EVALUATION_OPTIONS,
     *BUDGET_OPTIONS,
+    *CONTROL_OPTIONS,
+    "baseline",
 )
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
 _OF_ONE_RUN = (
@@ -38,7 +41,7 @@ _OF_ONE_RUN = (
 )
 _MAY_NAME_CODE = (
     *("env", "evaluate_env", "wrappers", "alg", "seats", "grid", "search", "reward"),
-    *("terminated", "truncated"),
+    *("terminated", "truncated", "baseline"),
     *CODE_SETTINGS,
 )
 

@@ -101,18 +101,25 @@ class Comparison:
 
 
 def compare(
-    players: Mapping[Any, Any], *, env: Any = None, episodes: int = 30, seed: int | None = None
+    players: Mapping[Any, Any],
+    *,
+    env: Any = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    episodes: int = 30,
+    seed: int | None = None,
 ) -> Comparison:
     """Plays agents and rules on the same episodes, so that luck cancels in their differences.
 
     Args:
         players: Maps each name to an agent, a function of the observation, or the path of a
-            checkpoint, a run or a study. A list of agents or paths means one training's seeds.
+            checkpoint, a run or a study. A list of agents or paths means one training's seeds. An
+            agent's baseline joins them by itself, as the first player.
         env: The environment to play in. The default is the one that the agents were trained in.
+        env_kwargs: Arguments of that environment to change, such as a gain that may be off.
         seed: Chooses the episodes, as in `Agent.evaluate`. The default is the lowest seed, from 0,
             whose episodes weren't used to select one of the players as a `best.tenon`.
     """
-    with closing(Lineup(players, env)) as lineup:
+    with closing(Lineup(players, env, env_kwargs)) as lineup:
         return compared(lineup, episodes, seed)
 
 

@@ -12,7 +12,9 @@ from matplotlib.lines import Line2D
 
 from tenon.comparison.lineup import Seated
 from tenon.datasets.demonstrations import columns
+from tenon.datasets.demonstrations.episode import Episode
 from tenon.errors import TenonError, one_line, warn
+from tenon.spaces.interface import Interface
 from tenon.storage.files import replacing
 from tenon.studies.drawing import MAX_PANELS, STYLE
 
@@ -20,6 +22,7 @@ Series = dict[str, np.ndarray]
 """The values to plot by panel title, each of shape `[step]` or `[step, line]`."""
 
 _LARGEST_LEAF = 64
+_MOST_TOTALS = 6
 
 
 def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
@@ -35,10 +38,12 @@ def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
     series = {
         **dict(_elements(episode.observations, "observation", named)),
         **dict(_elements(episode.actions, "action", {})),
+        **dict(_errors(episode, interface)),
         "reward": np.asarray(episode.rewards),
     }
     if hasattr(seating.seat_of[name], "policy") and "opponents" not in seated.options:
         agent.reset()
+        agent._predictor.warned.add("unfamiliar")
         values = []
         for step in range(len(episode)):
             seen = columns.cut(episode.observations, step)
@@ -47,6 +52,23 @@ def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
             agent.act(seen, mask=mask, name=name)
         series |= {} if np.isnan(values).all() else {"value": np.array(values)}
     return series
+
+
+def totals_of(seated: Seated, number: int, name: Any, **options: Any) -> dict[str, float]:
+    """Returns that episode's totals, such as those of `info` and `action_change`."""
+    result = seated.agent.evaluate(number + 1, **seated.options, **options)
+    own = result.by_agent.get(seated.agent._run.seating.name_for(name), result)
+    return {key: each[number] for key, each in own.totals.items()}
+
+
+def _errors(episode: Episode, interface: Interface) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields a panel for each reading that has a setpoint."""
+    if interface.signals is not None and interface.signals.pairs:
+        steps = columns.steps(episode.observations)
+        readings = interface.readings(interface.actor_inputs.read_list(list(steps)))
+        for ours, theirs in interface.signals.pairs:
+            title = f"{interface.readings.names[ours]} less its setpoint"
+            yield title, readings[:, ours] - readings[:, theirs]
 
 
 def _elements(
@@ -68,15 +90,18 @@ def _elements(
             yield title, values.reshape(len(values), -1)
 
 
-def draw(players: Mapping[str, Series], title: str, out: Path) -> None:
+def draw(
+    players: Mapping[str, Series], totals: Mapping[str, Mapping[str, float]], title: str, out: Path
+) -> None:
     panels = sorted({x: None for each in players.values() for x in each}, key=_order)
     if len(panels) > MAX_PANELS:
         warn(f"Only the last {MAX_PANELS} of {len(panels)} panels are drawn.")
         panels = panels[-MAX_PANELS:]
     across = min(math.ceil(math.sqrt(len(panels) / 2)), 4)
     down = math.ceil(len(panels) / across)
+    lines = min(max(map(len, totals.values())), _MOST_TOTALS) * math.ceil(len(players) / across)
     with mpl.rc_context(STYLE):
-        figure = Figure((5 * across, 1.7 * down + 0.8), dpi=130, layout="constrained")
+        figure = Figure((5 * across, 1.7 * down + 0.8 + 0.2 * lines), dpi=130, layout="constrained")
         for index, panel in enumerate(panels, 1):
             axes = figure.add_subplot(down, across, index, sharex=next(iter(figure.axes), None))
             for n, series in enumerate(players.values()):
@@ -86,7 +111,11 @@ def draw(players: Mapping[str, Series], title: str, out: Path) -> None:
             axes.set(title=one_line(panel), xlabel="step" if index > len(panels) - across else "")
         handles = [Line2D([], [], color=f"C{n % 10}") for n in range(len(players))]
         labels = [
-            f"{one_line(name)}, return {x['reward'].sum():.5g}" for name, x in players.items()
+            one_line(f"{name}, return {x['reward'].sum():.5g}")
+            + "".join(
+                f"\n{one_line(key)} {y:.4g}" for key, y in [*totals[name].items()][-_MOST_TOTALS:]
+            )
+            for name, x in players.items()
         ]
         figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
         figure.suptitle(title)

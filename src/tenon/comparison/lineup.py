@@ -12,10 +12,13 @@ from tenon import checkpoint
 from tenon.agent import Agent, load
 from tenon.comparison.terms import Terms, common_task
 from tenon.errors import TenonError, brief, warn
+from tenon.rollout.rules import apart
 from tenon.settings import RandomPlayer
 from tenon.settings.values import PATH
 from tenon.training import layout
 
+BASELINE = "baseline"
+"""The name under which an agent's baseline joins a comparison, as its first player."""
 _EXAMPLE = "{'agent': agent, 'rule': rule}"
 
 
@@ -47,6 +50,10 @@ class Lineup:
         self._trained = [x for group in self.groups.values() for x in group if not _is_a_rule(x)]
         self._parts = parts
         self._terms = terms = list(map(self._terms_of, self._trained))
+        rules = [x for group in self.groups.values() for x in group if _is_a_rule(x)]
+        baseline = next((x.baseline for x in terms if x.baseline is not None), None)
+        if baseline is not None and BASELINE not in self.groups and baseline not in rules:
+            self.groups = {BASELINE: [apart(baseline)]} | self.groups
         self.task = common_task(terms, env, kwargs or {}, wrappers)
         for each in terms:
             each.record.check_wrappers_of(self.task.environment)
@@ -84,7 +91,13 @@ class Lineup:
         self.task.environment.close()
 
     def _loaded(self, file: Path) -> Agent:
-        agent = load(file, parts=self._parts, progress=False)
+        parts, (seats,) = (
+            dict(self._parts or {}),
+            checkpoint.peek(layout.checkpoint_at(file), "seats"),
+        )
+        if not any("authority" in seat["spaces"].get("control", ()) for seat in seats):
+            parts.pop("baseline", None)
+        agent = load(file, parts=parts, progress=False)
         # The task already has the agent's wrappers, or the user has been warned.
         agent._unmentioned_wrappers = ()
         return agent

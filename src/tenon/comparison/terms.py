@@ -27,6 +27,8 @@ class Terms(NamedTuple):
     """The number of that seed's episodes that were used to select the agent as a run's best."""
     agent: Agent | None
     """The agent, or None for a checkpoint file, which is loaded again when its turn comes."""
+    baseline: Any
+    """The rule that it corrects, if any."""
 
     @classmethod
     def of(cls, agent: Agent, is_a_file: bool = False, is_a_best: bool = False) -> Self:
@@ -34,7 +36,9 @@ class Terms(NamedTuple):
         budgets = {name: x for name, seat in seats.items() if (x := seat.interface.budget)}
         selection = run.seed, run.selected_on or DEFAULT_EPISODES * is_a_best
         options = agent._environments.worker_options
-        return cls(run.env_record, options, budgets, *selection, None if is_a_file else agent)
+        baseline = run.seating.seats[0].interface.control.baseline
+        own = None if is_a_file else agent
+        return cls(run.env_record, options, budgets, *selection, own, baseline)
 
 
 def common_task(
@@ -46,8 +50,8 @@ def common_task(
     alike = [x for x in trained if x.record.is_of(environment)]
     _require_agreement([x.record for x in alike], kwargs, wrappers)
     # Agents come before files, since files hold neither wrapper objects nor secrets.
-    for record, *_, agent in sorted(alike, key=lambda x: x.agent is None):
-        record.complete(environment, agent._environments.wrappers if agent else ())
+    for each in sorted(alike, key=lambda x: x.agent is None):
+        each.record.complete(environment, each.agent._environments.wrappers if each.agent else ())
     for agent in (x.agent for x in trained if x.agent and x.agent._run.num_envs == 1):
         # The agent's simulator may allow only one instance at a time.
         agent._environments.close()
@@ -83,6 +87,7 @@ def _environment(
     else:
         own = first.agent._environments.own
         environment = own.twin() if own.can_be_copied else own
+        environment = own.with_arguments(kwargs) if kwargs else environment
     for other in (x.record for x in with_one if not x.record.is_named(environment.name)):
         raise _ambiguous(f"in {environment.name} and in {other.name}")
     return environment

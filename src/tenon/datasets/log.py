@@ -7,7 +7,7 @@ import numpy as np
 
 from tenon.datasets.variation import Sample, Variation, variation_of
 from tenon.replay.buffer import ReplayBuffer
-from tenon.replay.dataset import in_stacks
+from tenon.replay.dataset import as_learnt
 from tenon.replay.trajectory import View
 from tenon.spaces.interface import Interface
 
@@ -34,8 +34,9 @@ class Log(NamedTuple):
         sample = Sample.of(self.view, self.action, self.start, np.flatnonzero(self.acted))
         return sample and variation_of(sample)
 
-    def with_stacks(self, frames: int) -> Self:
-        return self._replace(view=in_stacks(self.view, self.start, frames))
+    def as_learnt(self, interface: Interface) -> Self:
+        view, action = as_learnt(self.view, self.action, self.start, interface, self.acted)
+        return self._replace(view=view, action=action)
 
     def as_replay(self, interface: Interface, reward_bounds: Any) -> ReplayBuffer:
         return ReplayBuffer.holding(

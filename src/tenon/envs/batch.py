@@ -16,6 +16,7 @@ from tenon.envs.workers.worker import WorkerLostError
 from tenon.errors import TenonError, brief
 from tenon.replay.trajectory import View
 from tenon.seeding import replacement_seed
+from tenon.settings.control import ACTION_CHANGE, UNREPORTED
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import NotFiniteError, as_numbers
@@ -87,9 +88,14 @@ class AgentSpec(NamedTuple):
         if self.reads_all_info:
             return numbers_in(info) if hasattr(info, "items") else {}
         return [
-            read_reward(info[key], f"info[{key!r}]") if key in (info or ()) else Absent.of(info)
+            read_reward(info[key], f"info[{key!r}]")
+            if key in (info or ())
+            else self._absent(key, info)
             for key in self.info_keys
         ]
+
+    def _absent(self, key: str, info: Any) -> float:
+        return UNREPORTED if key == ACTION_CHANGE and self.interface.signals else Absent.of(info)
 
     def require_masks_to_agree(self, observation: Any, info: Any, from_method: Any) -> None:
         given = {

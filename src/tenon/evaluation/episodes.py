@@ -12,6 +12,12 @@ from tenon.multi_agent.turns import GamePlay
 from tenon.rollout.players import Player
 from tenon.rollout.playing import episode_steps
 from tenon.settings.players import Name
+from tenon.spaces.actions import ActionSpace
+
+
+def counts_changes(actions: ActionSpace) -> bool:
+    """Returns whether evaluations report `action_change`. A OneOf's elements come and go."""
+    return actions.has_continuous and not actions.has_alternatives
 
 
 class Meters:
@@ -20,6 +26,13 @@ class Meters:
     def __init__(self) -> None:
         self.totals: dict[str, float] = {}
         self.finals: dict[str, float] = {}
+        self.rows: list[np.ndarray] = []
+        """The action rows, if any element of them is continuous."""
+
+    def action_change(self, actions: ActionSpace) -> float:
+        """Returns the sum of the absolute changes from each continuous action to the next."""
+        values = actions.continuous(np.reshape(self.rows, (len(self.rows), actions.width)))
+        return float(np.abs(np.diff(values, axis=0)).sum())
 
     def add(self, extras: Any) -> None:
         if isinstance(extras, dict):
@@ -57,12 +70,15 @@ def play_episodes(
     meters = {name: [Meters() for _ in range(count)] for name in envs.specs}
     if isinstance(envs, SingleAgentBatch):
         total, length, failed = np.zeros(envs.size), np.zeros(envs.size, int), set[int]()
+        actions = envs.interface.actions
         for active, step in episode_steps(envs, count, players[None], rng, most_steps):
             total += np.where(active, step.result.reward, 0)
             length += active
             failed.update(step.result.failed)
             for slot in np.flatnonzero(active).tolist() if step.result.extras else ():
                 meters[None][slot].add(step.result.extras[slot])
+            for slot in np.flatnonzero(active).tolist() if counts_changes(actions) else ():
+                meters[None][slot].rows.append(step.rows[slot, : actions.width])
             watch()
         unfinished = np.flatnonzero(active & ~step.result.ended).tolist()
         outcomes: tuple[Any, Any] = {None: total[:count].tolist()}, {None: length[:count].tolist()}
@@ -72,7 +88,14 @@ def play_episodes(
     play, running = GamePlay(envs), list(range(count))
     lives: list[list[Any]] = [[] for _ in running]
     for _ in range(most_steps):
-        for copy, endings in play.step(play.choose(dict.fromkeys(running, players), rng)).items():
+        moves = play.choose(dict.fromkeys(running, players), rng)
+        for copy, own in moves.items():
+            for turn, move in zip(envs.games[copy].turns, own, strict=True):
+                if counts_changes((interface := envs.specs[turn.name].interface).actions):
+                    reader = interface.given_actions
+                    flat = np.array([reader.flatten(move.action)])
+                    meters[turn.name][copy].rows.append(reader.rows(flat)[0])
+        for copy, endings in play.step(moves).items():
             lives[copy] += [ending.life for ending in endings]
             for ending in endings:
                 meters[ending.life.name][copy].add(ending.extras)

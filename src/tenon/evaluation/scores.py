@@ -9,10 +9,12 @@ import numpy as np
 from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
 from tenon.errors import one_line
-from tenon.evaluation.episodes import EpisodeResults, play_episodes
+from tenon.evaluation.episodes import EpisodeResults, counts_changes, play_episodes
 from tenon.evaluation.plan import EpisodePlan
 from tenon.rollout.players import Player
+from tenon.settings.control import ACTION_CHANGE
 from tenon.settings.players import Name
+from tenon.spaces.actions import ActionSpace
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class Evaluation:
 
     A length counts the agent's own moves. For each number in `info`, `totals[key]` holds each
     episode's sum, and `finals[key]` its last value. They are 0 and NaN for an episode that never
-    had the key.
+    had the key. With continuous actions, `totals["action_change"]` holds each episode's sum of
+    absolute changes from one action to the next, unless `info` has that key itself.
 
     In a multi-agent game, these are all means over the agent's own seats, and `by_agent` holds the
     results of every seat.
@@ -77,19 +80,27 @@ def evaluate(
 
     episodes = list(plan.play(envs, play_round))
     plan.warn_of(sum(copy in played.unfinished for played, copy in episodes))
-    by_agent = {name: _evaluation_of(name, episodes) for name in envs.specs}
+    by_agent = {
+        name: _evaluation_of(name, spec.interface.actions, episodes)
+        for name, spec in envs.specs.items()
+    }
     own = by_agent.pop(None, None) or mean_of({name: by_agent[name] for name in scored})
     plan.returns = own.returns
     return replace(own, by_agent=by_agent, failures=plan.failures)
 
 
-def _evaluation_of(name: Name, episodes: Sequence[tuple[EpisodeResults, int]]) -> Evaluation:
+def _evaluation_of(
+    name: Name, actions: ActionSpace, episodes: Sequence[tuple[EpisodeResults, int]]
+) -> Evaluation:
     meters = [played.meters[name][copy] for played, copy in episodes]
     keys = dict.fromkeys(key for each in meters for key in each.totals)
+    totals = {key: [each.totals.get(key, 0.0) for each in meters] for key in keys}
+    if counts_changes(actions) and ACTION_CHANGE not in totals:
+        totals[ACTION_CHANGE] = [each.action_change(actions) for each in meters]
     return Evaluation(
         [played.returns[name][copy] for played, copy in episodes],
         [played.lengths[name][copy] for played, copy in episodes],
-        totals={key: [each.totals.get(key, 0.0) for each in meters] for key in keys},
+        totals=totals,
         finals={key: [each.finals.get(key, np.nan) for each in meters] for key in keys},
     )
 

@@ -17,7 +17,7 @@ from tenon.export.comparison import Runtime
 from tenon.export.compiler import library
 from tenon.export.controller import NEXT_STATE, STATE, STATUS
 from tenon.export.graph import Graph, Tensor
-from tenon.export.validity import INVALID, SOUND
+from tenon.export.validity import INVALID, SOUND, UNFAMILIAR
 
 MARK = "/* A policy, exported by Tenon"
 _LARGEST_STACK = 2**14
@@ -112,7 +112,8 @@ class CFile:
         )
         declarations = [
             "/* Writes the deterministic action for a raw observation. Arrays are row-major.\n"
-            f"   It returns {SOUND}, or {INVALID} for an invalid input, and then writes nothing.\n"
+            f"   It returns {SOUND}, or {UNFAMILIAR} for an observation unlike those of training.\n"
+            f"   It returns {INVALID} for an invalid input, and then writes nothing.\n"
             f"   {memory} */\n{self.signature};"
         ]
         if STATE in ports:

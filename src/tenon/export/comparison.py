@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.errors import TenonError, brief
-from tenon.export.controller import MASK, NEXT_STATE, STATE, STATUS, Controller
+from tenon.export.controller import BASELINE, MASK, NEXT_STATE, STATE, STATUS, Controller
 from tenon.export.samples import sampled
 from tenon.export.validity import INVALID
 from tenon.spaces import tree
@@ -26,7 +26,7 @@ class Runtime(NamedTuple):
 def largest_difference(
     controller: Controller,
     runtime: Runtime,
-    act: Callable[[Any, Any], Any],
+    act: Callable[[Any, Any, Any], Any],
     reset: Callable[[], None],
 ) -> float:
     """Returns the largest gap between the export's actions and `act`'s. Raises if it is too large.
@@ -49,7 +49,9 @@ def largest_difference(
         for given, results in steps:
             names = map(controller.inputs.get, whole.leaves)
             observation = tree.join(whole.declared, (x and given[x][row] for x in names))
-            ours = act(observation, given[MASK][row] if controller.takes_a_mask else None)
+            ours = act(
+                observation, *(given[x][row] if x in given else None for x in (MASK, BASELINE))
+            )
             theirs = actions.joined(results[name][row] for name in controller.outputs)
             difference = _difference(controller, ours, theirs)
             is_refused = results[STATUS][row] == INVALID

@@ -19,7 +19,7 @@ from tenon.export.translation import Translator
 from tenon.normalization.observations import narrowed
 from tenon.policy import chain
 from tenon.policy.policy import Policy
-from tenon.policy.state import PolicyState
+from tenon.policy.state import Links, PolicyState
 from tenon.replay.trajectory import View
 from tenon.runtime.precision import in_32_bits
 from tenon.spaces import tree
@@ -27,7 +27,7 @@ from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MASK_LEAF, Leaf
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 
-MASK, STATE, NEXT_STATE, STATUS = "mask", "state", "next_state", "status"
+BASELINE, MASK, STATE, NEXT_STATE, STATUS = "baseline", "mask", "state", "next_state", "status"
 
 
 class Controller:
@@ -35,6 +35,8 @@ class Controller:
         self.policy, self.interface = policy, interface
         self.takes_a_mask = origin in (MaskOrigin.INFO, MaskOrigin.METHOD)
         whole, self._blank = interface.observations, PolicyState.blank(interface)
+        self._links = Links.of(interface)._replace(origins=policy.observations.origins())
+        self.baseline_size = 0 if self._blank.advice is None else self._blank.advice.size
         paths = map(one_line, tree.paths(whole.declared, "observation"))
         self.mask_leaves = [leaf for leaf in whole.leaves if leaf.name.startswith(MASK_LEAF)]
         self.inputs: dict[Leaf, str] = {
@@ -52,9 +54,9 @@ class Controller:
             )
         if len({*self.inputs.values(), *self.outputs}) < len(self.inputs) + len(self.outputs):
             raise TenonError("Two leaves' keys make the same path. Rename one, without a slash.")
-        sizes = [array.size for array in jax.tree.leaves(self._blank)]
-        self.state_size = sum(sizes) + bool(self._blank.frames)
-        """The state's length. A frame stack adds a flag that says whether the episode has begun."""
+        self._notes_the_start = bool(self._blank.frames) or self._blank.kept is not None
+        self.state_size = sum(x.size for x in _parts(self._blank)) + self._notes_the_start
+        """The state's length. Its last number may say whether the episode has begun."""
 
     @cached_property
     def wiring(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,25 +79,34 @@ class Controller:
         translate = Translator(graph)
         raw = [graph.input(name, x.shape, x.space.dtype) for x, name in self.inputs.items()]
         mask = graph.input(MASK, [actions.mask_size], bool) if self.takes_a_mask else None
+        size = self.baseline_size
+        advice = graph.input(BASELINE, [size], np.float32) if size else None
         state = graph.input(STATE, [self.state_size], np.float32) if self.state_size else None
         # The networks use 32 bits, but the spaces' own values may have 64.
         with jax.enable_x64():
             view, is_valid = translate(self._view, raw, mask)
-        row, state, status = in_32_bits(translate)(self._decide, view, state, is_valid)
+        row, state, status = in_32_bits(translate)(self._decide, view, advice, state, is_valid)
         with jax.enable_x64():
             leaves = translate(self._action, row)
         outputs = dict(zip(self.outputs, leaves, strict=True))
         outputs |= {} if state is None else {NEXT_STATE: state}
         return graph, {name: graph.batched(x) for name, x in (outputs | {STATUS: status}).items()}
 
-    def columns(self) -> dict[str, Any]:
-        """Returns the column names of each input and output that came from a table."""
+    def notes(self) -> dict[str, Any]:
+        """Returns what to say of the inputs and outputs, such as their columns in a table."""
+        notes: dict[str, Any] = self.interface.control.config()
+        if (signals := self.interface.signals) is not None:
+            size = signals.actuators.size
+            notes[STATE] = (
+                f"The first {size} number{'s' * (size > 1)}: the last continuous action. Overwrite "
+                f"that after an override. For a bumpless start, also set state[{size}] to 1."
+            )
         if (table := self.interface.table) is None:
-            return {}
+            return notes
         leaves = [*self.inputs, *self.interface.actions.leaves]
         ports = zip(leaves, [*self.inputs.values(), *self.outputs], strict=True)
         described = {port: table.described(leaf.name) for leaf, port in ports}  # type: ignore[attr-defined]
-        return {port: x for port, x in described.items() if x}
+        return notes | {port: x for port, x in described.items() if x}
 
     def _view(self, raw: list[Array], mask: Array | None) -> tuple[View, Array]:
         """Returns what the policy is shown, and whether the observation is valid."""
@@ -114,15 +125,19 @@ class Controller:
         return view, validity.all_of(checks)
 
     def _decide(
-        self, view: View, state: Array | None, is_valid: Array
+        self, view: View, advice: Array | None, state: Array | None, is_valid: Array
     ) -> tuple[Array, Array | None, Array]:
         """Returns the action row, the next state and the status."""
         carried, starting, checks = self._blank, jnp.zeros(1, bool), [is_valid]
         if state is not None:
             carried, is_a_state = self._unpacked(state)
-            starting = state[-1:] == 0 if carried.frames else starting
+            starting = state[-1:] == 0 if self._notes_the_start else starting
             checks.append(is_a_state)
 
+        if advice is not None and (signals := self._links.signals):
+            checks.append(jnp.isfinite(advice))
+            advice = jnp.clip(advice, signals.actuators.low, signals.actuators.high)
+            carried = carried._replace(advice=advice[None])
         verdicts: list[Array] = []
 
         def behaviour(view: View, _: None) -> Array:
@@ -130,11 +145,18 @@ class Controller:
             verdicts.append(is_sound)
             return row
 
-        _, row, after = chain.step(behaviour, carried, view, starting, None)
+        seen, row, after = chain.step(behaviour, carried, view, starting, None, self._links)
         (is_sound,) = verdicts
         if state is not None:
             state = jnp.where(is_sound, self._packed(after), state)
-        status = jnp.where(is_sound, validity.SOUND, validity.INVALID)
+        status = jnp.asarray(validity.SOUND)
+        if (record := self.interface.experience.record) is not None:
+            features = self.interface.features(seen.shown(view).observation, self._links.origins)
+            status = jnp.where(record.is_familiar(features)[0], status, validity.UNFAMILIAR)
+        status = jnp.where(is_sound, status, validity.INVALID)
+        if self._links.signals is not None:
+            # An invalid input may have spoilt the positions that the fallback moved from.
+            row = jnp.where(jnp.isfinite(row), row, 0)
         return row[0], state, status.astype(jnp.int32)
 
     def _guarded(self, view: View, of_the_inputs: list[Array]) -> tuple[Array, Array]:
@@ -162,17 +184,25 @@ class Controller:
         return list(map(validity.within_dtype, actions.leaves, leaves))
 
     def _packed(self, state: PolicyState) -> Array:
-        parts = [x.ravel().astype(jnp.float32) for x in jax.tree.leaves(state)]
-        return jnp.concatenate([*parts, jnp.ones(1)] if state.frames else parts)
+        parts = [x.ravel().astype(jnp.float32) for x in _parts(state)]
+        return jnp.concatenate([*parts, jnp.ones(1)] if self._notes_the_start else parts)
 
     def _unpacked(self, state: Array) -> tuple[PolicyState, Array]:
         """Inverts `_packed`. Also returns whether the state is one that `_packed` could produce."""
-        blanks, structure = jax.tree.flatten(self._blank)
+        blank = self._blank
+        blanks, has_kept = _parts(blank), blank.kept is not None
         parts = jnp.split(state, np.cumsum([x.size for x in blanks]))
-        stacked = self.interface.leaves if self._blank.frames else ()
+        leaves = [None] * has_kept + list(self.interface.leaves if blank.frames else ())
         is_valid = validity.all_of(
-            validity.is_state(leaf, x) for leaf, x in zip_longest(stacked, parts) if x.size
+            validity.is_state(leaf, x) for leaf, x in zip_longest(leaves, parts) if x.size
         )
         pairs = zip(narrowed(tuple(blanks), (None,) * len(blanks)), parts, strict=False)
-        arrays = [y.reshape(x.shape).astype(x.dtype) for x, y in pairs]
-        return jax.tree.unflatten(structure, arrays), is_valid
+        arrays = iter(y.reshape(x.shape).astype(x.dtype) for x, y in pairs)
+        kept = next(arrays) if has_kept else None
+        frames = tuple(next(arrays) for _ in blank.frames)
+        return PolicyState(frames, next(arrays, None), kept=kept), is_valid
+
+
+def _parts(state: PolicyState) -> list[Array]:
+    """Returns the arrays that an export's state holds. Users may write to the first."""
+    return [x for x in (state.kept, *state.frames, state.memory) if x is not None]

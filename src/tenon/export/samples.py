@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.export.controller import MASK, Controller
+from tenon.export.controller import BASELINE, MASK, Controller
 from tenon.normalization.observations import Standardized
 from tenon.spaces import tree
 from tenon.spaces.actions import ActionSpace, Choice
@@ -14,11 +14,23 @@ from tenon.spaces.leaves import Leaf
 def sampled(controller: Controller, rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Returns a random batch of every input except the state."""
     interface, names = controller.interface, controller.inputs
-    scalers = zip(interface.observations.leaves, controller.policy.observations.leaves, strict=True)
+    scalers = zip(
+        interface.observations.leaves, controller.policy.observations.leaves, strict=False
+    )
     inputs = {names[x]: _likely(x, scaler, rows, rng) for x, scaler in scalers if x in names}
+    if (record := interface.experience.record) is not None:
+        # Readings that are drawn apart are seldom familiar, so half the rows lie near the centre.
+        first = 0
+        for leaf in interface.readings.leaves.values():
+            centre = record.centre[first : (first := first + leaf.size)].reshape(leaf.shape)
+            if leaf.space.dtype.kind == "f":  # type: ignore[union-attr]
+                inputs[names[leaf]][::2] = centre + 0.01 * (inputs[names[leaf]][::2] - centre)
     legal = _legal(interface.actions, rows, rng)
     if interface.capacity is not None:
         _make_room(controller, inputs, legal)
+    if controller.baseline_size and interface.signals:
+        own = interface.signals.actuators
+        inputs[BASELINE] = rng.uniform(own.low, own.high, (rows, own.size)).astype(np.float32)
     if controller.takes_a_mask:
         inputs[MASK] = legal
     if leaves := controller.mask_leaves:

@@ -13,7 +13,7 @@ from tenon.spaces import tree
 from tenon.spaces.actions import ActionLeaf, Unbounded
 from tenon.spaces.leaves import _LARGEST, Choices, Flags, Leaf, MaskEntries
 
-SOUND, INVALID = 0, 2
+SOUND, UNFAMILIAR, INVALID = 0, 1, 2
 """The values of an export's status."""
 
 # A stacked frame is an observation minus its offset, and each of those is below `_LARGEST`.

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tenon.errors import TenonError
 from tenon.learners.additions import Addition, Owner, Scheduled, Task
 from tenon.policy.policy import Policy
 from tenon.replay.hindsight import Hindsight
@@ -23,6 +24,11 @@ class Relabelling(Addition):
     _hindsight: Hindsight
 
     def __init__(self, settings: Any, interface: Interface) -> None:
+        if interface.control.setpoints or interface.control.authority:
+            raise TenonError(
+                "hindsight can't go with setpoints or baseline, since the inputs that those add "
+                "would still be of the old goal. Leave one out."
+            )
         self._goals, self._share = GoalSpace(interface), settings.hindsight_share
         self._reward_bounds = settings.reward_bounds
 

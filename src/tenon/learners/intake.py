@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from jax.tree_util import Partial
 
 from tenon.learners.health import Health
 from tenon.normalization.observations import (
@@ -18,8 +19,11 @@ from tenon.normalization.observations import (
 from tenon.normalization.outliers import WILD, wildest
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import Trajectory, View
+from tenon.settings.control import ACTION_CHANGE, UNREPORTED
 from tenon.spaces import bounds
+from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Leaf, Numbers, Observation
+from tenon.spaces.signals import Derived
 from tenon.spaces.varying import Tables
 
 # A robot's first hard contact is real, yet can lie thousands of standard deviations out.
@@ -35,11 +39,15 @@ class Intake(NamedTuple):
     origins: Origins
     context_origins: Origins
     reward_bounds: tuple[float, float] | None
+    choices: Partial | None = None
+    """Replaces applied actions with the policy's choices, if those differ."""
 
     @classmethod
-    def of(cls, policy: Policy, reward_bounds: tuple[float, float] | None) -> Self:
+    def of(
+        cls, policy: Policy, reward_bounds: tuple[float, float] | None, choices: Partial | None
+    ) -> Self:
         origins = ObservationNormalizer.origins
-        return cls(origins(policy.observations), origins(policy.context), reward_bounds)
+        return cls(origins(policy.observations), origins(policy.context), reward_bounds, choices)
 
     @property
     def has_origins(self) -> bool:
@@ -53,11 +61,27 @@ class Intake(NamedTuple):
             )
 
         reward = trajectory.reward
+        trajectory = self.choices(trajectory) if self.choices else trajectory
         return trajectory._replace(
             view=stored(trajectory.view),
             next_view=stored(trajectory.next_view),
             reward=reward if self.reward_bounds is None else reward.clip(*self.reward_bounds),
         )
+
+
+def with_choices(interface: Interface, trajectory: Trajectory) -> Trajectory:
+    """Replaces applied actions with the choices that give them, and counts their changes."""
+    signals, derived = interface.signals, trajectory.view.observation[-1]
+    assert signals is not None
+    derived = derived[:, :, -1] if interface.frames > 1 else derived
+    last, extras = signals.last(derived), trajectory.extras
+    if ACTION_CHANGE in extras:
+        own = abs(signals.actuators.positions(trajectory.action) - last).sum(-1) * ~trajectory.start
+        is_reported = (extras[ACTION_CHANGE] != UNREPORTED) & trajectory.valid
+        changes = extras[ACTION_CHANGE] * is_reported if is_reported.any() else own
+        extras = {**extras, ACTION_CHANGE: changes}
+    action = signals.actuators.chosen(trajectory.action, last, signals.advice(derived))
+    return trajectory._replace(action=action, extras=extras)
 
 
 def anchored(policy: Policy, trajectory: Trajectory) -> Policy:
@@ -112,5 +136,5 @@ def _numbers(
                 leaf.tables, scaler.tables, leaf.contents(batch), strict=True
             ):
                 yield from _numbers(table.leaves, own.leaves, members)
-        elif isinstance(leaf, Numbers) and batch.size:
+        elif isinstance(leaf, Numbers) and batch.size and not isinstance(leaf, Derived):
             yield leaf, scaler, batch

@@ -4,21 +4,24 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from tenon.algorithms.algorithm import Algorithm, algorithm_for
 from tenon.errors import TenonError, brief
 from tenon.learners.additions import Addition, Metrics, Scheduled, Task, Updater
 from tenon.learners.health import Health
-from tenon.learners.intake import Intake, anchored, watch_observations
+from tenon.learners.intake import Intake, anchored, watch_observations, with_choices
 from tenon.learners.limits import LimitKeeper
 from tenon.learners.rare_rewards import watch_rewards
 from tenon.learners.statistics import running_totals_at_first
 from tenon.policy.builder import Networks
+from tenon.policy.calm import rescaled
 from tenon.policy.linear_prior import networks_for
 from tenon.policy.policy import Actor, Policy
 from tenon.replay.batch import Source
@@ -179,6 +182,15 @@ class Learner(ABC, Generic[S]):
         for addition in self.additions:
             addition.adopt(policy)
 
+    def rescale_choices(self, factors: np.ndarray) -> None:
+        """Keeps what was learnt when a choice comes to mean `1 / factors` times as much."""
+        if self.settings is not self.all_settings or not isinstance(self, OnlineLearner):
+            raise TenonError(
+                f"authority can't change for {type(self.all_settings).__name__}, whose data were "
+                "converted with the old one. Pass this agent as start_from to a new one."
+            )
+        self.adopt(replace(self.policy, actor=rescaled(self.policy.actor, factors)))
+
     @in_32_bits
     def begin_with(self, policy: Policy, scheduled: Scheduled) -> None:
         """Adopts a policy that was carried over from another agent."""
@@ -232,6 +244,7 @@ class OnlineLearner(Learner[R]):
         """The running totals of each slot's open episode, for the reward statistics."""
         self.has_rare_rewards = False
         """Whether any reward has been an outlier within its rollout."""
+        self._choices = Partial(partial(with_choices, interface)) if interface.signals else None
         own = self.settings
         self._info_totals = InfoTotals(own.totalled_keys) if own.totalled_keys else None
         if own.limits:
@@ -248,7 +261,7 @@ class OnlineLearner(Learner[R]):
 
     @property
     def intake(self) -> Intake:
-        return Intake.of(self.policy, self.settings.reward_bounds)
+        return Intake.of(self.policy, self.settings.reward_bounds, self._choices)
 
     def require_masks_to_agree(self, task_has_masks: bool) -> None:
         """Checks that the task and any logged data both have action masks, or both lack them."""
@@ -270,7 +283,7 @@ class OnlineLearner(Learner[R]):
         Returns None if the host must see the rollout before the update.
         """
         is_watched = self._info_totals or any(each.needs_rollouts for each in self.additions)
-        if is_watched or self._awaits_origins:
+        if is_watched or self._awaits_origins or self.interface.baseline:
             return None
         return self._fused_update(valid, scheduled, rng)
 
@@ -333,6 +346,8 @@ class OnlineLearner(Learner[R]):
         if not (self.settings.reward_bounds or any(x.replaces_rewards for x in self.additions)):
             self.has_rare_rewards |= watch_rewards(played.reward[played.valid], self.health)
         watch_observations(played, self.interface.leaves, self.policy, self.health)
+        seen = tuple(x.reshape(played.valid.size, *x.shape[2:]) for x in played.view.observation)
+        self.interface.note(seen, np.flatnonzero(played.valid))
         return self.intake(played)
 
     def snapshot(self) -> dict[str, Any]:

@@ -72,6 +72,8 @@ class LoggedData:
         if not eqx.tree_equal(log, self.log):
             policy = with_statistics_of_log(log, policy, settings)
             policy = with_prior_of(log, np.flatnonzero(log.acted), policy, is_offline)
+            rows, origins = np.flatnonzero(log.acted), policy.observations.origins()
+            self._interface.note(log.view.observation, rows, origins)
             self._hold(log, settings)
             self._watch(log, health)
         self.is_due = False
@@ -115,6 +117,11 @@ class LoggedData:
         returns = log.returns(judged.ravel(), *worth) if judged.size else np.zeros(0)
         training = np.flatnonzero(log.acted & ~held_out)
         return Split(training, judged, returns, log.possible_values(*worth))
+
+    def rescale_choices(self, factors: np.ndarray) -> None:
+        if self.log is not None:
+            action = (self.log.action * factors).clip(-1, 1)
+            self._hold(self.log._replace(action=action), self._settings)
 
     def snapshot(self) -> dict[str, Any] | None:
         return self.log and self.log.snapshot()

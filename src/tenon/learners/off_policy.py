@@ -116,6 +116,11 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
         self._is_in_a_later_task |= self._steps > 0
         self._sampler, self._steps, self._owed = type(self._sampler)(self.replay), 0, 0.0
 
+    def rescale_choices(self, factors: np.ndarray) -> None:
+        super().rescale_choices(factors)
+        self.replay.rescale_actions(factors)
+        self.data.rescale_choices(factors)
+
     def reread(self) -> None:
         super().reread()
         self.data.is_due = True

@@ -126,6 +126,8 @@ class CloningLearner(Learner[OfflineSettings]):
         if not eqx.tree_equal(dataset, self.dataset):
             self._best_loss, self._iterations_since_best = math.inf, 0
             policy = with_statistics_of(dataset, self.policy)
+            origins = policy.observations.origins()
+            self.interface.note(dataset.view.observation, np.arange(dataset.size), origins)
             self.take_prepared(with_prior_of(dataset, np.arange(dataset.size), policy))
         self.dataset, self._is_due = dataset, False
         vars(self).pop("_split", None)

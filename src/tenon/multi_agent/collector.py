@@ -108,7 +108,7 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
     ) -> None:
         def settle(name: Name, view: Any, reward: float, *rest: Any) -> None:
             if name in self._builder_of:
-                view = self._play.reached(copy, name, view)
+                view = self._play.reached(copy, name, view, players[name])
                 self._builder_of[name].close(copy, name, view, reward, *rest)
             if counts(name):
                 self._earned[name] += reward

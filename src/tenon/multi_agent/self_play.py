@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from tenon.policy.policy import Policy
-from tenon.rollout.players import Player, policy_player
+from tenon.rollout.players import Player
+from tenon.rollout.policy_player import PolicyPlayer
 from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings import SelfPlay
 from tenon.spaces.interface import Interface
@@ -52,4 +53,4 @@ class OpponentPool:
             self._keep(from_arrays(like, arrays), age)
 
     def _keep(self, policy: Policy, age: int) -> None:
-        self._copies[age] = policy, policy_player(policy, self._interface, deterministic=False)
+        self._copies[age] = policy, PolicyPlayer(policy, self._interface, deterministic=False)

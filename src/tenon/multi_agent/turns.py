@@ -45,7 +45,9 @@ class GamePlay:
         """The states that can be saved. A rule's state is the user's object, so it is left out."""
         return {key: x for key, x in self.states.items() if isinstance(x, PolicyState)}
 
-    def reached(self, copy: int, name: Name, view: Any) -> Any:
+    def reached(self, copy: int, name: Name, view: Any, player: Player) -> Any:
         """Returns the view after an agent's last move, with its player's frames and memory."""
         state = self.states.get((copy, name))
-        return state.reaching(view, np.zeros(1, bool)) if isinstance(state, PolicyState) else view
+        if not isinstance(state, PolicyState):
+            return view
+        return state.reaching(view, np.zeros(1, bool), player.links)

@@ -22,6 +22,7 @@ from tenon.normalization.outliers import Bulk
 from tenon.settings.algorithm import PolicySettings
 from tenon.settings.groups import NetworkGroup, group
 from tenon.spaces.leaves import Image, Leaf, Numbers, Observation
+from tenon.spaces.signals import Derived
 from tenon.spaces.varying import Layout, Padded, Tables, tables_in
 
 _LINEAR_DEVIATIONS = 5.0
@@ -93,7 +94,7 @@ class Standardized(Scaler):
     """For a leaf that has gained elements, 1 for each old element, whose statistics are frozen."""
 
     def __call__(self, batch: Array) -> Array:
-        z = (batch - self.moments.mean[:1]) * self._scale(self.moments.spread)[None]
+        z = (batch - self._centre()) * self._scale(self.moments.spread)[None]
         if self.settled is not None:
             z = jnp.where((self.settled[None] > 0) | (self.moments.count[0] > 0), z, 0)
         # Outliers are compressed. Clipping would make all rare values look the same.
@@ -132,10 +133,24 @@ class Standardized(Scaler):
             origin = np.where(settled, self.origin, origin)
         return replace(self, origin=on_device(origin))
 
+    def _centre(self) -> Array:
+        return self.moments.mean[:1]
+
     def _scale(self, spread: Array) -> Array:
         """Returns 1 / spread, or 1 for an element that has been constant, as it may yet change."""
         smallest = _SMALLEST_SPREAD if self.is_robust else _SMALLEST_PLAIN_SPREAD
         return 1 / jnp.where(spread > smallest, spread, 1)
+
+
+class AroundZero(Standardized):
+    """A scaler for derived inputs, which keeps a deviation of zero at zero."""
+
+    levels: int = eqx.field(static=True)
+    """The number of elements at the front that are centred as usual."""
+
+    def _centre(self) -> Array:
+        mean = self.moments.mean[:1]
+        return mean * (np.arange(mean.shape[-1]) < self.levels)[(None,) * (mean.ndim - 1)]
 
 
 class Foreground(Standardized):
@@ -253,6 +268,11 @@ def _scaler(leaf: Leaf, settings: PolicySettings) -> Scaler:
     if not isinstance(leaf, Numbers):
         return Unscaled()
     has_an_origin = settings.robust_normalization and leaf.is_wide
+    if isinstance(leaf, Derived):
+        # It has no bounds to be scaled by, so it is always standardized.
+        return AroundZero(
+            Moments.empty(leaf.shape), None, settings.robust_normalization, leaf.levels
+        )
     if not settings.normalize_observations:
         centre, radius = leaf.declared_range()
         if not has_an_origin:

@@ -10,6 +10,7 @@ from tenon.distributions.heads import Head, ProductHead
 from tenon.distributions.remedies import Remedies
 from tenon.nn.layers import MLP
 from tenon.nn.value_heads import ScalarHead, ValueHead, value_head
+from tenon.policy.calm import calmed
 from tenon.policy.critic import QCritic, SeparateCritic, SharingCritic
 from tenon.policy.policy import Actor
 from tenon.policy.trunk import Purpose, Trunk, encoder_for
@@ -38,7 +39,8 @@ class Networks:
         """
         form, encoder = self._form, self.trunk(Purpose.POLICY)
         layer_norm = form.layer_norm if self.settings.acts_on_values else form.actor_layer_norm
-        return Actor(encoder, self.body(encoder.size, head.size, 0.0, layer_norm), head)
+        torso = self.body(encoder.size, head.size, 0.0, layer_norm)
+        return calmed(Actor(encoder, torso, head), self.interface, self.settings)
 
     def q_critic(self, estimates: int = 2) -> QCritic:
         """Returns a critic with this many estimates of Q(s, a)."""
@@ -62,7 +64,7 @@ class Networks:
         if sharing_with is None:
             encoder = self.trunk(Purpose.STATE_VALUE)
             return SeparateCritic(encoder, self.body(encoder.size, 1, 1.0))
-        context, sees = self.interface.context_leaves, self.interface.actor_inputs.sees
+        context, sees = self.interface.context_leaves, self.interface.sees
         unseen = [True] * len(context) + [not each for each in sees]
         rest = encoder_for(context + self.interface.leaves, self.settings, self.rng, unseen)
         return SharingCritic(rest, self.body(sharing_with.encoder.size + rest.size, 1, 1.0))

@@ -2,14 +2,17 @@
 
 An observation that `spaces` has checked goes through these links, in order:
 
-1. `step` holds the exploration noise, stacks the frames, and clears the memory of a new episode.
+1. `step` holds the exploration noise, derives inputs such as the last action and the trends, stacks
+   the frames, and clears the memory of a new episode.
 2. `without_offsets` subtracts the stored offsets, and casts to float32.
 3. `forward` normalizes it, reads the budget, and runs the network, whose head applies the mask and
    the budget.
-4. `decide` draws an action, which `spaces` then decodes.
+4. `decide` draws the policy's choice.
+5. `step` adds that to the baseline's action if the observation is familiar, and limits the change.
+   `spaces` then decodes the action.
 
 Add a link that needs an episode's history to `step`, with its state in `PolicyState`. Add any other
-to `forward`. The first two run on NumPy or JAX arrays, so they must not change an array in place.
+to `forward`. `step` runs on NumPy or JAX arrays, so it must not change an array in place.
 """
 
 import functools
@@ -24,7 +27,7 @@ from jax import Array
 from tenon.distributions.basic import Distribution
 from tenon.normalization.observations import ObservationNormalizer, Origins, narrowed
 from tenon.policy.policy import Policy, changed
-from tenon.policy.state import PolicyState
+from tenon.policy.state import Links, PolicyState
 from tenon.replay.trajectory import View
 from tenon.runtime.devices import default_device, device_for
 from tenon.runtime.precision import in_32_bits
@@ -40,7 +43,7 @@ _LARGE_NETWORK = 10**6
 
 
 def step(
-    behaviour: Behaviour, state: PolicyState, view: View, starting: Any, noise: Any
+    behaviour: Behaviour, state: PolicyState, view: View, starting: Any, noise: Any, links: Links
 ) -> tuple[PolicyState, Any, PolicyState]:
     """Takes one step in a batch of episodes, of which those in `starting` have just begun.
 
@@ -50,14 +53,29 @@ def step(
     if state.noise is not None:
         state = state.holding(noise, starting)
         noise = state.noise[:, 1:]
-    if not state.frames and state.memory is None:
+    if not state.has_a_history:
         return state, behaviour(view, noise), state
-    seen = state.seeing(view, starting)
+    after = seen = state.seeing(view, starting, links)
     rows = behaviour(seen.shown(view), noise)
-    if seen.memory is None:
-        return seen, rows, seen
-    width = seen.memory.shape[-1]
-    return seen, rows[..., :-width], seen._replace(memory=rows[..., -width:])
+    if seen.memory is not None:
+        width = seen.memory.shape[-1]
+        rows, after = rows[..., :-width], seen._replace(memory=rows[..., -width:])
+    if links.signals is not None:
+        rows, positions = applied(rows, seen, view, links)
+        advice = None if seen.advice is None else seen.advice * np.nan
+        after = after._replace(kept=links.signals.moved_to(seen.kept, positions), advice=advice)
+    return seen, rows, after
+
+
+def applied(rows: Any, seen: PolicyState, view: View, links: Links) -> tuple[Any, Any]:
+    """Returns the rows with the applied action in place of the choice, and its positions."""
+    signals = links.signals
+    assert signals is not None
+    is_trusted: Any = True
+    if links.falls_back and links.record is not None:
+        readings = signals.readings(view.observation, links.origins)
+        is_trusted = links.record.is_familiar(signals.features(readings, seen.derived))[:, None]
+    return signals.actuators.applied(rows, signals.last(seen.kept), seen.advice, is_trusted)
 
 
 def without_offsets(view: View, origins: Origins) -> View:

@@ -4,7 +4,6 @@ A plant's controller is often linear, and a network alone imitates it too roughl
 accumulates its moves, so an error of a thousandth of the valve's range takes the plant far off.
 """
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,10 +16,11 @@ from jax import Array
 from tenon.datasets.linear_rule import LinearRule
 from tenon.distributions.basic import Distribution, stretches
 from tenon.distributions.deterministic import Noisy
-from tenon.distributions.heads import ContinuousHead, Head
+from tenon.distributions.heads import Head
 from tenon.errors import TenonError
 from tenon.nn.layers import on_device
 from tenon.policy.builder import Networks
+from tenon.policy.calm import columns_of, with_spread
 from tenon.policy.policy import Actor, Policy
 from tenon.policy.trunk import MAX_ONE_HOT, Purpose
 from tenon.replay.trajectory import View
@@ -97,6 +97,7 @@ def obstacle(settings: Any, interface: Interface) -> str | None:
         "no memory, encoder, torso or critic_only": not (
             settings.memory or settings.encoder or settings.torso or settings.hidden_keys
         ),
+        "no setpoints": not interface.control.setpoints,
         "wider hidden layers": min(settings.hidden, default=0) > 2 * _UNITS * actions.width,
         **{f"{name}={x!r}": getattr(settings, name) == x for name, x in NEEDED_SETTINGS.items()},
     }
@@ -162,41 +163,10 @@ def folded(policy: Policy) -> Policy:
         weight[-units:, -units:] = np.eye(units)
         arrays += [weight, np.pad(layer.bias, (0, units))]
     weight, bias = np.pad(torso.output.weight, [(0, units), (0, 0)]), np.array(torso.output.bias)
-    places = _columns(actor.head, 0)
+    places = columns_of(actor.head, 0)
     weight[:, places] *= reach
     weight[-units:, places] = np.kron([[1], [1], [-1]], np.eye(len(reach)))
     bias[places] = bias[places] * reach - 2 - most
     torso = jax.tree.unflatten(jax.tree.structure(torso), map(on_device, [*arrays, weight, bias]))
     plain = Actor(actor.encoder, torso, actor.head)
     return replace(policy, actor=with_spread(plain, USUAL_NOISE))
-
-
-def with_spread(actor: Actor, spread: float) -> Actor:
-    """Gives the continuous elements of an ordinary actor this spread in every state."""
-    head: Any = actor.head
-    log_spread = np.array(max(math.log(spread), -4.9))
-    parts = tuple(
-        eqx.tree_at(lambda x: x.log_spread, part, on_device(np.full(part.count, log_spread)))
-        if type(part) is ContinuousHead and part.log_spread is not None
-        else part
-        for part in head.parts
-    )
-    weight, bias = np.array(actor.torso.output.weight), np.array(actor.torso.output.bias)
-    places = _columns(head, -1)
-    weight[:, places], bias[places] = 0, ContinuousHead.output_for(log_spread)
-    return eqx.tree_at(
-        lambda x: (x.head.parts, x.torso.output.weight, x.torso.output.bias),
-        actor,
-        (parts, on_device(weight), on_device(bias)),
-    )
-
-
-def _columns(head: Any, which: int) -> list[int]:
-    """Returns the output columns of continuous locations (`which=0`) or spreads (`which=-1`)."""
-    outputs = stretches(np.arange(head.size), [part.size for part in head.parts])  # type: ignore[arg-type]
-    return [
-        column
-        for part, own in zip(head.parts, outputs, strict=True)
-        if type(part) is ContinuousHead and (which == 0 or part.log_spread is None)
-        for column in own.reshape(-1, part.count)[which].tolist()
-    ]

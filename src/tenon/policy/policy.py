@@ -27,6 +27,10 @@ class Actor(eqx.Module):
     encoder: Trunk
     torso: MLP
     head: Head
+    rest: tuple[tuple[bool, ...], tuple[bool, ...]] | None = eqx.field(
+        static=True, default=None, kw_only=True
+    )
+    """With `setpoints`, which features are no deviations, and which outputs are locations."""
 
     @property
     def products(self) -> int:
@@ -43,6 +47,11 @@ class Actor(eqx.Module):
 
     def from_outputs(self, outputs: Array, features: Array, mask: Array | None) -> Distribution:
         """Returns the distribution for `outputs`, which the torso computed from `features`."""
+        if self.rest is not None:
+            # Taking off what the network would do at rest makes it rest only on the setpoint,
+            # whatever the other readings are. That is integral action, which leaves no offset.
+            levels, locations = (np.array([x], np.float32) for x in self.rest)
+            outputs -= locations * self.torso(features * levels)
         return self.head(outputs, mask)
 
     def __call__(self, view: View) -> Any:

@@ -9,8 +9,36 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tenon.replay.trajectory import Array, Trajectory, View
+from tenon.spaces.familiarity import Record
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Observation
+from tenon.spaces.signals import Signals
+
+
+class Links(NamedTuple):
+    """What the chain needs to derive inputs, and to bound actions. It is empty for most agents."""
+
+    signals: Signals | None = None
+    record: Record | None = None
+    falls_back: bool = False
+    """Whether the baseline acts alone on an unfamiliar observation."""
+    origins: Sequence[Any] = ()
+    """The offsets, if they have been subtracted from the observations already."""
+
+    @classmethod
+    def of(cls, interface: Interface, falls_back: bool = True) -> Self:
+        if (signals := interface.signals) is None:
+            return cls()
+        return cls(signals, interface.experience.record, falls_back and signals.has_a_baseline)
+
+    def first_positions(self, readings: Array) -> Array:
+        """Returns where the actuators are taken to be, if nothing says so."""
+        assert self.signals is not None
+        own, front = self.signals.actuators, (None,) * (readings.ndim - 1)
+        if self.record is None:
+            return own.centre[front]
+        usual = self.record.usual_positions(readings)
+        return readings.__array_namespace__().clip(usual, own.low[front], own.high[front])
 
 
 class PolicyState(NamedTuple):
@@ -22,13 +50,38 @@ class PolicyState(NamedTuple):
     """The recurrent layer's hidden state."""
     noise: Array = None
     """Held exploration noise: the number of steps left to hold it, then its uniform numbers."""
+    kept: Array = None
+    """What `Signals` keeps between steps, such as the last action."""
+    derived: Array = None
+    """The inputs that `Signals` derived at the latest observation."""
+    advice: Array = None
+    """The baseline's positions for the coming observation, or NaN until it has been asked."""
+    rules: Array = None
+    """The baseline's own state in each row. These are the user's objects, and are never saved."""
 
     @classmethod
     def blank(cls, interface: Interface) -> Self:
         """Returns the initial state for one episode."""
         frames = tuple(np.zeros((1, *leaf.shape), leaf.host_dtype) for leaf in interface.leaves)
         memory = np.zeros((1, interface.memory_width), np.float32)
-        return cls(frames if interface.frames > 1 else (), memory if memory.size else None)
+        state = cls(frames if interface.frames > 1 else (), memory if memory.size else None)
+        if (signals := interface.signals) is not None:
+            kept, derived = (np.zeros((1, x), "f") for x in (signals.kept_size, signals.leaf.size))
+            state = state._replace(kept=kept, derived=derived)
+        if signals is not None and signals.has_a_baseline:
+            advice = np.full((1, signals.actuators.size), np.nan, np.float32)
+            state = state._replace(advice=advice, rules=np.array([None]))
+        return state
+
+    @classmethod
+    def restore(cls, snapshot: Sequence[Any]) -> Self:
+        state = cls(*snapshot)
+        return (
+            state if state.advice is None else state._replace(rules=np.full(len(state.kept), None))
+        )
+
+    def snapshot(self) -> tuple[Any, ...]:
+        return tuple(self._replace(rules=None))
 
     @classmethod
     def joined(cls, several: Sequence[Self], join: Any = np.concatenate) -> Self:
@@ -38,7 +91,11 @@ class PolicyState(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return not self.frames and self.memory is None and self.noise is None
+        return not self.has_a_history and self.noise is None
+
+    @property
+    def has_a_history(self) -> bool:
+        return bool(self.frames) or self.memory is not None or self.kept is not None
 
     def row(self, index: int) -> Self:
         others = (None if each is None else each[index, None] for each in self[1:])
@@ -56,13 +113,15 @@ class PolicyState(NamedTuple):
         return self._replace(noise=arrays.where(starting[:, None] | (left < 1), fresh, kept))
 
     def shown(self, view: View) -> View:
-        return View(self.frames or view.observation, view.mask, view.context, self.memory)
+        """Returns the view that the networks get, after `seeing` it."""
+        unstacked = view.observation if self.derived is None else (*view.observation, self.derived)
+        return View(self.frames or unstacked, view.mask, view.context, self.memory)
 
-    def reaching(self, view: View, starting: Array) -> View:
+    def reaching(self, view: View, starting: Array, links: Links) -> View:
         """Returns the next observation with its frames and memory, to bootstrap at a time limit."""
-        return self.seeing(view, starting & False).shown(view)
+        return self.seeing(view, starting & False, links).shown(view)
 
-    def seeing(self, view: View, starting: Array) -> Self:
+    def seeing(self, view: View, starting: Array, links: Links) -> Self:
         """Adds an observation. An episode's first one clears the memory and fills the stack."""
         arrays = starting.__array_namespace__()
         before = (slice(None),) * starting.ndim
@@ -75,8 +134,14 @@ class PolicyState(NamedTuple):
             newest, older = leaf[*before, None], stack[*before, 1:]
             return anew(newest, arrays.concat([older, newest], axis=starting.ndim))
 
-        frames = tuple(map(pushed, self.frames, view.observation))
-        return type(self)(frames, None if self.memory is None else anew(0, self.memory), self.noise)
+        state, leaves = self, view.observation
+        if (signals := links.signals) is not None:
+            readings = signals.readings(leaves, links.origins)
+            guess = links.first_positions(readings)
+            derived, kept = signals.advanced(self.kept, readings, starting, self.advice, guess)
+            state, leaves = self._replace(kept=kept, derived=derived), (*leaves, derived)
+        memory = None if self.memory is None else anew(0, self.memory)
+        return type(self)(tuple(map(pushed, self.frames, leaves)), memory, *state[2:])
 
 
 def noise_to_hold(shape: tuple[int, ...], most: int, rng: np.random.Generator) -> np.ndarray:
@@ -90,7 +155,9 @@ def noise_to_hold(shape: tuple[int, ...], most: int, rng: np.random.Generator) -
     return noise
 
 
-def with_states(played: Trajectory, seen: PolicyState, after: PolicyState) -> Trajectory:
+def with_states(
+    played: Trajectory, links: Links, seen: PolicyState, after: PolicyState
+) -> Trajectory:
     """Adds frames and memory to a trajectory, from the states before and after each action."""
-    next_view = after.reaching(played.next_view, played.valid)
+    next_view = after.reaching(played.next_view, played.valid, links)
     return played._replace(view=seen.shown(played.view), next_view=next_view)

@@ -49,7 +49,12 @@ def transferred(source: Policy, target: Policy) -> Policy | None:
     head, layer = converted
     actor = eqx.tree_at(
         lambda actor: (actor.torso.output.weight, actor.torso.output.bias, actor.head),
-        Actor(refilled(new.encoder, old.encoder), refilled(new.torso, old.torso), old.head),
+        Actor(
+            refilled(new.encoder, old.encoder),
+            refilled(new.torso, old.torso),
+            old.head,
+            rest=new.rest,
+        ),
         (on_device(layer[:-1]), on_device(layer[-1]), head),
     )
     observations = refilled(target.observations, source.observations).frozen()

@@ -64,15 +64,18 @@ class Trunk(eqx.Module):
         context = interface.context_leaves if purpose is Purpose.STATE_VALUE else ()
         leaves, self.sees = (
             interface.leaves + context,
-            interface.actor_inputs.sees + (False,) * len(context),
+            interface.sees + (False,) * len(context),
         )
         self.purpose = purpose
         wanted = [
             settings.encoder is None if x else purpose is not Purpose.POLICY for x in self.sees
         ]
+        if interface.signals:
+            wanted[len(interface.leaves) - 1] = True
         self.leaves = encoder_for(leaves, settings, rng, wanted).leaves
         self.own_encoder = settings.encoder and _own_encoder(interface, settings, rng)
-        size = self.own_encoder.size if self.own_encoder else Encoder(self._part(self.leaves)).size
+        size = Encoder(self._part(self.leaves)).size
+        size += self.own_encoder.size if self.own_encoder else 0
 
         remembered = settings.memory_size if settings.memory else 0
         self.borrowed = remembered if purpose is Purpose.STATE_VALUE else 0
@@ -105,10 +108,12 @@ class Trunk(eqx.Module):
                 else rows[view.layout.picked]
             )
 
-        if self.own_encoder is None:
-            x = jnp.concatenate(encoded(self._part(self.leaves), self._part(leaves)), axis=-1)
-        else:
-            x = self.own_encoder(self._part(leaves))
+        features = encoded(self._part(self.leaves), self._part(leaves))
+        if self.own_encoder is not None:
+            # It gets the observation's own leaves, and not the derived one that follows them.
+            declared = self._part(leaves)[: sum(self.sees) - len(features)]
+            features = [*features, self.own_encoder(declared)]
+        x = jnp.concatenate(features, axis=-1)
         state = None
         if self.memory is not None:
             x = shortened(x)
@@ -168,7 +173,7 @@ def _own_encoder(
 ) -> UserModule:
     seen = [
         leaf
-        for leaf, sees in zip(interface.leaves, interface.actor_inputs.sees, strict=True)
+        for leaf, sees in zip(interface.leaves, interface.actor_inputs.sees, strict=False)
         if sees
     ]
     raw = tuple(jax.ShapeDtypeStruct((1, *leaf.shape), leaf.dtype) for leaf in seen)

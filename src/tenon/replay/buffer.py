@@ -119,6 +119,11 @@ class ReplayBuffer:
         other._gives_row_numbers = True
         return other
 
+    def rescale_actions(self, factors: np.ndarray) -> None:
+        """Multiplies the stored actions, which are all continuous, and keeps them within ±1."""
+        if (actions := self._columns.get("action")) is not None:
+            self._columns["action"] = (actions * factors).clip(-1, 1)
+
     def clear(self) -> None:
         self._columns, self.written, self._newest = {}, 0, np.zeros(0, np.int64)
 

@@ -1,6 +1,7 @@
 """A fixed dataset of actions and the observations that they were chosen on."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,22 @@ from tenon.settings.algorithm import SequenceSpec
 from tenon.spaces.interface import Interface
 
 
-def in_stacks(view: View, start: np.ndarray, frames: int) -> View:
+def as_learnt(
+    view: View,
+    action: np.ndarray,
+    start: np.ndarray,
+    interface: Interface,
+    acted: Any = slice(None),
+) -> tuple[View, np.ndarray]:
+    """Converts logged observations and applied actions to the policy's inputs and choices."""
+    if (signals := interface.signals) is not None:
+        advise = interface.baseline and partial(interface.baseline.for_a_log, view, start)
+        derived, action = signals.of_a_log(view.observation, action, start, acted, advise)
+        view = view._replace(observation=(*view.observation, derived))
+    return _in_stacks(view, start, interface.frames), action
+
+
+def _in_stacks(view: View, start: np.ndarray, frames: int) -> View:
     """Stacks each observation with the ones before it, padding with the episode's first."""
     if frames == 1:
         return view
@@ -33,8 +49,8 @@ class Dataset(NamedTuple):
 
     @classmethod
     def of_episodes(cls, view: View, action: Array, start: Array, interface: Interface) -> Self:
-        """Builds a dataset from consecutive steps, and stacks frames if the policy needs that."""
-        view = in_stacks(view, start, interface.frames)
+        """Builds a dataset from consecutive steps, in the form that the policy needs."""
+        view, action = as_learnt(view, action, start, interface)
         return cls(view, action, start if interface.memory_width else None)
 
     def only(self, usable: np.ndarray) -> Self:

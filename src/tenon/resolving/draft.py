@@ -1,7 +1,7 @@
 """The task that settings are resolved for, and the settings while they are being resolved."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from tenon.policy.policy import Policy
 from tenon.resolving.logs import log_in, sample_from
 from tenon.settings import PolicySettings, Settings, core
 from tenon.settings.budget import Budget
+from tenon.settings.control import Control
 from tenon.settings.declaring import assuming, by_name
 from tenon.spaces.context import Context
 from tenon.spaces.interface import Interface, SpacePair
@@ -40,6 +41,12 @@ class Task:
     budget: Budget | None = None
     table: TableRecord | None = None
     source: FirstAgent | None = None
+    control: Control = field(default_factory=Control)
+
+    def interface(self, settings: PolicySettings, **others: Any) -> Interface:
+        """Returns how a policy with these settings reads the observations and gives actions."""
+        given: Any = {"budget": self.budget, "table": self.table, "control": self.control}
+        return Interface(*self.spaces, settings, self.context, **given | others)
 
 
 class Draft:
@@ -59,9 +66,7 @@ class Draft:
     @cached_property
     def interface(self) -> Interface:
         """How those settings would read the task's observations and actions."""
-        task = self.task
-        settings: PolicySettings = self.settings
-        return Interface(*task.spaces, settings, task.context, budget=task.budget, table=task.table)
+        return self.task.interface(self.settings)
 
     @cached_property
     def sample(self) -> Sample | None:

@@ -45,9 +45,11 @@ def resolve(request: A, task: Task) -> Resolution[A]:
     request = request_of(request)
     values = by_name(request)
     if values.get("handover_steps") not in ("auto", None) and not (
-        task.source or values.get("data")
+        task.source or values.get("data") or task.control.authority
     ):
-        raise TenonError("handover_steps can't apply without start_from or data. Leave it out.")
+        raise TenonError(
+            "handover_steps can't apply without start_from, data or baseline. Leave it out."
+        )
     return _applied((*FOR_THE_TASK, *FROM_OTHER_SETTINGS), request, task)
 
 

@@ -25,6 +25,7 @@ from tenon.settings.off_policy import (
 from tenon.settings.offline import IQL
 from tenon.settings.on_policy import PPO, MinibatchSettings, OnPolicySettings
 from tenon.settings.schedules import Linear
+from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image
 
 
@@ -63,6 +64,10 @@ def _is_low_dimensional(draft: Draft) -> bool:
     )
     is_narrow = interface.actions.continuous_count <= 8
     return is_alone and has_only_dense_layers and is_narrow and not learns_more
+
+
+def _inputs(interface: Interface) -> int:
+    return interface.frames * sum(leaf.size for leaf in interface.observations.leaves)
 
 
 def _for_actions(trait: str, what: str, **values: Any) -> Computed:
@@ -111,6 +116,8 @@ STARTS = Case("it starts from another agent", lambda x: x.task.source)
 LINEAR_LOG = Case("a linear rule explains the log")
 NARROW_LOG = Case("the logged actions varied little")
 CLONES = Case("it begins as a clone of its data", caution.begins_as_a_clone)
+CORRECTS = Case("it corrects a baseline", lambda x: x.task.control.authority)
+CONTROLS = Case("it has `max_change`, `baseline` or `setpoints`", lambda x: x.task.control)
 HAS_A_POLICY = Case("it begins with a policy", lambda x: STARTS.holds(x) or CLONES.holds(x))
 HAS_BOTH = Case(
     "it begins with a policy and data",
@@ -144,7 +151,7 @@ OFFLINE = Case(
 LOW_DIMENSIONAL = Case("the task is low-dimensional", _is_low_dimensional)
 FEW_INPUTS = Case(
     "the task is low-dimensional, with at most 8 inputs",
-    lambda x: _is_low_dimensional(x) and sum(leaf.size for leaf in x.interface.leaves) <= 8,
+    lambda x: _is_low_dimensional(x) and _inputs(x.interface) <= 8,
 )
 IMITATES_CHOICES = Case(
     "GAIL imitates several choices at once",
@@ -199,6 +206,8 @@ FOR_THE_TASK = (
         OffPolicySettings,
         {"pretrain_updates": 2000, "warmup_steps": 0, "handover_steps": caution.HANDOVER_WITH_DATA},
     ),
+    Rule(CORRECTS, OffPolicySettings, {"handover_steps": 4000}),
+    Rule(CONTROLS, DQN, {"epsilon": 0.05}),
     Rule(HAS_A_POLICY, RLSettings, {"handover_steps": 20_000}),
     # With a delayed actor, a good policy's score dips as the handover ends.
     Rule(HAS_A_POLICY, SAC, {"policy_delay": 1}),

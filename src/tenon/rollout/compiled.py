@@ -12,15 +12,19 @@ from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.jax_envs.functions import EnvState, JaxFunctions, where
 from tenon.policy import chain
 from tenon.policy.policy import Policy
-from tenon.policy.state import PolicyState, noise_to_hold, with_states
+from tenon.policy.state import Links, PolicyState, noise_to_hold, with_states
 from tenon.replay.trajectory import Trajectory, Update, assembled
 from tenon.runtime.programs import program
 from tenon.runtime.seed_batcher import joined_batcher
+from tenon.settings.control import UNREPORTED
+from tenon.spaces.familiarity import Record
+from tenon.spaces.signals import Signals
 
 
 def compiled_rollout(
     envs: JaxBatch,
     policy: Policy,
+    links: Links,
     length: int,
     state: PolicyState,
     starting: np.ndarray,
@@ -35,10 +39,10 @@ def compiled_rollout(
         noise = rng.random((length, envs.size, policy.actor.head.noise_size), np.float32)
     keys = rng.integers(2**32, size=(length, 2, envs.size, 2), dtype=np.uint32)
     first = envs.state, starting, state
-    static = envs.functions, envs.specs[None].info_keys
-    arrays = policy, first, (noise, keys), update
+    static = envs.functions, envs.specs[None].info_keys, links.signals
+    arrays = (policy, links.record), first, (noise, keys), update
     if batcher := joined_batcher():
-        rolled = batcher.call(_rollout.__wrapped__, static, (envs.digest, static[1]), *arrays)
+        rolled = batcher.call(_rollout.__wrapped__, static, (envs.digest, *static[1:]), *arrays)
     else:
         rolled = _rollout(static, *arrays)
     last, shown, states, results = rolled
@@ -48,26 +52,31 @@ def compiled_rollout(
 
 @partial(program, static_argnums=0)
 def _rollout(
-    static: tuple[JaxFunctions, tuple[str, ...]],
-    policy: Policy,
+    static: tuple[JaxFunctions, tuple[str, ...], Signals | None],
+    acting: tuple[Policy, Record | None],
     first: Any,
     drawn: Any,
     update: Update | None,
 ) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
     """Runs the rollout and the update. The trajectory is returned raw, for the host to check."""
-    (functions, info_keys), behaviour = static, partial(chain.traced, policy)
+    (functions, info_keys, signals), (policy, record) = static, acting
+    behaviour, links = partial(chain.traced, policy), Links(signals, record)
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
         (here, starting, state), (noise, (step_keys, reset_keys)) = carry, drawn
         seen, rows, state = chain.step(
-            behaviour, state, functions.view(here.shown), starting, noise
+            behaviour, state, functions.view(here.shown), starting, noise, links
         )
         reached, ends, info = functions.step(step_keys, here, rows[:, : functions.action_width])
         ended = ends.terminated | ends.truncated
         renewed = jax.lax.cond(
             ended.any(), lambda: where(ended, functions.reset(reset_keys), reached), lambda: reached
         )
-        outcome = reached.shown, ends, {key: info[key] for key in info_keys}
+        outcome = (
+            reached.shown,
+            ends,
+            {key: info.get(key, jnp.full(ended.shape, UNREPORTED)) for key in info_keys},
+        )
         return (renewed, ended, state), (here.shown, rows, outcome, (seen, state))
 
     (last, *_), (shown, rows, (reached, ends, extras), states) = jax.lax.scan(step, first, drawn)
@@ -75,4 +84,4 @@ def _rollout(
     trajectory = assembled(first[1], shown, rows, functions.action_width, reached, outcomes)
     trajectory, stored = trajectory._replace(extras=extras), jax.vmap(functions.view)
     played = trajectory._replace(view=stored(shown), next_view=stored(reached))
-    return last, trajectory, states, update and update(with_states(played, *states))
+    return last, trajectory, states, update and update(with_states(played, links, *states))

@@ -10,7 +10,8 @@ from tenon.envs.batch import Turn
 from tenon.envs.single_agent import SingleAgentBatch, StepResult
 from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
-from tenon.rollout.players import Player, turn_in
+from tenon.rollout.players import Player
+from tenon.rollout.rules import turn_in
 
 
 class Step(NamedTuple):
@@ -43,6 +44,9 @@ def steps(
             seen, rows, state = player.step(state, view, starting, rng)
             player.vet(view, actions := rows[:, :width], active)
             result = envs.step(actions, active)
+            if player.baseline is not None:
+                skipped = np.logical_or(result.terminated, np.logical_not(result.valid))
+                state = player.foreseeing(state, result.view, skipped)
         yield Step(view, seen, rows, state, result)
         if player.is_a_rule or not state.is_empty:
             starting = result.ended | np.logical_not(result.valid)

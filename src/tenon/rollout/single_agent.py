@@ -10,7 +10,6 @@ import numpy as np
 from tenon.envs.fingerprints import fingerprint
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.single_agent import SingleAgentBatch
-from tenon.policy.chain import CompiledPolicy
 from tenon.policy.state import PolicyState, with_states
 from tenon.replay.episode_totals import running_totals
 from tenon.replay.trajectory import (
@@ -27,6 +26,7 @@ from tenon.rollout.compiled import compiled_rollout
 from tenon.rollout.episodes import Episodes
 from tenon.rollout.players import Player, PlayersBySeed
 from tenon.rollout.playing import steps
+from tenon.rollout.policy_player import PolicyPlayer
 
 
 class Rollout(NamedTuple):
@@ -130,15 +130,15 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         update: Update | None,
         pause: Pause,
     ) -> Rollout:
-        length, behaviour = self._rollout_specs[0].length, getattr(player, "behaviour", None)
+        length, links = self._rollout_specs[0].length, player.links
         blank = PolicyState.joined([player.blank] * envs.size)
         start = (self._state or blank).taken_over_by(blank), self._starting, rng
-        if isinstance(envs, JaxBatch) and isinstance(behaviour, CompiledPolicy):
+        if isinstance(envs, JaxBatch) and isinstance(player, PolicyPlayer) and not player.baseline:
             played, *states, results = compiled_rollout(
-                envs, behaviour.policy, length, *start, player.noise_hold, update
+                envs, player.compiled.policy, links, length, *start, player.noise_hold, update
             )
             last = jax.tree.map(lambda array: array[-1], states[1])
-            return Rollout(played, with_states(played, *states), last, results)
+            return Rollout(played, with_states(played, links, *states), last, results)
         taken = []
         left = max(length - (len(self._begun.valid) if self._begun else 0), 1)
         for step in islice(steps(envs, player, *start), left):
@@ -152,7 +152,8 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         width, columns = envs.interface.actions.width, map(np.array, outcomes)
         played = assembled(self._starting, view, np.array(rows), width, next_view, columns)
         played = played.with_extras(envs.specs[None].info_keys, extras)
-        learnt = with_states(played, *(PolicyState.joined(x, np.stack) for x in (seen, after)))
+        states = [PolicyState.joined(x, np.stack) for x in (seen, after)]
+        learnt = with_states(played, links, *states)
         return Rollout(played, envs.as_learnt(learnt, results), after[-1])
 
     def _note_place(self, envs: SingleAgentBatch) -> None:
@@ -178,7 +179,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         return {
             "starting": self._starting,
             "totals": self._totals,
-            "policy_state": self._state and tuple(self._state),
+            "policy_state": self._state and self._state.snapshot(),
             "env_state": self._env_state,
             "log": self._log.snapshot(fingerprint(self._view, 1)) if is_logged else None,
         }
@@ -201,4 +202,4 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
             self._log = ActionLog.replay(place["log"], lambda: fingerprint(envs.view, 1), repeat)
         self._note_place(envs)
         self._starting, self._totals = place["starting"], place["totals"]
-        self._state = place["policy_state"] and PolicyState(*place["policy_state"])
+        self._state = place["policy_state"] and PolicyState.restore(place["policy_state"])

@@ -24,6 +24,7 @@ from tenon.seats.starting import start
 from tenon.seeding import Stream, generator
 from tenon.settings import RandomPlayer, SelfPlay, Settings, core
 from tenon.settings.budget import Budget
+from tenon.settings.control import Control
 from tenon.settings.declaring import is_an_algorithm
 from tenon.settings.players import Name, assign, key_for, key_text, listed
 from tenon.spaces.interface import SpacePair
@@ -44,6 +45,7 @@ def arrange(
     seed: int,
     start_from: Saved | None,
     budget: Budget | None = None,
+    control: Control = Control(),  # noqa: B008
 ) -> Seating:
     spaces, context = environment.spaces(), cache(environment.context)
     seats: list[Seat] = []
@@ -63,6 +65,13 @@ def arrange(
             source = start_from and _source(start_from, place, own)
             has_names = bool(source and source.interface.table)
             table = table_for(environment, algorithm_of(entry), has_names)
+            own_control = control.completed_by(source.interface.control) if source else control
+            own_control.require_a_whole_baseline()
+            if own_control.baseline and place.agents != [None]:
+                raise TenonError(
+                    "baseline is for one agent, and this is a game. Give the rule a seat of its "
+                    "own, or leave baseline out."
+                )
             task = Task(
                 own,
                 slots=copies * len(place.agents),
@@ -72,6 +81,7 @@ def arrange(
                 stacks_frames=environment.stacks_frames,
                 context=context() if core(algorithm_of(entry)).needs_context else None,
                 budget=budget,
+                control=own_control,
                 table=table,
                 source=source and FirstAgent(source.settings, source.interface, source.policy),
             )
@@ -83,7 +93,7 @@ def arrange(
             if isinstance(entry, SelfPlay):
                 seat.pool = OpponentPool(entry, seat.interface, seat.policy)
     seating = Seating(seats, origins)
-    for name, given in (("start_from", start_from), ("budget", budget)):
+    for name, given in ({"start_from": start_from, "budget": budget} | vars(control)).items():
         if given is not None and not seating.learning:
             raise TenonError(f"{name} can't apply, since no seat learns. Leave it out.")
     if sum(len(seat.place.agents) for seat in seating.learning if seat.pool) == 1:

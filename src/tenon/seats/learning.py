@@ -8,26 +8,31 @@ from typing import Any, Self
 
 import numpy as np
 
+from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.learners import handover, learner_for
 from tenon.learners.additions import Metrics, Scheduled
 from tenon.learners.learner import Learner, OnlineLearner
 from tenon.multi_agent.self_play import OpponentPool
+from tenon.policy.calm import factors_between
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import Trajectory
 from tenon.resolving.draft import Task
 from tenon.resolving.resolve import Resolution, resolve, resolve_changes
 from tenon.rollout.collector import RolloutSpec
-from tenon.rollout.players import BehaviourPlayer, policy_player
+from tenon.rollout.policy_player import PolicyPlayer
 from tenon.runtime.arrays import from_arrays, to_arrays
-from tenon.seats.parts import saved_policy
+from tenon.seats.parts import Parts, saved_policy
 from tenon.seats.seat import (
     Assignment,
     FrozenSeat,
     Seat,
+    give_a_baseline,
     policy_snapshot,
+    saved_interface,
 )
 from tenon.settings import SelfPlay, Settings, core
+from tenon.settings.control import Control
 from tenon.settings.declaring import (
     by_name,
     choices_in,
@@ -42,7 +47,6 @@ from tenon.settings.planning import stretched, stretching, with_lengths
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
 from tenon.settings.sources import SOURCE_SETTINGS
-from tenon.spaces.interface import Interface
 from tenon.spaces.matching import carried_between
 
 _HOLD_IN_A_SEARCH = 100
@@ -71,7 +75,7 @@ class LearningSeat(Seat):
         """Descriptions of what `start_from` had to change to fit the new spaces."""
         self.lagging: Policy | None = None
         """With `overlap`, the policy that an unfinished rollout began with."""
-        self._players: dict[tuple[bool, int | None], BehaviourPlayer] = {}
+        self._players: dict[tuple[bool, bool, int | None], PolicyPlayer] = {}
         self._players_policy: Policy | None = None
 
     @classmethod
@@ -79,20 +83,19 @@ class LearningSeat(Seat):
         cls, place: Assignment, request: Settings, task: Task, rng: np.random.Generator
     ) -> Self:
         settings, reasons = resolve(request, task)
-        make = partial(
-            Interface,
-            *task.spaces,
-            core(settings),
-            task.context,
-            budget=task.budget,
-            table=task.table,
-        )
-        interface = (
-            make(carried=carried_between(task.source.interface, make())) if task.source else make()
-        )
+        interface = task.interface(core(settings))
+        if task.source and task.source.interface.signals is None and interface.signals is None:
+            carried = carried_between(task.source.interface, interface)
+            interface = task.interface(core(settings), carried=carried)
+        if task.control.baseline is not None:
+            give_a_baseline(interface, task.control.baseline)
         learner = learner_for(settings, interface, rng)
         is_pretrained = bool(group(ExplorationGroup, settings).pretrain_updates)
-        return cls(place, interface, learner, reasons, is_pretrained=is_pretrained)
+        seat = cls(place, interface, learner, reasons, is_pretrained=is_pretrained)
+        if task.control:
+            # A plant can't bear a warm-up with random actions.
+            learner.begin_with(learner.policy, seat.scheduled(0))
+        return seat
 
     @property
     def settings(self) -> Settings:
@@ -112,22 +115,22 @@ class LearningSeat(Seat):
     def rollout_spec(self) -> RolloutSpec:
         return RolloutSpec(self.place.agents, group(RunGroup, self.settings).rollout_steps)
 
-    def player(self, deterministic: bool, noise_hold: int | None = None) -> BehaviourPlayer:
+    def player(
+        self, deterministic: bool, learns: bool = False, noise_hold: int | None = None
+    ) -> PolicyPlayer:
         if (policy := self.learner.policy) is not self._players_policy:
             self._players_policy, self._players = policy, {}
-        if (key := (deterministic, noise_hold)) not in self._players:
-            self._players[key] = policy_player(
-                policy, self.interface, deterministic, learns=True, noise_hold=noise_hold
-            )
+        if (key := (deterministic, learns, noise_hold)) not in self._players:
+            self._players[key] = PolicyPlayer(policy, self.interface, *key)
         return self._players[key]
 
-    def explorer(self) -> BehaviourPlayer:
+    def explorer(self) -> PolicyPlayer:
         self.learner.prepare_to_play(partial(self.scheduled, 0))
         hold = group(ExplorationGroup, self.settings).noise_hold
         hold = hold or (_HOLD_IN_A_SEARCH if self.is_searching else None)
         if self.lagging is not None:
-            return policy_player(self.lagging, self.interface, False, learns=True, noise_hold=hold)
-        return self.player(False, hold)
+            return PolicyPlayer(self.lagging, self.interface, False, True, hold)
+        return self.player(False, True, hold)
 
     def frozen(self, place: Assignment, origin: str) -> Seat:
         return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
@@ -191,6 +194,9 @@ class LearningSeat(Seat):
         # Without their lengths, these fit whatever steps the file is used for.
         for name, schedule in stretching(self.settings).items() if self.calls is not None else ():
             config[name] = plain(without_length(schedule))
+        config |= self.interface.control.config()
+        if (rule := self.interface.control.baseline) is not None:
+            config["baseline"] = name_of(rule)
         sources = [name for name in SOURCE_SETTINGS if config.get(name, "none") != "none"]
         if sources and (table := self.interface.table) and table.options:
             config |= {name: x for name, x in table.options.items() if name != "source"}
@@ -200,7 +206,7 @@ class LearningSeat(Seat):
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
         snapshot = {
             **super().snapshot(policy_only),
-            **policy_snapshot(self.settings, self.policy, self.interface),
+            **policy_snapshot(self.settings, self.policy, self.interface, policy_only),
             "self_play": self._pool_settings() or None,
             "asked": {name: plain(x.asked) for name, x in choices_in(self.settings).items()},
             "reasons": self.reasons,
@@ -226,11 +232,16 @@ class LearningSeat(Seat):
         changes: Mapping[str, Any],
         copies: int,
         step: int,
+        parts: Parts,
     ) -> Self:
         """Restores a saved seat, with `changes` applied to its settings from `step` on."""
         place = Assignment(**snapshot["place"])
-        interface = Interface.restore(snapshot["spaces"], core(saved))
-        changes = dict(changes)
+        changes, spaces = dict(changes), snapshot["spaces"]
+        before = Control(**spaces["control"]).authority
+        if "authority" in changes:
+            control = spaces["control"] | {"authority": changes.pop("authority")}
+            snapshot = snapshot | {"spaces": spaces | {"control": control}}
+        interface = saved_interface(snapshot, saved, parts)
         self_play = snapshot["self_play"] and _changed(
             SelfPlay(saved, **snapshot["self_play"]), changes
         )
@@ -241,6 +252,7 @@ class LearningSeat(Seat):
             context=interface.context,
             budget=interface.budget,
             table=interface.table,
+            control=replace(interface.control, setpoints=None),
         )
         resolved = Resolution(marked(saved, snapshot["asked"]), snapshot["reasons"])
         settings, reasons = resolve_changes(resolved, changes, task)
@@ -263,6 +275,8 @@ class LearningSeat(Seat):
                     learner.reread()
             if pool is not None:
                 pool.restore(snapshot["pool"])
+        if before and (now := interface.control.authority) and now != before:
+            learner.rescale_choices(factors_between(before, now, interface.actions.width))
         progress = (snapshot[name] for name in ("is_searching", "is_pretrained", "calls"))
         seat = cls(place, interface, learner, reasons, pool, origins, *progress)
         if "lagging" in snapshot:

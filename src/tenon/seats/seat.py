@@ -12,7 +12,10 @@ from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.learners import learner_for
 from tenon.policy.policy import Policy
-from tenon.rollout.players import FunctionPlayer, Player, at_random, policy_player
+from tenon.rollout.baseline import Baseline
+from tenon.rollout.players import Player, at_random
+from tenon.rollout.policy_player import PolicyPlayer
+from tenon.rollout.rules import FunctionPlayer
 from tenon.runtime.arrays import to_arrays
 from tenon.seats.parts import Parts, probe, saved_policy
 from tenon.settings import PolicySettings, RandomPlayer, Settings, core
@@ -105,12 +108,30 @@ def recording_interface(spaces: SpacePair) -> Interface:
     return Interface(*spaces, roomy(spaces.observation, _NO_NETWORK))
 
 
-def policy_snapshot(settings: Settings, policy: Policy, interface: Interface) -> dict[str, Any]:
+def give_a_baseline(interface: Interface, rule: Callable[..., Any] | None) -> None:
+    """Lets an interface that has an authority run its rule. Without the rule, it can't act."""
+    interface.control = replace(interface.control, baseline=rule)
+    interface.baseline = Baseline(rule, interface)
+
+
+def saved_interface(snapshot: dict[str, Any], settings: Settings, parts: Parts) -> Interface:
+    """Restores the interface of a seat that has a policy."""
+    interface = Interface.restore(snapshot["spaces"], core(settings))
+    interface.experience.restore(snapshot["experience"])
+    if interface.control.authority is not None:
+        give_a_baseline(interface, parts.function("baseline"))
+    return interface
+
+
+def policy_snapshot(
+    settings: Settings, policy: Policy, interface: Interface, policy_only: bool
+) -> dict[str, Any]:
     return {
         "algorithm": settings.name,
         "settings": to_plain(settings),
         "policy": to_arrays(policy),
         "probe": probe(policy, interface),
+        "experience": interface.experience.snapshot(policy_only),
     }
 
 
@@ -191,7 +212,7 @@ class FrozenSeat(Seat):
     origin: str
 
     def __post_init__(self) -> None:
-        self._players = [policy_player(self.policy, self.interface, x) for x in (False, True)]
+        self._players = [PolicyPlayer(self.policy, self.interface, x) for x in (False, True)]
 
     @property
     def entry(self) -> str:
@@ -201,13 +222,13 @@ class FrozenSeat(Seat):
         return self._players[bool(deterministic)]
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
-        ours = policy_snapshot(self.settings, self.policy, self.interface)
+        ours = policy_snapshot(self.settings, self.policy, self.interface, policy_only=True)
         return super().snapshot(policy_only) | ours | {"origin": self.origin}
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any], parts: Parts) -> Self:
         settings = parts.settings(snapshot)
-        interface = Interface.restore(snapshot["spaces"], core(settings))
+        interface = saved_interface(snapshot, settings, parts)
         blank = learner_for(settings, interface, np.random.default_rng(0)).policy
         policy = saved_policy(blank, interface, snapshot)
         return cls(Assignment(**snapshot["place"]), interface, settings, policy, snapshot["origin"])

@@ -130,11 +130,16 @@ class Seating:
         }
         settings = {key: parts.settings(saved) for key, saved in learning.items()}
         known = {
-            key: [*by_name(settings[key]), *(x["self_play"] or ())] for key, x in learning.items()
+            key: [
+                *by_name(settings[key]),
+                *(x["self_play"] or ()),
+                *x["spaces"]["control"].keys() & {"authority"},
+            ]
+            for key, x in learning.items()
         }
         by_key, copies, step = share_out(changes, known), snapshot["num_envs"], snapshot["steps"]
         seats = [
-            LearningSeat.restore(saved, settings[key], by_key[key], copies, step)
+            LearningSeat.restore(saved, settings[key], by_key[key], copies, step, parts)
             if (key := saved["place"]["key"]) in learning
             else _FIXED[saved["kind"]].restore(saved, parts)
             for saved in snapshot["seats"]

@@ -10,7 +10,8 @@ from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, warn
 from tenon.learners.offline import cloned
-from tenon.policy.linear_prior import ActorWithPrior, folded, with_spread
+from tenon.policy.calm import factors_between, rescaled, with_spread
+from tenon.policy.linear_prior import ActorWithPrior, folded
 from tenon.policy.policy import Policy
 from tenon.policy.transfer import respaced, transferred
 from tenon.replay.dataset import Dataset
@@ -52,9 +53,24 @@ def start(
     seat.interface.take_columns_of(source.interface)
     limits = source.learner.limits if isinstance(source, LearningSeat) else None
     source = _without_its_prior(source, seat)
-    if not have_the_same_form(source.interface, seat.interface):
-        source = _respaced(source, seat)
-    policy = transferred(source.policy, seat.policy)
+    old, new = source.interface, seat.interface
+    if have_the_same_form(old, new):
+        new.experience.restore(old.experience.snapshot(policy_only=False))
+        policy = transferred(source.policy, seat.policy)
+        before, now = old.control.authority, new.control.authority
+        if policy and before and now and before != now:
+            factors = factors_between(before, now, new.actions.width)
+            policy = replace(policy, actor=rescaled(policy.actor, factors))
+    elif old.signals is None and new.signals is None:
+        policy = transferred((source := _respaced(source, seat)).policy, seat.policy)
+    elif old.spaces.is_same(new.spaces):
+        # Its inputs differ, or its choices mean something else, so only its actions carry over.
+        policy = None
+    else:
+        raise TenonError(
+            "start_from has other spaces, and a policy can't move to those with max_change, "
+            "baseline, setpoints or a total of action_change. Train a new agent."
+        )
     if isinstance(seat.policy.actor, ActorWithPrior) and policy is None:
         raise TenonError(
             "The network of start_from doesn't fit one with a linear_prior. Leave the network's "
@@ -65,6 +81,11 @@ def start(
     else:
         unfit = f"The weights of start_from don't fit this {seat}'s network"
         can_be_played = seat.place.agents == [None] and environment.has_a_simulator
+        if not can_be_played and old.control != new.control:
+            raise TenonError(
+                "start_from has another max_change, baseline or setpoints, so its outputs mean "
+                "something else. Give both agents the same, or pass its act as baseline."
+            )
         if not can_be_played or _padding(source.interface) != _padding(seat.interface):
             raise TenonError(
                 f"{unfit}. Use the same algorithm, and leave its network's settings out."

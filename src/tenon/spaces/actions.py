@@ -259,6 +259,14 @@ class ActionSpace:
         columns = [leaf.members(rows[:, stretch]) for leaf, stretch in self._stretches]
         return [self.joined(iter(values)) for values in zip(*columns, strict=True)]
 
+    def continuous(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the values of the continuous elements in these rows, in their own units."""
+        columns = [np.zeros((len(rows), 0))]
+        for leaf, stretch in self._stretches:
+            flat = leaf.batch(rows[:, stretch]).reshape(len(rows), leaf.options.size)
+            columns += [flat[:, x.elements] for x in leaf.parts if not isinstance(x, Choice)]
+        return np.hstack(columns)
+
     def joined(self, values: Iterator[Any]) -> Any:
         """Builds a member of the space from one value per leaf."""
         member = tree.join(self.layout, values)

@@ -45,6 +45,9 @@ class _Given(Leaf):
         near = outside & (batch >= self._low - slack) & (batch <= self._high + slack)
         return np.where(near, batch.clip(self._low, self._high), batch), int(near.sum())
 
+    def within(self, batch: np.ndarray) -> np.ndarray:
+        return np.where(np.isfinite(batch), batch.clip(self._low, self._high), batch)
+
     def fits(self, values: Any) -> Any:
         if self.dtype.kind != "f":
             return are_whole(values, self._low, self._high)
@@ -78,6 +81,11 @@ class ActionReader:
             batch = leaf.copy(value)[None]
             flat.append(leaf.convert(leaf.clipped(batch)[0] if clips else batch))
         return np.hstack(flat)
+
+    def read_any(self, action: Any) -> np.ndarray:
+        """Acts like `read`, but clips a finite action to its bounds however far past them it is."""
+        pairs = zip(self.leaves, self._actions.split(action), strict=True)
+        return np.hstack([leaf.convert(leaf.within(leaf.copy(x)[None])) for leaf, x in pairs])
 
     def flatten(self, member: Any) -> list[float]:
         """Returns the flat row of an action that is known to be in the space, without checks."""

@@ -2,13 +2,14 @@
 
 import copy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tenon.errors import TenonError
 from tenon.settings.algorithm import PolicySettings
 from tenon.settings.budget import Budget
+from tenon.settings.control import ACTION_CHANGE, Control
 from tenon.settings.declaring import assuming
 from tenon.spaces import description, inferred, tree
 from tenon.spaces.actions import ActionSpace, has_many_whole_numbers
@@ -16,11 +17,14 @@ from tenon.spaces.actor_inputs import ActorInputs
 from tenon.spaces.budget import Capacity, Loads, require_room, require_within
 from tenon.spaces.carried import Carried
 from tenon.spaces.context import Context
+from tenon.spaces.familiarity import Experience
 from tenon.spaces.given import ActionReader
 from tenon.spaces.images import find_images
 from tenon.spaces.leaves import Image, Observation
 from tenon.spaces.masks import MASK_KEY, MaskReader
 from tenon.spaces.observations import ObservationSpace
+from tenon.spaces.readings import Readings
+from tenon.spaces.signals import Signals
 from tenon.spaces.sizing import decisions_for
 from tenon.spaces.table_record import TableRecord
 from tenon.spaces.varying import Limits, Varying
@@ -42,6 +46,9 @@ class SpacePair(NamedTuple):
 
 
 class Interface:
+    baseline: Any = None
+    """The `Baseline` that runs the user's rule, if there is one. The seat sets it."""
+
     def __init__(
         self,
         observation: tree.Space,
@@ -53,8 +60,13 @@ class Interface:
         budget: Budget | None = None,
         carried: Carried = Carried(),  # noqa: B008
         table: TableRecord | None = None,
+        control: Control = Control(),  # noqa: B008
+        pairs: list[list[int]] | Literal["auto"] | None = "auto",
     ) -> None:
-        """With `pads=False`, observation leaves of varying size aren't read."""
+        """With `pads=False`, observation leaves of varying size aren't read.
+
+        A saved interface passes the `pairs` of its `Signals`, or None if it had no signals.
+        """
         self.spaces, settings = SpacePair(observation, action), assuming(settings)
         seen = [observation, context.space.declared] if context else [observation]
         self._sizes = sizes = decisions_for(seen, settings)
@@ -63,11 +75,7 @@ class Interface:
         self.observations = ObservationSpace(observation, images, limits=limits)
         self.actor_inputs = ActorInputs(self.observations, settings.hidden_keys)
         self.frames = frames = settings.frame_stack or 1
-        self.leaves = tuple(
-            x.stacked(frames) if frames > 1 else x for x in self.observations.leaves
-        )
-        """The observation's leaves after frame stacking, as networks and buffers get them."""
-        self.has_varying_leaves = any(isinstance(leaf, Varying) for leaf in self.leaves)
+        self.has_varying_leaves = any(isinstance(x, Varying) for x in self.observations.leaves)
         self.memory_width = settings.memory_size * _STATES[settings.memory]
         self._images = [leaf for leaf in self.observations.leaves if isinstance(leaf, Image)]
         self.has_screen = any(image.is_screen for image in self._images)
@@ -92,6 +100,57 @@ class Interface:
         self.table: TableRecord | None = None
         if table is not None:
             self.name_columns(table)
+
+        self.control = control
+        self.readings = Readings(self.observations.leaves, self.actor_inputs.sees)
+        self.signals = self._signals(pairs, ACTION_CHANGE in settings.totalled_keys)
+        derived = (self.signals.leaf,) if self.signals else ()
+        self.leaves = tuple(
+            x.stacked(frames) if frames > 1 else x for x in (*self.observations.leaves, *derived)
+        )
+        """What networks and buffers get: the observation's leaves and any derived, all stacked."""
+        self.sees = self.actor_inputs.sees + (True,) * len(derived)
+        """Whether the policy sees each of those."""
+        actuators = self.signals.actuators.size if self.signals else 0
+        self.experience = Experience(self.readings.size, actuators)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker gets the interface, and has no use for these.
+        return vars(self) | {"baseline": None, "control": Control(), "experience": None}
+
+    def __copy__(self) -> "Interface":
+        vars(other := object.__new__(Interface)).update(vars(self))
+        return other
+
+    def _signals(self, pairs: Any, totals_changes: bool) -> Signals | None:
+        control = self.control
+        if pairs == "auto":
+            # Without bounded floats to count, action_change can only be a key of the user's info.
+            can_count = self.actions.has_continuous and not self.actions.has_unbounded
+            can_count &= not (self.actions.has_alternatives or self._has_whole_numbers)
+            is_needed = control or (totals_changes and can_count)
+            pairs = self.readings.paired(control.setpoints or {}) if is_needed else None
+        if self.budget is not None and control:
+            raise TenonError(
+                f"budget can't go with {' or '.join(control.config())}, since no action may be "
+                "within both. Leave one out, and put it into limits or the reward."
+            )
+        return None if pairs is None else Signals(self.readings, self.actions, control, pairs)
+
+    def features(self, observation: Observation, origins: Any = ()) -> np.ndarray:
+        """Returns the features that familiarity is judged by, for rows of `leaves`."""
+        newest = tuple(x[:, -1] for x in observation) if self.frames > 1 else observation
+        readings = self.readings(newest, origins)
+        return self.signals.features(readings, newest[-1]) if self.signals else readings
+
+    def note(self, observation: Observation, rows: np.ndarray, origins: Any = ()) -> None:
+        """Adds these rows of `leaves` to what the policy has trained on."""
+        picked, ranks = self.experience.picks(len(rows))
+        if len(picked):
+            # Only the readings are copied, since the other leaves may be large images.
+            wanted = {0, *self.readings.leaves, *([len(observation) - 1] if self.signals else ())}
+            chosen = [x[rows[picked]] if n in wanted else x[:0] for n, x in enumerate(observation)]
+            self.experience.add(self.features(tuple(chosen), origins), ranks)
 
     @cached_property
     def capacity(self) -> Capacity | None:
@@ -195,6 +254,8 @@ class Interface:
             "table": self.table and self.table._asdict(),
             "budget": self.budget and self.budget.config(),
             "carried": self.carried.snapshot(),
+            "control": self.control.config(),
+            "pairs": self.signals and self.signals.pairs,
         }
 
     @classmethod
@@ -202,7 +263,15 @@ class Interface:
         context = snapshot["context"] and Context.restore(snapshot["context"])
         budget, carried = Budget.of(snapshot["budget"] or {}), snapshot["carried"]
         spaces = SpacePair.restore(snapshot)
-        interface = cls(*spaces, settings, context, budget=budget, carried=Carried.restore(carried))
+        interface = cls(
+            *spaces,
+            settings,
+            context,
+            budget=budget,
+            carried=Carried.restore(carried),
+            control=Control(**snapshot["control"]),
+            pairs=snapshot["pairs"],
+        )
         if table := snapshot["table"]:
             interface.name_columns(TableRecord(**table))
         return interface

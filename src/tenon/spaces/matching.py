@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -217,4 +218,7 @@ def have_the_same_form(old: Interface, new: Interface) -> bool:
         [x.name for x in each.leaves] + [x.name for x in each.actions.leaves] for each in (old, new)
     )
     is_alike = old.spaces.is_same(new.spaces) and old_names == new_names
-    return is_alike and old.budget == new.budget and not moved_columns(old, new)
+    is_alike &= (old.signals and old.signals.pairs) == (new.signals and new.signals.pairs)
+    # Another authority only changes the scale of the outputs.
+    ours, theirs = (replace(x.control, authority=x.control.authority and (1,)) for x in (old, new))
+    return is_alike and ours == theirs and old.budget == new.budget and not moved_columns(old, new)

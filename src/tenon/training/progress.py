@@ -84,6 +84,8 @@ def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
     for origin in dict.fromkeys(seating.mask_origins[name] for name in seat.place.agents):
         if origin is not None:
             yield f"masks: from {origin.value}"
+    for name, value in interface.control.config().items():
+        yield f"{name}: {value}"
     if interface.budget is not None:
         yield str(interface.budget)
     if interface.context is not None:

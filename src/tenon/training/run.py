@@ -22,6 +22,7 @@ from tenon.seats.parts import Parts
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, first_episode_seed
 from tenon.settings.budget import Budget
+from tenon.settings.control import Control
 from tenon.settings.evaluating import EvaluationSchedule
 from tenon.settings.values import NUM_ENVS, SEED
 from tenon.spaces.goals import NoGoalsError
@@ -111,6 +112,7 @@ class Run:
         copies: int | None,
         start_from: Saved | None,
         budget: Budget | None = None,
+        control: Control = Control(),  # noqa: B008
     ) -> Self:
         fixed = environment.fixed_size()
         if copies not in (None, 1) and not environment.has_a_simulator:
@@ -125,7 +127,7 @@ class Run:
         copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
         require_no_running_statistics(environment.first())
         try:
-            seating = arrange(asked, environment, copies, seed, start_from, budget)
+            seating = arrange(asked, environment, copies, seed, start_from, budget, control)
         except NoGoalsError as error:
             if not (names := environment.expected_wrappers):
                 raise

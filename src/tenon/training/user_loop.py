@@ -42,9 +42,9 @@ class UserLoop:
             stack.callback(self._report_the_rest)
             self.close = stack.pop_all().close
 
-    def explore(self, observation: Any, mask: Any) -> Any:
+    def explore(self, observation: Any, mask: Any, position: Any) -> Any:
         with computing_on(self._run.device):
-            return self._steps.explore(observation, mask, self._run.user_rng())
+            return self._steps.explore(observation, mask, position, self._run.user_rng())
 
     def observe(
         self, observation: Any, reward: Any, flags: Any, info: Any, action: Any, mask: Any

@@ -14,7 +14,7 @@ from tenon.datasets.demonstrations.episode import Episode, in_episode
 from tenon.datasets.log import Log
 from tenon.datasets.variation import MOST_FEATURES, Sample
 from tenon.errors import TenonError, brief, warn
-from tenon.replay.dataset import Dataset, in_stacks
+from tenon.replay.dataset import Dataset, as_learnt
 from tenon.replay.trajectory import View, stacked
 from tenon.spaces import tree
 from tenon.spaces.given import SLACK, WIDEN
@@ -36,8 +36,11 @@ def sample_of(demonstrations: Demonstrations, interface: Interface) -> Sample | 
     """Samples steps for analysing the controller. Returns None for too few steps or many inputs."""
     if sum(math.prod(leaf.shape) for leaf in interface.leaves) > MOST_FEATURES:
         return None
+    if interface.control.authority:
+        # The baseline says how far the policy may stray, whatever the log holds.
+        return None
     view, action, start = _steps(demonstrations, interface)
-    return Sample.of(in_stacks(view, start, interface.frames), action, start, np.arange(len(start)))
+    return Sample.of(*as_learnt(view, action, start, interface), start, np.arange(len(start)))
 
 
 def _steps(
@@ -102,7 +105,7 @@ def log_of(
             f"reward is {reward[row]}. Give finite numbers of a size below 1e15."
         )
     view = _joined(views, demonstrations, interface)
-    return Log(view, by_row(actions), reward, terminated, acted).with_stacks(interface.frames)
+    return Log(view, by_row(actions), reward, terminated, acted).as_learnt(interface)
 
 
 def endings(

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from tenon.settings.values import count, one_of
+from tenon.settings.values import NUMBER, POSITIVE, count, one_of
 from tenon.tasks.reactor import conditions, tank
 from tenon.tasks.reactor.tank import LARGEST_MOVE
 
@@ -26,9 +26,19 @@ class Reactor(gymnasium.Env[dict[str, Any], np.ndarray]):
         hours: The length of an episode, which begins at rest on its first setpoint.
         action: Whether an action is the valve's position, from 0 to 100, or its move. Either way,
             the valve moves by at most 5 in a step.
+        gain: A factor on the effect of the valve's movement, which is measured from half open.
+        warmer_feed: How many kelvin the feed is warmer than usual.
     """
 
-    def __init__(self, hours: int = 24, action: Action = "position") -> None:
+    def __init__(
+        self,
+        hours: int = 24,
+        action: Action = "position",
+        gain: float = 1.0,
+        warmer_feed: float = 0.0,
+    ) -> None:
+        self._gain = POSITIVE.read("gain", gain)
+        self._warmer_feed = NUMBER.read("warmer_feed", warmer_feed)
         self._max_episode_steps = count(1, 24 * 366).read("hours", hours) * tank.SAMPLES_AN_HOUR
         self._takes_moves = ACTION.read("action", action) == "move"
         low, high = (-LARGEST_MOVE, LARGEST_MOVE) if self._takes_moves else (0.0, 100.0)
@@ -46,7 +56,8 @@ class Reactor(gymnasium.Env[dict[str, Any], np.ndarray]):
         super().reset(seed=seed)
         self.conditions = conditions.drawn(self._max_episode_steps + 1, self.np_random)
         self._time = 0
-        self.tank, self._valve = tank.at_rest(self._setpoint, self._feed)
+        self.tank, opening = tank.at_rest(self._setpoint, self._feed)
+        self._valve = min(max(opening + (1 / self._gain - 1) * (opening - 50), 0.0), 100.0)
         self._on_their_way = deque([self._valve] * tank.DEAD_TIME)
         return self._observe(), {}
 
@@ -57,7 +68,8 @@ class Reactor(gymnasium.Env[dict[str, Any], np.ndarray]):
         move = asked if self._takes_moves else asked - before
         self._valve = min(max(before + min(max(move, -LARGEST_MOVE), LARGEST_MOVE), 0.0), 100.0)
         self._on_their_way.append(self._valve)
-        self.tank = tank.stepped(self.tank, self._feed, self._on_their_way.popleft())
+        valve = self._on_their_way.popleft()
+        self.tank = tank.stepped(self.tank, self._feed, valve + (self._gain - 1) * (valve - 50))
         error = abs(self.tank.temperature - self._setpoint)
         info = {
             "error": error,
@@ -73,8 +85,8 @@ class Reactor(gymnasium.Env[dict[str, Any], np.ndarray]):
 
     @property
     def _feed(self) -> tank.Feed:
-        series = self.conditions.feed_temperature, self.conditions.feed_concentration
-        return tank.Feed(*(float(each[self._time]) for each in series))
+        temperature = float(self.conditions.feed_temperature[self._time]) + self._warmer_feed
+        return tank.Feed(temperature, float(self.conditions.feed_concentration[self._time]))
 
     def _observe(self) -> dict[str, np.ndarray]:
         noise = self.conditions.noise[self._time]

@@ -1,0 +1,67 @@
+"""Runs the rule that an agent's corrections are added to, once for each observation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenon.envs.batch import Turn
+from tenon.errors import TenonError, warn
+from tenon.policy.state import PolicyState
+from tenon.replay.trajectory import View
+from tenon.rollout.rules import FunctionPlayer
+from tenon.spaces.interface import Interface
+
+
+class Baseline:
+    def __init__(self, function: Callable[..., Any] | None, interface: Interface) -> None:
+        assert interface.signals is not None
+        self._player = function and FunctionPlayer(function, interface, "The baseline")
+        self._interface, self._signals = interface, interface.signals
+        self._has_warned = False
+
+    def advised(
+        self, state: PolicyState, view: View, starting: np.ndarray, skipped: Any = False
+    ) -> PolicyState:
+        """Returns the state with the rule's action for `view`, in each row that lacks one.
+
+        A rule with state is reset where an episode begins, unless the system has run on.
+        """
+        is_first = starting & ~self._signals.is_given(state.kept)
+        is_due = (is_first | np.isnan(state.advice[:, 0])) & np.logical_not(skipped)
+        advice, rules = np.nan_to_num(state.advice), state.rules.copy()
+        for row in np.flatnonzero(is_due).tolist():
+            is_lost = rules[row] is None and not starting[row]
+            advice[row], rules[row] = self._asked(view, row, rules[row], is_first[row])
+            if is_lost and rules[row] is not None and not self._has_warned:
+                self._has_warned = True
+                warn(
+                    "The baseline is reset in the middle of an episode, since a checkpoint can't "
+                    "hold its state. Until that episode ends, it may act otherwise than it would "
+                    "have."
+                )
+        return state._replace(advice=advice, rules=rules)
+
+    def for_a_log(self, view: View, start: np.ndarray) -> np.ndarray:
+        """Returns the rule's actions for logged observations, given where each episode starts."""
+        rule = None
+        advice = np.zeros((len(start), self._signals.actuators.size), np.float32)
+        for row, is_first in enumerate(start.tolist()):
+            advice[row], rule = self._asked(view, row, rule, is_first)
+        return advice
+
+    def _asked(self, view: View, row: int, rule: Any, is_first: bool) -> tuple[np.ndarray, Any]:
+        if self._player is None:
+            raise TenonError(
+                "The agent adds its corrections to a baseline, and a checkpoint holds no code. "
+                "Load it with parts={'baseline': rule}, or pass --part baseline=FILE.py:name."
+            )
+        inputs, reader = self._interface.actor_inputs, self._interface.given_actions
+        seen = tuple(x for x, sees in zip(view.observation, inputs.sees, strict=True) if sees)
+        turn = Turn(None, View((), None), inputs.space.member(seen, row), None, is_first=is_first)
+        # Its action may pass a bound, as an unclipped PI's does. The agent's never will.
+        flat, rule = self._player.asked(turn, rule, _RNG, reader.read_any)
+        return self._signals.actuators.positions(reader.rows(flat))[0], rule
+
+
+_RNG = np.random.default_rng(0)

@@ -1,0 +1,256 @@
+"""No action passes `max_change` or the authority, however the agent is asked for it."""
+
+from dataclasses import replace
+
+import equinox as eqx
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tenon
+from tenon import TenonError, TenonWarning
+from tenon.settings.control import Control
+from tenon.spaces.actions import ActionSpace
+from tenon.spaces.actuators import Actuators
+from tests.control.plants import PI, TRACKING, Tank, largest_change, proportional
+from tests.environments import Factory, Scripted
+from tests.exports import Exports, needs_a_compiler
+from tests.support import KINDS, learners, quick_only, small, weights
+
+# Learning from such a policy takes large steps.
+pytestmark = pytest.mark.filterwarnings("ignore:KL spike")
+
+
+def wild(agent):
+    """Gives the policy large random outputs, so that it asks for the most that it may."""
+    (learner,) = learners(agent)
+    layer, rng = learner.policy.actor.torso.output, np.random.default_rng(0)
+    weight = layer.weight + 5 * rng.standard_normal(layer.weight.shape, np.float32)
+    learner.policy = eqx.tree_at(lambda x: x.actor.torso.output.weight, learner.policy, weight)
+    return agent
+
+
+def test_no_rounding_takes_an_action_past_a_bound():
+    """Drawn ranges, dtypes and bounds, over a million actions in all."""
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        low = rng.choice([0, -1, 300, -1e4]) * rng.random(2)
+        width = np.maximum(np.abs(low), 1) * 10 ** rng.uniform(-1, 2, 2)
+        dtype = rng.choice([np.float32, np.float64])
+        actions = ActionSpace(spaces.Box(dtype(low), dtype(low + width), dtype=dtype))
+        bound = width * 10 ** rng.uniform(-2.5, 0, 2)
+        limited = Actuators(actions, Control(max_change=bound), "")
+        correcting = Actuators(actions, Control(authority=bound), "")
+        rows = rng.uniform(-1, 1, (1000, 2)).astype(np.float32)
+        last = limited.positions(rows)
+        for _ in range(10):
+            before, choice = (
+                actions.batch(rows).astype(float),
+                np.float32(rng.normal(0, 9, (1000, 2))),
+            )
+            corrected, _ = correcting.applied(choice, last, limited.positions(rows))
+            rows, last = limited.applied(choice, last, None)
+            for each in (rows, corrected):
+                assert (np.abs(actions.batch(each) - before) <= bound).all()
+
+
+@pytest.mark.parametrize("name", quick_only([*KINDS], "PPO", "SAC", "DQN"))
+def test_training_and_evaluation_keep_to_the_rate_and_explore_gently(name):
+    factory = Factory(lambda _: Tank())
+    settings = replace(small(name), epsilon="auto") if name == "DQN" else small(name)
+    agent = tenon.Agent(factory, settings, max_change=2).learn(1)
+    first = [x for env in factory.made for x in env.valves[0:1] if x]
+    assert np.mean([np.abs(np.diff(x[:4])).mean() for x in first]) < 0.5
+    wild(agent).learn(1024).evaluate(2)
+    assert 1.9 < largest_change(x for env in factory.made for x in env.valves) <= 2
+
+
+@pytest.mark.parametrize("name", quick_only([*KINDS], "PPO", "TD3", "DQN"))
+def test_an_untrained_agent_acts_as_its_baseline_and_a_wild_one_stays_within_the_authority(name):
+    agent = tenon.Agent(Tank, small(name), baseline=PI(), authority=3)
+    assert_allclose(agent.evaluate(3).returns, tenon.Agent(Tank, PI()).evaluate(3).returns, 1e-4)
+    for episode in wild(agent).record(3)._episodes:
+        rule, seen = PI(), episode.observations
+        theirs = [rule({key: x[n] for key, x in seen.items()}) for n in range(len(episode))]
+        assert 2 < np.abs(episode.actions - theirs).max() <= 3
+
+
+def test_a_baseline_is_called_once_for_each_observation_and_the_learner_sees_its_action():
+    settings = small("SAC", warmup_steps=10**6, rollout_steps=7)
+    agent = tenon.Agent(Tank, settings, baseline=PI(), authority=3, num_envs=2).learn(1)
+    replay = learners(agent)[0].replay
+    row, rule = 0, PI()
+    for _ in range(41):
+        level, target, derived = (x[row] for x in replay.observations)
+        assert derived[1] == pytest.approx(rule({"level": level, "target": target})[0], abs=1e-3)
+        row += (link := replay._columns["link"][row])
+    assert link == 0
+
+
+@pytest.mark.parametrize("extra", quick_only([0, 1, 2], 0))
+def test_act_and_predict_start_from_the_given_position_and_agree(extra):
+    others = [{}, {"frame_stack": 3}, {"memory": "gru"}][extra]
+    agent = wild(tenon.Agent(Tank, small("PPO", **others), max_change=2, setpoints=TRACKING))
+    seen = [{"level": [x], "target": [5]} for x in np.random.default_rng(0).uniform(0, 9, 30)]
+    agent.reset(action=[80])
+    acted = [agent.act(x)[0] for x in seen]
+    assert 1.9 < largest_change([[80, *acted]]) <= 2
+    agent.reset(action=[80])
+    state = None
+    for x, action in zip(seen, acted, strict=True):
+        predicted, state = agent.predict(x, state, deterministic=True)
+        assert predicted == pytest.approx(action, abs=1e-3)
+
+
+def test_predict_without_its_state_warns_that_the_rate_is_not_kept():
+    agent, seen = tenon.Agent(Tank, small("PPO"), max_change=2), {"level": [1], "target": [2]}
+    agent.predict(seen)
+    with pytest.warns(TenonWarning, match="predict got no state"):
+        agent.predict(seen)
+
+
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
+def test_the_users_loop_moves_on_from_an_override_and_across_a_days_end(name):
+    env = Tank(length=10**6)
+    place = tenon.Spaces(env.observation_space, env.action_space)
+    agent, (seen, _) = wild(tenon.Agent(place, small(name), max_change=2)), env.reset(seed=0)
+    agent.reset(action=[last := 90])
+    for step in range(300):
+        action = agent.explore(seen)
+        assert abs(action[0] - last) <= 2
+        applied = np.float32([10]) if step % 50 == 25 else action
+        (seen, reward, *_), last = env.step(applied), applied[0]
+        agent.observe(seen, reward, truncated=step % 40 == 39, action=applied)
+        if step == 150:
+            agent.save("agent.tenon")
+            agent = tenon.load("agent.tenon")
+
+
+def test_a_rule_runs_on_across_a_days_end_in_the_users_loop():
+    env, rule = Tank(length=10**6), PI()
+    place = tenon.Spaces(env.observation_space, env.action_space)
+    agent = tenon.Agent(place, small("TD3"), baseline=PI(), authority=0.01)
+    seen, _ = env.reset(seed=0)
+    for step in range(60):
+        action = agent.explore(seen)
+        assert action == pytest.approx(rule(seen), abs=0.011)
+        seen, reward, *_ = env.step(action)
+        agent.observe(seen, reward, truncated=step % 20 == 19)
+
+
+def test_a_compiled_rollout_keeps_to_the_rate_and_stores_the_move():
+    settings = small("SAC", warmup_steps=10**6)
+    agent = wild(tenon.Agent("tenon/JaxPendulum-v0", settings, max_change=0.3)).learn(1)
+    replay = learners(agent)[0].replay
+    step = next(replay.steps(np.arange(64), settings.span, 1))
+    moves = step.next_view.observation[-1] - step.view.observation[-1]
+    assert 0.29 < np.abs(moves).max() <= 0.3
+    assert_allclose(moves, 0.3 * step.action, atol=1e-4)
+
+
+def test_choices_beside_a_limited_element_keep_their_mask():
+    space = spaces.Dict(mode=spaces.Discrete(3), valve=spaces.Box(0, 10, (2,)))
+    env = Scripted(action_space=space, length=999, info=lambda _: {"action_mask": [0, 1, 1]})
+    wild(tenon.Agent(env, small("PPO"), max_change=[0.5, 2])).learn(256)
+    changes = np.abs(np.diff([x["valve"] for x in env.actions], axis=0)).max(0)
+    assert (changes <= [0.5, 2]).all()
+    assert (changes > [0.4, 1.5]).all()
+    assert {int(x["mode"]) for x in env.actions} <= {1, 2}
+
+
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
+def test_resuming_is_exact(name):
+    control = {"max_change": 5, "setpoints": TRACKING, "baseline": proportional, "authority": 9}
+    for given in (control, dict([*control.items()][:2])):
+        agent = tenon.Agent(Tank, small(name), **given).learn(1100)
+        agent.save("agent.tenon")
+        parts = {"baseline": proportional} if "baseline" in given else None
+        resumed = tenon.load("agent.tenon", env=Tank, parts=parts)
+        assert_array_equal(weights(resumed.learn(512)), weights(agent.learn(512)))
+
+
+def test_a_loaded_agent_asks_for_its_rule_and_says_if_that_loses_its_state():
+    tenon.Agent(Tank, small("PPO"), baseline=PI(), authority=3).learn(1).save("agent.tenon")
+    with pytest.raises(TenonError, match=r"parts={'baseline': rule}"):
+        tenon.load("agent.tenon").act({"level": [1], "target": [2]})
+    with pytest.warns(TenonWarning, match="reset in the middle of an episode"):
+        tenon.load("agent.tenon", env=Tank, parts={"baseline": PI()}).learn(1)
+
+
+@pytest.mark.parametrize("how", ["load", "start_from"])
+def test_a_wider_authority_keeps_the_corrections_that_were_learnt(how):
+    settings = small("PPO", learning_rate=1e-3)
+    agent = tenon.Agent(Tank, settings, baseline=proportional, authority=3).learn(512)
+    agent.save("agent.tenon")
+    if how == "load":
+        changes = {"settings": {"authority": 12}, "parts": {"baseline": proportional}}
+        wider = tenon.load("agent.tenon", env=Tank, **changes)
+    else:
+        wider = tenon.Agent(Tank, settings, start_from=agent, authority=12)
+    seen = {"level": np.float32([4]), "target": np.float32([5])}
+    before, after = (x.act(seen) - proportional(seen) for x in (agent, wider))
+    assert abs(before) > 0.01
+    assert after == pytest.approx(before, rel=0.01)
+    assert 11 < abs(wild(wider).act(seen) - proportional(seen)) <= 12
+
+
+def test_a_wider_authority_keeps_the_meaning_of_the_stored_steps():
+    settings = small("SAC", warmup_steps=10**6)
+    agent = tenon.Agent(Tank, settings, baseline=proportional, authority=3).learn(1)
+    agent.save("agent.tenon")
+    wider = tenon.load("agent.tenon", settings={"authority": 6})
+    old, new = (learners(x)[0].replay._columns["action"][:200] for x in (agent, wider))
+    assert_allclose(6 * new, 3 * old)
+
+
+def test_start_from_keeps_the_limit_and_cannot_add_one_without_a_simulator():
+    limited = tenon.Agent(Tank, small("PPO"), max_change=2)
+    follower = wild(tenon.Agent(env := Tank(), small("PPO"), start_from=limited))
+    follower.learn(1)
+    assert largest_change(env.valves) <= 2
+    place = tenon.Spaces(env.observation_space, env.action_space)
+    with pytest.raises(TenonError, match="outputs mean something else"):
+        tenon.Agent(place, small("PPO"), start_from=tenon.Agent(Tank, small("PPO")), max_change=2)
+
+
+@needs_a_compiler
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_both_exports_keep_to_the_bounds_and_start_without_a_bump(dtype):
+    control = {"max_change": 2, "setpoints": TRACKING, "baseline": proportional, "authority": 5}
+    agent = tenon.Agent(Tank, small("PPO"), env_kwargs={"dtype": dtype}, **control).learn(1024)
+    exports, rng = Exports(wild(agent)), np.random.default_rng(0)
+    for run in (exports.onnx, exports.c):
+        state = np.zeros((500, *exports.inputs["state"]), np.float32)
+        last = advice = np.float32(rng.uniform(45, 55, (500, 1)))
+        state[:, :1], state[:, 1] = last, 1
+        for _ in range(10):
+            readings = {
+                f"observation/{x}": rng.uniform(3, 7, (500, 1)).astype(dtype)
+                for x in ("level", "target")
+            }
+            out = run(readings | {"baseline": advice, "state": state})
+            assert np.abs(out["action"].astype(float) - last).max() <= 2
+            assert np.abs(out["action"].astype(float) - advice).max() <= 5
+            last, state = out["action"], out["next_state"]
+        assert np.abs(last - advice).max() > 4
+
+
+REFUSED = {
+    "choices": ("CartPole-v1", {"max_change": 1}, "max_change needs continuous actions"),
+    "too many": (Tank, {"max_change": [1, 2]}, "2 numbers, and the action has 1"),
+    "zero": (Tank, {"max_change": 0}, "above 0"),
+    "tiny": (Tank, {"max_change": 1e-6}, "too small"),
+    "no authority": (Tank, {"baseline": PI()}, "baseline needs authority"),
+    "no rule": (Tank, {"authority": 1}, "there is none"),
+    "a class": (Tank, {"baseline": PI, "authority": 1}, r"PI\(\) rather than PI"),
+    "a typo": (Tank, {"max_change": 1, "setpoints": {"levl": "target"}}, "Did you mean.*level"),
+    "positions": (Tank, {"setpoints": TRACKING}, "Pass max_change or baseline too"),
+    "a budget": (Tank, {"max_change": 1, "budget": tenon.Budget(1, 50)}, "budget can't go with"),
+}
+
+
+@pytest.mark.parametrize(("env", "given", "message"), REFUSED.values(), ids=REFUSED)
+def test_what_cannot_work_is_refused_at_construction(env, given, message):
+    with pytest.raises(TenonError, match=message):
+        tenon.Agent(env, small("PPO"), **given)
