@@ -85,6 +85,15 @@ class Cells(NamedTuple):
         return min(grid.grade(cell, seed, **settings) for cell in cells)
 
 
+class OneCell(NamedTuple):
+    title: str
+    cell: grid.Cell
+    steps: int = grid.MOST_STEPS
+
+    def run(self, name, settings, seed):
+        return grid.grade(self.cell, seed, **settings)
+
+
 CASES = {
     ("weigh_calm_rollouts", "PPO"): [
         rare_penalty(96_000),
@@ -104,11 +113,17 @@ CASES = {
     ],
     ("saturation_push", "TD3"): [
         Cells(None),
+        OneCell("That task on a Box, gaussian", grid.Cell("TD3", "Box", "Box", "gaussian", True)),
         ordinary("CartPole-v1", 10_000),
         ordinary("Pendulum-v1", 8000),
     ],
     ("saturation_push", "A2C"): [
         Cells("gaussian", grid.MOST_STEPS_OF_A2C),
+        OneCell(
+            "That task under GAIL, on an image, beta",
+            grid.Cell("GAIL", "picture", "Box", "beta", True, learner="A2C"),
+            grid.MOST_STEPS_OF_A2C,
+        ),
         ordinary("CartPole-v1", 100_000),
         ordinary("InvertedPendulum-v5", 100_000),
     ],
@@ -144,7 +159,7 @@ def main(results_file):
     table("Remedy", "Algorithm", "Task", "Steps", "With", "Without")
     for (switch, name), tasks in CASES.items():
         for task in tasks:
-            scores = (summary(name, task, x) for x in ({}, {switch: False}))
+            scores = (summary(name, task, {switch: x}) for x in (True, False))
             row(f"`{switch}`", name, task.title, f"{task.steps:,}", *scores)
 
 

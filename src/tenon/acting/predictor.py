@@ -23,6 +23,7 @@ from tenon.spaces.actor_inputs import ActorInputs
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MisfitError, each_row
 from tenon.spaces.masks import MASK_KEY
+from tenon.spaces.signals import GIVEN
 
 _CARRIED = ("memory", "kept", "rules")
 """The fields of a `PolicyState` that `predict` hands back, after the frames."""
@@ -150,7 +151,7 @@ class Predictor:
         if name not in self.positions or interface.signals is None:
             return self.states.get(name)
         blank = PolicyState.blank(interface)
-        kept = interface.signals.moved_to(blank.kept, self.positions[name], is_given=True)
+        kept = interface.signals.moved_to(blank.kept, self.positions[name], GIVEN)
         return blank._replace(kept=kept)
 
     def _first_state(self, name: Name, blank: PolicyState, starts: Any) -> PolicyState:

@@ -19,6 +19,7 @@ from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.given import WIDEN
 from tenon.spaces.leaves import MisfitError, NotFiniteError
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
+from tenon.spaces.signals import GIVEN, RUNS_ON
 
 _ORDER = (
     "Call action = agent.explore(observation), apply the action, and then call "
@@ -230,15 +231,14 @@ class UserSteps:
         if (signals := self._interface.signals) is None:
             return state
         is_seamless = _are_alike(view, self._ended_at)
-        if position is None and self._state and (self._ended_at is None or is_seamless):
-            position = signals.last(state.kept)
+        runs_on = self._state is not None and (self._ended_at is None or is_seamless)
         if state.advice is not None and not (goes_on or is_seamless):
             state = state._replace(advice=state.advice * np.nan)
-        if position is None:
+        if position is None and not runs_on:
             return state
-        if self._ended_at and not is_seamless and state.rules is not None:
-            state = state._replace(rules=np.array([None]))
-        return state._replace(kept=signals.moved_to(state.kept, position, is_given=True))
+        position = signals.last(state.kept) if position is None else position
+        start = RUNS_ON if runs_on else GIVEN
+        return state._replace(kept=signals.moved_to(state.kept, position, start))
 
     def _applied(
         self, decision: np.ndarray, state: PolicyState, action: Any

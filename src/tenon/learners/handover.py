@@ -19,6 +19,9 @@ from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings.groups import ExplorationGroup, group
 from tenon.settings.off_policy import USUAL_NOISE
 
+LASTING_HOLD = 0.015
+"""The least weight of the pull toward a baseline. Without one, corrections run to their bounds."""
+
 
 def progress(step: int, length: int, is_pretrained: bool = False) -> dict[str, float]:
     """Returns the handover's entries in `Scheduled` at this step.

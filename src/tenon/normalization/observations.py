@@ -147,6 +147,10 @@ class AroundZero(Standardized):
 
     levels: int = eqx.field(static=True)
     """The number of elements at the front that are centred as usual."""
+    units: tuple[int, ...] = eqx.field(static=True)
+
+    def _scale(self, spread: Array) -> Array:
+        return super()._scale(spread[..., np.array(self.units)])
 
     def _centre(self) -> Array:
         mean = self.moments.mean[:1]
@@ -271,7 +275,7 @@ def _scaler(leaf: Leaf, settings: PolicySettings) -> Scaler:
     if isinstance(leaf, Derived):
         # It has no bounds to be scaled by, so it is always standardized.
         return AroundZero(
-            Moments.empty(leaf.shape), None, settings.robust_normalization, leaf.levels
+            Moments.empty(leaf.shape), None, settings.robust_normalization, leaf.levels, leaf.units
         )
     if not settings.normalize_observations:
         centre, radius = leaf.declared_range()

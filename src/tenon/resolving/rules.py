@@ -118,6 +118,10 @@ NARROW_LOG = Case("the logged actions varied little")
 CLONES = Case("it begins as a clone of its data", caution.begins_as_a_clone)
 CORRECTS = Case("it corrects a baseline", lambda x: x.task.control.authority)
 CONTROLS = Case("it has `max_change`, `baseline` or `setpoints`", lambda x: x.task.control)
+TRACKS = Case(
+    "it has `setpoints` and a simulator",
+    lambda x: x.task.control.setpoints and x.task.has_a_simulator,
+)
 HAS_A_POLICY = Case("it begins with a policy", lambda x: STARTS.holds(x) or CLONES.holds(x))
 HAS_BOTH = Case(
     "it begins with a policy and data",
@@ -206,7 +210,9 @@ FOR_THE_TASK = (
         OffPolicySettings,
         {"pretrain_updates": 2000, "warmup_steps": 0, "handover_steps": caution.HANDOVER_WITH_DATA},
     ),
-    Rule(CORRECTS, OffPolicySettings, {"handover_steps": 4000}),
+    Rule(CORRECTS, RLSettings, {"handover_steps": 10_000}),
+    # One small move or correction shows in the reward only slowly.
+    Rule(CORRECTS, OffPolicySettings, {"n_step": 10, "updates_per_step": 0.5}),
     Rule(CONTROLS, DQN, {"epsilon": 0.05}),
     Rule(HAS_A_POLICY, RLSettings, {"handover_steps": 20_000}),
     # With a delayed actor, a good policy's score dips as the handover ends.
@@ -239,6 +245,14 @@ FOR_THE_TASK = (
     Rule(SELF_PLAY, PPO, {"entropy_bonus": 0.2}),
     # The later steps of a return would be the logged controller's, and value that one.
     Rule(OFFLINE, TD3, {"cloning_weight": 0.03, "n_step": 1, "batch_size": 256}),
+    Rule(
+        TRACKS,
+        PPO,
+        Computed(
+            "Rollouts of 4,096 steps in all, `minibatch_size=256` and `epochs=5`",
+            sizes.for_tracking,
+        ),
+    ),
     # Normalized layers and the KL limit are what let it take the larger steps.
     Rule(
         LOW_DIMENSIONAL,

@@ -13,6 +13,7 @@ from tenon.settings.on_policy import MinibatchSettings
 
 _SMALL_ROLLOUT, _SMALL_MINIBATCH = 1024, 128
 """For large images, and for PPO on a low-dimensional task."""
+_TRACKING_ROLLOUT = 4096
 _SEQUENCES_IN_A_MINIBATCH = 8
 _MOST_BUFFER_ROWS = 1_000_000
 _MOST_BUFFER_BYTES = 2**32
@@ -25,6 +26,14 @@ def for_a_small_task(draft: Draft) -> dict[str, Any]:
     if not are_open or steps < draft.settings.least_rollout_steps:
         return {}
     return {"rollout_steps": steps, "minibatch_size": _SMALL_MINIBATCH}
+
+
+def for_tracking(draft: Draft) -> dict[str, Any]:
+    """Setpoints change seldom, so a short rollout's gradient is mostly noise."""
+    if not (draft.is_open("rollout_steps") and draft.is_open("minibatch_size")):
+        return {}
+    steps = max(math.ceil(_TRACKING_ROLLOUT / draft.task.slots), draft.settings.least_rollout_steps)
+    return {"rollout_steps": steps, "minibatch_size": 256, "epochs": 5}
 
 
 def on_policy(draft: Draft) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
 from tenon.rollout.rules import FunctionPlayer
 from tenon.spaces.interface import Interface
+from tenon.spaces.signals import RUNS_ON
 
 
 class Baseline:
@@ -27,7 +28,7 @@ class Baseline:
 
         A rule with state is reset where an episode begins, unless the system has run on.
         """
-        is_first = starting & ~self._signals.is_given(state.kept)
+        is_first = starting & (self._signals.start(state.kept) != RUNS_ON)
         is_due = (is_first | np.isnan(state.advice[:, 0])) & np.logical_not(skipped)
         advice, rules = np.nan_to_num(state.advice), state.rules.copy()
         for row in np.flatnonzero(is_due).tolist():

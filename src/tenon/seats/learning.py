@@ -183,7 +183,10 @@ class LearningSeat(Seat):
         played = step - self.learner.offline_samples
         if own.leeway:
             now["leeway"] = handover.widened(own.leeway, played, length)
-        return now | handover.progress(played, length, self.is_pretrained)
+        now |= handover.progress(played, length, self.is_pretrained)
+        if self.interface.baseline is not None:
+            now["hold"] = max(now.get("hold", 1 - now["handover"]), handover.LASTING_HOLD)
+        return now
 
     def report(self) -> Metrics:
         return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})

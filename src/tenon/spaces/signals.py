@@ -1,6 +1,6 @@
 """The inputs that an agent derives for itself, which its networks get as one more leaf.
 
-    levels:      the last action | the baseline's action, and its distance from the last
+    levels:      the last action | the baseline's action
     deviations:  each reading minus its setpoint | the trends of the readings and the last action
 
 A trend is a value minus its running mean. The deviations are all zero when the plant rests on its
@@ -25,20 +25,31 @@ _RATES = 1 / np.array(TIME_CONSTANTS, np.float32)
 _MOST_OUT_OF_REACH = 0.01
 
 
+UNKNOWN, GIVEN, RUNS_ON = 0, 1, 2
+"""How an episode starts: from unknown positions, from given ones, or just where the last ended."""
+
+
 class Derived(Numbers):
     """The leaf of derived inputs. Its first `levels` elements are levels, the rest deviations."""
 
-    def __init__(self, levels: int, deviations: int) -> None:
-        space = spaces.Box(-np.inf, np.inf, (levels + deviations,))
+    def __init__(self, levels: int, errors: int, trends: int) -> None:
+        space = spaces.Box(-np.inf, np.inf, (levels + errors + trends,))
         super().__init__("derived inputs", space)
-        self.levels = levels
+        self.levels, elements = levels, list(range(self.size))
+        slowest = elements[self.size - trends // len(_RATES) :]
+        self.units = (*elements[: levels + errors], *slowest * len(_RATES))
+        """For each element, the one whose spread it is divided by.
+
+        A fast trend is mostly sensor noise. In its own spread it would weigh as much as any input,
+        and make the action chatter, so it is measured like the slowest trend of the same value.
+        """
 
 
 class Signals:
     """Derives the inputs, from what it *keeps* between steps.
 
-    That is one float32 row: the last positions, a 1 if they were given for an episode's start, and
-    the running means.
+    That is one float32 row: the last positions, how the next episode is to start, and the running
+    means.
     """
 
     def __init__(
@@ -55,7 +66,7 @@ class Signals:
                 "already, declare it with bounds that are equally far from 0."
             )
         self._trends = (readings.size + own.size) * len(_RATES) * bool(pairs)
-        self.leaf = Derived(own.size * (1 + 2 * self.has_a_baseline), len(pairs) + self._trends)
+        self.leaf = Derived(own.size * (1 + self.has_a_baseline), len(pairs), self._trends)
         self.kept_size = own.size + 1 + self._trends
 
     def __str__(self) -> str:
@@ -73,13 +84,13 @@ class Signals:
         """Returns the features that familiarity is judged by."""
         return readings.__array_namespace__().concat([readings, self.last(derived)], axis=-1)
 
-    def is_given(self, kept: Any) -> Any:
-        return kept[..., self.actuators.size] != 0
+    def start(self, kept: Any) -> Any:
+        return kept[..., self.actuators.size]
 
-    def moved_to(self, kept: Any, positions: Any, is_given: bool = False) -> Any:
+    def moved_to(self, kept: Any, positions: Any, start: int = UNKNOWN) -> Any:
         """Returns what is kept once the actuators are at `positions`."""
         xp, size = kept.__array_namespace__(), self.actuators.size
-        flag = xp.full_like(kept[..., :1], is_given)
+        flag = xp.full_like(kept[..., :1], start)
         return xp.concat([positions, flag, kept[..., size + 1 :]], axis=-1)
 
     def advanced(
@@ -91,14 +102,15 @@ class Signals:
         from the `guess`.
         """
         xp, size = readings.__array_namespace__(), self.actuators.size
-        is_unknown = (starting & ~self.is_given(kept))[..., None]
+        is_unknown = (starting & (self.start(kept) == UNKNOWN))[..., None]
+        is_new = (starting & (self.start(kept) != RUNS_ON))[..., None]
         last = xp.where(is_unknown, advice if self.has_a_baseline else guess, self.last(kept))
         means = []
         if self.pairs:
             now = xp.concat([readings, last], axis=-1)
             for n, rate in enumerate(_RATES):
                 before = kept[..., size + 1 + n * now.shape[-1] :][..., : now.shape[-1]]
-                means.append(xp.where(starting[..., None], now, before + rate * (now - before)))
+                means.append(xp.where(is_new, now, before + rate * (now - before)))
         kept = xp.concat([last, xp.zeros_like(last[..., :1]), *means], axis=-1)
         return self._derived(readings, last, advice, means), kept
 
@@ -127,7 +139,7 @@ class Signals:
 
     def _derived(self, readings: Any, last: Any, advice: Any, means: list[Any]) -> Any:
         xp = readings.__array_namespace__()
-        parts = [last, advice, advice - last] if self.has_a_baseline else [last]
+        parts = [last, advice] if self.has_a_baseline else [last]
         if self.pairs:
             ours, theirs = np.array(self.pairs).T
             now = xp.concat([readings, last], axis=-1)
