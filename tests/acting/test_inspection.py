@@ -25,10 +25,10 @@ def test_probabilities_are_those_of_acting_and_obey_the_mask():
     found = agent.inspect(2, mask=mask)
     actions, _ = agent.predict(np.full(4000, 2), action_masks=np.tile(mask, (4000, 1)))
     assert_allclose(found["probabilities"], np.bincount(actions + 1) / 4000, atol=0.03)
-    assert list(found) == ["value", "q_values", "probabilities"]
+    assert list(found) == ["value", "q_values", "probabilities", "familiar"]
     assert (found["probabilities"][1], found["q_values"][1]) == (0, -np.inf)
     agent.save("policy.tenon", policy_only=True)
-    assert list(tenon.load("policy.tenon").inspect(2, mask=mask)) == ["probabilities"]
+    assert list(tenon.load("policy.tenon").inspect(2, mask=mask)) == ["probabilities", "familiar"]
 
 
 def test_a_nested_action_is_described_leaf_by_leaf_in_its_own_units():

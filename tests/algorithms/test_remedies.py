@@ -11,6 +11,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 import tenon
+from tenon.algorithms.algorithm import algorithm_for
 from tenon.distributions.basic import Categorical, Gaussian, Product
 from tenon.distributions.deterministic import with_noise
 from tenon.replay.batch import Batch
@@ -80,20 +81,19 @@ def test_gail_eases_its_penalty_for_categories_and_explores_among_several_choice
 
     def penalty(**settings):
         learner = resolved(spaces.Discrete(2), **settings)
-        network = jax.tree.map(jnp.ones_like, learner.state.network)
+        state = learner.additions[0].state
+        network = jax.tree.map(jnp.ones_like, state.network)
         batch = Batch(View((np.zeros(1, np.int32),), None), np.zeros((1, 1), np.float32))
-        features = network.features(learner.state.normalizer, batch)
-        return learner.algorithm({})._squared_slope(network, *features)[0]
+        features = network.features(state.normalizer, batch)
+        return algorithm_for(learner.all_settings).at({})._squared_slope(network, *features)[0]
 
     assert penalty(category_penalty_share=1) == pytest.approx(100 * penalty()) == 2
-    assert resolved(spaces.Discrete(2)).settings.gradient_penalty == 1
-    assert resolved(spaces.MultiBinary(2)).settings.gradient_penalty == 0.1
-    assert resolved(spaces.MultiBinary(2), gradient_penalty=1).settings.gradient_penalty == 1
-    assert resolved(spaces.Discrete(2)).settings.learner.entropy_bonus is None
-    assert resolved(spaces.MultiBinary(2)).settings.learner.entropy_bonus == 0.2
-    assert (
-        resolved(spaces.MultiBinary(2), entropy_bonus=None).settings.learner.entropy_bonus is None
-    )
+    assert resolved(spaces.Discrete(2)).all_settings.gradient_penalty == 1
+    assert resolved(spaces.MultiBinary(2)).all_settings.gradient_penalty == 0.1
+    assert resolved(spaces.MultiBinary(2), gradient_penalty=1).all_settings.gradient_penalty == 1
+    assert resolved(spaces.Discrete(2)).settings.entropy_bonus is None
+    assert resolved(spaces.MultiBinary(2)).settings.entropy_bonus == 0.2
+    assert resolved(spaces.MultiBinary(2), entropy_bonus=None).settings.entropy_bonus is None
 
 
 @pytest.mark.parametrize("on", [True, False])
@@ -101,9 +101,10 @@ def test_the_discriminators_learnt_features_cannot_grow(on):
     task = {"observation": "picture", "action": "Box"}
     expert = tenon.Demonstrations(expert_episodes(**task))
     (learner,) = learners(tenon.Agent(Cue, tenon.GAIL(expert, bound_features=on), env_kwargs=task))
-    network = jax.tree.map(lambda x: 10 * x, learner.state.network)
-    batch = Batch(learner.dataset.view.rows(slice(1)), np.float32([[0.25, -1]]))
-    features = jax.jit(type(network).features)(network, learner.state.normalizer, batch)[0][0]
+    (gail,) = learner.additions
+    network = jax.tree.map(lambda x: 10 * x, gail.state.network)
+    batch = Batch(gail.dataset.view.rows(slice(1)), np.float32([[0.25, -1]]))
+    features = jax.jit(type(network).features)(network, gail.state.normalizer, batch)[0][0]
     assert (np.linalg.norm(features[:-2]) == pytest.approx(6, rel=1e-3)) == on
     assert features[-2:].tolist() == [0.25, -1]
 

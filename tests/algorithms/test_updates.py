@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, log_softmax, ndtri, softmax
 
 import tenon
+from tenon.algorithms.algorithm import algorithm_for
 from tenon.nn.value_heads import CategoricalHead
 from tenon.replay.batch import Batch
 from tenon.replay.trajectory import Trajectory, View
@@ -69,12 +70,14 @@ def learner_of(settings, action_space):
 def updated(settings, action_space, batch, times=1):
     """The state before, and after each update. Also the first update's metrics."""
     learner = learner_of(settings, action_space)
-    states, reports = [learner.state], []
-    if getattr(learner.state, "actor", 0) is None:
+    states, reports, algorithm = [learner.state], [], learner.algorithm({})
+    if isinstance(settings, tenon.GAIL):
+        states, algorithm = [learner.additions[0].state], algorithm_for(learner.all_settings).at({})
+    elif learner.state.actor is None:
         states = [learner.state._replace(actor=scrambled(learner.policy.actor, 2))]
     update = jax.jit(lambda algorithm, state: algorithm.update(state, batch, jax.random.key(0)))
     for _ in range(times):
-        state, metrics = update(learner.algorithm({}), states[-1])
+        state, metrics = update(algorithm, states[-1])
         states, reports = [*states, state], [*reports, metrics]
     return *states, reports[0]
 

@@ -19,7 +19,7 @@ from tests.exports import Exports, needs_a_compiler
 from tests.support import KINDS, learners, quick_only, small, weights
 
 # Learning from such a policy takes large steps.
-pytestmark = pytest.mark.filterwarnings("ignore:KL spike")
+pytestmark = pytest.mark.filterwarnings("ignore:KL spike", "ignore:Each of the last 10 updates")
 
 
 def wild(agent):
@@ -180,7 +180,7 @@ def test_a_loaded_agent_asks_for_its_rule_and_says_if_that_loses_its_state():
 
 @pytest.mark.parametrize("how", ["load", "start_from"])
 def test_a_wider_authority_keeps_the_corrections_that_were_learnt(how):
-    settings = small("PPO", learning_rate=1e-3)
+    settings = small("PPO", learning_rate=1e-3, handover_steps=None)
     agent = tenon.Agent(Tank, settings, baseline=proportional, authority=3).learn(512)
     agent.save("agent.tenon")
     if how == "load":

@@ -76,7 +76,8 @@ def first_rollouts(env, settings, count=2, **options):
         lambda trajectory, *_: seen.append(trajectory),
         lambda *_: None,
     )
-    learner.iteration_steps = 0
+    learner.totals.steps = learner.iteration_steps
+    learner.report = dict
     while len(seen) < count:
         agent.learn(1)
     return learner.policy, jax.tree.map(lambda *parts: np.concatenate(parts), *seen)

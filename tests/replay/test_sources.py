@@ -46,11 +46,11 @@ def test_transforms_stack_before_the_returns_are_summed():
     assert [view.observation[0][0, 0] for view, _ in batch.between] == [1, 2]
 
 
-def test_the_same_transform_pays_a_rollout():
+def test_the_same_function_pays_a_rollout():
     latest = LatestRollout(Interface(*SPACES, tenon.PPO()), SequenceSpec())
     latest.replace(rollout(100))
-    paid = latest.with_rewards_of(lambda x: x._replace(reward=-x.view.observation[0][..., 0]))
-    assert_array_equal(paid.reward[:, 0], -np.arange(100, 120))
+    paid = latest.for_each_step(lambda x: -x.view.observation[0][..., 0])
+    assert_array_equal(paid[:, 0], -np.arange(100, 120))
 
 
 @pytest.mark.parametrize("memory", [None, "gru"])

@@ -29,10 +29,10 @@ class Meters:
         self.rows: list[np.ndarray] = []
         """The action rows, if any element of them is continuous."""
 
-    def action_change(self, actions: ActionSpace) -> float:
-        """Returns the sum of the absolute changes from each continuous action to the next."""
+    def action_changes(self, actions: ActionSpace) -> np.ndarray:
+        """Returns how far the continuous elements moved at each step. The first step has 0."""
         values = actions.continuous(np.reshape(self.rows, (len(self.rows), actions.width)))
-        return float(np.abs(np.diff(values, axis=0)).sum())
+        return np.append(0, np.abs(np.diff(values, axis=0)).sum(-1))
 
     def add(self, extras: Any) -> None:
         if isinstance(extras, dict):

@@ -94,13 +94,18 @@ def _evaluation_of(
 ) -> Evaluation:
     meters = [played.meters[name][copy] for played, copy in episodes]
     keys = dict.fromkeys(key for each in meters for key in each.totals)
-    totals = {key: [each.totals.get(key, 0.0) for each in meters] for key in keys}
-    if counts_changes(actions) and ACTION_CHANGE not in totals:
-        totals[ACTION_CHANGE] = [each.action_change(actions) for each in meters]
+    if counts_changes(actions) and ACTION_CHANGE not in keys:
+        keys[ACTION_CHANGE] = None
+        for each in meters:
+            changes = each.action_changes(actions)
+            each.totals[ACTION_CHANGE], each.finals[ACTION_CHANGE] = (
+                float(changes.sum()),
+                float(changes[-1]),
+            )
     return Evaluation(
         [played.returns[name][copy] for played, copy in episodes],
         [played.lengths[name][copy] for played, copy in episodes],
-        totals=totals,
+        totals={key: [each.totals.get(key, 0.0) for each in meters] for key in keys},
         finals={key: [each.finals.get(key, np.nan) for each in meters] for key in keys},
     )
 
