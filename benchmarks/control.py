@@ -140,14 +140,14 @@ def main(*chosen):
         table("Plant", "Seed", "Seconds", *titles)
         for name, plant in plants.items():
             for seed in SEEDS:
-                row(name, seed, *in_a_simulator(plant, seed))
+                row(name, str(seed), *in_a_simulator(plant, seed))
     if "simulator" not in chosen:
         titles = "Worst day's error", "Worst day's travel", "Last day's error", "Last day's travel"
         table("Plant", "Algorithm", "Seed", *titles)
         for name, plant in plants.items():
             for algorithm in ("TD3", "SAC"):
                 for seed in SEEDS:
-                    row(name, algorithm, seed, *in_the_loop(plant, seed, algorithm))
+                    row(name, algorithm, str(seed), *in_the_loop(plant, seed, algorithm))
 
 
 if __name__ == "__main__":
