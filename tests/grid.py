@@ -278,6 +278,9 @@ To save time, the cases use small networks and batches, and a learning rate of 0
 layer on a graph uses 0.001, because it fails on some seeds at the higher rate. GAIL and BC learn
 from 40 expert episodes, and IQL from {random:,} episodes of random play.
 
+Each case is trained with one seed. With others, SAC and TD3 often fail the case of an image with
+continuous actions at this learning rate, since the policy runs to an action's bound.
+
 ## Traced cases
 
 Every other case builds its agent and collects real steps with random actions. JAX then traces the
