@@ -48,7 +48,7 @@ class Plant(NamedTuple):
 PLANTS = {
     "reactor": Plant(
         *(reactor.Reactor, reactor.PI, {"temperature": "setpoint"}, {"warmer_feed": 15}),
-        *(hold_the_reactor, (72, 76, 80), ("temperature", "feed", "valve"), 2),
+        *(hold_the_reactor, (72, 76, 80), ("temperature", "feed", "valve"), 3),
     ),
     "tank": Plant(
         *(surge_tank.SurgeTank, surge_tank.PI, {0: 1}, {"more_draw": 0.06}),
@@ -125,8 +125,15 @@ def in_the_loop(plant, seed, name):
     pi, env = plant.pi(), plant.env()
     control = {"max_change": MAX_CHANGE, "setpoints": plant.setpoints, "authority": plant.authority}
     place = tenon.Spaces(env.observation_space, env.action_space)
-    agent = tenon.Agent(place, getattr(tenon, name)(), baseline=plant.pi(), **control, seed=seed)
-    ours = a_week(plant, seed, lambda seen, _: agent.explore(seen), agent.observe)
+    agent = tenon.Agent(
+        place, getattr(tenon, name)(gamma=0.97), baseline=plant.pi(), **control, seed=seed
+    )
+    ours = a_week(
+        plant,
+        seed,
+        lambda seen, step: (step or agent.reset(), agent.explore(seen))[1],
+        agent.observe,
+    )
     theirs = a_week(plant, seed, lambda seen, step: (step or pi.reset(), pi(seen))[1], lambda *_: 0)
     ratios = ours / theirs
     return (f"{x:.2f}" for x in (*ratios.max(0), *ratios[-1]))

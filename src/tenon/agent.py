@@ -46,6 +46,7 @@ from tenon.training.waiting import suggest_the_recipe
 
 __all__ = ["Agent", "Demonstrations", "Evaluation", "Spaces", "load"]
 
+Amounts = float | Sequence[float] | Mapping[str, Any]
 PathLike = str | os.PathLike[str]
 
 
@@ -79,7 +80,7 @@ class Agent:
             spaces may differ.
         budget: A `Budget`, which limits a weighted sum of each action's elements.
         max_change: The most that a continuous action may differ from the one before, in its own
-            units. It is one number, or one for each continuous element.
+            units. It is one number, or one for each continuous element, in order or by name.
         baseline: A rule, such as the present controller. The action is then the rule's, plus a
             learnt correction that begins at zero.
         authority: The largest correction to the baseline's action, given like `max_change`.
@@ -102,9 +103,9 @@ class Agent:
         ray: str | None = None,
         start_from: "Agent | PathLike | None" = None,
         budget: Budget | None = None,
-        max_change: float | Sequence[float] | None = None,
+        max_change: Amounts | None = None,
         baseline: Callable[..., Any] | None = None,
-        authority: float | Sequence[float] | None = None,
+        authority: Amounts | None = None,
         setpoints: Mapping[Any, Any] | None = None,
         run_dir: PathLike | None = None,
         progress: bool | None = None,
@@ -157,7 +158,7 @@ class Agent:
         loaded_from: Path | None = None,
     ) -> None:
         self._run = run
-        self._predictor = Predictor(run.seating, run.seed)
+        self._predictor = Predictor(run.seating, run.seed, run.positions)
         self._environments = Environments(run, environment, wrappers, worker_options)
         self._user_loop: UserLoop | None = None
         self._unmentioned_wrappers: Sequence[str] = ()
@@ -263,10 +264,7 @@ class Agent:
         so does the first call after an episode ends.
         """
         self._mention_wrappers()
-        positions = self._predictor.positions
-        action = self._own_loop().explore(observation, mask, positions.get(None))
-        positions.clear()
-        return action
+        return self._own_loop().explore(observation, mask)
 
     def observe(
         self,
@@ -325,7 +323,8 @@ class Agent:
 
         Args:
             action: The actuators' present position. The next action, from `act`, `predict` or
-                `explore`, differs from it by no more than `max_change`.
+                `explore`, differs from it by no more than `max_change`. Without it, the next action
+                is free.
         """
         seating = self._run.seating
         is_for_all = name is None and action is None

@@ -1,5 +1,6 @@
 """No action passes `max_change` or the authority, however the agent is asked for it."""
 
+import warnings
 from dataclasses import replace
 
 import equinox as eqx
@@ -13,6 +14,7 @@ from tenon import TenonError, TenonWarning
 from tenon.settings.control import Control
 from tenon.spaces.actions import ActionSpace
 from tenon.spaces.actuators import Actuators
+from tenon.spaces.given import ActionReader
 from tests.control.plants import PI, TRACKING, Tank, largest_change, proportional
 from tests.environments import Factory, Scripted
 from tests.exports import Exports, needs_a_compiler
@@ -22,12 +24,13 @@ from tests.support import KINDS, learners, quick_only, small, weights
 pytestmark = pytest.mark.filterwarnings("ignore:KL spike", "ignore:Each of the last 10 updates")
 
 
-def wild(agent):
+def wild(agent, bias=0):
     """Gives the policy large random outputs, so that it asks for the most that it may."""
     (learner,) = learners(agent)
     layer, rng = learner.policy.actor.torso.output, np.random.default_rng(0)
     weight = layer.weight + 5 * rng.standard_normal(layer.weight.shape, np.float32)
-    learner.policy = eqx.tree_at(lambda x: x.actor.torso.output.weight, learner.policy, weight)
+    layer = eqx.tree_at(lambda x: (x.weight, x.bias), layer, (weight, layer.bias.at[0].add(bias)))
+    learner.policy = eqx.tree_at(lambda x: x.actor.torso.output, learner.policy, layer)
     return agent
 
 
@@ -40,8 +43,8 @@ def test_no_rounding_takes_an_action_past_a_bound():
         dtype = rng.choice([np.float32, np.float64])
         actions = ActionSpace(spaces.Box(dtype(low), dtype(low + width), dtype=dtype))
         bound = width * 10 ** rng.uniform(-2.5, 0, 2)
-        limited = Actuators(actions, Control(max_change=bound), "")
-        correcting = Actuators(actions, Control(authority=bound), "")
+        limited = Actuators(ActionReader(actions), Control(max_change=bound), "")
+        correcting = Actuators(ActionReader(actions), Control(authority=bound), "")
         rows = rng.uniform(-1, 1, (1000, 2)).astype(np.float32)
         last = limited.positions(rows)
         for _ in range(10):
@@ -49,7 +52,8 @@ def test_no_rounding_takes_an_action_past_a_bound():
                 actions.batch(rows).astype(float),
                 np.float32(rng.normal(0, 9, (1000, 2))),
             )
-            corrected, _ = correcting.applied(choice, last, limited.positions(rows))
+            correction = correcting.corrected(choice, 9 * choice * np.float32(bound))
+            corrected, _ = correcting.applied(choice, last, limited.positions(rows) + correction)
             rows, last = limited.applied(choice, last, None)
             for each in (rows, corrected):
                 assert (np.abs(actions.batch(each) - before) <= bound).all()
@@ -70,10 +74,12 @@ def test_training_and_evaluation_keep_to_the_rate_and_explore_gently(name):
 def test_an_untrained_agent_acts_as_its_baseline_and_a_wild_one_stays_within_the_authority(name):
     agent = tenon.Agent(Tank, small(name), baseline=PI(), authority=3)
     assert_allclose(agent.evaluate(3).returns, tenon.Agent(Tank, PI()).evaluate(3).returns, 1e-4)
-    for episode in wild(agent).record(3)._episodes:
+    corrections = []
+    for episode in wild(agent, bias=500).record(3)._episodes:
         rule, seen = PI(), episode.observations
         theirs = [rule({key: x[n] for key, x in seen.items()}) for n in range(len(episode))]
-        assert 2 < np.abs(episode.actions - theirs).max() <= 3
+        corrections.append(np.abs(episode.actions - theirs).max())
+    assert 2.9 < max(corrections) <= 3
 
 
 def test_a_baseline_is_called_once_for_each_observation_and_the_learner_sees_its_action():
@@ -127,6 +133,69 @@ def test_the_users_loop_moves_on_from_an_override_and_across_a_days_end(name):
             agent = tenon.load("agent.tenon")
 
 
+def test_no_order_of_calls_lets_an_action_jump():
+    """Drawn sequences of acting, exploring, overrides, failures, episodes' ends and restarts."""
+    rng, env = np.random.default_rng(0), Tank()
+    place = tenon.Spaces(env.observation_space, env.action_space)
+    agent = wild(tenon.Agent(place, small("SAC", warmup_steps=10**6), max_change=2))
+    agent.reset(action=[last := 90.0])
+
+    def reading():
+        return {"level": rng.uniform(3, 7, 1), "target": [5]}
+
+    for event in rng.choice(["act", "step", "end", "trip", "nan", "reset", "load"], 300):
+        if event == "load":
+            agent.save("agent.tenon")
+            agent = tenon.load("agent.tenon")
+        elif event == "reset":
+            agent.reset(action=[last := rng.uniform(0, 100)])
+        else:
+            with warnings.catch_warnings(action="ignore", category=TenonWarning):
+                (action,) = (agent.act if event == "act" else agent.explore)(reading())
+            assert abs(action - last) <= 2
+            last = rng.uniform(0, 100) if event in ("trip", "nan") else action
+        if event == "nan":
+            with pytest.raises(TenonError):
+                agent.observe({"level": [np.nan], "target": [5]}, 0, action=[last])
+        elif event in ("step", "end", "trip"):
+            agent.observe(reading(), 0, event == "trip", event == "end", action=[last])
+
+
+class Bumpless(PI):
+    def reset(self, action=None):
+        self.integral = 50.0 if action is None else action
+
+
+def test_a_rule_whose_reset_takes_the_action_starts_from_the_present_position():
+    agent, at_rest = (
+        tenon.Agent(Tank, small("PPO"), baseline=Bumpless(), authority=3),
+        {"level": np.float32([7]), "target": np.float32([7])},
+    )
+    assert agent.act(at_rest) == 50
+    agent.reset(action=[70])
+    assert agent.act(at_rest) == pytest.approx(70)
+
+
+def test_a_rule_that_hides_its_state_is_refused_in_parallel_environments():
+    rule = PI()
+    agent = tenon.Agent(Tank, small("PPO"), baseline=lambda x: rule(x), authority=3)
+    with pytest.raises(TenonError, match="parallel environments would share"):
+        agent.learn(1)
+
+
+def test_the_limits_of_a_dict_go_by_name():
+    space = spaces.Dict({"steam": spaces.Box(1, 6, (1,)), "fan": spaces.Box(300, 1500, (2,))})
+    env = Scripted(action_space=space, length=999)
+    with pytest.raises(TenonError, match=r"Give a mapping.*fan\[0\], fan\[1\], steam"):
+        tenon.Agent(env, small("PPO"), max_change=[0.1, 20, 20])
+    with pytest.raises(TenonError, match="needs a number for just these"):
+        tenon.Agent(env, small("PPO"), max_change={"steam": 0.1})
+    tenon.Agent(env, small("PPO"), max_change={"steam": 0.1, "fan": [20, 5]}).save("agent.tenon")
+    wild(tenon.load("agent.tenon", env=env)).learn(1)
+    changes = np.abs(np.diff([[*x["steam"], *x["fan"]] for x in env.actions], axis=0)).max(0)
+    assert changes == pytest.approx([0.1, 20, 5], rel=1e-3)
+
+
 def test_a_rule_runs_on_across_a_days_end_in_the_users_loop():
     env, rule = Tank(length=10**6), PI()
     place = tenon.Spaces(env.observation_space, env.action_space)
@@ -137,6 +206,21 @@ def test_a_rule_runs_on_across_a_days_end_in_the_users_loop():
         assert action == pytest.approx(rule(seen), abs=0.011)
         seen, reward, *_ = env.step(action)
         agent.observe(seen, reward, truncated=step % 20 == 19)
+
+
+@pytest.mark.parametrize("ending", ["an observation", None])
+def test_a_correction_follows_the_choice_with_a_lag_and_replay_holds_that_choice(ending):
+    place = tenon.Spaces(Tank().observation_space, Tank().action_space)
+    settings = small("SAC", warmup_steps=10**6, rollout_steps=4)
+    agent = tenon.Agent(place, settings, baseline=lambda _: [40], authority=8)
+    (learner,), seen, actions = learners(agent), {"level": [4], "target": [5]}, []
+    bias = learner.policy.actor.torso.output.bias.at[0].set(20)
+    learner.policy = eqx.tree_at(lambda x: x.actor.torso.output.bias, learner.policy, bias)
+    for step in range(4):
+        actions.append(agent.explore(seen)[0])
+        agent.observe(ending and seen if step == 3 else seen, 0, terminated=step == 3)
+    assert actions == pytest.approx(40 + 8 * (1 - 0.75 ** np.arange(1, 5)), abs=1e-3)
+    assert_allclose(learner.replay._columns["action"][:4], 1, atol=1e-4)
 
 
 def test_a_compiled_rollout_keeps_to_the_rate_and_stores_the_move():
@@ -190,9 +274,10 @@ def test_a_wider_authority_keeps_the_corrections_that_were_learnt(how):
         wider = tenon.Agent(Tank, settings, start_from=agent, authority=12)
     seen = {"level": np.float32([4]), "target": np.float32([5])}
     before, after = (x.act(seen) - proportional(seen) for x in (agent, wider))
-    assert abs(before) > 0.01
+    assert abs(before) > 0.002
     assert after == pytest.approx(before, rel=0.01)
-    assert 11 < abs(wild(wider).act(seen) - proportional(seen)) <= 12
+    wild(wider)
+    assert 11 < max(abs(wider.act(seen) - proportional(seen)) for _ in range(30)) <= 12
 
 
 def test_a_wider_authority_keeps_the_meaning_of_the_stored_steps():
@@ -224,16 +309,18 @@ def test_both_exports_keep_to_the_bounds_and_start_without_a_bump(dtype):
         state = np.zeros((500, *exports.inputs["state"]), np.float32)
         last = advice = np.float32(rng.uniform(45, 55, (500, 1)))
         state[:, :1], state[:, 1] = last, 1
+        readings = {
+            f"observation/{x}": rng.uniform(3, 7, (500, 1)).astype(dtype)
+            for x in ("level", "target")
+        }
         for _ in range(10):
-            readings = {
-                f"observation/{x}": rng.uniform(3, 7, (500, 1)).astype(dtype)
-                for x in ("level", "target")
-            }
             out = run(readings | {"baseline": advice, "state": state})
             assert np.abs(out["action"].astype(float) - last).max() <= 2
             assert np.abs(out["action"].astype(float) - advice).max() <= 5
             last, state = out["action"], out["next_state"]
-        assert np.abs(last - advice).max() > 4
+        assert np.abs(last - advice).max() > 3
+        state[:, 0] = 900
+        assert (run(readings | {"baseline": advice, "state": state})["status"] == 2).all()
 
 
 REFUSED = {

@@ -123,6 +123,13 @@ def test_a_record_knows_ranges_and_combinations_and_ignores_a_glitch():
     assert experience.record.is_in_range(faults[-1:]).all()
 
 
+def test_a_dead_sensor_in_training_does_not_make_its_zero_familiar():
+    rows, experience = np.random.default_rng(0).normal(10, 1, (4000, 1)), Experience(1, 0)
+    rows[:100] = 0
+    experience.add(np.float32(rows), experience.picks(4000)[1])
+    assert experience.record.is_familiar(np.float32([[0], [3], [9]])).tolist() == [0, 0, 1]
+
+
 def test_act_warns_once_of_an_unfamiliar_observation_also_after_loading():
     tenon.Agent(Tank, small("PPO")).learn(1024).save("agent.tenon", policy_only=True)
     agent = tenon.load("agent.tenon")
@@ -140,7 +147,7 @@ def test_the_baseline_acts_alone_on_an_unfamiliar_observation_but_not_in_trainin
     exports, broken = Exports(wild(agent)), {"level": [50.0], "target": [5.0]}
     with pytest.warns(TenonWarning, match="The baseline acts alone"):
         assert agent.act(broken) == pytest.approx(40)
-    assert abs(agent.explore(broken) - 40) > 1
+    assert abs(agent.explore(broken) - 40) > 0.5
     given = {"observation/level": [[4], [50], [4]], "observation/target": [[5]] * 3}
     given |= {"baseline": [[40], [40], [np.nan]], "state": np.zeros((3, *exports.inputs["state"]))}
     for run in (exports.onnx, exports.c):
@@ -168,8 +175,9 @@ def test_the_commands_train_resume_widen_compare_plot_and_export(capsys):
     assert command(f"compare run --part baseline={rule} --episodes 2 --env-kwargs gain=1.3") == 0
     assert "less baseline" in capsys.readouterr().out
     assert command(f"plot run --episode --part baseline={rule} --out episode.svg") == 0
-    assert all(x in Path("episode.svg").read_text() for x in ("less its setpoint", "action_change"))
+    assert all(x in Path("episode.svg").read_text() for x in ("error of", "action_change"))
     assert command("export run") == 0
+    assert command("train --config run/settings.toml --steps 1 --out again --quiet") == 0
 
 
 def test_a_stateless_rule_may_pass_a_bound():

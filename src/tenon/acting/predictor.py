@@ -30,13 +30,12 @@ _CARRIED = ("memory", "kept", "rules")
 
 
 class Predictor:
-    def __init__(self, seating: Seating, seed: int) -> None:
+    def __init__(self, seating: Seating, seed: int, positions: dict[Name, np.ndarray]) -> None:
         self._seating = seating
         self._rng = generator(seed, Stream.ACTING)
         self.states: dict[Name, Any] = {}
         """Each agent's player state, kept from one `act` to the next."""
-        self.positions: dict[Name, np.ndarray] = {}
-        """Where `reset` was told that an agent's actuators are, until its next action."""
+        self.positions = positions
         self.warned: set[str] = set()
 
     def reset(self, name: Name, action: Any) -> None:
@@ -65,7 +64,8 @@ class Predictor:
             require_sound(seat.interface, turn.view, move.row[None], memory)
             self._watch(seat.interface, move.view)
         self.states[name] = move.state
-        self.positions.pop(name, None)
+        if (signals := seat.interface.signals) is not None:
+            self.positions[name] = signals.last(move.state.kept)
         return move.action
 
     def inspect(self, name: Name, observation: Any, mask: Any, has_critics: bool) -> dict[str, Any]:
@@ -94,7 +94,10 @@ class Predictor:
         shown = seen.shown(view)
 
         def applied(rows: np.ndarray) -> np.ndarray:
-            return chain.applied(rows, seen, view, player.links)[0] if interface.signals else rows
+            if interface.signals is None:
+                return rows
+            each = seen._replace(kept=np.repeat(seen.kept, len(rows), axis=0))
+            return chain.applied(rows, each, view, player.links)[0]
 
         # GAIL's values are in the units of its learned rewards, so they are omitted.
         units = settings if settings is seat.settings else None
@@ -150,9 +153,9 @@ class Predictor:
         interface = self._seating.seat_of[name].interface
         if name not in self.positions or interface.signals is None:
             return self.states.get(name)
-        blank = PolicyState.blank(interface)
-        kept = interface.signals.moved_to(blank.kept, self.positions[name], GIVEN)
-        return blank._replace(kept=kept)
+        state = self.states.get(name) or PolicyState.blank(interface)
+        kept = interface.signals.moved_to(state.kept, self.positions[name], GIVEN)
+        return state._replace(kept=kept)
 
     def _first_state(self, name: Name, blank: PolicyState, starts: Any) -> PolicyState:
         """Returns the state of one row, for a call of `predict` that has none."""
@@ -164,7 +167,10 @@ class Predictor:
                     "doesn't bound. Pass the state that it last returned, or episode_start=True.",
                 )
             self.warned.add("first call")
-        return self._state(name) if name in self.positions else blank
+        signals = self._seating.seat_of[name].interface.signals
+        if signals is None or name not in self.positions:
+            return blank
+        return blank._replace(kept=signals.moved_to(blank.kept, self.positions[name], GIVEN))
 
     def _watch(self, interface: Interface, shown: View) -> None:
         if "unfamiliar" not in self.warned and (said := familiarity.complaint(interface, shown)):

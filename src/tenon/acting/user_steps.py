@@ -39,8 +39,11 @@ class _Move(NamedTuple):
 class UserSteps:
     """Builds rollouts from `explore` and `observe` calls. A call that raises stores no step."""
 
-    def __init__(self, seating: Seating, copies: int, keys_seen: set[str]) -> None:
-        """Adds the `info` keys that it sees to `keys_seen`, which is the run's own set."""
+    def __init__(
+        self, seating: Seating, copies: int, keys_seen: set[str], positions: dict[Any, np.ndarray]
+    ) -> None:
+        """`keys_seen` and `positions` are the run's own, which it keeps up to date."""
+        self._positions = positions
         self._seating, (self._seat,) = seating, seating.learning
         self._spec, self._interface = seating.specs(training=True)[None], self._seat.interface
         self._replays = isinstance(core(self._seat.settings), OffPolicySettings)
@@ -63,8 +66,7 @@ class UserSteps:
         self._expects_a_cut = False
         """True after loading or an error, when the real system may have moved on unobserved."""
 
-    def explore(self, observation: Any, mask: Any, position: Any, rng: np.random.Generator) -> Any:
-        """Returns the action. `position` is where the actuators are, if the user has said so."""
+    def explore(self, observation: Any, mask: Any, rng: np.random.Generator) -> Any:
         try:
             view = self._view(observation, mask)
             goes_on = self._goes_on(view)
@@ -74,7 +76,7 @@ class UserSteps:
             self._interface.require_an_action(view.observation, view.mask)
             player = self._seat.explorer()
             state = (self._state or player.blank).taken_over_by(player.blank)
-            state = self._continued(state, view, goes_on, position)
+            state = self._continued(state, view, goes_on)
             seen, rows, state = player.step(state, view, np.array([not goes_on]), rng)
             require_sound(self._interface, view, rows, state.memory)
         except TenonError:
@@ -82,6 +84,8 @@ class UserSteps:
             self._move, self._expects_a_cut = None, True
             raise
         self._state, self._ended_at = state, None
+        if (signals := self._interface.signals) is not None:
+            self._positions[None] = signals.last(state.kept)
         self._move = _Move(seen.shown(view), rows[0], not goes_on)
         self._reached, self._expects_a_cut = None, False
         if not goes_on:
@@ -94,6 +98,8 @@ class UserSteps:
         if (move := self._move) is None or self._state is None:
             raise TenonError(f"observe came with no explore before it. {_ORDER}")
         self._expects_a_cut = True
+        # An override is noted first, since it often comes with a reading that is refused below.
+        decision, state = self._applied(move.decision, self._state, action)
         if any(np.shape(x) not in ((), (1,)) or x not in (0, 1) for x in flags):
             raise TenonError(f"terminated and truncated are {brief(flags)}. {_ORDER}")
         if not (info is None or hasattr(info, "keys")):
@@ -101,7 +107,6 @@ class UserSteps:
         terminated, ended = bool(flags[0]), any(flags)
         reward, extras = read_reward(reward), self._spec.extras(info)
         self._watch_keys(extras, is_last_chance=ended or info is None)
-        decision, state = self._applied(move.decision, self._state, action)
         mask = (info or {}).get(MASK_KEY) if mask is None else mask
         if terminated and not self._spec.needs_goals:
             try:
@@ -112,6 +117,11 @@ class UserSteps:
         if observation is None:
             self._spec.allow_no_observation(terminated)
             view, reached = None, move.view
+            if state.advice is not None:
+                # The learner reads the choice that was made from the state after it.
+                player, raw = self._seat.explorer(), self._as_given(move.view)
+                state = player.foreseeing(state, raw, skipped=True)
+                reached = state.reaching(raw, np.zeros(1, bool), player.links)
         else:
             view = self._view(observation, mask)
             # Only an off-policy target uses the next state's mask.
@@ -191,6 +201,11 @@ class UserSteps:
             mask = observation[MASK_KEY]
         return view if mask is None else view._replace(mask=self._interface.masks.read(mask)[None])
 
+    def _as_given(self, shown: View) -> View:
+        """Returns the view from which a policy with derived inputs was shown this one."""
+        leaves, is_stacked = shown.observation[:-1], self._interface.frames > 1
+        return View(tuple(x[:, -1] if is_stacked else x for x in leaves), shown.mask)
+
     def _require_a_mask(self, view: View, call: str, is_live: bool = True) -> None:
         origins = self._seating.mask_origins
         if view.mask is not None:
@@ -221,12 +236,10 @@ class UserSteps:
             )
         return False
 
-    def _continued(
-        self, state: PolicyState, view: View, goes_on: bool, position: Any
-    ) -> PolicyState:
+    def _continued(self, state: PolicyState, view: View, goes_on: bool) -> PolicyState:
         """Returns the state with the positions that the next action has to move from.
 
-        A real system runs on when an episode is cut, or when the next begins where the last ended.
+        The trends and the baseline run on when an episode was cut, or begins where the last ended.
         """
         if (signals := self._interface.signals) is None:
             return state
@@ -234,11 +247,11 @@ class UserSteps:
         runs_on = self._state is not None and (self._ended_at is None or is_seamless)
         if state.advice is not None and not (goes_on or is_seamless):
             state = state._replace(advice=state.advice * np.nan)
-        if position is None and not runs_on:
+        if (position := self._positions.get(None)) is None:
             return state
-        position = signals.last(state.kept) if position is None else position
-        start = RUNS_ON if runs_on else GIVEN
-        return state._replace(kept=signals.moved_to(state.kept, position, start))
+        return state._replace(
+            kept=signals.moved_to(state.kept, position, RUNS_ON if runs_on else GIVEN)
+        )
 
     def _applied(
         self, decision: np.ndarray, state: PolicyState, action: Any
@@ -259,8 +272,8 @@ class UserSteps:
         except MisfitError as error:
             raise TenonError(f"{error}{WIDEN} This step can still be observed.") from None
         if signals is not None:
-            kept = signals.moved_to(state.kept, signals.actuators.positions(rows))
-            state = state._replace(kept=kept)
+            self._positions[None] = signals.actuators.positions(rows)
+            state = state._replace(kept=signals.moved_to(state.kept, self._positions[None]))
         return np.concatenate([rows[0], decision[rows.shape[1] :]]), state
 
 

@@ -127,7 +127,7 @@ def has_several_choices(interface: Interface) -> bool:
 
 
 def _kinds_of_feature(trunk: Trunk, interface: Interface) -> list[tuple[bool, bool]]:
-    """Returns two flags per feature: whether it is a quantity, and whether it is learnt."""
+    """Returns for each feature whether it is of a leaf of numbers, and whether weights made it."""
 
     def of_leaves(seen: bool) -> list[tuple[bool, bool]]:
         return [

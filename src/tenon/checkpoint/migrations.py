@@ -212,6 +212,7 @@ def _to_9(snapshot: Snapshot) -> None:
 def _to_10(snapshot: Snapshot) -> None:
     for seat in snapshot["seats"]:
         seat["spaces"] |= {"control": {}, "pairs": None}
+    snapshot["positions"] = []
     if user_steps := snapshot.get("user_steps"):
         user_steps["ended_at"] = None
     for seat in _seats(snapshot):

@@ -116,7 +116,7 @@ class _Person:
         self._due = time.monotonic() + _FRAMES_BETWEEN_EPISODES * self._period
 
     def move(self, name: Name, view: View, rng: np.random.Generator | None) -> np.ndarray:
-        """Returns the person's next action. With `name` bound, this is a behaviour function."""
+        """Waits for a legal key, and returns its action. With `name` bound, it is a `Behaviour`."""
         window = self._window
         caption = "Tenon: press a key to begin" if self._is_waiting else "Tenon"
         window.show(self._camera(), f"Tenon: {name} to move" if self._takes_turns else caption)

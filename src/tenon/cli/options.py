@@ -170,9 +170,10 @@ def settings_flags(parser: Parser) -> None:
         ("max_change", "X,X", "the most that an action may differ from the last"),
         ("baseline", "FILE.py:name", "a rule, to whose action the policy adds a correction"),
         ("authority", "X,X", "the largest such correction"),
-        ("setpoints", "KEY=KEY", "readings, and the readings that they should track"),
     ):
         parser.flag(name, group=group, metavar=metavar, help=text)
+    text = "readings, each with the reading that it should track"
+    parser.flag("setpoints", group=group, metavar="KEY=KEY", nargs="+", action="extend", help=text)
 
     group = parser.add_argument_group("a budget", "sum(weights * action) <= capacity")
     parser.flag(

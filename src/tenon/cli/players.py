@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -43,7 +44,13 @@ def rule_named(text: str) -> Any:
 
 def rule_from(text: str) -> Any:
     """Returns the baseline that `FILE.py:name` names. A class is called with no arguments."""
-    return rule() if isinstance(rule := named_code(text), type) else rule
+    if not isinstance(rule := named_code(text), type):
+        return rule
+    made = rule()
+    # The run's settings then name it in a way that makes it again.
+    with suppress(AttributeError):
+        made.__name__ = text
+    return made
 
 
 def code_in(settings: Mapping[str, Any]) -> dict[str, Any]:

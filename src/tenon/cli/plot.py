@@ -57,9 +57,15 @@ def _episode(given: dict[str, Any]) -> None:
     options, series, totals = {"seed": seed, "max_steps": given.get("max_steps")}, {}, {}
     with closing(lineup_of(given["runs"], given)) as lineup:
         # For a study, plot the first seed.
-        for name, (player, *_) in lineup.groups.items():
+        players, tracking = {name: group[0] for name, group in lineup.groups.items()}, None
+        for player in players.values():
             with lineup.seated(player) as seated:
-                series[name] = episode_plot.series_of(seated, episode, given.get("name"), **options)
+                tracking = tracking or episode_plot.tracking_of(seated, given.get("name"))
+        for name, player in players.items():
+            with lineup.seated(player) as seated:
+                series[name] = episode_plot.series_of(
+                    seated, episode, given.get("name"), tracking, **options
+                )
                 totals[name] = episode_plot.totals_of(seated, episode, given.get("name"), **options)
     episode_plot.draw(series, totals, f"Episode {episode} of seed {seed}", out)
     show(f"Wrote {out}")

@@ -25,8 +25,13 @@ _LARGEST_LEAF = 64
 _MOST_TOTALS = 6
 
 
-def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
-    """Returns the series to plot for episode `number` of those that `evaluate` plays."""
+def series_of(
+    seated: Seated, number: int, name: Any, tracking: Interface | None, **options: Any
+) -> Series:
+    """Returns the series to plot for episode `number` of those that `evaluate` plays.
+
+    `tracking` is the interface of a player that has setpoints, whose errors are drawn for all.
+    """
     agent, seating = seated.agent, seated.agent._run.seating
     name = seating.name_for(name)
     recorded = agent.record(number + 1, **seated.options, **options, name=name)._episodes
@@ -38,7 +43,7 @@ def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
     series = {
         **dict(_elements(episode.observations, "observation", named)),
         **dict(_elements(episode.actions, "action", {})),
-        **dict(_errors(episode, interface)),
+        **dict(_errors(episode, tracking) if tracking else ()),
         "reward": np.asarray(episode.rewards),
     }
     if hasattr(seating.seat_of[name], "policy") and "opponents" not in seated.options:
@@ -54,6 +59,13 @@ def series_of(seated: Seated, number: int, name: Any, **options: Any) -> Series:
     return series
 
 
+def tracking_of(seated: Seated, name: Any) -> Interface | None:
+    """Returns the player's interface if it has setpoints."""
+    seating = seated.agent._run.seating
+    interface = seating.seat_of[seating.name_for(name)].interface
+    return interface if interface.control.setpoints else None
+
+
 def totals_of(seated: Seated, number: int, name: Any, **options: Any) -> dict[str, float]:
     """Returns that episode's totals, such as those of `info` and `action_change`."""
     result = seated.agent.evaluate(number + 1, **seated.options, **options)
@@ -63,11 +75,11 @@ def totals_of(seated: Seated, number: int, name: Any, **options: Any) -> dict[st
 
 def _errors(episode: Episode, interface: Interface) -> Iterator[tuple[str, np.ndarray]]:
     """Yields a panel for each reading that has a setpoint."""
-    if interface.signals is not None and interface.signals.pairs:
+    if interface.signals is not None:
         steps = columns.steps(episode.observations)
         readings = interface.readings(interface.actor_inputs.read_list(list(steps)))
         for ours, theirs in interface.signals.pairs:
-            title = f"{interface.readings.names[ours]} less its setpoint"
+            title = f"error of {interface.readings.names[ours].removeprefix('observation')}"
             yield title, readings[:, ours] - readings[:, theirs]
 
 

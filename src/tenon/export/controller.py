@@ -26,6 +26,7 @@ from tenon.spaces import tree
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MASK_LEAF, Leaf
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
+from tenon.spaces.signals import UNKNOWN
 
 BASELINE, MASK, STATE, NEXT_STATE, STATUS = "baseline", "mask", "state", "next_state", "status"
 
@@ -98,8 +99,8 @@ class Controller:
         if (signals := self.interface.signals) is not None:
             size = signals.actuators.size
             notes[STATE] = (
-                f"The first {size} number{'s' * (size > 1)}: the last continuous action. Overwrite "
-                f"that after an override. For a bumpless start, also set state[{size}] to 1."
+                f"It begins with the last value of: {', '.join(signals.actuators.names)}. "
+                f"Overwrite that after an override. To start there, set state[{size}] to 1."
             )
         if (table := self.interface.table) is None:
             return notes
@@ -134,6 +135,12 @@ class Controller:
             starting = state[-1:] == 0 if self._notes_the_start else starting
             checks.append(is_a_state)
 
+        if (signals := self._links.signals) is not None:
+            last, own = signals.last(carried.kept), signals.actuators
+            is_unknown = starting & (signals.start(carried.kept) == UNKNOWN)
+            checks.append(
+                is_unknown[:, None] | ((last >= own.low[None]) & (last <= own.high[None]))
+            )
         if advice is not None and (signals := self._links.signals):
             checks.append(jnp.isfinite(advice))
             advice = jnp.clip(advice, signals.actuators.low, signals.actuators.high)

@@ -19,7 +19,7 @@ from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.settings.groups import ExplorationGroup, group
 from tenon.settings.off_policy import USUAL_NOISE
 
-LASTING_HOLD = 0.015
+LASTING_HOLD = 0.002
 """The least weight of the pull toward a baseline. Without one, corrections run to their bounds."""
 
 
@@ -36,7 +36,10 @@ def progress(step: int, length: int, is_pretrained: bool = False) -> dict[str, f
 
 
 def widened(leeway: float, step: int, length: int) -> float:
-    """Returns the leeway after `step` online steps. It grows to 1 over five handover lengths."""
+    """Returns the setting `leeway`, the room to stray from a log, after `step` online steps.
+
+    It grows geometrically, and reaches 1 after five times the handover's `length`.
+    """
     return float(leeway ** min(max(1 - step / (5 * length), 0), 1))
 
 

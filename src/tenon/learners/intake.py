@@ -71,16 +71,18 @@ class Intake(NamedTuple):
 
 def with_choices(interface: Interface, trajectory: Trajectory) -> Trajectory:
     """Replaces applied actions with the choices that give them, and counts their changes."""
-    signals, derived = interface.signals, trajectory.view.observation[-1]
+    signals, views = interface.signals, (trajectory.view, trajectory.next_view)
     assert signals is not None
-    derived = derived[:, :, -1] if interface.frames > 1 else derived
+    derived, next_derived = (
+        x.observation[-1][:, :, -1] if interface.frames > 1 else x.observation[-1] for x in views
+    )
     last, extras = signals.last(derived), trajectory.extras
     if ACTION_CHANGE in extras:
         own = abs(signals.actuators.positions(trajectory.action) - last).sum(-1) * ~trajectory.start
         is_reported = (extras[ACTION_CHANGE] != UNREPORTED) & trajectory.valid
         changes = extras[ACTION_CHANGE] * is_reported if is_reported.any() else own
         extras = {**extras, ACTION_CHANGE: changes}
-    action = signals.actuators.chosen(trajectory.action, last, signals.advice(derived))
+    action = signals.chosen(trajectory.action, derived, next_derived)
     return trajectory._replace(action=action, extras=extras)
 
 

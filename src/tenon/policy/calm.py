@@ -1,7 +1,6 @@
 """Shapes a new actor for a plant: it makes no move or correction, and explores only a little."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from tenon.errors import TenonError
 from tenon.nn.layers import on_device
 from tenon.policy.policy import Actor
 from tenon.settings.algorithm import PolicySettings
+from tenon.settings.control import Control
 from tenon.spaces.interface import Interface
 
 SPREAD = 0.1
@@ -44,9 +44,12 @@ def calmed(actor: Actor, interface: Interface, settings: PolicySettings) -> Acto
     return with_spread(replace(actor, rest=rest), SPREAD)
 
 
-def factors_between(old: Sequence[float], new: Sequence[float], width: int) -> np.ndarray:
-    """Returns what to multiply choices by, to keep their corrections under a new authority."""
-    return np.broadcast_to(np.divide(old, new), width).astype(np.float32)
+def authority_factors(old: Control, new: Interface) -> np.ndarray | None:
+    """Returns what to multiply choices by under a new authority, or None if it is the same."""
+    if old.authority is None or old.authority == new.control.authority or new.signals is None:
+        return None
+    before, now = (new.signals.actuators.each("authority", x.authority) for x in (old, new.control))
+    return (before / now).astype(np.float32)
 
 
 def rescaled(actor: Actor, factors: np.ndarray) -> Actor:

@@ -61,21 +61,21 @@ def step(
         width = seen.memory.shape[-1]
         rows, after = rows[..., :-width], seen._replace(memory=rows[..., -width:])
     if links.signals is not None:
-        rows, positions = applied(rows, seen, view, links)
+        rows, kept = applied(rows, seen, view, links)
         advice = None if seen.advice is None else seen.advice * np.nan
-        after = after._replace(kept=links.signals.moved_to(seen.kept, positions), advice=advice)
+        after = after._replace(kept=kept, advice=advice)
     return seen, rows, after
 
 
 def applied(rows: Any, seen: PolicyState, view: View, links: Links) -> tuple[Any, Any]:
-    """Returns the rows with the applied action in place of the choice, and its positions."""
+    """Returns the rows with the applied action in place of the choice, and what is then kept."""
     signals = links.signals
     assert signals is not None
     is_trusted: Any = True
     if links.falls_back and links.record is not None:
         readings = signals.readings(view.observation, links.origins)
         is_trusted = links.record.is_familiar(signals.features(readings, seen.derived))[:, None]
-    return signals.actuators.applied(rows, signals.last(seen.kept), seen.advice, is_trusted)
+    return signals.applied(rows, seen.kept, seen.advice, is_trusted)
 
 
 def without_offsets(view: View, origins: Origins) -> View:

@@ -97,7 +97,6 @@ def obstacle(settings: Any, interface: Interface) -> str | None:
         "no memory, encoder, torso or critic_only": not (
             settings.memory or settings.encoder or settings.torso or settings.hidden_keys
         ),
-        "no setpoints": not interface.control.setpoints,
         "wider hidden layers": min(settings.hidden, default=0) > 2 * _UNITS * actions.width,
         **{f"{name}={x!r}": getattr(settings, name) == x for name, x in NEEDED_SETTINGS.items()},
     }

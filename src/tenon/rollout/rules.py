@@ -36,7 +36,7 @@ class FunctionPlayer(Player):
 
     def __init__(self, function: Callable[..., Any], interface: Interface, title: str = "") -> None:
         self._function, self._reader, self._title = function, interface.given_actions, title
-        self._has_state = _reset_of(function) is not None
+        self.has_state = _reset_of(function) is not None
         self._shares_its_state = False
         self._holder: Callable[[], _RuleState | None] = lambda: None
         """A weak reference to the state that is using the user's own object, if any."""
@@ -75,14 +75,23 @@ class FunctionPlayer(Player):
         return Move(self._reader.member(flat[0]), state=state)
 
     def asked(
-        self, turn: Turn, state: Any, rng: np.random.Generator, read: Callable[[Any], np.ndarray]
+        self,
+        turn: Turn,
+        state: Any,
+        rng: np.random.Generator,
+        read: Callable[[Any], np.ndarray],
+        position: Any = None,
     ) -> tuple[np.ndarray, Any]:
-        """Returns the rule's action, which `read` checks and flattens, and the rule's state."""
+        """Returns the rule's action, which `read` checks and flattens, and the rule's state.
+
+        A `reset` that takes `action` gets the `position`, which is None if it is unknown.
+        """
         offered = {"mask": turn.mask, "name": turn.name, "rng": rng}
         try:
-            if self._has_state and (state is None or turn.is_first):
+            if self.has_state and (state is None or turn.is_first):
                 state = state or self._new_state()
-                _reset_of(state.rule)()
+                takes_it = "action" in inspect.signature(reset := _reset_of(state.rule)).parameters
+                reset(**{"action": position} if takes_it else {})
             rule = self._function if state is None else state.rule
             flat = read(rule(turn.observation, **{k: offered[k] for k in self._asks_for}))
             if turn.view.mask is not None:
@@ -116,7 +125,7 @@ def apart(rule: Any) -> Any:
 
 
 def _reset_of(rule: Any) -> Any:
-    """Returns the rule's `reset` method, or None if it has none that takes no arguments.
+    """Returns the rule's `reset` method, or None if it has none that needs at most `action`.
 
     A bound method uses its object's `reset`, unless that object is an environment or an agent.
     """
@@ -124,7 +133,8 @@ def _reset_of(rule: Any) -> Any:
     if owner is not rule and any(hasattr(owner, x) for x in ("observation_space", "_predictor")):
         return None
     try:
-        inspect.signature(reset := owner.reset).bind()
+        signature = inspect.signature(reset := owner.reset)
+        signature.bind(**dict.fromkeys(signature.parameters.keys() & {"action"}))
     except (AttributeError, TypeError, ValueError):
         return None
     return reset

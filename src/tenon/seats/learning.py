@@ -14,7 +14,7 @@ from tenon.learners import handover, learner_for
 from tenon.learners.additions import Metrics, Scheduled
 from tenon.learners.learner import Learner, OnlineLearner
 from tenon.multi_agent.self_play import OpponentPool
-from tenon.policy.calm import factors_between
+from tenon.policy.calm import authority_factors
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import Trajectory
 from tenon.resolving.draft import Task
@@ -240,7 +240,7 @@ class LearningSeat(Seat):
         """Restores a saved seat, with `changes` applied to its settings from `step` on."""
         place = Assignment(**snapshot["place"])
         changes, spaces = dict(changes), snapshot["spaces"]
-        before = Control(**spaces["control"]).authority
+        before = Control(**spaces["control"])
         if "authority" in changes:
             control = spaces["control"] | {"authority": changes.pop("authority")}
             snapshot = snapshot | {"spaces": spaces | {"control": control}}
@@ -278,8 +278,8 @@ class LearningSeat(Seat):
                     learner.reread()
             if pool is not None:
                 pool.restore(snapshot["pool"])
-        if before and (now := interface.control.authority) and now != before:
-            learner.rescale_choices(factors_between(before, now, interface.actions.width))
+        if (factors := authority_factors(before, interface)) is not None:
+            learner.rescale_choices(factors)
         progress = (snapshot[name] for name in ("is_searching", "is_pretrained", "calls"))
         seat = cls(place, interface, learner, reasons, pool, origins, *progress)
         if "lagging" in snapshot:

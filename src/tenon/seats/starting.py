@@ -10,7 +10,7 @@ from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
 from tenon.errors import TenonError, warn
 from tenon.learners.offline import cloned
-from tenon.policy.calm import factors_between, rescaled, with_spread
+from tenon.policy.calm import authority_factors, rescaled, with_spread
 from tenon.policy.linear_prior import ActorWithPrior, folded
 from tenon.policy.policy import Policy
 from tenon.policy.transfer import respaced, transferred
@@ -57,9 +57,7 @@ def start(
     if have_the_same_form(old, new):
         new.experience.restore(old.experience.snapshot(policy_only=False))
         policy = transferred(source.policy, seat.policy)
-        before, now = old.control.authority, new.control.authority
-        if policy and before and now and before != now:
-            factors = factors_between(before, now, new.actions.width)
+        if policy and (factors := authority_factors(old.control, new)) is not None:
             policy = replace(policy, actor=rescaled(policy.actor, factors))
     elif old.signals is None and new.signals is None:
         policy = transferred((source := _respaced(source, seat)).policy, seat.policy)

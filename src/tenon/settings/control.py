@@ -16,6 +16,8 @@ UNREPORTED = -(2.0**40)
 
 _MOST = 4096
 
+Bounds = tuple[float, ...] | dict[str, tuple[float, ...]]
+
 
 def _amounts(given: Any) -> tuple[float, ...]:
     if isinstance(given, np.ndarray | np.generic):
@@ -26,16 +28,36 @@ def _amounts(given: Any) -> tuple[float, ...]:
     return tuple(map(float, amounts))
 
 
+def _bounds(given: Any) -> Bounds:
+    """Parses amounts in the elements' order, or by name, as in `steam=0.1,fan=20`."""
+    if isinstance(given, str) and "=" in given:
+        given = dict(item.split("=") for item in given.split(","))
+    if not isinstance(given, Mapping):
+        return _amounts(given)
+    if not 0 < len(given) <= _MOST:
+        raise ValueError(given)
+    return {TEXT.parse(str(name).strip()): _amounts(x) for name, x in given.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return value[0] if len(value) == 1 else list(value)
+    return {key: _plain(x) for key, x in value.items()} if isinstance(value, dict) else value
+
+
 def _pairs(given: Any) -> dict[str, str]:
     if not isinstance(given, Mapping):
-        items = given.split(",") if isinstance(given, str) else list(map(TEXT.parse, given))
-        given = dict(item.split("=") for item in items)
+        text = given if isinstance(given, str) else ",".join(map(TEXT.parse, given))
+        given = dict(item.split("=") for item in text.split(","))
     if not 0 < len(given) <= _MOST:
         raise ValueError(given)
     return {TEXT.parse(str(x).strip()): TEXT.parse(str(y).strip()) for x, y in given.items()}
 
 
-_AMOUNTS = Kind("a number above 0, or one for each continuous element, such as 5,0.1", _amounts)
+_AMOUNTS = Kind(
+    "a number above 0, or one for each continuous element, such as 5,0.1 or steam=0.1,fan=5",
+    _bounds,
+)
 CONTROL_OPTIONS = {
     "max_change": _AMOUNTS,
     "authority": _AMOUNTS,
@@ -49,8 +71,8 @@ CONTROL_OPTIONS = {
 class Control:
     """The arguments of `Agent` with these names. It is false if none of them is given."""
 
-    max_change: tuple[float, ...] | None = None
-    authority: tuple[float, ...] | None = None
+    max_change: Bounds | None = None
+    authority: Bounds | None = None
     setpoints: Mapping[str, str] | None = None
     baseline: Callable[..., Any] | None = field(default=None, compare=False)
     """The rule. It is None after loading, until the user supplies it again."""
@@ -89,8 +111,4 @@ class Control:
 
     def config(self) -> dict[str, Any]:
         """Returns the values that are given, as plain data and without the rule."""
-        given = {x: y for x in CONTROL_OPTIONS if (y := getattr(self, x)) is not None}
-        return {
-            name: (x[0] if len(x) == 1 else list(x)) if isinstance(x, tuple) else dict(x)
-            for name, x in given.items()
-        }
+        return {x: _plain(y) for x in CONTROL_OPTIONS if (y := getattr(self, x)) is not None}

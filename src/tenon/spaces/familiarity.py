@@ -12,7 +12,8 @@ _LEAST_ROWS = 1000
 _MOST_IN_COMBINATION = 64
 _MARGIN = 0.25
 """How far a feature or a combination may pass its range in training, as a share of that range."""
-_WILD = 100
+_WILD, _DEAD = 100, 2
+"""How far from the middle a value is a glitch, in half widths of the usual range."""
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -75,8 +76,10 @@ def _widened(rows: np.ndarray, at_least: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _without_glitches(rows: np.ndarray) -> np.ndarray:
     """Drops the few rows that lie far outside all others, as a code such as -9999 does."""
-    low, high = np.quantile(rows, [0.02, 0.98], axis=0)
-    is_wild = (np.abs(rows - (low + high) / 2) > _WILD * (high - low) / 2) & (high > low)
+    low, high = np.quantile(rows, [0.05, 0.95], axis=0)
+    # A dead sensor's exact 0 needn't be as far out as a code.
+    far = np.where(rows == 0, _DEAD, _WILD) * (high - low) / 2
+    is_wild = (np.abs(rows - (low + high) / 2) > far) & (high > low)
     return rows if is_wild.any(1).mean() > 0.5 else rows[~is_wild.any(1)]
 
 

@@ -68,7 +68,7 @@ class _Given(Leaf):
 
 class ActionReader:
     def __init__(self, actions: ActionSpace) -> None:
-        self._actions = actions
+        self.actions = actions
         self.leaves = [_Given(leaf.name, leaf.space) for leaf in actions.leaves]
         ends = [0, *itertools.accumulate(leaf.size for leaf in self.leaves)]
         self._stretches = [slice(*pair) for pair in itertools.pairwise(ends)]
@@ -77,14 +77,14 @@ class ActionReader:
     def read(self, action: Any, clips: bool = False) -> np.ndarray:
         """Checks one action, and returns it as a batch of one flat row."""
         flat = []
-        for leaf, value in zip(self.leaves, self._actions.split(action), strict=True):
+        for leaf, value in zip(self.leaves, self.actions.split(action), strict=True):
             batch = leaf.copy(value)[None]
             flat.append(leaf.convert(leaf.clipped(batch)[0] if clips else batch))
         return np.hstack(flat)
 
     def read_any(self, action: Any) -> np.ndarray:
         """Acts like `read`, but clips a finite action to its bounds however far past them it is."""
-        pairs = zip(self.leaves, self._actions.split(action), strict=True)
+        pairs = zip(self.leaves, self.actions.split(action), strict=True)
         return np.hstack([leaf.convert(leaf.within(leaf.copy(x)[None])) for leaf, x in pairs])
 
     def flatten(self, member: Any) -> list[float]:
@@ -92,27 +92,25 @@ class ActionReader:
         if isinstance(member, np.generic):
             # Scalars are the most common actions, and this shortcut takes a tenth of the time.
             return [float(member)]
-        return [
-            number for value in self._actions.split(member) for number in value.ravel().tolist()
-        ]
+        return [number for value in self.actions.split(member) for number in value.ravel().tolist()]
 
     def member(self, flat: np.ndarray) -> Any:
         pairs = zip(self.leaves, self._stretches, strict=True)
-        return self._actions.joined(leaf.member(flat[stretch]) for leaf, stretch in pairs)
+        return self.actions.joined(leaf.member(flat[stretch]) for leaf, stretch in pairs)
 
     def rows(self, flat: np.ndarray) -> np.ndarray:
         """Converts a batch of flat rows to the policy's action rows."""
         columns = [
             part.inner(flat[:, stretch][:, part.elements])
-            for leaf, stretch in zip(self._actions.leaves, self._stretches, strict=True)
+            for leaf, stretch in zip(self.actions.leaves, self._stretches, strict=True)
             for part in leaf.parts
         ]
         return np.hstack(columns).astype(np.float32)
 
     def require_legal(self, flat: np.ndarray, masks: np.ndarray) -> None:
-        rows = self.rows(flat) if self._actions.has_alternatives else None
-        conditions = dict(zip(self._actions.parts, self._actions.conditions, strict=True))
-        for leaf, stretch in zip(self._actions.leaves, self._stretches, strict=True):
+        rows = self.rows(flat) if self.actions.has_alternatives else None
+        conditions = dict(zip(self.actions.parts, self.actions.conditions, strict=True))
+        for leaf, stretch in zip(self.actions.leaves, self._stretches, strict=True):
             for part in (each for each in leaf.parts if isinstance(each, Choice)):
                 used = np.reshape(in_use(conditions[part], rows), (-1, 1))
                 values = flat[:, stretch][:, part.elements]

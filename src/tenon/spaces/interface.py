@@ -135,7 +135,7 @@ class Interface:
                 f"budget can't go with {' or '.join(control.config())}, since no action may be "
                 "within both. Leave one out, and put it into limits or the reward."
             )
-        return None if pairs is None else Signals(self.readings, self.actions, control, pairs)
+        return None if pairs is None else Signals(self.readings, self.given_actions, control, pairs)
 
     def features(self, observation: Observation, origins: Any = ()) -> np.ndarray:
         """Returns the features that familiarity is judged by, for rows of `leaves`."""
@@ -263,7 +263,7 @@ class Interface:
         context = snapshot["context"] and Context.restore(snapshot["context"])
         budget, carried = Budget.of(snapshot["budget"] or {}), snapshot["carried"]
         spaces = SpacePair.restore(snapshot)
-        interface = cls(
+        return cls(
             *spaces,
             settings,
             context,
@@ -271,10 +271,8 @@ class Interface:
             carried=Carried.restore(carried),
             control=Control(**snapshot["control"]),
             pairs=snapshot["pairs"],
+            table=snapshot["table"] and TableRecord(**snapshot["table"]),
         )
-        if table := snapshot["table"]:
-            interface.name_columns(TableRecord(**table))
-        return interface
 
 
 def _differs_in_bounds(ours: tree.Space, theirs: tree.Space) -> bool:

@@ -220,5 +220,7 @@ def have_the_same_form(old: Interface, new: Interface) -> bool:
     is_alike = old.spaces.is_same(new.spaces) and old_names == new_names
     is_alike &= (old.signals and old.signals.pairs) == (new.signals and new.signals.pairs)
     # Another authority only changes the scale of the outputs.
-    ours, theirs = (replace(x.control, authority=x.control.authority and (1,)) for x in (old, new))
+    ours, theirs = (
+        replace(x.control, authority=(1,) if x.control.authority else None) for x in (old, new)
+    )
     return is_alike and ours == theirs and old.budget == new.budget and not moved_columns(old, new)

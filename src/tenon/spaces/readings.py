@@ -12,6 +12,23 @@ MOST_READINGS = 256
 """A leaf that would bring the readings over this number is left out, as is every image."""
 
 
+def elements_by_name(leaves: Sequence[Leaf], root: str) -> dict[str, list[int]]:
+    """Returns the positions that each name stands for, among all the elements of these leaves.
+
+    A name is a key, `key[n]` for one element, a table's column, or for a lone vector an element's
+    number. A nested key is joined to its parent's by a dot.
+    """
+    places, first = dict[str, list[int]](), 0
+    for leaf in leaves:
+        key = ".".join(x.strip("'\"") for x in leaf.name[len(root) + 1 : -1].split("]["))
+        elements = list(range(first, first := first + leaf.size))
+        places |= {key: elements} if key else {}
+        for n, place in enumerate(elements if leaf.size > 1 else ()):
+            places[f"{key}[{n}]" if key else str(n)] = [place]
+        places |= {name: [x] for name, x in zip(leaf.columns, elements, strict=False)}
+    return places
+
+
 class Readings:
     def __init__(self, leaves: Sequence[Leaf], sees: Sequence[bool]) -> None:
         self.leaves: dict[int, Leaf] = {}
@@ -49,20 +66,8 @@ class Readings:
         ]
 
     def paired(self, setpoints: Mapping[str, str]) -> list[list[int]]:
-        """Returns the positions `[reading, setpoint]` of each pair of elements that is named.
-
-        A name is a key of the observation, `key[n]` for one element, a table's column, or for a
-        lone vector an element's number.
-        """
-        places, first = dict[str, list[int]](), 0
-        for leaf in self.leaves.values():
-            key = ".".join(x.strip("'\"") for x in leaf.name[len("observation[") : -1].split("]["))
-            elements = list(range(first, first := first + leaf.size))
-            places |= {key: elements} if key else {}
-            for n, place in enumerate(elements if leaf.size > 1 else ()):
-                places[f"{key}[{n}]" if key else str(n)] = [place]
-            places |= {name: [x] for name, x in zip(leaf.columns, elements, strict=False)}
-        pairs = []
+        """Returns the positions `[reading, setpoint]` of each pair of elements that is named."""
+        places, pairs = elements_by_name(list(self.leaves.values()), "observation"), []
         for names in setpoints.items():
             for name in (name for name in names if name not in places):
                 raise TenonError(

@@ -1,6 +1,6 @@
 """The inputs that an agent derives for itself, which its networks get as one more leaf.
 
-    levels:      the last action | the baseline's action
+    levels:      the last action | the baseline's action, and the last correction to it
     deviations:  each reading minus its setpoint | the trends of the readings and the last action
 
 A trend is a value minus its running mean. The deviations are all zero when the plant rests on its
@@ -14,8 +14,8 @@ from gymnasium import spaces
 
 from tenon.errors import TenonError, warn
 from tenon.settings.control import Control
-from tenon.spaces.actions import ActionSpace
 from tenon.spaces.actuators import Actuators
+from tenon.spaces.given import ActionReader
 from tenon.spaces.leaves import Numbers, Observation
 from tenon.spaces.readings import Readings
 
@@ -23,6 +23,13 @@ TIME_CONSTANTS = (2, 8, 32)
 """Those of the running means, in steps."""
 _RATES = 1 / np.array(TIME_CONSTANTS, np.float32)
 _MOST_OUT_OF_REACH = 0.01
+_FAST = "change by more", "max_change", ""
+_FAR_OR_FAST = (
+    "leave the baseline's further or faster",
+    "authority",
+    " If the log is the rule's own, its gaps may be the cause, since the rule is reset at each. "
+    "Have its reset take action, the present position.",
+)
 
 
 UNKNOWN, GIVEN, RUNS_ON = 0, 1, 2
@@ -48,12 +55,12 @@ class Derived(Numbers):
 class Signals:
     """Derives the inputs, from what it *keeps* between steps.
 
-    That is one float32 row: the last positions, how the next episode is to start, and the running
-    means.
+    That is one float32 row: the last positions, how the next episode is to start, any correction to
+    a baseline, and the running means.
     """
 
     def __init__(
-        self, readings: Readings, actions: ActionSpace, control: Control, pairs: list[list[int]]
+        self, readings: Readings, actions: ActionReader, control: Control, pairs: list[list[int]]
     ) -> None:
         asked_by = "baseline" if control.authority else next(iter(control.config()), None)
         self.readings, self.pairs = readings, pairs
@@ -66,8 +73,9 @@ class Signals:
                 "already, declare it with bounds that are equally far from 0."
             )
         self._trends = (readings.size + own.size) * len(_RATES) * bool(pairs)
-        self.leaf = Derived(own.size * (1 + self.has_a_baseline), len(pairs), self._trends)
-        self.kept_size = own.size + 1 + self._trends
+        self.leaf = Derived(own.size * (1 + 2 * self.has_a_baseline), len(pairs), self._trends)
+        self._means_begin = own.size + 1 + own.size * self.has_a_baseline
+        self.kept_size = self._means_begin + self._trends
 
     def __str__(self) -> str:
         parts = ["the last action", *["the baseline's"] * self.has_a_baseline]
@@ -76,9 +84,8 @@ class Signals:
     def last(self, kept_or_derived: Any) -> Any:
         return kept_or_derived[..., : self.actuators.size]
 
-    def advice(self, derived: Any) -> Any:
-        size = self.actuators.size
-        return derived[..., size : 2 * size] if self.has_a_baseline else None
+    def correction(self, derived: Any) -> Any:
+        return derived[..., 2 * self.actuators.size : 3 * self.actuators.size]
 
     def features(self, readings: Any, derived: Any) -> Any:
         """Returns the features that familiarity is judged by."""
@@ -105,14 +112,38 @@ class Signals:
         is_unknown = (starting & (self.start(kept) == UNKNOWN))[..., None]
         is_new = (starting & (self.start(kept) != RUNS_ON))[..., None]
         last = xp.where(is_unknown, advice if self.has_a_baseline else guess, self.last(kept))
-        means = []
+        levels, means = [last], []
+        if self.has_a_baseline:
+            levels += [advice, xp.where(is_new, 0, kept[..., size + 1 : self._means_begin])]
         if self.pairs:
             now = xp.concat([readings, last], axis=-1)
             for n, rate in enumerate(_RATES):
-                before = kept[..., size + 1 + n * now.shape[-1] :][..., : now.shape[-1]]
+                before = kept[..., self._means_begin + n * now.shape[-1] :][..., : now.shape[-1]]
                 means.append(xp.where(is_new, now, before + rate * (now - before)))
-        kept = xp.concat([last, xp.zeros_like(last[..., :1]), *means], axis=-1)
-        return self._derived(readings, last, advice, means), kept
+        kept = xp.concat([last, xp.zeros_like(last[..., :1]), *levels[2:], *means], axis=-1)
+        return self._derived(readings, levels, means), kept
+
+    def applied(self, rows: Any, kept: Any, advice: Any, is_trusted: Any) -> tuple[Any, Any]:
+        """Returns the rows with the applied action in place of the choice, and what is then kept.
+
+        Where the policy isn't trusted, the baseline gets no correction.
+        """
+        xp, own, target = rows.__array_namespace__(), self.actuators, None
+        if self.has_a_baseline:
+            before = kept[..., own.size + 1 : self._means_begin]
+            correction = xp.where(is_trusted, own.corrected(rows, before), 0)
+            target = advice + correction
+        rows, positions = own.applied(rows, self.last(kept), target)
+        parts = [positions, kept[..., own.size : own.size + 1]]
+        parts += [correction] if self.has_a_baseline else []
+        return rows, xp.concat([*parts, kept[..., self._means_begin :]], axis=-1)
+
+    def chosen(self, rows: Any, derived: Any, next_derived: Any) -> Any:
+        """Returns the rows of an agent's own steps, with its choices in place of the actions."""
+        own = self.actuators
+        if self.has_a_baseline:
+            return own.chosen(rows, own.corrections(*map(self.correction, (derived, next_derived))))
+        return rows if own.step is None else own.chosen(rows, own.moves(rows, self.last(derived)))
 
     def of_a_log(
         self, observation: Observation, rows: np.ndarray, start: np.ndarray, acted: Any, advise: Any
@@ -120,44 +151,47 @@ class Signals:
         """Returns the derived inputs of logged steps, and the choices that give their actions.
 
         `acted` is false in the rows that hold an episode's last observation, and no action.
-        `advise` returns the baseline's positions, if there is one.
+        `advise` returns the baseline's positions, if there is one, given the logged ones.
         """
         from scipy.signal import lfilter
 
-        readings, positions = self.readings(observation), self.actuators.positions(rows)
-        advice = advise() if self.has_a_baseline else None
-        first = positions if advice is None else advice
-        last = np.where(start[:, None], first, np.roll(positions, 1, axis=0))
-        episodes = np.split(np.hstack([readings, last]), np.flatnonzero(start)[1:])
+        def before(values: np.ndarray, at_first: Any) -> np.ndarray:
+            return np.where(start[:, None], at_first, np.roll(values, 1, axis=0))
+
+        own, readings = self.actuators, self.readings(observation)
+        if self.has_a_baseline:
+            correction = own.correction_in(rows, advice := advise(own.positions(rows)))
+            levels = [before(own.positions(rows), advice), advice, before(correction, 0)]
+            choices = own.corrections(levels[2], correction)
+            is_out_of_reach = abs(own.positions(rows) - advice) > 1.01 * own.authority
+            _watch_the_reach((is_out_of_reach | (abs(choices) > 1.01))[acted], _FAR_OR_FAST)
+            chosen = own.chosen(rows, choices)
+        else:
+            levels, chosen = [before(own.positions(rows), own.positions(rows))], rows
+            if own.step is not None:
+                choices = own.moves(rows, levels[0])
+                _watch_the_reach((abs(choices) > 1.01)[acted], _FAST)
+                chosen = own.chosen(rows, choices)
+        episodes = np.split(np.hstack([readings, levels[0]]), np.flatnonzero(start)[1:])
         means = [
             np.vstack([x[0] + lfilter([rate], [1, rate - 1], x - x[0], axis=0) for x in episodes])
             for rate in _RATES.tolist() * bool(self.pairs)
         ]
-        self._watch_the_reach(rows[acted], last[acted], None if advice is None else advice[acted])
-        derived = self._derived(readings, last, advice, means).astype(np.float32)
-        return derived, self.actuators.chosen(rows, last, advice)
+        return self._derived(readings, levels, means).astype(np.float32), chosen
 
-    def _derived(self, readings: Any, last: Any, advice: Any, means: list[Any]) -> Any:
-        xp = readings.__array_namespace__()
-        parts = [last, advice] if self.has_a_baseline else [last]
+    def _derived(self, readings: Any, levels: list[Any], means: list[Any]) -> Any:
+        xp, deviations = readings.__array_namespace__(), []
         if self.pairs:
             ours, theirs = np.array(self.pairs).T
-            now = xp.concat([readings, last], axis=-1)
-            parts += [readings[..., ours] - readings[..., theirs], *(now - x for x in means)]
-        return xp.concat(parts, axis=-1)
+            now = xp.concat([readings, levels[0]], axis=-1)
+            deviations = [readings[..., ours] - readings[..., theirs], *(now - x for x in means)]
+        return xp.concat([*levels, *deviations], axis=-1)
 
-    def _watch_the_reach(self, rows: np.ndarray, last: np.ndarray, advice: Any) -> None:
-        if self.actuators.step is None and not self.has_a_baseline:
-            return
-        share = (np.abs(self.actuators.shares(rows, last, advice)) > 1.01).any(-1).mean()
-        if share > _MOST_OUT_OF_REACH:
-            what, name = (
-                ("lie further from the baseline's", "authority")
-                if self.has_a_baseline
-                else ("change by more", "max_change")
-            )
-            warn(
-                f"{share:.0%} of the logged actions {what} than {name} allows. Each is learnt as "
-                f"the nearest one allowed, which had other effects. Raise {name}, or leave those "
-                "stretches out of the log."
-            )
+
+def _watch_the_reach(is_out_of_reach: np.ndarray, fault: tuple[str, str, str]) -> None:
+    if (share := is_out_of_reach.any(-1).mean()) > _MOST_OUT_OF_REACH:
+        warn(
+            f"{share:.0%} of the logged actions {fault[0]} than {fault[1]} allows. Each is learnt "
+            f"as the nearest one allowed, which had other effects. Raise {fault[1]}, or leave "
+            f"those stretches out of the log.{fault[2]}"
+        )

@@ -24,6 +24,7 @@ from tenon.seeding import Stream, first_episode_seed
 from tenon.settings.budget import Budget
 from tenon.settings.control import Control
 from tenon.settings.evaluating import EvaluationSchedule
+from tenon.settings.players import Name
 from tenon.settings.values import NUM_ENVS, SEED
 from tenon.spaces.goals import NoGoalsError
 from tenon.training.env_record import EnvRecord
@@ -68,6 +69,8 @@ class Run:
     """The step and the results of the last evaluation in training, for `tenon export`."""
     user_steps: UserSteps | None = None
     """The steps from the user's own loop. None until the first `explore`."""
+    positions: dict[Name, np.ndarray] = field(default_factory=dict)
+    """Where each agent's actuators are, by the user's latest call. Its next action starts there."""
     rng_in_use: np.random.Generator | None = None
     """The generator for the rollout that the user's loop is filling."""
 
@@ -96,6 +99,7 @@ class Run:
         self.trainer.catch_up(self.device)
         self.env_record, self.stage, self.user_steps = env_record, self.stage + 1, None
         self.evaluated = None
+        self.positions.clear()
         self.collector.forget()
         self.trainer.begin_a_new_task()
 
@@ -156,8 +160,9 @@ class Run:
             run.selected_on, run.evaluated = snapshot["selected_on"], snapshot["evaluated"]
             if is_whole:
                 run.collector.restore(snapshot["collector"])
+                run.positions |= snapshot["positions"]
             if saved := snapshot.get("user_steps"):
-                run.user_steps = UserSteps(seating, copies, run.collector.keys_seen)
+                run.user_steps = UserSteps(seating, copies, run.collector.keys_seen, run.positions)
                 run.user_steps.restore(saved)
                 run.user_rng().bit_generator.state = saved["rng"]
         return run
@@ -166,7 +171,10 @@ class Run:
         policy_only = policy_only or not self.is_whole
         of_training: dict[str, Any] = {}
         if not policy_only:
-            of_training = {"collector": self.collector.snapshot()}
+            of_training = {
+                "collector": self.collector.snapshot(),
+                "positions": [*self.positions.items()],
+            }
             of_training |= self.trainer.snapshot_of_the_held()
         if of_training and self.user_steps:
             rng = (self.rng_in_use or self.trainer.rng()).bit_generator.state

@@ -35,16 +35,18 @@ class UserLoop:
         _give_schedules_a_length(run)
         trainer.catch_up(run.device)
         seen = run.collector.keys_seen
-        self._steps = run.user_steps = run.user_steps or UserSteps(run.seating, run.num_envs, seen)
+        self._steps = run.user_steps = run.user_steps or UserSteps(
+            run.seating, run.num_envs, seen, run.positions
+        )
         self._reported = trainer.steps + self._steps.waiting, time.perf_counter()
         with ExitStack() as stack:
             self._listeners = [stack.enter_context(hook(trainer.steps)) for hook in hooks]
             stack.callback(self._report_the_rest)
             self.close = stack.pop_all().close
 
-    def explore(self, observation: Any, mask: Any, position: Any) -> Any:
+    def explore(self, observation: Any, mask: Any) -> Any:
         with computing_on(self._run.device):
-            return self._steps.explore(observation, mask, position, self._run.user_rng())
+            return self._steps.explore(observation, mask, self._run.user_rng())
 
     def observe(
         self, observation: Any, reward: Any, flags: Any, info: Any, action: Any, mask: Any

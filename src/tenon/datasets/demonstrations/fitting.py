@@ -33,7 +33,10 @@ def dataset_of(demonstrations: Demonstrations, interface: Interface) -> Dataset:
 
 
 def sample_of(demonstrations: Demonstrations, interface: Interface) -> Sample | None:
-    """Samples steps for analysing the controller. Returns None for too few steps or many inputs."""
+    """Samples steps, to measure how much the demonstrated actions vary.
+
+    Returns None if there are too few steps or too many inputs, or if the agent has a baseline.
+    """
     if sum(math.prod(leaf.shape) for leaf in interface.leaves) > MOST_FEATURES:
         return None
     if interface.control.authority:

@@ -116,7 +116,11 @@ class Cells:
         return Column(values, self._spellings, *self._unreadable(values, rows, codes))
 
     def flags(self, has_every_row: bool) -> Column:
-        """Returns 1 for true, 0 for false or a blank, and NaN for anything else."""
+        """Returns 1 for true, 0 for false or a blank, and NaN for a value that is neither.
+
+        A lone word among blanks, such as TRIP, is true if it fills under half of the rows, or if
+        the column needn't have a value in every row.
+        """
         values, rows, codes = self._gathered()
         meanings = {word: float(code) for pair in _PAIRS[:3] for code, word in enumerate(pair)}
         known = [meanings.get(x, 0.0 if _MISSING.fullmatch(x) else np.nan) for x in self._codes]

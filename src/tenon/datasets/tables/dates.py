@@ -53,7 +53,8 @@ def midnights(
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Returns the seconds at which each day begins, whether it is a date, and what was assumed.
 
-    None is a date that adds nothing. An empty text and one such as "2 days" are no dates.
+    None gives 0 seconds, and counts as a date. An empty text and one such as "2 days" are
+    durations, so they give their length and don't count as dates. Unreadable text gives NaN.
     """
     numeric = {date: found for date in dates if date and (found := _NUMERIC.fullmatch(date))}
     in_iso = _in_iso(list(numeric.values()), day_first)

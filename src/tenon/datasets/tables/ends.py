@@ -63,7 +63,7 @@ def ends_of(
 def _found(
     function: Function, table: Table, first: np.ndarray, after: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the pairs of rows that have what the function reads, and for which it is true."""
+    """Keeps only the pairs of rows whose needed cells are present and that make `function` true."""
     known = table.have(function.reads[ROW])[first] & table.have(function.reads[AFTER])[after]
     first, after = first[known], after[known]
     is_true = function(table, first, after) != 0 if len(first) else np.zeros(0, bool)
