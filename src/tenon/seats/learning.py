@@ -77,6 +77,8 @@ class LearningSeat(Seat):
         """With `overlap`, the policy that an unfinished rollout began with."""
         self._players: dict[tuple[bool, bool, int | None], PolicyPlayer] = {}
         self._players_policy: Policy | None = None
+        self._schedules: tuple[Settings | None, dict[str, Any]] = None, {}
+        """Some settings and their schedules, which would take long to look up at every update."""
 
     @classmethod
     def new(
@@ -173,9 +175,11 @@ class LearningSeat(Seat):
 
     def scheduled(self, step: int, settings: Settings | None = None) -> Scheduled:
         settings = settings or self.settings
+        if settings is not self._schedules[0]:
+            self._schedules = settings, schedulable(settings)
         now = {
             name: value_at(value, step - self.schedule_origins.get(name, 0))
-            for name, value in schedulable(settings).items()
+            for name, value in self._schedules[1].items()
         }
         own = group(ExplorationGroup, settings)
         if not (length := own.handover_steps):
