@@ -330,6 +330,8 @@ class Agent:
         is_for_all = name is None and action is None
         for each in seating.names if is_for_all else [seating.name_for(name)]:
             self._predictor.reset(each, action)
+        if self._run.user_steps is not None:
+            self._run.user_steps.restart()
 
     def predict(
         self,

@@ -109,6 +109,13 @@ def test_act_and_predict_start_from_the_given_position_and_agree(extra):
         assert predicted == pytest.approx(action, abs=1e-3)
 
 
+def test_predict_moves_from_a_position_that_reset_gives_in_the_middle_of_an_episode():
+    agent, seen = tenon.Agent(Tank, small("PPO"), max_change=2), {"level": [1], "target": [2]}
+    _, state = agent.predict(seen)
+    agent.reset(action=[10])
+    assert agent.predict(seen, state, deterministic=True)[0] == pytest.approx(10)
+
+
 def test_predict_without_its_state_warns_that_the_rate_is_not_kept():
     agent, seen = tenon.Agent(Tank, small("PPO"), max_change=2), {"level": [1], "target": [2]}
     agent.predict(seen)
@@ -143,8 +150,10 @@ def test_no_order_of_calls_lets_an_action_jump():
     def reading():
         return {"level": rng.uniform(3, 7, 1), "target": [5]}
 
-    for event in rng.choice(["act", "step", "end", "trip", "nan", "reset", "load"], 300):
-        if event == "load":
+    for event in rng.choice(["act", "step", "end", "trip", "nan", "reset", "load", "ask"], 300):
+        if event == "ask":
+            agent.predict([reading()] * 2, episode_start=True)
+        elif event == "load":
             agent.save("agent.tenon")
             agent = tenon.load("agent.tenon")
         elif event == "reset":
@@ -174,6 +183,28 @@ def test_a_rule_whose_reset_takes_the_action_starts_from_the_present_position():
     assert agent.act(at_rest) == 50
     agent.reset(action=[70])
     assert agent.act(at_rest) == pytest.approx(70)
+    for position in (20, 90):
+        agent.reset(action=[position])
+        assert agent.explore(at_rest) == pytest.approx(position, abs=0.5)
+        agent.observe(at_rest, 0)
+
+
+def test_the_users_own_object_is_left_alone():
+    (rule := PI()).integral = 7
+    tenon.Agent(Tank, small("PPO"), baseline=rule, authority=3).learn(1).evaluate(1)
+    assert rule.integral == 7
+
+
+def test_a_correction_at_its_bound_stays_there_when_the_authority_is_widened():
+    settings, seen = small("TD3", warmup_steps=10**6), {"level": [4], "target": [5]}
+    agent = tenon.Agent(Tank, settings, baseline=lambda _: [40], authority=2).learn(1)
+    wild(agent, bias=500).save("agent.tenon")
+    changes = {"settings": {"authority": 8}, "parts": {"baseline": lambda _: [40]}}
+    wider = tenon.load("agent.tenon", **changes)
+    assert [wider.act(seen)[0] for _ in range(30)][-1] == pytest.approx(42, abs=0.2)
+    assert not np.asarray(learners(wider)[0].additions[0]._first.torso.output.weight).any()
+    with pytest.raises(TenonError, match="can't add or remove one"):
+        tenon.load("agent.tenon", settings={"authority": None})
 
 
 def test_a_rule_that_hides_its_state_is_refused_in_parallel_environments():
@@ -319,7 +350,7 @@ def test_both_exports_keep_to_the_bounds_and_start_without_a_bump(dtype):
             assert np.abs(out["action"].astype(float) - advice).max() <= 5
             last, state = out["action"], out["next_state"]
         assert np.abs(last - advice).max() > 3
-        state[:, 0] = 900
+        state = np.hstack([0 * last + 900, state[:, 1:]])
         assert (run(readings | {"baseline": advice, "state": state})["status"] == 2).all()
 
 

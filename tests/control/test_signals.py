@@ -99,6 +99,15 @@ def test_action_change_is_the_sum_of_absolute_changes_unless_info_has_it(info):
     assert reported["multiplier/action_change"] > 0
 
 
+def test_a_key_that_info_has_only_at_some_steps_still_wins():
+    def info(env):
+        return {"action_change": 1.0} if env.time in (1, 300) else {}
+
+    env = Scripted(action_space=Tank().action_space, length=300, info=info)
+    agent = tenon.Agent(env, small("SAC", limits={"action_change": 9}, warmup_steps=10**6))
+    assert history(agent, 1024)[-1]["total/action_change"] == 2
+
+
 def test_action_change_is_a_limit_in_a_jax_environment_and_absent_for_choices():
     agent = tenon.Agent("tenon/JaxPendulum-v0", small("PPO", limits={"action_change": 1}))
     assert history(agent, 1700)[-1]["total/action_change"] > 50
@@ -123,11 +132,15 @@ def test_a_record_knows_ranges_and_combinations_and_ignores_a_glitch():
     assert experience.record.is_in_range(faults[-1:]).all()
 
 
-def test_a_dead_sensor_in_training_does_not_make_its_zero_familiar():
+def test_a_dead_sensor_in_training_does_not_make_zero_familiar_and_a_zero_at_each_start_does():
     rows, experience = np.random.default_rng(0).normal(10, 1, (4000, 1)), Experience(1, 0)
-    rows[:100] = 0
+    rows[900:1000] = 0
     experience.add(np.float32(rows), experience.picks(4000)[1])
     assert experience.record.is_familiar(np.float32([[0], [3], [9]])).tolist() == [0, 0, 1]
+    rows[900:1000], experience = 10, Experience(1, 0)
+    rows[::50] = 0
+    experience.add(np.float32(rows), experience.picks(4000)[1])
+    assert experience.record.is_familiar(np.float32([[0]])).all()
 
 
 def test_act_warns_once_of_an_unfamiliar_observation_also_after_loading():

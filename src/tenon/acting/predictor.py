@@ -1,6 +1,5 @@
 """Implements `act`, `predict` and `inspect`, which take observations from the user."""
 
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -36,6 +35,8 @@ class Predictor:
         self.states: dict[Name, Any] = {}
         """Each agent's player state, kept from one `act` to the next."""
         self.positions = positions
+        self._just_placed: set[Name] = set()
+        """The agents whose positions `reset` has given, and no action has moved from yet."""
         self.warned: set[str] = set()
 
     def reset(self, name: Name, action: Any) -> None:
@@ -46,10 +47,12 @@ class Predictor:
                 "max_change or baseline does. Leave it out."
             )
         self.positions.pop(name, None)
+        self._just_placed.discard(name)
         if action is not None and interface.signals:
             reader = interface.given_actions
             rows = reader.rows(reader.read(action, clips=True))
             self.positions[name] = interface.signals.actuators.positions(rows)
+            self._just_placed.add(name)
         self.states.pop(name, None)
 
     def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
@@ -66,6 +69,7 @@ class Predictor:
         self.states[name] = move.state
         if (signals := seat.interface.signals) is not None:
             self.positions[name] = signals.last(move.state.kept)
+            self._just_placed.discard(name)
         return move.action
 
     def inspect(self, name: Name, observation: Any, mask: Any, has_critics: bool) -> dict[str, Any]:
@@ -87,9 +91,7 @@ class Predictor:
         state = self._state(name) or player.blank
         if player.baseline is not None:
             # The rule must not notice a step that may not be taken.
-            state = player.baseline.advised(
-                state._replace(rules=deepcopy(state.rules)), view, starting
-            )
+            state = player.baseline.advised(player.baseline.on_trial(state), view, starting)
         seen = state.seeing(view, starting, player.links)
         shown = seen.shown(view)
 
@@ -133,15 +135,18 @@ class Predictor:
                 raise TenonError(f"In row {error.row} of the batch: {error}") from None
         actions, carried, starting = interface.actions, player.blank, np.ones(size or 1, bool)
         if not carried.is_empty:
-            if state is None:
-                carried = self._first_state(name, carried, starts)
+            if state is None and starts is None and interface.control.max_change:
+                self._note_a_call_without_state()
             carried = _carried(state, PolicyState.joined([carried] * len(starting)))
             starting = _starting(starts, len(starting)) | (state is None)
+        if name in self._just_placed and name in self.positions and interface.signals:
+            given = np.repeat(self.positions[name], len(starting), axis=0)
+            carried = carried._replace(kept=interface.signals.moved_to(carried.kept, given, GIVEN))
         seen, rows, carried = player.for_any_size().step(carried, view, starting, self._rng)
         if hasattr(seat, "policy"):
             require_sound(interface, view, rows, carried.memory)
             self._watch(interface, seen.shown(view))
-        self.positions.pop(name, None)
+        self._just_placed.discard(name)
         rows, state = rows[:, : actions.width], state if carried.is_empty else _arrays(carried)
         if size is None:
             return actions.members(rows)[0], state
@@ -157,20 +162,14 @@ class Predictor:
         kept = interface.signals.moved_to(state.kept, self.positions[name], GIVEN)
         return state._replace(kept=kept)
 
-    def _first_state(self, name: Name, blank: PolicyState, starts: Any) -> PolicyState:
-        """Returns the state of one row, for a call of `predict` that has none."""
-        if self._seating.seat_of[name].interface.control.max_change and starts is None:
-            if "first call" in self.warned:
-                self._warn_once(
-                    "no state",
-                    "predict got no state, so it begins an episode, whose first action max_change "
-                    "doesn't bound. Pass the state that it last returned, or episode_start=True.",
-                )
-            self.warned.add("first call")
-        signals = self._seating.seat_of[name].interface.signals
-        if signals is None or name not in self.positions:
-            return blank
-        return blank._replace(kept=signals.moved_to(blank.kept, self.positions[name], GIVEN))
+    def _note_a_call_without_state(self) -> None:
+        if "first call" in self.warned:
+            self._warn_once(
+                "no state",
+                "predict got no state, so it begins an episode, whose first action max_change "
+                "doesn't bound. Pass the state that it last returned, or episode_start=True.",
+            )
+        self.warned.add("first call")
 
     def _watch(self, interface: Interface, shown: View) -> None:
         if "unfamiliar" not in self.warned and (said := familiarity.complaint(interface, shown)):

@@ -57,6 +57,7 @@ class UserSteps:
         self._move: _Move | None = None
         self._reached: View | None = None
         """The latest observed view of the current episode."""
+        self._restarts = False
         self._ended_at: View | None = None
         """The last view of the episode that has just ended, if one has."""
         self._state: PolicyState | None = None
@@ -66,10 +67,14 @@ class UserSteps:
         self._expects_a_cut = False
         """True after loading or an error, when the real system may have moved on unobserved."""
 
+    def restart(self) -> None:
+        """Makes the next `explore` begin an episode, with new trends and a reset baseline."""
+        self._restarts = self._interface.signals is not None
+
     def explore(self, observation: Any, mask: Any, rng: np.random.Generator) -> Any:
         try:
             view = self._view(observation, mask)
-            goes_on = self._goes_on(view)
+            goes_on = not self._restarts and self._goes_on(view)
             if goes_on and self._reached is not None and view.mask is None:
                 view = view._replace(mask=self._reached.mask)
             self._require_a_mask(view, "explore")
@@ -83,7 +88,7 @@ class UserSteps:
             # Drop the pending move, since a later `observe` would describe a different step.
             self._move, self._expects_a_cut = None, True
             raise
-        self._state, self._ended_at = state, None
+        self._state, self._ended_at, self._restarts = state, None, False
         if (signals := self._interface.signals) is not None:
             self._positions[None] = signals.last(state.kept)
         self._move = _Move(seen.shown(view), rows[0], not goes_on)
@@ -168,6 +173,7 @@ class UserSteps:
             "move": move,
             "reached": self._reached and tuple(self._reached),
             "state": self._state and self._state.snapshot(),
+            "restarts": self._restarts,
             "ended_at": self._ended_at and tuple(self._ended_at),
             "sums": (self._episode, self._iteration),
         }
@@ -182,6 +188,7 @@ class UserSteps:
             state and PolicyState.restore(state),
         )
         self._ended_at = snapshot["ended_at"] and View(*snapshot["ended_at"])
+        self._restarts = snapshot["restarts"]
         self.waiting, (self._episode, self._iteration) = int(snapshot["waiting"]), snapshot["sums"]
         self._expects_a_cut = True
 
@@ -243,8 +250,9 @@ class UserSteps:
         """
         if (signals := self._interface.signals) is None:
             return state
-        is_seamless = _are_alike(view, self._ended_at)
-        runs_on = self._state is not None and (self._ended_at is None or is_seamless)
+        is_seamless = _are_alike(view, self._ended_at) and not self._restarts
+        was_cut = self._state is not None and self._ended_at is None and not self._restarts
+        runs_on = was_cut or is_seamless
         if state.advice is not None and not (goes_on or is_seamless):
             state = state._replace(advice=state.advice * np.nan)
         if (position := self._positions.get(None)) is None:

@@ -214,7 +214,7 @@ def _to_10(snapshot: Snapshot) -> None:
         seat["spaces"] |= {"control": {}, "pairs": None}
     snapshot["positions"] = []
     if user_steps := snapshot.get("user_steps"):
-        user_steps["ended_at"] = None
+        user_steps |= {"ended_at": None, "restarts": False}
     for seat in _seats(snapshot):
         seat["experience"] = {"record": None, "sample": None}
         settings = seat["settings"]
@@ -238,7 +238,7 @@ def _with_additions(outer: Snapshot) -> Snapshot:
     health, additions = learner["health"], {}
     is_rare = health.pop("has_rare_rewards", False)
     if "returns_so_far" in learner:
-        learner["has_rare_rewards"] = is_rare
+        learner |= {"has_rare_rewards": is_rare, "info_has_changes": False}
     if first_actor := learner.pop("first_actor", None):
         additions["hold"] = first_actor
     if outer is not learner:

@@ -79,6 +79,9 @@ class Addition:
     def adopt(self, policy: Policy) -> None:
         """Notes that the learner now starts from this policy."""
 
+    def rescale_choices(self, factors: np.ndarray) -> None:
+        """Notes that a new authority has multiplied the policy's choices by `factors`."""
+
     def learn(
         self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
     ) -> None:

@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from tenon.distributions.basic import Gaussian, Squashed
 from tenon.distributions.greedy import VALUE_PER_NAT
 from tenon.learners.additions import Addition, Scheduled
+from tenon.policy.calm import rescaled
 from tenon.policy.policy import Actor, Policy
 from tenon.replay.batch import Batch
 from tenon.runtime.arrays import from_arrays, to_arrays
@@ -75,6 +76,9 @@ class Hold(Addition):
 
     def adopt(self, policy: Policy) -> None:
         self._first = policy.actor
+
+    def rescale_choices(self, factors: np.ndarray) -> None:
+        self._first = rescaled(self._first, factors)
 
     def loss_term(self, scheduled: Scheduled) -> Partial | None:
         if "handover" not in scheduled:

@@ -79,9 +79,8 @@ def with_choices(interface: Interface, trajectory: Trajectory) -> Trajectory:
     last, extras = signals.last(derived), trajectory.extras
     if ACTION_CHANGE in extras:
         own = abs(signals.actuators.positions(trajectory.action) - last).sum(-1) * ~trajectory.start
-        is_reported = (extras[ACTION_CHANGE] != UNREPORTED) & trajectory.valid
-        changes = extras[ACTION_CHANGE] * is_reported if is_reported.any() else own
-        extras = {**extras, ACTION_CHANGE: changes}
+        reported = extras[ACTION_CHANGE]
+        extras = {**extras, ACTION_CHANGE: np.where(reported == UNREPORTED, own, reported)}
     action = signals.chosen(trajectory.action, derived, next_derived)
     return trajectory._replace(action=action, extras=extras)
 

@@ -24,7 +24,7 @@ from tenon.policy.builder import Networks
 from tenon.policy.calm import rescaled
 from tenon.policy.linear_prior import networks_for
 from tenon.policy.policy import Actor, Policy
-from tenon.replay.batch import Source
+from tenon.replay.batch import Source, sample
 from tenon.replay.episode_totals import InfoTotals
 from tenon.replay.trajectory import Trajectory, Update
 from tenon.runtime.arrays import from_arrays, to_arrays
@@ -32,10 +32,13 @@ from tenon.runtime.devices import computing_on, host
 from tenon.runtime.precision import in_32_bits
 from tenon.settings import PolicySettings, Settings, core
 from tenon.settings.algorithm import RLSettings
+from tenon.settings.control import ACTION_CHANGE, UNREPORTED
 from tenon.spaces.interface import Interface
 
 S = TypeVar("S", bound=PolicySettings)
 R = TypeVar("R", bound=RLSettings)
+
+_STEPS_TO_RESCALE_BY = 1024
 
 
 class FusedUpdate(NamedTuple):
@@ -171,7 +174,11 @@ class Learner(ABC, Generic[S]):
 
     def adopt(self, policy: Policy) -> None:
         """Replaces the policy, and every actor in the state, such as a target network."""
+        self._replace_the_policy(policy)
+        for addition in self.additions:
+            addition.adopt(policy)
 
+    def _replace_the_policy(self, policy: Policy) -> None:
         def is_actor(node: Any) -> bool:
             return isinstance(node, Actor)
 
@@ -179,9 +186,8 @@ class Learner(ABC, Generic[S]):
         self.state = jax.tree.map(
             lambda node: policy.actor if is_actor(node) else node, self.state, is_leaf=is_actor
         )
-        for addition in self.additions:
-            addition.adopt(policy)
 
+    @in_32_bits
     def rescale_choices(self, factors: np.ndarray) -> None:
         """Keeps what was learnt when a choice comes to mean `1 / factors` times as much."""
         if self.settings is not self.all_settings or not isinstance(self, OnlineLearner):
@@ -189,7 +195,17 @@ class Learner(ABC, Generic[S]):
                 f"authority can't change for {type(self.all_settings).__name__}, whose data were "
                 "converted with the old one. Pass this agent as start_from to a new one."
             )
-        self.adopt(replace(self.policy, actor=rescaled(self.policy.actor, factors)))
+        seen = None
+        if (source := self.stored_steps) is not None:
+            batches = sample(
+                source, 1, _STEPS_TO_RESCALE_BY, self.settings.span, np.random.default_rng(0)
+            )
+            seen = self.policy.normalized(jax.tree.map(lambda x: x[0], batches.view))
+        self._replace_the_policy(
+            replace(self.policy, actor=rescaled(self.policy.actor, factors, seen))
+        )
+        for addition in self.additions:
+            addition.rescale_choices(factors)
 
     @in_32_bits
     def begin_with(self, policy: Policy, scheduled: Scheduled) -> None:
@@ -244,6 +260,8 @@ class OnlineLearner(Learner[R]):
         """The running totals of each slot's open episode, for the reward statistics."""
         self.has_rare_rewards = False
         """Whether any reward has been an outlier within its rollout."""
+        self._info_has_changes = False
+        """Whether `info` has ever had `action_change`, which then replaces Tenon's own count."""
         self._choices = Partial(partial(with_choices, interface)) if interface.signals else None
         own = self.settings
         self._info_totals = InfoTotals(own.totalled_keys) if own.totalled_keys else None
@@ -346,19 +364,31 @@ class OnlineLearner(Learner[R]):
         if not (self.settings.reward_bounds or any(x.replaces_rewards for x in self.additions)):
             self.has_rare_rewards |= watch_rewards(played.reward[played.valid], self.health)
         watch_observations(played, self.interface.leaves, self.policy, self.health)
+        if (changes := played.extras.get(ACTION_CHANGE)) is not None:
+            is_reported = changes != UNREPORTED
+            self._info_has_changes |= bool(is_reported[played.valid].any())
+            if self._info_has_changes:
+                played = played._replace(
+                    extras={**played.extras, ACTION_CHANGE: changes * is_reported}
+                )
         seen = tuple(x.reshape(played.valid.size, *x.shape[2:]) for x in played.view.observation)
         self.interface.note(seen, np.flatnonzero(played.valid))
         return self.intake(played)
 
     def snapshot(self) -> dict[str, Any]:
         parts = {name: part.snapshot() for name, part in self._parts_of_info.items()}
-        own = {"returns_so_far": self.returns_so_far, "has_rare_rewards": self.has_rare_rewards}
+        own = {
+            "returns_so_far": self.returns_so_far,
+            "has_rare_rewards": self.has_rare_rewards,
+            "info_has_changes": self._info_has_changes,
+        }
         return super().snapshot() | parts | own
 
     def restore(self, snapshot: dict[str, Any], saved_settings: R) -> None:
         super().restore(snapshot, saved_settings)
         self.returns_so_far = snapshot["returns_so_far"]
         self.has_rare_rewards = snapshot["has_rare_rewards"]
+        self._info_has_changes = snapshot["info_has_changes"]
         for name, part in self._parts_of_info.items():
             part.restore(snapshot[name])
 

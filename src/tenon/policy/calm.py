@@ -13,12 +13,14 @@ from tenon.distributions.heads import ContinuousHead
 from tenon.errors import TenonError
 from tenon.nn.layers import on_device
 from tenon.policy.policy import Actor
+from tenon.replay.trajectory import View
 from tenon.settings.algorithm import PolicySettings
 from tenon.settings.control import Control
 from tenon.spaces.interface import Interface
 
 SPREAD = 0.1
 """The first standard deviation of the noise, as a share of `max_change` or of the authority."""
+_SHRINKINGS = 12
 
 
 def calmed(actor: Actor, interface: Interface, settings: PolicySettings) -> Actor:
@@ -52,8 +54,27 @@ def authority_factors(old: Control, new: Interface) -> np.ndarray | None:
     return (before / now).astype(np.float32)
 
 
-def rescaled(actor: Actor, factors: np.ndarray) -> Actor:
-    """Multiplies the actor's continuous choices by `factors`, exactly unless they are squashed."""
+def rescaled(actor: Actor, factors: np.ndarray, seen: View | None = None) -> Actor:
+    """Multiplies the actor's continuous choices by `factors`.
+
+    That is exact only for small ones, since the bounds squash the others. Given a normalized view
+    of earlier steps, it shrinks them further until none grows past the largest that there was.
+    """
+
+    scaled = _scaled(actor, factors)
+    if seen is not None:
+        most = factors * _largest_choices(actor, seen)
+        for _ in range(_SHRINKINGS):
+            scaled = _scaled(scaled, np.minimum(most / _largest_choices(scaled, seen), 1))
+    return scaled
+
+
+def _largest_choices(actor: Actor, seen: View) -> np.ndarray:
+    distribution = actor(seen)
+    return np.abs(np.asarray(distribution.action(distribution.mode()))).clip(1e-9, 1).max(0)
+
+
+def _scaled(actor: Actor, factors: np.ndarray) -> Actor:
     if len(places := columns_of(actor.head, 0)) != len(factors):
         raise TenonError(
             "authority can't change for DQN or for a distribution of your own. Keep it, or "

@@ -1,5 +1,6 @@
 """Runs the rule that an agent's corrections are added to, once for each observation."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from tenon.envs.batch import Turn
 from tenon.errors import TenonError, warn
 from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import View
-from tenon.rollout.rules import FunctionPlayer
+from tenon.rollout.rules import FunctionPlayer, apart
 from tenon.spaces.interface import Interface
 from tenon.spaces.signals import RUNS_ON, UNKNOWN
 
@@ -20,7 +21,8 @@ _CHECKS = 8
 class Baseline:
     def __init__(self, function: Callable[..., Any] | None, interface: Interface) -> None:
         assert interface.signals is not None
-        self._player = function and FunctionPlayer(function, interface, "The baseline")
+        # The user may be running the same object beside the agent, or in another agent.
+        self._player = function and FunctionPlayer(apart(function), interface, "The baseline")
         self._interface, self._signals = interface, interface.signals
         self._rng = np.random.default_rng(0)
         self._has_warned, self._checks_left = False, _CHECKS
@@ -55,12 +57,24 @@ class Baseline:
         """Asks a rule that seems to have no state again, now that it has served other rows."""
         assert self._player is not None
         self._checks_left -= 1
-        if not self._player.has_state and (self._asked(view, row, None, False)[0] != advice).any():
+        if self._player.has_state or "rng" in self._player.asks_for:
+            return
+        if (self._asked(view, row, None, False)[0] != advice).any():
             raise TenonError(
                 "The baseline gave two different actions for one observation, so it has a state "
                 "that parallel environments would share. Pass an object with __call__ and reset(), "
                 "and not a function around one. Tenon then keeps a copy for each environment."
             )
+
+    def on_trial(self, state: PolicyState) -> PolicyState:
+        """Returns the state with copies of the rules, which may be asked without any effect."""
+        try:
+            return state._replace(rules=copy.deepcopy(state.rules))
+        except (TypeError, copy.Error):
+            raise TenonError(
+                "inspect would advance the baseline's state, since copy.deepcopy can't copy it. "
+                "Give it a __deepcopy__, or keep what can't be copied outside it."
+            ) from None
 
     def for_a_log(self, view: View, start: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """Returns the rule's actions for logged observations, given where each episode starts."""

@@ -47,9 +47,9 @@ class FunctionPlayer(Player):
             raise TenonError(
                 f"{function!r} doesn't say what it takes. Wrap it in a function of the observation."
             ) from None
-        self._asks_for = [each for each in ("mask", "name", "rng") if each in signature.parameters]
+        self.asks_for = [each for each in ("mask", "name", "rng") if each in signature.parameters]
         try:
-            signature.bind(None, **dict.fromkeys(self._asks_for))
+            signature.bind(None, **dict.fromkeys(self.asks_for))
         except TypeError:
             raise TenonError(
                 f"A player's function takes {signature}. Have it take the observation, and then "
@@ -93,7 +93,7 @@ class FunctionPlayer(Player):
                 takes_it = "action" in inspect.signature(reset := _reset_of(state.rule)).parameters
                 reset(**{"action": position} if takes_it else {})
             rule = self._function if state is None else state.rule
-            flat = read(rule(turn.observation, **{k: offered[k] for k in self._asks_for}))
+            flat = read(rule(turn.observation, **{k: offered[k] for k in self.asks_for}))
             if turn.view.mask is not None:
                 self._reader.require_legal(flat, turn.view.mask)
         except Exception as error:

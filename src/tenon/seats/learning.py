@@ -246,6 +246,11 @@ class LearningSeat(Seat):
         changes, spaces = dict(changes), snapshot["spaces"]
         before = Control(**spaces["control"])
         if "authority" in changes:
+            if before.authority is None or changes["authority"] is None:
+                raise TenonError(
+                    "A load can change an authority, and can't add or remove one. For that, pass "
+                    "this agent as start_from to a new one."
+                )
             control = spaces["control"] | {"authority": changes.pop("authority")}
             snapshot = snapshot | {"spaces": spaces | {"control": control}}
         interface = saved_interface(snapshot, saved, parts)

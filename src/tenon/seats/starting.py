@@ -79,10 +79,11 @@ def start(
     else:
         unfit = f"The weights of start_from don't fit this {seat}'s network"
         can_be_played = seat.place.agents == [None] and environment.has_a_simulator
-        if not can_be_played and old.control != new.control:
+        if not (can_be_played or have_the_same_form(old, new)) and (old.signals or new.signals):
             raise TenonError(
-                "start_from has another max_change, baseline or setpoints, so its outputs mean "
-                "something else. Give both agents the same, or pass its act as baseline."
+                "start_from has another max_change, baseline, setpoints or total of action_change, "
+                "so its inputs or outputs mean something else. Give both agents the same, or pass "
+                "its act as baseline."
             )
         if not can_be_played or _padding(source.interface) != _padding(seat.interface):
             raise TenonError(

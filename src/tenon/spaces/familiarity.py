@@ -14,6 +14,7 @@ _MARGIN = 0.25
 """How far a feature or a combination may pass its range in training, as a share of that range."""
 _WILD, _DEAD = 100, 2
 """How far from the middle a value is a glitch, in half widths of the usual range."""
+_SHORTEST_OUTAGE = 20
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -77,9 +78,13 @@ def _widened(rows: np.ndarray, at_least: Any) -> tuple[np.ndarray, np.ndarray]:
 def _without_glitches(rows: np.ndarray) -> np.ndarray:
     """Drops the few rows that lie far outside all others, as a code such as -9999 does."""
     low, high = np.quantile(rows, [0.05, 0.95], axis=0)
-    # A dead sensor's exact 0 needn't be as far out as a code.
-    far = np.where(rows == 0, _DEAD, _WILD) * (high - low) / 2
-    is_wild = (np.abs(rows - (low + high) / 2) > far) & (high > low)
+    distance = np.abs(rows - (low + high) / 2) / np.where(high > low, (high - low) / 2, np.inf)
+    is_wild = distance > _WILD
+    # A sensor that was dead for a while gives one run of zeros. A real zero comes again and again.
+    for column, is_zero in enumerate(((rows == 0) & (distance > _DEAD)).T):
+        places = np.flatnonzero(is_zero)
+        if len(places) >= _SHORTEST_OUTAGE and places[0] and np.ptp(places) < 1.5 * len(places):
+            is_wild[places, column] = True
     return rows if is_wild.any(1).mean() > 0.5 else rows[~is_wild.any(1)]
 
 
