@@ -62,6 +62,7 @@ def test_a_longer_time_limit_is_the_cut():
 def test_the_checkpoint_levels_off(name, monkeypatch):
     monkeypatch.setattr("tenon.learners.limits.UNLIMITED_EPISODE_STEPS", 100)
     monkeypatch.setattr("tenon.rollout.action_log.MAX_STEPS", 100)
+    monkeypatch.setattr("tenon.spaces.familiarity._MOST_ROWS", 2000)
     sizes = {"buffer_size": 1000} if name == "DQN" else {}
     settings = small(name, limits={"water": 6}, **sizes)
     agent = tenon.Agent(Pump, settings, env_kwargs={"hours": -1})

@@ -120,11 +120,8 @@ class Experience:
     def add(self, features: np.ndarray, ranks: np.ndarray) -> None:
         self._parts.append(np.column_stack([features, ranks]))
         self._count, self._is_stale = self._count + len(ranks), features.shape[1] > 0
-        while self._count > self._most:
-            self._share *= 0.75
-            rows = self._rows()
-            self._parts = [rows[rows[:, -1] < self._share]]
-            self._count = len(self._parts[0])
+        if self._count > 1.5 * self._most:
+            self._rows()
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
         """Returns the record. Only a whole checkpoint gets the sample, which is the user's data."""
@@ -142,5 +139,10 @@ class Experience:
             self._least = int(0.7 * self._most)
 
     def _rows(self) -> np.ndarray:
-        self._parts = [np.concatenate(self._parts)]
-        return self._parts[0]
+        """Thins the sample to the rows of lowest rank, and returns it."""
+        rows = np.concatenate(self._parts)
+        if len(rows) > self._most:
+            self._share = float(np.partition(rows[:, -1], self._most)[self._most])
+            rows = rows[rows[:, -1] < self._share]
+        self._parts, self._count = [rows], len(rows)
+        return rows
