@@ -19,7 +19,9 @@ import tenon
 from benchmarks.scores import sparse_mountain_car
 from benchmarks.speed import row, table
 from tests import grid, raw_units
+from tests.distributions.test_budget import ORDERS, WEIGHTS, shop
 from tests.environments import Scripted
+from tests.support import small
 
 SEEDS = range(5)
 
@@ -94,6 +96,25 @@ class OneCell(NamedTuple):
         return grid.grade(self.cell, seed, **settings)
 
 
+class Truck(NamedTuple):
+    """Orders that share a budget. The best return is 5, from filling it with the last element."""
+
+    title: str = "Orders that share a budget"
+    steps: int = 80_000
+
+    def run(self, name, settings, seed):
+        def room(env):
+            env.room = float(env.np_random.choice([6, 12, 18]))
+            return env.room
+
+        def make():
+            return shop(ORDERS, room, reward=lambda env, x: x @ np.array([0.2, 0.5, 3]) / env.room)
+
+        budget, algorithm = tenon.Budget(WEIGHTS, "room"), small(name, gamma=0.5, **settings)
+        agent = tenon.Agent(make, algorithm, budget=budget, seed=seed, workers=0, progress=False)
+        return mean_return(agent.learn(self.steps))
+
+
 CASES = {
     ("weigh_calm_rollouts", "PPO"): [
         rare_penalty(96_000),
@@ -118,6 +139,7 @@ CASES = {
         ordinary("Pendulum-v1", 8000),
     ],
     ("saturation_push", "A2C"): [
+        Truck(),
         Cells("gaussian", grid.MOST_STEPS_OF_A2C),
         OneCell(
             "That task under GAIL, on an image, beta",

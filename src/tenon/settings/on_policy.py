@@ -125,5 +125,5 @@ class A2C(OnPolicySettings):
     value_weight: float = inherited(PPO, "value_weight", 0.5)
     shared_features: bool = inherited(PPO, "shared_features", True)
     saturation_push: bool = setting(
-        False, SWITCH, "push a policy back from where it would get no gradient"
+        True, SWITCH, "push a policy back from where it would get no gradient"
     )
