@@ -29,7 +29,6 @@ class RewardGroup(NamedTuple):
     """The settings that say what is learnt from."""
 
     center_rewards: bool = False
-    reward_bounds: tuple[float, float] | None = None
     limits: Limits | None = None
     weigh_calm_rollouts: bool = False
     rest_when_mastered: bool = False
