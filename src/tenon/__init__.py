@@ -11,16 +11,18 @@ from tenon.settings.budget import Budget
 from tenon.settings.imitation import BC, GAIL
 from tenon.settings.off_policy import DQN, SAC, TD3
 from tenon.settings.offline import IQL
-from tenon.settings.on_policy import A2C, PPO, TRPO
+from tenon.settings.on_policy import A2C, APG, PPO, TRPO
 from tenon.settings.players import RandomPlayer, SelfPlay
 from tenon.settings.schedules import Linear
 
 if TYPE_CHECKING:
     from tenon.agent import Agent, Demonstrations, Evaluation, Spaces, load
     from tenon.comparison.comparison import Comparison, compare
+    from tenon.dynamics.model import DynamicsModel
 
 __all__ = [
     "A2C",
+    "APG",
     "BC",
     "DQN",
     "GAIL",
@@ -33,6 +35,7 @@ __all__ = [
     "Budget",
     "Comparison",
     "Demonstrations",
+    "DynamicsModel",
     "Evaluation",
     "Linear",
     "RandomPlayer",
@@ -49,6 +52,8 @@ def __getattr__(name: str) -> Any:
     # These names import JAX, which takes a second. Lazy loading keeps `tenon --help` fast.
     if name in ("Comparison", "compare"):
         return getattr(import_module("tenon.comparison.comparison"), name)
+    if name == "DynamicsModel":
+        return import_module("tenon.dynamics.model").DynamicsModel
     if name in __all__:
         return getattr(import_module("tenon.agent"), name)
     if name == "extend":

@@ -493,7 +493,7 @@ class Agent:
         with opened as task:
             task = replace(task, worker_options=NO_WORKERS) if watched else task
             task = replace(task, passed_over=run.selected_on) if seed is None else task
-            copies = 1 if watched else run.num_envs
+            copies = 1 if watched else task.copies_for(seating, plan, run.num_envs)
             with task.played_by(seating, deterministic, plan, copies) as setup:
                 yield setup, own_seats(run.seating, seating)
 

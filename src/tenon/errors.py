@@ -44,6 +44,13 @@ def one_line(text: object) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def aligned(rows: Iterable[Iterable[object]]) -> str:
+    """Returns rows of cells as a table, with each cell on one line."""
+    cells = [list(map(one_line, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
 def show(*lines: object) -> None:
     """Prints each line through `printable`. All output that may hold a user's text uses this."""
     with escaping_output():

@@ -19,6 +19,12 @@ from tenon.errors import TenonError, brief, fault, nearest
 from tenon.storage.files import replacing
 from tenon.storage.packing import pack, unpack
 
+AGENT, MODEL = "agent", "model"
+"""What a file may hold."""
+_OF_THE_OTHER_KIND = {
+    AGENT: "holds a model of a plant, not an agent. Pass it as --env, or to DynamicsModel.load.",
+    MODEL: "holds an agent, not a model of a plant. Pass a file from tenon fit or model.save.",
+}
 _MAX_HEADER_BYTES = 100_000_000
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, as Stable-Baselines3, PyTorch and NumPy write",
@@ -27,7 +33,9 @@ _OTHER_FORMATS = {
 }
 
 
-def write(path: Path, snapshot: dict[str, Any], superseded: Sequence[Path] = ()) -> None:
+def write(
+    path: Path, snapshot: dict[str, Any], superseded: Sequence[Path] = (), kind: str = AGENT
+) -> None:
     arrays: dict[str, np.ndarray] = {}
     text = json.dumps(pack(snapshot, "", arrays))
     checksums = list(_checksums(text, arrays).values())
@@ -36,7 +44,7 @@ def write(path: Path, snapshot: dict[str, Any], superseded: Sequence[Path] = ())
         "snapshot": text,
         "crc32": checksums[-1],
         "crc32_so_far": " ".join(checksums),
-    }
+    } | ({} if kind == AGENT else {"tenon_kind": kind})
     with replacing(path, superseded) as partial:
         try:
             save_file(arrays, partial, header)
@@ -44,11 +52,13 @@ def write(path: Path, snapshot: dict[str, Any], superseded: Sequence[Path] = ())
             raise OSError(str(error)) from error
 
 
-def read(path: Path) -> dict[str, Any]:
-    with _opened(path) as (file, header):
+def read(path: Path, kind: str = AGENT) -> dict[str, Any]:
+    with _opened(path, kind) as (file, header):
         arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
         _require_intact(header, arrays)
-        return migrated(unpack(json.loads(header["snapshot"]), arrays), int(header["tenon_format"]))
+        snapshot = unpack(json.loads(header["snapshot"]), arrays)
+        # A model's layout has not changed since its first format.
+        return migrated(snapshot, int(header["tenon_format"])) if kind == AGENT else snapshot
 
 
 def peek(path: Path, *keys: str) -> list[Any]:
@@ -56,7 +66,7 @@ def peek(path: Path, *keys: str) -> list[Any]:
 
     The entries aren't migrated, so use this only for those that are the same in every format.
     """
-    with _opened(path) as (file, header):
+    with _opened(path, AGENT) as (file, header):
         packed = json.loads(header["snapshot"])
         return [unpack(packed[key], _Lazily(file)) for key in keys]
 
@@ -80,7 +90,7 @@ def blaming_damage(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
+def _opened(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, str]]]:
     with blaming_damage(path):
         _check_envelope(path)
         with safe_open(path, "numpy", backend="pread") as file:
@@ -92,6 +102,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
                     f"{path} is in format {int(header['tenon_format'])}, from a newer Tenon. This "
                     f"one reads up to format {FORMAT}: upgrade it."
                 )
+            if header.get("tenon_kind", AGENT) != kind:
+                raise TenonError(f"{path} {_OF_THE_OTHER_KIND[kind]}")
             yield file, header
 
 

@@ -4,6 +4,7 @@ import textwrap
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from tenon.cli.models import with_its_model
 from tenon.cli.options import (
     Options,
     config_named_by,
@@ -38,6 +39,7 @@ def parser() -> Parser:
         description="Find what in an environment or a log would spoil training.",
     )
     parser.environment_flags()
+    parser.parts_flag()
     parser.flag("alg", metavar="ALG", help="whose encoders and heads to show (default: ppo)")
     parser.flag("seconds", metavar="X", help=f"how long to play (default: {DEFAULT_SECONDS})")
     parser.flag("seed", metavar="N", help="chooses the episodes and actions (default: 0)")
@@ -78,7 +80,7 @@ def _of_an_environment(options: Options, request: PlayerOptions, seconds: float)
     from tenon.training.progress import described
     from tenon.training.run import Run
 
-    given = options["env"], options["env_kwargs"], options.get("wrappers", ())
+    given = with_its_model(options)["env"], options["env_kwargs"], options.get("wrappers", ())
     with reporting() as report, closing(Environment(*given)) as environment:
         run = Run.new(
             environment, request.players(), options.get("seed", 0), None, None, Budget.of(options)

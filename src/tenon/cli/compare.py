@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from tenon.cli.evaluate import as_json, plain
+from tenon.cli.models import with_its_model
 from tenon.cli.parser import PLAYER, Parser, UsageError, episode_options
 from tenon.cli.players import rule_named
 from tenon.settings.config import read_kwargs
@@ -59,7 +60,7 @@ def lineup_of(texts: list[str], given: dict[str, Any]) -> "Lineup":
     from tenon.cli.saved import parts_named
     from tenon.comparison.lineup import Lineup
 
-    players: dict[str, Any] = {}
+    given, players = with_its_model(given), dict[str, Any]()
     for text in texts:
         # The folders within a study have an equals sign in their names, so an existing path wins.
         name, equals, rest = text.partition("=")

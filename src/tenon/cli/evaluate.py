@@ -8,8 +8,8 @@ import numpy as np
 
 from tenon.cli import players
 from tenon.cli.parser import PLAYER, Parser, episode_options
+from tenon.errors import aligned
 from tenon.settings.values import SEED
-from tenon.studies.table import aligned
 
 
 def parser() -> Parser:
@@ -42,7 +42,7 @@ def run(given: dict[str, Any]) -> None:
 
 
 def plain(result: Any) -> dict[str, Any]:
-    names = "mean", "std", "returns", "lengths", "totals", "finals", "failures"
+    names = "mean", "std", "returns", "lengths", "totals", "finals", "failures", "doubt"
     by_agent = {name: plain(own) for name, own in result.by_agent.items()}
     return {x: getattr(result, x) for x in names} | ({"by_agent": by_agent} if by_agent else {})
 

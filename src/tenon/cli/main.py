@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tenon.cli import check, compare, evaluate, export, play, plot, record, train, tune, xla
+from tenon.cli import check, compare, evaluate, export, fit, play, plot, record, train, tune, xla
 from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, escaping_output, nearest, printable
 
 _COMMANDS = {
     "check": check,
+    "fit": fit,
     "train": train,
     "tune": tune,
     "plot": plot,

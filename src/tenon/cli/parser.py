@@ -30,7 +30,7 @@ class Parser(argparse.ArgumentParser):
         (group or self).add_argument(*flags, **options)
 
     def environment_flags(self) -> None:
-        self.flag("env", metavar="ENV", help="a registered id, or FILE.py:Name")
+        self.flag("env", metavar="ENV", help="a registered id, FILE.py:Name, or MODEL.tenon")
         self.flag(
             "env_kwargs",
             nargs="+",
@@ -57,7 +57,7 @@ class Parser(argparse.ArgumentParser):
         self.players_flag("seat", "in a game, another player: random, FILE.py:name or a checkpoint")
 
     def parts_flag(self) -> None:
-        text = "your own encoder, torso, distribution or algorithm, which a checkpoint doesn't hold"
+        text = "code that no file holds: an encoder, torso or baseline, or a model's reward or cost"
         self.flag("part", nargs="+", action="extend", metavar="NAME=FILE.py:name", help=text)
 
     def players_flag(self, name: str, meaning: str, group: Any = None) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tenon import checkpoint
 from tenon.agent import Agent, load
+from tenon.cli.models import with_its_model
 from tenon.cli.parser import UsageError
 from tenon.cli.players import FIXED_KINDS, PlayerOptions, code_in, named_code, rule_from, rule_named
 from tenon.envs.environment import Environment
@@ -28,7 +29,7 @@ def environment_for(file: Path, given: dict[str, Any]) -> Environment:
 
 def load_to_play(given: dict[str, Any]) -> Agent:
     """Loads the agent or rule at `path`, in the flags' environment or else in its own."""
-    path = PATH.read("path", given["path"])
+    given, path = with_its_model(given), PATH.read("path", given["path"])
     if not path.exists() and (rule := rule_named(given["path"])) is not None:
         if "env" not in given or "part" in given:
             raise UsageError(f"{given['path']} is no checkpoint, so it needs --env, and no --part.")

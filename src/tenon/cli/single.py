@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tenon.cli.models import with_its_model
 from tenon.cli.options import (
     DEFAULT_STEPS,
     Options,
@@ -105,6 +106,7 @@ def _agent_and_steps(out: Path, options: Options, request: PlayerOptions) -> tup
 def _new_agent(
     run_dir: os.PathLike[str] | None, options: Options, request: PlayerOptions
 ) -> "Agent":
+    options = with_its_model(options)
     if "part" in options and "start_from" not in options:
         raise UsageError("--part is for a saved run. Use --encoder, --torso or --distribution.")
     source = source_setting(request)
@@ -152,6 +154,7 @@ def _load(
     from tenon.training.env_record import EnvRecord
 
     saved.require_agreement(file, options, same_environment=file.parent == run_dir)
+    options = with_its_model(options)
     has_none = "env" not in options and not EnvRecord.in_file(file).has_a_simulator
     env = None if has_none else saved.environment_for(file, options)
     source, settings = source_setting(request), request.common.settings

@@ -10,7 +10,7 @@ from tenon.cli.options import Options, config_named_by, folder_for, merge, say, 
 from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import table_flags
-from tenon.errors import TenonError, needing, quoted, warn
+from tenon.errors import TenonError, aligned, needing, quoted, warn
 from tenon.settings import ALGORITHMS, Settings, core
 from tenon.settings.config import config_text
 from tenon.settings.declaring import assuming, by_name
@@ -18,7 +18,6 @@ from tenon.settings.values import count
 from tenon.storage.files import replacing
 from tenon.studies.design import Trial, Variant
 from tenon.studies.runner import for_training
-from tenon.studies.table import aligned
 from tenon.training import layout
 from tenon.training.score import Score
 

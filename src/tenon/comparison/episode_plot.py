@@ -15,8 +15,9 @@ from tenon.datasets.demonstrations import columns
 from tenon.datasets.demonstrations.episode import Episode
 from tenon.errors import TenonError, one_line, warn
 from tenon.spaces.interface import Interface
+from tenon.storage.figures import STYLE
 from tenon.storage.files import replacing
-from tenon.studies.drawing import MAX_PANELS, STYLE
+from tenon.studies.drawing import MAX_PANELS
 
 Series = dict[str, np.ndarray]
 """The values to plot by panel title, each of shape `[step]` or `[step, line]`."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
@@ -34,11 +34,14 @@ from tenon.errors import TenonError, brief
 from tenon.redaction import remember_secrets
 from tenon.settings.players import Name, listed
 from tenon.spaces.context import Context
+from tenon.spaces.declared import Spaces
 from tenon.spaces.interface import SpacePair
+from tenon.spaces.table_record import TableRecord
 from tenon.storage.packing import can_be_packed
 from tenon.storage.withholding import checksum, withheld_from
 
-DEFAULT_COPIES = 8
+if TYPE_CHECKING:
+    from tenon.envs.jax_envs.fitted import FittedEnv
 
 _ONE_AT_A_TIME = (
     "Another instance was already open. If a process can hold only one, pass num_envs=1, or give "
@@ -103,6 +106,16 @@ class Environment:
     @cached_property
     def has_a_simulator(self) -> bool:
         return not isinstance(self.first(), NoSimulator)
+
+    @property
+    def model(self) -> "FittedEnv | None":
+        """The environment, if it is a model that was fitted to a log."""
+        return env if isinstance(env := self.first(), BatchedEnv) and env.is_fitted else None  # type: ignore[return-value]
+
+    @property
+    def table(self) -> TableRecord | None:
+        """The column names of an environment that stands for a table."""
+        return core.table if isinstance(core := core_of(self.first()), Spaces) else None
 
     @property
     def steps_single_copies(self) -> bool:
@@ -209,8 +222,8 @@ class Environment:
                 )
             for name, spec in specs.items():
                 spec.interface.require_same(spaces[name], "" if name is None else f"{name}'s ")
-                if isinstance(env, NoSimulator) and env.unwrapped.table and spec.interface.table:
-                    env.unwrapped.table.require_same_meaning(spec.interface.table)
+                if (table := self.table) and spec.interface.table:
+                    table.require_same_meaning(spec.interface.table)
 
     def time_limit(self) -> int | None:
         # TimeLimit's own attribute comes first, since a spec may be absent or out of date.

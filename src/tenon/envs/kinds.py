@@ -13,7 +13,7 @@ from tenon.envs.adapters.old_gym import modernized
 from tenon.envs.adapters.time_steps import TimeStepEnv, has_specs
 from tenon.envs.adapters.vec_env import VecEnv
 from tenon.envs.games import declarations
-from tenon.envs.jax_envs.protocol import is_pure
+from tenon.envs.jax_envs.protocol import is_a_model, is_pure
 from tenon.envs.no_simulator import NAME, NoSimulator
 from tenon.envs.single_agent import BatchedEnv
 from tenon.errors import TenonError, brief
@@ -68,6 +68,8 @@ def name_of(found: Any) -> str:
         return found.id
     if isinstance(found, Spaces):
         return NAME
+    if is_a_model(found):
+        return found._name
     if isinstance(found, partial):
         return f"partial({name_of(found.func).rpartition(':')[2]})"
     if is_environment(found):
@@ -96,6 +98,10 @@ def checked(env: Any, subject: str) -> Any:
     """Validates an environment, and wraps it in an adapter if it has another interface."""
     if isinstance(env, Spaces):
         return NoSimulator(env)
+    if is_a_model(env):
+        from tenon.envs.jax_envs.fitted import FittedEnv
+
+        return FittedEnv(env)
     if is_pure(env):
         # Imported here, so that workers never load JAX for Python environments.
         from tenon.envs.jax_envs.batch import JaxEnv

@@ -1,6 +1,7 @@
 """Finds an environment by name: a registered id, or `file.py:Name`."""
 
 import importlib
+import os
 import pkgutil
 import re
 import sys
@@ -101,7 +102,8 @@ class Registered:
 
 
 def find(given: Any) -> Any:
-    """Resolves a name to a registry entry, or to an object that a file or module defines."""
+    """Resolves a name to a registry entry, a saved model, or what a file or module defines."""
+    given = os.fspath(given) if isinstance(given, os.PathLike) else given
     if not isinstance(given, str):
         return Registered(given) if isinstance(given, EnvSpec) else given
     if given.startswith("<"):
@@ -109,6 +111,10 @@ def find(given: Any) -> Any:
             f"The environment is {brief(given)}, which only code can make. Write a function that "
             "makes it, and name that as FILE.py:name."
         )
+    if names_a_model(given):
+        from tenon.envs.jax_envs.fitted import model_in
+
+        return model_in(given)
     # Split at the last colon, since a Windows path contains one too.
     place, _, name = given.rpartition(":")
     if given.lower().endswith(".py"):
@@ -121,6 +127,10 @@ def find(given: Any) -> Any:
     if name in gymnasium.registry or name in _usable():
         return registered(name)
     raise code.undefined(module, place, name, list(_usable()))
+
+
+def names_a_model(name: Any) -> bool:
+    return isinstance(name, str) and name.lower().endswith(".tenon")
 
 
 def registered(env_id: str) -> Registered:

@@ -103,6 +103,8 @@ class BatchedEnv(ABC):
     stacks_frames = False
     compiles = False
     """Whether its steps can run inside a JAX program."""
+    is_fitted = False
+    """Whether it is a model that was fitted to a log."""
     arguments: Mapping[str, Any] = {}
     """The arguments it was created with, including defaults, for checkpoints to store."""
 

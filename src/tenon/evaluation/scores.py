@@ -9,9 +9,11 @@ import numpy as np
 from tenon.envs.batch import EnvBatch
 from tenon.envs.environment import Environment
 from tenon.errors import one_line
+from tenon.evaluation.doubts import doubt_about
 from tenon.evaluation.episodes import EpisodeResults, counts_changes, play_episodes
 from tenon.evaluation.plan import EpisodePlan
 from tenon.rollout.players import Player
+from tenon.rollout.rules import ClippedRule
 from tenon.settings.control import ACTION_CHANGE
 from tenon.settings.players import Name
 from tenon.spaces.actions import ActionSpace
@@ -30,6 +32,8 @@ class Evaluation:
     results of every seat.
 
     `failures` counts the episodes in which the simulator failed. Each was played again.
+
+    In a `DynamicsModel`, `doubt` says why the results can't be believed, and is empty if they can.
     """
 
     returns: list[float]
@@ -39,6 +43,7 @@ class Evaluation:
     totals: Mapping[str, list[float]] = field(default_factory=dict, compare=False)
     finals: Mapping[str, list[float]] = field(default_factory=dict, compare=False)
     failures: int = field(default=0, compare=False)
+    doubt: str = field(default="", compare=False)
 
     @property
     def mean(self) -> float:
@@ -54,8 +59,8 @@ class Evaluation:
         return (
             f"mean return {self.mean:.6g}, std {self.std:.4g}, over {len(self.returns)} episodes "
             f"of mean length {np.mean(self.lengths):.6g}"
-            + f", of which {self.failures} failed and were played again"
-            * bool(self.failures)
+            + f", of which {self.failures} failed and were played again" * bool(self.failures)
+            + f"\n{self.doubt}" * bool(self.doubt)
         ) + "".join(f"\n  {one_line(name)}: {own}" for name, own in self.by_agent.items())
 
 
@@ -72,7 +77,7 @@ def evaluate(
     setup: EvaluationSetup, scored: Sequence[Name], watch: Callable[[], None] = lambda: None
 ) -> Evaluation:
     """Plays the plan's episodes. In a game, the result is the mean over the `scored` agents."""
-    players, _, envs, plan = setup
+    players, environment, envs, plan = setup
 
     def play_round(count: int) -> list[tuple[EpisodeResults, int] | None]:
         played = play_episodes(envs, count, players, plan.rng, plan.cap, watch)
@@ -86,6 +91,9 @@ def evaluate(
     }
     own = by_agent.pop(None, None) or mean_of({name: by_agent[name] for name in scored})
     plan.returns = own.returns
+    if environment.model:
+        clipped = rule.clipped_share if isinstance(rule := players[None], ClippedRule) else 0.0
+        own = replace(own, doubt=doubt_about(own.totals, own.lengths, clipped))
     return replace(own, by_agent=by_agent, failures=plan.failures)
 
 

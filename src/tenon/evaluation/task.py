@@ -18,12 +18,13 @@ from tenon.evaluation.episodes import play_episodes
 from tenon.evaluation.plan import EpisodePlan
 from tenon.evaluation.scores import EvaluationSetup
 from tenon.rollout.players import Player
+from tenon.rollout.rules import ClippedRule, FunctionPlayer
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, generator
 from tenon.settings.budget import Budget
 from tenon.settings.players import Name
 
-_MOST_TRIALS = 5
+_MOST_TRIALS, _MOST_IN_A_MODEL = 5, 256
 
 Trace = list[Any]
 """The fingerprints of all of an episode's observations, followed by its returns."""
@@ -81,6 +82,15 @@ class EvaluationTask:
         self._warn_if_the_episodes_have_moved(plan)
         self._warn_if_the_data_ran_out(setup)
 
+    def copies_for(self, seating: Seating, plan: EpisodePlan, usual: int) -> int:
+        """Returns how many episodes to play at once. In a model, many cost hardly more than one."""
+        if not self.environment.model:
+            return usual
+        # A plain function may keep a state that Tenon can't copy.
+        rule = seating.seats[0].player(True)
+        is_alone = isinstance(rule, FunctionPlayer) and not rule.has_state
+        return usual if is_alone else min(plan.episodes, _MOST_IN_A_MODEL)
+
     def why_episodes_differ(self, setup: EvaluationSetup) -> str | None:
         """Plays an episode twice. Returns why players would meet different episodes, or None."""
         trial = _Trial(self, setup.env_batch.specs, setup.players, setup.plan)
@@ -108,6 +118,8 @@ class EvaluationTask:
             habits.obeys_seed, habits.longest_trial = None, plan.cap
         specs = seating.specs_in(self.environment.spaces())
         players = seating.players(deterministic, specs)
+        if self.environment.model and isinstance(rule := players[None], FunctionPlayer):
+            players[None] = ClippedRule(rule)
         for name, budget in self.budgets.items():
             if name in specs and specs[name].interface.budget != budget:
                 players[name] = held_to(budget, players[name], specs[name].interface)

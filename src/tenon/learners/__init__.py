@@ -7,6 +7,7 @@ import numpy as np
 
 from tenon.algorithms.algorithm import algorithm_for
 from tenon.learners.additions import Addition
+from tenon.learners.differentiating import DifferentiatingLearner
 from tenon.learners.gail import Imitator
 from tenon.learners.goals import Relabelling
 from tenon.learners.handover import Hold
@@ -22,6 +23,7 @@ from tenon.spaces.interface import Interface
 
 _LEARNERS: dict[str, type[Learner[Any]]] = {
     "on_policy": OnPolicyLearner,
+    "differentiating": DifferentiatingLearner,
     "off_policy": OffPolicyLearner,
     "offline_rl": OfflineRLLearner,
     "cloning": CloningLearner,

@@ -80,7 +80,10 @@ def with_choices(interface: Interface, trajectory: Trajectory) -> Trajectory:
     if ACTION_CHANGE in extras:
         own = abs(signals.actuators.positions(trajectory.action) - last).sum(-1) * ~trajectory.start
         reported = extras[ACTION_CHANGE]
-        extras = {**extras, ACTION_CHANGE: np.where(reported == UNREPORTED, own, reported)}
+        extras = {
+            **extras,
+            ACTION_CHANGE: own.__array_namespace__().where(reported == UNREPORTED, own, reported),
+        }
     action = signals.chosen(trajectory.action, derived, next_derived)
     return trajectory._replace(action=action, extras=extras)
 

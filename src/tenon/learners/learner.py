@@ -26,7 +26,7 @@ from tenon.policy.linear_prior import networks_for
 from tenon.policy.policy import Actor, Policy
 from tenon.replay.batch import Source, sample
 from tenon.replay.episode_totals import InfoTotals
-from tenon.replay.trajectory import Trajectory, Update
+from tenon.replay.trajectory import ThroughUpdate, Trajectory, Update
 from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.runtime.devices import computing_on, host
 from tenon.runtime.precision import in_32_bits
@@ -44,7 +44,7 @@ _STEPS_TO_RESCALE_BY = 1024
 class FusedUpdate(NamedTuple):
     """`learn` split in two, so that `update` can be compiled together with the rollout."""
 
-    update: Update
+    update: Update | ThroughUpdate
     adopt: Callable[[Trajectory, Any], None]
     """Stores the update's results. It is called with the trajectory once that has been checked."""
 
@@ -98,6 +98,8 @@ class Learner(ABC, Generic[S]):
     state: Any
     """The algorithm's state. If the policy holds the actor, `actor` is None between updates."""
     limits: LimitKeeper | None = None
+    needs_gradients = False
+    """Whether it learns only in an environment that JAX can differentiate."""
     offline_samples = 0
     """The number of the agent's steps that were offline samples, before it first acted."""
 

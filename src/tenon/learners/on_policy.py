@@ -92,7 +92,7 @@ def _decoupled(rollout: RolloutBuffer) -> RolloutBuffer:
 
 
 @program
-def _update(
+def update_on_a_rollout(
     algorithm: OnPolicyAlgorithm,
     policy: Policy,
     state: Any,
@@ -163,19 +163,20 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
         scheduled: Scheduled,
         rng: np.random.Generator,
     ) -> None:
-        update, adopt = self._in_halves(_update, changed.valid, scheduled, rng)
-        adopt(changed, update(changed))
+        arguments = self._arguments(changed.valid, scheduled, rng)
+        self._adopt(scheduled, changed, update_on_a_rollout(*arguments, changed))
 
     def _fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
-        return self._in_halves(_update.__wrapped__, valid, scheduled, rng)
+        update = Partial(update_on_a_rollout.__wrapped__, *self._arguments(valid, scheduled, rng))
+        return FusedUpdate(update, partial(self._adopt, scheduled))
 
-    def _in_halves(
-        self, function: Any, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
-    ) -> FusedUpdate:
-        update = Partial(
-            function,
+    def _arguments(
+        self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
+    ) -> tuple[Any, ...]:
+        """Returns the arguments of `update_on_a_rollout`, but for the trajectory."""
+        return (
             self.algorithm(scheduled),
             self.policy,
             self.state,
@@ -186,7 +187,6 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
             np.bool_(self.has_rare_rewards),
             self.lagrangian,
         )
-        return FusedUpdate(update, partial(self._adopt, scheduled))
 
     def _order(self, valid: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
         """Returns the row numbers for a `RolloutBuffer`'s minibatches and sequences."""
@@ -212,8 +212,11 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
         self.health.watch_values(bool(metrics.pop("diverged")))
         if "error_after" in metrics:
             self.health.watch_fit(metrics.pop("error_before"), metrics.pop("error_after"))
-        entropies = metrics.pop("entropy_before"), metrics["entropy"]
-        self.health.watch_policy(metrics["kl"], *entropies, trajectory.action.shape[-1])
+        self._watch_the_policy(metrics, trajectory.action.shape[-1])
         self.totals.gradient_steps += int(metrics.pop("gradient_steps"))
         self.totals.add(metrics)
         self.totals.latest = dict(scheduled)
+
+    def _watch_the_policy(self, metrics: Metrics, width: int) -> None:
+        entropies = metrics.pop("entropy_before"), metrics["entropy"]
+        self.health.watch_policy(metrics["kl"], *entropies, width)

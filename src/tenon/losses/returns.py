@@ -32,6 +32,20 @@ def generalized_advantages(
     return jax.lax.scan(step, jnp.zeros_like(errors[0]), rows, reverse=True)[1]
 
 
+def short_horizon_returns(trajectory: Trajectory, next_values: Array, gamma: Any) -> Array:
+    """Computes each slot's Σ γ^t r_t + γ^T V(s_T) over a rollout without padding (Xu et al., 2022).
+
+    An episode's end adds γ V(s') unless it terminated, and the next episode's discount starts anew.
+    """
+    ended = (trajectory.terminated | trajectory.truncated).at[-1].set(True)
+    gains = trajectory.reward + gamma * jnp.where(ended & ~trajectory.terminated, next_values, 0)
+
+    def step(discount: Array, ended: Array) -> tuple[Array, Array]:
+        return jnp.where(ended, 1, gamma * discount), discount
+
+    return (jax.lax.scan(step, jnp.ones_like(gains[0]), ended)[1] * gains).sum(0)
+
+
 def running_returns(trajectory: Trajectory, before: Array, gamma: Any) -> tuple[Array, Array]:
     """Computes G_t = γ G_{t-1} + r_t within episodes. Returns each slot's last G, and every G."""
 

@@ -74,6 +74,16 @@ class Trajectory(NamedTuple):
 Update = Callable[[Trajectory], Any]
 """A pure update function. It is also a pytree, so it can be passed to a compiled function."""
 
+Roll = Callable[[Any], tuple[Trajectory, Any]]
+"""A pure function that rolls a policy out. It also returns what the collector needs."""
+
+
+class ThroughUpdate(NamedTuple):
+    """An update that runs the rollout itself, in order to differentiate it."""
+
+    function: Callable[[Roll], tuple[Any, Any]]
+    """It returns what the collector needs, and then its own results."""
+
 
 def assembled(
     starting: Array,

@@ -37,6 +37,8 @@ class Task:
     has_a_simulator: bool = True
     stacks_frames: bool = False
     """Whether the environment's own observations are stacks of frames."""
+    frames_needed: int = 1
+    """In a fitted model, the number of observations that reveal its hidden state."""
     context: Context | None = None
     budget: Budget | None = None
     table: TableRecord | None = None

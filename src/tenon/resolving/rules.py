@@ -127,6 +127,13 @@ HAS_BOTH = Case(
     "it begins with a policy and data",
     lambda x: HAS_A_POLICY.holds(x) and x.settings.data is not None,
 )
+HIDES_ITS_STATE = Case(
+    "one observation doesn't show the model's state",
+    lambda x: (
+        x.task.frames_needed > 1
+        and not (x.task.control.setpoints or x.settings.memory or x.task.source)
+    ),
+)
 OWN_TORSO = Case("it has a torso of your own", lambda x: x.settings.torso)
 LARGE_IMAGE = Case("it observes a large image", lambda x: x.interface.has_screen)
 # Tenon's own encoder ends in a wide layer, which the user's may not.
@@ -183,6 +190,11 @@ FOR_THE_TASK = (
         STARTS,
         PolicySettings,
         Computed("That agent's memory, frames, own parts and sizes of inputs", inheriting.inputs),
+    ),
+    Rule(
+        HIDES_ITS_STATE,
+        RLSettings,
+        Computed("A `frame_stack` of up to 8", lambda x: {"frame_stack": x.task.frames_needed}),
     ),
     Rule(
         LINEAR_LOG,

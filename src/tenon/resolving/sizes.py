@@ -9,7 +9,7 @@ from tenon.processes import memory_limit
 from tenon.replay.buffer import bytes_per_row, frames_in_a_stack, require_room
 from tenon.resolving.draft import Draft
 from tenon.settings.off_policy import OffPolicySettings
-from tenon.settings.on_policy import MinibatchSettings
+from tenon.settings.on_policy import APG, MinibatchSettings
 
 _SMALL_ROLLOUT, _SMALL_MINIBATCH = 1024, 128
 """For large images, and for PPO on a low-dimensional task."""
@@ -43,6 +43,8 @@ def on_policy(draft: Draft) -> dict[str, Any]:
     if (steps := settings.rollout_steps) == "auto":
         usual = min(settings.default_rollout, _SMALL_ROLLOUT if is_small else math.inf)
         steps = max(math.ceil(usual / slots), settings.least_rollout_steps)
+        # APG's rollout is its horizon, which doesn't depend on the number of environments.
+        steps = settings.least_rollout_steps if isinstance(settings, APG) else steps
     if not isinstance(settings, MinibatchSettings):
         return {"rollout_steps": steps}
     length = min(settings.span.length, steps) if settings.minibatches_train_the_policy else 1

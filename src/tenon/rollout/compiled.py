@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from tenon.envs.jax_envs.batch import JaxBatch
-from tenon.envs.jax_envs.functions import EnvState, JaxFunctions, where
+from tenon.envs.jax_envs.functions import JaxFunctions, where
 from tenon.policy import chain
 from tenon.policy.policy import Policy
 from tenon.policy.state import Links, PolicyState, noise_to_hold, with_states
-from tenon.replay.trajectory import Trajectory, Update, assembled
+from tenon.replay.trajectory import ThroughUpdate, Trajectory, Update, assembled
 from tenon.runtime.programs import program
 from tenon.runtime.seed_batcher import joined_batcher
 from tenon.settings.control import UNREPORTED
@@ -30,7 +30,7 @@ def compiled_rollout(
     starting: np.ndarray,
     rng: np.random.Generator,
     noise_hold: int | None,
-    update: Update | None,
+    update: Update | ThroughUpdate | None,
 ) -> tuple[Trajectory, PolicyState, PolicyState, Any]:
     """Returns the checked rollout, the policy's two states per step, and the update's results."""
     if noise_hold:
@@ -56,10 +56,26 @@ def _rollout(
     acting: tuple[Policy, Record | None],
     first: Any,
     drawn: Any,
-    update: Update | None,
-) -> tuple[EnvState, Trajectory, tuple[PolicyState, PolicyState], Any]:
-    """Runs the rollout and the update. The trajectory is returned raw, for the host to check."""
-    (functions, info_keys, signals), (policy, record) = static, acting
+    update: Update | ThroughUpdate | None,
+) -> Any:
+    """Returns the last state, the raw trajectory, the policy's states and the update's results."""
+    policy, record = acting
+    roll = partial(_roll, static, record, first, drawn)
+    if isinstance(update, ThroughUpdate):
+        rolled, results = update.function(roll)
+        return *rolled, results
+    played, rolled = roll(policy)
+    return *rolled, update and update(played)
+
+
+def _roll(
+    static: tuple[JaxFunctions, tuple[str, ...], Signals | None],
+    record: Record | None,
+    first: Any,
+    drawn: Any,
+    policy: Policy,
+) -> tuple[Trajectory, Any]:
+    functions, info_keys, signals = static
     behaviour, links = partial(chain.traced, policy), Links(signals, record)
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
@@ -84,4 +100,4 @@ def _rollout(
     trajectory = assembled(first[1], shown, rows, functions.action_width, reached, outcomes)
     trajectory, stored = trajectory._replace(extras=extras), jax.vmap(functions.view)
     played = trajectory._replace(view=stored(shown), next_view=stored(reached))
-    return last, trajectory, states, update and update(with_states(played, links, *states))
+    return with_states(played, links, *states), (last, trajectory, states)

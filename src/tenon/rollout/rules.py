@@ -4,6 +4,7 @@ import copy
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,29 @@ class FunctionPlayer(Player):
                 "copy.deepcopy can copy, or pass num_envs=1."
             )
         return _RuleState(rule)
+
+
+class ClippedRule(FunctionPlayer):
+    """Plays a rule in a fitted model, whose bounds may be no more than the log's range."""
+
+    def __init__(self, player: FunctionPlayer) -> None:
+        vars(self).update(vars(player))
+        self._moves = self._clipped = 0
+
+    @property
+    def clipped_share(self) -> float:
+        return self._clipped / max(self._moves, 1)
+
+    def _move(self, turn: Turn, state: _RuleState | None, rng: np.random.Generator) -> Move:
+        flat, state = self.asked(turn, state, rng, self._read)
+        return Move(self._reader.member(flat[0]), state=state)
+
+    def _read(self, action: Any) -> np.ndarray:
+        self._moves += 1
+        with suppress(TenonError):
+            return self._reader.read(action, clips=True)
+        self._clipped += 1
+        return self._reader.read_any(action)
 
 
 def apart(rule: Any) -> Any:

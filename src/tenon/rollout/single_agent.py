@@ -13,6 +13,7 @@ from tenon.envs.single_agent import SingleAgentBatch
 from tenon.policy.state import PolicyState, with_states
 from tenon.replay.episode_totals import running_totals
 from tenon.replay.trajectory import (
+    ThroughUpdate,
     Trajectory,
     Update,
     assembled,
@@ -73,7 +74,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         self,
         players_by_seed: PlayersBySeed,
         rng: np.random.Generator,
-        update: Update | None = None,
+        update: Update | ThroughUpdate | None = None,
         pause: Pause = never,
     ) -> Rollout:
         """Collects one rollout. Only an environment that `compiles` accepts an `update`."""
@@ -127,7 +128,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         player: Player,
         rng: np.random.Generator,
         next_seed: Callable[[int], int],
-        update: Update | None,
+        update: Update | ThroughUpdate | None,
         pause: Pause,
     ) -> Rollout:
         length, links = self._rollout_specs[0].length, player.links

@@ -9,6 +9,7 @@ from tenon.envs.environment import Environment
 from tenon.errors import TenonError, brief
 from tenon.multi_agent.self_play import OpponentPool
 from tenon.resolving.draft import FirstAgent, Task
+from tenon.resolving.tracking import for_a_model
 from tenon.seats.columns import table_for
 from tenon.seats.learning import LearningSeat, algorithm_of
 from tenon.seats.seat import (
@@ -66,6 +67,8 @@ def arrange(
             has_names = bool(source and source.interface.table)
             table = table_for(environment, algorithm_of(entry), has_names)
             own_control = control.completed_by(source.interface.control) if source else control
+            if (model := environment.model) and not (source or budget):
+                own_control = for_a_model(own_control, algorithm_of(entry), model.needs)
             own_control.require_a_whole_baseline()
             if own_control.baseline and place.agents != [None]:
                 raise TenonError(
@@ -78,6 +81,7 @@ def arrange(
                 is_a_game=place.agents != [None],
                 in_self_play=isinstance(entry, SelfPlay),
                 has_a_simulator=environment.has_a_simulator,
+                frames_needed=model.needs.frames if model else 1,
                 stacks_frames=environment.stacks_frames,
                 context=context() if core(algorithm_of(entry)).needs_context else None,
                 budget=budget,

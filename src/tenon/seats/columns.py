@@ -2,11 +2,9 @@
 
 from tenon.datasets.demonstrations.demonstrations import from_setting, table_of
 from tenon.envs.environment import Environment
-from tenon.envs.kinds import core_of
 from tenon.settings import Settings
 from tenon.settings.declaring import by_name
 from tenon.settings.sources import SOURCE_SETTINGS
-from tenon.spaces.declared import Spaces
 from tenon.spaces.table_record import TableRecord
 
 
@@ -15,8 +13,8 @@ def table_for(environment: Environment, settings: Settings, reads_data: bool) ->
 
     The data may be a large file, so it is opened only if `reads_data` is true.
     """
-    if isinstance(spaces := core_of(environment.first()), Spaces) and spaces.table:
-        return spaces.table._replace(options={})
+    if table := environment.table:
+        return table._replace(options={})
     for name in SOURCE_SETTINGS if reads_data else ():
         if (source := by_name(settings).get(name)) is not None:
             return table_of(from_setting(source, name))

@@ -131,6 +131,8 @@ class Settings:
     """An algorithm's settings. One may hold another's, which then also go by their own names."""
 
     name: ClassVar[str]
+    default_copies: ClassVar[int] = 8
+    """The default number of parallel environments."""
 
     chosen: Choices = field(default=Choices(), compare=False)
     """The settings whose values Tenon chose for a task. It is empty in a request."""

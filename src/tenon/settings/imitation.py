@@ -22,7 +22,7 @@ from tenon.settings.declaring import (
     names_of,
     setting,
 )
-from tenon.settings.on_policy import PPO
+from tenon.settings.on_policy import APG, PPO
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.sources import SOURCE
 from tenon.settings.values import (
@@ -38,13 +38,16 @@ from tenon.settings.values import (
 
 
 def _learner(value: Any) -> RLSettings:
-    if isinstance(value, RLSettings) and is_an_algorithm(value):
+    # The discriminator's rewards come from the host, where APG has no gradient.
+    if isinstance(value, RLSettings) and is_an_algorithm(value) and not isinstance(value, APG):
         return value
-    kinds = {name: kind for name, kind in ALGORITHMS.items() if issubclass(kind, RLSettings)}
+    kinds = {x: y for x, y in ALGORITHMS.items() if issubclass(y, RLSettings) and y is not APG}
     return words(**kinds).parse(value)()
 
 
-_LEARNER = Kind("a reinforcement-learning algorithm, such as tenon.TRPO() or trpo", _learner)
+_LEARNER = Kind(
+    "a reinforcement-learning algorithm other than APG, such as tenon.TRPO() or trpo", _learner
+)
 
 
 @dataclass(frozen=True, kw_only=True)

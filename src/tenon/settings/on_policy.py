@@ -113,6 +113,33 @@ class TRPO(MinibatchSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class APG(MinibatchSettings):
+    """Analytic policy gradients over a short horizon, with a critic beyond it (Xu et al., 2022).
+
+    It differentiates each rollout's return through a `DynamicsModel` or a JAX environment, so
+    `rollout_steps` is the horizon. `minibatch_size` and `epochs` apply only to the critic.
+    """
+
+    name: ClassVar[str] = "apg"
+    default_copies: ClassVar[int] = 64
+    default_rollout: ClassVar[int] = 4096
+    least_rollout_steps: ClassVar[int] = 64
+    default_minibatch: ClassVar[int] = 256
+    default_distribution: ClassVar[str] = "squashed"
+    minibatches_train_the_policy: ClassVar[bool] = False
+
+    learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", Linear(5e-3, 1e-4))
+    epochs: int = inherited(MinibatchSettings, "epochs", 2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.overlap:
+            raise TenonError(
+                "overlap can't go with APG, whose update is its rollout. Leave it out."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
 class A2C(OnPolicySettings):
     """Advantage actor-critic (Mnih et al., 2016): one gradient step on each short rollout."""
 

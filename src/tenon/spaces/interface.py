@@ -84,7 +84,7 @@ class Interface:
         self.info_keys = tuple(dict.fromkeys((*settings.info_keys, *settings.totalled_keys)))
         self._is_ordinal = settings.is_ordinal(has_many_whole_numbers(action))
         self.actions = ActionSpace(action, self._is_ordinal)
-        self._has_whole_numbers = any(tree.is_whole_numbers(x.space) for x in self.actions.leaves)
+        self.has_whole_actions = any(tree.is_whole_numbers(x.space) for x in self.actions.leaves)
         self._standardizes = settings.normalize_observations
         self.budget, self.carried = budget, carried
         self.actions.rescalings = carried.rescalings
@@ -127,7 +127,7 @@ class Interface:
         if pairs == "auto":
             # Without bounded floats to count, action_change can only be a key of the user's info.
             can_count = self.actions.has_continuous and not self.actions.has_unbounded
-            can_count &= not (self.actions.has_alternatives or self._has_whole_numbers)
+            can_count &= not (self.actions.has_alternatives or self.has_whole_actions)
             is_needed = control or (totals_changes and can_count)
             pairs = self.readings.paired(control.setpoints or {}) if is_needed else None
         if self.budget is not None and control:
@@ -232,7 +232,7 @@ class Interface:
         """The values of the settings that the spaces have decided."""
         layouts = [leaf.layout for leaf in self._images]
         layout = layouts[0] if len(set(layouts)) == 1 else tuple(layouts) or None
-        ordinal = self._is_ordinal if self._has_whole_numbers else None
+        ordinal = self._is_ordinal if self.has_whole_actions else None
         network = "cnn" if layouts else "mlp"
         return {"network": network, "picture_layout": layout, "ordinal": ordinal, **self._sizes}
 

@@ -12,23 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from tenon.errors import TenonError, one_line
+from tenon.storage.figures import STYLE
 from tenon.storage.files import replacing
 from tenon.studies.curves import Curve, Group
 
 MAX_PANELS = 64
 
-STYLE: Any = {
-    # A dollar sign in a user's label must not start a formula.
-    "text.parse_math": False,
-    "text.usetex": False,
-    "svg.fonttype": "none",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.titlelocation": "left",
-    "axes.formatter.useoffset": False,
-    "grid.alpha": 0.25,
-}
 _DASHES = ("-", "--", "-.", ":")
 
 

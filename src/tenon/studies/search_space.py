@@ -72,6 +72,7 @@ def _usual(steps: int) -> dict[str, Space]:
         "ppo": on_policy | long | bonus | {"clip": Range(0.1, 0.4), "epochs": Choices([4, 10, 20])},
         "trpo": on_policy | long | {"max_kl": Range(3e-3, 0.1)},
         "a2c": on_policy | bonus | {"rollout_steps": Choices([4, 16, 32])},
+        "apg": on_policy | {"rollout_steps": Choices([16, 32, 64, 128])},
         "sac": replay | {"temperature": Range(2e-3, 0.3)},
         "td3": replay,
         "dqn": replay | {"epsilon": Choices(ends), "updates_per_step": Choices([0.25, 0.5, 1.0])},

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tenon.errors import aligned
 from tenon.studies.design import Trial, shown
 from tenon.training.score import Score
 
@@ -63,9 +64,3 @@ def as_text(entries: Sequence[dict[str, Any]]) -> str:
             ]
         )
     return aligned(rows)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    rows = [list(map(shown, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

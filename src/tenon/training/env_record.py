@@ -115,6 +115,8 @@ class EnvRecord:
 
     def is_named(self, name: str) -> bool:
         """Returns whether `name` names this environment, even if its source file has moved."""
+        if registry.names_a_model(name):
+            return Path(name).name == Path(self.name).name
         return name.rpartition(":")[2] == self.name.rpartition(":")[2]
 
     @property
@@ -129,7 +131,12 @@ class EnvRecord:
             name = f"<{name} with its arguments {', '.join(self.lost_kwargs)}>"
         elif calls := self.calls + self.log.names:
             name = f"<{name} after its {', '.join(calls)}>"
-        elif not (self.registered_id or re.search("[:<]", name) or name in gymnasium.registry):
+        elif not (
+            self.registered_id
+            or registry.names_a_model(name)
+            or re.search("[:<]", name)
+            or name in gymnasium.registry
+        ):
             name = f"<{name}>"
         return name, shareable(self.all_kwargs)
 
@@ -152,6 +159,8 @@ class EnvRecord:
         flag = (
             self.name if re.fullmatch(r"[^<>()\x00-\x1f]+:[\w./-]+", self.name) else "FILE.py:Name"
         )
+        if registry.names_a_model(self.name) or self.name.endswith(" DynamicsModel>"):
+            reason, flag = "it was a model", self.name if self.name[0] != "<" else "MODEL.tenon"
         raise TenonError(
             f"This agent needs its environment, {brief(self.name)}, because {reason}. Pass "
             f"--env {flag} or, in Python, env=."

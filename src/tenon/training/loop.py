@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from tenon.envs.batch import EnvBatch
+from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.workers.pool import WorkerOptions
 from tenon.errors import TenonError, warn
 from tenon.learners.additions import Task
@@ -41,6 +42,12 @@ def restores_environments(run: Run) -> bool:
 
 
 def prepare(run: Run, task: Task, compiles: bool = False) -> None:
+    if run.trainer.needs_gradients and not compiles:
+        raise TenonError(
+            "APG takes gradients through the environment, so it needs a DynamicsModel or a JAX "
+            "environment. Fit a model to a log of this one, or use PPO or SAC, with any agent from "
+            "APG as start_from."
+        )
     run.device = default_device() if compiles else device_for(run.trainer.products_per_update)
     run.trainer.prepare(task)
     if not run.env_record.has_a_simulator and (seats := run.trainer.seats):
@@ -57,6 +64,8 @@ def begin(run: Run, envs: EnvBatch, task: Task) -> None:
         _find_masks(run, envs)
     else:
         _enter(run, envs)
+        if run.trainer.needs_gradients and isinstance(envs, JaxBatch):
+            envs.require_gradients()
         for learner in run.trainer.online if None in envs.mask_origins else ():
             learner.require_masks_to_agree(envs.mask_origins[None] is not None)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tenon import checkpoint
 from tenon.acting.user_steps import UserSteps
-from tenon.envs.environment import DEFAULT_COPIES, Environment
+from tenon.envs.environment import Environment
 from tenon.envs.layers import require_no_running_statistics
 from tenon.errors import TenonError
 from tenon.multi_agent.collector import MultiAgentCollector
@@ -21,6 +21,7 @@ from tenon.seats.arranging import Saved, arrange
 from tenon.seats.parts import Parts
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, first_episode_seed
+from tenon.settings import Settings
 from tenon.settings.budget import Budget
 from tenon.settings.control import Control
 from tenon.settings.evaluating import EvaluationSchedule
@@ -128,7 +129,8 @@ class Run:
             )
         # A policy function may keep state, which steps from several environments would mix up.
         is_a_lone_rule = callable(asked) and None in environment.spaces()
-        copies = fixed or copies or (1 if is_a_lone_rule else DEFAULT_COPIES)
+        usual = (asked if isinstance(asked, Settings) else Settings).default_copies
+        copies = fixed or copies or (1 if is_a_lone_rule else usual)
         require_no_running_statistics(environment.first())
         try:
             seating = arrange(asked, environment, copies, seed, start_from, budget, control)

@@ -13,7 +13,7 @@ from tenon.errors import TenonError, warn
 from tenon.learners.additions import Metrics, Task
 from tenon.learners.intake import Intake
 from tenon.learners.learner import FusedUpdate, OnlineLearner
-from tenon.replay.trajectory import Trajectory, Update, from_snapshot, to_snapshot
+from tenon.replay.trajectory import ThroughUpdate, Trajectory, Update, from_snapshot, to_snapshot
 from tenon.runtime.devices import computing_on
 from tenon.runtime.precision import in_32_bits
 from tenon.seats.learning import LearningSeat
@@ -92,6 +92,10 @@ class Trainer:
                 seat.learner.prepare(task)
                 if seat.learner.limits is not None:
                     seat.learner.limits.time_limit = task.time_limit()
+
+    @property
+    def needs_gradients(self) -> bool:
+        return any(learner.needs_gradients for learner in self.online)
 
     def require_offline_learning(self) -> None:
         for seat in (seat for seat in self.seats if not seat.learner.can_learn_offline):
@@ -182,6 +186,8 @@ class Trainer:
             self._advance(valid.size)
             fused.adopt(learner.take_in(trajectory), results)
 
+        if isinstance(fused.update, ThroughUpdate):
+            return FusedUpdate(fused.update, adopt)
         return FusedUpdate(Partial(_after_intake, learner.intake, fused.update), adopt)
 
     @in_32_bits

@@ -38,6 +38,8 @@ class Demonstrations(InMemory):
         self._episodes: list[Episode] = []
         self._spaces: SpacePair | None = None
         self._table: TableRecord | None = None
+        self._functions: dict[str, Any] = {}
+        """The table's `reward` and `terminated`, if they were functions."""
         origins: list[int] = []
         for index, given in enumerate(episodes):
             with in_episode(index):
@@ -179,7 +181,7 @@ class Demonstrations(InMemory):
         """Returns one episode as a mapping, or a `Demonstrations` for a slice."""
         if isinstance(index, slice):
             table = self._table and self._table._replace(options={})
-            return gathered(self._episodes[index], self._spaces, table)
+            return gathered(self._episodes[index], self._spaces, table, self._functions)
         return self._episodes[operator.index(index)].as_mapping()
 
     def __repr__(self) -> str:
@@ -187,11 +189,15 @@ class Demonstrations(InMemory):
 
 
 def gathered(
-    episodes: Iterable[Any], spaces: SpacePair | None, table: TableRecord | None = None
+    episodes: Iterable[Any],
+    spaces: SpacePair | None,
+    table: TableRecord | None = None,
+    functions: Mapping[str, Any] | None = None,
 ) -> Demonstrations:
     """Builds `Demonstrations` from Tenon's own episodes, with their spaces if those are known."""
     demonstrations = Demonstrations(episodes)
     demonstrations._spaces, demonstrations._table = spaces, table
+    demonstrations._functions = dict(functions or {})
     return demonstrations
 
 
@@ -202,11 +208,16 @@ def read_table(
     with needing("tables", "Reading a table"):
         from tenon.datasets.tables.episodes import read_episodes
     episodes, spaces, record, _, summary = read_episodes(source, options)
-    return gathered(episodes, spaces, record._replace(options=flags or {})), summary
+    functions = {x: y for x in ("reward", "terminated") if callable(y := getattr(options, x))}
+    return gathered(episodes, spaces, record._replace(options=flags or {}), functions), summary
 
 
 def table_of(demonstrations: Demonstrations) -> TableRecord | None:
     return demonstrations._table
+
+
+def functions_of(demonstrations: Demonstrations) -> dict[str, Any]:
+    return demonstrations._functions
 
 
 def contents(demonstrations: Demonstrations) -> tuple[list[Episode], SpacePair | None]:

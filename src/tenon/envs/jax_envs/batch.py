@@ -62,6 +62,29 @@ def _stepped(
     return where(active, reached, place), Ends(*(jnp.where(active, x, False) for x in ends)), info
 
 
+def _gradients(functions: JaxFunctions, keys: Array, place: EnvState, actions: Array) -> Any:
+    """Returns the sizes of the gradients of the next state and of the reward."""
+
+    def total(values: Any) -> Any:
+        return sum(
+            jnp.abs(x).sum()
+            for x in jax.tree.leaves(values)
+            if jnp.issubdtype(x.dtype, jnp.floating)
+        )
+
+    def state(actions: Array) -> Array:
+        return jnp.zeros(()) + total(functions.step(keys, place, actions)[0].state)
+
+    def reward(given: tuple[EnvState, Array]) -> Array:
+        return functions.step(keys, *given)[1].reward.sum()
+
+    return total(jax.grad(state)(actions)), total(
+        jax.grad(reward, allow_int=True)((place, actions))
+    )
+
+
+_NO_APG = "APG needs that. Use PPO or SAC."
+_slopes = jax.jit(_gradients, static_argnums=0)
 _renew, _step = (jax.jit(function, static_argnums=0) for function in (_renewed, _stepped))
 
 
@@ -102,6 +125,24 @@ class JaxBatch(SingleAgentBatch):
         """Returns arguments for tracing `_step`. Only their shapes matter."""
         actions = np.zeros((self.size, self.interface.actions.width), np.float32)
         return self.functions, self._keys, self._ended, self.state, actions
+
+    def require_gradients(self) -> None:
+        """Raises unless gradients pass from an action to the state, and on to the reward."""
+        middle = np.random.default_rng(0).uniform(
+            -0.5, 0.5, (self.size, self.functions.action_width)
+        )
+        try:
+            slopes = _slopes(self.functions, self._keys, self.state, middle.astype(np.float32))
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise TenonError(
+                f"JAX can't differentiate the environment's step: {error} {_NO_APG}"
+            ) from error
+        for what, slope in zip(("state", "reward"), slopes, strict=True):
+            if slope == 0:
+                raise TenonError(
+                    f"The environment's {what} has no gradient. It may pass through stop_gradient, "
+                    f"or come from comparisons. {_NO_APG}"
+                )
 
     def renew(self, next_seed: Callable[[int], int]) -> None:
         if self._ended.any():

@@ -1,6 +1,7 @@
 """Defines the interface of a JAX environment, and recognizes one without importing JAX."""
 
 import inspect
+import sys
 from typing import Any, Protocol
 
 import gymnasium
@@ -47,9 +48,16 @@ def is_brax(candidate: Any) -> bool:
     return has_sizes and _arguments_of_step(candidate) == 2
 
 
+def is_a_model(candidate: Any) -> bool:
+    """Returns whether this is a `DynamicsModel`, which can't exist before its module is loaded."""
+    module = sys.modules.get("tenon.dynamics.model")
+    return module is not None and isinstance(candidate, module.DynamicsModel)
+
+
 def is_pure(candidate: Any) -> bool:
     """Returns whether this is a JAX environment, whose `step` takes more than an action."""
-    return is_gymnax(candidate) or is_brax(candidate) or _arguments_of_step(candidate) == 3
+    is_known = is_a_model(candidate) or is_gymnax(candidate) or is_brax(candidate)
+    return is_known or _arguments_of_step(candidate) == 3
 
 
 def _arguments_of_step(candidate: Any) -> int:

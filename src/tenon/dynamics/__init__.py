@@ -1,0 +1,1 @@
+"""Models of a plant that are fitted to its log, and simulate it."""

@@ -1,0 +1,148 @@
+"""Puts into words what a log can't show, and refuses one that can't show any action's effect."""
+
+from collections.abc import Iterator
+from itertools import combinations, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from tenon.datasets.held_out import evenly
+from tenon.datasets.variation import LITTLE, Sample, variation_of
+from tenon.dynamics.columns import Coding, Columns
+from tenon.dynamics.linear import MOST_ROWS, Lags, Regression
+from tenon.dynamics.measures import Errors
+from tenon.dynamics.plant import Plant
+from tenon.dynamics.rows import Rows
+from tenon.dynamics.structure import Structure
+from tenon.errors import TenonError
+from tenon.replay.trajectory import View
+
+_TOGETHER = 0.1
+"""The least spread of a combination of standardized actions that counts as moving them apart."""
+_LARGEST_GROUP, _MOST_GROUPS = 3, 10_000
+_AFFECTED, _HARDLY_BETTER, _UNAFFECTED = 0.15, 0.85, 0.02
+
+
+class Gaps(NamedTuple):
+    notes: list[str]
+    tangled: list[int]
+    """The actions whose own effect the log can't show."""
+
+
+def about_actions(rows: Rows, columns: Columns, structure: Structure) -> Gaps:
+    """Returns what the log can't show about its actions. Raises if that is everything."""
+    values = rows.values[evenly(rows.steps, MOST_ROWS)].astype(float)
+    still = [x for x in columns.actions if not np.ptp(rows.values[:, x])]
+    moved = [x for x in columns.actions if x not in still]
+    fixed = _fixed_by_the_readings(rows, columns, structure, moved)
+    if len(fixed) == len(moved):
+        how = "is a fixed function of the readings" if fixed else "never changed"
+        raise TenonError(
+            f"This log can't show the effect of {columns.listed(columns.actions)}: the action "
+            f"{how}, and no setpoint changed. A model would mistake the controller for the plant. "
+            "If a setpoint did change, name it in disturbances. Otherwise, log a while with "
+            "setpoint changes, or with a small test signal added to the action."
+        )
+    notes = [f"{columns.names[x]} never moved, so its effect is unknown." for x in still]
+    notes += [
+        f"{columns.names[x]} is nearly a fixed function of the readings, so its effect can't be "
+        "told from theirs. Log a while with a test signal on it."
+        for x in fixed
+    ]
+    groups = _moved_together(values, moved)
+    notes += [
+        f"{columns.listed(x)} hardly ever moved apart, so the effect of each is unknown."
+        for x in groups
+    ]
+    for column in (x for x in moved if columns.options[x] is None):
+        own, name = values[:, column], columns.names[column]
+        low, high, declared = own.min(), own.max(), columns.high[column] - columns.low[column]
+        if (share := max((own == low).mean(), (own == high).mean())) > 0.75:
+            notes.append(
+                f"{name} stood at {np.median(own):.4g} for {share:.0%} of the time, so its effect "
+                "is known only under the conditions in which it moved."
+            )
+        elif high - low < 0.8 * declared:
+            notes.append(f"{name} was only ever between {low:.4g} and {high:.4g}.")
+    for column in (x for x in moved if columns.options[x] is not None):
+        if len(unused := np.setdiff1d(columns.options[column], rows.values[:, column])):
+            listed = ", ".join(f"{x:g}" for x in unused)
+            notes.append(f"{columns.names[column]} was never {listed}, so that effect is unknown.")
+    return Gaps(notes, [*fixed, *(x for group in groups for x in group)])
+
+
+def about_disturbances(plant: Plant) -> Iterator[str]:
+    structure, columns = plant.structure, plant.columns
+    still = [x for x in structure.disturbances if not np.ptp(plant.rows.values[:, x])]
+    if still:
+        yield f"Never changed, so of unknown effect: {columns.listed(still)}."
+    if unfelt := [x for x in structure.unfelt if x not in still]:
+        yield (
+            f"Taken to act only through the controller: {columns.listed(unfelt)}. The log can't "
+            "show whether the plant feels that directly too."
+        )
+
+
+def about_roles(plant: Plant, errors: Errors) -> Iterator[str]:
+    """Yields a warning for each column that seems to be on the wrong side of `disturbances`."""
+    structure, names = plant.structure, plant.columns.names
+    gains = _gains_from_actions(plant)
+    for column in (x for x in structure.disturbances if gains[x] > _AFFECTED):
+        yield (
+            f"The actions seem to affect {names[column]}: knowing them removes {gains[column]:.0%} "
+            "of the error in predicting it. A disturbance is replayed whatever a policy does. "
+            "Leave it out of disturbances, unless the controller only acts ahead of it."
+        )
+    ratios = (errors.model / np.maximum(errors.no_change, 1e-30))[[x - 1 for x in errors.horizons]]
+    for column, ratio in zip(structure.predicted, ratios.min(0), strict=True):
+        if ratio > _HARDLY_BETTER and gains[column] < _UNAFFECTED:
+            yield (
+                f"{names[column]} can't be predicted much better than by assuming no change, and "
+                "the actions don't seem to affect it. If so, name it in disturbances."
+            )
+
+
+def _fixed_by_the_readings(
+    rows: Rows, columns: Columns, structure: Structure, moved: list[int]
+) -> list[int]:
+    if not moved or any(np.ptp(rows.values[:, x]) for x in structure.unfelt):
+        return []
+    coding, chosen = structure.coding, rows.only(rows.places < 4 * MOST_ROWS)
+    seen = coding(chosen.values)[:, ~coding.of_columns(columns.actions)]
+    actions = Coding.of(chosen.values, moved, [None] * len(columns))(chosen.values)
+    sample = Sample.of(View((seen,), None), actions, chosen.places == chosen.first, chosen.steps)
+    return (
+        [] if sample is None else np.compress(variation_of(sample).shares < LITTLE, moved).tolist()
+    )
+
+
+def _moved_together(values: np.ndarray, moved: list[int]) -> list[list[int]]:
+    """Returns the groups of actions that nearly satisfy a linear equation."""
+    standard = (values[:, moved] - values[:, moved].mean(0)) / (values[:, moved].std(0) + 1e-30)
+    products, groups = standard.T @ standard / len(standard), list[list[int]]()
+    for size in range(2, min(len(moved), _LARGEST_GROUP) + 1):
+        for group in islice(combinations(range(len(moved)), size), _MOST_GROUPS):
+            is_new = not any(set(x) <= set(group) for x in groups)
+            if is_new and np.linalg.eigvalsh(products[np.ix_(group, group)])[0] < _TOGETHER**2:
+                groups.append(list(group))
+    merged: list[set[int]] = []
+    for own in map(set, groups):
+        merged = [x for x in merged if not x & own] + [own.union(*(x for x in merged if x & own))]
+    return [[moved[x] for x in sorted(own)] for own in merged]
+
+
+def _gains_from_actions(plant: Plant) -> np.ndarray:
+    """Returns the share of each observed column's linear error that knowing the actions removes."""
+    rows, columns = plant.rows, plant.columns
+    # An identity, such as a copy of the last action, would stand in for the actions.
+    derived = [x.column for x in plant.structure.identities]
+    shown = [x for x in range(len(columns)) if x not in derived]
+    coding = Coding.of(rows.values, shown, [None] * len(columns))
+    lags = Lags.of(min(max(plant.structure.history, 4), 16), np.ones(coding.size, bool))
+    inputs, chosen = coding(rows.values), evenly(rows.with_a_past(lags.history), MOST_ROWS)
+    regression = Regression.of(lags, inputs, rows, chosen, inputs[chosen + 1] - inputs[chosen])
+    of_actions = coding.of_columns(columns.actions)[lags.input]
+    errors = regression.errors(np.ones_like(of_actions)), regression.errors(~of_actions)
+    gains = np.zeros(len(columns))
+    gains[shown] = 1 - (errors[0] + 1e-3) / (errors[1] + 1e-3)
+    return gains

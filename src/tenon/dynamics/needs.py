@@ -1,0 +1,70 @@
+"""Finds what a policy needs, besides one observation, to control a fitted plant."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tenon.dynamics.functions import Transitions
+from tenon.dynamics.plant import Plant
+
+Rewards = Callable[[Transitions], np.ndarray]
+
+_MOST_FRAMES, _WORTH_A_FRAME = 8, 0.05
+
+
+class PolicyNeeds(NamedTuple):
+    setpoints: dict[str, str]
+    """The readings that the reward wants at their setpoints, as `Agent` takes them."""
+    max_change: dict[str, float] | float | None
+    """Each action's largest logged move, or None if the actions are moves already."""
+    frames: int
+    """The number of observations that reveal the plant's hidden state."""
+
+    @classmethod
+    def of(cls, plant: Plant, rewards: Rewards | None) -> Self:
+        columns, rows = plant.columns, plant.rows
+        steps = rows.steps
+        largest = np.abs(rows.values[steps + 1] - rows.values[steps])[:, columns.actions].max(0)
+        low, high = columns.low[columns.actions], columns.high[columns.actions]
+        are_moves = set(columns.actions) <= set(plant.structure.moves)
+        can_move = (
+            (low == -high).all() if are_moves else (largest > 1e-4 * np.maximum(-low, high)).all()
+        )
+        can_move &= np.isfinite(high - low).all() and not columns.is_whole[columns.actions].any()
+        pairs = _wanted(plant, rewards) if rewards and can_move else ()
+        by_name = dict(zip(map(columns.element, columns.actions), largest.tolist(), strict=True))
+        most = by_name if len(largest) > 1 else largest.item()
+        return cls(
+            {columns.element(x): columns.element(y) for x, y in pairs},
+            None if are_moves else most,
+            _frames(plant),
+        )
+
+
+def _wanted(plant: Plant, rewards: Rewards) -> Iterator[list[int]]:
+    """Yields the pairs for which the reward is higher on the setpoint than on either side of it."""
+    row, after = Transitions.sample(plant.rows, plant.columns)
+    for reading, setpoint in plant.structure.setpoints:
+        means = []
+        for offset in np.array([0, -1, 1]) * (row[:, reading] - row[:, setpoint]).std():
+            moved = [x.copy() for x in (row, after)]
+            for each in moved:
+                each[:, reading] = each[:, setpoint] + offset
+            for identity in (x for x in plant.structure.identities if x.column not in x.sources):
+                if reading + row.shape[1] in identity.sources:
+                    for each in moved:
+                        each[:, identity.column] = identity(row, each)
+            means.append(rewards(Transitions(*moved)).mean())
+        losses = means[0] - np.array(means[1:])
+        if losses.min() > 0.25 * losses.max() > 0:
+            yield [reading, setpoint]
+
+
+def _frames(plant: Plant) -> int:
+    """Returns the shortest history with which a linear model is nearly as good as with 8 rows."""
+    structure, lags = plant.structure, plant.structure.lags
+    regression = structure.regression(plant.rows, structure.coding(plant.rows.values))
+    lengths = range(1, min(_MOST_FRAMES, structure.history) + 1)
+    errors = np.array([np.log(regression.errors(lags.reach <= x)).mean() for x in lengths])
+    return lengths[int((errors <= errors.min() + _WORTH_A_FRAME).argmax())]
