@@ -1,6 +1,6 @@
 """Fits models to logs, trains in them, and prints the tables of docs/models.md.
 
-    python -m benchmarks.models reactor building [--seeds 0 1 2]
+    python -m benchmarks.models reactor building ranking [--seeds 0 1 2]
     python -m benchmarks.models tanks --tanks cascaded_tanks.csv
     python -m benchmarks.models scale
     PYTHONPATH=build/plants python -m benchmarks.models others
@@ -15,6 +15,7 @@ import resource
 import sys
 import time
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from benchmarks import reactor as in_the_reactor
 from benchmarks.speed import row, table
 from tenon.tasks.building import Building, schedule
 from tenon.tasks.building.plant import COMFORT, HIGHEST, LOWEST
+from tenon.tasks.reactor import PI, Reactor
 
 FOLDER = Path("runs/models")
 
@@ -38,6 +40,10 @@ class Played:
 
     def __call__(self, observation):
         return self._act(observation)
+
+
+def controller(policy):
+    return Played(policy) if isinstance(policy, tenon.Agent) else policy
 
 
 def timed(function, *arguments, **options):
@@ -197,6 +203,49 @@ def judged(model, policies, truth, first):
     ], dict(zip(names, said, strict=True))
 
 
+class Tuned(PI):
+    """The reactor's PI controller on a vector of readings, with an offset on its setpoint."""
+
+    def __init__(self, gain=2.0, reset_time=14.0, offset=0.0):
+        super().__init__(gain=gain, reset_time=reset_time)
+        self._offset = np.float32([0, offset, 0, 0])
+
+    def __call__(self, seen):
+        readings = (seen + self._offset)[:, None]
+        return super().__call__(dict(zip(in_the_reactor.READINGS, readings, strict=True)))
+
+
+def return_on_the_reactor(policy, steps, days=12):
+    env, total = in_the_reactor.Columns(Reactor(24 * days), in_the_reactor.READINGS), 0.0
+    seen, _ = env.reset(seed=in_the_reactor.TRIAL_SEED)
+    policy.reset()
+    for _ in range(days * in_the_reactor.DAY):
+        setpoint, seen = seen[1], env.step(policy(seen))[0]
+        total -= abs(seen[0] - setpoint)
+    return total * steps / (days * in_the_reactor.DAY)
+
+
+def ranking(seed):
+    """Judges retuned PI controllers on the reactor, and offline agents with and without caution."""
+    log = reactor_log(seed)
+    model = reactor_model(log, seed)
+    tunings = product((0.5, 1, 2, 3, 4.5), (5, 14, 40))
+    policies = {f"PI {x} {y}": Tuned(x, y) for x, y in tunings}
+    policies |= {f"offset {x}": Tuned(offset=x) for x in (-2, 0.5, 1)}
+    reckless = tenon.TD3(data=log, linear_prior=False, leeway=None, cloning_weight=1e-3)
+    for name, settings in {
+        "IQL": tenon.IQL(log),
+        "TD3": tenon.TD3(data=log),
+        "runaway": reckless,
+    }.items():
+        policies[name] = tenon.Agent(log.spaces, settings, seed=seed).learn(1e5)
+    truth = {
+        x: return_on_the_reactor(controller(y), model.episode_steps) for x, y in policies.items()
+    }
+    cells, said = judged(model, policies, truth, "PI 2 14")
+    return [[*cells, f"{truth['runaway']:.0f}", "{1:.0f} to {2:.0f}".format(*said["runaway"])]]
+
+
 def another_plant(name, seed):
     from benchmarks.other_plants import PLANTS, log_table, true_returns
 
@@ -214,10 +263,7 @@ def another_plant(name, seed):
     model, fitting = timed(tenon.DynamicsModel.fit, log, disturbances=plant.disturbances, seed=seed)
     agent, training = timed(trained, model, seed, 2e6)
     policies = plant.policies() | {"APG": agent}
-    truth = {
-        x: true_returns(plant, Played(y) if y is agent else y, 100, seed).mean()
-        for x, y in policies.items()
-    }
+    truth = {x: true_returns(plant, controller(y), 100, seed).mean() for x, y in policies.items()}
     cells, said = judged(model, policies, truth, "logged")
     gain = f"{truth['logged']:.1f} to {truth['APG']:.1f}"
     verdict = "{:+.1f} ({:.1f} to {:.1f})".format(*said["APG"])
@@ -229,6 +275,7 @@ JUDGED = "Rank correlation", "Inside the interval", "Of the finite ones", "Wrong
 TABLES = {
     reactor: ("Error, K", "Time over 82, %", "Travel, % an hour", *TIMES),
     building: ("Energy cost", "Discomfort", *TIMES),
+    ranking: (*JUDGED, "The runaway's return", "Its interval"),
     tanks: ("Simulation error, V", "Fitting, s"),
     scale: ("Rows", "Fitting, s", "Peak memory, GB"),
 }

@@ -22,9 +22,11 @@ from tenon.settings import ALGORITHMS
 from tenon.settings.algorithm import RLSettings, SequenceSpec
 from tenon.spaces.interface import Interface
 
-KINDS = {x.__name__: x for x in ALGORITHMS.values() if issubclass(x, RLSettings)} | {"REDQ": REDQ}
+KINDS = {
+    x.__name__: x for x in ALGORITHMS.values() if issubclass(x, RLSettings) and x is not tenon.APG
+} | {"REDQ": REDQ}
 NAMES = [name for name in KINDS if name != "REDQ"]
-"""The built-in algorithms that learn from rewards."""
+"""The built-in algorithms that learn from rewards in any environment."""
 OFF_POLICY = [name for name, kind in KINDS.items() if hasattr(kind, "warmup_steps")]
 
 

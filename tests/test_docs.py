@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import tenon.extend
-from examples import building_log
+from examples import building_log, reactor
 from tenon import cli
 from tenon.cli.main import main
 from tenon.settings import ALGORITHMS
@@ -26,6 +26,7 @@ SLOW_PAGES = [
         "limits",
         "logs",
         "logs-tutorial",
+        "models",
         "spaces",
     )
 ]
@@ -94,10 +95,18 @@ def test_examples_run(page, monkeypatch):
     )
     if page.name == "first-lesson.md":
         save_the_tank(monkeypatch)
-    runs_commands = page.name in ("README.md", "building.md", "first-lesson.md", "logs-tutorial.md")
+    runs_commands = page.name in (
+        "README.md",
+        "building.md",
+        "first-lesson.md",
+        "logs.md",
+        "logs-tutorial.md",
+    )
     if runs_commands:
         shutil.copytree(ROOT / "examples", "examples")
     if page.name == "logs-tutorial.md":
+        reactor.write("plant.csv", days=4)
+    if page.name == "logs.md":
         building_log.write("building.csv", episodes=8)
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", PAGES[page], re.S):
         if language == "python":

@@ -455,6 +455,11 @@ class Agent:
 
     def _own_loop(self) -> UserLoop:
         if self._user_loop is None:
+            if self._run.trainer.needs_gradients:
+                raise TenonError(
+                    "APG can't learn in your own loop, since a plant gives no gradients. Call act, "
+                    "or pass this agent as start_from to PPO, SAC or TD3."
+                )
             self._begin_training()
             self._user_loop = UserLoop(self._run, self._environments, self._hooks)
             # This saves the last steps even if the program exits without calling `close`.

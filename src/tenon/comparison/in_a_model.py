@@ -53,8 +53,13 @@ class ModelComparison(Comparison):
             return Difference(mean, -math.inf, math.inf)
         first, second = (self._by_member(name, key) for name in (a, b))
         members, episodes = len(first), len(self.evaluations[a][0].returns)
+        # Episodes that share rows of the log share their luck.
+        apart = max(min(episodes, self.stretches), 2)
+        widening = (
+            math.sqrt(episodes / apart) * stdtrit(apart - 1, 0.975) / stdtrit(episodes - 1, 0.975)
+        )
         radii = (
-            (mean - low) * math.sqrt(max(episodes / self.stretches, 1)),
+            (mean - low) * widening,
             stdtrit(members - 1, 0.975) * (first - second).std(ddof=1) * math.sqrt(1 + 1 / members),
             2 * _SHARED_ERROR * mean,
             self._error_about_the_log(key) * (a != b),

@@ -57,6 +57,11 @@ def fit(
         _require_enough(rows)
         steps = episode_steps or rows.usual_episode_steps()
         rows = rows.folded(steps, rng)
+        steps = (
+            steps
+            if episode_steps or rows.terminates.any()
+            else min(steps, rows.most_episode_steps())
+        )
         structure = Structure.of(rows, columns, disturbances)
     else:
         steps, structure = episode_steps or earlier.episode_steps, earlier.plant.structure

@@ -99,18 +99,23 @@ class Rows(NamedTuple):
             // lengths
         )
         stretch = np.cumsum((self.places == self.first) | (np.diff(piece, prepend=0) > 0)) - 1
-        sizes = np.bincount(stretch)
-        if len(sizes) < FOLDS or sizes.max() > 2 * len(stretch) / FOLDS:
-            return self._replace(fold=(self.places * FOLDS // len(stretch)).astype(np.int8))
         # Neighbours go to different folds, so that each fold has a share of every season.
-        turns = rng.permuted(np.tile(np.arange(FOLDS), (len(sizes) // FOLDS + 1, 1)), axis=1)
-        return self._replace(fold=turns.ravel()[stretch].astype(np.int8))
+        turns = rng.permuted(np.tile(np.arange(FOLDS), (stretch[-1] // FOLDS + 1, 1)), axis=1)
+        fold = turns.ravel()[stretch]
+        if np.bincount(fold, minlength=FOLDS).min() < len(fold) / FOLDS / 2:
+            fold = self.places.astype(np.int64) * FOLDS // len(fold)
+        return self._replace(fold=fold.astype(np.int8))
 
     def room(self) -> np.ndarray:
         """Returns how many steps follow each row, in its episode and on its side of the split."""
         is_judged = self.fold == JUDGING_FOLD
         ends = np.flatnonzero((self.places == self.last) | (is_judged != np.roll(is_judged, -1)))
         return ends[np.searchsorted(ends, self.places)] - self.places
+
+    def most_episode_steps(self) -> int:
+        """Returns the longest episode that both training and evaluation have room for."""
+        room, is_judged = self.room(), self.fold == JUDGING_FOLD
+        return int(min(room[side].max(initial=0) for side in (is_judged, ~is_judged)))
 
     def only(self, is_kept: np.ndarray) -> Self:
         """Returns these rows. Each run of them within an episode becomes an episode."""

@@ -149,7 +149,7 @@ def starts_in(rows: Rows, structure: Structure, steps: int) -> np.ndarray:
     for can_start in (best, has_room):
         if can_start[is_judged].any() and can_start[~is_judged].any():
             return can_start
-    most = min(room[side].max(initial=0) for side in (is_judged, ~is_judged))
+    most = rows.most_episode_steps()
     raise TenonError(
         f"episode_steps={steps:,} is more than the log can give. One part in {FOLDS} of it is kept "
         f"for evaluation, and there are unbroken stretches of {most:,} steps. Ask for no more."

@@ -21,8 +21,7 @@ _WIDEST_HISTORY = 200
 _ROWS_FOR_A_FEATURE = 10
 _AS_GOOD = 0.005
 """The share of the error that a longer history must remove."""
-_TRACKED = 0.8
-"""How much nearer a reading must be to a disturbance than to its mean, to be tracking it."""
+_NEARER, _CENTRED = 0.8, 0.3
 _UNFELT_SETPOINT, _UNFELT = 0.1, 0.01
 """The most that leaving a setpoint out, or another disturbance, may add to the error."""
 
@@ -110,19 +109,26 @@ def _lags(history: int, coding: Coding, disturbances: list[int]) -> Lags:
 
 
 def _setpoints(rows: Rows, readings: list[int], disturbances: list[int]) -> list[list[int]]:
-    """Pairs each disturbance with the reading that keeps nearest to it, if one keeps near."""
-    values, pairs = rows.values[evenly(rows.places, MOST_ROWS)].astype(float), list[list[int]]()
-    for own in disturbances if readings else ():
-        gaps = np.abs(values[:, readings] - values[:, [own]]).mean(0)
-        usual = np.abs(values[:, readings] - values[:, own].mean()).mean(0)
-        if np.ptp(values[:, own]):
-            shares = gaps / np.maximum(np.minimum(usual, 2 * values[:, own].std()), 1e-30)
-        else:
-            # A setpoint that never changes is tracked if the reading is centred on it.
-            shares = np.abs(values[:, readings].mean(0) - values[0, own]) / (usual + 1e-30) * 2
-        if shares.min() < _TRACKED and readings[shares.argmin()] not in [x for x, _ in pairs]:
-            pairs.append([readings[shares.argmin()], own])
-    return pairs
+    """Pairs each disturbance with the nearest of the readings that seem to track it."""
+    values, pairs = rows.values[evenly(rows.places, MOST_ROWS)].astype(float), dict[int, int]()
+    for own in disturbances:
+        tracking = (x for x in readings if x not in pairs and _tracks(values[:, x], values[:, own]))
+        if gaps := {x: np.abs(values[:, x] - values[:, own]).mean() for x in tracking}:
+            pairs[min(gaps, key=gaps.__getitem__)] = own
+    return list(map(list, pairs.items()))
+
+
+def _tracks(reading: np.ndarray, setpoint: np.ndarray) -> bool:
+    offset = abs(reading.mean() - setpoint.mean())
+    if not np.ptp(setpoint):
+        return bool(offset < _CENTRED * reading.std())
+    usual = min(np.abs(reading - setpoint.mean()).mean(), 2 * setpoint.std())
+    # A sluggish loop is never near its setpoint, but is centred on it and follows it.
+    follows = (
+        np.cov(reading, setpoint)[0, 1] > _CENTRED * max(reading.std(), setpoint.std()) ** 2 / 2
+    )
+    is_centred = offset < _CENTRED * setpoint.std()
+    return bool(np.abs(reading - setpoint).mean() < _NEARER * usual or (is_centred and follows))
 
 
 class _Search:

@@ -1,7 +1,7 @@
 """Lets a function that was written for NumPy run on JAX's traced arrays."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,13 @@ class Traced(NDArrayOperatorsMixin):
             raise AttributeError(name)
         found = getattr(self.array, name)
         return (lambda *x, **y: _called(found, *x, **y)) if callable(found) else _wrapped(found)
+
+    def __iter__(self) -> Iterator[Any]:
+        # Otherwise Python would index it until an IndexError, which JAX never raises.
+        return map(_wrapped, self.array)
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A traced array has no values yet.")
 
     def __len__(self) -> int:
         return len(self.array)
