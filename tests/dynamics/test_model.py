@@ -50,7 +50,8 @@ def test_it_simulates_another_controllers_log():
 
 def test_a_file_needs_its_functions_again_and_is_no_agent():
     saved().save("plant.tenon")
-    assert str(bare := tenon.DynamicsModel.load("plant.tenon")) == str(saved())
+    bare = tenon.DynamicsModel.load("plant.tenon")
+    assert str(bare) == str(saved())
     with pytest.raises(tenon.TenonError, match="Pass reward, high again"):
         tenon.Agent(bare, tenon.PPO())
     with pytest.raises(tenon.TenonError, match="holds a model of a plant, not an agent"):
@@ -140,7 +141,7 @@ def test_every_algorithm_trains_within_limits_and_resumes_exactly(name):
     agent.save("agent.tenon")
     resumed = tenon.load("agent.tenon", env=saved())
     np.testing.assert_array_equal(weights(resumed.learn(1)), weights(agent.learn(1)))
-    with pytest.raises(tenon.TenonError, match="because it was a model. Pass --env MODEL.tenon"):
+    with pytest.raises(tenon.TenonError, match=r"because it was a model. Pass --env MODEL.tenon"):
         tenon.load("agent.tenon").learn(1)
 
 

@@ -66,7 +66,7 @@ def test_an_open_loop_has_no_feedback():
     ids=["PI", "P", "on and off"],
 )
 def test_a_fixed_rule_with_no_setpoint_change_is_refused(controller):
-    with pytest.raises(tenon.TenonError, match="can't show the effect of pump.*fixed function"):
+    with pytest.raises(tenon.TenonError, match=r"can't show the effect of pump.*fixed function"):
         fit(log_of(table(controller=controller, moves_target=False)))
 
 
@@ -107,9 +107,9 @@ def test_bad_arguments_are_refused_before_any_training(options, message):
 
 
 def test_a_short_log_and_no_log_are_refused():
-    with pytest.raises(tenon.TenonError, match="has 99 steps.*needs 200"):
+    with pytest.raises(tenon.TenonError, match=r"has 99 steps.*needs 200"):
         fit(log_of(table(100)))
-    with pytest.raises(tenon.TenonError, match="must be tenon.Demonstrations"):
+    with pytest.raises(tenon.TenonError, match=r"must be tenon.Demonstrations"):
         fit("plant.csv")
 
 

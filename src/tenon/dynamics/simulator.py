@@ -22,6 +22,8 @@ _MOST_NUMBERS = 2**22
 """The most of the log that is compiled into a program."""
 _PENALTY = 4.0
 """The penalty for each unit of excess, in standard deviations of the logged rewards."""
+_PENALIZED_FROM = 0.8
+"""A policy settles a little past where the penalty begins, and must still be supported there."""
 
 
 class State(NamedTuple):
@@ -94,9 +96,10 @@ class Simulator:
 
         step = Transitions(row, jnp.concatenate([reached, state.row[observed:]]))
         reward, chance = (self._outcome(x, step, state.member) for x in self.objective[:2])
-        excess = support.excess(inputs, predictions)
+        distances = support.distances(inputs, predictions)
+        excess = jnp.log1p(jnp.maximum(distances - _PENALIZED_FROM, 0).sum())
         info = {name: cost(step) for name, cost in self.objective.costs.items()}
-        info[UNSUPPORTED] = (excess > 0).astype(np.float32)
+        info[UNSUPPORTED] = (distances > 1).any().astype(np.float32)
         state = State(
             jnp.concatenate([reached, action]), history, index, state.time + 1, state.member
         )

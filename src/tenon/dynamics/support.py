@@ -57,8 +57,8 @@ class Support(NamedTuple):
             np.asarray(noise - noise.mean(0), "f"),
         )
 
-    def excess(self, inputs: Array, predictions: Array) -> Array:
-        """Returns 0 for a supported step. Beyond that it grows smoothly, in units of the bounds."""
+    def distances(self, inputs: Array, predictions: Array) -> Array:
+        """Returns how far out a step is in each respect. The log supports it if none is over 1."""
         record, seen = self.record, inputs[self.watched]
         radius = np.maximum((record.high - record.low) / 2, 0.01)
         distances = (
@@ -66,7 +66,7 @@ class Support(NamedTuple):
             (seen - record.centre) @ record.axes - record.middle,
             jnp.sqrt(predictions.var(0) + 1e-12) / self.disagreement,
         )
-        return jnp.log1p(jnp.maximum(jnp.abs(jnp.concatenate(distances)) - 1, 0).sum())
+        return jnp.abs(jnp.concatenate(distances))
 
     def snapshot(self) -> list[Any]:
         return [self.watched, tuple(self.record), *self[2:]]
