@@ -29,7 +29,7 @@ class Drift:
         x, time = state[0] / 2 + action, state[1] + 1
         x = jax.lax.stop_gradient(x) if self.blocks == "state" else x
         reward = x[0] > 0 if self.blocks == "reward" else x[0]
-        return (x, time), x, reward, False, time == 6, {"cost": (action[0] + 1) / 2}
+        return (x, time), x, reward, False, time == 6, {"cost": action[0] ** 2}
 
 
 def test_short_horizon_returns_restart_at_each_episode():
@@ -55,7 +55,12 @@ def test_values_are_right_wherever_they_are_needed(share):
 
 
 def test_the_gradient_runs_through_the_dynamics_and_the_critic():
-    plain = {"normalize_observations": False, "normalize_rewards": False, "max_grad_norm": None}
+    plain = {
+        "normalize_observations": False,
+        "normalize_rewards": False,
+        "max_grad_norm": None,
+        "entropy_bonus": None,
+    }
     settings = tenon.APG(hidden=(), rollout_steps=3, gamma=0.9, learning_rate=1e-9, **plain)
     agent = tenon.Agent(Drift(), settings, num_envs=64).learn(2 * 3 * 64)
     (learner,) = learners(agent)
@@ -102,8 +107,8 @@ def test_it_refuses_overlap_gail_and_the_users_own_loop():
 
 @pytest.mark.slow
 def test_it_keeps_a_limit():
-    agent = tenon.Agent(Drift(), tenon.APG(limits={"cost": 4}, rollout_steps=12)).learn(6e5)
-    assert np.mean(agent.evaluate().totals["cost"]) == pytest.approx(4, abs=0.3)
+    agent = tenon.Agent(Drift(), tenon.APG(limits={"cost": 1.5})).learn(3e5)
+    assert np.mean(agent.evaluate().totals["cost"]) == pytest.approx(1.5, abs=0.15)
 
 
 @pytest.mark.slow
@@ -113,13 +118,13 @@ def test_it_keeps_a_limit():
     ids=str,
 )
 def test_it_learns_with_other_features(settings):
-    agent = tenon.Agent(Drift(), tenon.APG(rollout_steps=12, **settings)).learn(1e5)
+    agent = tenon.Agent(Drift(), tenon.APG(rollout_steps=12, gamma=0.9, **settings)).learn(1e5)
     assert agent.evaluate().mean > 0.9 * 10.03
 
 
 @pytest.mark.slow
 def test_it_swings_the_pendulum_up():
-    agent = tenon.Agent("tenon/JaxPendulum-v0", tenon.APG()).learn(2e6)
+    agent = tenon.Agent("tenon/JaxPendulum-v0", tenon.APG()).learn(1e6)
     assert agent.evaluate(50).mean > -220
 
 

@@ -8,6 +8,7 @@ from jax import Array
 
 from tenon.algorithms.algorithm import Metrics, OnPolicyAlgorithm
 from tenon.algorithms.rollout_buffer import RolloutBuffer
+from tenon.distributions.basic import Distribution
 from tenon.losses.policy_gradient import weighted_mean
 from tenon.losses.returns import short_horizon_returns
 from tenon.policy.builder import Networks
@@ -15,6 +16,12 @@ from tenon.policy.critic import SeparateCritic
 from tenon.policy.policy import Actor
 from tenon.replay.trajectory import Trajectory
 from tenon.settings import on_policy
+
+# The weight of the saturation penalty. An action at its bound has no gradient, so without it a
+# limit could never bring the action back.
+_PUSH = 0.1
+_FLAT_FROM = 2.5
+"""Where tanh counts as flat."""
 
 
 class State(NamedTuple):
@@ -55,13 +62,22 @@ class APG(on_policy.APG, OnPolicyAlgorithm):
             metrics |= {"gradient_norm": length}
         return State(actor, critic, moments, critic_moments), metrics
 
+    def _saturation(self, policy: Distribution) -> Array:
+        if self.distribution != "squashed":
+            return policy.saturation()
+        mode = policy.mode()
+        is_squashed = policy.action(mode) != mode
+        return (is_squashed * jax.nn.relu(jnp.abs(mode) - _FLAT_FROM) ** 2).sum(-1)
+
     def _with_other_terms(self, gradient: Actor, actor: Actor, rollout: RolloutBuffer) -> Actor:
-        if self.entropy_bonus is None and not self._added:
-            return gradient
+        """Adds the gradient of the terms that need no dynamics, from a sample of the rows."""
+        rows = rollout.minibatch(0) if rollout.sequences is None else rollout.whole()
 
         def loss(actor: Actor) -> Array:
-            rows = rollout.whole()
-            bonus = self.with_entropy_bonus(jnp.zeros(len(rows.weight)), actor(rows.view).entropy())
+            policy = actor(rows.view)
+            bonus = self.with_entropy_bonus(jnp.zeros(len(rows.weight)), policy.entropy())
+            if self.saturation_push:
+                bonus -= _PUSH * self._saturation(policy)
             return weighted_mean(self.with_terms(-bonus, actor, rows), rows.weight)
 
         return jax.tree.map(jnp.add, gradient, jax.grad(loss)(actor))

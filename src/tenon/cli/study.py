@@ -32,7 +32,7 @@ _OF_EACH_RUN = (
     *EVALUATION_OPTIONS,
     *BUDGET_OPTIONS,
     *CONTROL_OPTIONS,
-    "baseline",
+    *("baseline", "part"),
 )
 _NOT_IN_A_GRID = ("seed", "seeds", "steps", "num_timesteps", "grid", "jobs", "ray", "workers")
 _OF_ONE_RUN = (
@@ -41,7 +41,7 @@ _OF_ONE_RUN = (
 )
 _MAY_NAME_CODE = (
     *("env", "evaluate_env", "wrappers", "alg", "seats", "grid", "search", "reward"),
-    *("terminated", "truncated", "baseline"),
+    *("terminated", "truncated", "baseline", "part"),
     *CODE_SETTINGS,
 )
 

@@ -36,6 +36,8 @@ class ModelComparison(Comparison):
     by_member: Mapping[Any, Sequence[ByMember]]
     real: Mapping[str, np.ndarray]
     """What the logged controller really got, in the rows of the log that each episode covers."""
+    usual: Mapping[str, float]
+    """Its real means in the rest of the log."""
     logged: Any
     """The logged controller's name."""
     stretches: int
@@ -62,7 +64,7 @@ class ModelComparison(Comparison):
             (mean - low) * widening,
             stdtrit(members - 1, 0.975) * (first - second).std(ddof=1) * math.sqrt(1 + 1 / members),
             2 * _SHARED_ERROR * mean,
-            self._error_about_the_log(key) * (a != b),
+            *(self._errors_that_the_log_shows(a, b, key) if a != b else ()),
         )
         return Difference(mean, mean - math.hypot(*radii), mean + math.hypot(*radii))
 
@@ -98,10 +100,14 @@ class ModelComparison(Comparison):
         ]
         return np.mean(scores, axis=0)
 
-    def _error_about_the_log(self, key: str | None) -> float:
+    def _errors_that_the_log_shows(self, a: Any, b: Any, key: str | None) -> Iterator[float]:
+        """Yields the model's error about the logged controller, and that of unusual episodes."""
         if (real := self.real.get(key or RETURN)) is None:
-            return 0.0
-        return abs(real.mean() - self._scores(self.logged, key).mean())
+            return
+        yield real.mean() - self._scores(self.logged, key).mean()
+        if real.std():
+            gaps = self._scores(a, key).mean(0) - self._scores(b, key).mean(0)
+            yield (real.mean() - self.usual[key or RETURN]) / real.std() * gaps.std()
 
 
 def compared_in(model: FittedEnv, lineup: Lineup, options: dict[str, Any]) -> ModelComparison:
@@ -128,6 +134,7 @@ def compared_in(model: FittedEnv, lineup: Lineup, options: dict[str, Any]) -> Mo
         plan.seed,
         by_member=by_member,
         real=played.real,
+        usual=model.usual_totals,
         logged=logged,
         stretches=model.stretches,
     )

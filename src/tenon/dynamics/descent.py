@@ -124,6 +124,8 @@ def descended(
     squares = np.asarray(_squares(misses, units, start, steps, held_out))
     # An output that is exact at first, such as a replayed one, would only dilute the others.
     varies = np.ptp(squares, axis=(0, 1)) > 0
+    if not varies.any():
+        return start
     least = np.log(squares)[..., varies].mean((0, 2))
     scale, halvings, waited, mark = np.median(squares, axis=1), 0, 0, np.inf
     for done in range(rounds):

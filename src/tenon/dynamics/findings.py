@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from tenon.datasets.held_out import evenly
 from tenon.datasets.variation import LITTLE, Sample, variation_of
 from tenon.dynamics.columns import Coding, Columns
 from tenon.dynamics.linear import MOST_ROWS, Lags, Regression
-from tenon.dynamics.measures import Errors
+from tenon.dynamics.measures import Response
 from tenon.dynamics.plant import Plant
 from tenon.dynamics.rows import Rows
 from tenon.dynamics.structure import Structure
@@ -20,7 +20,7 @@ from tenon.replay.trajectory import View
 _TOGETHER = 0.1
 """The least spread of a combination of standardized actions that counts as moving them apart."""
 _LARGEST_GROUP, _MOST_GROUPS = 3, 10_000
-_AFFECTED, _HARDLY_BETTER, _UNAFFECTED = 0.15, 0.85, 0.02
+_AFFECTED, _UNAFFECTED = 0.15, 0.01
 
 
 class Gaps(NamedTuple):
@@ -83,22 +83,24 @@ def about_disturbances(plant: Plant) -> Iterator[str]:
         )
 
 
-def about_roles(plant: Plant, errors: Errors) -> Iterator[str]:
+def about_roles(plant: Plant, responses: list[Response]) -> Iterator[str]:
     """Yields a warning for each column that seems to be on the wrong side of `disturbances`."""
     structure, names = plant.structure, plant.columns.names
-    gains = _gains_from_actions(plant)
-    for column in (x for x in structure.disturbances if gains[x] > _AFFECTED):
-        yield (
-            f"The actions seem to affect {names[column]}: knowing them removes {gains[column]:.0%} "
-            "of the error in predicting it. A disturbance is replayed whatever a policy does. "
-            "Leave it out of disturbances, unless the controller only acts ahead of it."
-        )
-    ratios = (errors.model / np.maximum(errors.no_change, 1e-30))[[x - 1 for x in errors.horizons]]
-    for column, ratio in zip(structure.predicted, ratios.min(0), strict=True):
-        if ratio > _HARDLY_BETTER and gains[column] < _UNAFFECTED:
+    predictions = _Predictions(plant)
+    for column in (x for x in structure.disturbances if x not in structure.unfelt):
+        if (gain := predictions.gain(column, plant.columns.actions)) > _AFFECTED:
             yield (
-                f"{names[column]} can't be predicted much better than by assuming no change, and "
-                "the actions don't seem to affect it. If so, name it in disturbances."
+                f"The actions seem to affect {names[column]}: knowing them removes {gain:.0%} of "
+                "the error in predicting it. A disturbance is replayed whatever a policy does. "
+                "Leave it out of disturbances, unless the controller only acts ahead of it."
+            )
+    for reading, column in enumerate(structure.predicted):
+        others = [x for x in range(len(names)) if x != column]
+        responds = any(each.figures(reading).is_clear for each in responses)
+        if predictions.gain(column, others) < _UNAFFECTED and not responds:
+            yield (
+                f"{names[column]} can't be predicted from anything but its own past, and the "
+                "actions don't seem to affect it. If so, name it in disturbances."
             )
 
 
@@ -131,18 +133,24 @@ def _moved_together(values: np.ndarray, moved: list[int]) -> list[list[int]]:
     return [[moved[x] for x in sorted(own)] for own in merged]
 
 
-def _gains_from_actions(plant: Plant) -> np.ndarray:
-    """Returns the share of each observed column's linear error that knowing the actions removes."""
-    rows, columns = plant.rows, plant.columns
-    # An identity, such as a copy of the last action, would stand in for the actions.
-    derived = [x.column for x in plant.structure.identities]
-    shown = [x for x in range(len(columns)) if x not in derived]
-    coding = Coding.of(rows.values, shown, [None] * len(columns))
-    lags = Lags.of(min(max(plant.structure.history, 4), 16), np.ones(coding.size, bool))
-    inputs, chosen = coding(rows.values), evenly(rows.with_a_past(lags.history), MOST_ROWS)
-    regression = Regression.of(lags, inputs, rows, chosen, inputs[chosen + 1] - inputs[chosen])
-    of_actions = coding.of_columns(columns.actions)[lags.input]
-    errors = regression.errors(np.ones_like(of_actions)), regression.errors(~of_actions)
-    gains = np.zeros(len(columns))
-    gains[shown] = 1 - (errors[0] + 1e-3) / (errors[1] + 1e-3)
-    return gains
+class _Predictions:
+    """Linear predictions of every input of a model, from the history of all of them.
+
+    A setpoint isn't among those. With it, the controller's actions would tell nothing new.
+    """
+
+    def __init__(self, plant: Plant) -> None:
+        rows, structure = plant.rows, plant.structure
+        self._shown = list(dict.fromkeys(structure.coding.column.tolist()))
+        coding = Coding.of(rows.values, self._shown, [None] * len(plant.columns))
+        lags = Lags.of(min(max(structure.history, 4), 16), np.ones(coding.size, bool))
+        inputs, chosen = coding(rows.values), evenly(rows.with_a_past(lags.history), MOST_ROWS)
+        changes = inputs[chosen + 1] - inputs[chosen]
+        self._regression = Regression.of(lags, inputs, rows, chosen, changes)
+        self._columns = coding.column[lags.input]
+
+    def gain(self, column: int, sources: Any) -> float:
+        """Returns the share of the error in predicting a column that knowing `sources` removes."""
+        subsets = np.ones(len(self._columns), bool), ~np.isin(self._columns, sources)
+        knowing, blind = (self._regression.errors(x)[self._shown.index(column)] for x in subsets)
+        return 1 - (knowing + 1e-3) / (blind + 1e-3)

@@ -87,12 +87,12 @@ def fit(
     scores = {
         x: [y.mean().item(), played.simulated[x].mean().item()] for x, y in played.real.items()
     }
-    errors = Errors.of(plant, linear)
+    responses = responses_of(plant, [x for x in columns.actions if x not in tangled], steps)
     report = Report(
-        errors,
-        responses_of(plant, [x for x in columns.actions if x not in tangled], steps),
+        Errors.of(plant, linear),
+        responses,
         [*notes, *findings.about_disturbances(plant)],
-        list(findings.about_roles(plant, errors)),
+        list(findings.about_roles(plant, responses)),
         {} if objective.reward is None else scores,
     )
     return Fitted(plant, support, learnt, [*functions, *costs], steps, feedback, report)

@@ -33,9 +33,13 @@ class Played(NamedTuple):
 def played(simulator: Simulator, feedback: Feedback, keys: np.ndarray) -> Played:
     """Plays the episodes that `reset` begins with these keys, in each of the members."""
     starts, sums, lengths = jax.tree.map(np.asarray, _play(simulator, feedback, keys))
-    real = [_real_totals(simulator, start) for start in starts[0].tolist()]
-    by_key = {key: np.array([each[key] for each in real]) for key in real[0]}
-    return Played(sums, by_key, lengths)
+    return Played(sums, real_totals(simulator, starts[0]), lengths)
+
+
+def real_totals(simulator: Simulator, starts: np.ndarray) -> Totals:
+    """Returns what the log really had, in an episode from each of these rows."""
+    real = [_real_totals(simulator, start) for start in starts.tolist()]
+    return {key: np.array([each[key] for each in real]) for key in real[0]}
 
 
 @partial(jax.jit, static_argnums=0)

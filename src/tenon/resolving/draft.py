@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tenon.datasets.variation import Sample, Variation, variation_of
+from tenon.dynamics.needs import PolicyNeeds
 from tenon.policy.policy import Policy
 from tenon.resolving.logs import log_in, sample_from
 from tenon.settings import PolicySettings, Settings, core
@@ -37,8 +38,8 @@ class Task:
     has_a_simulator: bool = True
     stacks_frames: bool = False
     """Whether the environment's own observations are stacks of frames."""
-    frames_needed: int = 1
-    """In a fitted model, the number of observations that reveal its hidden state."""
+    model: PolicyNeeds | None = None
+    """What a policy needs, if the environment is a fitted model."""
     context: Context | None = None
     budget: Budget | None = None
     table: TableRecord | None = None

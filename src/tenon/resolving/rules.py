@@ -23,7 +23,7 @@ from tenon.settings.off_policy import (
     OffPolicySettings,
 )
 from tenon.settings.offline import IQL
-from tenon.settings.on_policy import PPO, MinibatchSettings, OnPolicySettings
+from tenon.settings.on_policy import APG, PPO, MinibatchSettings, OnPolicySettings
 from tenon.settings.schedules import Linear
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image
@@ -101,6 +101,10 @@ def _entropy_targets(draft: Draft) -> dict[str, Any]:
     }
 
 
+def _frames(draft: Draft) -> dict[str, Any]:
+    return {"frame_stack": draft.task.model.frames} if draft.task.model else {}
+
+
 def _by_the_spaces(draft: Draft) -> dict[str, Any]:
     if draft.settings.ordinal is True and draft.interface.decisions["ordinal"] is None:
         raise TenonError("ordinal can't apply without an integer Box action. Leave it out.")
@@ -127,10 +131,12 @@ HAS_BOTH = Case(
     "it begins with a policy and data",
     lambda x: HAS_A_POLICY.holds(x) and x.settings.data is not None,
 )
+IN_A_MODEL = Case("it trains in a fitted model", lambda x: x.task.model)
 HIDES_ITS_STATE = Case(
     "one observation doesn't show the model's state",
     lambda x: (
-        x.task.frames_needed > 1
+        x.task.model
+        and x.task.model.frames > 1
         and not (x.task.control.setpoints or x.settings.memory or x.task.source)
     ),
 )
@@ -194,8 +200,11 @@ FOR_THE_TASK = (
     Rule(
         HIDES_ITS_STATE,
         RLSettings,
-        Computed("A `frame_stack` of up to 8", lambda x: {"frame_stack": x.task.frames_needed}),
+        Computed("A `frame_stack` of up to 8", _frames),
     ),
+    # A plant is smooth and slow, so a long horizon does no harm, and spans its dead time. Its
+    # logged starts and its own noise explore enough.
+    Rule(IN_A_MODEL, APG, {"rollout_steps": 64, "entropy_bonus": None}),
     Rule(
         LINEAR_LOG,
         (BC, IQL, SAC, TD3),

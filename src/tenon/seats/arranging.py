@@ -81,7 +81,7 @@ def arrange(
                 is_a_game=place.agents != [None],
                 in_self_play=isinstance(entry, SelfPlay),
                 has_a_simulator=environment.has_a_simulator,
-                frames_needed=model.needs.frames if model else 1,
+                model=model.needs if model else None,
                 stacks_frames=environment.stacks_frames,
                 context=context() if core(algorithm_of(entry)).needs_context else None,
                 budget=budget,

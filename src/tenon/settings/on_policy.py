@@ -122,14 +122,20 @@ class APG(MinibatchSettings):
 
     name: ClassVar[str] = "apg"
     default_copies: ClassVar[int] = 64
-    default_rollout: ClassVar[int] = 4096
-    least_rollout_steps: ClassVar[int] = 64
+    default_rollout: ClassVar[int] = 1024
     default_minibatch: ClassVar[int] = 256
     default_distribution: ClassVar[str] = "squashed"
     minibatches_train_the_policy: ClassVar[bool] = False
 
     learning_rate: float | Linear = inherited(OnPolicySettings, "learning_rate", Linear(5e-3, 1e-4))
+    # Gradients alone shrink the noise at once, and the policy then stays in a local optimum.
+    entropy_bonus: float | Linear | None = inherited(
+        OnPolicySettings, "entropy_bonus", Linear(0.05, 0.0)
+    )
     epochs: int = inherited(MinibatchSettings, "epochs", 2)
+    saturation_push: bool = setting(
+        True, SWITCH, "push a policy back from where it would get no gradient"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

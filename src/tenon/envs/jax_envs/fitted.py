@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tenon.dynamics.logged_controller import Played
+from tenon.datasets.held_out import evenly
+from tenon.dynamics.logged_controller import Played, real_totals
 from tenon.dynamics.model import DynamicsModel
 from tenon.dynamics.needs import PolicyNeeds
 from tenon.envs.batch import AgentSpec
@@ -39,6 +40,13 @@ class FittedEnv(BatchedEnv):
     def stretches(self) -> int:
         """The number of evaluation episodes that share no row of the log."""
         return self._model._simulator(judges=True).stretches
+
+    @property
+    def usual_totals(self) -> dict[str, float]:
+        """The logged controller's real mean totals, in the stretches that training uses."""
+        simulator = self._model._simulator(judges=False)
+        totals = real_totals(simulator, evenly(simulator.starts, 500))
+        return {key: float(own.mean()) for key, own in totals.items()}
 
     def open(self, spec: AgentSpec, copies: int) -> JaxBatch:
         judges = spec.reads_all_info
