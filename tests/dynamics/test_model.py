@@ -11,6 +11,7 @@ import tenon
 from tenon.dynamics.ensemble import JUDGES
 from tenon.dynamics.rows import JUDGING_FOLD
 from tenon.dynamics.simulator import _uniform
+from tenon.training.scoring import evaluation_score
 from tests.dynamics.plants import (
     DEAD_TIME,
     GAIN,
@@ -113,6 +114,15 @@ def test_a_rule_beyond_the_bounds_is_doubted_instead_of_refused():
             return np.float32([25])
 
     assert "100% of the actions were outside" in tenon.Agent(saved(), Beyond()).evaluate(2).doubt
+
+
+def test_a_doubted_return_ranks_below_any_other():
+    def score(rule):
+        agent = tenon.Agent(saved(), rule)
+        return evaluation_score(agent._run.seating, agent._scored(2, None))
+
+    assert score(PI(offset=4)).excess
+    assert not score(PI()).excess
 
 
 def test_a_policy_gets_the_setpoint_unless_its_history_is_given():

@@ -119,6 +119,12 @@ def test_the_rows_of_an_earlier_log_are_not_added_twice():
     np.testing.assert_array_equal(grown.without_those_of(old, 3).values, grown.values[2000:])
 
 
+def test_the_pieces_between_gaps_give_many_starts():
+    pieces = np.repeat(np.arange(12), np.arange(200, 320, 10))
+    rows, _, structure = unfitted(log_of(table(len(pieces)).assign(piece=pieces), episode="piece"))
+    assert starts_in(rows, structure, rows.usual_episode_steps()).mean() > 0.3
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.integers(3, 900), min_size=1, max_size=25), st.integers(0, 9))
 def test_no_episode_of_training_shares_a_row_with_one_of_evaluation(lengths, seed):

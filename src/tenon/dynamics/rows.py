@@ -81,11 +81,15 @@ class Rows(NamedTuple):
         has_one = self.is_followed & (self.places - self.first >= count - 1)
         return np.flatnonzero(has_one if has_one.mean() > 0.8 else self.is_followed)
 
+    def has_episodes_of(self, steps: float) -> bool:
+        """Returns whether the logged episodes are whole ones, and not the pieces between gaps."""
+        return bool(self.terminates.any() or (self.last - self.first == steps).mean() > 0.5)
+
     def usual_episode_steps(self) -> int:
-        """Returns the usual length of a row's episode, or as much as each fold has room for."""
-        steps = np.median(self.last - self.first)
-        if self.terminates.any():
-            steps = (self.last - self.first).max()
+        """Returns the logged episodes' length, or one that leaves many rows to start from."""
+        lengths = self.last - self.first
+        steps = lengths.max() if self.terminates.any() else np.median(lengths)
+        steps = steps if self.has_episodes_of(steps) else steps / 2
         return int(max(min(steps, _LONGEST_EPISODE, len(self.first) // (2 * FOLDS)), 1))
 
     def folded(self, episode_steps: int, rng: np.random.Generator) -> Self:

@@ -143,8 +143,8 @@ def starts_in(rows: Rows, structure: Structure, steps: int) -> np.ndarray:
     """Flags the rows at which an episode may start. Raises if training or evaluation has none."""
     room, is_judged, played = rows.room(), rows.fold == JUDGING_FOLD, rows.places - rows.first
     has_room = room >= steps
-    if rows.terminates.any() or np.median(rows.last - rows.first) <= steps:
-        # The logged episodes are whole, so a return is from where those began.
+    if rows.has_episodes_of(steps):
+        # A return is then from where the logged episodes began.
         needs_no_more = rows.terminates[rows.last - 1] | (not structure.disturbances)
         best = (played == 0) & (has_room | needs_no_more) & (room > 0)
     else:

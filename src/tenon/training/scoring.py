@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tenon.dynamics.objective import UNSUPPORTED
 from tenon.errors import TenonError, warn
 from tenon.evaluation.scores import Evaluation, mean_of
 from tenon.learners.additions import Metrics
@@ -17,6 +18,8 @@ from tenon.settings.players import Name, listed
 from tenon.training.score import Score
 
 EVALUATION_RETURN = "evaluation_return"
+EVALUATION_DOUBT = "evaluation_doubt"
+"""In a fitted model, 1 if the model can't tell the return. That ranks like an exceeded limit."""
 
 
 def own_seats(seating: Seating, played: Seating) -> list[Name]:
@@ -51,6 +54,8 @@ def evaluation_metrics(
     """
     warn_if_returns_cancel(seating, evaluation)
     metrics = {EVALUATION_RETURN: evaluation.mean}
+    if UNSUPPORTED in evaluation.totals:
+        metrics[EVALUATION_DOUBT] = float(bool(evaluation.doubt))
     for seat in seating.learning:
         own = mean_of({x: evaluation.by_agent.get(x, evaluation) for x in seat.place.agents})
         for key in core(seat.settings).totalled_keys:
@@ -65,7 +70,8 @@ def evaluation_metrics(
 
 
 def evaluation_score(seating: Seating, metrics: Metrics) -> Score:
-    return _score(seating, metrics, EVALUATION_RETURN, "evaluation_total")
+    value, excess = _score(seating, metrics, EVALUATION_RETURN, "evaluation_total")
+    return Score(value, excess + metrics.get(EVALUATION_DOUBT, 0))
 
 
 def training_score(seating: Seating, metrics: Metrics) -> Score:
