@@ -25,7 +25,7 @@ def test_the_command_fits_a_table_and_keeps_an_existing_file(capsys, monkeypatch
     assert command(f"{line} --disturbances TARGET inflow") == 0
     assert "To use the model, pass: --env plant.tenon" in capsys.readouterr().out
     own = figures(tenon.DynamicsModel.load("plant.tenon"))
-    assert (own.gain, own.dead_time) == (pytest.approx(GAIN, rel=0.05), DEAD_TIME)
+    assert (own.gain, own.dead_time.usual) == (pytest.approx(GAIN, rel=0.05), DEAD_TIME)
     assert command(line) == 1
     assert "pass --overwrite" in capsys.readouterr().err
     with pytest.raises(tenon.TenonError, match="has no reward"):

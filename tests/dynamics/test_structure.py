@@ -7,7 +7,11 @@ from hypothesis import strategies as st
 
 import tenon
 from tenon.dynamics import findings
+from tenon.dynamics.faults import without_faults
 from tenon.dynamics.feedback import Feedback
+from tenon.dynamics.measures import Response
+from tenon.dynamics.needs import PolicyNeeds
+from tenon.dynamics.plant import Plant
 from tenon.dynamics.rows import FOLDS, JUDGING_FOLD, Rows
 from tenon.dynamics.simulator import starts_in
 from tenon.dynamics.spaces import columns_of
@@ -123,6 +127,34 @@ def test_the_pieces_between_gaps_give_many_starts():
     pieces = np.repeat(np.arange(12), np.arange(200, 320, 10))
     rows, _, structure = unfitted(log_of(table(len(pieces)).assign(piece=pieces), episode="piece"))
     assert starts_in(rows, structure, rows.usual_episode_steps()).mean() > 0.3
+
+
+def test_a_sensors_dropouts_and_freezes_are_left_out():
+    frame = table()
+    assert without_faults(*unfitted(log_of(frame))[:2], [1, 2])[1] == []
+    frame.loc[500:509, "level"] = frame.loc[2000:2003, "level"] = 0
+    frame.loc[900:930, "level"] = frame["level"][900]
+    rows, (dropout, freeze) = without_faults(*unfitted(log_of(frame))[:2], [1, 2])
+    assert dropout.startswith("level read 0, far from its other values, in 14 rows")
+    assert freeze.startswith("level froze while the actions moved, in 30 rows")
+    assert (len(rows.first), len(set(rows.first.tolist()))) == (3000 - 44, 4)
+
+
+def test_a_policy_with_a_choice_beside_its_valve_still_gets_the_setpoint():
+    frame = table().assign(mode=["eco", "full", "eco"] * 1000)
+    layout = {"pump": "pump", "mode": "mode"}
+    log = tenon.Demonstrations.from_table(frame, observations=READINGS, actions=layout, quiet=True)
+    rows, columns, structure = unfitted(log)
+    needs = PolicyNeeds.of(
+        Plant(columns, rows, structure, None), lambda x: -abs(x.after[:, 0] - x.row[:, 1])
+    )
+    assert needs.setpoints == {"level": "target"}
+    assert needs.max_change == pytest.approx(frame["pump"].diff().abs().max(), rel=1e-4)
+
+
+def test_early_noise_does_not_hide_a_dead_time():
+    curve = np.r_[0.06, 0.05, 0.04, 0.05, 1 - 0.8 ** np.arange(1, 40)]
+    assert Response("pump", np.tile(curve, (10, 1))[..., None]).figures(0).dead_time == (4, 4, 4)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)

@@ -167,11 +167,12 @@ def how_to_resume(options: Options, out: Path) -> str:
 def settings_flags(parser: Parser) -> None:
     group = parser.add_argument_group("a plant's actuators", "See docs/process-control.md.")
     for name, metavar, text in (
-        ("max_change", "X,X", "the most that an action may differ from the last"),
+        ("max_change", "X", "the most that an action may differ from the last, or NAME=X for each"),
         ("baseline", "FILE.py:name", "a rule, to whose action the policy adds a correction"),
-        ("authority", "X,X", "the largest such correction"),
+        ("authority", "X", "the largest such correction"),
     ):
-        parser.flag(name, group=group, metavar=metavar, help=text)
+        how: dict[str, Any] = {} if name == "baseline" else {"nargs": "+"}
+        parser.flag(name, group=group, metavar=metavar, help=text, **how)
     text = "readings, each with the reading that it should track"
     parser.flag("setpoints", group=group, metavar="KEY=KEY", nargs="+", action="extend", help=text)
 

@@ -18,6 +18,7 @@ from tenon.dynamics.objective import UNSUPPORTED
 from tenon.dynamics.rows import FOLDS
 from tenon.envs.jax_envs.fitted import FittedEnv
 from tenon.errors import TenonError, one_line
+from tenon.evaluation.doubts import CLIPPED, doubt_about
 from tenon.evaluation.plan import EpisodePlan
 from tenon.evaluation.scores import Evaluation, mean_of
 
@@ -25,6 +26,7 @@ LOGGED = "logged"
 """The name under which the controller that made the log joins a comparison."""
 _SHARED_ERROR = 0.1
 """The error that all members may have in common, as a share of a difference."""
+_FEW_STRETCHES = 10
 
 ByMember = Sequence[Evaluation]
 
@@ -81,12 +83,17 @@ class ModelComparison(Comparison):
             f"{len(runs)} members of the model. Training used neither those members nor those "
             "stretches of the log. The intervals include the model's error."
         )
+        if self.stretches < _FEW_STRETCHES:
+            yield (
+                f"Those stretches hold only {self.stretches} separate episodes, which may lack "
+                "conditions that matter. A longer log would give better evidence."
+            )
         simulated = {key: self._scores(self.logged, key or None).mean() for key in self.real}
         figures = (
             f"{key or 'return'} {own.mean():.5g} (in the model {simulated[key]:.5g})"
             for key, own in self.real.items()
         )
-        yield f"The logged controller really had: {', '.join(figures)}."
+        yield f"The logged controller really had, in these episodes: {', '.join(figures)}."
         yield from (f"{name}: {doubt}" for name in self.evaluations if (doubt := self._doubt(name)))
 
     def _doubt(self, name: Any) -> str:
@@ -141,9 +148,10 @@ def compared_in(model: FittedEnv, lineup: Lineup, options: dict[str, Any]) -> Mo
 
 
 def _mean_over(members: ByMember) -> Evaluation:
-    """Averages the members' evaluations. The doubt of any one of them stands."""
-    doubt = next((x.doubt for x in members if x.doubt), "")
-    return replace(mean_of(dict(enumerate(members))), doubt=doubt)
+    """Averages the members' evaluations, and judges all their steps together."""
+    mean = mean_of(dict(enumerate(members)))
+    of_clipping = next((x.doubt for x in members if x.doubt.startswith(CLIPPED)), "")
+    return replace(mean, doubt=of_clipping or doubt_about(mean.totals, mean.lengths))
 
 
 def _as_evaluations(played: Played) -> list[Evaluation]:

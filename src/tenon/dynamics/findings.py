@@ -10,6 +10,7 @@ from tenon.datasets.held_out import evenly
 from tenon.datasets.variation import LITTLE, Sample, variation_of
 from tenon.dynamics.columns import Coding, Columns
 from tenon.dynamics.linear import MOST_ROWS, Lags, Regression
+from tenon.dynamics.logged_controller import RETURN
 from tenon.dynamics.measures import Response
 from tenon.dynamics.plant import Plant
 from tenon.dynamics.rows import Rows
@@ -20,7 +21,7 @@ from tenon.replay.trajectory import View
 _TOGETHER = 0.1
 """The least spread of a combination of standardized actions that counts as moving them apart."""
 _LARGEST_GROUP, _MOST_GROUPS = 3, 10_000
-_AFFECTED, _UNAFFECTED = 0.15, 0.01
+_AFFECTED, _UNAFFECTED, _FAR_OFF = 0.15, 0.01, 0.15
 
 
 class Gaps(NamedTuple):
@@ -102,6 +103,16 @@ def about_roles(plant: Plant, responses: list[Response]) -> Iterator[str]:
                 f"{names[column]} can't be predicted from anything but its own past, and the "
                 "actions don't seem to affect it. If so, name it in disturbances."
             )
+
+
+def about_scores(scores: dict[str, list[float]]) -> Iterator[str]:
+    real, simulated = scores.get(RETURN, (0, 0))
+    if abs(simulated - real) > _FAR_OFF * abs(real):
+        yield (
+            f"The model gives the logged controller a return of {simulated:.4g}, and it really had "
+            f"{real:.4g}. The model misses something, such as a column that the plant or the "
+            "controller responds to. Comparisons widen their intervals by that gap."
+        )
 
 
 def _fixed_by_the_readings(

@@ -7,6 +7,7 @@ import numpy as np
 
 from tenon.dynamics import findings, logged_controller
 from tenon.dynamics.columns import Columns
+from tenon.dynamics.faults import without_faults
 from tenon.dynamics.feedback import Feedback
 from tenon.dynamics.fitting import fit_to
 from tenon.dynamics.measures import Errors, responses_of
@@ -53,6 +54,8 @@ def fit(
 ) -> Fitted:
     make_room_for_programs()
     rng = np.random.default_rng(seed)
+    replayed = earlier.plant.structure.disturbances if earlier else disturbances
+    rows, faults = without_faults(rows, columns, replayed)
     if earlier is None:
         _require_enough(rows)
         steps = episode_steps or rows.usual_episode_steps()
@@ -87,13 +90,14 @@ def fit(
     scores = {
         x: [y.mean().item(), played.simulated[x].mean().item()] for x, y in played.real.items()
     }
+    scores = {} if objective.reward is None else scores
     responses = responses_of(plant, [x for x in columns.actions if x not in tangled], steps)
     report = Report(
         Errors.of(plant, linear),
         responses,
         [*notes, *findings.about_disturbances(plant)],
-        list(findings.about_roles(plant, responses)),
-        {} if objective.reward is None else scores,
+        [*faults, *findings.about_roles(plant, responses), *findings.about_scores(scores)],
+        scores,
     )
     return Fitted(plant, support, learnt, [*functions, *costs], steps, feedback, report)
 

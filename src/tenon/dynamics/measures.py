@@ -13,7 +13,7 @@ from tenon.dynamics.rows import FOLDS
 
 HORIZONS = (1, 5, 20, 50)
 _STARTS, _STATES, _LONGEST_RESPONSE, _MOST_OPTIONS = 400, 32, 200, 4
-_BEGUN, _SETTLED = 0.03, 0.05
+_BEGUN, _SETTLED = 0.25, 0.05
 
 
 class Errors(NamedTuple):
@@ -59,25 +59,49 @@ class Response(NamedTuple):
     def figures(self, reading: int) -> "Figures":
         curves = self.curves[..., reading]
         mean, spread = curves.mean(0), curves.std(0, ddof=1)
-        peak = np.abs(mean).max()
         top = np.abs(mean).argmax()
+        times = np.array([_times(x, np.sign(mean[top])) for x in curves])
+        dead_times, rise_times = np.quantile(times, [0.1, 0.5, 0.9], axis=0, method="nearest").T
         return Figures(
             gain=float(mean[-1]),
             spread=float(spread[-1]),
-            dead_time=int(((np.abs(mean) > _BEGUN * peak) & (mean * mean[top] > 0)).argmax()),
-            rise_time=int((np.abs(mean) >= 0.63 * peak).argmax()) + 1,
-            is_clear=bool(peak > 3 * spread[top]),
-            has_settled=bool(np.ptp(mean[-max(len(mean) // 4, 2) :]) <= _SETTLED * peak),
+            dead_time=Steps(*dead_times.tolist()),
+            rise_time=Steps(*rise_times.tolist()),
+            is_clear=bool(abs(mean[top]) > 3 * spread[top]),
+            has_settled=bool(np.ptp(mean[-max(len(mean) // 4, 2) :]) <= _SETTLED * abs(mean[top])),
         )
+
+
+def _times(curve: np.ndarray, sign: float) -> tuple[int, int]:
+    """Returns a response's dead time and its rise time.
+
+    The first steps are noisy, so the dead time is found backwards from a fifth of the way up. It
+    ends with the last step that was nearly flat.
+    """
+    rising = np.append(0, sign * curve / max((sign * curve).max(), 1e-30))
+    fifth, most = ((rising >= share).argmax() for share in (0.2, 0.63))
+    steepest = np.diff(rising[: fifth + 1]).max(initial=0)
+    is_flat = np.diff(rising[: fifth + 1]) < _BEGUN * steepest
+    return int(np.flatnonzero(np.append(True, is_flat))[-1]), int(most)
+
+
+class Steps(NamedTuple):
+    """A time by the members: their median, and the range of all but the two most extreme."""
+
+    least: int
+    usual: int
+    most: int
+
+    def __str__(self) -> str:
+        return f"{self.usual}" + f" ({self.least} to {self.most})" * (self.least < self.most)
 
 
 class Figures(NamedTuple):
     gain: float
     spread: float
-    dead_time: int
-    """The steps for which the response stays under 3% of its peak."""
-    rise_time: int
-    """The steps until it reaches 63% of its peak."""
+    dead_time: Steps
+    rise_time: Steps
+    """The steps until the response reaches 63% of its peak."""
     is_clear: bool
     """Whether the members agree that there is a response."""
     has_settled: bool

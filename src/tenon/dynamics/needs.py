@@ -24,17 +24,17 @@ class PolicyNeeds(NamedTuple):
     @classmethod
     def of(cls, plant: Plant, rewards: Rewards | None) -> Self:
         columns, rows = plant.columns, plant.rows
-        steps = rows.steps
-        largest = np.abs(rows.values[steps + 1] - rows.values[steps])[:, columns.actions].max(0)
-        low, high = columns.low[columns.actions], columns.high[columns.actions]
-        are_moves = set(columns.actions) <= set(plant.structure.moves)
+        moved, steps = [x for x in columns.actions if columns.options[x] is None], rows.steps
+        largest = np.abs(np.diff(rows.values[:, moved], axis=0)[steps]).max(0)
+        low, high = columns.low[moved], columns.high[moved]
+        are_moves = set(moved) <= set(plant.structure.moves)
+        can_move = low == -high if are_moves else largest > 1e-4 * np.maximum(-low, high)
         can_move = (
-            (low == -high).all() if are_moves else (largest > 1e-4 * np.maximum(-low, high)).all()
+            bool(moved) and (can_move & np.isfinite(high - low) & ~columns.is_whole[moved]).all()
         )
-        can_move &= np.isfinite(high - low).all() and not columns.is_whole[columns.actions].any()
         pairs = _wanted(plant, rewards) if rewards and can_move else ()
-        by_name = dict(zip(map(columns.element, columns.actions), largest.tolist(), strict=True))
-        most = by_name if len(largest) > 1 else largest.item()
+        by_name = dict(zip(map(columns.element, moved), largest.tolist(), strict=True))
+        most = largest.item() if len(moved) == 1 else by_name
         return cls(
             {columns.element(x): columns.element(y) for x, y in pairs},
             None if are_moves else most,

@@ -28,8 +28,8 @@ class Report(NamedTuple):
             _paragraph(" ".join(_summary(plant, learnt, episode_steps))),
             self._errors(plant, names),
             self._responses(names),
-            self._scores(episode_steps),
-            _listed("What the log can't show", [*self.notes, *self._unclear(names), _BEYOND]),
+            self._scores(),
+            _listed("What the log can't show", [*self.notes, *self._unclear(names), *_ALWAYS]),
             _listed("Warnings", self.warnings),
         ]
         return "\n\n".join(filter(None, sections))
@@ -72,15 +72,18 @@ class Report(NamedTuple):
                 where = "any reading" if unclear == names else ", ".join(unclear)
                 yield f"The members don't agree on an effect of {response.label} on {where}."
 
-    def _scores(self, episode_steps: int) -> str:
+    def _scores(self) -> str:
         rows = [[key or "return", *(f"{x:.5g}" for x in own)] for key, own in self.scores.items()]
-        title = f"The logged controller, in {episode_steps:,} steps of the stretches for evaluation"
+        title = "The logged controller, in an average episode of the stretches for evaluation"
         return (
             _table(title, [["", "really", "in the model"], *rows]) if RETURN in self.scores else ""
         )
 
 
-_BEYOND = "Nothing is known of readings and actions beyond their logged ranges."
+_ALWAYS = (
+    "Nothing is known of readings and actions beyond their logged ranges.",
+    "If the controller acted on anything that isn't logged, the actions get the credit for it.",
+)
 
 
 def _summary(plant: Plant, learnt: Mapping[str, Learnt], episode_steps: int) -> Iterator[str]:

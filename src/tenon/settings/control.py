@@ -30,6 +30,8 @@ def _amounts(given: Any) -> tuple[float, ...]:
 
 def _bounds(given: Any) -> Bounds:
     """Parses amounts in the elements' order, or by name, as in `steam=0.1,fan=20`."""
+    if isinstance(given, list) and given and all(isinstance(x, str) for x in given):
+        given = ",".join(given)
     if isinstance(given, str) and "=" in given:
         given = dict(item.split("=") for item in given.split(","))
     if not isinstance(given, Mapping):
