@@ -108,7 +108,8 @@ def test_it_refuses_overlap_gail_and_the_users_own_loop():
 @pytest.mark.slow
 def test_it_keeps_a_limit():
     agent = tenon.Agent(Drift(), tenon.APG(limits={"cost": 1.5})).learn(3e5)
-    assert np.mean(agent.evaluate().totals["cost"]) == pytest.approx(1.5, abs=0.15)
+    # Exploration takes a part of the limit. Without one, the cost would be 6.
+    assert 1.2 < np.mean(agent.evaluate().totals["cost"]) <= 1.5
 
 
 @pytest.mark.slow
@@ -123,8 +124,16 @@ def test_it_learns_with_other_features(settings):
 
 
 @pytest.mark.slow
+def test_it_keeps_a_budget_and_starts_from_another_algorithm():
+    budget = tenon.Budget([1.0], 0.5)
+    first = tenon.Agent(Drift(), tenon.PPO(), budget=budget).learn(1)
+    agent = tenon.Agent(Drift(), tenon.APG(gamma=0.9), budget=budget, start_from=first).learn(2e5)
+    assert 0.4 < agent.act([0.5])[0] <= 0.5
+
+
+@pytest.mark.slow
 def test_it_swings_the_pendulum_up():
-    agent = tenon.Agent("tenon/JaxPendulum-v0", tenon.APG()).learn(1e6)
+    agent = tenon.Agent("tenon/JaxPendulum-v0", tenon.APG()).learn(5e5)
     assert agent.evaluate(50).mean > -220
 
 

@@ -131,8 +131,10 @@ def test_a_minibatch_that_is_taken_in_chunks_gives_the_same_update(memory, monke
         settings = small_ppo(minibatch_size=50, memory=memory, max_kl=0.5)
         return weights(tenon.Agent("CartPole-v1", settings).learn(1))
 
-    whole, update = trained(), on_policy._update.__wrapped__
-    monkeypatch.setattr(on_policy, "_update", jax.jit(lambda *arguments: update(*arguments)))
+    whole, update = trained(), on_policy.update_on_a_rollout.__wrapped__
+    monkeypatch.setattr(
+        on_policy, "update_on_a_rollout", jax.jit(lambda *arguments: update(*arguments))
+    )
     monkeypatch.setattr(large_rows, "_ELEMENTS_AT_ONCE", 60)
     in_chunks = trained()
     assert (in_chunks != whole).any()

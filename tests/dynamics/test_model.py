@@ -178,12 +178,13 @@ def test_apg_beats_the_logged_controller_on_the_plant_and_goes_on_in_its_loop():
     assert -gain < low < gain < high < 3 * gain
 
     spaces = tenon.Spaces(saved().observation_space, saved().action_space)
-    live, seen = tenon.Agent(spaces, tenon.PPO(), start_from=agent), np.float32([5, 5.3, 1])
-    for each in (live, agent):
-        each.reset(action=[8])
-    assert live.act(seen) == pytest.approx(agent.act(seen), abs=1e-5)
-    live.explore(seen)
-    live.observe(seen, -0.3)
+    for settings in (tenon.PPO(), tenon.SAC(), tenon.TD3()):
+        live, seen = tenon.Agent(spaces, settings, start_from=agent), np.float32([5, 5.3, 1])
+        for each in (live, agent):
+            each.reset(action=[8])
+        assert live.act(seen) == pytest.approx(agent.act(seen), abs=1e-5)
+        live.explore(seen)
+        live.observe(seen, -0.3)
 
 
 @pytest.mark.slow

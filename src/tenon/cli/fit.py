@@ -6,7 +6,7 @@ from tenon.cli.models import functions_named
 from tenon.cli.parser import Parser, UsageError, file_ending_in
 from tenon.cli.tables import is_a_table, read_data, table_flags, with_scalars
 from tenon.errors import TenonError, brief, nearest, needing, quoted, show
-from tenon.settings.config import ConfigFile
+from tenon.settings.config import ConfigFile, usual_spelling
 from tenon.settings.table import TABLE_OPTIONS
 from tenon.settings.values import PATH, TEXT
 
@@ -66,11 +66,9 @@ def run(flags: dict[str, Any]) -> None:
 def _config(flags: dict[str, Any]) -> dict[str, Any]:
     if "config" not in flags:
         return {}
-    file, known = (
-        ConfigFile(PATH.read("config", flags["config"])),
-        [*_OPTIONS, *TABLE_OPTIONS, "data"],
-    )
-    config = {key.replace("-", "_"): value for key, value in file.config.items()}
+    file = ConfigFile(PATH.read("config", flags["config"]))
+    known = [*_OPTIONS, *TABLE_OPTIONS, "data"]
+    config = {usual_spelling(key): value for key, value in file.config.items()}
     for key in config.keys() - known:
         raise TenonError(
             f"tenon fit has no option {brief(key)}.{nearest(key, known)} See its --help."
@@ -83,6 +81,7 @@ def _fitted(source: str, given: dict[str, Any]) -> Any:
 
     costs, functions = given.get("costs", []), {}
     costs = [f"{x}={y}" for x, y in costs.items()] if isinstance(costs, dict) else costs
+    costs = costs if isinstance(costs, list) else [costs]
     if not is_a_table(source):
         # Demonstrations have no columns, so these can only be the model's own functions.
         named = [f"{x}={given.pop(x)}" for x in ("reward", "terminated") if x in given]

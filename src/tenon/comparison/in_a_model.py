@@ -24,8 +24,8 @@ from tenon.evaluation.scores import Evaluation, mean_of
 
 LOGGED = "logged"
 """The name under which the controller that made the log joins a comparison."""
-_SHARED_ERROR = 0.1
-"""The error that all members may have in common, as a share of a difference."""
+_SHARED_ERROR = 0.2
+"""A bound on the error that all members have in common, as a share of a difference."""
 _FEW_STRETCHES = 10
 
 ByMember = Sequence[Evaluation]
@@ -49,8 +49,8 @@ class ModelComparison(Comparison):
         """Returns `(mean, low, high)`: the mean of `a` minus `b`, and its 95% interval.
 
         The plant is taken to differ from the members as much as they differ from each other. The
-        interval also covers luck, and the model's error about the logged controller. It is
-        infinite if either player leaves what the log supports.
+        interval also covers luck, unusual episodes, and the model's error about the logged
+        controller. It is infinite if either player leaves what the log supports.
         """
         mean, low, _ = paired_difference(self._scores(a, key), self._scores(b, key))
         if a != b and key != UNSUPPORTED and (self._doubt(a) or self._doubt(b)):
@@ -65,7 +65,7 @@ class ModelComparison(Comparison):
         radii = (
             (mean - low) * widening,
             stdtrit(members - 1, 0.975) * (first - second).std(ddof=1) * math.sqrt(1 + 1 / members),
-            2 * _SHARED_ERROR * mean,
+            _SHARED_ERROR * mean,
             *(self._errors_that_the_log_shows(a, b, key) if a != b else ()),
         )
         return Difference(mean, mean - math.hypot(*radii), mean + math.hypot(*radii))
@@ -156,12 +156,8 @@ def _mean_over(members: ByMember) -> Evaluation:
 
 def _as_evaluations(played: Played) -> list[Evaluation]:
     """Returns the logged controller's evaluation in each member."""
-    totals = {key: own for key, own in played.simulated.items() if key != RETURN}
-    return [
-        Evaluation(
-            returns.tolist(), lengths.tolist(), totals={x: y[n].tolist() for x, y in totals.items()}
-        )
-        for n, (returns, lengths) in enumerate(
-            zip(played.simulated[RETURN], played.lengths, strict=True)
-        )
-    ]
+    evaluations = []
+    for member, lengths in enumerate(played.lengths.tolist()):
+        totals = {key: own[member].tolist() for key, own in played.simulated.items()}
+        evaluations.append(Evaluation(totals.pop(RETURN), lengths, totals=totals))
+    return evaluations

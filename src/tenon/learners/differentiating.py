@@ -58,7 +58,10 @@ def _where_needed(value: Callable[[View], Array], view: View, is_needed: Array) 
 def _through(
     intake: Intake, algorithm: Any, policy: Policy, state: Any, *others: Any
 ) -> tuple[Any, Any]:
-    """Rolls out once, and updates with the gradient through that rollout."""
+    """Rolls out once, and updates with the gradient through that rollout.
+
+    `others` are the remaining arguments of `update_on_a_rollout`, with a `Roll` for its trajectory.
+    """
     *rest, lagrangian, roll = others
 
     def loss(actor: Actor, roll: Roll) -> tuple[Array, Any]:
@@ -73,7 +76,7 @@ def _through(
 
 
 class DifferentiatingLearner(OnPolicyLearner):
-    """Its critics learn as any on-policy learner's do.
+    """An on-policy learner that also gives its algorithm the gradient through each rollout.
 
     The first rollout sets the observations' offsets on the host, so only the critics learn from it.
     """
@@ -107,5 +110,5 @@ class DifferentiatingLearner(OnPolicyLearner):
         self._count_costs(trajectory)
 
     def _watch_the_policy(self, metrics: dict[str, float], width: int) -> None:
-        """Its spread shrinks toward zero by design, so the KL of an update says nothing."""
+        """Drops the KL, which says nothing of a policy whose spread is meant to shrink to zero."""
         del metrics["entropy_before"], metrics["kl"]
