@@ -132,6 +132,8 @@ def test_the_pieces_between_gaps_give_many_starts():
 def test_a_sensors_dropouts_and_freezes_are_left_out():
     frame = table()
     assert without_faults(*unfitted(log_of(frame))[:2], [1, 2])[1] == []
+    frame.loc[100:120, "level"] = frame.loc[300:315, "level"] = 5.0
+    assert without_faults(*unfitted(log_of(frame))[:2], [1, 2])[1] == []
     frame.loc[500:509, "level"] = frame.loc[2000:2003, "level"] = 0
     frame.loc[900:930, "level"] = frame["level"][900]
     rows, (dropout, freeze) = without_faults(*unfitted(log_of(frame))[:2], [1, 2])

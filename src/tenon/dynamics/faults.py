@@ -50,4 +50,7 @@ def _freezes(values: np.ndarray, rows: Rows, columns: Columns) -> np.ndarray:
     # A reading at its limit is saturated, and one that equals an action is its position.
     is_explained = np.isin(values, [values.min(), values.max()])
     is_explained |= (np.roll(actions, 1, axis=0) == values[:, None]).any(1)
+    # A value at which it rests again and again is one that something holds it at.
+    rests, times = np.unique(values[~repeats & (lengths >= unlikely / 2)], return_counts=True)
+    is_explained |= np.isin(values, rests[times > 1])
     return repeats & (lengths >= unlikely) & is_driven & ~is_explained
