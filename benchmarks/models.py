@@ -158,7 +158,7 @@ def building_totals(agent=None):
 def building(seed):
     model, fitting = timed(building_model, building_log(seed), seed)
     logged = building_table(seed).groupby("episode")["discomfort"].sum().mean()
-    agent, training = timed(trained, model, seed, 3e6, {"discomfort": logged})
+    agent, training = timed(trained, model, seed, 9e6, {"discomfort": logged})
     usual = building_totals()
     figures = (f"{x:.2f} ({y:.2f})" for x, y in zip(building_totals(agent), usual, strict=True))
     return [[*figures, f"{fitting:.0f}", f"{training:.0f}"]]
