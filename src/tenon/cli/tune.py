@@ -40,6 +40,7 @@ def parser() -> Parser:
     )
     parser.flag("alg", metavar="ALG", help=f"{', '.join(ALGORITHMS)} (default: ppo)")
     parser.environment_flags()
+    parser.parts_flag()
     for name, metavar, text in (
         ("steps", "N", "how long each trial trains, unless it is pruned"),
         ("trials", "N", f"how many to try, the defaults among them (default: {DEFAULT_TRIALS})"),

@@ -20,7 +20,7 @@ from tenon.envs.jax_envs.fitted import FittedEnv
 from tenon.errors import TenonError, one_line
 from tenon.evaluation.doubts import CLIPPED, doubt_about
 from tenon.evaluation.plan import EpisodePlan
-from tenon.evaluation.scores import Evaluation, mean_of
+from tenon.evaluation.scores import Evaluation, evaluate, mean_of
 
 LOGGED = "logged"
 """The name under which the controller that made the log joins a comparison."""
@@ -125,7 +125,8 @@ def compared_in(model: FittedEnv, lineup: Lineup, options: dict[str, Any]) -> Mo
     def in_each_member(player: Any) -> Iterator[Evaluation]:
         with lineup.seated(player) as seated:
             for model.judge in range(FOLDS):
-                yield seated.agent.evaluate(**seated.options, **options)
+                with seated.agent._playing(**seated.options, **options) as playing:
+                    yield evaluate(*playing)
 
     try:
         by_member = {x: [[*in_each_member(y)] for y in own] for x, own in lineup.groups.items()}

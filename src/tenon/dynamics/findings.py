@@ -11,7 +11,7 @@ from tenon.datasets.variation import LITTLE, Sample, variation_of
 from tenon.dynamics.columns import Coding, Columns
 from tenon.dynamics.linear import MOST_ROWS, Lags, Regression
 from tenon.dynamics.logged_controller import RETURN
-from tenon.dynamics.measures import Response
+from tenon.dynamics.measures import Errors
 from tenon.dynamics.plant import Plant
 from tenon.dynamics.rows import Rows
 from tenon.dynamics.structure import Structure
@@ -22,6 +22,7 @@ _TOGETHER = 0.1
 """The least spread of a combination of standardized actions that counts as moving them apart."""
 _LARGEST_GROUP, _MOST_GROUPS = 3, 10_000
 _AFFECTED, _UNAFFECTED, _FAR_OFF = 0.15, 0.01, 0.15
+_BETTER, _SOON = 0.9, 3
 
 
 class Gaps(NamedTuple):
@@ -84,7 +85,7 @@ def about_disturbances(plant: Plant) -> Iterator[str]:
         )
 
 
-def about_roles(plant: Plant, responses: list[Response]) -> Iterator[str]:
+def about_roles(plant: Plant, errors: Errors) -> Iterator[str]:
     """Yields a warning for each column that seems to be on the wrong side of `disturbances`."""
     structure, names = plant.structure, plant.columns.names
     predictions = _Predictions(plant)
@@ -97,8 +98,9 @@ def about_roles(plant: Plant, responses: list[Response]) -> Iterator[str]:
             )
     for reading, column in enumerate(structure.predicted):
         others = [x for x in range(len(names)) if x != column]
-        responds = any(each.figures(reading).is_clear for each in responses)
-        if predictions.gain(column, others) < _UNAFFECTED and not responds:
+        # Further ahead, the logged actions would give away an upset that they answered.
+        is_followed = (errors.model < _BETTER * errors.no_change)[:_SOON, reading].any()
+        if predictions.gain(column, others) < _UNAFFECTED and not is_followed:
             yield (
                 f"{names[column]} can't be predicted from anything but its own past, and the "
                 "actions don't seem to affect it. If so, name it in disturbances."

@@ -91,12 +91,12 @@ def fit(
         x: [y.mean().item(), played.simulated[x].mean().item()] for x, y in played.real.items()
     }
     scores = {} if objective.reward is None else scores
-    responses = responses_of(plant, [x for x in columns.actions if x not in tangled], steps)
+    errors = Errors.of(plant, linear)
     report = Report(
-        Errors.of(plant, linear),
-        responses,
+        errors,
+        responses_of(plant, [x for x in columns.actions if x not in tangled], steps),
         [*notes, *findings.about_disturbances(plant)],
-        [*faults, *findings.about_roles(plant, responses), *findings.about_scores(scores)],
+        [*faults, *findings.about_roles(plant, errors), *findings.about_scores(scores)],
         scores,
     )
     return Fitted(plant, support, learnt, [*functions, *costs], steps, feedback, report)

@@ -69,6 +69,9 @@ def arrange(
             own_control = control.completed_by(source.interface.control) if source else control
             if (model := environment.model) and not (source or budget):
                 own_control = for_a_model(own_control, algorithm_of(entry), model.needs)
+            if source and source.interface.control:
+                # Its setpoints and bounds may name the columns that it was trained on.
+                table = table or source.interface.table
             own_control.require_a_whole_baseline()
             if own_control.baseline and place.agents != [None]:
                 raise TenonError(
