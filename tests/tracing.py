@@ -52,7 +52,7 @@ def _replace_the_programs(agent, monkeypatch):
     def logits(state, batches, real=gail._logits):
         return np.zeros(real.eval_shape(state, batches).shape, np.float32)
 
-    tracing(on_policy, "_update", 2, 1)
+    tracing(on_policy, "update_on_a_rollout", 2, 1)
     tracing(off_policy, "replay_updates", 1, 1)
     tracing(offline_rl, "replay_updates", 1, 1)
     tracing(offline, "updates", 2, 0)
