@@ -62,12 +62,12 @@ class Units(NamedTuple):
         error = self.error[None, None]
         linear = self.whitened[None] @ steps.linear * error * _LINEAR_PACE
         first = self.standardized[None] @ steps.first
-        at_the_mean = (self.mean[None, None] @ x for x in (linear, first))
+        mean = self.mean[None, None]
         changes = steps._replace(
             linear=linear,
-            linear_bias=steps.linear_bias * error * _LINEAR_PACE - next(at_the_mean),
+            linear_bias=steps.linear_bias * error * _LINEAR_PACE - mean @ linear,
             first=first,
-            first_bias=steps.first_bias - next(at_the_mean),
+            first_bias=steps.first_bias - mean @ first,
             last=steps.last * error,
         )
         return jax.tree.map(lambda x, change: x + change, start, changes)

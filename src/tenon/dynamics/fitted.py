@@ -69,6 +69,7 @@ def fit(
     else:
         steps, structure = episode_steps or earlier.episode_steps, earlier.plant.structure
         rows = _with_the_earlier(rows, earlier.plant, disturbances, steps, rng)
+    # This raises now, and not after the training, if the log has no room for such episodes.
     starts_in(rows, structure, steps)
     notes, tangled = findings.about_actions(rows, columns, structure)
 
@@ -85,12 +86,9 @@ def fit(
     }
 
     objective = Objective.of(plant, support, functions, costs, learnt)
-    judge = Simulator(plant, support, objective, steps, judges=True)
-    played = logged_controller.played(judge, feedback, _keys(rng))
-    scores = {
-        x: [y.mean().item(), played.simulated[x].mean().item()] for x, y in played.real.items()
-    }
-    scores = {} if objective.reward is None else scores
+    scores = {}
+    if objective.reward is not None:
+        scores = _scores(Simulator(plant, support, objective, steps, judges=True), feedback, rng)
     errors = Errors.of(plant, linear)
     report = Report(
         errors,
@@ -102,8 +100,13 @@ def fit(
     return Fitted(plant, support, learnt, [*functions, *costs], steps, feedback, report)
 
 
-def _keys(rng: np.random.Generator) -> np.ndarray:
-    return rng.integers(2**32, size=(_EPISODES_TO_SCORE, 2), dtype=np.uint32)
+def _scores(
+    judge: Simulator, feedback: Feedback, rng: np.random.Generator
+) -> dict[str, list[float]]:
+    """Returns each of the logged controller's mean totals: the real one, and then the model's."""
+    keys = rng.integers(2**32, size=(_EPISODES_TO_SCORE, 2), dtype=np.uint32)
+    simulated, real, _ = logged_controller.played(judge, feedback, keys)
+    return {key: [own.mean().item(), simulated[key].mean().item()] for key, own in real.items()}
 
 
 def _require_enough(rows: Rows) -> None:
