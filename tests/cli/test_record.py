@@ -132,11 +132,23 @@ def test_a_mistake_is_a_short_message(line, message, typing, capsys):
     assert list(Path().iterdir()) == [Path("taken")]
 
 
+def test_of_keys_pressed_in_one_frame_a_legal_one_is_played(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    taps = [pygame.K_a, pygame.K_b, pygame.K_c]
+    events = [pygame.event.Event(x, key=key) for x in (pygame.KEYDOWN, pygame.KEYUP) for key in taps]
+    looks = iter([events] * 100)
+    monkeypatch.setattr(pygame.event, "get", lambda: next(looks, [pygame.event.Event(pygame.QUIT)]))
+    line = "record --env tests.environments:Masked --episodes 4 --fps 1000 --out mine.npz"
+    assert command(f"{line} --keys a=-1 b=0 c=1") == 0
+    assert tenon.Demonstrations.load("mine.npz").steps == 12
+
+
 def test_the_largest_chord_that_is_held_decides():
     interface = Interface(spaces.Discrete(1), spaces.Box(0, 4, (2,)), tenon.PPO())
     arrows = keys.key_map([], interface)
 
     def action(*held):
-        return interface.actions.members(keys.action_for(set(held), set(), arrows))[0].tolist()
+        (row,) = keys.actions_for(set(held), set(), arrows)
+        return interface.actions.members(row)[0].tolist()
 
     assert [action(), action("left", "x"), action("right", "down")] == [[2, 2], [0, 2], [4, 0]]

@@ -127,10 +127,10 @@ class _Person:
             pressed = window.wait(self._due)
             if pressed or (not self._takes_turns and (window.held or not self._is_waiting)):
                 self._is_waiting = False
-                action = keys.action_for(pressed | window.held, pressed, self._keys)
-                if action is not None and self._is_legal(action, view):
-                    self._due = time.monotonic() + self._period
-                    return action
+                for action in keys.actions_for(pressed | window.held, pressed, self._keys):
+                    if self._is_legal(action, view):
+                        self._due = time.monotonic() + self._period
+                        return action
             self._due = time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def _is_legal(self, action: np.ndarray, view: View) -> bool:

@@ -60,10 +60,10 @@ def _arrows(interface: Interface) -> KeyMap:
     return {chord: np.array([row], np.float32) for chord, row in rows.items()}
 
 
-def action_for(held: set[str], fresh: set[str], keys: KeyMap) -> np.ndarray | None:
-    """Returns the action of the largest held chord. Ties go to one that was just pressed."""
-    chords = [chord for chord in keys if chord <= held]
-    return keys[max(chords, key=lambda x: (len(x), len(x & fresh)))] if chords else None
+def actions_for(held: set[str], fresh: set[str], keys: KeyMap) -> list[np.ndarray]:
+    """Returns the actions of the largest held chords. Ties go to those that were just pressed."""
+    ranks = {chord: (len(chord), len(chord & fresh)) for chord in keys if chord <= held}
+    return [keys[chord] for chord, rank in ranks.items() if rank == max(ranks.values())]
 
 
 def describe(keys: KeyMap, interface: Interface) -> str:
