@@ -29,6 +29,7 @@ class Immediate(Runner):
     """It trains in this process, or gives the score that `score` makes up."""
 
     score, jobs = None, None
+    steps = staticmethod(lambda job: job.scoring.at or 0)
 
     def __init__(self, *_):
         self._events = []
@@ -38,7 +39,7 @@ class Immediate(Runner):
         if Immediate.score is None:
             train(job, self._events.append)
         else:
-            self._events.append(Immediate.score(job))
+            self._events += [Event("steps", Immediate.steps(job)), Immediate.score(job)]
 
     def events(self):
         events, self._events = self._events, []
@@ -77,6 +78,35 @@ def test_a_trial_in_stages_is_the_run_that_best_toml_makes(jobs, capsys, caplog)
     assert f"a mean return {confirmed:.5g} on new seeds" in capsys.readouterr().out
 
 
+def test_the_first_trials_vary_only_the_pace(jobs, monkeypatch):
+    monkeypatch.setattr(Immediate, "score", lambda job: Event("score", Score(1.0)))
+    assert command("tune --env CartPole-v1 --steps 5120 --trials 20 --jobs 1 --out s") == 0
+    rates = "linear(0.00316, 0.000316)", "linear(0.001, 0.0001)", "linear(0.000316, 3.16e-05)"
+    grid = [{"rollout_steps": x, "learning_rate": rate} for x in (32, 256) for rate in rates]
+    assert [trial["settings"] for trial in journal()[1:7]] == grid
+    assert all(len(trial["settings"]) == 7 for trial in journal()[7:])
+
+
+def test_a_long_rollout_gains_nothing_by_overshooting_its_stage(jobs, monkeypatch):
+    def steps(job):
+        rollout = 8 * job.trial.variant.config.get("rollout_steps", 128)
+        return -(-(job.scoring.at or 5120) // rollout) * rollout
+
+    def score(job):
+        # Short rollouts learn a little more from each step.
+        is_short = job.trial.variant.config.get("rollout_steps") == 32
+        return Event("score", Score(min(steps(job), 5120) * (1.1 if is_short else 1.0)))
+
+    monkeypatch.setattr(Immediate, "steps", steps)
+    monkeypatch.setattr(Immediate, "score", score)
+    Path("c.toml").write_text("[search]\nrollout_steps = [256, 128, 32]")
+    line = "tune --env CartPole-v1 --config c.toml --steps 5120 --trials 30 --jobs 1 --out s"
+    assert command(line) == 0
+    short = [x for x in journal() if x["settings"].get("rollout_steps") == 32]
+    assert len(short) >= 4
+    assert {(x["state"], *x["steps"]) for x in short} == {("complete", 1280, 2560, 5120)}
+
+
 @pytest.mark.filterwarnings("default::tenon.TenonWarning")
 def test_poor_trials_are_pruned_and_new_seeds_and_limits_choose(jobs, monkeypatch, capsys):
     def score(job):
@@ -94,7 +124,7 @@ def test_poor_trials_are_pruned_and_new_seeds_and_limits_choose(jobs, monkeypatc
     trials = journal()
     assert {trial["state"] for trial in trials} == {"complete", "pruned", "failed"}
     assert len({json.dumps(trial["drawn"]) for trial in trials}) == 24
-    allowed = [x["settings"]["gamma"] for x in trials[1:] if x["state"] == "complete"]
+    allowed = [x["settings"].get("gamma", 0) for x in trials[1:] if x["state"] == "complete"]
     third = sorted(x for x in allowed if x <= 0.99)[-3]
     assert f"gamma = {third}\n" in Path("s/best.toml").read_text()
     assert f"a mean return {2 - third:.5g} on new seeds" in capsys.readouterr().out

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tenon.studies.runner import Event, Scoring
 from tenon.studies.search import JOURNAL, Search
-from tenon.studies.search_space import space_for
+from tenon.studies.search_space import paces, space_for
 from tenon.studies.supervisor import Machines
 from tenon.training.score import Score
 from tests.studies.test_tune import Immediate
@@ -55,7 +55,9 @@ def searched(folder, kills=(), trials=TRIALS):
     ):
         for _ in range(len(kills) + 1):
             with suppress(KilledError):
-                search = Search({"steps": 400}, SPACE, {}, folder, None, len, Scoring(), seed=0)
+                search = Search(
+                    {"steps": 400}, SPACE, {}, folder, None, len, Scoring(), 0, paces(SPACE)
+                )
                 search.run(trials, Machines(1, None))
     return json.loads((folder / JOURNAL).read_text())
 
@@ -88,7 +90,7 @@ def test_a_released_journal_keeps_its_trials_and_goes_on():
     shutil.copy(Path(__file__).parents[1] / "fixtures/killed-search.json", JOURNAL)
     *ended, running = before = json.loads(Path(JOURNAL).read_text())
     journal = searched(Path())
-    assert journal[: len(ended)] == ended
+    assert [x | {"steps": []} for x in journal[: len(ended)]] == [x | {"steps": []} for x in ended]
     assert (running["state"], journal[len(ended)]["drawn"]) == ("running", running["drawn"])
     assert len({json.dumps(trial["drawn"]) for trial in journal}) == TRIALS > len(before)
     assert "running" not in {trial["state"] for trial in journal}

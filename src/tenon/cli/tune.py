@@ -68,6 +68,7 @@ def parser() -> Parser:
 def run(flags: dict[str, Any]) -> None:
     with needing("tune", "Tuning"):
         from tenon.studies.search import Search
+        from tenon.studies.search_space import paces
     from tenon.cli import study
     from tenon.cli.single import prepare_from
     from tenon.studies.folder import SearchFolder
@@ -91,7 +92,11 @@ def run(flags: dict[str, Any]) -> None:
     record = common | own | {"trials": trials, "episodes": episodes, "seed": seed, "seeds": seeds}
     with folder.open(record, [], bool(options.get("resume")), False), study.resumable(options, out):
         scoring = Scoring(episodes)
-        search = Search(checked.config, space, defaults, out, prepare_from, tell, scoring, seed)
+        # The user's own table says what they want to see varied.
+        opening = [] if own.get("search") else paces(space)
+        search = Search(
+            checked.config, space, defaults, out, prepare_from, tell, scoring, seed, opening
+        )
         search.run(trials, machines)
         finalists = search.finalists(_FINALISTS)
         tell("\nThe best trials and the defaults run again, on new seeds and new episodes.")

@@ -159,6 +159,7 @@ def train(job: Job, tell: Callable[[Event], None], learning: Any = None) -> None
                 agent, arguments = job.prepare(for_training(trial.variant.config) | ours)
                 if stack.enter_context(agent).steps < until:
                     agent.learn(**arguments, callback=report)
+            tell(Event("steps", agent.steps))
             outcome = Event(
                 "score", _score(agent, job.scoring, trial.variant.config.get("evaluate_env"))
             )

@@ -4,7 +4,7 @@ The Optuna study lives in memory. A JSON journal is saved, and the study is rebu
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,8 @@ class Attempt:
     """One of "running", "complete", "pruned" and "failed"."""
     scores: list[Score] = field(default_factory=list)
     """The score after each finished stage."""
+    steps: list[int] = field(default_factory=list)
+    """The step of each score. It is past the stage's end, if a rollout didn't end there."""
 
     @property
     def label(self) -> str:
@@ -50,8 +52,23 @@ class Attempt:
         return _objective(self.scores[-1]) if self.state != "failed" else 1e3 * _BELOW_ANY_RETURN
 
 
+def _is_behind(attempt: Attempt, others: Sequence[Attempt]) -> bool:
+    """Returns whether a trial's best score is below the finished trials' median at its step.
+
+    Their scores are interpolated, since a stage ends later for a trial with longer rollouts.
+    """
+    step = attempt.steps[-1]
+    theirs = [
+        np.interp(step, other.steps, [_objective(x) for x in other.scores])
+        for other in others
+        if other.state == "complete" and other.steps[0] <= step
+    ]
+    best = max(map(_objective, attempt.scores))
+    return len(theirs) >= _UNPRUNED_TRIALS and bool(best < np.median(theirs))
+
+
 def _objective(score: Score) -> float:
-    """Returns a number that sorts like `Score.rank`. The sampler and pruner use only the order."""
+    """Returns a number that sorts like `Score.rank`. The sampler uses only the order."""
     return _BELOW_ANY_RETURN * (1 + score.excess) if score.excess else score.value
 
 
@@ -66,18 +83,21 @@ class Search(Supervisor):
         say: Callable[[str], None],
         scoring: Scoring,
         seed: int,
+        opening: Sequence[dict[str, Any]] = (),
     ) -> None:
-        """Loads the journal. All trials share `config`, and `defaults` are the algorithm's own."""
+        """Loads the journal. All trials share `config`, and `defaults` are the algorithm's own.
+
+        `opening` has the draws of the trials that follow the defaults' trial.
+        """
         super().__init__(say)
         self._config, self._space, self._defaults, self._folder = config, space, defaults, folder
         self._prepare, self._scoring, self._seed = prepare, scoring, seed
+        self._opening = dict(enumerate(opening, start=1))
         self._distributions = {name: each.distribution for name, each in space.items()}
         self.attempts = _read(folder / JOURNAL)
         self._wanted = len(self.attempts)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(
-            direction="maximize", pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS)
-        )
+        self._study = optuna.create_study(direction="maximize")
         self._open: dict[int, optuna.Trial] = {}
         for attempt in self.attempts:
             self._recall(attempt)
@@ -102,9 +122,10 @@ class Search(Supervisor):
         return Variant({"trial": attempt.number}, self._config | attempt.settings)
 
     def _recall(self, attempt: Attempt) -> None:
+        # Earlier releases didn't record the steps.
+        attempt.steps += map(self._end_of, range(len(attempt.steps), len(attempt.scores)))
         if attempt.number:
-            self._study.enqueue_trial(attempt.drawn)
-            trial = self._ask(attempt.number)
+            trial = self._ask(attempt.number, attempt.drawn)
             for stage, score in enumerate(attempt.scores):
                 trial.report(_objective(score), stage)
         if attempt.state == "running":
@@ -112,20 +133,24 @@ class Search(Supervisor):
         else:
             self._tell(attempt)
 
-    def _ask(self, number: int) -> optuna.Trial:
+    def _ask(self, number: int, drawn: dict[str, Any] | None = None) -> optuna.Trial:
         """Opens a trial, whose proposal depends only on the seed, its number and the journal.
 
         Each trial has a new sampler, since the state of one sampler would be lost on resuming.
+        If `drawn` is given, the trial varies only those settings.
         """
         seed = int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
         self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
-        self._open[number] = self._study.ask(self._distributions)
+        if drawn:
+            self._study.enqueue_trial(drawn)
+        varied = {x: each for x, each in self._distributions.items() if not drawn or x in drawn}
+        self._open[number] = self._study.ask(varied)
         return self._open[number]
 
     def _refill(self) -> None:
         if (number := len(self.attempts)) >= self._wanted:
             return
-        drawn = self._ask(number).params if number else {}
+        drawn = self._ask(number, self._opening.get(number)).params if number else {}
         attempt = Attempt(number, drawn, settings_at(self._space, drawn, self._defaults))
         self.attempts.append(attempt)
         self._save()
@@ -133,19 +158,23 @@ class Search(Supervisor):
 
     def _go_on(self, attempt: Attempt) -> None:
         """Queues a trial's next stage, which resumes with the schedules of the full run."""
-        until = round(_STAGES[len(attempt.scores)] * self._config["steps"])
+        until = self._end_of(len(attempt.scores))
         trial, scoring = Trial(self.variant(attempt), self._seed), self._scoring._replace(at=until)
         self._waiting.append(Job(self._prepare, trial, self._folder.absolute(), scoring))
+
+    def _end_of(self, stage: int) -> int:
+        return round(_STAGES[stage] * self._config["steps"])
 
     def _scored(self, job: Job, score: Score) -> None:
         attempt = self.attempts[job.trial.variant.values["trial"]]
         if trial := self._open.get(attempt.number):
             trial.report(_objective(score), len(attempt.scores))
+        attempt.steps.append(self._reached[job.trial.name])
         attempt.scores.append(score)
         if len(attempt.scores) == len(_STAGES):
             self._end(attempt, "complete", str(score))
-        elif trial and trial.should_prune():
-            self._end(attempt, "pruned", f"pruned at step {job.scoring.at:,}, with {score}")
+        elif trial and _is_behind(attempt, self.attempts):
+            self._end(attempt, "pruned", f"pruned at step {attempt.steps[-1]:,}, with {score}")
         else:
             self._save()
             self._go_on(attempt)

@@ -1,5 +1,6 @@
 """The settings that `tenon tune` varies, and their ranges."""
 
+import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple
@@ -12,6 +13,12 @@ from tenon.settings.schedules import Linear
 from tenon.settings.values import NUMBER, count, one_of
 
 _SCALES = one_of("linear", "log", "horizon")
+_OF_THE_PACE = {
+    "rollout_steps": (0.0, 1.0),
+    "tau": (0.75, 0.25),
+    "learning_rate": (0.75, 0.5, 0.25),
+}
+"""The settings that decide how fast a run learns, and places in their ranges, fastest first."""
 
 
 class Range(NamedTuple):
@@ -35,6 +42,16 @@ class Range(NamedTuple):
     def examples(self) -> list[Any]:
         return [self.low, self.high]
 
+    def drawn_at(self, place: float) -> Any:
+        """Returns the draw that lies this share of the way through the distribution."""
+        own = self.distribution
+        if own.log:
+            drawn = own.low * (own.high / own.low) ** place
+        else:
+            drawn = own.low + (own.high - own.low) * place
+        drawn = min(max(drawn, own.low), own.high)
+        return round(drawn) if isinstance(own, IntDistribution) else drawn
+
     def value(self, drawn: Any) -> Any:
         """Returns the setting for a draw, rounded to the three digits that a search can resolve."""
         short = drawn if isinstance(drawn, int) else float(f"{drawn:.3g}")
@@ -48,6 +65,9 @@ class Choices(NamedTuple):
     @property
     def distribution(self) -> Any:
         return CategoricalDistribution(range(len(self.examples)))
+
+    def drawn_at(self, place: float) -> int:
+        return round(place * (len(self.examples) - 1))
 
     def value(self, drawn: int) -> Any:
         return self.examples[drawn]
@@ -118,6 +138,20 @@ def _dimension(name: str, given: Any) -> Range | Choices:
             "above 0 for log, and below 1 for horizon."
         )
     return Range(low, high, scale)
+
+
+def paces(space: Space) -> list[dict[str, Any]]:
+    """Returns a coarse grid of draws that vary only how fast a run learns.
+
+    That matters most, and a random draw of every setting seldom gets it right without spoiling
+    something else.
+    """
+    draws = {
+        name: dict.fromkeys(map(space[name].drawn_at, places))
+        for name, places in _OF_THE_PACE.items()
+        if name in space
+    }
+    return [dict(zip(draws, x, strict=True)) for x in itertools.product(*draws.values()) if x]
 
 
 def settings_at(
