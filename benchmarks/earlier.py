@@ -2,7 +2,8 @@
 
     python -m benchmarks.earlier COMMIT [NAME ...]
 
-Both stay warm in processes of their own, and take short turns, so that drift hits them alike.
+Both stay warm in processes of their own, and take short turns, so that drift hits them alike. It
+names each workload that has become slower, and then exits with an error.
 """
 
 import io
@@ -23,6 +24,8 @@ from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[1]
 TURNS = 12
+TOLERANCE = 0.03
+"""A workload is slower if it loses this share in the median, and something in most turns."""
 NAMES = [*WORKLOADS, "gail:ppo-cartpole", "gail:ppo-halfcheetah", "game", "centralized game"]
 
 
@@ -58,11 +61,17 @@ def turn(process):
     return float(process.stdout.readline())
 
 
+def is_slower(ratios):
+    """By chance alone, ten or more of twelve turns are slower in 2% of runs."""
+    return median(ratios) < 1 - TOLERANCE and sum(x < 1 for x in ratios) >= len(ratios) * 5 / 6
+
+
 def main(commit, *names):
     archive = subprocess.run(
         ["git", "archive", commit, "src"], cwd=ROOT, capture_output=True, check=True
     )
-    table("Work", f"Steps a second at {commit}", "Now", "Ratio")
+    table("Work", f"Steps a second at {commit}", "Now", "Ratio", "Verdict")
+    slower = []
     with tempfile.TemporaryDirectory() as folder:
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
             files.extractall(folder, filter="data")
@@ -74,7 +83,11 @@ def main(commit, *names):
                 rates = [list(map(turn, both)) for _ in range(TURNS)]
             ratios = sorted(now / then for then, now in rates)
             medians = (f"{median(each):,.0f}" for each in zip(*rates, strict=True))
-            row(name, *medians, f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
+            spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            slower += [name] * is_slower(ratios)
+            row(name, *medians, spread, "SLOWER" * is_slower(ratios))
+    if slower:
+        sys.exit(f"\nOver {TOLERANCE:.0%} slower than {commit}: {', '.join(slower)}.")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ PEER_NAMES = {
     "rltools": "RLtools",
 }
 OWN_NAMES = {"tenon": "Tenon", "no-workers": "Tenon, workers=0", "overlap": "Tenon, overlap=True"}
-NAMES = OWN_NAMES | PEER_NAMES
+NAMES = OWN_NAMES | {"floor": "The floor"} | PEER_NAMES
 
 
 def compile_the_checkout():

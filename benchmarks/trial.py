@@ -182,6 +182,10 @@ class RLtools:
 def runner_for(library, workload, seed):
     if library == "overlap":
         return Tenon(workload, seed, overlap=True)
+    if library == "floor":
+        from benchmarks import floor
+
+        return getattr(floor, workload.algorithm)(workload, seed)
     if library == "rltools":
         return RLtools(workload, seed)
     if library in ("tenon", "no-workers"):

@@ -162,17 +162,25 @@ def small_sac(env, steps):
 
 
 WORKLOADS = {
-    "ppo-cartpole": ppo("CartPole-v1", {"tenon": 102_400, "sb3": 8192, "sbx": 16_384}),
+    "ppo-cartpole": ppo(
+        "CartPole-v1", {"tenon": 102_400, "floor": 102_400, "sb3": 8192, "sbx": 16_384}
+    ),
     "ppo-halfcheetah": ppo(
         "HalfCheetah-v5", {"tenon": 51_200, "overlap": 51_200, "sb3": 8192, "sbx": 12_288}
     ),
-    "ppo-pendulum": ppo("Pendulum-v1", {"tenon": 81_920, "overlap": 81_920, "rltools": 81_920}),
-    "sac-pendulum": small_sac("Pendulum-v1", {"tenon": 8192, "overlap": 8192, "rltools": 8192}),
+    "ppo-pendulum": ppo(
+        "Pendulum-v1", {"tenon": 81_920, "overlap": 81_920, "floor": 81_920, "rltools": 81_920}
+    ),
+    "sac-pendulum": small_sac(
+        "Pendulum-v1", {"tenon": 8192, "overlap": 8192, "floor": 8192, "rltools": 8192}
+    ),
     "ppo-lstm": recurrent_ppo(64, {"tenon": 51_200, "sb3": 4096}),
     "ppo-wide-lstm": recurrent_ppo(256, {"tenon": 12_288, "sb3": 2048}),
     "trpo-halfcheetah": trpo("HalfCheetah-v5", {"tenon": 51_200, "sb3": 20_480}),
     "sac-halfcheetah": sac("HalfCheetah-v5", {"tenon": 1024, "sb3": 384, "sbx": 512}),
-    "dqn-cartpole": dqn("CartPole-v1", {"tenon": 40_960, "sb3": 6144, "sbx": 6144}),
+    "dqn-cartpole": dqn(
+        "CartPole-v1", {"tenon": 40_960, "floor": 40_960, "sb3": 6144, "sbx": 6144}
+    ),
     "ppo-pong": ppo_on_pong({"tenon": 2048, "sb3": 2048, "sb3-processes": 2048}),
     "dqn-pong": dqn_on_pong({"tenon": 1536, "sb3": 1024}),
     "ppo-humanoid": ppo(

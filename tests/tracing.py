@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tenon.learners import gail, logged_data, off_policy, offline, offline_rl, on_policy
+from tenon.learners.statistics import fold_statistics
 from tenon.policy.chain import CompiledPolicy, decide
 from tenon.rollout.players import at_random
 
@@ -15,6 +16,12 @@ class _TracedError(Exception):
 
 def form(tree):
     return jax.tree.map(lambda x: (x.shape, x.dtype), tree)
+
+
+def traced_statistics(policy, trajectory, so_far, gamma):
+    folded = jax.eval_shape(fold_statistics, policy, trajectory, so_far, gamma)
+    assert form(folded) == form((policy, so_far))
+    return policy, so_far
 
 
 def trace(agent):
@@ -58,6 +65,7 @@ def _replace_the_programs(agent, monkeypatch):
     tracing(offline, "updates", 2, 0)
     tracing(gail, "_train", 1, 0)
     monkeypatch.setattr(gail, "_logits", logits)
-    monkeypatch.setattr(off_policy, "_fold", lambda policy, _, before, gamma: (policy, before))
+    for module in (on_policy, off_policy):
+        monkeypatch.setattr(module, "folded_statistics", traced_statistics)
     monkeypatch.setattr(CompiledPolicy, "__call__", act)
     monkeypatch.setattr(logged_data, "with_statistics_of_log", lambda log, policy, _: policy)

@@ -3,7 +3,9 @@
 The names in `__all__`, and those of `tenon.extend`, are the whole public interface.
 """
 
+import gc
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tenon.errors import TenonError, TenonWarning
@@ -48,16 +50,27 @@ __all__ = [
 ]
 
 
+def _imported(name: str) -> ModuleType:
+    """Imports a module without collecting garbage, which would take a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def __getattr__(name: str) -> Any:
     # These names import JAX, which takes a second. Lazy loading keeps `tenon --help` fast.
     if name in ("Comparison", "compare"):
-        return getattr(import_module("tenon.comparison.comparison"), name)
+        return getattr(_imported("tenon.comparison.comparison"), name)
     if name == "DynamicsModel":
-        return import_module("tenon.dynamics.model").DynamicsModel
+        return _imported("tenon.dynamics.model").DynamicsModel
     if name in __all__:
-        return getattr(import_module("tenon.agent"), name)
+        return getattr(_imported("tenon.agent"), name)
     if name == "extend":
-        return import_module("tenon.extend")
+        return _imported("tenon.extend")
     raise AttributeError(f"module 'tenon' has no attribute {name!r}")
 
 

@@ -135,7 +135,9 @@ def test_a_mistake_is_a_short_message(line, message, typing, capsys):
 def test_of_keys_pressed_in_one_frame_a_legal_one_is_played(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     taps = [pygame.K_a, pygame.K_b, pygame.K_c]
-    events = [pygame.event.Event(x, key=key) for x in (pygame.KEYDOWN, pygame.KEYUP) for key in taps]
+    events = [
+        pygame.event.Event(x, key=key) for x in (pygame.KEYDOWN, pygame.KEYUP) for key in taps
+    ]
     looks = iter([events] * 100)
     monkeypatch.setattr(pygame.event, "get", lambda: next(looks, [pygame.event.Event(pygame.QUIT)]))
     line = "record --env tests.environments:Masked --episodes 4 --fps 1000 --out mine.npz"

@@ -20,7 +20,7 @@ def places(agent):
     (seat,) = agent._run.seating.learning
     acting = seat.player(deterministic=True).behaviour
     acting(agent._environments.batch.view, None)
-    arrays = seat.policy.actor.torso.output.weight, *acting._placed[8][-1:]
+    arrays = seat.policy.actor.torso.output.weight, *acting._calls[8].apart[-1:]
     return [device for array in arrays for device in array.devices()]
 
 small = tenon.PPO(rollout_steps=16, epochs=1)

@@ -15,7 +15,7 @@ from tenon.errors import TenonError
 from tenon.learners.additions import Scheduled
 from tenon.learners.intake import Intake
 from tenon.learners.learner import FusedUpdate
-from tenon.learners.on_policy import OnPolicyLearner, update_on_a_rollout
+from tenon.learners.on_policy import OnPolicyLearner, fold_and_update
 from tenon.learners.statistics import flattened
 from tenon.policy.policy import Actor, Policy
 from tenon.replay.trajectory import Roll, ThroughUpdate, Trajectory, View
@@ -60,7 +60,7 @@ def _through(
 ) -> tuple[Any, Any]:
     """Rolls out once, and updates with the gradient through that rollout.
 
-    `others` are the remaining arguments of `update_on_a_rollout`, with a `Roll` for its trajectory.
+    `others` are the remaining arguments of `fold_and_update`, with a `Roll` for its trajectory.
     """
     *rest, lagrangian, roll = others
 
@@ -70,7 +70,7 @@ def _through(
         return _loss(algorithm, policy, state.critic, lagrangian, steps), (steps, rolled)
 
     gradient, (steps, rolled) = jax.grad(loss, has_aux=True)(policy.actor, roll)
-    update = in_32_bits(update_on_a_rollout.__wrapped__)
+    update = in_32_bits(fold_and_update)
     state = state._replace(gradient=gradient)
     return rolled, update(algorithm, policy, state, *rest, lagrangian, steps)
 

@@ -78,7 +78,8 @@ class MetricTotals:
 
 def key_words(rng: np.random.Generator) -> np.ndarray:
     """Draws the seed words for `key_of`, without advancing `rng`'s own stream."""
-    return rng.spawn(1)[0].integers(2**32, size=2, dtype=np.uint32)
+    seeds: Any = rng.bit_generator.seed_seq
+    return seeds.spawn(1)[0].generate_state(2)
 
 
 def key_of(words: Array, update: Array | int = 0) -> Array:
@@ -107,6 +108,7 @@ class Learner(ABC, Generic[S]):
         self.all_settings, self.interface = settings, interface
         self.totals, self.health = MetricTotals(), Health()
         self.additions: list[Addition] = []
+        self._algorithm: tuple[Settings | None, Any] = None, None
         self.state = first_state(self.settings, interface, rng)
 
     @property
@@ -142,7 +144,14 @@ class Learner(ABC, Generic[S]):
         raise NotImplementedError
 
     def algorithm(self, scheduled: Scheduled) -> Algorithm:
-        return algorithm_for(self.settings).at(scheduled)
+        return self._unscheduled.at(scheduled)
+
+    @property
+    def _unscheduled(self) -> Any:
+        """The algorithm with the settings as they are written. It is kept until they change."""
+        if self._algorithm[0] is not self.all_settings:
+            self._algorithm = self.all_settings, algorithm_for(self.settings)
+        return self._algorithm[1]
 
     def updater(self, scheduled: Scheduled) -> Updater:
         terms = (addition.loss_term(scheduled) for addition in self.additions)

@@ -26,13 +26,12 @@ from tenon.learners.replaying import (
     watch_step_size,
     with_transforms,
 )
-from tenon.learners.statistics import fold_statistics
+from tenon.learners.statistics import fold_statistics, folded_statistics
 from tenon.policy.policy import Policy, changed
 from tenon.replay.buffer import ReplayBuffer, frames_in_a_stack
 from tenon.replay.priorities import PrioritizedSampler, UniformSampler
 from tenon.replay.sources import Draw, SampleSource, shares_of
 from tenon.replay.trajectory import Trajectory
-from tenon.runtime.programs import program
 from tenon.settings import Settings
 from tenon.settings.declaring import decided
 from tenon.settings.groups import RewardGroup, group
@@ -43,20 +42,12 @@ from tenon.spaces.interface import Interface
 _ROWS_A_ROUND = 128
 
 
-_fold = program(fold_statistics)
-
-
-def _without_actor(policy: Policy) -> Policy:
-    """Returns the policy without its actor, whose weights a compiled call would only copy."""
-    return changed(policy, actor=None)
-
-
 def _fold_and_update(
     policy: Policy, state: Any, returns_so_far: Array, drawn: Any, trajectory: Trajectory
 ) -> tuple[Any, Any]:
     policy, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, drawn[0].gamma)
     updated = replay_updates.__wrapped__(policy, state, *drawn)
-    return (_without_actor(policy), returns_so_far), updated
+    return (changed(policy, actor=None), returns_so_far), updated
 
 
 class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
@@ -168,7 +159,7 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
         before, gamma = self._returns_so_far(original.valid.shape[1]), self.settings.gamma
         pretrains = not (self._steps or self._is_in_a_later_task)
         self.require_masks_to_agree(original.view.mask is not None)
-        self._store(original, *_fold(_without_actor(self.policy), changed, before, gamma))
+        self._store(original, *folded_statistics(self.policy, changed, before, gamma))
         most = self._batches_at_once(original.valid)
         for left in range((self.settings.pretrain_updates or 0) * pretrains, 0, -most):
             _, drawn = self._draw(most, count := min(left, most), scheduled, rng, only_data=True)
@@ -247,7 +238,7 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
             x.draw((most, size), rng) for x, size in zip(self.sources, others, strict=True) if size
         ]
         draws = [with_transforms(self, draw, rng) for draw in draws]
-        algorithm = algorithm_for(settings)
+        algorithm = self._unscheduled
         batches = batches_of(draws, algorithm, self.policy, rng), np.int32(count), key_words(rng)
         updater = self.updater(scheduled)
         return rows, (algorithm.at(scheduled), *batches, updater, self.lagrangian, observations)

@@ -18,7 +18,7 @@ from tenon.learners.additions import Metrics, Scheduled, Updater
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import FusedUpdate, OnlineLearner, key_of, key_words
 from tenon.learners.rare_rewards import significance
-from tenon.learners.statistics import flattened, fold_statistics
+from tenon.learners.statistics import flattened, fold_statistics, folded_statistics
 from tenon.losses.policy_gradient import probability_ratio, variance, weighted_mean
 from tenon.losses.returns import generalized_advantages
 from tenon.nn.optimizer import all_finite
@@ -96,7 +96,7 @@ def update_on_a_rollout(
     algorithm: OnPolicyAlgorithm,
     policy: Policy,
     state: Any,
-    returns_so_far: Array,
+    statistics: tuple[Policy, Array],
     order: tuple[Array, Array | None],
     words: Array,
     updater: Updater,
@@ -104,13 +104,14 @@ def update_on_a_rollout(
     lagrangian: OnPolicyLagrangian | None,
     trajectory: Trajectory,
 ) -> tuple[Policy, Any, Array, Any, dict[str, Array]]:
-    folded, returns_so_far = fold_statistics(policy, trajectory, returns_so_far, algorithm.gamma)
+    """Runs one update. `statistics` is what `fold_statistics` gives for the trajectory."""
+    folded, returns_so_far = statistics
     # The update must normalize observations as collection did, so their new statistics apply only
     # afterwards. The first rollout is the exception, and serves as the warm-up: an untrained policy
     # acts alike under any statistics. Reward and context statistics don't affect actions.
     keep = partial(jnp.where, policy.has_seen_anything)
     seen = jax.tree.map(keep, policy.observations, folded.observations)
-    policy = replace(folded, observations=seen)
+    policy = replace(folded, observations=seen, actor=policy.actor)
 
     rows, follows, metrics = _with_advantages(trajectory, algorithm, policy, state.critic)
     weight = significance(algorithm, trajectory, policy, has_rare_rewards, lagrangian is not None)
@@ -131,6 +132,14 @@ def update_on_a_rollout(
     policy, state = replace(folded, actor=state.actor), state._replace(actor=None)
     metrics["finite"] = all_finite((policy, state, lagrangian, metrics))
     return policy, state, returns_so_far, lagrangian, metrics
+
+
+def fold_and_update(
+    algorithm: OnPolicyAlgorithm, policy: Policy, state: Any, returns_so_far: Array, *others: Any
+) -> Any:
+    """Folds the statistics and runs `update_on_a_rollout`, inside another compiled function."""
+    statistics = fold_statistics(policy, others[-1], returns_so_far, algorithm.gamma)
+    return update_on_a_rollout.__wrapped__(algorithm, policy, state, statistics, *others)
 
 
 class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
@@ -163,19 +172,21 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
         scheduled: Scheduled,
         rng: np.random.Generator,
     ) -> None:
-        arguments = self._arguments(changed.valid, scheduled, rng)
-        self._adopt(scheduled, changed, update_on_a_rollout(*arguments, changed))
+        algorithm, policy, state, so_far, *others = self._arguments(changed.valid, scheduled, rng)
+        statistics = folded_statistics(policy, changed, so_far, algorithm.gamma)
+        updated = update_on_a_rollout(algorithm, policy, state, statistics, *others, changed)
+        self._adopt(scheduled, changed, updated)
 
     def _fused_update(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> FusedUpdate | None:
-        update = Partial(update_on_a_rollout.__wrapped__, *self._arguments(valid, scheduled, rng))
+        update = Partial(fold_and_update, *self._arguments(valid, scheduled, rng))
         return FusedUpdate(update, partial(self._adopt, scheduled))
 
     def _arguments(
         self, valid: np.ndarray, scheduled: Scheduled, rng: np.random.Generator
     ) -> tuple[Any, ...]:
-        """Returns the arguments of `update_on_a_rollout`, but for the trajectory."""
+        """Returns the arguments of `fold_and_update`, but for the trajectory."""
         return (
             self.algorithm(scheduled),
             self.policy,

@@ -15,15 +15,17 @@ from tenon.losses.returns import running_returns
 from tenon.normalization.observations import ObservationNormalizer, narrowed
 from tenon.normalization.rewards import RewardNormalizer
 from tenon.policy.linear_prior import ActorWithPrior, with_fitted_prior
-from tenon.policy.policy import Policy
+from tenon.policy.policy import Policy, changed
 from tenon.replay.dataset import Dataset
 from tenon.replay.trajectory import Trajectory, View
 from tenon.runtime.large_rows import thinned
+from tenon.runtime.programs import program, unoptimized_program
 
 T = TypeVar("T")
 D = TypeVar("D", Dataset, Log)
 
 ROWS_AT_ONCE = 1024
+_FEW_NUMBERS = 8192
 _ROWS_FOR_A_PRIOR = 2**15
 _MOST_ROWS = 2**18
 """The most rows of a dataset that are used for its observation statistics."""
@@ -56,6 +58,19 @@ def fold_statistics(
         rewards=rewards,
     )
     return folded, so_far
+
+
+_fold_many, _fold_few = program(fold_statistics), unoptimized_program(fold_statistics)
+
+
+def folded_statistics(
+    policy: Policy, trajectory: Trajectory, so_far: Any, gamma: Any
+) -> tuple[Policy, Array]:
+    """Calls `fold_statistics` from Python. The policy that it returns has no actor."""
+    numbers = sum(x.size for x in trajectory.view.observation + trajectory.view.context)
+    fold = _fold_few if numbers <= _FEW_NUMBERS else _fold_many
+    # A compiled call would only copy the actor's weights.
+    return fold(changed(policy, actor=None), trajectory, so_far, np.float32(gamma))
 
 
 def _fold_rewards(

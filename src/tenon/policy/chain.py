@@ -15,7 +15,6 @@ Add a link that needs an episode's history to `step`, with its state in `PolicyS
 to `forward`. `step` runs on NumPy or JAX arrays, so it must not change an array in place.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -29,7 +28,8 @@ from tenon.normalization.observations import ObservationNormalizer, Origins, nar
 from tenon.policy.policy import Policy, changed
 from tenon.policy.state import Links, PolicyState
 from tenon.replay.trajectory import View
-from tenon.runtime.devices import default_device, device_for
+from tenon.runtime.devices import device_for
+from tenon.runtime.packing import PackedCall
 from tenon.runtime.precision import in_32_bits
 
 Behaviour = Callable[[View, Any], Any]
@@ -119,33 +119,28 @@ def traced(policy: Policy, view: View, noise: Array | None) -> Array:
 
 
 class CompiledPolicy:
-    """A policy's `Behaviour` for a Python loop. Its tree is flattened only once, to save time."""
+    """A policy's `Behaviour` for a Python loop."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        # Each array passed costs time at every step, and acting doesn't need the reward statistics.
-        acting = changed(policy, rewards=None)
-        self._arrays, structure = jax.tree.flatten(acting)
-        self._placed: dict[int, list[Array]] = {}
-        self._decide = _compiled(structure)
-        if jax.config.read("jax_enable_x64"):
-            self._decide = in_32_bits(self._decide)
+        self._calls: dict[int, Callable[..., np.ndarray]] = {}
+        """The call for each number of rows, which decides the device."""
         origins = ObservationNormalizer.origins(policy.observations)
         self._origins = origins if any(x is not None and x.any() for x in origins) else None
         self._noise_size = policy.actor.head.noise_size
 
     def __call__(self, view: View, rng: np.random.Generator | np.ndarray | None) -> np.ndarray:
         rows = len(view.observation[0])
-        if rows not in self._placed:
-            # A computation runs where its arrays have been put.
-            device = device_for(rows * self.policy.actor.products)
-            is_alone = len({device, default_device(), *self._arrays[-1].devices()}) == 1
-            self._placed[rows] = self._arrays if is_alone else jax.device_put(self._arrays, device)
+        if rows not in self._calls:
+            # Each array passed costs time at every step, and acting needs no reward statistics.
+            acting = changed(self.policy, rewards=None)
+            call = PackedCall(decide, acting, device_for(rows * self.policy.actor.products))
+            self._calls[rows] = in_32_bits(call) if jax.config.read("jax_enable_x64") else call
         if self._origins:
             view = without_offsets(view, self._origins)
         shape = rows, self._noise_size
         noise = rng.random(shape, np.float32) if isinstance(rng, np.random.Generator) else rng
-        return np.asarray(self._decide(self._placed[rows], view, noise))
+        return self._calls[rows](view, noise)
 
     def padded(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
         """Calls the policy on a batch padded to one of a few sizes, to limit recompilation."""
@@ -163,8 +158,3 @@ class CompiledPolicy:
                 self(view.rows(chosen), None if noise is None else noise[chosen])[:count]
             )
         return np.concatenate(results)
-
-
-@functools.lru_cache(maxsize=64)
-def _compiled(structure: Any) -> Callable[..., Array]:
-    return jax.jit(lambda arrays, view, noise: decide(structure.unflatten(arrays), view, noise))

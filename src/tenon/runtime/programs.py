@@ -13,10 +13,17 @@ _LARGEST_SHARE = 0.75
 
 # On a CPU each kernel takes about 15 ms to compile, and this pass splits a sum into several
 # kernels.
-program: Callable[..., Any] = partial(
-    jax.jit, compiler_options={"xla_disable_hlo_passes": "tree_reduction_rewriter"}
-)
+_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+_UNOPTIMIZED = _OPTIONS | {"xla_backend_optimization_level": 0}
+# These older emitters compile four times as fast, and later releases of JAX lack them.
+if jax.__version_info__ < (0, 11):
+    _UNOPTIMIZED["xla_cpu_use_fusion_emitters"] = False
+
+program: Callable[..., Any] = partial(jax.jit, compiler_options=_OPTIONS)
 """`jax.jit` for a function called from Python. Other compiled code must call its `__wrapped__`."""
+
+unoptimized_program: Callable[..., Any] = partial(jax.jit, compiler_options=_UNOPTIMIZED)
+"""Like `program`, for so little work that optimizing it would take longer than all of its calls."""
 
 
 def make_room_for_programs() -> None:

@@ -17,7 +17,7 @@ from tenon.errors import TenonError
 from tenon.processes import cores
 
 # The seconds per step that workers must save. Messages to and from them cost about half of this.
-_LEAST_SECONDS_SAVED = 4e-4
+_LEAST_SECONDS_SAVED = 3e-4
 _STEPS_TO_TELL_FAST = 32
 _SECONDS_BEFORE_WORKERS = 0.5
 # Workers replay all steps so far, so after this many seconds of steps the timing stops early.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from tenon.envs.workers.channel import Channel, message_counts
 from tenon.envs.workers.shard import Answer, Build, CopyError, Shard, close_all, trace_of
 from tenon.errors import TenonError, TenonWarning, warn
 from tenon.processes import SPAWN, Child
@@ -174,23 +175,24 @@ class ProcessWorker(RemoteWorker):
         super().__init__(number, copies, timeout)
         block = SPAWN.RawArray("B", room * len(copies))
         self._memory = memoryview(block).cast("B")
-        self._child = Child(_work, block)
+        self._child = Child(_work, block, counts := message_counts())
+        self._channel = Channel(self._child.connection, counts, is_parent=True)
 
     def _send(self, method: str, arguments: Any) -> None:
         try:
-            self._child.connection.send_bytes(pickle.dumps((method, arguments)))
+            self._channel.send(pickle.dumps((method, arguments)))
         except ConnectionError:
             raise self._gone() from None
 
     def _receive(self, seconds: float) -> Report | None:
         try:
-            if not self._child.connection.poll(seconds):
+            if (received := self._channel.receive(seconds)) is None:
                 if not self._child.is_alive:
                     raise EOFError
                 return None
-            message, stretches = self._child.connection.recv()
         except (EOFError, ConnectionError):
             raise self._gone() from None
+        message, stretches = pickle.loads(received)
         return pickle.loads(message, buffers=[bytearray(self._memory[a:b]) for a, b in stretches])
 
     def _gone(self) -> TenonError:
@@ -204,11 +206,12 @@ class ProcessWorker(RemoteWorker):
         self._child.stop(0.5 if self._is_busy else _SECONDS_TO_CLOSE)
 
 
-def _work(connection: Any, block: Any) -> None:
+def _work(connection: Any, block: Any, counts: Any) -> None:
     # Ignore SIGTERM: a scheduler signals the whole group, and the parent needs its workers until it
     # has saved. A handler is used because a simulator's subprocess would inherit SIG_IGN.
     signal.signal(signal.SIGTERM, lambda *_: None)
     service, memory = WorkerService(), memoryview(block).cast("B")
+    channel = Channel(connection, counts, is_parent=False)
     stretches: list[tuple[int, int]] = []
 
     def stays_in_message(buffer: pickle.PickleBuffer) -> bool:
@@ -221,9 +224,9 @@ def _work(connection: Any, block: Any) -> None:
 
     try:
         while True:
-            report = service.serve(*pickle.loads(connection.recv_bytes()))
+            report = service.serve(*pickle.loads(channel.receive() or b""))
             stretches.clear()
             message = pickle.dumps(report, 5, buffer_callback=stays_in_message)
-            connection.send((message, stretches))
+            channel.send(pickle.dumps((message, stretches)))
     finally:
         service.close()
