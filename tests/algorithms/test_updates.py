@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit, log_softmax, ndtri, softmax
+from scipy.special import expit, huber, log_softmax, ndtri, softmax
 
 import tenon
 from tenon.algorithms.algorithm import algorithm_for
@@ -157,6 +157,82 @@ def test_sac_counts_the_entropy_of_the_states_between():
     excess = play(actor, NOW, NOISE)[2].mean(0) - [0.4 * np.log(2), -0.5]
     assert_took(new.temperature_optimizer, excess)
     assert_allclose(twins(new.target), 0.9 * twins(old.target) + 0.1 * twins(new.critic), atol=1e-6)
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_sac_drops_its_caution_until_an_episode_terminates_and_predicts_outcomes(terminates):
+    settings = tenon.SAC(**LINEAR, learning_rate=RATE, temperature=0.2, value_atoms=None)
+    reach, taken = np.float32([[0.95, 0, 0.95, 0.9, 0.5, 0], [0.9, 0, 0, 0.8, 0, 0]]), VALUE[::-1]
+    discount = DISCOUNT if terminates else np.maximum(DISCOUNT, 0.5)
+    batch = replayed(
+        VALUE[:, None],
+        discount=discount,
+        between=((View((BETWEEN,), None), reach[0]), (View((-NOW,), None), reach[1])),
+        actions_between=(taken[:, None], -taken[:, None]),
+        noise=NOISE[:, :1],
+        next_noise=NEXT_NOISE[:, :1],
+    )
+    old, new, _ = updated(settings, spaces.Box(-1, 1), batch)
+    alpha, actor = 0.2 * np.exp(old.log_temperature[0]), matrix(old.actor.torso)
+
+    def play(weights, seen, noise):
+        out, normal = linear(weights, seen), ndtri(noise[:, 0].astype(float))
+        log_std = -5 + 7 * expit(out[:, 1] + np.log(2.5))
+        value = np.tanh(out[:, 0] + np.exp(log_std) * normal)
+        return value, normal**2 / 2 + log_std + np.log(2 * np.pi) / 2 + np.log(1 - value**2)
+
+    def soft_value(weights, critics, seen, noise):
+        value, entropy = play(weights, seen, noise)
+        both = [linear(each, seen, value)[:, 0] for each in critics]
+        return (np.min if terminates else np.mean)(both, axis=0) + alpha * entropy
+
+    y = REWARD + discount * soft_value(actor, twins(old.target), LATER, NEXT_NOISE)
+    steps = zip((BETWEEN, -NOW), (taken, -taken), reach, twins(old.target), strict=True)
+    for seen, action, weight, critic in steps:
+        own, entropy = play(actor, seen, NEXT_NOISE)
+        advantage = (linear(critic, seen, action) - linear(critic, seen, own))[:, 0]
+        y += weight * (alpha * entropy - (0 if terminates else advantage))
+
+    def critic_loss(critics):
+        return np.mean([WEIGHT * (linear(x, NOW, VALUE)[:, 0] - y) ** 2 for x in critics])
+
+    outcomes = np.column_stack([BETWEEN - NOW, REWARD])
+    outcomes /= np.sqrt(np.mean(outcomes**2, 0)) + 0.03
+
+    def prediction_loss(layers):
+        errors = np.array([linear(x, NOW, VALUE) - outcomes for x in layers])
+        assert 0.2 < np.mean(np.abs(errors) > 1) < 0.8
+        return 0.2 * np.mean(WEIGHT[:, None] * 2 * huber(1, errors))
+
+    layers = np.array([np.vstack([x.weight, x.bias]) for x in old.predictor.layers], float)
+    slopes = gradient(critic_loss, twins(old.critic)), gradient(prediction_loss, layers)
+    assert_took(new.critic_optimizer, np.concatenate(slopes))
+    slope = gradient(lambda x: -soft_value(x, twins(new.critic), NOW, NOISE).mean(), actor)
+    assert_took(new.actor_optimizer, slope)
+    assert new.terminations == terminates
+
+
+def test_sac_stays_cautious_after_one_termination_and_ignores_padding():
+    learner = learner_of(
+        tenon.SAC(**LINEAR, learning_rate=RATE, value_atoms=None), spaces.Box(-1, 1)
+    )
+    state, algorithm = learner.state._replace(actor=learner.policy.actor), learner.algorithm({})
+    update = jax.jit(lambda state, batch: algorithm.update(state, batch, jax.random.key(0))[0])
+    ending = replayed(VALUE[:, None], noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1])
+    padded = ending._replace(weight=np.float32(DISCOUNT > 0))
+    seen = [(state := update(state, x)).terminations for x in (padded, ending, padded)]
+    assert seen == [0, 1, 1]
+
+
+def test_predicting_trains_the_critics_hidden_layers():
+    batch = replayed(VALUE[:, None], noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1])
+    settings = (
+        tenon.SAC(hidden=(4,), learning_rate=RATE, prediction_weight=x, max_grad_norm=None)
+        for x in (1, 2, 3)
+    )
+    a, b, c = (updated(x, spaces.Box(-1, 1), batch)[1].critic_optimizer.mu[:12] for x in settings)
+    assert np.abs(b - a).max() > 1e-3
+    assert_allclose(c - b, b - a, atol=1e-5)
 
 
 ATOMS = CategoricalHead(11).atoms.astype(float)

@@ -32,6 +32,7 @@ def expert():
 CASES = {
     **{name: lambda name=name: cue(small(name, **MEMORY)) for name in KINDS},
     **{name: lambda name=name: cue(small("PPO", hidden=(3,)), name) for name in OBSERVATIONS},
+    "predictions": lambda: tenon.Agent("Pendulum-v1", small("SAC")),
     "BC": lambda: cue(tenon.BC(expert())),
     "GAIL": lambda: cue(tenon.GAIL(expert(), learner=small("DQN", prioritized=True))),
     "IQL": lambda: cue(tenon.IQL(cue(tenon.RandomPlayer()).record(2), hidden=(3,), **MEMORY)),

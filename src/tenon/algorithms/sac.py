@@ -1,6 +1,11 @@
-"""Soft actor-critic (Haarnoja et al., 2018), with a temperature for each part of the action."""
+"""Soft actor-critic (Haarnoja et al., 2018), with a temperature for each part of the action.
 
-from collections.abc import Mapping
+Taking the lower of two critics, and summing rewards that an older and noisier policy earned, both
+make values cautious. That pays where a mistake ends the episode, and slows learning elsewhere. So
+`average_critics` and `correct_returns` drop that caution until an episode terminates.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -12,9 +17,11 @@ from tenon.algorithms.algorithm import Metrics, OffPolicyAlgorithm
 from tenon.distributions.action_coding import ActionCoding
 from tenon.nn.layers import on_device
 from tenon.nn.optimizer import Adam
+from tenon.nn.value_heads import Returns
 from tenon.policy.builder import Networks
-from tenon.policy.critic import QCritic
+from tenon.policy.critic import QCritic, lowest
 from tenon.policy.policy import Actor
+from tenon.policy.prediction import OutcomePredictor, outcomes
 from tenon.replay.batch import Batch
 from tenon.settings import off_policy
 
@@ -34,6 +41,9 @@ class State(NamedTuple):
     actor_optimizer: Any
     critic_optimizer: Any
     temperature_optimizer: Any
+    predictor: OutcomePredictor | None = None
+    terminations: Array | None = None
+    """1 once a batch has held a termination, and 0 before. It is None if no setting asks."""
 
 
 class SAC(off_policy.SAC, OffPolicyAlgorithm):
@@ -41,33 +51,45 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
     adapted_fields: ClassVar[Mapping[str, str]] = {"temperature": "log_temperature"}
     needs_states_between: ClassVar[bool] = True
 
+    prediction_weight: Any
+
     def init(self, networks: Networks) -> State:
         actor, critic = networks.actor(), networks.q_critic(2)
         log_temperature = on_device(np.zeros(len(critic.coding.parts)))
-        optimizers = map(self.optimizer.init, (actor, critic, log_temperature))
-        return State(actor, critic, critic, log_temperature, on_device(np.zeros(())), *optimizers)
+        predictor = OutcomePredictor.of(critic, networks.rng) if self.prediction_weight else None
+        zero, adam = on_device(np.zeros(())), self.optimizer.init
+        optimizers = adam(actor), adam((critic, predictor)), adam(log_temperature)
+        terminations = zero if self.average_critics or self.correct_returns else None
+        return State(
+            actor, critic, critic, log_temperature, zero, *optimizers, predictor, terminations
+        )
 
     def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        alpha, coding = self.temperature * jnp.exp(state.log_temperature), state.critic.coding
+        if state.terminations is not None:
+            terminates = ((batch.discount == 0) & (batch.weight > 0)).any()
+            state = state._replace(terminations=jnp.maximum(state.terminations, terminates))
+        alpha = self.temperature * jnp.exp(state.log_temperature)
+        target = self._target(state, batch, alpha)
 
-        # y = r + Σ γᵏ α H(π(·|s_k)) + γⁿ (E[min Q(s', a')] + α H(π(·|s'))), for 0 < k < n
-        next_policy = state.actor(batch.next_view)
-        later, entropy = state.target.returns(batch.next_view, next_policy, batch.next_noise)
-        reward = batch.reward + batch.discount * (self._relative(entropy, coding) @ alpha)
-        for view, discount in batch.between:
-            *_, entropy = coding.of_policy(state.actor(view), batch.next_noise)
-            reward += discount * (self._relative(entropy, coding) @ alpha)
-        target = later.backed_up(reward, batch.discount)
+        def critic_loss(networks: tuple[QCritic, Any]) -> tuple[Array, Array]:
+            critic, predictor = networks
 
-        def critic_loss(critic: QCritic) -> tuple[Array, Array]:
-            losses, values = critic.loss(batch.view, batch.action, target)
+            def of_predictions(hidden: Sequence[Array]) -> Array:
+                wanted = outcomes(state.target, batch)
+                return self.prediction_weight * predictor.losses(hidden, wanted)
+
+            losses, values = critic.loss(
+                batch.view, batch.action, target, predictor and of_predictions
+            )
             return (batch.weight * losses).mean(), values
 
-        critic, moments, values = self.optimizer.minimize(
-            critic_loss, state.critic, state.critic_optimizer
+        (critic, predictor), moments, values = self.optimizer.minimize(
+            critic_loss, (state.critic, state.predictor), state.critic_optimizer
         )
         followed = self.follow(state.target, critic, moments)
-        state = state._replace(critic=critic, target=followed, critic_optimizer=moments)
+        state = state._replace(
+            critic=critic, predictor=predictor, target=followed, critic_optimizer=moments
+        )
 
         is_due = (moments.count - 1) % self.policy_delay == 0
         state = jax.lax.cond(is_due, self._improved, lambda state, *_: state, state, batch, alpha)
@@ -78,12 +100,43 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
             "temperature": alpha,
         }
 
+    def _target(self, state: State, batch: Batch, alpha: Array) -> Returns:
+        """Returns r + Σ γᵏ α H(π(·|s_k)) + γⁿ (E[Q(s', a')] + α H(π(·|s'))), for 0 < k < n."""
+        coding, noise = state.critic.coding, batch.next_noise
+        later, entropy = state.target.returns(
+            batch.next_view, state.actor(batch.next_view), noise, self._averages(state)
+        )
+        reward = batch.reward + batch.discount * (self._relative(entropy, coding) @ alpha)
+        policies = [state.actor(view) for view, _ in batch.between]
+        for policy, (_, discount) in zip(policies, batch.between, strict=True):
+            *_, entropy = coding.of_policy(policy, noise)
+            reward += discount * (self._relative(entropy, coding) @ alpha)
+
+        def corrected() -> Array:
+            """Takes out the replayed actions' advantages (Harutyunyan et al., 2016)."""
+            total, steps = reward, zip(batch.between, batch.actions_between, policies, strict=True)
+            for index, ((view, discount), action, policy) in enumerate(steps):
+                # The estimates take turns, which costs half as much as asking both.
+                (advantage,) = state.target.only(index).advantages(view, action, policy, noise)
+                total -= discount * advantage
+            return total
+
+        if self.correct_returns and batch.between:
+            reward = jax.lax.cond(state.terminations == 0, corrected, lambda: reward)
+        return later.backed_up(reward, batch.discount)
+
+    def _averages(self, state: State) -> Any:
+        return self.average_critics and state.terminations == 0
+
     def _improved(self, state: State, batch: Batch, alpha: Array) -> State:
         """Returns the state after one gradient step on the actor and on the temperatures."""
 
+        def combined(values: Array) -> Array:
+            return jnp.where(self._averages(state), values.mean(0), lowest(values))
+
         def actor_loss(actor: Actor) -> tuple[Array, Any]:
             policy = actor(batch.view)
-            value, entropy = state.critic.expected(batch.view, policy, batch.noise)
+            value, entropy = state.critic.expected(batch.view, policy, batch.noise, combined)
             return -(value + entropy @ alpha).mean(), (policy, entropy.mean(0))
 
         actor, moments, (policy, entropy) = self.optimizer.minimize(

@@ -230,6 +230,11 @@ def _to_10(snapshot: Snapshot) -> None:
                 settings |= {"prioritized": True, "importance_exponent": 1.0}
 
 
+def _to_11(snapshot: Snapshot) -> None:
+    cautious = {"prediction_weight": "none", "average_critics": False, "correct_returns": False}
+    _add_settings(snapshot, cautious, "sac")
+
+
 def _with_additions(outer: Snapshot) -> Snapshot:
     """Returns the innermost learner, with GAIL's discriminator and the first actor as additions."""
     learner = outer.pop("learner", outer)
@@ -254,7 +259,7 @@ def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9, _to_10)
+_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9, _to_10, _to_11)
 FORMAT = 1 + len(_STEPS)
 
 

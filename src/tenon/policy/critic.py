@@ -1,6 +1,7 @@
 """Value networks. They take normalized views."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import equinox as eqx
@@ -63,27 +64,50 @@ class QCritic(eqx.Module):
     coding: ActionCoding = eqx.field(static=True)
     head: ValueHead = eqx.field(static=True)
 
-    def loss(self, view: View, action: Array, target: Returns | Array) -> tuple[Array, Array]:
-        """Returns each row's loss, averaged over estimates, and the values `[estimate, row]`."""
-        outputs = self._of_action(view, action)
+    def loss(
+        self,
+        view: View,
+        action: Array,
+        target: Returns | Array,
+        auxiliary: Callable[[Sequence[Array]], Array] | None = None,
+    ) -> tuple[Array, Array]:
+        """Returns each row's loss, averaged over estimates, and the values `[estimate, row]`.
+
+        `auxiliary` gives a further loss for each row, from the estimates' last hidden layers.
+        """
+        outputs, hidden = self._of_action(view, action)
         target = target if isinstance(target, Returns) else self.head.around(target)
         for_each = Returns(target.atoms[None], target.chances[None])
-        return self.head.loss(outputs, for_each).mean(0), self.head.value(outputs)
+        losses = self.head.loss(outputs, for_each).mean(0)
+        return losses + auxiliary(hidden) if auxiliary else losses, self.head.value(outputs)
 
     def values(self, view: View, action: Array) -> Array:
         """Returns Q(s, a) as `[estimate, row]`."""
-        return self.head.value(self._of_action(view, action))
+        return self.head.value(self._of_action(view, action)[0])
 
-    def returns(self, view: View, policy: Product, noise: Array) -> tuple[Returns, Array]:
-        """Returns the return distribution whose mean `expected` gives, and the entropies.
+    def advantages(self, view: View, action: Array, policy: Product, noise: Array) -> Array:
+        """Returns Q(s, a) - E[Q(s, ·)] under `policy`, as `[estimate, row]`."""
+        inputs, chances, _ = self.coding.of_policy(policy, noise)
+        usual = (chances[None] * self.head.value(self._outputs(view, inputs))).sum(-1)
+        return self.values(view, action) - usual
 
-        The distribution is used to build a target.
+    def only(self, estimate: int) -> "QCritic":
+        """Returns a critic with one of the estimates, counted round and round."""
+        return replace(self, torsos=[self.torsos[estimate % len(self.torsos)]])
+
+    def returns(
+        self, view: View, policy: Product, noise: Array, averages: Array | bool = False
+    ) -> tuple[Returns, Array]:
+        """Returns the distribution of returns that a target is built from, and the entropies.
+
+        It is the lowest estimate's, or if `averages` is true, an even mixture of all.
         """
         inputs, chances, entropies = self.coding.of_policy(policy, noise)
-        outputs = self._outputs(view, inputs)
-        which = self.head.value(outputs).argmin(0)[..., None]
-        lower = jax.lax.select_n(jnp.broadcast_to(which, outputs.shape[1:]), *outputs)
-        return self.head.mixture(lower, chances), entropies
+        outputs, count = self._outputs(view, inputs), len(self.torsos)
+        is_lowest = jax.nn.one_hot(self.head.value(outputs).argmin(0), count, axis=0)
+        weights = jnp.where(averages, 1 / count, is_lowest) * chances[None]
+        joined = (jnp.concatenate(list(each), axis=1) for each in (outputs, weights))
+        return self.head.mixture(*joined), entropies
 
     def expected(
         self, view: View, policy: Product, noise: Array, combine: Callable[[Array], Array] = lowest
@@ -112,11 +136,19 @@ class QCritic(eqx.Module):
 
         return self.coding.averaged(values, policy, noise)[0]
 
-    def _of_action(self, view: View, action: Array) -> Array:
+    def _of_action(self, view: View, action: Array) -> tuple[Array, list[Array]]:
+        """Returns the outputs for the action that was taken, and the last hidden layers."""
         inputs, taken = self.coding.taken(action)
-        return (self._outputs(view, inputs) * taken[None, :, :, None]).sum(-2)
+        hidden = self._hidden(view, inputs)
+        return (self._read_out(hidden) * taken[None, :, :, None]).sum(-2), hidden
 
     def _outputs(self, view: View, inputs: Array) -> Array:
+        return self._read_out(self._hidden(view, inputs))
+
+    def _hidden(self, view: View, inputs: Array) -> list[Array]:
         features = self.encoder(view, inputs)
-        outputs = jnp.stack([torso(features) for torso in self.torsos])
+        return [torso.features(features) for torso in self.torsos]
+
+    def _read_out(self, hidden: Sequence[Array]) -> Array:
+        outputs = jnp.stack([torso.output(x) for torso, x in zip(self.torsos, hidden, strict=True)])
         return outputs.reshape(*outputs.shape[:2], -1, self.head.size)

@@ -26,6 +26,8 @@ class Batch(NamedTuple):
     # Fields that a replay buffer fills in:
     between: tuple[tuple[View, Array], ...] = ()
     """The states that an n-step transition passes through, each with its discount."""
+    actions_between: tuple[Array, ...] = ()
+    """The action that was taken in each of those states."""
     noise: Array = None
     next_noise: Array = None
     """Uniform numbers for sampling the policy's actions. NumPy draws them faster than JAX."""

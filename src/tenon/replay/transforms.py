@@ -37,5 +37,6 @@ def n_step_returns(steps: Iterator[Batch], gamma: float, keep_between: bool = Fa
             next_action=step.next_action,
             next_logged=step.next_logged,
             between=(*total.between, (step.view, reach)) if keep_between else (),
+            actions_between=(*total.actions_between, step.action) if keep_between else (),
         )
     return total

@@ -47,7 +47,8 @@ class Rule(NamedTuple):
     values: Mapping[str, Any] | Computed
 
 
-def _is_low_dimensional(draft: Draft) -> bool:
+def _is_plain(draft: Draft) -> bool:
+    """Says whether one agent learns from scratch, from its rewards alone, with dense layers."""
     settings, interface, task = draft.settings, draft.interface, draft.task
     is_alone = not (task.is_a_game or task.source or isinstance(settings, OwnAlgorithm))
     has_only_dense_layers = not (
@@ -62,8 +63,18 @@ def _is_low_dimensional(draft: Draft) -> bool:
     learns_more |= isinstance(settings, OffPolicySettings) and bool(
         settings.data or settings.hindsight
     )
-    is_narrow = interface.actions.continuous_count <= 8
-    return is_alone and has_only_dense_layers and is_narrow and not learns_more
+    return is_alone and has_only_dense_layers and not learns_more
+
+
+def _is_low_dimensional(draft: Draft) -> bool:
+    return _is_plain(draft) and draft.interface.actions.continuous_count <= 8
+
+
+def _controls_from_its_state(draft: Draft) -> bool:
+    """Says whether a plain task has continuous actions, and nothing hints at a hidden state."""
+    task, stacks = draft.task, STACKS.holds(draft)
+    is_a_plant = task.control or task.model or not task.has_a_simulator
+    return _is_plain(draft) and not (stacks or is_a_plant or draft.interface.actions.has_discrete)
 
 
 def _inputs(interface: Interface) -> int:
@@ -169,6 +180,12 @@ LOW_DIMENSIONAL = Case("the task is low-dimensional", _is_low_dimensional)
 FEW_INPUTS = Case(
     "the task is low-dimensional, with at most 8 inputs",
     lambda x: _is_low_dimensional(x) and _inputs(x.interface) <= 8,
+)
+FROM_ITS_STATE = Case("it learns continuous control in a plain simulator", _controls_from_its_state)
+# Whoever asks for longer returns wants the rewards that really followed.
+USUAL_RETURNS = Case(
+    "it learns continuous control in a plain simulator, with the usual `n_step`",
+    lambda x: _controls_from_its_state(x) and x.is_open("n_step"),
 )
 IMITATES_CHOICES = Case(
     "GAIL imitates several choices at once",
@@ -293,6 +310,8 @@ FOR_THE_TASK = (
             "Rollouts of 1,024 steps in all, and `minibatch_size=128`", sizes.for_a_small_task
         ),
     ),
+    Rule(FROM_ITS_STATE, SAC, {"prediction_weight": 0.2, "average_critics": True}),
+    Rule(USUAL_RETURNS, SAC, {"correct_returns": True}),
     Rule(FEW_INPUTS, (SAC, TD3), {"hidden": (128, 128)}),
     Rule(IMITATES_CHOICES, OnPolicySettings, {"entropy_bonus": 0.2}),
     Rule(

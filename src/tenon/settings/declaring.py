@@ -68,7 +68,9 @@ def setting(
     return field(default=default, metadata=metadata, kw_only=not positional)
 
 
-def automatic(usual: Any, kind: Kind, meaning: str, *, structural: bool = False) -> Any:
+def automatic(
+    usual: Any, kind: Kind, meaning: str, *, structural: bool | Callable[[Any], Any] = False
+) -> Any:
     """Declares a setting that is "auto", and becomes `usual` unless a rule gives another value."""
     metadata = {"kind": kind, "meaning": meaning, "structural": structural, "usual": usual}
     return field(default="auto", metadata=metadata, kw_only=True)

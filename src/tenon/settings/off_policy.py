@@ -165,6 +165,24 @@ class SAC(DelayedActorSettings):
         AUTO | number("a number between 0 and 1", lambda value: 0 < value < 1) | OFF,
         "the target for each choice, as a share of the most that its mask allows",
     )
+    prediction_weight: float | None = automatic(
+        None,
+        POSITIVE | OFF,
+        "the weight of the critics' error in predicting the next observation and the reward",
+        structural=lambda weight: weight is None,
+    )
+    average_critics: bool = automatic(
+        False,
+        SWITCH,
+        "use the critics' mean, not their minimum, until an episode terminates",
+        structural=True,
+    )
+    correct_returns: bool = automatic(
+        False,
+        SWITCH,
+        "correct n-step returns for the replayed actions, until an episode terminates",
+        structural=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
