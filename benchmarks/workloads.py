@@ -69,6 +69,8 @@ PLAIN_SAC = {
     "policy_delay": 1,
     "n_step": 1,
     "continuous_entropy": -1.0,
+    "prediction_weight": None,
+    "average_critics": False,
 }
 """The algorithm of the paper, which is the one that the peers have."""
 

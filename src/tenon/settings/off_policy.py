@@ -157,8 +157,10 @@ class SAC(DelayedActorSettings):
 
     temperature: float = setting(0.01, POSITIVE, "the first weight of entropy")
     tune_temperature: bool = setting(True, SWITCH, "steer entropy toward its targets")
-    continuous_entropy: float | Auto | None = setting(
-        "auto", AUTO | NUMBER | OFF, "the target for each continuous element, in nats"
+    continuous_entropy: float | Linear | Auto | None = setting(
+        "auto",
+        AUTO | scheduled(NUMBER, NUMBER) | OFF,
+        "the target for each continuous element, in nats",
     )
     discrete_entropy: float | Auto | None = setting(
         "auto",
