@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -160,7 +161,7 @@ def test_sac_counts_the_entropy_of_the_states_between():
 
 
 @pytest.mark.parametrize("terminates", [False, True])
-def test_sac_drops_its_caution_until_an_episode_terminates_and_predicts_outcomes(terminates):
+def test_sac_drops_its_caution_where_nothing_terminates_and_predicts_outcomes(terminates):
     settings = tenon.SAC(**LINEAR, learning_rate=RATE, temperature=0.2, value_atoms=None)
     reach, taken = np.float32([[0.95, 0, 0.95, 0.9, 0.5, 0], [0.9, 0, 0, 0.8, 0, 0]]), VALUE[::-1]
     discount = DISCOUNT if terminates else np.maximum(DISCOUNT, 0.5)
@@ -209,19 +210,40 @@ def test_sac_drops_its_caution_until_an_episode_terminates_and_predicts_outcomes
     assert_took(new.critic_optimizer, np.concatenate(slopes))
     slope = gradient(lambda x: -soft_value(x, twins(new.critic), NOW, NOISE).mean(), actor)
     assert_took(new.actor_optimizer, slope)
-    assert new.terminations == terminates
+    assert new.terminations == pytest.approx(terminates * 2 / ROWS / 3)
 
 
-def test_sac_stays_cautious_after_one_termination_and_ignores_padding():
+@pytest.mark.parametrize(
+    ("every", "first", "padded", "cautious"),
+    [(100, 600, False, False), (4, 300, False, True), (4, 8, False, False), (4, 600, True, False)],
+    ids=["rare", "common and then none", "only at the very start", "in padding"],
+)
+def test_sac_is_cautious_for_good_once_terminations_have_been_common(
+    every, first, padded, cautious
+):
     learner = learner_of(
-        tenon.SAC(**LINEAR, learning_rate=RATE, value_atoms=None), spaces.Box(-1, 1)
+        tenon.SAC(**LINEAR, learning_rate=1e-4, value_atoms=None), spaces.Box(-1, 1)
     )
     state, algorithm = learner.state._replace(actor=learner.policy.actor), learner.algorithm({})
-    update = jax.jit(lambda state, batch: algorithm.update(state, batch, jax.random.key(0))[0])
-    ending = replayed(VALUE[:, None], noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1])
-    padded = ending._replace(weight=np.float32(DISCOUNT > 0))
-    seen = [(state := update(state, x)).terminations for x in (padded, ending, padded)]
-    assert seen == [0, 1, 1]
+    batch = replayed(VALUE[:, None], noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1])
+
+    def update(state, ends):
+        discount = jnp.full(ROWS, 0.9).at[0].multiply(~ends)
+        own = batch._replace(discount=discount, weight=WEIGHT * ((discount > 0) | (not padded)))
+        state, metrics = algorithm.update(state, own, jax.random.key(0))
+        return state, metrics["cautious"]
+
+    times = np.arange(3000)
+    _, reported = jax.lax.scan(update, state, (times % every == 0) & (times < first))
+    assert set(reported[256:].tolist()) == {cautious}
+
+
+@pytest.mark.parametrize("target", [2, tenon.Linear(1, -3), tenon.Linear(-1, 0.69)])
+def test_sac_refuses_more_entropy_than_bounded_actions_can_have(target):
+    settings = tenon.SAC(continuous_entropy=target)
+    with pytest.raises(tenon.TenonError, match="out of reach"):
+        learner_of(settings, spaces.Box(-1, 1))
+    assert learner_of(settings, spaces.Box(-np.inf, np.inf)).settings.continuous_entropy == target
 
 
 def test_predicting_trains_the_critics_hidden_layers():

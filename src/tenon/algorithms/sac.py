@@ -2,7 +2,7 @@
 
 Taking the lower of two critics, and summing rewards that an older and noisier policy earned, both
 make values cautious. That pays where a mistake ends the episode, and slows learning elsewhere. So
-`average_critics` and `correct_returns` drop that caution until an episode terminates.
+`average_critics` and `correct_returns` drop that caution where terminations are rare.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,6 +28,8 @@ from tenon.settings import off_policy
 # Roughly how far a log-temperature moves per step, and how far it may get from its initial value.
 _TEMPERATURE_RATE = 1e-3
 _TEMPERATURE_RANGE = 12.0
+# Terminations are common if this share of the steps in about so many batches has one.
+_COMMON, _BATCHES_TO_TELL = 0.002, 256
 
 
 class State(NamedTuple):
@@ -42,8 +44,11 @@ class State(NamedTuple):
     critic_optimizer: Any
     temperature_optimizer: Any
     predictor: OutcomePredictor | None = None
-    terminations: Array | None = None
-    """1 once a batch has held a termination, and 0 before. It is None if no setting asks."""
+    terminations: Any = None
+    """The share of replayed steps that terminate, or 1 once it is known to be large.
+
+    It is None if no setting depends on it.
+    """
 
 
 class SAC(off_policy.SAC, OffPolicyAlgorithm):
@@ -66,8 +71,7 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
 
     def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         if state.terminations is not None:
-            terminates = ((batch.discount == 0) & (batch.weight > 0)).any()
-            state = state._replace(terminations=jnp.maximum(state.terminations, terminates))
+            state = state._replace(terminations=self._terminations(state, batch))
         alpha = self.temperature * jnp.exp(state.log_temperature)
         target = self._target(state, batch, alpha)
 
@@ -93,12 +97,28 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
 
         is_due = (moments.count - 1) % self.policy_delay == 0
         state = jax.lax.cond(is_due, self._improved, lambda state, *_: state, state, batch, alpha)
-        return state, {
+        metrics = {
             "value": values,
             "td_error": values - target.mean[None],
             "entropy": state.entropy,
             "temperature": alpha,
         }
+        if state.terminations is not None:
+            metrics["cautious"] = state.terminations >= _COMMON
+        return state, metrics
+
+    def _terminations(self, state: State, batch: Batch) -> Array:
+        """Returns the running share of steps that terminate.
+
+        It stays large once it has been so, since a policy that no longer falls still could.
+        """
+        is_real, batches = batch.weight > 0, state.critic_optimizer.count
+        steps = jnp.maximum(is_real.sum(), 1) * self.n_step
+        share = ((batch.discount == 0) & is_real).sum() / steps
+        mean = state.terminations + (share - state.terminations) / (
+            1 + jnp.minimum(batches, _BATCHES_TO_TELL)
+        )
+        return jnp.where((batches >= _BATCHES_TO_TELL) & (state.terminations >= _COMMON), 1, mean)
 
     def _target(self, state: State, batch: Batch, alpha: Array) -> Returns:
         """Returns r + Σ γᵏ α H(π(·|s_k)) + γⁿ (E[Q(s', a')] + α H(π(·|s'))), for 0 < k < n."""
@@ -122,11 +142,11 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
             return total
 
         if self.correct_returns and batch.between:
-            reward = jax.lax.cond(state.terminations == 0, corrected, lambda: reward)
+            reward = jax.lax.cond(state.terminations < _COMMON, corrected, lambda: reward)
         return later.backed_up(reward, batch.discount)
 
     def _averages(self, state: State) -> Any:
-        return self.average_critics and state.terminations == 0
+        return self.average_critics and state.terminations < _COMMON
 
     def _improved(self, state: State, batch: Batch, alpha: Array) -> State:
         """Returns the state after one gradient step on the actor and on the temperatures."""

@@ -28,6 +28,9 @@ from tenon.settings.schedules import Linear
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import Image
 
+_MOST_ENTROPY = 0.68
+"""That of the widest squashed Gaussian, which is a little under the uniform distribution's."""
+
 
 class Case(NamedTuple):
     reason: str
@@ -92,8 +95,22 @@ def _for_actions(trait: str, what: str, **values: Any) -> Computed:
     return Computed(f"{listed}, for {what}", resolved)
 
 
+def _require_reachable_entropy(draft: Draft) -> None:
+    """Refuses a target that the temperature would chase for ever."""
+    target, actions = draft.settings.continuous_entropy, draft.interface.actions
+    if target in ("auto", None) or actions.has_unbounded or not actions.has_bounded:
+        return
+    highest = max(target.start, target.end) if isinstance(target, Linear) else target
+    if highest >= _MOST_ENTROPY and draft.settings.distribution in ("squashed", "beta"):
+        raise TenonError(
+            f"continuous_entropy={target} is out of reach, since even random actions between "
+            "their bounds have only 0.69. Lower it: the usual target is -0.5."
+        )
+
+
 def _entropy_targets(draft: Draft) -> dict[str, Any]:
     actions, settings = draft.interface.actions, draft.settings
+    _require_reachable_entropy(draft)
     # The usual target would keep it from matching an expert that never wavers.
     discrete = 0.1 if isinstance(draft.request, GAIL) else 0.4
     kinds = {
@@ -106,7 +123,7 @@ def _entropy_targets(draft: Draft) -> dict[str, Any]:
             f"{kind}_entropy",
             value,
             present and settings.tune_temperature,
-            f"tuning on {kind} actions",
+            f"{kind} actions and tune_temperature",
         )
         for kind, (value, present) in kinds.items()
     }
@@ -182,11 +199,6 @@ FEW_INPUTS = Case(
     lambda x: _is_low_dimensional(x) and _inputs(x.interface) <= 8,
 )
 FROM_ITS_STATE = Case("it learns continuous control in a plain simulator", _controls_from_its_state)
-# Whoever asks for longer returns wants the rewards that really followed.
-USUAL_RETURNS = Case(
-    "it learns continuous control in a plain simulator, with the usual `n_step`",
-    lambda x: _controls_from_its_state(x) and x.is_open("n_step"),
-)
 IMITATES_CHOICES = Case(
     "GAIL imitates several choices at once",
     lambda x: isinstance(x.request, GAIL) and has_several_choices(x.interface),
@@ -310,8 +322,11 @@ FOR_THE_TASK = (
             "Rollouts of 1,024 steps in all, and `minibatch_size=128`", sizes.for_a_small_task
         ),
     ),
-    Rule(FROM_ITS_STATE, SAC, {"prediction_weight": 0.2, "average_critics": True}),
-    Rule(USUAL_RETURNS, SAC, {"correct_returns": True}),
+    Rule(
+        FROM_ITS_STATE,
+        SAC,
+        {"prediction_weight": 0.2, "average_critics": True, "correct_returns": True},
+    ),
     Rule(FEW_INPUTS, (SAC, TD3), {"hidden": (128, 128)}),
     Rule(IMITATES_CHOICES, OnPolicySettings, {"entropy_bonus": 0.2}),
     Rule(

@@ -176,13 +176,13 @@ class SAC(DelayedActorSettings):
     average_critics: bool = automatic(
         False,
         SWITCH,
-        "use the critics' mean, not their minimum, until an episode terminates",
+        "use the critics' mean, not their minimum, unless episodes often terminate",
         structural=True,
     )
     correct_returns: bool = automatic(
         False,
         SWITCH,
-        "correct n-step returns for the replayed actions, until an episode terminates",
+        "correct n-step returns for the replayed actions, unless episodes often terminate",
         structural=True,
     )
 
