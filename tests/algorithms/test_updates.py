@@ -160,9 +160,11 @@ def test_sac_counts_the_entropy_of_the_states_between():
     assert_allclose(twins(new.target), 0.9 * twins(old.target) + 0.1 * twins(new.critic), atol=1e-6)
 
 
-@pytest.mark.parametrize("terminates", [False, True])
-def test_sac_drops_its_caution_where_nothing_terminates_and_predicts_outcomes(terminates):
-    settings = tenon.SAC(**LINEAR, learning_rate=RATE, temperature=0.2, value_atoms=None)
+@pytest.mark.parametrize(("terminates", "averages"), [(False, True), (True, True), (False, False)])
+def test_sac_corrects_returns_and_predicts_outcomes_where_nothing_terminates(terminates, averages):
+    settings = tenon.SAC(
+        **LINEAR, learning_rate=RATE, temperature=0.2, value_atoms=None, average_critics=averages
+    )
     reach, taken = np.float32([[0.95, 0, 0.95, 0.9, 0.5, 0], [0.9, 0, 0, 0.8, 0, 0]]), VALUE[::-1]
     discount = DISCOUNT if terminates else np.maximum(DISCOUNT, 0.5)
     batch = replayed(
@@ -185,7 +187,7 @@ def test_sac_drops_its_caution_where_nothing_terminates_and_predicts_outcomes(te
     def soft_value(weights, critics, seen, noise):
         value, entropy = play(weights, seen, noise)
         both = [linear(each, seen, value)[:, 0] for each in critics]
-        return (np.min if terminates else np.mean)(both, axis=0) + alpha * entropy
+        return (np.mean if averages else np.min)(both, axis=0) + alpha * entropy
 
     y = REWARD + discount * soft_value(actor, twins(old.target), LATER, NEXT_NOISE)
     steps = zip((BETWEEN, -NOW), (taken, -taken), reach, twins(old.target), strict=True)
@@ -203,7 +205,7 @@ def test_sac_drops_its_caution_where_nothing_terminates_and_predicts_outcomes(te
     def prediction_loss(layers):
         errors = np.array([linear(x, NOW, VALUE) - outcomes for x in layers])
         assert 0.2 < np.mean(np.abs(errors) > 1) < 0.8
-        return 0.2 * np.mean(WEIGHT[:, None] * 2 * huber(1, errors))
+        return (0 if terminates else 0.2) * np.mean(WEIGHT[:, None] * 2 * huber(1, errors))
 
     layers = np.array([np.vstack([x.weight, x.bias]) for x in old.predictor.layers], float)
     slopes = gradient(critic_loss, twins(old.critic)), gradient(prediction_loss, layers)
@@ -214,13 +216,11 @@ def test_sac_drops_its_caution_where_nothing_terminates_and_predicts_outcomes(te
 
 
 @pytest.mark.parametrize(
-    ("every", "first", "padded", "cautious"),
+    ("every", "first", "padded", "common"),
     [(100, 600, False, False), (4, 300, False, True), (4, 8, False, False), (4, 600, True, False)],
     ids=["rare", "common and then none", "only at the very start", "in padding"],
 )
-def test_sac_is_cautious_for_good_once_terminations_have_been_common(
-    every, first, padded, cautious
-):
+def test_sac_remembers_that_terminations_have_been_common(every, first, padded, common):
     learner = learner_of(
         tenon.SAC(**LINEAR, learning_rate=1e-4, value_atoms=None), spaces.Box(-1, 1)
     )
@@ -231,11 +231,11 @@ def test_sac_is_cautious_for_good_once_terminations_have_been_common(
         discount = jnp.full(ROWS, 0.9).at[0].multiply(~ends)
         own = batch._replace(discount=discount, weight=WEIGHT * ((discount > 0) | (not padded)))
         state, metrics = algorithm.update(state, own, jax.random.key(0))
-        return state, metrics["cautious"]
+        return state, metrics["terminates"]
 
     times = np.arange(3000)
     _, reported = jax.lax.scan(update, state, (times % every == 0) & (times < first))
-    assert set(reported[256:].tolist()) == {cautious}
+    assert set(reported[256:].tolist()) == {common}
 
 
 @pytest.mark.parametrize("target", [2, tenon.Linear(1, -3), tenon.Linear(-1, 0.69)])
@@ -247,7 +247,9 @@ def test_sac_refuses_more_entropy_than_bounded_actions_can_have(target):
 
 
 def test_predicting_trains_the_critics_hidden_layers():
-    batch = replayed(VALUE[:, None], noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1])
+    batch = replayed(
+        VALUE[:, None], discount=WEIGHT / 2, noise=NOISE[:, :1], next_noise=NEXT_NOISE[:, :1]
+    )
     settings = (
         tenon.SAC(hidden=(4,), learning_rate=RATE, prediction_weight=x, max_grad_norm=None)
         for x in (1, 2, 3)

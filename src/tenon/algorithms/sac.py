@@ -1,11 +1,12 @@
 """Soft actor-critic (Haarnoja et al., 2018), with a temperature for each part of the action.
 
-Taking the lower of two critics, and summing rewards that an older and noisier policy earned, both
-make values cautious. That pays where a mistake ends the episode, and slows learning elsewhere. So
-`average_critics` and `correct_returns` drop that caution where terminations are rare.
+Where a mistake ends the episode, it pays to value states by what older and noisier policies earned
+in them. So `correct_returns` applies only while terminations are rare, and so does the critics'
+prediction of outcomes, which slows learning on such tasks.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -64,7 +65,7 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
         predictor = OutcomePredictor.of(critic, networks.rng) if self.prediction_weight else None
         zero, adam = on_device(np.zeros(())), self.optimizer.init
         optimizers = adam(actor), adam((critic, predictor)), adam(log_temperature)
-        terminations = zero if self.average_critics or self.correct_returns else None
+        terminations = zero if predictor or self.correct_returns else None
         return State(
             actor, critic, critic, log_temperature, zero, *optimizers, predictor, terminations
         )
@@ -79,8 +80,11 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
             critic, predictor = networks
 
             def of_predictions(hidden: Sequence[Array]) -> Array:
-                wanted = outcomes(state.target, batch)
-                return self.prediction_weight * predictor.losses(hidden, wanted)
+                return self.prediction_weight * jax.lax.cond(
+                    state.terminations < _COMMON,
+                    lambda: predictor.losses(hidden, outcomes(state.target, batch)),
+                    lambda: jnp.zeros_like(batch.reward),
+                )
 
             losses, values = critic.loss(
                 batch.view, batch.action, target, predictor and of_predictions
@@ -104,7 +108,7 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
             "temperature": alpha,
         }
         if state.terminations is not None:
-            metrics["cautious"] = state.terminations >= _COMMON
+            metrics["terminates"] = state.terminations >= _COMMON
         return state, metrics
 
     def _terminations(self, state: State, batch: Batch) -> Array:
@@ -124,7 +128,7 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
         """Returns r + Σ γᵏ α H(π(·|s_k)) + γⁿ (E[Q(s', a')] + α H(π(·|s'))), for 0 < k < n."""
         coding, noise = state.critic.coding, batch.next_noise
         later, entropy = state.target.returns(
-            batch.next_view, state.actor(batch.next_view), noise, self._averages(state)
+            batch.next_view, state.actor(batch.next_view), noise, self.average_critics
         )
         reward = batch.reward + batch.discount * (self._relative(entropy, coding) @ alpha)
         policies = [state.actor(view) for view, _ in batch.between]
@@ -145,18 +149,14 @@ class SAC(off_policy.SAC, OffPolicyAlgorithm):
             reward = jax.lax.cond(state.terminations < _COMMON, corrected, lambda: reward)
         return later.backed_up(reward, batch.discount)
 
-    def _averages(self, state: State) -> Any:
-        return self.average_critics and state.terminations < _COMMON
-
     def _improved(self, state: State, batch: Batch, alpha: Array) -> State:
         """Returns the state after one gradient step on the actor and on the temperatures."""
 
-        def combined(values: Array) -> Array:
-            return jnp.where(self._averages(state), values.mean(0), lowest(values))
+        combine: Any = partial(jnp.mean, axis=0) if self.average_critics else lowest
 
         def actor_loss(actor: Actor) -> tuple[Array, Any]:
             policy = actor(batch.view)
-            value, entropy = state.critic.expected(batch.view, policy, batch.noise, combined)
+            value, entropy = state.critic.expected(batch.view, policy, batch.noise, combine)
             return -(value + entropy @ alpha).mean(), (policy, entropy.mean(0))
 
         actor, moments, (policy, entropy) = self.optimizer.minimize(

@@ -161,7 +161,7 @@ def say(options: Options, text: str) -> None:
 
 def how_to_resume(options: Options, out: Path) -> str:
     flag = " --reproducible" if options.get("reproducible") else ""
-    return f"run again with: --out {quoted(out)} --resume{flag}"
+    return f"run the same command again with: --out {quoted(out)} --resume{flag}"
 
 
 def settings_flags(parser: Parser) -> None:
@@ -188,7 +188,7 @@ def settings_flags(parser: Parser) -> None:
     text = 'Write "none" to turn one off. The task may change a default: see docs/defaults.md.'
     main, rest = (
         parser.add_argument_group("main settings", text),
-        parser.add_argument_group("other settings"),
+        parser.add_argument_group("other settings", text),
     )
     for name in dict.fromkeys([*_MAIN_SETTINGS, *all_settings()]):
         (declared, defaults), group = all_settings()[name], main if name in _MAIN_SETTINGS else rest

@@ -96,7 +96,7 @@ class QCritic(eqx.Module):
         return replace(self, torsos=[self.torsos[estimate % len(self.torsos)]])
 
     def returns(
-        self, view: View, policy: Product, noise: Array, averages: Array | bool = False
+        self, view: View, policy: Product, noise: Array, averages: bool = False
     ) -> tuple[Returns, Array]:
         """Returns the distribution of returns that a target is built from, and the entropies.
 

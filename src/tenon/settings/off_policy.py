@@ -174,10 +174,7 @@ class SAC(DelayedActorSettings):
         structural=lambda weight: weight is None,
     )
     average_critics: bool = automatic(
-        False,
-        SWITCH,
-        "use the critics' mean, not their minimum, unless episodes often terminate",
-        structural=True,
+        False, SWITCH, "use the mean of the two critics, not their minimum"
     )
     correct_returns: bool = automatic(
         False,

@@ -13,7 +13,7 @@ from tenon.training.run import Run
 RECIPE = Path(__file__).parents[1] / "slow-simulator.toml"
 
 SECONDS_TO_TELL = 60.0
-_SLOW_STEP = 0.01
+_SLOW_STEP = 0.02
 """Seconds per step. With faster steps, the recipe's updates would take most of the time."""
 _MOSTLY = 0.75
 
