@@ -1,6 +1,6 @@
 """Tunes the inventory's rule, or measures what budgets, whole numbers and start_from give.
 
-python -m benchmarks.inventory tune | rule | ordinal | product
+python -m benchmarks.inventory tune | rule | ordinal | product | items
 """
 
 import argparse
@@ -42,9 +42,9 @@ def tuned(count, episodes=100):
     return tuple(best.tolist())
 
 
-def agent(products, algorithm, **options):
+def agent(products, algorithm, catalogue="hidden", **options):
     budget = tenon.Budget(Inventory(products).weights, "truck")
-    task = {"products": products}
+    task = {"products": products, "catalogue": catalogue}
     return tenon.Agent(ENV, algorithm, env_kwargs=task, budget=budget, workers=0, **options)
 
 
@@ -56,6 +56,15 @@ def against_the_rule(seeds, steps=1e6):
     began = time.monotonic()
     agents = [agent(5, tenon.PPO(**SETTINGS), seed=seed).learn(steps) for seed in seeds]
     print(f"{(time.monotonic() - began) / len(seeds):.0f} s of training for each")
+    print(tenon.compare({"rule": base_stock, "PPO": agents}, episodes=100, seed=1))
+
+
+def carried_to_more_products(seeds, steps=1e6):
+    """Trains on three products that are new in each episode, and plays the usual five."""
+    algorithm, agents = tenon.PPO(items=["products", "stock", "ordered"], **SETTINGS), []
+    for seed in seeds:
+        three = agent(3, algorithm, "random", seed=seed).learn(steps)
+        agents.append(agent(5, algorithm, "shown", start_from=three, progress=False))
     print(tenon.compare({"rule": base_stock, "PPO": agents}, episodes=100, seed=1))
 
 
@@ -111,6 +120,7 @@ def with_a_product_added(seeds, steps=3e5):
 
 if __name__ == "__main__":
     tasks = {"rule": against_the_rule, "ordinal": ordinal, "product": with_a_product_added}
+    tasks["items"] = carried_to_more_products
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=["tune", *tasks])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

@@ -16,6 +16,7 @@ import gymnasium
 import tenon
 from benchmarks import rivals
 from benchmarks.speed import row, table
+from examples.deep_sea import DeepSea
 from examples.goals import BitFlipping
 from examples.memory import Recall, blind_cartpole, expert
 from examples.sets_and_graphs import Offers, Roads
@@ -66,26 +67,6 @@ def market(name, rival):
         200_000,
         measure=lambda agent: 100 * rivals.share_of_best(agent.act, rival),
         digits=1,
-    )
-
-
-def losses_to_random_play(agent):
-    """Of 1,000 games, from the worse of the two seats. An illegal move would count as a loss."""
-    seats = ["player_1", "player_2"]
-    results = [agent.evaluate(1000, opponents={x: tenon.RandomPlayer()}) for x in reversed(seats)]
-    pairs = zip(seats, results, strict=True)
-    return max(result.by_agent[name].returns.count(-1) for name, result in pairs)
-
-
-def tic_tac_toe(**settings):
-    described = "".join(f", {setting}={value}" for setting, value in settings.items())
-    return Task(
-        f"PPO in self-play at tic-tac-toe{described}: losses in 1,000 games against random play, "
-        "from the worse seat",
-        "classic/tictactoe-v3",
-        tenon.SelfPlay(tenon.PPO(**settings)),
-        450_000,
-        measure=losses_to_random_play,
     )
 
 
@@ -143,6 +124,12 @@ TASKS = [
     plain("DQN", "LunarLander-v3", 100_000),
     plain("DQN", "LunarLander-v3", 300_000),
     plain("DQN", sparse_mountain_car, 50_000),
+    plain("PPO", "MountainCarContinuous-v0", 200_000),
+    plain("SAC", "MountainCarContinuous-v0", 50_000),
+    *(share(plain(name, DeepSea, 100_000, curiosity=True)) for name in ("PPO", "DQN")),
+    share(plain("PPO", "MiniGrid-DoorKey-8x8-v0", 500_000, curiosity=True)),
+    plain("PPO", "CartPole-v1", 100_000, curiosity=True),
+    plain("PPO", "Hopper-v5", 1_000_000, curiosity=True),
     plain("DQN", BitFlipping, 40_000, hindsight=True)._replace(measure=bits_flipped, digits=2),
     *(
         recall(name, memory)
@@ -156,8 +143,6 @@ TASKS = [
     share(plain("PPO", Offers, 50_000, max_elements=12)),
     share(plain("PPO", Roads, 50_000, max_elements=10, max_edges=8)),
     *(market(name, rivals.undercutter) for name in ("PPO", "TRPO", "SAC", "DQN")),
-    tic_tac_toe(),
-    tic_tac_toe(entropy_bonus=None)._replace(seeds=1),
     particles("PPO", tenon.PPO(centralized_critic=True), "mpe/simple_spread-v4", 1_500_000),
     particles("Random", tenon.RandomPlayer(), "mpe/simple_spread-v4", 0),
     particles("PPO", tenon.PPO(centralized_critic=True), "mpe/simple_speaker_listener-v4", 300_000),

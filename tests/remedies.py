@@ -149,7 +149,7 @@ CASES = {
         ordinary("CartPole-v1", 100_000),
         ordinary("InvertedPendulum-v5", 100_000),
     ],
-    ("search_for_reward", "DQN"): [
+    ("curiosity", "DQN"): [
         Task("MountainCar-v0, paid at the top", sparse_mountain_car, 50_000),
         ordinary("CartPole-v1", 20_000),
         ordinary("Acrobot-v1", 20_000),
@@ -160,6 +160,9 @@ CASES = {
         ordinary("Pendulum-v1", 100_000),
     ],
 }
+
+
+_ON = {"curiosity": "when_needed"}
 
 
 def main(results_file):
@@ -181,7 +184,7 @@ def main(results_file):
     table("Remedy", "Algorithm", "Task", "Steps", "With", "Without")
     for (switch, name), tasks in CASES.items():
         for task in tasks:
-            scores = (summary(name, task, {switch: x}) for x in (True, False))
+            scores = (summary(name, task, {switch: x}) for x in (_ON.get(switch, True), False))
             row(f"`{switch}`", name, task.title, f"{task.steps:,}", *scores)
 
 

@@ -204,6 +204,7 @@ class Agent:
         evaluate_every: float | None = None,
         evaluate_episodes: int = 10,
         evaluate_env: Any = None,
+        evaluate_opponents: Mapping[Any, Any] | None = None,
         stop_at: float | None = None,
     ) -> Self:
         """Trains for at least `steps` more steps, and returns the agent.
@@ -219,6 +220,8 @@ class Agent:
                 saved as `best.tenon`.
             evaluate_episodes: The number of episodes in each evaluation.
             evaluate_env: The environment to evaluate in, like `env` in `evaluate`.
+            evaluate_opponents: In a game, the players to evaluate against, like `opponents` in
+                `evaluate`.
             stop_at: Training stops once an evaluation reaches this return and meets all of the
                 algorithm's `limits`.
         """
@@ -227,7 +230,11 @@ class Agent:
             self._leave_own_loop()
             hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
             if schedule is not None:
-                evaluate = partial(self._scored, env=self._environments.apart(evaluate_env))
+                where, against = (
+                    self._environments.apart(evaluate_env),
+                    self._opened(evaluate_opponents),
+                )
+                evaluate = partial(self._scored, env=where, opponents=against)
                 hooks = [partial(evaluating, self._run, schedule, evaluate), *hooks]
             self._environments.for_training()
             self._environments.say_of_lost_calls()
@@ -289,12 +296,21 @@ class Agent:
         return self._own_loop().observe(observation, reward, flags, info, action, mask)
 
     def act(
-        self, observation: Any, *, mask: Any = None, deterministic: bool = True, name: Any = None
+        self,
+        observation: Any,
+        *,
+        mask: Any = None,
+        deterministic: bool | None = None,
+        name: Any = None,
     ) -> Any:
         """Returns the action for one raw observation, as a member of the action space.
 
         In a game, `name` picks the agent. A policy with memory, frame stacking, `max_change` or a
         baseline treats successive calls as the steps of one episode, until you call `reset`.
+
+        By default the action is the likeliest, or is drawn from a `mixed_strategy` if self-play has
+        learnt one. `deterministic=True` always takes the likeliest, and False samples as in
+        training.
         """
         self._mention_wrappers()
         return self._predictor.act(
@@ -359,7 +375,7 @@ class Agent:
         episodes: int = 10,
         *,
         env: Any = None,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         seed: int | None = None,
         max_steps: int | None = None,
         opponents: Mapping[Any, Any] | None = None,
@@ -382,7 +398,7 @@ class Agent:
         episodes: int = 10,
         *,
         env: Any = None,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         seed: int | None = None,
         max_steps: int | None = None,
         opponents: Mapping[Any, Any] | None = None,
@@ -424,7 +440,12 @@ class Agent:
         return one_line(f"<tenon.Agent: {players} on {where}, {self.steps:,} steps>")
 
     def _scored(
-        self, episodes: int, env: Environment | None, seed: int | None = None, passed_over: int = 0
+        self,
+        episodes: int,
+        env: Environment | None,
+        seed: int | None = None,
+        passed_over: int = 0,
+        opponents: Mapping[Any, Any] | None = None,
     ) -> Metrics:
         """Returns the metrics that training, a study and a search rank this policy by."""
         run = self._run
@@ -432,11 +453,19 @@ class Agent:
         known = [key for seat in run.seating.learning for key in seat.interface.info_keys]
         with self._environments.for_evaluation(env) as task:
             task = replace(task, passed_over=passed_over)
-            result = self.evaluate(episodes, env=task, seed=run.seed if seed is None else seed)
+            seed = run.seed if seed is None else seed
+            result = self.evaluate(episodes, env=task, seed=seed, opponents=opponents)
         # Training in the same environment has already checked that these info keys occur.
         return evaluation_metrics(
             run.seating, result, known if is_own and run.trainer.online else ()
         )
+
+    def _opened(self, opponents: Any) -> dict[Any, Any]:
+        """Loads the opponents' files once, and checks now that they can play here."""
+        given = _mapping("evaluate_opponents", opponents, "{'B': tenon.RandomPlayer()}")
+        if opened := _with_saved_agents(given):
+            with_opponents(self._run.seating, opened)
+        return opened
 
     def _mention_wrappers(self) -> None:
         if self._unmentioned_wrappers:
@@ -476,7 +505,7 @@ class Agent:
         self,
         episodes: int,
         env: Any = None,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         seed: int | None = None,
         max_steps: int | None = None,
         opponents: Mapping[Any, Any] | None = None,

@@ -1,17 +1,17 @@
-"""Noise that is held for several steps, and DQN's search for a first reward."""
+"""Exploration noise that is correlated in time."""
 
 import itertools
 
 import numpy as np
 import pytest
+import scipy.special
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
-from benchmarks.scores import sparse_mountain_car
-from tenon.policy.state import noise_to_hold
+from tenon.policy.noise import ColoredNoise, HeldNoise
 from tests.environments import Scripted
-from tests.support import history, learners, quick_only, small, weights
+from tests.support import learners, quick_only, small, weights
 
 RANDOM = {"warmup_steps": 10**6, "rollout_steps": 16}
 PLACES = {
@@ -35,7 +35,7 @@ def share_repeated(agent):
 
 
 def test_one_draw_in_n_lasts_n_steps_or_more():
-    lengths = noise_to_hold((100_000, 2), 20, np.random.default_rng(0))[:, 0]
+    lengths = HeldNoise(20).draw((100_000, 2), np.random.default_rng(0))[:, 0]
     shares = [np.mean(lengths >= n) for n in (1, 2, 5, 20, 21)]
     assert_allclose(shares, [1, 1 / 2, 1 / 5, 1 / 20, 0], atol=0.005)
 
@@ -63,25 +63,32 @@ def test_it_is_held_everywhere_resumes_exactly_and_can_be_changed_on_loading(pla
     assert tenon.load("agent.tenon", settings={"noise_hold": 9}).learn(512).steps >= 1536
 
 
-@pytest.mark.parametrize(
-    ("first_paid", "on", "origin"), [(2000, True, 1920), (100, True, 0), (2000, False, 0)]
-)
-def test_dqn_searches_only_if_the_warm_up_has_brought_no_reward(first_paid, on, origin):
-    env = Scripted(length=500, reward=lambda env, _: float(env.steps >= first_paid))
-    settings = small("DQN", epsilon=tenon.Linear(1, 0, 10_000), search_for_reward=on)
-    last = history(agent := tenon.Agent(env, settings), 3072)[-1]
-    # An iteration's four rounds begin 512, 384, 256 and 128 steps before its end.
-    assert last["epsilon"] == pytest.approx(1 - (3072 - 320 - origin) / 10_000, abs=1e-3)
-    assert (runs_in(env.actions).mean() > 4) == bool(origin)
-    agent.save("agent.tenon")
-    for changes, holds in [({}, bool(origin)), ({"search_for_reward": False}, False)]:
-        seat = tenon.load("agent.tenon", env=env, settings=changes)._run.seating.learning[0]
-        seat.advance_from(3072)
-        assert seat.explorer().noise_hold == (100 if holds else None)
-        seat.advance_from(origin + 10_000)
-        assert seat.explorer().noise_hold is None
+@pytest.mark.parametrize("exponent", [0.5, 1, 1.5])
+def test_colored_noise_is_uniform_at_each_step_and_its_power_follows_the_law(exponent):
+    noise, rng, steps = ColoredNoise(exponent), np.random.default_rng(0), []
+    state = np.zeros((64, noise.width(2)), np.float32)
+    for step in range(1024):
+        fresh = noise.draw(state.shape, rng)
+        state, uniform = noise.advanced(state, fresh, np.full(64, step == 0))
+        steps.append(uniform.ravel())
+    assert_allclose(np.quantile(steps, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.04)
+    assert_allclose(np.std(steps[0]), 12**-0.5, atol=0.04)
+    power = (np.abs(np.fft.rfft(scipy.special.ndtri(steps), axis=0)) ** 2).mean(1)
+    frequencies = np.arange(4, 128)
+    slope = np.polyfit(np.log(frequencies), np.log(power[frequencies]), 1)[0]
+    assert slope == pytest.approx(-exponent, abs=0.15)
 
 
-@pytest.mark.slow
-def test_default_dqn_finds_a_reward_that_random_play_never_does():
-    assert tenon.Agent(sparse_mountain_car, tenon.DQN()).learn(50_000).evaluate(20).mean > 90
+@pytest.mark.parametrize("env", ["Pendulum-v1", "tenon/JaxPendulum-v0"])
+def test_pink_noise_reaches_the_actions_and_resumes_exactly(env):
+    def correlation(agent):
+        columns = learners(agent)[0].replay.snapshot()["columns"]
+        (rows,) = np.nonzero(link := columns["link"])
+        rows = rows[link[rows + link[rows]] > 0]
+        return np.corrcoef(*columns["action"][[rows, rows + link[rows]], 0])[0, 1]
+
+    (pink := tenon.Agent(env, small("SAC", noise_color="pink", **RANDOM))).learn(512).save(
+        "a.tenon"
+    )
+    assert correlation(pink.learn(512)) == correlation(tenon.load("a.tenon").learn(512)) > 0.6
+    assert abs(correlation(tenon.Agent(env, small("SAC", **RANDOM)).learn(512))) < 0.15

@@ -229,7 +229,7 @@ def test_a_misspelt_key_lists_those_that_there_are():
 
 def test_a_limit_that_cannot_be_met_is_said_and_so_is_an_episode_without_end(monkeypatch):
     monkeypatch.setattr("tenon.learners.limits.UNLIMITED_EPISODE_STEPS", 100)
-    settings = small("DQN", warmup_steps=10**6, search_for_reward=False, limits={"water": -1})
+    settings = small("DQN", warmup_steps=10**6, limits={"water": -1})
     with pytest.warns(TenonWarning, match="limit on water isn't being met.*bound is -1"):
         tenon.Agent(Pump, settings).learn(30_000)
     with pytest.warns(TenonWarning, match="No episode has ended"):

@@ -16,6 +16,7 @@ from safetensors import safe_open
 import tenon
 from examples.own_algorithm import GentlePPO, Logistic
 from examples.own_off_policy import REDQ
+from examples.tours import Tours
 from tenon import checkpoint
 from tenon.settings.declaring import by_name
 from tests import recorded
@@ -40,7 +41,7 @@ def further_update(path):
         text = file.metadata()["snapshot"]
     # Many gradient steps would blow another processor's rounding up.
     settings = {"updates_per_step": 1 / 256, "warmup_steps": 0} if "warmup_steps" in text else {}
-    env = next((x for x in (Cue, film, Signal) if f":{x.__name__}" in text), None)
+    env = next((x for x in (Cue, film, Signal, Tours) if f":{x.__name__}" in text), None)
     parts = PARTS if "own:GentlePPO" in text else {"algorithm": REDQ} if "own:" in text else None
     agent = tenon.load(path, env=env, parts=parts, settings=settings)
     assert all("auto" not in by_name(x.settings).values() for x in agent._run.seating.learning)

@@ -11,6 +11,7 @@ import pytest
 
 import tenon
 from examples.own_algorithm import Logistic
+from examples.tours import Tours
 from tenon.checkpoint.migrations import FORMAT
 from tests import recorded
 from tests.grid import Flat, two_layers
@@ -43,6 +44,8 @@ CASES = {
     "self-play": lambda: tenon.Agent(
         "tenon/Market-v0", tenon.SelfPlay(tenon.PPO(centralized_critic=True))
     ),
+    "items": lambda: tenon.Agent(Tours, small("SAC", items="cities")),
+    "a board": lambda: tenon.Agent("classic/connect_four-v3", tenon.SelfPlay(small("PPO"))),
     "JAX": lambda: tenon.Agent("tenon/JaxCartPole-v0", small("PPO")),
 }
 

@@ -38,6 +38,10 @@ def inspected(
     `applied` turns the policy's choices into the actions that would be applied.
     """
     view = without_offsets(view, policy.observations.origins())
+    if policy.items is not None:
+        view = view._replace(
+            mask=policy.items.masked(view.mask, policy.items.present(view.observation))
+        )
     grids = _grids(actions, policy.actor.head)
     wanted = [(column, x) for column, grid in enumerate(grids) for x in grid]
     changes = np.array(wanted if len(wanted) <= _MOST_Q_VALUES else [], np.float32).reshape(-1, 2)

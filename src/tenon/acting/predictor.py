@@ -55,13 +55,16 @@ class Predictor:
             self._just_placed.add(name)
         self.states.pop(name, None)
 
-    def act(self, name: Name, observation: Any, mask: Any, deterministic: bool) -> Any:
-        seat = self._seating.seat_of[name]
+    def act(
+        self, name: Name, observation: Any, mask: Any, deterministic: bool | None, noise: Any = None
+    ) -> Any:
+        """Returns an action. `noise` gives the uniform numbers that would otherwise be drawn."""
+        seat, source = self._seating.seat_of[name], self._rng if noise is None else noise[None]
         player = seat.player(deterministic)
         turn = self._turn(name, observation, mask)._replace(is_first=name not in self.states)
         # A NaN that is cast to an integer action is reported below.
         with np.errstate(invalid="ignore"):
-            (move,) = player.take_turns([turn], [self._state(name)], self._rng)
+            (move,) = player.take_turns([turn], [self._state(name)], source)
         if hasattr(seat, "policy"):
             memory = move.state and move.state.memory
             require_sound(seat.interface, turn.view, move.row[None], memory)

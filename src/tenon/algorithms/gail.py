@@ -14,6 +14,7 @@ from jax import Array
 from tenon.algorithms.algorithm import Algorithm, Metrics
 from tenon.distributions.action_coding import ActionCoding
 from tenon.losses.adversarial import discriminator_loss
+from tenon.nn.items import ItemTorso, Torso
 from tenon.nn.layers import MLP
 from tenon.nn.optimizer import Adam
 from tenon.nn.recurrent import shortened
@@ -28,7 +29,7 @@ from tenon.spaces.leaves import Numbers
 
 class Discriminator(eqx.Module):
     encoder: Trunk
-    torso: MLP
+    torso: Torso
     coding: ActionCoding = eqx.field(static=True)
     is_quantity: tuple[bool, ...] = eqx.field(static=True)
     """Whether each torso input is a numeric quantity, rather than a category or a learnt feature.
@@ -76,7 +77,16 @@ class GAIL(imitation.GAIL, Algorithm):
         interface, encoder = networks.interface, networks.trunk(Purpose.ACTION_VALUE)
         coding, hidden = ActionCoding.of(interface.actions), self.discriminator_hidden
         inputs = encoder.size + coding.input_size
-        torso = MLP(inputs, hidden, coding.output_size, "tanh", networks.rng, output_gain=0.0)
+
+        def mlp(inputs: int, outputs: int) -> MLP:
+            return MLP(inputs, hidden, outputs, "tanh", networks.rng, output_gain=0.0)
+
+        wiring = networks.wiring_for(coding, 1)
+        torso = (
+            ItemTorso(inputs, wiring, mlp, networks.rng)
+            if wiring
+            else mlp(inputs, coding.output_size)
+        )
         kinds = _kinds_of_feature(encoder, interface) + [(True, False)] * coding.input_size
         is_quantity = tuple(quantity for quantity, _ in kinds)
         is_bounded = tuple(learnt and self.bound_features for _, learnt in kinds)
@@ -138,5 +148,7 @@ def _kinds_of_feature(trunk: Trunk, interface: Interface) -> list[tuple[bool, bo
         ]
 
     first, last = [] if trunk.own_torso else of_leaves(seen=True), of_leaves(seen=False)
+    # The items' features come first, and their encoder has already limited their size.
+    first = [(False, False)] * (trunk.items.size if trunk.items else 0) + first
     is_the_users = bool(trunk.own_encoder or trunk.own_torso)
     return first + [(False, is_the_users)] * (trunk.size - len(first) - len(last)) + last

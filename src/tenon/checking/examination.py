@@ -23,6 +23,7 @@ from tenon.seats.seating import Seating
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings.players import Name
 from tenon.spaces import bounds
+from tenon.spaces.items import suggestion
 
 _MOST_EPISODES = 1000
 _REPEATED_EPISODES = 8
@@ -151,10 +152,13 @@ class _Examiner:
     def _read(self, name: Name, beyond: int) -> None:
         """Checks the agent's unread observations, if there are more than `beyond`."""
         if len(views := self._unread[name]) > beyond:
-            leaves = self.env_batch.specs[name].interface.observations.leaves
+            interface = self.env_batch.specs[name].interface
+            leaves = interface.observations.leaves
             batches = stacked([View(x.observation, None) for x in views], len(views)).observation
             for leaf, batch in zip(leaves, batches, strict=True):
                 self._report.warnings |= bounds.complaints(leaf, batch) | self._report.warnings
+            if not interface.items and (advice := suggestion(leaves, batches, interface.actions)):
+                self._report.warning(advice)
             views.clear()
 
 
@@ -198,7 +202,7 @@ def _judge_signal(episodes: list[_Episode], report: Report) -> None:
     if len(returns) == 1 and sum(x.played is not None for x in episodes) > 1:
         report.note(
             "Every episode of random play had the same return, so learning has nothing to go by "
-            "at first. Reward progress, or start from demonstrations."
+            "at first. Reward progress, set curiosity, or start from demonstrations."
         )
     if len({str(each) for x in episodes for each in x.prints}) == 1 and episodes[0].steps:
         report.note("The observation never changed. Put into it what the best action depends on.")

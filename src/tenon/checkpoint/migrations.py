@@ -235,6 +235,25 @@ def _to_11(snapshot: Snapshot) -> None:
     _add_settings(snapshot, cautious, "sac")
 
 
+def _to_12(snapshot: Snapshot) -> None:
+    _add_settings(snapshot, {"items": "none", "item_layers": 1})
+    for seat in _seats(snapshot):
+        settings = seat["settings"]
+        seat.pop("is_searching", None)
+        # A DQN that was still to find its first reward goes on searching for one.
+        searches = settings.pop("search_for_reward", False)
+        searches = searches and not seat["policy"]["rewards.largest_reward"]
+        if "rollout_steps" in settings:
+            settings["curiosity"] = "when_needed" if searches else "none"
+        if "gae_lambda" in settings:
+            settings |= {"magnet": "none", "mixed_strategy": False, "least_chance": 0.03}
+        if "returns_so_far" in (learner := seat.get("learner") or {}):
+            came_at, best = (None, 0.0) if searches else (0, 1.0)
+            learner["feedback"] = {"steps": 0, "came_at": came_at, "best": best, "products": 0.0}
+        if pool := seat.get("pool"):
+            pool |= {"ratings": [0.0] * len(pool["copies"]), "games": [], "stake": 0.0}
+
+
 def _with_additions(outer: Snapshot) -> Snapshot:
     """Returns the innermost learner, with GAIL's discriminator and the first actor as additions."""
     learner = outer.pop("learner", outer)
@@ -259,7 +278,7 @@ def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9, _to_10, _to_11)
+_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9, _to_10, _to_11, _to_12)
 FORMAT = 1 + len(_STEPS)
 
 

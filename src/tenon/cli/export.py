@@ -35,7 +35,7 @@ def run(given: dict[str, Any]) -> None:
     from tenon.export import comparison
     from tenon.export.controller import Controller
     from tenon.export.limits import require_limits_kept
-    from tenon.seats.seat import give_a_baseline
+    from tenon.seats.seat import give_a_baseline, mixed_strategy_of
     from tenon.training.layout import checkpoint_at
     from tenon.training.sharing import without_folder
 
@@ -49,7 +49,8 @@ def run(given: dict[str, Any]) -> None:
         raise TenonError(f"That agent is played by {seat}, and has no policy to export.")
     if "ignore_limits" not in given:
         require_limits_kept(file, seat)
-    controller = Controller(seat.policy, seat.interface, seating.mask_origins[name])
+    strategy = mixed_strategy_of(seat.settings)
+    controller = Controller(seat.policy, seat.interface, seating.mask_origins[name], strategy)
 
     # The rule's action is an input of the export, so the check gives `act` the same one.
     advice: list[Any] = [None]
@@ -57,12 +58,12 @@ def run(given: dict[str, Any]) -> None:
         give_a_baseline(seat.interface, lambda _: seat.interface.actions.members(advice[0])[0])
     agent._predictor.warned.add("unfamiliar")
 
-    def act(observation: Any, mask: Any, baseline: Any) -> Any:
+    def act(observation: Any, mask: Any, baseline: Any, noise: Any) -> Any:
         if baseline is not None:
             advice[0] = seat.interface.signals.actuators.rows(baseline[None])
         # A GPU multiplies in TF32 by default, and the export in float32.
         with jax.default_matmul_precision("highest"):
-            return agent.act(observation, mask=mask, name=name)
+            return agent._predictor.act(name, observation, mask, None, noise)
 
     def check(runtime: Any) -> str:
         difference = comparison.largest_difference(controller, runtime, act, agent.reset)

@@ -60,7 +60,7 @@ class Keyboard:
         """The interface of the recorded agents."""
 
     def play(
-        self, plan: EpisodePlan, assignments: Sequence[str], fps: float, deterministic: bool
+        self, plan: EpisodePlan, assignments: Sequence[str], fps: float, deterministic: bool | None
     ) -> Iterator[Episode]:
         """Yields the episodes played. Closing the window ends play, and drops the open episode."""
         environment, seating = self._environment, self._seating

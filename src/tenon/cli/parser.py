@@ -48,7 +48,9 @@ class Parser(argparse.ArgumentParser):
         self.flag("episodes", metavar="N", help=f"how many to play (default: {episodes})")
         self.flag("seed", metavar="N", help=f"chooses the episodes (default: {seed})")
         self.flag("max_steps", metavar="N", help="where to cut an episode")
-        self.flag("stochastic", action="store_true", help="sample actions instead of the mode")
+        self.flag("stochastic", action="store_true", help="sample actions, as in training")
+        text = "take the likeliest actions, even where self-play has learnt a mixed strategy"
+        self.flag("deterministic", action="store_true", help=text)
 
     def best_flag(self) -> None:
         self.flag("best", action="store_true", help="take each run's best.tenon, not its latest")
@@ -81,7 +83,9 @@ class Parser(argparse.ArgumentParser):
 def episode_options(given: dict[str, Any]) -> dict[str, Any]:
     """Converts the flags of `episode_flags` to arguments for an agent's methods."""
     options = {name: given[name] for name in ("episodes", "seed", "max_steps") if name in given}
-    return options | {"deterministic": "stochastic" not in given}
+    if len(asked := given.keys() & {"stochastic", "deterministic"}) > 1:
+        raise UsageError("--stochastic and --deterministic contradict each other. Pass one.")
+    return options | {"deterministic": "deterministic" in asked if asked else None}
 
 
 def file_ending_in(given: str, *suffixes: str) -> Path:

@@ -117,7 +117,11 @@ class SeatOptions:
     def fixed_player(self) -> Any:
         for name in self.settings:
             raise TenonError(f"{name} can't apply to {self.player}, which doesn't learn.")
-        return self.player if self.kind == "saved" else rule_named(str(self.player))
+        player = self.player if self.kind == "saved" else rule_named(str(self.player))
+        # A run's settings then name it in a way that finds it again.
+        with suppress(AttributeError):
+            player.written_as = self.player  # type: ignore[union-attr]
+        return player
 
 
 @dataclass
@@ -191,7 +195,7 @@ class PlayerOptions:
         return self.seats.setdefault(key, SeatOptions())
 
 
-def opponents(assignments: list[str]) -> Any:
+def opponents(assignments: list[str] | None) -> Any:
     return PlayerOptions.of({}, {"seat": assignments}).players() if assignments else None
 
 

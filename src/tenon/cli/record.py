@@ -46,7 +46,7 @@ def run(given: dict[str, Any]) -> None:
     out = PATH.read("out", given["out"])
     others = ["keys", "fps"] if "path" in given else ["part"]
     if not given.keys() & {"path", "seat"}:
-        others.append("stochastic")
+        others += ["stochastic", "deterministic"]
     for name in given.keys() & others:
         needs = "the keyboard, not an agent" if "path" in given else "an agent"
         raise UsageError(f"--{name} is for recording {needs}. Leave it out.")
@@ -108,7 +108,9 @@ def _from_keyboard(given: dict[str, Any], out: Path) -> Any:
         )
         if is_named_as_one(out):
             require_plain_keys(keyboard.interface.spaces)
-        for episode in keyboard.play(plan, given.get("keys", []), fps, "stochastic" not in given):
+        for episode in keyboard.play(
+            plan, given.get("keys", []), fps, episode_options(given)["deterministic"]
+        ):
             episodes.append(episode)
             recorded = together(episodes, keyboard.interface)
             # Save after each episode, so that a kill doesn't lose it. A Minari dataset can be

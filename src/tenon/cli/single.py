@@ -15,14 +15,15 @@ from tenon.cli.options import (
     require_an_environment,
     say,
 )
-from tenon.cli.parser import UsageError
-from tenon.cli.players import PlayerOptions, rule_from
+from tenon.cli.parser import UsageError, as_flag
+from tenon.cli.players import PlayerOptions, opponents, rule_from
 from tenon.cli.tables import is_a_table, read_data, require_no_table_flags, source_setting
 from tenon.errors import TenonError, brief
 from tenon.settings.budget import Budget
 from tenon.settings.control import CONTROL_OPTIONS
 from tenon.settings.declaring import to_plain
 from tenon.settings.evaluating import EvaluationSchedule
+from tenon.studies.runner import for_training
 from tenon.training import layout
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def run(options: Options, request: PlayerOptions) -> None:
 
 def prepare_from(config: dict[str, Any]) -> tuple["Agent", dict[str, Any]]:
     options, request = merge(config, {})
-    return _prepare(options["out"], options, request)
+    agent, arguments = _prepare(options["out"], for_training(options), request)
+    return agent, {"evaluate_opponents": opponents(options.get("evaluate_opponents"))} | arguments
 
 
 def settings_for(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -68,6 +70,9 @@ def _prepare(out: Path, options: Options, request: PlayerOptions) -> tuple["Agen
     if options.get("resume") and (out / layout.LATEST).exists():
         options = _saved_evaluation(out, options) | options
     schedule = EvaluationSchedule.of(options)
+    schedule = schedule and schedule._replace(
+        evaluate_opponents=opponents(schedule.evaluate_opponents)
+    )
     agent, steps = _agent_and_steps(out, options, request)
     return agent, {"steps": steps} | (schedule._asdict() if schedule else {})
 
@@ -77,8 +82,11 @@ def _saved_evaluation(out: Path, options: Options) -> Options:
 
     saved = {} if options.get("evaluate_every", True) is None else planned_evaluation(out)
     # A checkpoint must never cause code to be imported.
-    if "evaluate_env" not in options and set(env := saved.get("evaluate_env", "")) & set(":<"):
-        raise UsageError(f"This run is evaluated in {brief(env)}. Name it again: --evaluate-env.")
+    for name in {"evaluate_env", "evaluate_opponents"} - options.keys():
+        if set(str(saved.get(name))) & set(":<"):
+            raise UsageError(
+                f"This run's {name} is {brief(saved[name])}. Name it again: {as_flag(name)}."
+            )
     return saved
 
 

@@ -40,7 +40,17 @@ _OF_ONE_RUN = (
     *("resume", "overwrite", "quiet", "reproducible"),
 )
 _MAY_NAME_CODE = (
-    *("env", "evaluate_env", "wrappers", "alg", "seats", "grid", "search", "reward"),
+    *(
+        "env",
+        "evaluate_env",
+        "evaluate_opponents",
+        "wrappers",
+        "alg",
+        "seats",
+        "grid",
+        "search",
+        "reward",
+    ),
     *("terminated", "truncated", "baseline", "part"),
     *CODE_SETTINGS,
 )

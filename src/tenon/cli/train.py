@@ -64,7 +64,8 @@ def parser() -> Parser:
         "a checkpoint. AGENT.SETTING=X sets one of its settings",
         group,
     )
-    text = "also play against earlier policies"
+    parser.players_flag("evaluate_opponents", "who plays against the agent in evaluations", group)
+    text = "train one policy against itself"
     parser.flag("self_play", group=group, metavar="X", nargs="?", const="true", help=text)
     for name, declared in POOL_SETTINGS.items():
         text = f"{declared.metadata['meaning']} (default: {declared.default})"

@@ -57,6 +57,7 @@ def parser() -> Parser:
     ):
         parser.flag(name, metavar=metavar, help=text)
     parser.players_flag("seat", "in a game, who plays these agents, as for tenon train")
+    parser.players_flag("evaluate_opponents", "in a game, whom to score the trials against")
     parser.flag("resume", action="store_true", help="go on with the search in --out")
     parser.flag("reproducible", action="store_true", help="repeat exactly on a GPU too, if slower")
     parser.flag("quiet", action="store_true", help="print only warnings and errors")

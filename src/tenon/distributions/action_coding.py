@@ -21,6 +21,7 @@ from tenon.distributions.basic import ILLEGAL, Product, stretches
 from tenon.distributions.remedies import Remedies, gradient_only, pull_to_best, saturation_push
 from tenon.spaces.actions import ActionSpace, Bounded, Choice, Ordinal
 from tenon.spaces.alternatives import Condition, in_use
+from tenon.spaces.items import NO_ITEM, Items, picks
 
 MAX_COMBINATIONS = 128
 _DRAWS = 4
@@ -67,7 +68,7 @@ class _Continuous(_Part):
         return _Coded(inputs, self.outputs(action), entropy, distribution.action(draw) - inputs)
 
     def entropy_target(self, distribution: Any, continuous: Any, discrete: Any) -> Array:
-        return jnp.asarray(self.count * continuous)
+        return jnp.mean(distribution.elements_used) * continuous
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,10 @@ class ActionCoding:
     def of(cls, actions: ActionSpace, remedies: Remedies | None = None) -> Self:
         parts: list[_Part] = []
         inputs, outputs, are_independent = 0, 1, actions.loads is None or actions.width == 1
-        for part in actions.parts:
+        references = actions.items.of_parts if actions.items else [()] * len(actions.parts)
+        for part, items in zip(actions.parts, references, strict=True):
+            # Which choices are enumerated must not depend on the number of items.
+            may_join = not items or (picks(items) and outputs == 1)
             if not isinstance(part, Choice):
                 parts.append(_Continuous(part.count, isinstance(part, Bounded)))
                 inputs += part.count
@@ -145,8 +149,13 @@ class ActionCoding:
                 parts.append(_Quantities(part.count, part.options))
                 inputs += part.count
             # A single choice is enumerated at any size, since the actor has as many outputs.
-            elif are_independent and (
-                outputs * part.options**part.count <= MAX_COMBINATIONS or outputs == part.count == 1
+            elif (
+                are_independent
+                and may_join
+                and (
+                    outputs * part.options**part.count <= MAX_COMBINATIONS
+                    or outputs == part.count == 1
+                )
             ):
                 parts.append(_Enumerated(part.count, part.options))
                 outputs *= part.options**part.count
@@ -158,6 +167,19 @@ class ActionCoding:
             compete = any(loads.slopes[column] for column in loads.choices)
         remedies = remedies or Remedies()
         return cls(tuple(parts), inputs, outputs, actions.conditions, remedies, compete)
+
+    def items_of(self, items: Items) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Returns the item that each input belongs to, and that of each output."""
+        inputs: list[int] = []
+        outputs: tuple[int, ...] = (NO_ITEM,)
+        for part, references in zip(self.parts, items.of_parts, strict=True):
+            if isinstance(part, _Enumerated):
+                (outputs,) = references
+            else:
+                inputs += (
+                    x for row in references for x in row[: None if type(part) is _Sampled else 1]
+                )
+        return tuple(inputs), outputs
 
     @property
     def choices(self) -> int:

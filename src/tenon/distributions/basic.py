@@ -75,6 +75,17 @@ class Distribution(eqx.Module):
         """Returns the loss, in nats, that `other` minimizes to imitate this distribution."""
         return self.kl(other)
 
+    def only(self, used: Array) -> Self:
+        """Returns it with the elements that aren't `used` fixed at their lowest value.
+
+        They then count in no probability or entropy. A choice is fixed by its mask instead.
+        """
+        return self
+
+    @property
+    def elements_used(self) -> Any:
+        return self.count
+
     def saturation(self) -> Array:
         """Returns how far, in nats, the parameters are into a region with almost no gradient.
 
@@ -165,38 +176,51 @@ class Gaussian(Distribution):
     log_std: Array
     limit: float = eqx.field(static=True, default=math.inf)
     """The magnitude at which draws are clipped. All larger draws give the same action."""
+    used: Any = eqx.field(default=None, kw_only=True)
 
     @property
     def count(self) -> int:
         return self.mean.shape[-1]
 
+    @property
+    def elements_used(self) -> Any:
+        return self.count if self.used is None else self.used.sum(-1)
+
+    def only(self, used: Array) -> Self:
+        lowest = -self.limit if self.limit < math.inf else 0
+        return replace(self, mean=jnp.where(used, self.mean, lowest), used=used)
+
+    def if_used(self, terms: Array) -> Array:
+        return terms if self.used is None else jnp.where(self.used, terms, 0)
+
     def sample(self, noise: Array) -> Array:
-        return self.mean + jnp.exp(self.log_std) * standard_normal(noise)
+        return self.mean + self.if_used(jnp.exp(self.log_std) * standard_normal(noise))
 
     def mode(self) -> Array:
         return self.mean
 
     def log_prob(self, draw: Array) -> Array:
-        return self._log_densities(draw).sum(-1)
+        return self.if_used(self._log_densities(draw)).sum(-1)
 
     def log_likelihood(self, action: Array) -> Array:
         # An action at the limit has the probability of all the draws beyond it.
         at_limit = jnp.abs(action) >= self.limit - 1e-6
         edge = jnp.where(at_limit, self.limit, 0)
         past_edge = (jnp.sign(action) * self.mean - edge) * jnp.exp(-self.log_std)
-        return jnp.where(at_limit, log_ndtr(past_edge), self._log_densities(action)).sum(-1)
+        terms = jnp.where(at_limit, log_ndtr(past_edge), self._log_densities(action))
+        return self.if_used(terms).sum(-1)
 
     def _log_densities(self, draw: Array) -> Array:
         deviation = (draw - self.mean) * jnp.exp(-self.log_std)
         return -0.5 * deviation**2 - self.log_std - _LOG_SQRT_2PI
 
     def entropy(self) -> Array:
-        return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
+        return self.if_used(self.log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
 
     def kl(self, other: Self) -> Array:
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) * jnp.exp(-other.log_std)
-        return (0.5 * (jnp.expm1(2 * log_ratio) + shift**2) - log_ratio).sum(-1)
+        return self.if_used(0.5 * (jnp.expm1(2 * log_ratio) + shift**2) - log_ratio).sum(-1)
 
 
 class Squashed(Distribution):
@@ -208,6 +232,13 @@ class Squashed(Distribution):
     def count(self) -> int:
         return self.base.count
 
+    @property
+    def elements_used(self) -> Any:
+        return self.base.elements_used
+
+    def only(self, used: Array) -> Self:
+        return replace(self, base=self.base.only(used))
+
     def sample(self, noise: Array) -> Array:
         return self.base.sample(noise)
 
@@ -216,22 +247,24 @@ class Squashed(Distribution):
         return self.base.mean
 
     def action(self, draw: Array) -> Array:
-        return jnp.tanh(draw)
+        used = self.base.used
+        return jnp.tanh(draw) if used is None else jnp.where(used, jnp.tanh(draw), -1)
 
     def log_prob(self, draw: Array) -> Array:
-        return self.base.log_prob(draw) - _log_tanh_slope(draw).sum(-1)
+        return self.base.log_prob(draw) - self.base.if_used(_log_tanh_slope(draw)).sum(-1)
 
     def log_likelihood(self, action: Array) -> Array:
         inside, limit = jnp.abs(action) < NEAR_BOUND, math.atanh(NEAR_BOUND)
         draw = jnp.where(
             inside, jnp.arctanh(jnp.where(inside, action, 0)), limit * jnp.sign(action)
         )
-        slopes = jnp.where(inside, _log_tanh_slope(draw), 0)
+        slopes = self.base.if_used(jnp.where(inside, _log_tanh_slope(draw), 0))
         return replace(self.base, limit=limit).log_likelihood(draw) - slopes.sum(-1)
 
     def entropy(self) -> Array:
         std = jnp.exp(self.base.log_std)
-        return self.base.entropy() + _mean_log_tanh_slope(self.base.mean, std).sum(-1)
+        slopes = _mean_log_tanh_slope(self.base.mean, std)
+        return self.base.entropy() + self.base.if_used(slopes).sum(-1)
 
     def kl(self, other: Self) -> Array:
         # An invertible map leaves a KL divergence as it is.

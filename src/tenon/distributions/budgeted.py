@@ -25,16 +25,18 @@ _PATHS = 4
 
 
 class Allowance(NamedTuple):
-    """An action mask and a budget's capacity. With a budget, this is a normalized view's `mask`."""
+    """All that limits an action. With a budget or absent items, it is a view's `mask`."""
 
     mask: Array | None
-    capacity: Array
+    capacity: Any
+    used: Array | None = None
+    """Whether each column of the action is in use. That of an absent item is not."""
 
 
 def unpacked(mask: Any, loads: Loads | None) -> tuple[Array | None, Any]:
     """Returns the action mask and the capacity, which is None without a budget."""
     assert loads is None or isinstance(mask, Allowance), "the view is normalized"
-    return mask if isinstance(mask, Allowance) else (mask, None)
+    return mask[:2] if isinstance(mask, Allowance) else (mask, None)
 
 
 def fits(loads: Loads, rows: np.ndarray, capacity: Array) -> Array:
@@ -77,6 +79,7 @@ class Budgeted(Product):
     """A product distribution restricted to a budget. Its `factors` ignore the budget."""
 
     capacity: Any = None
+    used: Any = eqx.field(default=None, kw_only=True)
     loads: Loads = eqx.field(static=True, default=None)
 
     def sample(self, noise: Array) -> Array:
@@ -108,15 +111,18 @@ class Budgeted(Product):
             return action
         is_shared, signs = loads.reaches[None] > 0, _constant(np.sign(loads.slopes))[None]
         of_choices = (action * _constant(np.where(loads.options, loads.slopes, 0))[None]).sum(-1)
-        span = 2 * float(loads.reaches.sum())
+        span: Any = 2 * float(loads.reaches.sum())
         room = self.capacity - of_choices - (loads.base - span / 2 + loads.margin)
-        room = jnp.clip(room, 0, span)[:, None]
+        used, reaches = 1.0, _constant(2 * loads.reaches)[None]
+        if self.used is not None:
+            used, span = self.used, (self.used * reaches).sum(-1, keepdims=True)
+        room = jnp.clip(room[:, None], 0, span)
         # How far each element is from its lighter bound, from 0 to 1.
-        shares = (1 + signs * jnp.clip(action, -1, 1)) / 2
-        load = (shares * _constant(2 * loads.reaches)[None]).sum(-1, keepdims=True)
+        shares = used * (1 + signs * jnp.clip(action, -1, 1)) / 2
+        load = (shares * reaches).sum(-1, keepdims=True)
         fitted = shares * _ratio(room, load)
         if loads.exact:
-            fitted = 1 - (1 - fitted) * _ratio(span - room, span - load)
+            fitted = used * (1 - (1 - fitted) * _ratio(span - room, span - load))
         return jnp.where(is_shared, signs * (2 * fitted - 1), action)
 
     def given(self, draw: Array) -> Product:

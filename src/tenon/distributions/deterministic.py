@@ -39,7 +39,7 @@ class Noisy(Gaussian):
 
     def sample(self, noise: Array) -> Array:
         offset = jnp.exp(self.log_std) * standard_normal(noise)
-        return self.mean + jnp.clip(offset, -self.clip, self.clip)
+        return self.mean + self.if_used(jnp.clip(offset, -self.clip, self.clip))
 
 
 def with_noise(policy: Product, std: Any = 1.0, clip: Any = 0.0) -> Product:
@@ -58,7 +58,9 @@ def cloning_loss(policy: Product, action: Array) -> Array:
     """Returns the squared error for continuous elements plus the cross-entropy for choices."""
     shares = stretches(action, [factor.count for factor in policy.factors])
     losses = (
-        ((x.mean - share) ** 2).sum(-1) if isinstance(x, Noisy) else -x.log_likelihood(share)
+        x.if_used((x.mean - share) ** 2).sum(-1)
+        if isinstance(x, Noisy)
+        else -x.log_likelihood(share)
         for x, share in zip(policy.factors, shares, strict=True)
     )
     return policy.of_those_used(losses, action)
@@ -92,7 +94,9 @@ class DeterministicHead(ProductHead):
             if isinstance(head, ChoiceHead | OrdinalHead):
                 return factor
             mean, limit = factor.action(factor.mode()), 1 if head.bounded else math.inf
-            return Noisy(mean, jnp.full_like(mean, log_std), limit, excess=_excess(factor))
+            used = getattr(factor.base if isinstance(factor, Squashed) else factor, "used", None)
+            spread = jnp.full_like(mean, log_std)
+            return Noisy(mean, spread, limit, excess=_excess(factor), used=used)
 
         policy = super().__call__(outputs, mask)
         log_std = jax.lax.stop_gradient(jnp.log(self.exploration))

@@ -47,6 +47,8 @@ class Element:
 class Branches:
     elements: tuple[Element, ...]
     loads: Loads | None = None
+    has_items: bool = False
+    """Whether the action refers to items, whose options can't share an output with others."""
 
     @classmethod
     def of(cls, actions: ActionSpace, bins: int, unbounded_range: float) -> Self:
@@ -58,7 +60,12 @@ class Branches:
             else:
                 reach = 1.0 if isinstance(part, Bounded) else unbounded_range
                 elements += [Element(bins, -reach, 2 * reach / (bins - 1))] * part.count
-        branches = cls(tuple(elements), actions.loads)
+        branches = cls(tuple(elements), actions.loads, actions.items is not None)
+        if actions.loads and branches.has_items and len(elements) > 1:
+            raise TenonError(
+                "DQN values each item's element apart, so it can't keep a budget over them. Use "
+                "PPO or SAC."
+            )
         if actions.loads and (actions.loads.exact or not branches.is_joint):
             raise TenonError(
                 "DQN can keep a budget only by valuing each combination of the action's elements, "
@@ -69,6 +76,8 @@ class Branches:
 
     @cached_property
     def is_joint(self) -> bool:
+        if self.has_items:
+            return len(self.elements) == 1
         most = MAX_COMBINATIONS if self.loads is None else MAX_COMBINATIONS_IN_A_BUDGET
         return math.prod(each.options for each in self.elements) <= most
 
@@ -102,7 +111,9 @@ class Branches:
         """Returns which options the mask and budget allow, as `[batch or 1, branch, option]`."""
         mask, capacity = unpacked(allowance, self.loads)
         if self.loads is None:
-            return self._unmasked(mask)
+            legal, used = self._unmasked(mask), getattr(allowance, "used", None)
+            is_first = np.arange(self.sizes.max())[None, None] == 0
+            return legal if used is None else jnp.where(used[..., None], legal, is_first)
         rows = (self._firsts[:, None] + self._steps[:, None] * self.digits).T
         return self._unmasked(mask) & fits(self.loads, rows, capacity)[:, None]
 

@@ -32,6 +32,7 @@ from tenon.settings.declaring import Auto
 from tenon.spaces.actions import ActionSpace, Bounded, Choice, Ordinal, Part, Switch
 from tenon.spaces.alternatives import Condition
 from tenon.spaces.budget import Loads
+from tenon.spaces.items import NO_ITEM, Items
 
 _FIRST_LOG_SPREAD = -0.5
 _LOG_SPREADS = (-5.0, 2.0)
@@ -65,7 +66,7 @@ class Head(eqx.Module):
 def _noise_size(structure: Any, shapes: tuple[tuple[int, ...], ...], size: int) -> int:
     head = structure.unflatten(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
     outputs = jax.ShapeDtypeStruct((1, size), jnp.float32)
-    anything = Allowance(None, jax.ShapeDtypeStruct((1,), jnp.float32))  # type: ignore[arg-type]
+    anything = Allowance(None, jax.ShapeDtypeStruct((1,), jnp.float32))
     return jax.eval_shape(lambda head, *given: head(*given), head, outputs, anything).noise_size
 
 
@@ -129,7 +130,7 @@ class ContinuousHead(Head):
     """A head for continuous actions. The network outputs the location, and maybe the spread."""
 
     log_spread: Array | None
-    """The log-spread for all states, or None if the network outputs it."""
+    """The log-spread for all states, or None if the network outputs it. Items share theirs."""
     count: int = eqx.field(static=True)
     family: str = eqx.field(static=True)
     bounded: bool = eqx.field(static=True)
@@ -172,9 +173,8 @@ class ContinuousHead(Head):
             # The clip leaks, since a spread beyond the limit would otherwise never get a gradient
             # again.
             limited = jnp.clip(self.log_spread, low, high)
-            log_spread = jnp.broadcast_to(
-                limited + 1e-3 * (self.log_spread - limited), location.shape
-            )
+            leaky = limited + 1e-3 * (self.log_spread - limited)
+            log_spread = jnp.broadcast_to(jnp.tile(leaky, self.count // len(leaky)), location.shape)
         return location, log_spread
 
     def _rescaled(self, location: Array, scale: Any, shift: Any) -> Array:
@@ -237,6 +237,10 @@ class ProductHead(Head):
             for leaf in actions.leaves
             for part in leaf.parts
         )
+        if actions.items is not None:
+            self.parts = tuple(
+                map(functools.partial(_shared, actions.items), self.parts, actions.items.of_parts)
+            )
 
     @property
     def size(self) -> int:
@@ -244,14 +248,33 @@ class ProductHead(Head):
 
     def __call__(self, outputs: Array, mask: Array | None) -> Product:
         shares = stretches(outputs, [head.size for head in self.parts])
+        used = mask.used if isinstance(mask, Allowance) else None
         mask, capacity = unpacked(mask, self.loads)
         factors = tuple(head(x, mask) for head, x in zip(self.parts, shares, strict=True))
+        if used is not None:
+            flags = stretches(used, [factor.count for factor in factors])
+            factors = tuple(factor.only(x) for factor, x in zip(factors, flags, strict=True))
         if self.loads is None:
             return Product(factors, self.conditions)
-        return Budgeted(factors, (), capacity, self.loads)
+        return Budgeted(factors, (), capacity, self.loads, used=used)
 
     def describe(self) -> list[str]:
         return [text for head in self.parts for text in head.describe()]
+
+
+def _shared(items: Items, head: Head, references: Any) -> Head:
+    """Returns the head with one spread for all items, if it has an element for each."""
+    if references[0][0] == NO_ITEM or isinstance(head, ChoiceHead):
+        return head
+    if items.varying and getattr(head, "family", None) not in ("gaussian", "squashed"):
+        raise TenonError(
+            "Only a gaussian or squashed distribution can leave out the elements of absent items. "
+            "Leave distribution out."
+        )
+    if not isinstance(head, ContinuousHead) or head.log_spread is None:
+        return head
+    shared = on_device(np.full(head.count // items.count, _FIRST_LOG_SPREAD))
+    return eqx.tree_at(lambda x: x.log_spread, head, shared)
 
 
 def _rescalings(actions: ActionSpace, leaf: str, part: Part) -> Rescalings:

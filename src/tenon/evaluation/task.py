@@ -51,7 +51,7 @@ class EvaluationTask:
 
     @contextmanager
     def played_by(
-        self, seating: Seating, deterministic: bool, plan: EpisodePlan, most_copies: int
+        self, seating: Seating, deterministic: bool | None, plan: EpisodePlan, most_copies: int
     ) -> Iterator[EvaluationSetup]:
         """Opens the environments for a plan's episodes.
 
@@ -108,7 +108,7 @@ class EvaluationTask:
     def _can_renew(self) -> bool:
         return self.environment.can_be_copied and not self.is_in_training
 
-    def _trial(self, seating: Seating, deterministic: bool, plan: EpisodePlan) -> "_Trial":
+    def _trial(self, seating: Seating, deterministic: bool | None, plan: EpisodePlan) -> "_Trial":
         self.environment.may_be_down = bool(self.worker_options.failure_rate)
         if isinstance(self.environment.first(), BatchedEnv):
             self.environment.habits.obeys_seed = True

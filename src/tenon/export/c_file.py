@@ -111,7 +111,7 @@ class CFile:
             else f"It works in {self.working_bytes:,} static bytes, so calls must not overlap."
         )
         declarations = [
-            "/* Writes the deterministic action for a raw observation. Arrays are row-major.\n"
+            "/* Writes the action for a raw observation. Arrays are row-major.\n"
             f"   It returns {SOUND}, or {UNFAMILIAR} for an observation unlike those of training.\n"
             f"   It returns {INVALID} for an invalid input, and then writes nothing.\n"
             f"   {memory} */\n{self.signature};"

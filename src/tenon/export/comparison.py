@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.errors import TenonError, brief
-from tenon.export.controller import BASELINE, MASK, NEXT_STATE, STATE, STATUS, Controller
+from tenon.export.controller import BASELINE, MASK, NEXT_STATE, NOISE, STATE, STATUS, Controller
 from tenon.export.samples import sampled
 from tenon.export.validity import INVALID
 from tenon.spaces import tree
@@ -26,7 +26,7 @@ class Runtime(NamedTuple):
 def largest_difference(
     controller: Controller,
     runtime: Runtime,
-    act: Callable[[Any, Any, Any], Any],
+    act: Callable[[Any, Any, Any, Any], Any],
     reset: Callable[[], None],
 ) -> float:
     """Returns the largest gap between the export's actions and `act`'s. Raises if it is too large.
@@ -50,7 +50,8 @@ def largest_difference(
             names = map(controller.inputs.get, whole.leaves)
             observation = tree.join(whole.declared, (x and given[x][row] for x in names))
             ours = act(
-                observation, *(given[x][row] if x in given else None for x in (MASK, BASELINE))
+                observation,
+                *(given[x][row] if x in given else None for x in (MASK, BASELINE, NOISE)),
             )
             theirs = actions.joined(results[name][row] for name in controller.outputs)
             difference = _difference(controller, ours, theirs)

@@ -11,6 +11,7 @@ from jax import Array
 
 from tenon.acting.soundness import is_allowed
 from tenon.distributions.budgeted import unpacked
+from tenon.distributions.mixed import MixedStrategy
 from tenon.envs.jax_envs.conversion import action_leaves, stored
 from tenon.errors import TenonError, brief, one_line
 from tenon.export import validity
@@ -23,17 +24,28 @@ from tenon.policy.state import Links, PolicyState
 from tenon.replay.trajectory import View
 from tenon.runtime.precision import in_32_bits
 from tenon.spaces import tree
+from tenon.spaces.actions import Choice
 from tenon.spaces.interface import Interface
 from tenon.spaces.leaves import MASK_LEAF, Leaf
 from tenon.spaces.masks import MASK_KEY, MaskOrigin
 from tenon.spaces.signals import UNKNOWN
 
 BASELINE, MASK, STATE, NEXT_STATE, STATUS = "baseline", "mask", "state", "next_state", "status"
+NOISE, PROBABILITIES = "noise", "probabilities"
 
 
 class Controller:
-    def __init__(self, policy: Policy, interface: Interface, origin: MaskOrigin | None) -> None:
-        self.policy, self.interface = policy, interface
+    def __init__(
+        self,
+        policy: Policy,
+        interface: Interface,
+        origin: MaskOrigin | None,
+        strategy: MixedStrategy | None = None,
+    ) -> None:
+        """With a `strategy`, it draws its choices by noise that it is given."""
+        self.policy, self.interface, self._strategy = policy, interface, strategy
+        self._choices = [x for x in interface.actions.parts if strategy and isinstance(x, Choice)]
+        self.noise_size = sum(part.count for part in self._choices)
         self.takes_a_mask = origin in (MaskOrigin.INFO, MaskOrigin.METHOD)
         whole, self._blank = interface.observations, PolicyState.blank(interface)
         self._links = Links.of(interface)._replace(origins=policy.observations.origins())
@@ -82,20 +94,26 @@ class Controller:
         mask = graph.input(MASK, [actions.mask_size], bool) if self.takes_a_mask else None
         size = self.baseline_size
         advice = graph.input(BASELINE, [size], np.float32) if size else None
+        noise = graph.input(NOISE, [self.noise_size], np.float32) if self.noise_size else None
         state = graph.input(STATE, [self.state_size], np.float32) if self.state_size else None
         # The networks use 32 bits, but the spaces' own values may have 64.
         with jax.enable_x64():
             view, is_valid = translate(self._view, raw, mask)
-        row, state, status = in_32_bits(translate)(self._decide, view, advice, state, is_valid)
+        inputs = view, advice, noise, state, is_valid
+        row, chances, state, status = in_32_bits(translate)(self._decide, *inputs)
         with jax.enable_x64():
             leaves = translate(self._action, row)
         outputs = dict(zip(self.outputs, leaves, strict=True))
+        outputs |= {} if chances is None else {PROBABILITIES: chances}
         outputs |= {} if state is None else {NEXT_STATE: state}
         return graph, {name: graph.batched(x) for name, x in (outputs | {STATUS: status}).items()}
 
     def notes(self) -> dict[str, Any]:
         """Returns what to say of the inputs and outputs, such as their columns in a table."""
         notes: dict[str, Any] = self.interface.control.config()
+        if self.noise_size:
+            notes[NOISE] = "A new uniform random number from 0 to 1 for each choice, at every call."
+            notes[PROBABILITIES] = "Each option's chance, in the order of a flat action mask."
         if (signals := self.interface.signals) is not None:
             size = signals.actuators.size
             notes[STATE] = (
@@ -126,9 +144,14 @@ class Controller:
         return view, validity.all_of(checks)
 
     def _decide(
-        self, view: View, advice: Array | None, state: Array | None, is_valid: Array
-    ) -> tuple[Array, Array | None, Array]:
-        """Returns the action row, the next state and the status."""
+        self,
+        view: View,
+        advice: Array | None,
+        noise: Array | None,
+        state: Array | None,
+        is_valid: Array,
+    ) -> tuple[Array, Array | None, Array | None, Array]:
+        """Returns the action row, the options' probabilities, the next state and the status."""
         carried, starting, checks = self._blank, jnp.zeros(1, bool), [is_valid]
         if state is not None:
             carried, is_a_state = self._unpacked(state)
@@ -145,15 +168,16 @@ class Controller:
             checks.append(jnp.isfinite(advice))
             advice = jnp.clip(advice, signals.actuators.low, signals.actuators.high)
             carried = carried._replace(advice=advice[None])
-        verdicts: list[Array] = []
+        if noise is not None:
+            checks.append((noise >= 0) & (noise <= 1))
+        others: list[Any] = []
 
-        def behaviour(view: View, _: None) -> Array:
-            row, is_sound = self._guarded(view, checks)
-            verdicts.append(is_sound)
+        def behaviour(view: View, noise: Array | None) -> Array:
+            row, *others[:] = self._guarded(view, noise, checks)
             return row
 
-        seen, row, after = chain.step(behaviour, carried, view, starting, None, self._links)
-        (is_sound,) = verdicts
+        seen, row, after = chain.step(behaviour, carried, view, starting, noise, self._links)
+        chances, is_sound = others
         if state is not None:
             state = jnp.where(is_sound, self._packed(after), state)
         status = jnp.asarray(validity.SOUND)
@@ -164,10 +188,12 @@ class Controller:
         if self._links.signals is not None:
             # An invalid input may have spoilt the positions that the fallback moved from.
             row = jnp.where(jnp.isfinite(row), row, 0)
-        return row[0], state, status.astype(jnp.int32)
+        return row[0], chances, state, status.astype(jnp.int32)
 
-    def _guarded(self, view: View, of_the_inputs: list[Array]) -> tuple[Array, Array]:
-        """Returns the row `[action, memory]`, and whether it and the inputs pass every check.
+    def _guarded(
+        self, view: View, noise: Array | None, of_the_inputs: list[Array]
+    ) -> tuple[Array, Array | None, Array]:
+        """Returns the row `[action, memory]`, any probabilities, and whether all checks pass.
 
         An invalid input gets the action that the head chooses for outputs of zero. That action
         obeys the mask and the budget, if they allow any action.
@@ -175,6 +201,9 @@ class Controller:
         shown, outputs, distribution, memory = chain.forward(self.policy, view)
         at_zero = self.policy.actor.head(jnp.zeros_like(outputs), shown.mask)
         row, fallback = (each.action(each.mode()) for each in (distribution, at_zero))
+        chances = None
+        if noise is not None:
+            row, chances = self._drawn(distribution, noise)
         actions, checks = self.interface.actions, [*of_the_inputs, jnp.isfinite(outputs)]
         if self._blank.frames:
             # A frame that overflowed only at a later position would be stuck in the stack for good.
@@ -183,7 +212,15 @@ class Controller:
         checks.append(is_allowed(actions, row, *unpacked(shown.mask, actions.loads)))
         is_sound = validity.all_of([*checks, *(validity.is_state(None, x) for x in memory)])
         row = jnp.where(is_sound, row, jnp.where(jnp.isfinite(fallback), fallback, 0))
-        return jnp.concatenate([row, *memory], axis=-1), is_sound
+        chances = None if chances is None else jnp.where(is_sound, chances, 0)
+        return jnp.concatenate([row, *memory], axis=-1), chances, is_sound
+
+    def _drawn(self, policy: Any, noise: Array) -> tuple[Array, Array]:
+        """Returns the mixed strategy's action, and its probabilities in the order of the mask."""
+        assert self._strategy is not None
+        flat = jnp.concatenate([x.ravel() for x in self._strategy.probabilities(policy)])
+        order = np.concatenate([part.mask_columns.ravel() for part in self._choices]).argsort()
+        return policy.action(self._strategy.draw(policy, noise[None])), flat[order]
 
     def _action(self, row: Array) -> list[Array]:
         actions = self.interface.actions

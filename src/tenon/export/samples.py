@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.export.controller import BASELINE, MASK, Controller
+from tenon.export.controller import BASELINE, MASK, NOISE, Controller
 from tenon.normalization.observations import Standardized
 from tenon.spaces import tree
 from tenon.spaces.actions import ActionSpace, Choice
@@ -31,6 +31,8 @@ def sampled(controller: Controller, rows: int, rng: np.random.Generator) -> dict
     if controller.baseline_size and interface.signals:
         own = interface.signals.actuators
         inputs[BASELINE] = rng.uniform(own.low, own.high, (rows, own.size)).astype(np.float32)
+    if controller.noise_size:
+        inputs[NOISE] = rng.random((rows, controller.noise_size), np.float32)
     if controller.takes_a_mask:
         inputs[MASK] = legal
     if leaves := controller.mask_leaves:

@@ -7,16 +7,19 @@ import numpy as np
 
 from tenon.algorithms.algorithm import algorithm_for
 from tenon.learners.additions import Addition
+from tenon.learners.curiosity import Curiosity
 from tenon.learners.differentiating import DifferentiatingLearner
 from tenon.learners.gail import Imitator
 from tenon.learners.goals import Relabelling
 from tenon.learners.handover import Hold
-from tenon.learners.learner import Learner
+from tenon.learners.learner import Learner, OnlineLearner
+from tenon.learners.magnet import Magnet
 from tenon.learners.off_policy import OffPolicyLearner
 from tenon.learners.offline import CloningLearner
 from tenon.learners.offline_rl import OfflineRLLearner
 from tenon.learners.on_policy import OnPolicyLearner
 from tenon.settings import Settings, core
+from tenon.settings.groups import GameGroup, group
 from tenon.settings.imitation import GAIL
 from tenon.settings.off_policy import OffPolicySettings
 from tenon.spaces.interface import Interface
@@ -46,3 +49,7 @@ def _additions(learner: Learner[Any], rng: np.random.Generator) -> Iterator[Addi
         yield Imitator(learner.all_settings, interface, rng)
     if isinstance(settings, OffPolicySettings) and settings.handover_steps:
         yield Hold(learner.policy)
+    if group(GameGroup, settings).magnet:
+        yield Magnet(learner.policy)
+    if isinstance(learner, OnlineLearner) and settings.curiosity:
+        yield Curiosity(interface, settings, learner.policy, learner.feedback)

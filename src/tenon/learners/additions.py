@@ -33,6 +33,13 @@ After `start_from` it also has `handover`, the fraction of each update that is a
 policy, and sometimes `hold`.
 """
 
+BONUS = "tenon/bonus"
+"""The key in `extras` of a reward that is added after scaling, and that no statistic sees."""
+
+
+def with_bonus(steps: T, bonus: np.ndarray) -> T:
+    return steps._replace(extras={**steps.extras, BONUS: steps.extras.get(BONUS, 0) + bonus})
+
 
 class Task(Protocol):
     """The questions that a learner may ask about its environment."""
@@ -78,6 +85,9 @@ class Addition:
 
     def adopt(self, policy: Policy) -> None:
         """Notes that the learner now starts from this policy."""
+
+    def begin_a_new_task(self) -> None:
+        """Forgets what applied only to the previous task."""
 
     def rescale_choices(self, factors: np.ndarray) -> None:
         """Notes that a new authority has multiplied the policy's choices by `factors`."""

@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 from tenon.algorithms.algorithm import Algorithm, algorithm_for
 from tenon.errors import TenonError, brief
 from tenon.learners.additions import Addition, Metrics, Scheduled, Task, Updater
+from tenon.learners.feedback import Feedback
 from tenon.learners.health import Health
 from tenon.learners.intake import Intake, anchored, watch_observations, with_choices
 from tenon.learners.limits import LimitKeeper
@@ -33,7 +34,9 @@ from tenon.runtime.precision import in_32_bits
 from tenon.settings import PolicySettings, Settings, core
 from tenon.settings.algorithm import RLSettings
 from tenon.settings.control import ACTION_CHANGE, UNREPORTED
+from tenon.settings.groups import RewardGroup, group
 from tenon.spaces.interface import Interface
+from tenon.spaces.items import suggestion
 
 S = TypeVar("S", bound=PolicySettings)
 R = TypeVar("R", bound=RLSettings)
@@ -271,6 +274,7 @@ class OnlineLearner(Learner[R]):
         """The running totals of each slot's open episode, for the reward statistics."""
         self.has_rare_rewards = False
         """Whether any reward has been an outlier within its rollout."""
+        self.feedback = Feedback(interface.actions)
         self._info_has_changes = False
         """Whether `info` has ever had `action_change`, which then replaces Tenon's own count."""
         self._choices = Partial(partial(with_choices, interface)) if interface.signals else None
@@ -342,6 +346,9 @@ class OnlineLearner(Learner[R]):
     def begin_a_new_task(self) -> None:
         """Resets the state that applied only to the previous task."""
         self.health.returns = []
+        self.feedback.begin_a_new_task()
+        for addition in self.additions:
+            addition.begin_a_new_task()
         self.policy = replace(self.policy, rewards=self.policy.rewards.loosened())
         if self._info_totals is not None:
             self._info_totals.recent = self._info_totals.recent[:0]
@@ -372,8 +379,8 @@ class OnlineLearner(Learner[R]):
         """Returns the rollout prepared for learning, and warns of numbers that look wrong."""
         if self._awaits_origins:
             self.policy = anchored(self.policy, played)
-        if not (self.settings.reward_bounds or any(x.replaces_rewards for x in self.additions)):
-            self.has_rare_rewards |= watch_rewards(played.reward[played.valid], self.health)
+        if not any(each.replaces_rewards for each in self.additions):
+            self._watch_rewards(played)
         watch_observations(played, self.interface.leaves, self.policy, self.health)
         if (changes := played.extras.get(ACTION_CHANGE)) is not None:
             is_reported = changes != UNREPORTED
@@ -383,8 +390,18 @@ class OnlineLearner(Learner[R]):
                     extras={**played.extras, ACTION_CHANGE: changes * is_reported}
                 )
         seen = tuple(x.reshape(played.valid.size, *x.shape[2:]) for x in played.view.observation)
+        may_ask = self.settings.items is None and self.interface.has_varying_leaves
+        if may_ask and (advice := suggestion(self.interface.leaves, seen, self.interface.actions)):
+            self.health.warn_once("items", advice)
         self.interface.note(seen, np.flatnonzero(played.valid))
         return self.intake(played)
+
+    def _watch_rewards(self, played: Trajectory) -> None:
+        if not self.settings.reward_bounds:
+            self.has_rare_rewards |= watch_rewards(played.reward[played.valid], self.health)
+        self.feedback.add(played)
+        if not (self.settings.curiosity or group(RewardGroup, self.settings).hindsight):
+            self.feedback.warn_if_absent(self.health)
 
     def snapshot(self) -> dict[str, Any]:
         parts = {name: part.snapshot() for name, part in self._parts_of_info.items()}
@@ -392,6 +409,7 @@ class OnlineLearner(Learner[R]):
             "returns_so_far": self.returns_so_far,
             "has_rare_rewards": self.has_rare_rewards,
             "info_has_changes": self._info_has_changes,
+            "feedback": self.feedback.snapshot(),
         }
         return super().snapshot() | parts | own
 
@@ -400,6 +418,7 @@ class OnlineLearner(Learner[R]):
         self.returns_so_far = snapshot["returns_so_far"]
         self.has_rare_rewards = snapshot["has_rare_rewards"]
         self._info_has_changes = snapshot["info_has_changes"]
+        self.feedback.restore(snapshot["feedback"])
         for name, part in self._parts_of_info.items():
             part.restore(snapshot[name])
 

@@ -27,6 +27,7 @@ from tenon.learners.replaying import (
     with_transforms,
 )
 from tenon.learners.statistics import fold_statistics, folded_statistics
+from tenon.nn.items import mlps_in
 from tenon.policy.policy import Policy, changed
 from tenon.replay.buffer import ReplayBuffer, frames_in_a_stack
 from tenon.replay.priorities import PrioritizedSampler, UniformSampler
@@ -135,7 +136,7 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
         if self._has_played or self.data.log is None or not self.settings.handover_steps:
             return
         self._has_played = True
-        if self._steps or np.asarray(self.policy.actor.torso.output.weight).any():
+        if self._steps or any(np.any(x.output.weight) for x in mlps_in(self.policy.actor.torso)):
             return
         self.begin_with(self.policy, at_first())
         rounds = min(max(int(self.data.log.acted.sum()) // _ROWS_A_ROUND, 8), 64)

@@ -14,7 +14,7 @@ from tenon.algorithms.algorithm import OnPolicyAlgorithm
 from tenon.algorithms.lagrangian import OnPolicyLagrangian
 from tenon.algorithms.rollout_buffer import RolloutBuffer, shuffled_minibatches, shuffled_sequences
 from tenon.distributions.basic import Distribution
-from tenon.learners.additions import Metrics, Scheduled, Updater
+from tenon.learners.additions import BONUS, Metrics, Scheduled, Updater
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import FusedUpdate, OnlineLearner, key_of, key_words
 from tenon.learners.rare_rewards import significance
@@ -45,6 +45,7 @@ def _with_advantages(
 
     scale, flat = policy.reward_scale(algorithm), flattened(trajectory)
     reward = (trajectory.reward - policy.reward_offset(algorithm)) / scale
+    reward += trajectory.extras.get(BONUS, 0)
     valid, slots = flat.valid, trajectory.valid.shape[1]
     distribution, values = in_chunks(predict, flat.view)
     followed = jnp.pad((valid & ~flat.start)[slots:], (0, slots))
@@ -161,7 +162,8 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
     def report(self) -> Metrics:
         metrics = super().report()
         # This is checked once per iteration, since a few short rollouts say little about a critic.
-        if "explained_variance" in metrics:
+        # Nor can a critic keep up with a bonus that changes at every update.
+        if "explained_variance" in metrics and not metrics.get("curiosity"):
             self.health.watch_critic(metrics["explained_variance"], metrics["value_loss"])
         return metrics
 

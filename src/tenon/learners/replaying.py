@@ -11,7 +11,7 @@ from jax import Array
 
 from tenon.algorithms.algorithm import Algorithm
 from tenon.errors import TenonError
-from tenon.learners.additions import Updater
+from tenon.learners.additions import BONUS, Updater
 from tenon.learners.device_replay import looked_up
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import Learner, key_of
@@ -118,7 +118,8 @@ def replay_updates(
         if observations:
             batch = batch.with_views(partial(looked_up, observations))
         batch = batch.with_views(policy.normalized)
-        batch, priced = batch._replace(reward=batch.reward / scale), algorithm
+        reward = batch.reward / scale + batch.extras.get(BONUS, 0)
+        batch, priced = batch._replace(reward=reward), algorithm
         if lagrangian is not None:
             lagrangian, priced, state = lagrangian.applied(algorithm, state, batch)
         state, metrics = updater(priced, state, batch, key_of(words, index))

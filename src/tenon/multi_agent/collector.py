@@ -123,6 +123,7 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
                 settle(life.name, view, life.unpaid, terminated, not terminated, extras)
             if counts(life.name):
                 self._episodes[life.name].add([[life.total, life.moves]])
+        _rate(endings, players)
         for turn in game.games[copy].turns:
             if not turn.is_first:
                 settle(turn.name, turn.view, turn.reward, False, False, turn.extras)
@@ -189,6 +190,16 @@ class MultiAgentCollector(Collector[MultiAgentBatch]):
         self._log = ActionLog.replay(place["log"], lambda: _fingerprints(envs), repeat)
         self._play = GamePlay(envs)
         self._play.states = {(x, name): PolicyState(*y) for x, name, *y in place["policy_states"]}
+
+
+def _rate(endings: Sequence[Ending], players: Mapping[Name, Player]) -> None:
+    """Tells each learner its result against the snapshots that left the game together with it."""
+    results = [(players[life.name], life.total) for life, *_ in endings]
+    if snapshots := [(x.rating, total) for x, total in results if x.rating is not None]:
+        rating, theirs = map(fmean, zip(*snapshots, strict=True))
+        for player, total in results:
+            if player.note_result is not None:
+                player.note_result(rating, total - theirs)
 
 
 def _fingerprints(envs: MultiAgentBatch) -> list[int]:

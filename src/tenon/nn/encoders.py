@@ -114,14 +114,50 @@ class ConvolutionalEncoder(LeafEncoder):
         return int(np.dot(self.places, kernels)) + self.output.weight.size
 
     def __call__(self, batch: Array) -> Array:
-        x = jnp.moveaxis(batch, [axis + 1 for axis in self.grid_axes], (1, 2))
-        x = x.reshape(*x.shape[:3], -1)
+        x = _with_channels_last(batch, self.grid_axes)
         for layer in self.layers:
             x = jax.nn.relu(layer(x))
         return jax.nn.relu(self.output(x.reshape(len(x), -1)))
 
     def __str__(self) -> str:
         return f"{len(self.layers)} convolutions to {self.size} values"
+
+
+class BoardEncoder(LeafEncoder):
+    """A CNN that keeps a few features for every cell, each of which sees three cells around."""
+
+    layers: tuple[Convolution, ...]
+    grid_axes: tuple[int, int] = eqx.field(static=True)
+    cells: int = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, leaf: Image, rng: np.random.Generator) -> None:
+        shapes = (leaf.channels + 1, 32, 5), (32, 16, 3)
+        self.layers = tuple(Convolution(*shape, 1, rng) for shape in shapes)
+        self.grid_axes, self.cells = leaf.grid_axes, leaf.height * leaf.width
+        self.size = (self.cells + leaf.height + leaf.width) * shapes[-1][1]
+
+    @property
+    def products(self) -> int:
+        return self.cells * sum(layer.dense.weight.size for layer in self.layers)
+
+    def __call__(self, batch: Array) -> Array:
+        x = _with_channels_last(batch, self.grid_axes).astype(jnp.float32)
+        # A plane of ones tells an empty cell from the padding beyond the edge.
+        x = jnp.concatenate([x, jnp.ones_like(x[..., :1])], axis=-1)
+        for layer in self.layers:
+            margin = (layer.reach // 2,) * 2
+            x = jax.nn.relu(layer(jnp.pad(x, [(0, 0), margin, margin, (0, 0)])))
+        # A move often names a row or a column, and something anywhere in it then matters alike.
+        return jnp.hstack([each.reshape(len(x), -1) for each in (x, x.max(1), x.max(2))])
+
+    def __str__(self) -> str:
+        return f"as a board, by {len(self.layers)} convolutions that keep every cell"
+
+
+def _with_channels_last(batch: Array, grid_axes: tuple[int, int]) -> Array:
+    x = jnp.moveaxis(batch, [axis + 1 for axis in grid_axes], (1, 2))
+    return x.reshape(*x.shape[:3], -1)
 
 
 class Encoder(eqx.Module):

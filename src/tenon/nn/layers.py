@@ -95,6 +95,10 @@ class MLP(eqx.Module):
         self.activation = activation
         self.layer_norm, self.weight_norm = layer_norm, weight_norm
 
+    @property
+    def products(self) -> int:
+        return sum(layer.weight.size for layer in (*self.hidden, self.output))
+
     def projected(self) -> "MLP":
         """Returns the MLP with each hidden unit's weights back at norm 1, after a gradient step.
 

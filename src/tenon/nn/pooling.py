@@ -4,6 +4,7 @@ Padding affects no feature, and the weights don't depend on the amount of paddin
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -37,7 +38,8 @@ def _features(encoder: Encoder, table: Padded) -> tuple[Array, Array]:
     return encoder(flat).reshape(-1, rows, encoder.size), table.present.reshape(-1, rows)
 
 
-def _each(layer: Dense, x: Array) -> Array:
+def for_each(layer: Callable[[Array], Array], x: Array) -> Array:
+    """Applies a layer to every row of every set."""
     return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
 
 
@@ -77,10 +79,10 @@ class SetEncoder(_Pooling):
         x, present = _features(self.element, tables[0])
         if self.ordered:
             x = jnp.concatenate([x, _places(present)], axis=-1)
-        x = jax.nn.relu(_each(self.first, x))
+        x = jax.nn.relu(for_each(self.first, x))
         if self.attention is not None:
-            x = jnp.concatenate([x, _attended(_each(self.attention, x), present)], axis=-1)
-        return _pooled(jax.nn.relu(_each(self.second, x)), present, len(tables[0].present))
+            x = jnp.concatenate([x, attended(for_each(self.attention, x), present)], axis=-1)
+        return _pooled(jax.nn.relu(for_each(self.second, x)), present, len(tables[0].present))
 
     def __str__(self) -> str:
         manner = "pooled" if self.attention is None else "attended and pooled"
@@ -95,7 +97,7 @@ def _places(present: Array) -> Array:
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], -1).reshape(*present.shape, -1)
 
 
-def _attended(projected: Array, present: Array) -> Array:
+def attended(projected: Array, present: Array) -> Array:
     """Applies self-attention (Vaswani et al., 2017), in which no element attends to padding."""
     query, key, value = (x.reshape(*present.shape, _HEADS, -1) for x in jnp.split(projected, 3, -1))
     scores = jnp.einsum("sqhf,skhf->shqk", query, key) / math.sqrt(query.shape[-1])
@@ -159,6 +161,12 @@ class GraphEncoder(_Pooling):
         self.rounds = tuple(_Round(edge.size if edge else 0, rng) for _ in range(rounds))
 
     def __call__(self, tables: tuple[Padded, ...]) -> Array:
+        (nodes, present, messages), linked = self.passed(tables), tables[1].present
+        of_edges = _pooled(messages, linked.reshape(len(nodes), -1), len(linked))
+        return jnp.hstack([_pooled(nodes, present, len(linked)), of_edges])
+
+    def passed(self, tables: tuple[Padded, ...]) -> tuple[Array, Array, Array]:
+        """Returns each graph's nodes after the rounds, which are present, and the last messages."""
         x, present = _features(self.node, tables[0])
         graphs, rows = present.shape
         # The batch's graphs are treated as one graph, with no edges between them.
@@ -176,12 +184,37 @@ class GraphEncoder(_Pooling):
         nodes = jax.nn.relu(self.first(x.reshape(present.size, -1)))
         for one_round in self.rounds:
             nodes, messages = one_round(nodes, edges, ends, weights)
-        of_nodes = _pooled(nodes.reshape(graphs, rows, -1), present, len(linked))
-        messages = messages.reshape(graphs, -1, _WIDTH)
-        return jnp.hstack([of_nodes, _pooled(messages, linked.reshape(graphs, -1), len(linked))])
+        return nodes.reshape(graphs, rows, -1), present, messages.reshape(graphs, -1, _WIDTH)
 
     def __str__(self) -> str:
         return f"{len(self.rounds)} rounds of messages, then pooled"
+
+
+class Members(eqx.Module):
+    """Reads a Sequence's elements, or a Graph's nodes, as items. They are a stack's newest."""
+
+    encoder: Encoder | GraphEncoder
+    frames: int = eqx.field(static=True)
+    ordered: bool = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        own = (
+            self.encoder.node.size + _WIDTH
+            if isinstance(self.encoder, GraphEncoder)
+            else self.encoder.size
+        )
+        return self.frames * own + 4 * len(_PERIODS) * self.ordered
+
+    def rows(self, tables: tuple[Padded, ...]) -> tuple[Array, Array]:
+        if isinstance(self.encoder, GraphEncoder):
+            own, present = _features(self.encoder.node, tables[0])
+            x = jnp.concatenate([own, self.encoder.passed(tables)[0]], axis=-1)
+        else:
+            x, present = _features(self.encoder, tables[0])
+        x = (x * present[..., None]).reshape(-1, self.frames, *x.shape[1:]).swapaxes(1, 2)
+        x, present = x.reshape(*x.shape[:2], -1), present[self.frames - 1 :: self.frames]
+        return jnp.concatenate([x, _places(present)], -1) if self.ordered else x, present
 
 
 class AlternativesEncoder(LeafEncoder):

@@ -284,7 +284,8 @@ def _scaler(leaf: Leaf, settings: PolicySettings) -> Scaler:
         origin = _shared_by_frames(_origin(centre, radius), leaf, settings)
         return ByBounds(*map(on_device, (centre - origin, radius, origin)))
     # A convolution treats all positions alike, so an image's statistics are per channel.
-    pooled = leaf.grid_axes if isinstance(leaf, Image) else ()
+    pooled: tuple[int, ...] = leaf.grid_axes if isinstance(leaf, Image) else ()
+    pooled = (int(leaf.frames > 1),) if leaf.has_items else pooled
     shape = tuple(1 if axis in pooled else length for axis, length in enumerate(leaf.shape))
     zero = on_device(_shared_by_frames(np.zeros(shape), leaf, settings)) if has_an_origin else None
     # A byte can't be an extreme outlier, and large images would take too long to search for one.

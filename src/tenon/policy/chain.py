@@ -2,8 +2,8 @@
 
 An observation that `spaces` has checked goes through these links, in order:
 
-1. `step` holds the exploration noise, derives inputs such as the last action and the trends, stacks
-   the frames, and clears the memory of a new episode.
+1. `step` correlates the exploration noise, derives inputs such as the last action and the trends,
+   stacks the frames, and clears the memory of a new episode.
 2. `without_offsets` subtracts the stored offsets, and casts to float32.
 3. `forward` normalizes it, reads the budget, and runs the network, whose head applies the mask and
    the budget.
@@ -16,14 +16,16 @@ to `forward`. `step` runs on NumPy or JAX arrays, so it must not change an array
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.distributions.basic import Distribution
+from tenon.distributions.basic import Distribution, Product
+from tenon.distributions.mixed import MixedStrategy
 from tenon.normalization.observations import ObservationNormalizer, Origins, narrowed
 from tenon.policy.policy import Policy, changed
 from tenon.policy.state import Links, PolicyState
@@ -47,12 +49,12 @@ def step(
 ) -> tuple[PolicyState, Any, PolicyState]:
     """Takes one step in a batch of episodes, of which those in `starting` have just begun.
 
-    Returns the state that the policy saw, the rows without the memory, and the next state. If the
-    state holds noise, `noise` must come from `noise_to_hold`.
+    Returns the state that the policy saw, the rows without the memory, and the next state. With
+    `links.noise`, `noise` must come from its `draw`.
     """
-    if state.noise is not None:
-        state = state.holding(noise, starting)
-        noise = state.noise[:, 1:]
+    if links.noise is not None:
+        kept, noise = links.noise.advanced(state.noise, noise, starting)
+        state = state._replace(noise=kept)
     if not state.has_a_history:
         return state, behaviour(view, noise), state
     after = seen = state.seeing(view, starting, links)
@@ -108,6 +110,21 @@ def decide(policy: Policy, view: View, noise: Array | None) -> Array:
     """
     _, _, distribution, memory = forward(policy, view)
     draw = distribution.mode() if noise is None else distribution.sample(noise)
+    return _rows(distribution, draw, memory)
+
+
+@cache
+def _deciding_by(strategy: MixedStrategy) -> Callable[[Policy, View, Array], Array]:
+    """Returns a function like `decide` that draws from the mixed strategy."""
+
+    def decide_mixed(policy: Policy, view: View, noise: Array) -> Array:
+        _, _, distribution, memory = forward(policy, view)
+        return _rows(distribution, strategy.draw(cast(Product, distribution), noise), memory)
+
+    return decide_mixed
+
+
+def _rows(distribution: Distribution, draw: Array, memory: list[Array]) -> Array:
     columns = [distribution.action(draw), draw, distribution.log_prob(draw)[:, None]]
     return jnp.concatenate([*columns, *memory], axis=-1)
 
@@ -121,8 +138,8 @@ def traced(policy: Policy, view: View, noise: Array | None) -> Array:
 class CompiledPolicy:
     """A policy's `Behaviour` for a Python loop."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, policy: Policy, strategy: MixedStrategy | None = None) -> None:
+        self.policy, self._decide = policy, _deciding_by(strategy) if strategy else decide
         self._calls: dict[int, Callable[..., np.ndarray]] = {}
         """The call for each number of rows, which decides the device."""
         origins = ObservationNormalizer.origins(policy.observations)
@@ -134,7 +151,7 @@ class CompiledPolicy:
         if rows not in self._calls:
             # Each array passed costs time at every step, and acting needs no reward statistics.
             acting = changed(self.policy, rewards=None)
-            call = PackedCall(decide, acting, device_for(rows * self.policy.actor.products))
+            call = PackedCall(self._decide, acting, device_for(rows * self.policy.actor.products))
             self._calls[rows] = in_32_bits(call) if jax.config.read("jax_enable_x64") else call
         if self._origins:
             view = without_offsets(view, self._origins)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from jax import Array
 from tenon.distributions.action_coding import ActionCoding
 from tenon.distributions.basic import Distribution, Product
 from tenon.nn.encoders import Encoder
-from tenon.nn.layers import MLP
+from tenon.nn.items import Torso
 from tenon.nn.value_heads import Returns, ValueHead
 from tenon.policy.policy import Actor
 from tenon.policy.trunk import Trunk
@@ -24,7 +24,7 @@ class SharingCritic(NamedTuple):
 
     context: Encoder
     """The encoder for the inputs that the actor doesn't see."""
-    torso: MLP
+    torso: Torso
 
     def __call__(self, view: View, features: Array) -> Array:
         return self.torso(self.context(view.context + view.observation, features))[:, 0]
@@ -34,7 +34,7 @@ class SeparateCritic(NamedTuple):
     """A critic of V(s) with its own encoder."""
 
     encoder: Trunk
-    torso: MLP
+    torso: Torso
 
     def __call__(self, view: View, features: Array | None = None) -> Array:
         return self.torso(self.encoder(view))[:, 0]
@@ -60,7 +60,7 @@ class QCritic(eqx.Module):
     """One or more estimates of Q(s, a), for any action space. They share an encoder."""
 
     encoder: Trunk
-    torsos: Sequence[MLP]
+    torsos: Sequence[Torso]
     coding: ActionCoding = eqx.field(static=True)
     head: ValueHead = eqx.field(static=True)
 
@@ -136,7 +136,7 @@ class QCritic(eqx.Module):
 
         return self.coding.averaged(values, policy, noise)[0]
 
-    def _of_action(self, view: View, action: Array) -> tuple[Array, list[Array]]:
+    def _of_action(self, view: View, action: Array) -> tuple[Array, list[Any]]:
         """Returns the outputs for the action that was taken, and the last hidden layers."""
         inputs, taken = self.coding.taken(action)
         hidden = self._hidden(view, inputs)
@@ -145,10 +145,10 @@ class QCritic(eqx.Module):
     def _outputs(self, view: View, inputs: Array) -> Array:
         return self._read_out(self._hidden(view, inputs))
 
-    def _hidden(self, view: View, inputs: Array) -> list[Array]:
+    def _hidden(self, view: View, inputs: Array) -> list[Any]:
         features = self.encoder(view, inputs)
         return [torso.features(features) for torso in self.torsos]
 
-    def _read_out(self, hidden: Sequence[Array]) -> Array:
+    def _read_out(self, hidden: Sequence[Any]) -> Array:
         outputs = jnp.stack([torso.output(x) for torso, x in zip(self.torsos, hidden, strict=True)])
         return outputs.reshape(*outputs.shape[:2], -1, self.head.size)

@@ -94,8 +94,12 @@ def obstacle(settings: Any, interface: Interface) -> str | None:
     needs = {
         "bounded continuous actions, with no budget": is_bounded and not interface.budget,
         "observations that are numbers or small choices": is_flat,
-        "no memory, encoder, torso or critic_only": not (
-            settings.memory or settings.encoder or settings.torso or settings.hidden_keys
+        "no memory, items, encoder, torso or critic_only": not (
+            settings.memory
+            or settings.items
+            or settings.encoder
+            or settings.torso
+            or settings.hidden_keys
         ),
         "wider hidden layers": min(settings.hidden, default=0) > 2 * _UNITS * actions.width,
         **{f"{name}={x!r}": getattr(settings, name) == x for name, x in NEEDED_SETTINGS.items()},

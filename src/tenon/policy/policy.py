@@ -10,7 +10,6 @@ from jax import Array
 from tenon.distributions.basic import Distribution
 from tenon.distributions.budgeted import Allowance
 from tenon.distributions.heads import Head
-from tenon.nn.layers import MLP
 from tenon.normalization.observations import ObservationNormalizer
 from tenon.normalization.rewards import RewardNormalizer
 from tenon.policy.trunk import Trunk
@@ -19,13 +18,15 @@ from tenon.settings.algorithm import PolicySettings
 from tenon.settings.groups import RewardGroup, group
 from tenon.spaces.budget import Capacity
 from tenon.spaces.interface import Interface
+from tenon.spaces.items import Items
 
 
 class Actor(eqx.Module):
     """The trained part of a policy. It sees normalized observations."""
 
     encoder: Trunk
-    torso: MLP
+    torso: Any
+    """An `MLP`, or with items an `ItemTorso`."""
     head: Head
     rest: tuple[tuple[bool, ...], tuple[bool, ...]] | None = eqx.field(
         static=True, default=None, kw_only=True
@@ -35,8 +36,7 @@ class Actor(eqx.Module):
     @property
     def products(self) -> int:
         """The approximate number of multiplications per observation."""
-        layers = (*self.torso.hidden, self.torso.output)
-        return sum(x.weight.size for x in layers) + self.encoder.products
+        return self.torso.products + self.encoder.products
 
     def exploring(self, amount: Any) -> "Actor":
         """Returns the actor with a new value, such as epsilon, for its head's `exploration`."""
@@ -66,6 +66,8 @@ class Policy(eqx.Module):
     actor: Actor
     capacity: Capacity | None = eqx.field(static=True, default=None)
     """The source of the budget's capacity, or None without a budget."""
+    items: Items | None = eqx.field(static=True, default=None)
+    """The items, if some of them may be absent."""
 
     @classmethod
     def around(cls, actor: Actor, interface: Interface, settings: PolicySettings) -> Self:
@@ -80,6 +82,7 @@ class Policy(eqx.Module):
             ),
             actor,
             interface.capacity,
+            interface.items if interface.items and interface.items.varying else None,
         )
 
     @property
@@ -104,18 +107,28 @@ class Policy(eqx.Module):
     def normalized(self, view: View) -> View:
         """Normalizes a view whose observation has already been through `narrowed`."""
         context = view.context and self.context(view.context)
-        if self.capacity is not None:
-            view = view._replace(mask=Allowance(view.mask, self._capacities(view, self.capacity)))
+        if self.capacity is not None or self.items is not None:
+            view = view._replace(mask=self._allowance(view))
         return view._replace(observation=self.observations(view.observation), context=context)
 
-    def _capacities(self, view: View, capacity: Capacity) -> Array:
-        """Returns the budget's capacity for the same rows that the view's mask covers."""
-        read = jnp.asarray(capacity.read(view.observation), jnp.float32)
-        if capacity.leaf is not None:
-            origin = self.observations.leaves[capacity.leaf].origin_in(jnp)
-            read += 0 if origin is None else origin.ravel()[-1]
-        is_picked = view.layout is not None and view.layout.picked is not None
-        return read[view.layout.picked] if is_picked else read  # type: ignore[union-attr]
+    def _allowance(self, view: View) -> Allowance:
+        """Returns what limits the action, for the same rows that the view's mask covers."""
+        rows = (
+            slice(None) if view.layout is None or view.layout.picked is None else view.layout.picked
+        )
+        mask, capacity, used = view.mask, None, None
+        if self.items is not None:
+            present = self.items.present(tuple(map(jnp.asarray, view.observation)))[rows]
+            mask, used = (
+                self.items.masked(mask, present),
+                present[:, np.array(self.items.of_columns)],
+            )
+        if self.capacity is not None:
+            capacity = jnp.asarray(self.capacity.read(view.observation), jnp.float32)[rows]
+            if self.capacity.leaf is not None:
+                origin = self.observations.leaves[self.capacity.leaf].origin_in(jnp)
+                capacity += 0 if origin is None else origin.ravel()[-1]
+        return Allowance(mask, capacity, used)
 
     def __call__(self, view: View) -> Distribution:
         return self.actor(self.normalized(view))

@@ -5,14 +5,14 @@ Features that predict those changes make the values easier to learn (Fujimoto et
 """
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, cast
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tenon.nn.layers import Dense
+from tenon.nn.layers import MLP, Dense
 from tenon.policy.critic import QCritic
 from tenon.replay.batch import Batch
 
@@ -27,7 +27,7 @@ class OutcomePredictor(eqx.Module):
 
     @classmethod
     def of(cls, critic: QCritic, rng: np.random.Generator) -> Self:
-        widths = (len(torso.output.weight) for torso in critic.torsos)
+        widths = (len(cast(MLP, torso).output.weight) for torso in critic.torsos)
         return cls([Dense(width, critic.encoder.size + 1, rng, gain=0.0) for width in widths])
 
     def losses(self, hidden: Sequence[Array], wanted: Array) -> Array:

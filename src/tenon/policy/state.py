@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tenon.policy.noise import Noise
 from tenon.replay.trajectory import Array, Trajectory, View
 from tenon.spaces.familiarity import Record
 from tenon.spaces.interface import Interface
@@ -16,7 +17,7 @@ from tenon.spaces.signals import Signals
 
 
 class Links(NamedTuple):
-    """What the chain needs to derive inputs, and to bound actions. It is empty for most agents."""
+    """What the chain needs besides the network and the state. It is empty for most agents."""
 
     signals: Signals | None = None
     record: Record | None = None
@@ -24,6 +25,8 @@ class Links(NamedTuple):
     """Whether the baseline acts alone on an unfamiliar observation."""
     origins: Sequence[Any] = ()
     """The offsets, if they have been subtracted from the observations already."""
+    noise: Noise | None = None
+    """What correlates the exploration noise from step to step."""
 
     @classmethod
     def of(cls, interface: Interface, falls_back: bool = True) -> Self:
@@ -49,7 +52,7 @@ class PolicyState(NamedTuple):
     memory: Array = None
     """The recurrent layer's hidden state."""
     noise: Array = None
-    """Held exploration noise: the number of steps left to hold it, then its uniform numbers."""
+    """The state of exploration noise that is correlated in time."""
     kept: Array = None
     """What `Signals` keeps between steps, such as the last action."""
     derived: Array = None
@@ -102,15 +105,9 @@ class PolicyState(NamedTuple):
         return type(self)(tuple(stack[index, None] for stack in self.frames), *others)
 
     def taken_over_by(self, blank: Self) -> Self:
-        """Adds or drops held noise to match `blank`, the initial state of the next player."""
-        is_alike = (self.noise is None) == (blank.noise is None)
+        """Returns the state with the kind of noise that `blank`, the next player's, has."""
+        is_alike = np.shape(self.noise)[1:] == np.shape(blank.noise)[1:]
         return self if is_alike else self._replace(noise=blank.noise)
-
-    def holding(self, fresh: Array, starting: Array) -> Self:
-        """Counts held noise down, and takes `fresh` noise where it expires or an episode begins."""
-        arrays, left = starting.__array_namespace__(), self.noise[:, :1] - 1
-        kept = arrays.concat([left, self.noise[:, 1:]], axis=1)
-        return self._replace(noise=arrays.where(starting[:, None] | (left < 1), fresh, kept))
 
     def shown(self, view: View) -> View:
         """Returns the view that the networks get, after `seeing` it."""
@@ -142,17 +139,6 @@ class PolicyState(NamedTuple):
             state, leaves = self._replace(kept=kept, derived=derived), (*leaves, derived)
         memory = None if self.memory is None else anew(0, self.memory)
         return type(self)(tuple(map(pushed, self.frames, leaves)), memory, *state[2:])
-
-
-def noise_to_hold(shape: tuple[int, ...], most: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws noise for `PolicyState.holding`, and how long to hold it (Dabney et al., 2021).
-
-    One draw in n lasts n steps or more, up to `most`. Each step's noise is still uniform, so the
-    policy's action probabilities don't change.
-    """
-    noise = rng.random(shape, np.float32)
-    noise[..., 0] = np.minimum(1 // (1 - noise[..., 0]), most)
-    return noise
 
 
 def with_states(

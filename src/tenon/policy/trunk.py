@@ -1,7 +1,9 @@
 """The first stages of every network, which turn a normalized view into features.
 
-    the policy's leaves -> encoder -> memory -> the user's torso -+-> features
-    leaves that only a critic sees -> encoder --------------------+
+    leaves of items -> their encoder -+---------------------------------+
+                             ^        v (their summary)                 |
+    the policy's leaves -> encoder -> memory -> the user's torso -------+-> features
+    leaves that only a critic sees -> encoder --------------------------+
 
 The memory's output is concatenated with its input, so whatever needs no memory is learnt as fast as
 it would be without one.
@@ -9,7 +11,7 @@ it would be without one.
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -19,6 +21,7 @@ from jax import Array
 
 from tenon.nn import encoders, pooling
 from tenon.nn.encoders import Encoder, LeafEncoder, encoded
+from tenon.nn.items import ItemEncoder, ItemRows
 from tenon.nn.own_networks import UserModule
 from tenon.nn.recurrent import Recurrent, shortened
 from tenon.normalization.observations import ObservationNormalizer
@@ -47,6 +50,8 @@ class Trunk(eqx.Module):
     own_encoder: UserModule | None
     memory: Recurrent | None
     own_torso: UserModule | None
+    items: ItemEncoder | None
+    item_leaves: tuple[int, ...] = eqx.field(static=True)
     sees: tuple[bool, ...] = eqx.field(static=True)
     """Which leaves the policy sees."""
     borrowed: int = eqx.field(static=True)
@@ -72,10 +77,15 @@ class Trunk(eqx.Module):
         ]
         if interface.signals:
             wanted[len(interface.leaves) - 1] = True
+        self.item_leaves = interface.items.leaves if interface.items else ()
+        for index in interface.item_places:
+            wanted[index] = False
         self.leaves = encoder_for(leaves, settings, rng, wanted).leaves
         self.own_encoder = settings.encoder and _own_encoder(interface, settings, rng)
         size = Encoder(self._part(self.leaves)).size
         size += self.own_encoder.size if self.own_encoder else 0
+        self.items = _item_encoder(interface, size, settings, rng) if interface.items else None
+        size += self.items.summary_size if self.items else 0
 
         remembered = settings.memory_size if settings.memory else 0
         self.borrowed = remembered if purpose is Purpose.STATE_VALUE else 0
@@ -87,12 +97,14 @@ class Trunk(eqx.Module):
         example = jax.ShapeDtypeStruct((1, size), jnp.float32)
         self.own_torso = settings.torso and UserModule("torso", settings.torso, size, example, rng)
         size = self.own_torso.size if self.own_torso else size
+        size += self.items.size if self.items else 0
         self.size = size + Encoder(self._part(self.leaves, seen=False)).size
 
     @property
     def products(self) -> int:
         stages = jax.tree.leaves((self.own_encoder, self.memory, self.own_torso))
-        return sum(x.size for x in stages) + sum(x.products for x in self.leaves if x is not None)
+        encoders = (x for x in (*self.leaves, self.items) if x is not None)
+        return sum(x.size for x in stages) + sum(x.products for x in encoders)
 
     def __call__(self, view: View, *further_features: Array) -> Array:
         return jnp.concatenate([self.remembering(view)[0], *further_features], axis=-1)
@@ -113,6 +125,11 @@ class Trunk(eqx.Module):
             # It gets the observation's own leaves, and not the derived one that follows them.
             declared = self._part(leaves)[: sum(self.sees) - len(features)]
             features = [*features, self.own_encoder(declared)]
+        of_items = []
+        if self.items is not None:
+            batches = [leaves[index] for index in self.item_leaves]
+            own, summary = self.items(batches, jnp.concatenate(features, -1) if features else None)
+            features, of_items = [*features, summary], [picked(own)]
         x = jnp.concatenate(features, axis=-1)
         state = None
         if self.memory is not None:
@@ -125,7 +142,7 @@ class Trunk(eqx.Module):
             x = jnp.concatenate([shortened(x), view.memory[:, : self.borrowed]], axis=-1)
         x = picked(x) if self.own_torso is None else self.own_torso(picked(x))
         unseen = encoded(self._part(self.leaves, seen=False), self._part(leaves, seen=False))
-        return jnp.concatenate([x, *map(picked, unseen)], axis=-1), state
+        return jnp.concatenate([*of_items, x, *map(picked, unseen)], axis=-1), state
 
     def _part(self, by_leaf: Sequence[Any], seen: bool = True) -> tuple[Any, ...]:
         return tuple(x for x, sees in zip(by_leaf, self.sees, strict=True) if sees == seen)
@@ -147,6 +164,8 @@ def _leaf_encoder(leaf: Leaf, settings: PolicySettings, rng: np.random.Generator
         return encoder_for(leaf.tables[index].leaves, settings, rng)
 
     match leaf:
+        case Image() if settings.network == "board" and not leaf.is_screen:
+            return encoders.BoardEncoder(leaf, rng)
         case Image():
             return encoders.ConvolutionalEncoder(leaf, rng)
         case Choices():
@@ -166,6 +185,27 @@ def _leaf_encoder(leaf: Leaf, settings: PolicySettings, rng: np.random.Generator
         case varying.Alternatives():
             return pooling.AlternativesEncoder([*map(inside, range(len(leaf.tables)))], leaf.frames)
     return encoders.Flatten(leaf.size)
+
+
+def _item_encoder(
+    interface: Interface, context_size: int, settings: PolicySettings, rng: np.random.Generator
+) -> ItemEncoder:
+    items = interface.items
+    assert items is not None
+
+    def reader(leaf: Leaf) -> ItemRows | pooling.Members:
+        if isinstance(leaf, varying.Graph):
+            return pooling.Members(
+                cast(pooling.GraphEncoder, _leaf_encoder(leaf, settings, rng)), leaf.frames, False
+            )
+        if isinstance(leaf, varying.Elements):
+            inner = encoder_for(leaf.tables[0].leaves, settings, rng)
+            return pooling.Members(inner, leaf.frames, settings.ordered)
+        options = max(leaf.sizes) if isinstance(leaf, Choices) else 0
+        return ItemRows(leaf.frames, options, leaf.size // items.count * (options or 1))
+
+    readers = [reader(interface.leaves[index]) for index in items.leaves]
+    return ItemEncoder(readers, items.count, context_size, decided(settings.item_layers), rng)
 
 
 def _own_encoder(

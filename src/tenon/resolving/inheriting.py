@@ -2,18 +2,20 @@
 
 from typing import Any
 
+from tenon.nn.items import mlps_in
 from tenon.resolving.draft import Draft, FirstAgent
 from tenon.settings import PolicySettings, core
 from tenon.settings.declaring import by_name
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface, SpacePair
+from tenon.spaces.items import items_in_an_action
 from tenon.spaces.leaves import Image
 from tenon.spaces.sizing import EDGES_FOR_A_NODE
 
 _INPUTS = (
     *("frame_stack", "encoder", "torso", "memory", "memory_size"),
     *("max_elements", "max_edges", "max_text_bytes", "pooling", "ordered", "message_rounds"),
-    "ordinal",
+    *("ordinal", "items", "item_layers"),
 )
 _NETWORK = (
     *("network", "picture_layout", "hidden", "activation"),
@@ -27,9 +29,18 @@ def inputs(draft: Draft) -> dict[str, Any]:
     source = draft.task.source
     assert source is not None
     theirs, ours = core(source.settings), draft.settings
-    values = {name: getattr(theirs, name) for name in _INPUTS} | {"critic_only": theirs.hidden_keys}
+    values: dict[str, Any] = {name: getattr(theirs, name) for name in _INPUTS}
+    values["critic_only"] = theirs.hidden_keys
     if not (theirs if draft.is_open("memory") else ours).memory:
         del values["memory_size"]
+    if not (theirs if draft.is_open("items") else ours).items:
+        del values["item_layers"]
+    elif source.interface.items and source.interface.items.varying:
+        old, new = (
+            items_in_an_action(x.action) for x in (source.interface.spaces, draft.task.spaces)
+        )
+        values["max_elements"] += new - old
+        values["max_edges"] = values["max_edges"] and values["max_edges"] * new // old
     if values["max_edges"] and isinstance(ours.max_elements, int):
         values["max_edges"] = max(values["max_edges"], EDGES_FOR_A_NODE * ours.max_elements)
     return _that_fit(values, source, draft.task.spaces)
@@ -41,7 +52,7 @@ def network(draft: Draft) -> dict[str, Any]:
     assert source is not None
     theirs, ours, values = by_name(source.settings), draft.settings, {}
     if not core(source.settings).acts_on_values:
-        torso = source.policy.actor.torso
+        torso = mlps_in(source.policy.actor.torso)[0]
         switch = "layer_norm" if ours.acts_on_values else "actor_layer_norm"
         values = {name: theirs[name] for name in (*_NETWORK, "distribution")}
         values |= {switch: torso.layer_norm, "weight_norm": torso.weight_norm}

@@ -27,6 +27,7 @@ _FOLLOW_OTHERS = {
     *("continuous_entropy", "discrete_entropy"),
 }
 """The chosen settings that a change to another may alter, and that shape no saved array."""
+_OF_OWN_REWARDS = ("reward_bounds", "hindsight", "curiosity")
 _SIZES = ("rollout_steps", "minibatch_size")
 
 
@@ -98,7 +99,7 @@ def _require_own_rewards(request: Settings) -> None:
     if not isinstance(request, GAIL):
         return
     values = by_name(request)
-    for name in (name for name in ("reward_bounds", "hindsight") if values.get(name)):
+    for name in (name for name in _OF_OWN_REWARDS if values.get(name) not in (None, False, "auto")):
         raise TenonError(f"{name} can't apply: GAIL makes its own rewards. Leave it out.")
     if values.get("data"):
         raise TenonError(

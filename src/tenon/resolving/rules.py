@@ -13,6 +13,7 @@ from tenon.resolving import caution, inheriting, sizes
 from tenon.resolving.draft import Draft
 from tenon.settings.algorithm import PolicySettings, RLSettings, StochasticSettings
 from tenon.settings.declaring import OwnAlgorithm, where_it_applies
+from tenon.settings.exploration import WHEN_NEEDED
 from tenon.settings.imitation import BC, GAIL
 from tenon.settings.off_policy import (
     DQN,
@@ -30,6 +31,7 @@ from tenon.spaces.leaves import Image
 
 _MOST_ENTROPY = 0.68
 """That of the widest squashed Gaussian, which is a little under the uniform distribution's."""
+_LARGEST_BOARD = 19
 
 
 class Case(NamedTuple):
@@ -59,6 +61,7 @@ def _is_plain(draft: Draft) -> bool:
         or settings.encoder
         or settings.torso
         or interface.has_varying_leaves
+        or interface.items
         or any(isinstance(leaf, Image) for leaf in interface.leaves)
     )
     # Each of these adds to what the networks have to learn.
@@ -78,6 +81,25 @@ def _controls_from_its_state(draft: Draft) -> bool:
     task, stacks = draft.task, STACKS.holds(draft)
     is_a_plant = task.control or task.model or not task.has_a_simulator
     return _is_plain(draft) and not (stacks or is_a_plant or draft.interface.actions.has_discrete)
+
+
+def _may_search(draft: Draft) -> bool:
+    """Says whether seeking out new states is harmless, and the only way to find a sparse reward."""
+    settings, task = draft.settings, draft.task
+    is_a_plant = task.control or task.model or settings.limits or not task.has_a_simulator
+    is_guided = task.source or isinstance(draft.request, GAIL | APG)
+    if isinstance(settings, OffPolicySettings):
+        is_guided = is_guided or settings.data or settings.hindsight
+    return not (is_a_plant or is_guided or task.is_a_game)
+
+
+def _sees_planes(draft: Draft) -> bool:
+    return any(len(x.shape) == 3 and not x.has_items for x in draft.interface.observations.leaves)
+
+
+def _is_on_a_large_board(draft: Draft) -> bool:
+    sides = [max(x.height, x.width) for x in draft.interface.leaves if isinstance(x, Image)]
+    return draft.task.in_self_play and 0 < max(sides, default=0) <= _LARGEST_BOARD
 
 
 def _inputs(interface: Interface) -> int:
@@ -168,6 +190,7 @@ HIDES_ITS_STATE = Case(
         and not (x.task.control.setpoints or x.settings.memory or x.task.source)
     ),
 )
+HAS_ITEMS = Case("it has `items`", lambda x: x.settings.items)
 OWN_TORSO = Case("it has a torso of your own", lambda x: x.settings.torso)
 LARGE_IMAGE = Case("it observes a large image", lambda x: x.interface.has_screen)
 # Tenon's own encoder ends in a wide layer, which the user's may not.
@@ -186,8 +209,16 @@ STACKS = Case(
 SELF_PLAY = Case(
     "it plays itself with discrete actions",
     lambda x: (
-        x.task.in_self_play and type(x.request) is PPO and not x.interface.actions.continuous_count
+        x.task.in_self_play
+        and type(x.request) is PPO
+        and not (x.interface.actions.continuous_count or x.task.budget)
     ),
+)
+BOARD = Case("it plays itself on a grid of 5 to 19 cells a side", _is_on_a_large_board)
+PLAYS_A_BOARD = Case(BOARD.reason, lambda x: BOARD.holds(x) and SELF_PLAY.holds(x))
+SEES_PLANES = Case(
+    "it plays itself, and observes planes of a board",
+    lambda x: SELF_PLAY.holds(x) and _sees_planes(x),
 )
 OFFLINE = Case(
     "it has data and no simulator",
@@ -199,6 +230,8 @@ FEW_INPUTS = Case(
     lambda x: _is_low_dimensional(x) and _inputs(x.interface) <= 8,
 )
 FROM_ITS_STATE = Case("it learns continuous control in a plain simulator", _controls_from_its_state)
+CURIOUS = Case("you set `curiosity`", lambda x: isinstance(x.settings.curiosity, Linear))
+MAY_SEARCH = Case("it learns from scratch in a simulator, alone and without limits", _may_search)
 IMITATES_CHOICES = Case(
     "GAIL imitates several choices at once",
     lambda x: isinstance(x.request, GAIL) and has_several_choices(x.interface),
@@ -290,9 +323,38 @@ FOR_THE_TASK = (
     ),
     Rule(LARGE_IMAGE, DQN, {"epsilon": Linear(1.0, 0.02, 100_000)}),
     Rule(LARGE_IMAGE, IQL, {"batch_size": 32}),
+    # These layers run once for each item, and follow those of the items' encoder.
+    Rule(HAS_ITEMS, PolicySettings, {"hidden": (64,), "activation": "relu"}),
+    Rule(HAS_ITEMS, (SAC, TD3), {"value_atoms": None}),
+    Rule(HAS_ITEMS, PPO, {"learning_rate": Linear(1e-3, 1e-4), "epochs": 4, "max_kl": 0.05}),
+    Rule(HAS_ITEMS, PPO, Computed("`minibatch_size=256`", sizes.for_items)),
     Rule(STACKS, OffPolicySettings, {"stacked_frames": True}),
-    # Once the policy is sure of its moves, its own copies all play the same few lines.
-    Rule(SELF_PLAY, PPO, {"entropy_bonus": 0.2}),
+    Rule(BOARD, PolicySettings, {"network": "board"}),
+    # A board usually hides nothing, so the best play isn't mixed, and a strong pull only slows it.
+    Rule(PLAYS_A_BOARD, PPO, {"magnet": 0.1, "entropy_bonus": Linear(0.1, 0.02)}),
+    Rule(SEES_PLANES, PPO, {"least_chance": 0.5}),
+    # Once the policy is sure of its moves, its own copies all play the same few lines. Its odds
+    # settle only if the last steps are small and their gradients have little noise.
+    Rule(
+        SELF_PLAY,
+        PPO,
+        {
+            "entropy_bonus": Linear(0.2, 0.02),
+            "magnet": 1.0,
+            "mixed_strategy": True,
+            "learning_rate": Linear(1e-3, 1e-5),
+            "max_grad_norm": 10.0,
+            "hidden": (128, 128),
+            "activation": "relu",
+            "actor_layer_norm": True,
+            "epochs": 4,
+        },
+    ),
+    Rule(
+        SELF_PLAY,
+        PPO,
+        Computed("Rollouts of 4,096 moves in all, and `minibatch_size=512`", sizes.for_self_play),
+    ),
     # The later steps of a return would be the logged controller's, and value that one.
     Rule(OFFLINE, TD3, {"cloning_weight": 0.03, "n_step": 1, "batch_size": 256}),
     Rule(
@@ -327,6 +389,9 @@ FOR_THE_TASK = (
         SAC,
         {"prediction_weight": 0.2, "average_critics": True, "correct_returns": True},
     ),
+    # The bonus can only reward an action that has been tried, so random ones must go on.
+    Rule(CURIOUS, DQN, {"epsilon": Linear(0.3, 0.02)}),
+    Rule(MAY_SEARCH, RLSettings, {"curiosity": WHEN_NEEDED}),
     Rule(FEW_INPUTS, (SAC, TD3), {"hidden": (128, 128)}),
     Rule(IMITATES_CHOICES, OnPolicySettings, {"entropy_bonus": 0.2}),
     Rule(

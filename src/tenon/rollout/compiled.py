@@ -11,14 +11,17 @@ from jax import Array
 from tenon.envs.jax_envs.batch import JaxBatch
 from tenon.envs.jax_envs.functions import JaxFunctions, where
 from tenon.policy import chain
+from tenon.policy.noise import Noise
 from tenon.policy.policy import Policy
-from tenon.policy.state import Links, PolicyState, noise_to_hold, with_states
+from tenon.policy.state import Links, PolicyState, with_states
 from tenon.replay.trajectory import ThroughUpdate, Trajectory, Update, assembled
 from tenon.runtime.programs import program
 from tenon.runtime.seed_batcher import joined_batcher
 from tenon.settings.control import UNREPORTED
 from tenon.spaces.familiarity import Record
 from tenon.spaces.signals import Signals
+
+_Static = tuple[JaxFunctions, tuple[str, ...], Signals | None, Noise | None]
 
 
 def compiled_rollout(
@@ -29,17 +32,16 @@ def compiled_rollout(
     state: PolicyState,
     starting: np.ndarray,
     rng: np.random.Generator,
-    noise_hold: int | None,
     update: Update | ThroughUpdate | None,
 ) -> tuple[Trajectory, PolicyState, PolicyState, Any]:
     """Returns the checked rollout, the policy's two states per step, and the update's results."""
-    if noise_hold:
-        noise = noise_to_hold((length, *state.noise.shape), noise_hold, rng)
+    if links.noise is not None:
+        noise = links.noise.draw((length, *state.noise.shape), rng)
     else:
         noise = rng.random((length, envs.size, policy.actor.head.noise_size), np.float32)
     keys = rng.integers(2**32, size=(length, 2, envs.size, 2), dtype=np.uint32)
     first = envs.state, starting, state
-    static = envs.functions, envs.specs[None].info_keys, links.signals
+    static = envs.functions, envs.specs[None].info_keys, links.signals, links.noise
     arrays = (policy, links.record), first, (noise, keys), update
     if batcher := joined_batcher():
         rolled = batcher.call(_rollout.__wrapped__, static, (envs.digest, *static[1:]), *arrays)
@@ -52,7 +54,7 @@ def compiled_rollout(
 
 @partial(program, static_argnums=0)
 def _rollout(
-    static: tuple[JaxFunctions, tuple[str, ...], Signals | None],
+    static: _Static,
     acting: tuple[Policy, Record | None],
     first: Any,
     drawn: Any,
@@ -69,14 +71,14 @@ def _rollout(
 
 
 def _roll(
-    static: tuple[JaxFunctions, tuple[str, ...], Signals | None],
+    static: _Static,
     record: Record | None,
     first: Any,
     drawn: Any,
     policy: Policy,
 ) -> tuple[Trajectory, Any]:
-    functions, info_keys, signals = static
-    behaviour, links = partial(chain.traced, policy), Links(signals, record)
+    functions, info_keys, signals, correlation = static
+    behaviour, links = partial(chain.traced, policy), Links(signals, record, noise=correlation)
 
     def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Any]:
         (here, starting, state), (noise, (step_keys, reset_keys)) = carry, drawn

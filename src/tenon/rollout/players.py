@@ -10,7 +10,7 @@ import numpy as np
 from tenon.envs.batch import Turn
 from tenon.policy import chain
 from tenon.policy.chain import Behaviour
-from tenon.policy.state import Links, PolicyState, noise_to_hold
+from tenon.policy.state import Links, PolicyState
 from tenon.replay.trajectory import View, stacked
 from tenon.settings.players import Name
 from tenon.spaces.actions import ActionSpace, Bounded, Choice
@@ -36,11 +36,13 @@ class Player(ABC):
     """True if the player takes one observation at a time and returns action-space members."""
     blank = PolicyState()
     """The player's state at the start of an episode. The caller carries it from step to step."""
-    noise_hold: int | None = None
-    """The maximum number of steps for which the player holds its exploration noise."""
     links = Links()
     baseline: Any = None
     """The `Baseline` that its actions are corrections to, if any."""
+    rating: float | None = None
+    """The rating of a snapshot in self-play."""
+    note_result: Callable[[float, float], None] | None = None
+    """Takes the mean rating of the snapshots in a game, and the player's return minus theirs."""
 
     @abstractmethod
     def take_turns(
@@ -102,8 +104,8 @@ class BehaviourPlayer(Player):
         if self._spaces is not None:
             view = view._replace(observation=completed(view.observation, *self._spaces))
         noise = None if self._deterministic else rng
-        if self.noise_hold:
-            noise = noise_to_hold(state.noise.shape, self.noise_hold, rng)
+        if self.links.noise is not None:
+            noise = self.links.noise.draw(state.noise.shape, rng)
         if self.baseline is not None:
             state = self.baseline.advised(state, view, starting)
         return chain.step(self.behaviour, state, view, starting, noise, self.links)
@@ -118,11 +120,13 @@ class BehaviourPlayer(Player):
 def at_random(actions: ActionSpace) -> Player:
     def behaviour(view: View, rng: np.random.Generator | None) -> np.ndarray:
         assert rng is not None
-        columns = []
+        columns, mask = [], view.mask
+        if actions.items and actions.items.varying:
+            mask = actions.items.masked(mask, actions.items.present(view.observation))
         for part in actions.parts:
             shape = len(view.observation[0]), part.count
             if isinstance(part, Choice):
-                legal = True if view.mask is None else view.mask[:, part.mask_columns]
+                legal = True if mask is None else mask[:, part.mask_columns]
                 columns.append((rng.random((*shape, part.options)) + legal).argmax(-1))
             elif isinstance(part, Bounded):
                 columns.append(rng.uniform(-1, 1, shape))

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from tenon.distributions.mixed import MixedStrategy
 from tenon.policy.chain import CompiledPolicy
+from tenon.policy.noise import Noise
 from tenon.policy.policy import Policy
 from tenon.policy.state import Links, PolicyState
 from tenon.replay.trajectory import View
 from tenon.rollout.players import BehaviourPlayer
 from tenon.spaces.interface import Interface
+
+Manner = bool | MixedStrategy
+"""True to take the mode, False to sample as in training, or a strategy to draw from."""
 
 
 class PolicyPlayer(BehaviourPlayer):
@@ -20,17 +25,20 @@ class PolicyPlayer(BehaviourPlayer):
         self,
         policy: Policy,
         interface: Interface,
-        deterministic: bool,
+        deterministic: Manner,
         learns: bool = False,
-        noise_hold: int | None = None,
+        noise: Noise | None = None,
     ) -> None:
-        self.compiled = CompiledPolicy(policy)
-        super().__init__(self.compiled, interface.actions, deterministic)
-        self.learns, self.noise_hold, self.baseline = learns, noise_hold, interface.baseline
-        self.blank, self.links = PolicyState.blank(interface), Links.of(interface, not learns)
-        if noise_hold:
-            noise = np.zeros((1, 1 + policy.actor.head.noise_size), np.float32)
-            self.blank = self.blank._replace(noise=noise)
+        self.compiled = CompiledPolicy(
+            policy, None if isinstance(deterministic, bool) else deterministic
+        )
+        super().__init__(self.compiled, interface.actions, deterministic is True)
+        self.learns, self.baseline = learns, interface.baseline
+        self.links = Links.of(interface, not learns)._replace(noise=noise)
+        self.blank = PolicyState.blank(interface)
+        if noise is not None:
+            width = noise.width(policy.actor.head.noise_size)
+            self.blank = self.blank._replace(noise=np.zeros((1, width), np.float32))
 
     def foreseeing(self, state: PolicyState, reached: View, skipped: Any) -> PolicyState:
         if self.baseline is None or not self.learns:

@@ -136,7 +136,7 @@ class SingleAgentCollector(Collector[SingleAgentBatch]):
         start = (self._state or blank).taken_over_by(blank), self._starting, rng
         if isinstance(envs, JaxBatch) and isinstance(player, PolicyPlayer) and not player.baseline:
             played, *states, results = compiled_rollout(
-                envs, player.compiled.policy, links, length, *start, player.noise_hold, update
+                envs, player.compiled.policy, links, length, *start, update
             )
             last = jax.tree.map(lambda array: array[-1], states[1])
             return Rollout(played, with_states(played, links, *states), last, results)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from tenon.settings import RandomPlayer, SelfPlay, Settings, core
 from tenon.settings.budget import Budget
 from tenon.settings.control import Control
 from tenon.settings.declaring import is_an_algorithm
+from tenon.settings.groups import GameGroup, group
 from tenon.settings.players import Name, assign, key_for, key_text, listed
 from tenon.spaces.interface import SpacePair
 from tenon.spaces.masks import MaskOrigin
@@ -98,7 +100,7 @@ def arrange(
             if source is not None:
                 start(seat, source, environment, copies, rng)
             if isinstance(entry, SelfPlay):
-                seat.pool = OpponentPool(entry, seat.interface, seat.policy)
+                seat.pool = OpponentPool(_with_a_share(entry, seat), seat.interface, seat.policy)
     seating = Seating(seats, origins)
     for name, given in ({"start_from": start_from, "budget": budget} | vars(control)).items():
         if given is not None and not seating.learning:
@@ -109,6 +111,13 @@ def arrange(
             "its opponents too, under the same key or with a SelfPlay of their own."
         )
     return seating
+
+
+def _with_a_share(entry: SelfPlay, seat: LearningSeat) -> SelfPlay:
+    """Resolves `pool_share`. A magnet needs no snapshots to converge, so they only rate it."""
+    if entry.pool_share != "auto":
+        return entry
+    return replace(entry, pool_share=0.05 if group(GameGroup, seat.settings).magnet else 0.8)
 
 
 def with_opponents(seating: Seating, opponents: Mapping[Any, Any]) -> Seating:

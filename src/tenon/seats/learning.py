@@ -15,6 +15,7 @@ from tenon.learners.additions import Metrics, Scheduled
 from tenon.learners.learner import Learner, OnlineLearner
 from tenon.multi_agent.self_play import OpponentPool
 from tenon.policy.calm import authority_factors
+from tenon.policy.noise import ColoredNoise, HeldNoise, Noise
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import Trajectory
 from tenon.resolving.draft import Task
@@ -28,6 +29,7 @@ from tenon.seats.seat import (
     FrozenSeat,
     Seat,
     give_a_baseline,
+    manner_of_play,
     policy_snapshot,
     saved_interface,
 )
@@ -42,14 +44,12 @@ from tenon.settings.declaring import (
     to_plain,
     without_length,
 )
-from tenon.settings.groups import ExplorationGroup, RunGroup, group
+from tenon.settings.groups import ExplorationGroup, GameGroup, RunGroup, group
 from tenon.settings.planning import stretched, stretching, with_lengths
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
 from tenon.settings.sources import SOURCE_SETTINGS
 from tenon.spaces.matching import carried_between
-
-_HOLD_IN_A_SEARCH = 100
 
 
 @dataclass(eq=False)
@@ -62,8 +62,6 @@ class LearningSeat(Seat):
     pool: OpponentPool | None = None
     schedule_origins: dict[str, int] = field(default_factory=dict)
     """The step at which each schedule began, for those that didn't begin at step 0."""
-    is_searching: bool = False
-    """True from a warm-up without rewards until one has arrived and epsilon has then decayed."""
     is_pretrained: bool = False
     """Whether the seat began with `pretrain_updates`. That shapes its handover even without `data`.
     """
@@ -75,7 +73,7 @@ class LearningSeat(Seat):
         """Descriptions of what `start_from` had to change to fit the new spaces."""
         self.lagging: Policy | None = None
         """With `overlap`, the policy that an unfinished rollout began with."""
-        self._players: dict[tuple[bool, bool, int | None], PolicyPlayer] = {}
+        self._players: dict[tuple[bool | None, bool, Noise | None], PolicyPlayer] = {}
         self._players_policy: Policy | None = None
         self._schedules: tuple[Settings | None, dict[str, Any]] = None, {}
         """Some settings and their schedules, which would take long to look up at every update."""
@@ -86,11 +84,18 @@ class LearningSeat(Seat):
     ) -> Self:
         settings, reasons = resolve(request, task)
         interface = task.interface(core(settings))
-        if task.source and task.source.interface.signals is None and interface.signals is None:
+        if task.source and not any(
+            x.signals or x.items for x in (task.source.interface, interface)
+        ):
             carried = carried_between(task.source.interface, interface)
             interface = task.interface(core(settings), carried=carried)
         if task.control.baseline is not None:
             give_a_baseline(interface, task.control.baseline)
+        if group(GameGroup, settings).mixed_strategy and task.budget:
+            raise TenonError(
+                "mixed_strategy can't go with a budget, whose choices depend on each other. Leave "
+                "it out, and act with deterministic=False."
+            )
         learner = learner_for(settings, interface, rng)
         is_pretrained = bool(group(ExplorationGroup, settings).pretrain_updates)
         seat = cls(place, interface, learner, reasons, is_pretrained=is_pretrained)
@@ -118,21 +123,26 @@ class LearningSeat(Seat):
         return RolloutSpec(self.place.agents, group(RunGroup, self.settings).rollout_steps)
 
     def player(
-        self, deterministic: bool, learns: bool = False, noise_hold: int | None = None
+        self, deterministic: bool | None, learns: bool = False, noise: Noise | None = None
     ) -> PolicyPlayer:
         if (policy := self.learner.policy) is not self._players_policy:
             self._players_policy, self._players = policy, {}
-        if (key := (deterministic, learns, noise_hold)) not in self._players:
-            self._players[key] = PolicyPlayer(policy, self.interface, *key)
+        if (key := (deterministic, learns, noise)) not in self._players:
+            manner = manner_of_play(deterministic, self.settings)
+            player = self._players[key] = PolicyPlayer(
+                policy, self.interface, manner, learns, noise
+            )
+            player.note_result = self.pool.rating.add if self.pool and learns else None
         return self._players[key]
 
     def explorer(self) -> PolicyPlayer:
         self.learner.prepare_to_play(partial(self.scheduled, 0))
-        hold = group(ExplorationGroup, self.settings).noise_hold
-        hold = hold or (_HOLD_IN_A_SEARCH if self.is_searching else None)
+        own = group(ExplorationGroup, self.settings)
+        colored = ColoredNoise(own.noise_color) if own.noise_color else None
+        noise = HeldNoise(own.noise_hold) if own.noise_hold else colored
         if self.lagging is not None:
-            return PolicyPlayer(self.lagging, self.interface, False, True, hold)
-        return self.player(False, True, hold)
+            return PolicyPlayer(self.lagging, self.interface, False, True, noise)
+        return self.player(False, True, noise)
 
     def frozen(self, place: Assignment, origin: str) -> Seat:
         return FrozenSeat(place, self.interface, self.settings, self.learner.policy, origin)
@@ -162,17 +172,6 @@ class LearningSeat(Seat):
         if self.pool is not None:
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
 
-    def advance_from(self, step: int) -> None:
-        """Updates DQN's search for a reward, which delays epsilon's schedule until one comes."""
-        settings = group(ExplorationGroup, self.settings)
-        if not settings.search_for_reward or step <= settings.warmup_steps:
-            self.is_searching = False
-        elif not np.asarray(self.policy.rewards.largest_reward):
-            self.schedule_origins["epsilon"], self.is_searching = step, True
-        elif self.is_searching:
-            now, later = (self.scheduled(x)["epsilon"] for x in (step, step + 1))
-            self.is_searching = later < now
-
     def scheduled(self, step: int, settings: Settings | None = None) -> Scheduled:
         settings = settings or self.settings
         if settings is not self._schedules[0]:
@@ -193,7 +192,8 @@ class LearningSeat(Seat):
         return now
 
     def report(self) -> Metrics:
-        return self.learner.report() | ({} if self.pool is None else {"pool_size": len(self.pool)})
+        pool = self.pool and {"pool_size": len(self.pool), "rating": self.pool.rating.value}
+        return self.learner.report() | (pool or {})
 
     def config(self) -> dict[str, Any]:
         self_play = {} if self.pool is None else {"self_play": True, **self._pool_settings()}
@@ -218,7 +218,6 @@ class LearningSeat(Seat):
             "asked": {name: plain(x.asked) for name, x in choices_in(self.settings).items()},
             "reasons": self.reasons,
             "schedule_origins": dict(self.schedule_origins),
-            "is_searching": self.is_searching,
             "is_pretrained": self.is_pretrained,
             "calls": self.calls,
         }
@@ -289,7 +288,7 @@ class LearningSeat(Seat):
                 pool.restore(snapshot["pool"])
         if (factors := authority_factors(before, interface)) is not None:
             learner.rescale_choices(factors)
-        progress = (snapshot[name] for name in ("is_searching", "is_pretrained", "calls"))
+        progress = (snapshot[name] for name in ("is_pretrained", "calls"))
         seat = cls(place, interface, learner, reasons, pool, origins, *progress)
         if "lagging" in snapshot:
             seat.lagging = from_arrays(learner.policy, snapshot["lagging"])
@@ -311,9 +310,9 @@ def algorithm_of(entry: Settings | SelfPlay) -> Settings:
 def _changed(saved: SelfPlay, changes: dict[str, Any]) -> SelfPlay:
     """Removes the pool's settings from `changes`, and returns `saved` with them applied."""
     wanted = replace(saved, **{name: changes.pop(name) for name in POOL_SETTINGS & changes.keys()})
-    if wanted.pool_share != saved.pool_share:
+    if wanted.pool_share not in ("auto", saved.pool_share):
         raise TenonError(
             f"pool_share can't change from {saved.pool_share}, which decided who plays in the open "
             "episodes. Leave it out, or start a new run."
         )
-    return wanted
+    return replace(wanted, pool_share=saved.pool_share)

@@ -4,22 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from tenon.distributions.mixed import MixedStrategy
 from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.learners import learner_for
 from tenon.policy.policy import Policy
 from tenon.rollout.baseline import Baseline
 from tenon.rollout.players import Player, at_random
-from tenon.rollout.policy_player import PolicyPlayer
+from tenon.rollout.policy_player import Manner, PolicyPlayer
 from tenon.rollout.rules import FunctionPlayer
 from tenon.runtime.arrays import to_arrays
 from tenon.seats.parts import Parts, probe, saved_policy
 from tenon.settings import PolicySettings, RandomPlayer, Settings, core
 from tenon.settings.declaring import to_plain
+from tenon.settings.groups import GameGroup, group
 from tenon.settings.players import Name
 from tenon.spaces.interface import Interface, SpacePair
 from tenon.spaces.sizing import roomy
@@ -47,7 +50,8 @@ class Seat(ABC):
         """The value that `agent.algorithm` shows for this seat."""
 
     @abstractmethod
-    def player(self, deterministic: bool) -> Player: ...
+    def player(self, deterministic: bool | None) -> Player:
+        """Returns the seat's player. With None, a policy plays the strategy that it has learnt."""
 
     def explorer(self) -> Player:
         """Returns the player to use during training."""
@@ -91,7 +95,16 @@ class PolicySeat(Protocol):
     @property
     def policy(self) -> Policy: ...
 
-    def player(self, deterministic: bool) -> Player: ...
+    def player(self, deterministic: bool | None) -> Player: ...
+
+
+def manner_of_play(deterministic: bool | None, settings: Settings) -> Manner:
+    return (mixed_strategy_of(settings) or True) if deterministic is None else bool(deterministic)
+
+
+def mixed_strategy_of(settings: Settings) -> MixedStrategy | None:
+    own = group(GameGroup, settings)
+    return MixedStrategy(own.least_chance) if own.mixed_strategy else None
 
 
 def plain_interface(spaces: SpacePair, agents: Sequence[Name]) -> Interface:
@@ -150,7 +163,7 @@ class RandomSeat(Seat):
     def entry(self) -> RandomPlayer:
         return RandomPlayer()
 
-    def player(self, deterministic: bool) -> Player:
+    def player(self, deterministic: bool | None) -> Player:
         return self._player
 
     @classmethod
@@ -177,7 +190,7 @@ class FunctionSeat(Seat):
     def entry(self) -> Any:
         return self.function or self.name
 
-    def player(self, deterministic: bool) -> Player:
+    def player(self, deterministic: bool | None) -> Player:
         if not isinstance(self._player, Player):
             key = self.place.key
             raise TenonError(
@@ -212,14 +225,14 @@ class FrozenSeat(Seat):
     origin: str
 
     def __post_init__(self) -> None:
-        self._players = [PolicyPlayer(self.policy, self.interface, x) for x in (False, True)]
+        self._player = cache(partial(PolicyPlayer, self.policy, self.interface))
 
     @property
     def entry(self) -> str:
         return self.origin
 
-    def player(self, deterministic: bool) -> Player:
-        return self._players[bool(deterministic)]
+    def player(self, deterministic: bool | None) -> Player:
+        return self._player(manner_of_play(deterministic, self.settings))
 
     def snapshot(self, policy_only: bool) -> dict[str, Any]:
         ours = policy_snapshot(self.settings, self.policy, self.interface, policy_only=True)

@@ -75,7 +75,7 @@ class Seating:
         }
 
     def players(
-        self, deterministic: bool, specs: Mapping[Name, AgentSpec] | None = None
+        self, deterministic: bool | None, specs: Mapping[Name, AgentSpec] | None = None
     ) -> dict[Name, Player]:
         players = {name: seat.player(deterministic) for name, seat in self.seat_of.items()}
         for name, spec in (specs or {}).items():

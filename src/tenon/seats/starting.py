@@ -11,6 +11,7 @@ from tenon.envs.environment import Environment
 from tenon.errors import TenonError, warn
 from tenon.learners.offline import cloned
 from tenon.policy.calm import authority_factors, rescaled, with_spread
+from tenon.policy.items import carried_over
 from tenon.policy.linear_prior import ActorWithPrior, folded
 from tenon.policy.policy import Policy
 from tenon.policy.transfer import respaced, transferred
@@ -54,7 +55,9 @@ def start(
     limits = source.learner.limits if isinstance(source, LearningSeat) else None
     source = _without_its_prior(source, seat)
     old, new = source.interface, seat.interface
-    if have_the_same_form(old, new):
+    if old.items or new.items:
+        policy = _with_its_items(source, seat)
+    elif have_the_same_form(old, new):
         new.experience.restore(old.experience.snapshot(policy_only=False))
         policy = transferred(source.policy, seat.policy)
         if policy and (factors := authority_factors(old.control, new)) is not None:
@@ -91,13 +94,31 @@ def start(
             )
         warn(f"{unfit}, so it is played for {_RECORDED_STEPS:,} steps and cloned.")
         dataset = _recorded(seat, source, environment, copies, rng)
-        policy = transferred(
-            cloned(seat.policy, dataset, core(seat.settings).span, rng), seat.policy
+        clone = cloned(seat.policy, dataset, core(seat.settings).span, rng)
+        policy = (
+            carried_over(clone, new, seat.policy, new)
+            if new.items
+            else transferred(clone, seat.policy)
         )
     assert policy is not None
     seat.learner.begin_with(policy, seat.scheduled(0))
     if limits and seat.learner.limits:
         seat.learner.limits.take_over_from(limits)
+
+
+def _with_its_items(source: PolicySeat, seat: LearningSeat) -> Policy | None:
+    """Returns the source's policy for the seat's items, or None if it has to be cloned."""
+    old, new = source.interface, seat.interface
+    policy = carried_over(source.policy, old, seat.policy, new)
+    if old.spaces.is_same(new.spaces):
+        new.experience.restore(old.experience.snapshot(policy_only=False))
+    elif policy is None:
+        raise TenonError(
+            "start_from can move to another number of items only if nothing else changes. Use the "
+            "same algorithm and leave its network's settings out, name in items every key that has "
+            "a row for each item, and keep the actions' bounds."
+        )
+    return policy
 
 
 def _without_its_prior(source: PolicySeat, seat: LearningSeat) -> PolicySeat:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from tenon.errors import TenonError
 from tenon.settings.code import Code, code
 from tenon.settings.declaring import Auto, Settings, automatic, setting
+from tenon.settings.exploration import CURIOSITY, NOISE_COLOR
 from tenon.settings.limits import GAINS, LIMITS
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import (
@@ -23,6 +24,7 @@ from tenon.settings.values import (
     number,
     one_of,
     several,
+    words,
 )
 
 Activation = Literal["tanh", "relu"]
@@ -35,6 +37,7 @@ _OF_CONTINUOUS_ACTIONS = (
     *("distribution", "continuous_entropy", "bins"),
     *("exploration_noise", "target_noise", "target_noise_clip"),
 )
+_ITEMS = words(true=True, false=False, none=None) | several(TEXT, "a key, or a list of keys")
 _NETWORK = OFF | code("an Equinox module, or a class or function that makes one")
 
 
@@ -95,10 +98,10 @@ class PolicySettings(Settings):
     max_grad_norm: float | None = automatic(
         0.5, POSITIVE | OFF, "a longer gradient is scaled down to this length"
     )
-    network: Literal["mlp", "cnn"] | Auto = setting(
+    network: Literal["mlp", "cnn", "board"] | Auto = setting(
         "auto",
-        AUTO | one_of("mlp", "cnn"),
-        "cnn gives images a convolutional encoder; mlp flattens them",
+        AUTO | one_of("mlp", "cnn", "board"),
+        "cnn gives images a convolutional encoder; board keeps every cell of a grid; mlp flattens",
         structural=True,
     )
     picture_layout: ImageLayout | tuple[ImageLayout, ...] | Auto | None = setting(
@@ -166,6 +169,16 @@ class PolicySettings(Settings):
         "auto", AUTO | count(1, 64) | OFF, "how many edges far a node sees", structural=True
     )
 
+    items: bool | str | tuple[str, ...] | None = automatic(
+        None,
+        _ITEMS,
+        "the keys of what the action picks from, or has an element for",
+        structural=True,
+    )
+    item_layers: int = automatic(
+        1, count(0, 16), "the layers of attention between the items", structural=True
+    )
+
     encoder: Any = automatic(
         None, _NETWORK, "your own module from an observation to features", structural=True
     )
@@ -180,6 +193,13 @@ class PolicySettings(Settings):
         for name in ("memory_size", "sequence_length", "burn_in"):
             if hasattr(self, name):
                 self._require_default(name, unless=self.memory, switch="memory")
+        self._require_default("item_layers", unless=self.items, switch="items")
+        for name in ("encoder", "torso"):
+            if self.items and "auto" not in (self.items, own := getattr(self, name)) and own:
+                raise TenonError(
+                    f"items can't go with your own {name}, whose features belong to no one item. "
+                    "Leave one out."
+                )
 
     @property
     def span(self) -> SequenceSpec:
@@ -239,6 +259,12 @@ class RLSettings(PolicySettings):
     )
     reward_bounds: tuple[float, float] | None = setting(
         None, OFF | _INTERVAL, "clip the rewards that are learnt from, which changes the task"
+    )
+    curiosity: bool | float | Linear | str | None = automatic(
+        None, CURIOSITY, "the first weight of a fading reward for novelty, or true, or when_needed"
+    )
+    noise_color: float | str = setting(
+        0.0, NOISE_COLOR, "how exploration noise is correlated in time: white, pink, red or 0 to 2"
     )
     restore_environments: bool = setting(
         True,

@@ -35,7 +35,7 @@ class ConfigFile:
         self._path, text = path, _text_of(path)
         self._lines = text.split("\n")
         try:
-            self._table = tomllib.loads(text)
+            self._table = _upgraded(tomllib.loads(text))
         except RecursionError:
             raise TenonError(f"{path} is nested too deeply. Flatten it.") from None
         except ValueError as error:
@@ -99,6 +99,16 @@ def read_config(path: Path) -> dict[str, Any]:
 def usual_spelling(key: str) -> str:
     key = key.replace("-", "_")
     return _OTHER_SPELLINGS.get(key, key)
+
+
+def _upgraded(table: dict[str, Any]) -> dict[str, Any]:
+    """Replaces `search_for_reward`, which earlier releases' folders hold, with `curiosity`."""
+    seats = table.get("seats")
+    for each in (table, table.get("grid"), *(seats.values() if isinstance(seats, dict) else ())):
+        if isinstance(each, dict) and (old := each.pop("search_for_reward", None)) is not None:
+            new = ["auto" if x else "none" for x in (old if isinstance(old, list) else [old])]
+            each.setdefault("curiosity", new if isinstance(old, list) else new[0])
+    return table
 
 
 def _text_of(path: Path) -> str:

@@ -45,6 +45,7 @@ FOREIGN_NAMES = {
     "target_policy_noise": "target_noise",
     "target_kl": "max_kl",
     "vf_coef": "value_weight",
+    "use_sde": "noise_color",
 }
 
 
@@ -320,7 +321,7 @@ def schedulable(settings: Settings) -> dict[str, float | Linear]:
     return {
         declared.name: value
         for declared, value in declarations(settings)
-        if declared.metadata.get("kind", PLAIN).schedulable and value not in (None, "auto")
+        if declared.metadata.get("kind", PLAIN).schedulable and not isinstance(value, str | None)
     }
 
 

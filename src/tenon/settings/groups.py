@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from tenon.settings.declaring import Settings
 from tenon.settings.imitation import core
 from tenon.settings.limits import Limits
+from tenon.settings.schedules import Linear
 
 
 class NetworkGroup(NamedTuple):
@@ -41,10 +42,19 @@ class ExplorationGroup(NamedTuple):
 
     warmup_steps: int = 0
     noise_hold: int | None = None
-    search_for_reward: bool = False
+    noise_color: float = 0.0
+    curiosity: Linear | str | None = None
     pretrain_updates: int | None = None
     handover_steps: int | None = None
     leeway: float | None = None
+
+
+class GameGroup(NamedTuple):
+    """The settings that lead a policy to a game's equilibrium, and have it play that."""
+
+    magnet: Linear | float | None = None
+    mixed_strategy: bool = False
+    least_chance: float = 0.0
 
 
 class RunGroup(NamedTuple):
@@ -57,7 +67,7 @@ class RunGroup(NamedTuple):
     max_failure_rate: float | None = None
 
 
-G = TypeVar("G", NetworkGroup, RewardGroup, ExplorationGroup, RunGroup)
+G = TypeVar("G", NetworkGroup, RewardGroup, ExplorationGroup, GameGroup, RunGroup)
 
 
 def group(kind: type[G], settings: Settings) -> G:

@@ -103,6 +103,8 @@ class OffPolicySettings(RLSettings):
             has_a_norm = self.layer_norm or getattr(self, "actor_layer_norm", False)
             self._require_default("weight_norm", has_a_norm, switch="layer_norm")
         self._require_default("hindsight_share", unless=self.hindsight, switch="hindsight")
+        if self.noise_hold and self.noise_color:
+            raise TenonError("noise_hold and noise_color each correlate the noise. Leave one out.")
         if self.hindsight and self.overlap:
             raise TenonError(
                 "overlap can't go with hindsight, whose updates call the environment's "
@@ -183,6 +185,13 @@ class SAC(DelayedActorSettings):
         structural=True,
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.items not in ("auto", None, False) and isinstance(self.prediction_weight, float):
+            raise TenonError(
+                "prediction_weight can't go with items, whose features are learnt. Leave it out."
+            )
+
 
 @dataclass(frozen=True, kw_only=True)
 class TD3(DelayedActorSettings):
@@ -233,9 +242,6 @@ class DQN(OffPolicySettings):
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (128, 128))
     epsilon: float | Linear = automatic(
         Linear(1.0, 0.02, 20_000), scheduled(FRACTION, FRACTION), "the chance of a random choice"
-    )
-    search_for_reward: bool = setting(
-        True, SWITCH, "if the warm-up brings no reward, hold random actions, and wait for one"
     )
     double: bool = setting(True, SWITCH, "choose the next action with the network being trained")
     dueling: bool = automatic(

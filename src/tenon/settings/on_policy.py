@@ -25,6 +25,15 @@ class OnPolicySettings(StochasticSettings, RLSettings):
     entropy_bonus: float | Linear | None = automatic(
         None, scheduled(NOT_NEGATIVE) | OFF, "the weight of entropy in the objective"
     )
+    magnet: float | Linear | None = automatic(
+        None, scheduled(POSITIVE) | OFF, "the weight of a pull toward the policy's recent average"
+    )
+    mixed_strategy: bool = automatic(
+        False, SWITCH, "act, evaluate and exports draw choices, where they would take the likeliest"
+    )
+    least_chance: float = automatic(
+        0.03, FRACTION, "that strategy drops options below this share of the likeliest one's chance"
+    )
     centralized_critic: bool = setting(
         False, SWITCH, "in a game, show the critic its whole state", structural=True
     )
@@ -142,6 +151,11 @@ class APG(MinibatchSettings):
         if self.overlap:
             raise TenonError(
                 "overlap can't go with APG, whose update is its rollout. Leave it out."
+            )
+        if self.curiosity not in ("auto", None):
+            raise TenonError(
+                "curiosity can't go with APG, which follows the gradient of the environment's own "
+                "reward. Use PPO or SAC, or leave curiosity out."
             )
 
 

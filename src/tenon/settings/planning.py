@@ -1,5 +1,6 @@
 """Gives schedules their lengths, as calls of `learn` say how long the training will be."""
 
+import math
 from dataclasses import replace
 
 from tenon.settings.declaring import A, Settings, choices_in, schedulable, with_choices
@@ -7,12 +8,14 @@ from tenon.settings.schedules import Linear
 
 _STEP_SIZES = ("learning_rate", "discriminator_learning_rate", "max_kl")
 """The schedules that stretch. Others, such as exploration, must not begin again."""
+_SHARES_OF_THE_STEPS = {"curiosity": 0.75}
+"""The schedules that end early, so that the last steps train on the task's own rewards."""
 
 
 def with_lengths(settings: A, steps: int) -> A:
     """Gives `steps` to each schedule that has no length yet."""
     lengths = {
-        name: replace(schedule, steps=steps)
+        name: replace(schedule, steps=math.ceil(steps * _SHARES_OF_THE_STEPS.get(name, 1)))
         for name, schedule in schedulable(settings).items()
         if isinstance(schedule, Linear) and schedule.steps is None
     }

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from tenon.errors import TenonError, brief, nearest
-from tenon.settings.declaring import Settings, setting
+from tenon.settings.declaring import Auto, Settings, setting
 from tenon.settings.imitation import OfflineSettings
-from tenon.settings.values import SHARE, count
+from tenon.settings.values import AUTO, FRACTION, count
 
 Name = str | int | None
 """An agent's name in a game, or None for the only agent of a Gymnasium environment."""
@@ -21,7 +21,7 @@ class RandomPlayer:
 
 @dataclass(frozen=True)
 class SelfPlay:
-    """Trains an algorithm against a pool of earlier snapshots of its own policy.
+    """Trains an algorithm against itself, and against a pool of earlier snapshots of its policy.
 
     In each episode, one of the agents that `SelfPlay` controls is drawn at random to learn. Each of
     the others is played by a snapshot with the probability `pool_share`, and otherwise learns too.
@@ -33,7 +33,9 @@ class SelfPlay:
     pool_interval: int = setting(
         5000, count(), "decisions between snapshots, until the pool is full"
     )
-    pool_share: float = setting(0.8, SHARE, "the chance that an opponent is an earlier policy")
+    pool_share: float | Auto = setting(
+        "auto", AUTO | FRACTION, "the chance that an opponent is an earlier policy"
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.algorithm, Settings) or isinstance(self.algorithm, OfflineSettings):

@@ -207,6 +207,8 @@ class ActionLeaf:
 class ActionSpace:
     loads: Any = None
     """The `Loads` that say how much of the budget each column uses, or None without a budget."""
+    items: Any = None
+    """The `Items` that say which item each part refers to, or None without the setting `items`."""
     rescalings: Sequence[Mapping[str, np.ndarray]] = ()
     """The rescalings from earlier action bounds. See `Carried.rescalings`."""
 

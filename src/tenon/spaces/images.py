@@ -1,5 +1,7 @@
 """Detects which leaves of an observation are images, and where their channels are."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from tenon.errors import TenonError
@@ -9,9 +11,15 @@ from tenon.spaces.leaves import MASK_LEAF
 
 
 def find_images(
-    space: tree.Space, settings: PolicySettings, root: str = "observation"
+    space: tree.Space,
+    settings: PolicySettings,
+    root: str = "observation",
+    others: Collection[str] = (),
 ) -> dict[str, ImageLayout]:
-    """Returns each image's layout by leaf name, as decided by the space and the settings."""
+    """Returns each image's layout by leaf name, as decided by the space and the settings.
+
+    The leaves that are named in `others` are never images.
+    """
     grids = {
         name: leaf
         for name, leaf in tree.leaves(space, root)
@@ -19,18 +27,19 @@ def find_images(
         and 0 not in (leaf.shape or ())
         and not tree.is_discrete(leaf)
         and not name.startswith(MASK_LEAF)
+        and name not in others
     }
     images = {name: leaf for name, leaf in grids.items() if _looks_like_a_picture(leaf)}
     layout = settings.picture_layout
     if settings.network == "mlp":
         images = {}
-    elif settings.network == "cnn" or layout not in ("auto", None):
+    elif settings.network != "auto" or layout not in ("auto", None):
         images = images or grids
     if not images:
-        if settings.network == "cnn":
+        if settings.network in ("cnn", "board"):
             raise TenonError(
-                "network='cnn' needs an image, a Box of two to four dimensions, and the "
-                "observation has none. Leave network out."
+                f"network={settings.network!r} needs an image, a Box of two to four dimensions, "
+                "and the observation has none. Leave network out."
             )
         if layout not in ("auto", None):
             raise TenonError(

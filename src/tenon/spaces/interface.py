@@ -20,7 +20,8 @@ from tenon.spaces.context import Context
 from tenon.spaces.familiarity import Experience
 from tenon.spaces.given import ActionReader
 from tenon.spaces.images import find_images
-from tenon.spaces.leaves import Image, Observation
+from tenon.spaces.items import Items, item_leaves, items_in_an_action
+from tenon.spaces.leaves import MASK_LEAF, Image, Observation
 from tenon.spaces.masks import MASK_KEY, MaskReader
 from tenon.spaces.observations import ObservationSpace
 from tenon.spaces.readings import Readings
@@ -69,9 +70,17 @@ class Interface:
         """
         self.spaces, settings = SpacePair(observation, action), assuming(settings)
         seen = [observation, context.space.declared] if context else [observation]
-        self._sizes = sizes = decisions_for(seen, settings)
+        of_items = item_leaves(observation, settings.items)
+        varies = any(
+            tree.varies(x)
+            for name, x in tree.leaves(observation, "observation")
+            if name in of_items
+        )
+        self._sizes = sizes = decisions_for(
+            seen, settings, items_in_an_action(action) if varies else 0
+        )
         limits = Limits(*(sizes[name] for name in _LIMITS)) if pads else None
-        images = find_images(observation, settings)
+        images = find_images(observation, settings, others=of_items)
         self.observations = ObservationSpace(observation, images, limits=limits)
         self.actor_inputs = ActorInputs(self.observations, settings.hidden_keys)
         self.frames = frames = settings.frame_stack or 1
@@ -84,6 +93,7 @@ class Interface:
         self.info_keys = tuple(dict.fromkeys((*settings.info_keys, *settings.totalled_keys)))
         self._is_ordinal = settings.is_ordinal(has_many_whole_numbers(action))
         self.actions = ActionSpace(action, self._is_ordinal)
+        self.items = self.actions.items = self._items(of_items, control) if of_items else None
         self.has_whole_actions = any(tree.is_whole_numbers(x.space) for x in self.actions.leaves)
         self._standardizes = settings.normalize_observations
         self.budget, self.carried = budget, carried
@@ -91,8 +101,9 @@ class Interface:
         if budget is not None:
             self.actions.loads = Loads.of(budget, self.actions)
             # Look up the capacity in the policy's inputs, since the policy needs it to act.
-            if Capacity.of(budget, self.actor_inputs.space).leaf is None:
-                self.require_an_action(self.observations.read(self.observations.blank()), None)
+            if (capacity := Capacity.of(budget, self.actor_inputs.space)).leaf is None:
+                blank = self.observations.read(self.observations.blank())
+                require_room(self.actions.loads, capacity.read(blank), None, True)
         self.masks = MaskReader(self.actions)
         self.mask_in_observation = MASK_KEY in (tree.children(observation) or ())
         self.context = context and context.within(limits)
@@ -121,6 +132,27 @@ class Interface:
     def __copy__(self) -> "Interface":
         vars(other := object.__new__(Interface)).update(vars(self))
         return other
+
+    def _items(self, names: list[str], control: Control) -> Items:
+        if control:
+            raise TenonError(
+                f"items can't go with {' or '.join(control.config())}, whose inputs are as many as "
+                "the items. Leave one out."
+            )
+        items = Items.of(names, leaves := self.observations.leaves, self.actions)
+        for index in items.leaves:
+            if not self.actor_inputs.sees[index]:
+                raise TenonError(
+                    f"{leaves[index].name} is in both items and critic_only. Choose one."
+                )
+            leaves[index].has_items = True
+        return items
+
+    @property
+    def item_places(self) -> list[int]:
+        """The leaves whose size depends on the number of items, which only those may read."""
+        leaves = enumerate(self.observations.leaves if self.items else ())
+        return [n for n, leaf in leaves if leaf.has_items or leaf.name.startswith(MASK_LEAF)]
 
     def _signals(self, pairs: Any, totals_changes: bool) -> Signals | None:
         control = self.control
@@ -158,6 +190,10 @@ class Interface:
 
     def require_an_action(self, observation: Observation, masks: Any, live: Any = True) -> None:
         """Checks that each row allows some action, except final states, where `live` is false."""
+        if self.items is not None and self.items.varying:
+            present = self.items.present(observation)
+            self.items.require_one_to_pick(present, live)
+            masks = self.items.masked(masks, present)
         if masks is not None:
             self.masks.require_a_legal_action(masks, live)
         if self.capacity is not None:

@@ -69,6 +69,8 @@ class Leaf:
     dtype: np.dtype[Any]
     """The dtype in which values are stored."""
     frames = 1
+    has_items = False
+    """Whether each row along its first axis, after any frames, is an item."""
     columns: Sequence[str] = ()
     """The column name of each element, if the data came from a table."""
 

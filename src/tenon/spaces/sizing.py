@@ -17,7 +17,10 @@ _UNDECLARED_TEXT = 256
 _LONGEST_TEXT = 4096
 
 
-def decisions_for(seen: Iterable[tree.Space], settings: PolicySettings) -> dict[str, Any]:
+def decisions_for(
+    seen: Iterable[tree.Space], settings: PolicySettings, items: int = 0
+) -> dict[str, Any]:
+    """`items` is the number of items that the action can refer to, if it does."""
     leaves = [leaf for space in seen for _, leaf in tree.all_leaves(space, "observation")]
     has_sequence, has_graph = (
         any(isinstance(leaf, kind) for leaf in leaves) for kind in (spaces.Sequence, spaces.Graph)
@@ -26,7 +29,11 @@ def decisions_for(seen: Iterable[tree.Space], settings: PolicySettings) -> dict[
         raise TenonError("ordered can't apply without a Sequence. Leave it out.")
     text = max((_bytes_for(leaf) for leaf in leaves if tree.is_text(leaf)), default=0)
     elements = where_it_applies(
-        settings, "max_elements", _ELEMENTS, has_sequence or has_graph, "a Sequence or a Graph"
+        settings,
+        "max_elements",
+        items or _ELEMENTS,
+        has_sequence or has_graph,
+        "a Sequence or a Graph",
     )
     others: dict[str, tuple[Any, bool, str]] = {
         "max_edges": (EDGES_FOR_A_NODE * (elements or 0), has_graph, "a Graph"),

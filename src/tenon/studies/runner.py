@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Prepare = Callable[[dict[str, Any]], tuple["Agent", dict[str, Any]]]
 """An importable function that turns a config into an agent and the arguments of its `learn`."""
 
+_OF_THE_SCORE = ("evaluate_env", "evaluate_opponents")
 _SECONDS_TO_SAVE = 120.0
 _SECONDS_BETWEEN_EVENTS = 1.0
 
@@ -123,17 +124,17 @@ def _serve(connection: Any, threads: int, working_folder: Path, work: Any) -> No
 
 
 def for_training(config: dict[str, Any]) -> dict[str, Any]:
-    """Returns a run's config without `evaluate_env`, if that is only for the study's own score."""
+    """Returns a run's config without the options that are only for the study's own score."""
     if config.get("evaluate_every"):
         return config
-    return {key: value for key, value in config.items() if key != "evaluate_env"}
+    return {key: value for key, value in config.items() if key not in _OF_THE_SCORE}
 
 
-def _score(agent: "Agent", scoring: Scoring, env: Any) -> Score:
+def _score(agent: "Agent", scoring: Scoring, env: Any, opponents: Any) -> Score:
     from tenon.training.scoring import evaluation_score
 
-    where = agent._environments.named(env)
-    metrics = agent._scored(scoring.episodes, where, scoring.seed, scoring.passed_over)
+    where, against = agent._environments.named(env), agent._opened(opponents)
+    metrics = agent._scored(scoring.episodes, where, scoring.seed, scoring.passed_over, against)
     return evaluation_score(agent._run.seating, metrics)
 
 
@@ -156,13 +157,15 @@ def train(job: Job, tell: Callable[[Event], None], learning: Any = None) -> None
     try:
         with ExitStack() as stack:
             with learning or nullcontext():
-                agent, arguments = job.prepare(for_training(trial.variant.config) | ours)
+                agent, arguments = job.prepare(trial.variant.config | ours)
                 if stack.enter_context(agent).steps < until:
-                    agent.learn(**arguments, callback=report)
+                    agent.learn(**for_training(arguments), callback=report)
             tell(Event("steps", agent.steps))
-            outcome = Event(
-                "score", _score(agent, job.scoring, trial.variant.config.get("evaluate_env"))
+            env, opponents = (
+                trial.variant.config.get("evaluate_env"),
+                arguments.get("evaluate_opponents"),
             )
+            outcome = Event("score", _score(agent, job.scoring, env, opponents))
     except TenonError as error:
         outcome = Event("error", str(error))
     except (Exception, SystemExit):

@@ -12,9 +12,13 @@ from tenon.training.scoring import (
     EVALUATION_RETURN,
     evaluation_score,
     limits_in,
+    mean_rating,
     plays_itself,
     training_score,
 )
+
+_NOISE = 50.0
+"""Elo points. It is about twice a rating's standard error."""
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Best:
         limits = [[prefix, *map(list, own.items())] for prefix, own in limits_in(run.seating)]
         config = run.evaluation.config() if run.evaluation else {}
         episodes = config and [config["evaluate_episodes"], config.get("evaluate_env")]
+        episodes = episodes and [*episodes, *config.get("evaluate_opponents", ())]
         measure = {"evaluation": episodes, "limits": limits} if episodes or limits else None
         self._terms = run.env_record.log.terms if self._terms is None else self._terms
         if self.is_evaluated and not episodes:
@@ -47,15 +52,31 @@ class Best:
         ):
             # `call_env` has changed the task, so the earlier scores aren't comparable.
             self.score, self._terms = Score(), run.env_record.log.terms
+        if plays_itself(run.seating, metrics) and not self._has_opponents:
+            return self._is_rated_best(run, metrics)
         score = (evaluation_score if self.is_evaluated else training_score)(run.seating, metrics)
         # Without evaluation, an offline learner's latest policy counts as its best.
         is_unmeasured = run.trainer.is_offline and not self.is_evaluated
-        # The same holds when learners only win from each other, so returns show no progress.
-        is_unmeasured |= not score.excess and score.rank[0] and plays_itself(run.seating, metrics)
         if score.rank > self.score.rank or is_unmeasured:
             self.score = score
             return True
         return False
+
+    def _is_rated_best(self, run: Run, metrics: Metrics) -> bool:
+        """Judges learners that only win from each other, so that their returns show no progress.
+
+        The latest policy counts as the best, unless it breaks a limit or its rating has fallen.
+        """
+        score = (evaluation_score if self.is_evaluated else training_score)(run.seating, metrics)
+        rated = Score(mean_rating(run.seating, metrics), score.excess)
+        if not score.rank[0] or rated._replace(value=rated.value + _NOISE).rank < self.score.rank:
+            return False
+        self.score = max(self.score, rated, key=lambda each: each.rank)
+        return True
+
+    @property
+    def _has_opponents(self) -> bool:
+        return self.is_evaluated and len(self.measure["evaluation"]) > 2
 
     def snapshot(self) -> dict[str, Any]:
         value, excess = self.score

@@ -16,7 +16,8 @@ from tenon.seats.seating import Seating
 from tenon.settings.declaring import declarations, plain, request_of, to_plain
 from tenon.settings.players import listed
 from tenon.training.run import Run
-from tenon.training.scoring import EVALUATION_RETURN, limits_in
+from tenon.training.scoring import EVALUATION_RETURN, limits_in, mean_rating
+from tenon.training.trainer import INTERIM
 
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_AGENTS_SHOWN = 3
@@ -72,10 +73,11 @@ def _devices(run: Run) -> str:
 
 def _details(seat: LearningSeat, seating: Seating) -> Iterator[str]:
     interface, actor = seat.interface, seat.policy.actor
-    for leaf, encoder, sees in zip(
-        interface.leaves, actor.encoder.leaves, actor.encoder.sees, strict=True
-    ):
+    leaves = zip(interface.leaves, actor.encoder.leaves, actor.encoder.sees, strict=True)
+    for index, (leaf, encoder, sees) in enumerate(leaves):
         manner = encoder or ("to your own encoder" if sees else "for the critic alone")
+        if index in interface.item_places:
+            manner = "as items" if leaf.has_items else "as the mask alone"
         yield f"{leaf.name}: {leaf}, {manner}"
     heads = iter(actor.head.describe())
     for action in interface.actions.leaves:
@@ -115,7 +117,7 @@ class _Status:
         agents = run.seating.names
         self._rate: float | None = None
         self._standing, self._failures = "return none yet", 0
-        self._evaluated = self._totals = ""
+        self._evaluated = self._totals = self._rated = ""
         self._agents = agents if len(agents) <= _MOST_AGENTS_SHOWN else []
 
     def update(self, metrics: Metrics) -> None:
@@ -132,6 +134,8 @@ class _Status:
             for key, bound in limits.items()
             if (name := f"{prefix}total/{key}") in metrics
         )
+        if any(seat.pool for seat in self._run.seating.learning) and INTERIM not in metrics:
+            self._rated = f"  rating {mean_rating(self._run.seating, metrics):.0f}"
         returns = {name: metrics.get(f"{name}/episode_return") for name in self._agents}
         if shown := [f"{name} {each:.4g}" for name, each in returns.items() if each is not None]:
             self._standing = f"return {', '.join(shown)}"
@@ -158,7 +162,9 @@ class _Status:
         helped = f" with {workers} worker{'s' * (workers > 1)}" if workers else ""
         rate = f"{self._rate:,.{0 if self._rate >= 10 else 2}f}/s{helped}"
         failures = f"  {self._failures:,} failed" * bool(self._failures)
-        standing = one_line(self._standing + self._totals + self._evaluated + failures)
+        standing = one_line(
+            self._standing + self._totals + self._rated + self._evaluated + failures
+        )
         return f"{steps}  {rate}  {f'{left} left  ' * self.has_an_end}{standing}"
 
 

@@ -41,7 +41,7 @@ def warn_if_returns_cancel(seating: Seating, evaluation: Evaluation) -> None:
         warn(
             "The learners' returns cancel in every episode, so their mean, which is the score, "
             "says nothing of their skill. Score the agent against a fixed player, with "
-            "evaluate(opponents=...) or tenon evaluate --seat."
+            "evaluate(opponents=...), evaluate_opponents or tenon evaluate --seat."
         )
 
 
@@ -86,6 +86,13 @@ def plays_itself(seating: Seating, metrics: Metrics) -> bool:
     returns = [metrics.get(f"{name}/episode_return", 0.0) for name in names]
     do_cancel = abs(sum(returns)) < 1e-6 * max(map(abs, returns))
     return do_cancel or any(seat.pool for seat in seating.learning)
+
+
+def mean_rating(seating: Seating, metrics: Metrics) -> float:
+    """Returns the mean rating of the seats in self-play, or 0 if there are none."""
+    return fmean(
+        [metrics.get(f"{_prefix(x)}rating", 0.0) for x in seating.learning if x.pool] or [0]
+    )
 
 
 def limits_in(seating: Seating) -> Iterator[tuple[str, Any]]:

@@ -265,7 +265,5 @@ class Trainer:
 
     def _advance(self, steps: int) -> int:
         self.is_offline = False
-        for seat in self.seats:
-            seat.advance_from(self.steps)
         self.steps, self.collections = self.steps + steps, self.collections + 1
         return self.steps - steps

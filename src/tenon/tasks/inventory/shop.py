@@ -25,6 +25,14 @@ class Products(NamedTuple):
     def first(self, count: int) -> "Products":
         return Products(*(column[:count] for column in self))
 
+    def redrawn(self, rng: np.random.Generator) -> "Products":
+        """Returns other products of the same weights."""
+        count = len(self.weight)
+        margin = self.weight * rng.uniform(0.8, 2.2, count)
+        lead_time = rng.integers(1, LONGEST_LEAD_TIME + 1, count)
+        holding = margin * rng.uniform(0.04, 0.11, count)
+        return Products(rng.uniform(2, 9, count), self.weight, lead_time, margin, holding)
+
 
 PRODUCTS = Products(
     demand=np.array([8.0, 5, 3, 6, 4]),

@@ -1,0 +1,135 @@
+"""An intrinsic reward for reaching rarely seen observations, for any learner that explores.
+
+An observation's novelty is one over its visits, relative to the mean over recent steps. The bonus
+is added to rewards after they are scaled, so its weight means the same in every task.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tenon.learners.additions import Addition, Metrics, Owner, Scheduled, with_bonus
+from tenon.learners.feedback import Feedback
+from tenon.learners.visits import Grids, Visits
+from tenon.normalization.observations import ObservationNormalizer
+from tenon.policy.policy import Policy
+from tenon.policy.trunk import encoder_for
+from tenon.replay.batch import Batch, sample
+from tenon.replay.sources import Draw
+from tenon.replay.trajectory import Trajectory, View
+from tenon.replay.transforms import Transform
+from tenon.runtime.devices import computing_on, host
+from tenon.settings.algorithm import RLSettings, SequenceSpec
+from tenon.settings.exploration import WHEN_NEEDED
+from tenon.spaces.interface import Interface
+from tenon.spaces.leaves import Observation
+
+_STEPS_FOR_A_SCALE, _ROWS_FOR_A_SCALE = 1024, 256
+_RECENT_STEPS = 2048
+_MOST_NOVELTY = 20.0
+
+_MEAN_BONUS = 0.01
+"""The mean bonus at a weight of 1. Once scaled, a dense reward is several times as large."""
+# While a task has no other reward, scaling magnifies even its tiniest costs. The bonus must then
+# outweigh them.
+_TIMES_A_COST, _LARGEST_MEAN_BONUS = 3.0, 1.0
+
+_PATIENCE = 2048
+"""The steps without feedback after which `when_needed` begins a search."""
+_LEAST_FADE = 20_000
+
+
+class Curiosity(Addition):
+    name = "curiosity"
+
+    def __init__(
+        self, interface: Interface, settings: RLSettings, policy: Policy, feedback: Feedback
+    ) -> None:
+        self._interface, self._settings, self._feedback = interface, settings, feedback
+        self._waits, self._blank = settings.curiosity == WHEN_NEEDED, policy.observations
+        self.begin_a_new_task()
+
+    @property
+    def needs_rollouts(self) -> bool:  # type: ignore[override]
+        return not self._waits or self._weight_of_a_search() > 0
+
+    def begin_a_new_task(self) -> None:
+        self._visits: Visits | None = None
+        """None until the bonus is first needed."""
+        self._usual_novelty = 1.0
+        self._weight = self._mean_bonus = 0.0
+
+    def learn(
+        self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
+    ) -> None:
+        steps = int(rollout.valid.sum())
+        weight = self._weight_of_a_search() if self._waits else scheduled["curiosity"]
+        self._weight = weight if self._feedback.steps - steps >= _STEPS_FOR_A_SCALE else 0.0
+        if not self._weight:
+            return
+        if self._visits is None:
+            grids = self._grids(owner.policy.observations, rng)
+            self._visits = Visits(grids.fitted_to(_some_observations(owner, rollout, rng)))
+        novelty = np.mean(1 / self._visits.add(rollout.next_view, rollout.valid))
+        change = float(novelty) - self._usual_novelty
+        self._usual_novelty -= float(np.expm1(-steps / _RECENT_STEPS)) * change
+        self._mean_bonus = self._weight * self._unit(owner.policy)
+
+    def changed(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
+        if not self._weight:
+            return rollout
+        return with_bonus(rollout, self._bonus(rollout.next_view) * ~rollout.terminated)
+
+    def transform(self, draw: Draw, rng: np.random.Generator) -> Transform | None:
+        def rewarded(steps: Batch) -> Batch:
+            return with_bonus(steps, self._bonus(steps.next_view) * steps.discount)
+
+        return rewarded if self._weight and self.needs_rollouts else None
+
+    def report(self) -> Metrics:
+        if self._visits is None:
+            return {}
+        return {"curiosity": self._weight_of_a_search() if self._waits else self._weight}
+
+    def snapshot(self) -> Any:
+        return self._visits and self._visits.snapshot() | {"usual_novelty": self._usual_novelty}
+
+    def restore(self, snapshot: Any) -> None:
+        if snapshot:
+            self._visits = Visits(self._grids(self._blank, np.random.default_rng(0)))
+            self._visits.restore(snapshot)
+            self._usual_novelty = snapshot["usual_novelty"]
+
+    def _grids(self, normalizer: ObservationNormalizer, rng: np.random.Generator) -> Grids:
+        with computing_on(host()):
+            encoder = encoder_for(self._interface.leaves, self._settings, rng)
+            return Grids.new(normalizer, encoder, rng)
+
+    def _bonus(self, reached: View) -> np.ndarray:
+        assert self._visits is not None
+        novelty = 1 / (np.maximum(self._visits.counts(reached), 1) * self._usual_novelty)
+        return (self._mean_bonus * np.minimum(novelty, _MOST_NOVELTY)).astype(np.float32)
+
+    def _unit(self, policy: Policy) -> float:
+        """Returns the mean bonus at a weight of 1."""
+        if not self._feedback.pays_only_costs:
+            return _MEAN_BONUS
+        cost = policy.rewards.largest_reward / policy.reward_scale(self._settings)
+        return float(np.clip(_TIMES_A_COST * cost, _MEAN_BONUS, _LARGEST_MEAN_BONUS))
+
+    def _weight_of_a_search(self) -> float:
+        """Returns 1 until the rewards give feedback. It then fades over as many steps again."""
+        steps, came_at = self._feedback.steps, self._feedback.came_at
+        if came_at is None:
+            return float(steps >= _PATIENCE)
+        if came_at < _PATIENCE:
+            return 0.0
+        return max(1 - (steps - came_at) / max(came_at, _LEAST_FADE), 0.0)
+
+
+def _some_observations(owner: Owner, rollout: Trajectory, rng: np.random.Generator) -> Observation:
+    """Returns a sample of what the learner has seen, with the leading axes `[1, row]`."""
+    if (replay := owner.stored_steps) is not None:
+        return sample(replay, 1, _ROWS_FOR_A_SCALE, SequenceSpec(), rng).view.observation
+    times, slots = rng.choice(np.argwhere(rollout.valid), _ROWS_FOR_A_SCALE).T
+    return tuple(leaf[times, slots][None] for leaf in rollout.view.observation)
