@@ -16,7 +16,6 @@ import numpy as np
 from gymnasium import spaces
 
 import tenon
-from benchmarks.scores import sparse_mountain_car
 from benchmarks.speed import row, table
 from tests import grid, raw_units
 from tests.distributions.test_budget import ORDERS, WEIGHTS, shop
@@ -149,20 +148,12 @@ CASES = {
         ordinary("CartPole-v1", 100_000),
         ordinary("InvertedPendulum-v5", 100_000),
     ],
-    ("curiosity", "DQN"): [
-        Task("MountainCar-v0, paid at the top", sparse_mountain_car, 50_000),
-        ordinary("CartPole-v1", 20_000),
-        ordinary("Acrobot-v1", 20_000),
-    ],
     ("rest_when_mastered", "TRPO"): [
         ordinary("InvertedPendulum-v5", 500_000),
         ordinary("CartPole-v1", 100_000),
         ordinary("Pendulum-v1", 100_000),
     ],
 }
-
-
-_ON = {"curiosity": "when_needed"}
 
 
 def main(results_file):
@@ -184,7 +175,7 @@ def main(results_file):
     table("Remedy", "Algorithm", "Task", "Steps", "With", "Without")
     for (switch, name), tasks in CASES.items():
         for task in tasks:
-            scores = (summary(name, task, {switch: x}) for x in (_ON.get(switch, True), False))
+            scores = (summary(name, task, {switch: x}) for x in (True, False))
             row(f"`{switch}`", name, task.title, f"{task.steps:,}", *scores)
 
 

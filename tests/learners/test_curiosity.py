@@ -25,7 +25,7 @@ from tests.tasks import OBSERVATIONS, Cue
 class Corridor(gymnasium.Env):
     """Action 1 moves on, and action 0 goes back to the start. Only the far end pays."""
 
-    observation_space, action_space = spaces.Discrete(13), spaces.Discrete(2)
+    observation_space, action_space = spaces.Discrete(17), spaces.Discrete(2)
 
     def __init__(self, prize=1.0):
         self.prize = prize
@@ -36,7 +36,7 @@ class Corridor(gymnasium.Env):
 
     def step(self, action):
         self.place, self.time = (self.place + 1) * action, self.time + 1
-        return self.place, self.prize * (self.place == 12), self.place == 12, self.time == 13, {}
+        return self.place, self.prize * (self.place == 16), self.place == 16, self.time == 17, {}
 
 
 def steps_with(reward, action, terminated=False, start=False):
@@ -87,7 +87,7 @@ def test_the_bonus_is_one_over_the_visits_relative_to_their_recent_mean():
     assert_allclose(bonus, 2 * 0.01 / usual * np.array([[1 / 20, 1 / 4, 1 / 4, 0]]), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", quick_only([*KINDS], "PPO", "DQN"))
+@pytest.mark.parametrize("name", quick_only([*KINDS], "PPO"))
 def test_by_default_every_algorithm_searches_for_a_reward_and_then_stops(name):
     own = {"epsilon": 0.1} if name == "DQN" else {}
     metrics = history(agent := tenon.Agent(Corridor, small(name, **own), seed=1), 30_000)
@@ -99,9 +99,10 @@ def test_by_default_every_algorithm_searches_for_a_reward_and_then_stops(name):
 
 def test_the_rewards_units_change_nothing():
     def trained(prize):
-        return weights(
-            tenon.Agent(Corridor, small("PPO"), env_kwargs={"prize": prize}, seed=1).learn(6000)
-        )
+        agent = tenon.Agent(Corridor, small("PPO"), env_kwargs={"prize": prize})
+        assert history(agent, 8000)[-1]["episode_return"] > 0
+        assert learners(agent)[0].feedback.came_at > 2048
+        return weights(agent)
 
     small_prize, large_prize = trained(2.0**-10), trained(2.0**10)
     # They differ only in the statistics of the rewards.
@@ -135,7 +136,7 @@ def test_it_works_with_every_space_fades_and_resumes_exactly(case):
     assert_array_equal(weights(resumed), weights(unbroken))
 
 
-def test_a_search_begins_and_ends_in_a_compiled_rollout_too():
+def test_a_weight_fades_over_three_quarters_of_the_steps_even_in_a_compiled_rollout():
     env = Scripted(reward=lambda *_: 0.0)
     assert tenon.Agent(env, small("PPO", curiosity=0.5)).learn(
         400

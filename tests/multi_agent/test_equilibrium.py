@@ -112,6 +112,7 @@ def test_the_rating_is_the_one_that_explains_the_results():
     assert rating.value == pytest.approx(100 + 400 * np.log10(75.5 / 24.5), abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_rating_rises_with_skill_and_resumes_exactly():
     (unbroken := self_play("classic/tictactoe-v3")).learn(4096).save("agent.tenon")
     resumed = tenon.load("agent.tenon")

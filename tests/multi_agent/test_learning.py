@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import tenon
+from benchmarks.games import chance_of_losing
 from benchmarks.rivals import best_profit, matcher, share_of_best
-from benchmarks.scores import losses_to_random_play
 from tenon.tasks.market import Market
 from tests.home_made import Secret, SecretInState, Unlike, sloppy
 from tests.support import NAMES, history, small
@@ -96,6 +96,6 @@ def test_self_play_learns_tic_tac_toe_from_both_seats():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
-def test_default_ppo_in_self_play_hardly_ever_loses_tic_tac_toe_to_random_play(seed):
+def test_default_ppo_in_self_play_never_loses_at_tic_tac_toe(seed):
     with tenon.Agent("classic/tictactoe-v3", tenon.SelfPlay(tenon.PPO()), seed=seed) as agent:
-        assert losses_to_random_play(agent.learn(450_000)) <= 10
+        assert chance_of_losing(agent.learn(400_000)) == 0

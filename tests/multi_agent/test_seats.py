@@ -176,7 +176,9 @@ def test_other_opponents_change_nothing_in_the_agent():
 
 
 def test_self_play_keeps_copies_from_the_whole_run_and_learns_only_from_the_live_policy():
-    agent = tenon.Agent(Relay, SelfPlay(small_ppo(), pool_size=4, pool_interval=1, pool_share=1))
+    # A ReLU critic would extrapolate without end past the last time that it trains on.
+    algorithm = small_ppo(activation="tanh")
+    agent = tenon.Agent(Relay, SelfPlay(algorithm, pool_size=4, pool_interval=1, pool_share=1))
     metrics = history(agent, 6000)[-1]
     ages = [age for age, _ in agent._run.seating.learning[0].pool.snapshot()["copies"]]
     assert (len(ages), ages[0], metrics["*/pool_size"]) == (4, 0, 4)
@@ -188,10 +190,10 @@ def test_self_play_keeps_copies_from_the_whole_run_and_learns_only_from_the_live
 @pytest.mark.parametrize(
     ("env", "players", "bonuses"),
     [
-        (Relay, SelfPlay(tenon.PPO()), [0.2]),
+        (Relay, SelfPlay(tenon.PPO()), [tenon.Linear(0.2, 0.02)]),
         (Relay, SelfPlay(tenon.PPO(entropy_bonus=None)), [None]),
         (Relay, {"A|B": SelfPlay(tenon.PPO(entropy_bonus=0.01)), "C": tenon.PPO()}, [0.01, None]),
-        (Unlike, SelfPlay(tenon.PPO()), [0.2, None]),
+        (Unlike, SelfPlay(tenon.PPO()), [tenon.Linear(0.2, 0.02), None]),
     ],
     ids=["default", "off", "given", "continuous"],
 )

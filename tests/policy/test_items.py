@@ -90,9 +90,7 @@ LEARNS = {
 } | {"PPO, Graph, all": ("PPO", "Graph", "all"), "SAC, Box, all": ("SAC", "Box", "all")}
 
 
-@pytest.mark.parametrize(
-    "case", quick_only(LEARNS, "PPO, Sequence, pick", "SAC, Sequence, amounts")
-)
+@pytest.mark.parametrize("case", quick_only(LEARNS, "PPO, Sequence, pick", "TD3, Box, levels"))
 def test_it_is_learnt_on_few_items_and_carries_over_to_more(case):
     name, kind, action = case
     algorithm = small(name, items=True, item_layers=0, hidden=(32,))
@@ -205,7 +203,7 @@ def test_it_is_learnt_from_data(name):
     )
 
 
-@pytest.mark.parametrize("file", ["policy.onnx", "policy.c"])
+@pytest.mark.parametrize("file", quick_only(["policy.onnx", "policy.c"], "policy.onnx"))
 def test_the_rows_of_a_box_export(file, capsys):
     shaken(agent(tenon.PPO(items=True), "Box", "all", 4)).save("agent.tenon")
     assert not command(f"export agent.tenon --out {file}")

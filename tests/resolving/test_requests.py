@@ -122,7 +122,8 @@ def test_the_summary_gives_what_was_changed_and_what_was_chosen_with_its_reason(
     assert " ".join(" ".join(lines).split()) == (
         "gamma=0.9 learning_rate=linear(0.001,0.0001) max_grad_norm=10.0 activation=relu "
         "actor_layer_norm=True max_kl=0.05 rollout_steps=128 minibatch_size=128, because the task "
-        "is low-dimensional"
+        "is low-dimensional curiosity=when_needed, because it learns from scratch in a simulator, "
+        "alone and without limits"
     )
 
 

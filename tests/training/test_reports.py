@@ -32,7 +32,7 @@ from tests.tasks import Cue
 )
 def test_the_summary_has_only_the_settings_that_were_changed_or_chosen(settings, task, shown):
     said = summary(tenon.Agent(Cue, settings, env_kwargs=task)._run)
-    assert set(re.findall(r"(\w+)=", said)) == shown
+    assert set(re.findall(r"(\w+)=", said)) == {*shown, "curiosity"}
 
 
 @pytest.mark.parametrize(

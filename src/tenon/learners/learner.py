@@ -81,8 +81,7 @@ class MetricTotals:
 
 def key_words(rng: np.random.Generator) -> np.ndarray:
     """Draws the seed words for `key_of`, without advancing `rng`'s own stream."""
-    seeds: Any = rng.bit_generator.seed_seq
-    return seeds.spawn(1)[0].generate_state(2)
+    return rng.spawn(1)[0].integers(2**32, size=2, dtype=np.uint32)
 
 
 def key_of(words: Array, update: Array | int = 0) -> Array:
