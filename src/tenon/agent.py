@@ -24,10 +24,15 @@ from tenon.evaluation.scores import Evaluation, EvaluationSetup, evaluate
 from tenon.evaluation.task import EvaluationTask
 from tenon.learners.additions import Metrics
 from tenon.seats.arranging import Saved, no_weights, with_opponents
+from tenon.seats.seat import mixed_strategy_of
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings
 from tenon.settings.budget import Budget
 from tenon.settings.control import Control
-from tenon.settings.evaluating import EvaluationSchedule
+from tenon.settings.evaluating import (
+    DEFAULT_EPISODES,
+    EPISODES_OF_A_MIXED_STRATEGY,
+    EvaluationSchedule,
+)
 from tenon.settings.players import Name
 from tenon.settings.values import NUM_ENVS, PATH, SEED, TEXT, WORKERS, count
 from tenon.spaces.declared import Spaces
@@ -202,7 +207,7 @@ class Agent:
         *,
         callback: Callback | None = None,
         evaluate_every: float | None = None,
-        evaluate_episodes: int = 10,
+        evaluate_episodes: int | None = None,
         evaluate_env: Any = None,
         evaluate_opponents: Mapping[Any, Any] | None = None,
         stop_at: float | None = None,
@@ -218,7 +223,8 @@ class Agent:
             evaluate_every: The number of steps between evaluations. One more evaluation runs at the
                 end. Evaluations report the metric `evaluation_return`, and decide which policy is
                 saved as `best.tenon`.
-            evaluate_episodes: The number of episodes in each evaluation.
+            evaluate_episodes: The number of episodes in each evaluation. The default is 10, or 400
+                for a mixed strategy.
             evaluate_env: The environment to evaluate in, like `env` in `evaluate`.
             evaluate_opponents: In a game, the players to evaluate against, like `opponents` in
                 `evaluate`.
@@ -230,6 +236,8 @@ class Agent:
             self._leave_own_loop()
             hooks = self._hooks if callback is None else [*self._hooks, calling(callback)]
             if schedule is not None:
+                episodes = schedule.evaluate_episodes or self._usual_episodes
+                schedule = schedule._replace(evaluate_episodes=episodes)
                 where, against = (
                     self._environments.apart(evaluate_env),
                     self._opened(evaluate_opponents),
@@ -459,6 +467,11 @@ class Agent:
         return evaluation_metrics(
             run.seating, result, known if is_own and run.trainer.online else ()
         )
+
+    @property
+    def _usual_episodes(self) -> int:
+        mixes = any(mixed_strategy_of(seat.settings) for seat in self._run.seating.learning)
+        return EPISODES_OF_A_MIXED_STRATEGY if mixes else DEFAULT_EPISODES
 
     def _opened(self, opponents: Any) -> dict[Any, Any]:
         """Loads the opponents' files once, and checks now that they can play here."""

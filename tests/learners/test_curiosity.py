@@ -21,9 +21,11 @@ from tests.environments import Scripted
 from tests.support import KINDS, history, learners, quick_only, small, weights
 from tests.tasks import OBSERVATIONS, Cue
 
+KEYS = [1, 0, 0, 1, 0, 1, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0]
+
 
 class Corridor(gymnasium.Env):
-    """Action 1 moves on, and action 0 goes back to the start. Only the far end pays."""
+    """In each place one action moves on, and the other goes back to the start. The end pays."""
 
     observation_space, action_space = spaces.Discrete(17), spaces.Discrete(2)
 
@@ -35,7 +37,7 @@ class Corridor(gymnasium.Env):
         return 0, {}
 
     def step(self, action):
-        self.place, self.time = (self.place + 1) * action, self.time + 1
+        self.place, self.time = (self.place + 1) * int(action == KEYS[self.place]), self.time + 1
         return self.place, self.prize * (self.place == 16), self.place == 16, self.time == 17, {}
 
 
@@ -90,17 +92,47 @@ def test_the_bonus_is_one_over_the_visits_relative_to_their_recent_mean():
 @pytest.mark.parametrize("name", quick_only([*KINDS], "PPO"))
 def test_by_default_every_algorithm_searches_for_a_reward_and_then_stops(name):
     own = {"epsilon": 0.1} if name == "DQN" else {}
-    metrics = history(agent := tenon.Agent(Corridor, small(name, **own), seed=1), 30_000)
+    metrics = history(
+        agent := tenon.Agent(Corridor, small(name, **own), seed=1),
+        30_000 if name == "PPO" else 60_000,
+    )
     weight = [x.get("curiosity") for x in metrics]
     assert (weight[0], max(filter(None, weight)), weight[-1]) == (None, 1, 0)
     assert max(x["episode_return"] for x in metrics if "episode_return" in x) <= 1
     assert agent.evaluate(1).mean == 1
 
 
+class Cruise(gymnasium.Env):
+    """Moving costs 1 and gains nothing, so the best policy stands still."""
+
+    observation_space, action_space = spaces.Box(-50, 50, (1,)), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = self.time = 0
+        return [0], {}
+
+    def step(self, action):
+        self.place, self.time = self.place + action - 1, self.time + 1
+        return [self.place], -float(action != 1), False, self.time == 50, {}
+
+
+@pytest.mark.parametrize("name", quick_only(["PPO", "SAC", "DQN"], "PPO"))
+def test_a_search_that_finds_nothing_gives_way_to_the_task_and_says_so(name):
+    unbroken = tenon.Agent(Cruise, KINDS[name]())
+    unbroken.learn(40_000, callback=lambda metrics: metrics["steps"] < 8000).save("agent.tenon")
+    resumed = tenon.load("agent.tenon", env=Cruise)
+    for agent in (unbroken, resumed):
+        with pytest.warns(TenonWarning, match="only learn to do nothing"):
+            agent.learn(40_000 - agent.steps)
+    assert unbroken.evaluate(1).mean == 0
+    assert_array_equal(weights(resumed), weights(unbroken))
+
+
+@pytest.mark.slow
 def test_the_rewards_units_change_nothing():
     def trained(prize):
         agent = tenon.Agent(Corridor, small("PPO"), env_kwargs={"prize": prize})
-        assert history(agent, 8000)[-1]["episode_return"] > 0
+        assert history(agent, 24_000)[-1]["episode_return"] > 0
         assert learners(agent)[0].feedback.came_at > 2048
         return weights(agent)
 

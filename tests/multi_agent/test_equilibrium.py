@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
+from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from pettingzoo import ParallelEnv
 
 import tenon
 from benchmarks import games
@@ -161,6 +163,41 @@ def test_the_flag_is_kept_for_resuming_unless_it_names_code(capsys):
     assert json.loads(Path("a/metrics.jsonl").read_text().splitlines()[-1])["evaluation_return"]
 
 
+class Lopsided(ParallelEnv):
+    """Both see the same, and the first wins 4 or 1 if their choices match, and otherwise less."""
+
+    possible_agents = ("row", "column")
+
+    def __init__(self, shows_the_side=False):
+        self.seen = {"row": 0, "column": int(shows_the_side)}
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2)
+
+    action_space = observation_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return self.seen, {}
+
+    def step(self, actions):
+        self.agents, won = [], [[4, -1], [0, 1]][actions["row"]][actions["column"]]
+        return self.seen, {"row": won, "column": -won}, dict.fromkeys(actions, True), {}, {}
+
+
+def test_sides_that_differ_but_look_alike_are_pointed_out():
+    self_play(Lopsided, env_kwargs={"shows_the_side": True}).learn(512)
+    with pytest.warns(tenon.TenonWarning, match="which side it plays"):
+        self_play(Lopsided).learn(512)
+
+
+def test_a_mixed_strategy_is_evaluated_on_many_games():
+    agent, against = self_play(KUHN), {"second": tenon.RandomPlayer()}
+    metrics = []
+    agent.learn(1, evaluate_every=1, evaluate_opponents=against, callback=metrics.append)
+    assert metrics[-1]["evaluation_return"] == agent.evaluate(400, opponents=against).mean
+
+
 def test_a_person_plays_at_the_terminal_and_may_mistype(monkeypatch, capsys):
     Path("rival.py").write_text("def lowest(observation, mask):\n    return mask.argmax()\n")
     monkeypatch.setattr("sys.stdin", io.StringIO("3\nseven\n9\n\n3\n3\n 3 \n"))
@@ -169,7 +206,7 @@ def test_a_person_plays_at_the_terminal_and_may_mistype(monkeypatch, capsys):
     shown = capsys.readouterr().out
     assert "your move (0 1 2 3 4 5 6)" in shown
     assert shown.endswith(
-        ". . . X . . .\n" + "O . . X . . .\n" * 3 + "player_0 (you): 1\nplayer_1: -1\n"
+        ". . . X . . .\n" + "O . . X . . .\n" * 3 + "\nplayer_0 (you): 1\nplayer_1: -1\n"
     )
     assert command(line)
     assert "The input ended" in capsys.readouterr().err

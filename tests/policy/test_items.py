@@ -252,6 +252,24 @@ def test_a_key_that_grows_with_the_items_must_be_named_to_carry_over():
         player(5, start_from=player(3))
 
 
+def test_a_negative_option_belongs_to_no_item():
+    task = tenon.Spaces(OBSERVATIONS["Sequence"](4), spaces.Discrete(5, start=-1))
+    player = tenon.Agent(task, tenon.PPO(items=True))
+    assert_allclose(player.inspect([[0.1], [0.2]])["probabilities"], [1 / 3, 1 / 3, 1 / 3, 0, 0])
+    assert player.algorithm.max_elements == 4
+
+
+def test_a_last_option_that_is_never_an_item_is_pointed_out():
+    def waiting():
+        env = Numbers()
+        env.action_space = spaces.Discrete(6)
+        return env
+
+    with pytest.warns(TenonWarning, match="such as to wait, set max_elements=5"):
+        tenon.Agent(waiting, small("PPO", items=True)).learn(1024)
+    tenon.Agent(waiting, small("PPO", items=True, max_elements=6)).learn(1024)
+
+
 def test_nothing_to_pick_is_an_error():
     with pytest.raises(TenonError, match="no items to pick"):
         agent(tenon.PPO(items=True)).act(np.zeros((0, 1)))

@@ -19,11 +19,15 @@ from tenon.evaluation.episodes import EpisodeResults, play_episodes
 from tenon.evaluation.plan import DEFAULT_MAX_STEPS
 from tenon.replay.trajectory import View, stacked
 from tenon.rollout.players import at_random
+from tenon.seats.learning import LearningSeat
+from tenon.seats.seat import Seat
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
+from tenon.settings import core
+from tenon.settings.declaring import choices_in
 from tenon.settings.players import Name
 from tenon.spaces import bounds
-from tenon.spaces.items import suggestion
+from tenon.spaces.item_watch import ItemWatch
 
 _MOST_EPISODES = 1000
 _REPEATED_EPISODES = 8
@@ -91,6 +95,7 @@ class _Examiner:
         self._seed, self._report = seed, report
         self._longest = max((environment.time_limit() or 0) + 1, DEFAULT_MAX_STEPS)
         self._unread: dict[Name, list[View]] = {name: [] for name in specs}
+        self._item_watches = {name: _item_watch(x) for name, x in seating.seat_of.items()}
         self._deadline = 0.0
         self.stopwatch = Stopwatch(environment, self.env_batch)
 
@@ -157,9 +162,16 @@ class _Examiner:
             batches = stacked([View(x.observation, None) for x in views], len(views)).observation
             for leaf, batch in zip(leaves, batches, strict=True):
                 self._report.warnings |= bounds.complaints(leaf, batch) | self._report.warnings
-            if not interface.items and (advice := suggestion(leaves, batches, interface.actions)):
-                self._report.warning(advice)
+            for complaint in self._item_watches[name].complaints(batches):
+                self._report.warning(complaint)
             views.clear()
+
+
+def _item_watch(seat: Seat) -> ItemWatch:
+    if not isinstance(seat, LearningSeat):
+        return ItemWatch(seat.interface, False, False)
+    own = core(seat.settings)
+    return ItemWatch(seat.interface, own.items is None, "max_elements" in choices_in(own))
 
 
 def _why_unrepeatable(from_the_start: bool, before: dict[str, str]) -> str:

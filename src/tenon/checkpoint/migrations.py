@@ -240,6 +240,7 @@ def _to_12(snapshot: Snapshot) -> None:
     for seat in _seats(snapshot):
         settings = seat["settings"]
         seat.pop("is_searching", None)
+        seat["call_steps"] = [0, 0]
         # A DQN that was still to find its first reward goes on searching for one.
         searches = settings.pop("search_for_reward", False)
         searches = searches and not seat["policy"]["rewards.largest_reward"]

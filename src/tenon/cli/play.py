@@ -63,6 +63,7 @@ def _play_at_the_terminal(given: dict[str, Any], people: list[str], others: list
         result = evaluate(
             setup._replace(players={**setup.players, **typists}), [*typists], show_an_end
         )
+    show("")
     for name, own in result.by_agent.items():
         show(f"{name}{' (you)' * (name in typists)}: {', '.join(f'{x:g}' for x in own.returns)}")
 

@@ -30,8 +30,10 @@ Scheduled = Mapping[str, float]
 """The current value of each setting that may follow a schedule.
 
 After `start_from` it also has `handover`, the fraction of each update that is applied to the
-policy, and sometimes `hold`.
+policy, and sometimes `hold`. With `curiosity="when_needed"` it has `CALL_LEFT`.
 """
+CALL_LEFT = "call_left"
+"""The key of the share of the `learn` call's steps that are still to come."""
 
 BONUS = "tenon/bonus"
 """The key in `extras` of a reward that is added after scaling, and that no statistic sees."""
@@ -53,9 +55,10 @@ class Task(Protocol):
 
 
 class Owner(Protocol):
-    """What an addition may read of its learner."""
+    """What an addition may use of its learner."""
 
     policy: Policy
+    state: Any
     health: Health
     all_settings: Settings
 
@@ -73,6 +76,8 @@ class Addition:
     """Whether it must see each rollout before the update, so the two can't be compiled together."""
     replaces_rewards: ClassVar[bool] = False
     """Whether the learner never sees the environment's rewards."""
+    is_searching = False
+    """Whether it is leading the policy to new states, in search of a reward."""
     has_set_offsets = False
     """Whether it has fixed the policy's observation offsets, so that no rollout may change them."""
 

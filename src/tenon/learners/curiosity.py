@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tenon.learners.additions import Addition, Metrics, Owner, Scheduled, with_bonus
+from tenon.learners.additions import CALL_LEFT, Addition, Metrics, Owner, Scheduled, with_bonus
 from tenon.learners.feedback import Feedback
 from tenon.learners.visits import Grids, Visits
 from tenon.normalization.observations import ObservationNormalizer
-from tenon.policy.policy import Policy
+from tenon.policy.policy import Policy, changed
 from tenon.policy.trunk import encoder_for
 from tenon.replay.batch import Batch, sample
 from tenon.replay.sources import Draw
 from tenon.replay.trajectory import Trajectory, View
 from tenon.replay.transforms import Transform
+from tenon.runtime.arrays import from_arrays, to_arrays
 from tenon.runtime.devices import computing_on, host
 from tenon.settings.algorithm import RLSettings, SequenceSpec
 from tenon.settings.exploration import WHEN_NEEDED
@@ -37,6 +38,8 @@ _TIMES_A_COST, _LARGEST_MEAN_BONUS = 3.0, 1.0
 _PATIENCE = 2048
 """The steps without feedback after which `when_needed` begins a search."""
 _LEAST_FADE = 20_000
+_LAST_SHARE = 0.1
+"""The share of a call that trains on the task alone, however late a search succeeds."""
 
 
 class Curiosity(Addition):
@@ -58,13 +61,20 @@ class Curiosity(Addition):
         """None until the bonus is first needed."""
         self._usual_novelty = 1.0
         self._weight = self._mean_bonus = 0.0
+        self._before: dict[str, np.ndarray] | None = None
+        """The learner's networks from before a search that may have to be undone."""
+        self.is_searching = True
 
     def learn(
         self, owner: Owner, rollout: Trajectory, scheduled: Scheduled, rng: np.random.Generator
     ) -> None:
         steps = int(rollout.valid.sum())
-        weight = self._weight_of_a_search() if self._waits else scheduled["curiosity"]
-        self._weight = weight if self._feedback.steps - steps >= _STEPS_FOR_A_SCALE else 0.0
+        if self._feedback.steps - steps < _STEPS_FOR_A_SCALE:
+            return
+        self._weight = (
+            self._searching(owner, scheduled[CALL_LEFT]) if self._waits else scheduled["curiosity"]
+        )
+        self.is_searching = self._weight > 0
         if not self._weight:
             return
         if self._visits is None:
@@ -89,16 +99,18 @@ class Curiosity(Addition):
     def report(self) -> Metrics:
         if self._visits is None:
             return {}
-        return {"curiosity": self._weight_of_a_search() if self._waits else self._weight}
+        return {"curiosity": self._weight * self.needs_rollouts}
 
     def snapshot(self) -> Any:
-        return self._visits and self._visits.snapshot() | {"usual_novelty": self._usual_novelty}
+        own = {"usual_novelty": self._usual_novelty, "before": self._before}
+        return self._visits and self._visits.snapshot() | own
 
     def restore(self, snapshot: Any) -> None:
         if snapshot:
             self._visits = Visits(self._grids(self._blank, np.random.default_rng(0)))
             self._visits.restore(snapshot)
             self._usual_novelty = snapshot["usual_novelty"]
+            self._before = snapshot["before"]
 
     def _grids(self, normalizer: ObservationNormalizer, rng: np.random.Generator) -> Grids:
         with computing_on(host()):
@@ -116,6 +128,27 @@ class Curiosity(Addition):
             return _MEAN_BONUS
         cost = policy.rewards.largest_reward / policy.reward_scale(self._settings)
         return float(np.clip(_TIMES_A_COST * cost, _MEAN_BONUS, _LARGEST_MEAN_BONUS))
+
+    def _searching(self, owner: Owner, call_left: float) -> float:
+        """Returns a search's weight. One that has found nothing by halfway is undone.
+
+        Doing nothing may really be best, and networks that have learnt to roam hardly unlearn it.
+        """
+        weight = self._weight_of_a_search()
+        if self._feedback.came_at is not None:
+            self._before = None
+            return min(weight, max(call_left / _LAST_SHARE - 1, 0))
+        # While every policy earns the same, searching to the very end costs nothing.
+        if not (weight and self._feedback.rewards_differ):
+            return weight
+        networks = owner.policy.actor, owner.state
+        if call_left > 0.5:
+            self._before = self._before or to_arrays(networks)
+            return weight
+        if self._before:
+            actor, owner.state = from_arrays(networks, self._before)
+            owner.policy, self._before = changed(owner.policy, actor=actor), None
+        return 0.0
 
     def _weight_of_a_search(self) -> float:
         """Returns 1 until the rewards give feedback. It then fades over as many steps again."""

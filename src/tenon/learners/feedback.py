@@ -38,6 +38,12 @@ class Feedback:
         """Whether the rewards so far are costs, which the policy can avoid by doing less."""
         return self.came_at is None or self._best == 0
 
+    @property
+    def rewards_differ(self) -> bool:
+        """Whether the rewards before any feedback have not all been the same."""
+        mean = self._products[0, -1] / self._products[0, 0]
+        return bool(mean < self._best - 1e-6 * abs(self._best))
+
     def add(self, rollout: Trajectory) -> None:
         self._best = float(rollout.reward.max(initial=self._best, where=rollout.valid))
         if self.came_at is None and self._tells_something(rollout):
@@ -50,7 +56,8 @@ class Feedback:
                 "no feedback",
                 f"In {self.steps:,} steps, no reward has depended on anything but the action's own "
                 "cost, so the policy can only learn to do nothing. If the task pays for a goal, "
-                "none was reached. Set curiosity=True to search for it, where that is safe.",
+                "none was reached. To search for it, where that is safe, set curiosity=True and "
+                "train for longer in one call.",
             )
 
     def snapshot(self) -> dict[str, Any]:

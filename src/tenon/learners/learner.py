@@ -34,9 +34,10 @@ from tenon.runtime.precision import in_32_bits
 from tenon.settings import PolicySettings, Settings, core
 from tenon.settings.algorithm import RLSettings
 from tenon.settings.control import ACTION_CHANGE, UNREPORTED
+from tenon.settings.declaring import choices_in
 from tenon.settings.groups import RewardGroup, group
 from tenon.spaces.interface import Interface
-from tenon.spaces.items import suggestion
+from tenon.spaces.item_watch import ItemWatch
 
 S = TypeVar("S", bound=PolicySettings)
 R = TypeVar("R", bound=RLSettings)
@@ -278,6 +279,9 @@ class OnlineLearner(Learner[R]):
         """Whether `info` has ever had `action_change`, which then replaces Tenon's own count."""
         self._choices = Partial(partial(with_choices, interface)) if interface.signals else None
         own = self.settings
+        self._item_watch = ItemWatch(
+            interface, own.items is None, "max_elements" in choices_in(own)
+        )
         self._info_totals = InfoTotals(own.totalled_keys) if own.totalled_keys else None
         if own.limits:
             lagrangian = in_32_bits(self._lagrangian_kind().init)(Networks(interface, own, rng))
@@ -389,9 +393,8 @@ class OnlineLearner(Learner[R]):
                     extras={**played.extras, ACTION_CHANGE: changes * is_reported}
                 )
         seen = tuple(x.reshape(played.valid.size, *x.shape[2:]) for x in played.view.observation)
-        may_ask = self.settings.items is None and self.interface.has_varying_leaves
-        if may_ask and (advice := suggestion(self.interface.leaves, seen, self.interface.actions)):
-            self.health.warn_once("items", advice)
+        for complaint in self._item_watch.complaints(seen):
+            self.health.warn_once("items", complaint)
         self.interface.note(seen, np.flatnonzero(played.valid))
         return self.intake(played)
 
@@ -399,7 +402,8 @@ class OnlineLearner(Learner[R]):
         if not self.settings.reward_bounds:
             self.has_rare_rewards |= watch_rewards(played.reward[played.valid], self.health)
         self.feedback.add(played)
-        if not (self.settings.curiosity or group(RewardGroup, self.settings).hindsight):
+        is_helped = group(RewardGroup, self.settings).hindsight
+        if not (is_helped or any(each.is_searching for each in self.additions)):
             self.feedback.warn_if_absent(self.health)
 
     def snapshot(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from tenon.algorithms.algorithm import OnPolicyAlgorithm
 from tenon.algorithms.lagrangian import OnPolicyLagrangian
 from tenon.algorithms.rollout_buffer import RolloutBuffer, shuffled_minibatches, shuffled_sequences
 from tenon.distributions.basic import Distribution
-from tenon.learners.additions import BONUS, Metrics, Scheduled, Updater
+from tenon.learners.additions import BONUS, CALL_LEFT, Metrics, Scheduled, Updater
 from tenon.learners.health import has_diverged
 from tenon.learners.learner import FusedUpdate, OnlineLearner, key_of, key_words
 from tenon.learners.rare_rewards import significance
@@ -228,7 +228,7 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
         self._watch_the_policy(metrics, trajectory.action.shape[-1])
         self.totals.gradient_steps += int(metrics.pop("gradient_steps"))
         self.totals.add(metrics)
-        self.totals.latest = dict(scheduled)
+        self.totals.latest = {name: x for name, x in scheduled.items() if name != CALL_LEFT}
 
     def _watch_the_policy(self, metrics: Metrics, width: int) -> None:
         entropies = metrics.pop("entropy_before"), metrics["entropy"]

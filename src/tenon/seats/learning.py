@@ -11,9 +11,10 @@ import numpy as np
 from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.learners import handover, learner_for
-from tenon.learners.additions import Metrics, Scheduled
+from tenon.learners.additions import CALL_LEFT, Metrics, Scheduled
 from tenon.learners.learner import Learner, OnlineLearner
 from tenon.multi_agent.self_play import OpponentPool
+from tenon.multi_agent.sides import unequal_twins
 from tenon.policy.calm import authority_factors
 from tenon.policy.noise import ColoredNoise, HeldNoise, Noise
 from tenon.policy.policy import Policy
@@ -44,6 +45,7 @@ from tenon.settings.declaring import (
     to_plain,
     without_length,
 )
+from tenon.settings.exploration import WHEN_NEEDED
 from tenon.settings.groups import ExplorationGroup, GameGroup, RunGroup, group
 from tenon.settings.planning import stretched, stretching, with_lengths
 from tenon.settings.players import POOL_SETTINGS
@@ -67,6 +69,9 @@ class LearningSeat(Seat):
     """
     calls: int | None = 0
     """The number of `learn` calls so far, or None if the schedules' lengths are fixed."""
+
+    call_steps: tuple[int, int] = (0, 0)
+    """The first step of the latest `learn` call, and its last."""
 
     def __post_init__(self) -> None:
         self.carried: list[str] = []
@@ -162,7 +167,10 @@ class LearningSeat(Seat):
             )
         return settings
 
-    def begin_a_call(self, planned: Settings) -> None:
+    def begin_a_call(self, planned: Settings, first_step: int, steps: int) -> None:
+        # A resumed call ends where it was to end, and still counts from its own beginning.
+        if first_step + steps != self.call_steps[1]:
+            self.call_steps = first_step, first_step + steps
         self.learner.all_settings = planned
         self.calls = None if self.calls is None else self.calls + 1
 
@@ -171,6 +179,8 @@ class LearningSeat(Seat):
         self.learner.learn(trajectory, self.scheduled(step), rng)
         if self.pool is not None:
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
+            if complaint := unequal_twins(trajectory, self.place.agents):
+                self.learner.health.warn_once("sides", complaint)
 
     def scheduled(self, step: int, settings: Settings | None = None) -> Scheduled:
         settings = settings or self.settings
@@ -181,6 +191,10 @@ class LearningSeat(Seat):
             for name, value in self._schedules[1].items()
         }
         own = group(ExplorationGroup, settings)
+        if own.curiosity == WHEN_NEEDED:
+            first, last = self.call_steps
+            # A user's own loop has no known end.
+            now[CALL_LEFT] = (last - step) / (last - first) if last > first else 1.0
         if not (length := own.handover_steps):
             return now
         played = step - self.learner.offline_samples
@@ -220,6 +234,7 @@ class LearningSeat(Seat):
             "schedule_origins": dict(self.schedule_origins),
             "is_pretrained": self.is_pretrained,
             "calls": self.calls,
+            "call_steps": list(self.call_steps),
         }
         if self.learner.limits is not None:
             snapshot["controllers"] = self.learner.limits.saved_controllers
@@ -290,6 +305,7 @@ class LearningSeat(Seat):
             learner.rescale_choices(factors)
         progress = (snapshot[name] for name in ("is_pretrained", "calls"))
         seat = cls(place, interface, learner, reasons, pool, origins, *progress)
+        seat.call_steps = tuple(snapshot["call_steps"])
         if "lagging" in snapshot:
             seat.lagging = from_arrays(learner.policy, snapshot["lagging"])
         return seat

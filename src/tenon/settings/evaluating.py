@@ -9,6 +9,10 @@ from tenon.settings.players import RandomPlayer, key_text
 from tenon.settings.values import NUMBER, OFF, TEXT, Kind, count
 
 DEFAULT_EPISODES = 10
+EPISODES_OF_A_MIXED_STRATEGY = 400
+"""A mixed strategy's return in one game is mostly luck, and such games are usually short."""
+
+_HARMLESS = "evaluate_episodes", DEFAULT_EPISODES
 
 
 def _assignments(value: Any) -> list[str]:
@@ -28,7 +32,7 @@ EVALUATION_OPTIONS = {
 
 class EvaluationSchedule(NamedTuple):
     evaluate_every: int
-    evaluate_episodes: int = DEFAULT_EPISODES
+    evaluate_episodes: Any = None
     evaluate_env: Any = None
     evaluate_opponents: Any = None
     stop_at: float | None = None
@@ -41,7 +45,7 @@ class EvaluationSchedule(NamedTuple):
             given[name] = EVALUATION_OPTIONS[name].read(name, given[name])
         if given.get("evaluate_every"):
             return cls(**given)
-        for name in (name for name, x in given.items() if x != cls._field_defaults.get(name)):
+        for name in (name for name, x in given.items() if (name, x) != _HARMLESS):
             raise TenonError(f"{name} belongs to evaluate_every, which is off. Set that too.")
         return None
 

@@ -14,7 +14,6 @@ from tenon.spaces.leaves import MASK_LEAF, Leaf, MisfitError, Observation
 from tenon.spaces.varying import Elements, Graph, Layout, Varying, tables_in
 
 NO_ITEM = -1
-_FEWEST_TO_SUGGEST = 4
 
 
 def item_leaves(space: tree.Space, keys: bool | Sequence[str] | None) -> list[str]:
@@ -38,7 +37,15 @@ def item_leaves(space: tree.Space, keys: bool | Sequence[str] | None) -> list[st
 def items_in_an_action(space: tree.Space) -> int:
     """Returns the most items that any leaf of the action could refer to."""
     leaves = (leaf for _, leaf in tree.leaves(space, "action"))
-    return max(int(x.n) if isinstance(x, spaces.Discrete) else (x.shape or (1,))[0] for x in leaves)
+    return max(
+        int(x.n) - _negatives(x) if isinstance(x, spaces.Discrete) else (x.shape or (1,))[0]
+        for x in leaves
+    )
+
+
+def _negatives(space: Any) -> int:
+    """Returns the number of a Discrete's options below 0, which are no item's index."""
+    return max(-int(space.start), 0)
 
 
 @dataclass(frozen=True)
@@ -121,22 +128,6 @@ def picks(items: Any) -> bool:
     return len(set(items[0])) > 1
 
 
-def suggestion(leaves: Sequence[Leaf], rows: Observation, actions: ActionSpace) -> str | None:
-    """Returns a warning if the action seems to refer to the elements of a Sequence or Graph."""
-    for leaf, batch in zip(leaves, rows, strict=False):
-        if not isinstance(leaf, Elements | Graph) or actions.has_alternatives or not len(batch):
-            continue
-        most = int(next(tables_in(batch, leaf.layouts)).present.sum(-1).max())
-        if _FEWEST_TO_SUGGEST <= most == items_in_an_action(actions.declared):
-            key = leaf.name.removeprefix("observation").strip("[]") or True
-            return (
-                f"{leaf.name} has up to {most} elements, and the action has as many options or "
-                "elements. The policy sees them pooled, so it can't tell which is which. If the "
-                f"action refers to them, set items={key}. If not, set items=False."
-            )
-    return None
-
-
 def _is_a_mask(leaf: Leaf) -> bool:
     return leaf.name.startswith(MASK_LEAF)
 
@@ -167,12 +158,12 @@ def _references(actions: ActionSpace, count: int) -> Iterator[np.ndarray]:
         raise TenonError("items can't apply to a OneOf action. Declare the action as a Dict.")
     referring = [x for x in actions.leaves if items_in_an_action(x.space) == count]
     # Further options, such as to stop, come after those of the items.
-    larger = [x for x in actions.leaves if _is_discrete(x) and x.options[0] > count]
+    larger = [x for x in actions.leaves if _is_discrete(x) and items_in_an_action(x.space) > count]
     if not (referring := referring or larger * (len(larger) == 1)):
         raise TenonError(
             f"There are {count} items, and no part of the action {brief(actions.declared)} refers "
             f"to them. Use Discrete({count}) to pick one, or a Box or MultiDiscrete with "
-            f"{count} rows."
+            f"{count} rows. Put anything else that is chosen into another leaf of a Dict."
         )
     for leaf in actions.leaves:
         if leaf in referring and not _is_discrete(leaf):
@@ -192,7 +183,7 @@ def _no_items(part: Part) -> np.ndarray:
 def _items_of(part: Part, leaf: ActionLeaf, count: int) -> np.ndarray:
     items = _no_items(part)
     if _is_discrete(leaf):
-        items[0, :count] = np.arange(count)
+        items[0, _negatives(leaf.space) :][:count] = np.arange(count)
     else:
         items[:] = part.elements[:, None] // (leaf.options.size // count)
     return items

@@ -28,7 +28,8 @@ _SECONDS_BETWEEN_EVENTS = 1.0
 
 
 class Scoring(NamedTuple):
-    episodes: int = 10
+    episodes: int | None = None
+    """By default, as many as an evaluation during training has."""
     seed: int = 0
     """The seed that chooses the episodes, which are the same for all runs."""
     at: int | None = None
@@ -134,7 +135,8 @@ def _score(agent: "Agent", scoring: Scoring, env: Any, opponents: Any) -> Score:
     from tenon.training.scoring import evaluation_score
 
     where, against = agent._environments.named(env), agent._opened(opponents)
-    metrics = agent._scored(scoring.episodes, where, scoring.seed, scoring.passed_over, against)
+    episodes = scoring.episodes or agent._usual_episodes
+    metrics = agent._scored(episodes, where, scoring.seed, scoring.passed_over, against)
     return evaluation_score(agent._run.seating, metrics)
 
 

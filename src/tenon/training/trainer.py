@@ -116,7 +116,7 @@ class Trainer:
             )
         planned = [seat.planned(self.steps, steps) for seat in self.seats]
         for seat, settings in zip(self.seats, planned, strict=True):
-            seat.begin_a_call(settings)
+            seat.begin_a_call(settings, self.steps, steps)
 
     def rng(self) -> np.random.Generator:
         """Returns the generator for the next rollout and the updates that follow it."""

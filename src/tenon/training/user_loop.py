@@ -113,4 +113,4 @@ def _give_schedules_a_length(run: Run) -> None:
     steps = SCHEDULE_STEPS
     if isinstance(rate, Linear) and rate.steps:
         steps = 1 if run.trainer.steps < rate.steps else _FURTHER_STEPS
-    seat.begin_a_call(seat.planned(run.trainer.steps, steps))
+    seat.begin_a_call(seat.planned(run.trainer.steps, steps), 0, 0)
