@@ -125,11 +125,12 @@ TASKS = [
     plain("DQN", "LunarLander-v3", 300_000),
     plain("DQN", sparse_mountain_car, 50_000),
     plain("PPO", "MountainCarContinuous-v0", 200_000),
-    plain("SAC", "MountainCarContinuous-v0", 50_000),
+    plain("SAC", "MountainCarContinuous-v0", 20_000),
     *(share(plain(name, DeepSea, 100_000, curiosity=True)) for name in ("PPO", "DQN")),
-    share(plain("PPO", "MiniGrid-DoorKey-8x8-v0", 500_000, curiosity=True)),
+    share(plain("PPO", "MiniGrid-DoorKey-8x8-v0", 300_000, curiosity=True)),
     plain("PPO", "CartPole-v1", 100_000, curiosity=True),
-    plain("PPO", "Hopper-v5", 1_000_000, curiosity=True),
+    plain("PPO", "Hopper-v5", 300_000, curiosity=True),
+    plain("PPO", "Hopper-v5", 300_000, noise_color="pink"),
     plain("DQN", BitFlipping, 40_000, hindsight=True)._replace(measure=bits_flipped, digits=2),
     *(
         recall(name, memory)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from benchmarks.scores import sparse_mountain_car
 from examples.deep_sea import DeepSea
+from tenon.checkpoint.migrations import migrated
 from tenon.errors import TenonError, TenonWarning
 from tenon.learners.additions import BONUS
 from tenon.learners.feedback import Feedback
@@ -226,3 +227,15 @@ SOLVED = {
 def test_it_finds_a_reward_that_random_play_never_does(case):
     env, algorithm, steps, least = case
     assert tenon.Agent(env, algorithm).learn(steps).evaluate(20).mean > least
+
+
+@pytest.mark.parametrize(("largest_reward", "expected"), [(0.0, "when_needed"), (1.0, "none")])
+def test_an_earlier_dqn_goes_on_searching_only_if_it_has_found_nothing(largest_reward, expected):
+    seat = {
+        "algorithm": "dqn",
+        "settings": {"search_for_reward": True, "rollout_steps": 16},
+        "policy": {"rewards.largest_reward": np.float32(largest_reward)},
+    }
+    (seat,) = migrated({"seats": [seat]}, written_in=11)["seats"]
+    assert seat["settings"]["curiosity"] == expected
+    assert "search_for_reward" not in seat["settings"]
