@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
+from pettingzoo import ParallelEnv
 
 
 class Scripted(gym.Env):
@@ -239,3 +240,27 @@ class Paying(Drifting):
     def step(self, action):
         observation, _, *rest = super().step(action)
         return observation, self.level, *rest
+
+
+class Lopsided(ParallelEnv):
+    """Both see the same, and the first wins 4 or 1 if their choices match, and otherwise less."""
+
+    possible_agents = ("row", "column")
+
+    def __init__(self, shows_the_side=False, payoffs=((4, -1), (0, 1))):
+        self.seen = {"row": 0, "column": int(shows_the_side)}
+        self.payoffs = payoffs
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return self.seen, {}
+
+    def step(self, actions):
+        self.agents, won = [], self.payoffs[actions["row"]][actions["column"]]
+        return self.seen, {"row": won, "column": -won}, dict.fromkeys(actions, True), {}, {}

@@ -23,9 +23,9 @@ from tenon.evaluation.recording import demonstrations_of
 from tenon.evaluation.scores import Evaluation, EvaluationSetup, evaluate
 from tenon.evaluation.task import EvaluationTask
 from tenon.learners.additions import Metrics
-from tenon.seats.arranging import Saved, no_weights, with_opponents
+from tenon.seats.arranging import with_opponents
 from tenon.seats.seat import mixed_strategy_of
-from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, Settings
+from tenon.settings import SelfPlay, Settings
 from tenon.settings.budget import Budget
 from tenon.settings.control import Control
 from tenon.settings.evaluating import (
@@ -44,6 +44,7 @@ from tenon.training.folder import RunFolder
 from tenon.training.hooks import Callback, Hook, calling, warn_of_idle_seats
 from tenon.training.progress import Progress, say_what_was_carried
 from tenon.training.run import Run
+from tenon.training.saved_agents import saved_agent, with_saved_agents
 from tenon.training.scoring import evaluation_metrics, own_seats
 from tenon.training.stalls import watch_for_a_stall
 from tenon.training.user_loop import UserLoop
@@ -117,7 +118,7 @@ class Agent:
     ) -> None:
         if not isinstance(budget, Budget | None):
             raise TenonError(f"budget takes tenon.Budget(weights, capacity), not {brief(budget)}.")
-        asked = _with_saved_agents(algorithm) if isinstance(algorithm, Mapping) else algorithm
+        asked = with_saved_agents(algorithm) if isinstance(algorithm, Mapping) else algorithm
         seed, given = SEED.read("seed", seed), (max_change, authority, setpoints, baseline)
         control = Control(*cast(Any, given))
         copies = None if num_envs is None else NUM_ENVS.read("num_envs", num_envs)
@@ -476,7 +477,7 @@ class Agent:
     def _opened(self, opponents: Any) -> dict[Any, Any]:
         """Loads the opponents' files once, and checks now that they can play here."""
         given = _mapping("evaluate_opponents", opponents, "{'B': tenon.RandomPlayer()}")
-        if opened := _with_saved_agents(given):
+        if opened := with_saved_agents(given):
             with_opponents(self._run.seating, opened)
         return opened
 
@@ -531,7 +532,7 @@ class Agent:
         run, seating = self._run, self._run.seating
         plan = EpisodePlan(episodes, run.evaluation_seed if seed is None else seed, max_steps)
         if opponents := _mapping("opponents", opponents, "{'B': tenon.RandomPlayer()}"):
-            seating = with_opponents(seating, _with_saved_agents(opponents))
+            seating = with_opponents(seating, with_saved_agents(opponents))
         opened = (
             nullcontext(env)
             if isinstance(env, EvaluationTask)
@@ -620,28 +621,3 @@ def _mapping(name: str, given: Any, example: str) -> Mapping[Any, Any]:
     if not isinstance(given, Mapping | None):
         raise TenonError(f"{name} takes a mapping, such as {example}, not {brief(given)}.")
     return given or {}
-
-
-def saved_agent(name: str, given: Any, parts: Mapping[Any, Any] | None = None) -> Saved:
-    if isinstance(given, Saved):
-        return given
-    if isinstance(given, Agent):
-        return Saved(given._run.seating, repr(given))
-    if callable(given) or isinstance(given, RandomPlayer):
-        raise no_weights(brief(given))
-    path = PATH.read(name, given)
-    return Saved(load(path, parts=parts, progress=False)._run.seating, os.fspath(given))
-
-
-def _with_saved_agents(players: Mapping[Any, Any]) -> dict[Any, Any]:
-    def opened(player: Any) -> Any:
-        if not isinstance(player, Agent | str | os.PathLike):
-            return player
-        if str(player).lower() in (*ALGORITHMS, "random") and not Path(str(player)).exists():
-            raise TenonError(
-                f"Text names a player's file, and there is no file {player!r}. Pass an object, "
-                "such as tenon.PPO() or tenon.RandomPlayer()."
-            )
-        return saved_agent("A player", player)
-
-    return {key: opened(player) for key, player in players.items()}

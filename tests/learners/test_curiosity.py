@@ -74,8 +74,13 @@ def test_only_a_cost_of_effort_or_of_time_counts_as_no_feedback(reward, flags, t
 
 
 def test_the_bonus_is_one_over_the_visits_relative_to_their_recent_mean():
+    # Its best reward never repeats, and so is no decoy.
+    rng = np.random.default_rng(0)
     env = Scripted(
-        spaces.Discrete(4), length=8, observe=lambda x: max(x.time - 5, 0), reward=lambda *_: 1.0
+        spaces.Discrete(4),
+        length=8,
+        observe=lambda x: max(x.time - 5, 0),
+        reward=lambda *_: rng.random(),
     )
     (learner,) = learners(tenon.Agent(env, small("PPO", curiosity="linear(2, 2)")).learn(1024 + 32))
     reached = View((np.int32([[0, 1, 2, 3]]),), None)
@@ -208,13 +213,29 @@ def test_an_earlier_releases_settings_file_still_opens():
     Path("old.toml").write_text(
         "search_for_reward = true\n"
         "[seats.A]\nsearch_for_reward = false\n"
-        "[grid]\nsearch_for_reward = [true, false]"
+        "[grid]\nsearch_for_reward = [true, 'False']"
     )
     expected = {"seats": {"A": {"curiosity": "none"}}, "grid": {"curiosity": ["auto", "none"]}}
     assert read_config(Path("old.toml")) == expected | {"curiosity": "auto"}
 
 
+class Decoy(DeepSea):
+    """The left of the sea pays a little, and random play mostly ends there."""
+
+    def step(self, action):
+        observation, reward, terminated, *rest = super().step(action)
+        return observation, reward + 0.01 * (terminated and self.column <= 8), terminated, *rest
+
+
+def test_a_prize_that_random_play_often_wins_is_a_decoy_until_a_better_one_comes():
+    feedback, moves = Feedback(ActionSpace(spaces.Box(-1, 1, (2,)))), MOVES
+    for reward, is_a_decoy in ((0.01 * ENDS, False), (0.01 * ~ENDS, True), (1.0 * ENDS, False)):
+        feedback.add(steps_with(reward, moves))
+        assert feedback.may_pay_a_decoy == is_a_decoy
+
+
 SOLVED = {
+    "PPO, a decoy": (Decoy, tenon.PPO(curiosity=True), 100_000, 0.9),
     "PPO, the mountain": ("MountainCarContinuous-v0", tenon.PPO(), 100_000, 90),
     "SAC, the mountain": ("MountainCarContinuous-v0", tenon.SAC(), 20_000, 90),
     "DQN, the mountain": (sparse_mountain_car, tenon.DQN(), 50_000, 90),

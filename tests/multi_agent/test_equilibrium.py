@@ -13,7 +13,6 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from pettingzoo import ParallelEnv
 
 import tenon
 from benchmarks import games
@@ -24,6 +23,7 @@ from tenon.errors import TenonError
 from tenon.multi_agent.rating import Rating
 from tenon.replay.trajectory import View
 from tenon.training.best import Best
+from tests.environments import Lopsided
 from tests.support import command, history, learners, small_ppo, weights
 
 KUHN = f"{poker.__file__}:Kuhn"
@@ -163,32 +163,32 @@ def test_the_flag_is_kept_for_resuming_unless_it_names_code(capsys):
     assert json.loads(Path("a/metrics.jsonl").read_text().splitlines()[-1])["evaluation_return"]
 
 
-class Lopsided(ParallelEnv):
-    """Both see the same, and the first wins 4 or 1 if their choices match, and otherwise less."""
+def test_one_policy_is_not_trained_for_sides_that_differ_and_look_alike():
+    def trained(steps, **game):
+        return self_play(Lopsided, env_kwargs=game).learn(steps)
 
-    possible_agents = ("row", "column")
-
-    def __init__(self, shows_the_side=False):
-        self.seen = {"row": 0, "column": int(shows_the_side)}
-
-    def observation_space(self, agent):
-        return spaces.Discrete(2)
-
-    action_space = observation_space
-
-    def reset(self, seed=None, options=None):
-        self.agents = list(self.possible_agents)
-        return self.seen, {}
-
-    def step(self, actions):
-        self.agents, won = [], [[4, -1], [0, 1]][actions["row"]][actions["column"]]
-        return self.seen, {"row": won, "column": -won}, dict.fromkeys(actions, True), {}, {}
+    trained(512, shows_the_side=True)
+    trained(512, payoffs=((0, -1), (1, 0)))
+    with pytest.raises(TenonError, match="which side it plays, or give each a seat"):
+        trained(512)
+    # Both earn 0 on average, and only the action that earns it differs.
+    with pytest.raises(TenonError, match="treats them differently"):
+        trained(512, payoffs=((-1, -1), (1, 1)))
 
 
-def test_sides_that_differ_but_look_alike_are_pointed_out():
-    self_play(Lopsided, env_kwargs={"shows_the_side": True}).learn(512)
-    with pytest.warns(tenon.TenonWarning, match="which side it plays"):
-        self_play(Lopsided).learn(512)
+@pytest.mark.slow
+def test_sides_with_seats_of_their_own_come_near_the_equilibrium():
+    seats = {name: tenon.SelfPlay(tenon.PPO()) for name in Lopsided.possible_agents}
+    agent = tenon.Agent(Lopsided, seats).learn(300_000)
+    odds = [agent.inspect(0, name=name)["probabilities"][0] for name in seats]
+    assert_allclose(odds, [1 / 6, 1 / 3], atol=0.06)
+
+
+def test_a_load_cannot_join_a_mixed_strategy_to_a_budget():
+    task = tenon.Spaces(spaces.Discrete(2), spaces.MultiBinary(3))
+    tenon.Agent(task, small_ppo(), budget=tenon.Budget(1, 2)).save("agent.tenon")
+    with pytest.raises(TenonError, match="mixed_strategy can't go with a budget"):
+        tenon.load("agent.tenon", settings={"mixed_strategy": True})
 
 
 def test_a_mixed_strategy_is_evaluated_on_many_games():

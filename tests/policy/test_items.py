@@ -1,5 +1,7 @@
 """Actions that refer to an observation's items."""
 
+from dataclasses import replace
+
 import gymnasium
 import jax
 import numpy as np
@@ -13,6 +15,7 @@ import tenon
 from examples.tours import Tours, nearest_neighbour
 from tenon.errors import TenonError, TenonWarning
 from tenon.runtime.arrays import named
+from tests.environments import Lopsided
 from tests.support import KINDS, command, learners, quick_only, small, weights
 
 NUMBER = spaces.Box(0, 1, (1,))
@@ -259,15 +262,47 @@ def test_a_negative_option_belongs_to_no_item():
     assert player.algorithm.max_elements == 4
 
 
-def test_a_last_option_that_is_never_an_item_is_pointed_out():
-    def waiting():
+def test_a_last_option_that_is_never_an_item_is_not_trained_without():
+    def waiting(options):
         env = Numbers()
-        env.action_space = spaces.Discrete(6)
+        env.action_space = spaces.Discrete(options)
         return env
 
+    def trained(options, **given):
+        algorithm = small("PPO", items=True, **given)
+        return tenon.Agent(waiting, algorithm, env_kwargs={"options": options}).learn(1024)
+
+    with pytest.raises(TenonError, match="such as to wait, set max_elements=5"):
+        trained(6)
     with pytest.warns(TenonWarning, match="such as to wait, set max_elements=5"):
-        tenon.Agent(waiting, small("PPO", items=True)).learn(1024)
-    tenon.Agent(waiting, small("PPO", items=True, max_elements=6)).learn(1024)
+        trained(7)
+    trained(6, max_elements=6)
+
+
+def test_in_self_play_the_rollouts_stay_large():
+    class Picking(Lopsided):
+        def observation_space(self, agent):
+            self.seen = dict.fromkeys(self.seen, np.zeros((2, 1)))
+            return spaces.Box(0, 1, (2, 1))
+
+    (entry,) = tenon.Agent(Picking, tenon.SelfPlay(tenon.PPO(items=True))).algorithm.values()
+    assert entry.algorithm.rollout_steps * 16 == 4096
+
+
+def test_dqn_values_an_item_by_its_own_features_and_the_summary():
+    algorithm = tenon.DQN(items=True, item_layers=0, hidden=(), dueling=False)
+    player = shaken(agent(replace(algorithm, normalize_observations=False), "Box", "pick", 3))
+    actor, values = learners(player)[0].policy.actor, np.float32([[0.1], [0.9], [0.4]])
+
+    def dense(layer, x):
+        return x @ np.asarray(layer.weight) + np.asarray(layer.bias)
+
+    own = dense(actor.encoder.items.own, 2 * values - 1).clip(0)
+    own = dense(actor.encoder.items.second, own)
+    own /= np.sqrt((own**2).mean(1, keepdims=True) + 0.01)
+    summary = dense(actor.torso.context, np.hstack([own.mean(0), own.max(0)]))
+    expected = dense(actor.torso.each.output, own + summary)[:, 0]
+    assert_allclose(player.inspect(values)["q_values"], expected, rtol=1e-3)
 
 
 def test_nothing_to_pick_is_an_error():

@@ -8,7 +8,7 @@ from tenon.acting.soundness import require_sound
 from tenon.envs.batch import Turn, read_reward
 from tenon.envs.info_keys import InfoWatch
 from tenon.errors import TenonError, brief
-from tenon.learners.learner import OnlineLearner
+from tenon.learners.online import OnlineLearner
 from tenon.policy.state import PolicyState
 from tenon.replay.trajectory import Trajectory, View
 from tenon.rollout.episodes import Episodes

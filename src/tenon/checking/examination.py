@@ -24,7 +24,6 @@ from tenon.seats.seat import Seat
 from tenon.seats.seating import Seating
 from tenon.seeding import Stream, episode_seed, first_episode_seed, generator
 from tenon.settings import core
-from tenon.settings.declaring import choices_in
 from tenon.settings.players import Name
 from tenon.spaces import bounds
 from tenon.spaces.item_watch import ItemWatch
@@ -168,10 +167,9 @@ class _Examiner:
 
 
 def _item_watch(seat: Seat) -> ItemWatch:
-    if not isinstance(seat, LearningSeat):
-        return ItemWatch(seat.interface, False, False)
-    own = core(seat.settings)
-    return ItemWatch(seat.interface, own.items is None, "max_elements" in choices_in(own))
+    return ItemWatch(
+        seat.interface, core(seat.settings) if isinstance(seat, LearningSeat) else None
+    )
 
 
 def _why_unrepeatable(from_the_start: bool, before: dict[str, str]) -> str:

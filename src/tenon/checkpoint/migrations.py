@@ -255,6 +255,12 @@ def _to_12(snapshot: Snapshot) -> None:
             pool |= {"ratings": [0.0] * len(pool["copies"]), "games": [], "stake": 0.0}
 
 
+def _to_13(snapshot: Snapshot) -> None:
+    for seat in _seats(snapshot):
+        if feedback := (seat.get("learner") or {}).get("feedback"):
+            feedback["easy_wins"] = 0
+
+
 def _with_additions(outer: Snapshot) -> Snapshot:
     """Returns the innermost learner, with GAIL's discriminator and the first actor as additions."""
     learner = outer.pop("learner", outer)
@@ -279,7 +285,7 @@ def _game_rows(builders: Any) -> Iterator[Snapshot]:
     return (each[part] for each in builders for part in ("rows", "pending") if each[part])
 
 
-_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9, _to_10, _to_11, _to_12)
+_STEPS = (_to_2, _to_3, _to_4, _to_5, _to_6, _to_7, _to_8, _to_9, _to_10, _to_11, _to_12, _to_13)
 FORMAT = 1 + len(_STEPS)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tenon.agent import saved_agent
 from tenon.cli import keys
 from tenon.cli.frames import Camera
 from tenon.cli.window import Window
@@ -24,6 +23,7 @@ from tenon.seats.arranging import arrange, with_opponents
 from tenon.seats.seat import recording_interface
 from tenon.settings.players import Name, RandomPlayer, listed
 from tenon.spaces.interface import Interface
+from tenon.training.saved_agents import saved_agent
 
 _FRAMES_BETWEEN_EPISODES = 5
 _SECONDS_BETWEEN_LOOKS = 0.005

@@ -124,8 +124,9 @@ def _new_agent(
         require_an_environment(options)
     data = _with_data(request, options, is_needed="env" not in options)
     algorithm = request.players()
-    from tenon.agent import Agent, saved_agent
+    from tenon.agent import Agent
     from tenon.cli.saved import parts_named
+    from tenon.training.saved_agents import saved_agent
 
     if "part" in options:
         saved = saved_agent("start_from", options["start_from"], parts_named(options["part"]))

@@ -12,12 +12,13 @@ from tenon.learners.differentiating import DifferentiatingLearner
 from tenon.learners.gail import Imitator
 from tenon.learners.goals import Relabelling
 from tenon.learners.handover import Hold
-from tenon.learners.learner import Learner, OnlineLearner
+from tenon.learners.learner import Learner
 from tenon.learners.magnet import Magnet
 from tenon.learners.off_policy import OffPolicyLearner
 from tenon.learners.offline import CloningLearner
 from tenon.learners.offline_rl import OfflineRLLearner
 from tenon.learners.on_policy import OnPolicyLearner
+from tenon.learners.online import OnlineLearner
 from tenon.settings import Settings, core
 from tenon.settings.groups import GameGroup, group
 from tenon.settings.imitation import GAIL

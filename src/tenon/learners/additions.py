@@ -81,6 +81,11 @@ class Addition:
     has_set_offsets = False
     """Whether it has fixed the policy's observation offsets, so that no rollout may change them."""
 
+    @property
+    def moves_the_target(self) -> bool:
+        """Whether the rewards that it adds now change too fast for a critic to follow."""
+        return False
+
     def prepare(self, owner: Owner, task: Task) -> Policy:
         """Loads whatever it needs before learning, and returns the policy to go on with."""
         return owner.policy

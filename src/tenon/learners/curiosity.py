@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenon.learners.additions import CALL_LEFT, Addition, Metrics, Owner, Scheduled, with_bonus
-from tenon.learners.feedback import Feedback
+from tenon.learners.feedback import FIRST_STEPS, Feedback
 from tenon.learners.visits import Grids, Visits
 from tenon.normalization.observations import ObservationNormalizer
 from tenon.policy.policy import Policy, changed
@@ -31,12 +31,10 @@ _MOST_NOVELTY = 20.0
 
 _MEAN_BONUS = 0.01
 """The mean bonus at a weight of 1. Once scaled, a dense reward is several times as large."""
-# While a task has no other reward, scaling magnifies even its tiniest costs. The bonus must then
-# outweigh them.
-_TIMES_A_COST, _LARGEST_MEAN_BONUS = 3.0, 1.0
+# While a task has no other reward, scaling magnifies even its tiniest costs and prizes. The bonus
+# must then outweigh them.
+_TIMES_A_REWARD, _LARGEST_MEAN_BONUS = 3.0, 1.0
 
-_PATIENCE = 2048
-"""The steps without feedback after which `when_needed` begins a search."""
 _LEAST_FADE = 20_000
 _LAST_SHARE = 0.1
 """The share of a call that trains on the task alone, however late a search succeeds."""
@@ -55,6 +53,10 @@ class Curiosity(Addition):
     @property
     def needs_rollouts(self) -> bool:  # type: ignore[override]
         return not self._waits or self._weight_of_a_search() > 0
+
+    @property
+    def moves_the_target(self) -> bool:
+        return bool(self._weight and self.needs_rollouts)
 
     def begin_a_new_task(self) -> None:
         self._visits: Visits | None = None
@@ -77,12 +79,15 @@ class Curiosity(Addition):
         self.is_searching = self._weight > 0
         if not self._weight:
             return
+        is_first = self._visits is None
         if self._visits is None:
             grids = self._grids(owner.policy.observations, rng)
             self._visits = Visits(grids.fitted_to(_some_observations(owner, rollout, rng)))
         novelty = np.mean(1 / self._visits.add(rollout.next_view, rollout.valid))
         change = float(novelty) - self._usual_novelty
-        self._usual_novelty -= float(np.expm1(-steps / _RECENT_STEPS)) * change
+        # The bonus otherwise rises slowly from nothing, and a policy settles on a decoy by then.
+        is_urgent = is_first and self._feedback.may_pay_a_decoy
+        self._usual_novelty += change * (is_urgent or -float(np.expm1(-steps / _RECENT_STEPS)))
         self._mean_bonus = self._weight * self._unit(owner.policy)
 
     def changed(self, rollout: Trajectory, rng: np.random.Generator) -> Trajectory:
@@ -124,10 +129,10 @@ class Curiosity(Addition):
 
     def _unit(self, policy: Policy) -> float:
         """Returns the mean bonus at a weight of 1."""
-        if not self._feedback.pays_only_costs:
+        if not (self._feedback.pays_only_costs or self._feedback.may_pay_a_decoy):
             return _MEAN_BONUS
-        cost = policy.rewards.largest_reward / policy.reward_scale(self._settings)
-        return float(np.clip(_TIMES_A_COST * cost, _MEAN_BONUS, _LARGEST_MEAN_BONUS))
+        largest = policy.rewards.largest_reward / policy.reward_scale(self._settings)
+        return float(np.clip(_TIMES_A_REWARD * largest, _MEAN_BONUS, _LARGEST_MEAN_BONUS))
 
     def _searching(self, owner: Owner, call_left: float) -> float:
         """Returns a search's weight. One that has found nothing by halfway is undone.
@@ -154,8 +159,8 @@ class Curiosity(Addition):
         """Returns 1 until the rewards give feedback. It then fades over as many steps again."""
         steps, came_at = self._feedback.steps, self._feedback.came_at
         if came_at is None:
-            return float(steps >= _PATIENCE)
-        if came_at < _PATIENCE:
+            return float(steps >= FIRST_STEPS)
+        if came_at < FIRST_STEPS:
             return 0.0
         return max(1 - (steps - came_at) / max(came_at, _LEAST_FADE), 0.0)
 

@@ -14,8 +14,8 @@ from jax.tree_util import Partial
 from tenon.errors import TenonError
 from tenon.learners.additions import Scheduled
 from tenon.learners.intake import Intake
-from tenon.learners.learner import FusedUpdate
 from tenon.learners.on_policy import OnPolicyLearner, fold_and_update
+from tenon.learners.online import FusedUpdate
 from tenon.learners.statistics import flattened
 from tenon.policy.policy import Actor, Policy
 from tenon.replay.trajectory import Roll, ThroughUpdate, Trajectory, View

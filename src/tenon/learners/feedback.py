@@ -17,6 +17,9 @@ _ROUNDING = 1e-8
 """The share of the rewards' sum of squares that rounding may leave unexplained."""
 _HUGE = 1e30
 _STEPS_TO_WARN = 2**14
+FIRST_STEPS = 2048
+"""The steps in which a policy still plays nearly at random."""
+_OFTEN = 16
 
 
 class Feedback:
@@ -30,6 +33,8 @@ class Feedback:
         self.steps = 0
         self.came_at: int | None = None
         self._best = -_HUGE
+        self._easy_wins = 0
+        """How often the first steps paid exactly the best reward so far."""
         self._products: Any = 0.0
         """The sums of products between the terms of effort and the reward, which comes last."""
 
@@ -39,13 +44,21 @@ class Feedback:
         return self.came_at is None or self._best == 0
 
     @property
+    def may_pay_a_decoy(self) -> bool:
+        """Whether the best reward so far is a prize that random play wins often."""
+        return self._best > 0 and self._easy_wins >= _OFTEN
+
+    @property
     def rewards_differ(self) -> bool:
         """Whether the rewards before any feedback have not all been the same."""
         mean = self._products[0, -1] / self._products[0, 0]
         return bool(mean < self._best - 1e-6 * abs(self._best))
 
     def add(self, rollout: Trajectory) -> None:
-        self._best = float(rollout.reward.max(initial=self._best, where=rollout.valid))
+        if (best := float(rollout.reward.max(initial=-_HUGE, where=rollout.valid))) > self._best:
+            self._best, self._easy_wins = best, 0
+        if self.steps < FIRST_STEPS:
+            self._easy_wins += int((rollout.reward == self._best).sum(where=rollout.valid))
         if self.came_at is None and self._tells_something(rollout):
             self.came_at, self._products = self.steps, 0.0
         self.steps += int(rollout.valid.sum())
@@ -65,12 +78,14 @@ class Feedback:
             "steps": self.steps,
             "came_at": self.came_at,
             "best": self._best,
+            "easy_wins": self._easy_wins,
             "products": self._products,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.steps, self.came_at = snapshot["steps"], snapshot["came_at"]
         self._best, self._products = snapshot["best"], snapshot["products"]
+        self._easy_wins = snapshot["easy_wins"]
 
     def _tells_something(self, rollout: Trajectory) -> bool:
         valid = rollout.valid

@@ -13,10 +13,11 @@ from tenon.algorithms.lagrangian import ActorCriticLagrangian, GreedyLagrangian
 from tenon.errors import TenonError, warn
 from tenon.learners.additions import Scheduled, Task
 from tenon.learners.device_replay import DeviceObservations, belongs_on_the_device
-from tenon.learners.learner import FusedUpdate, OnlineLearner, key_words
+from tenon.learners.learner import key_words
 from tenon.learners.logged_data import LoggedData
 from tenon.learners.offline import fitted_to
 from tenon.learners.offline_rl import offline_iteration
+from tenon.learners.online import FusedUpdate, OnlineLearner
 from tenon.learners.replaying import (
     Updated,
     batches_of,

@@ -16,7 +16,8 @@ from tenon.algorithms.rollout_buffer import RolloutBuffer, shuffled_minibatches,
 from tenon.distributions.basic import Distribution
 from tenon.learners.additions import BONUS, CALL_LEFT, Metrics, Scheduled, Updater
 from tenon.learners.health import has_diverged
-from tenon.learners.learner import FusedUpdate, OnlineLearner, key_of, key_words
+from tenon.learners.learner import key_of, key_words
+from tenon.learners.online import FusedUpdate, OnlineLearner
 from tenon.learners.rare_rewards import significance
 from tenon.learners.statistics import flattened, fold_statistics, folded_statistics
 from tenon.losses.policy_gradient import probability_ratio, variance, weighted_mean
@@ -163,7 +164,7 @@ class OnPolicyLearner(OnlineLearner[OnPolicySettings]):
         metrics = super().report()
         # This is checked once per iteration, since a few short rollouts say little about a critic.
         # Nor can a critic keep up with a bonus that changes at every update.
-        if "explained_variance" in metrics and not metrics.get("curiosity"):
+        if "explained_variance" in metrics and not any(x.moves_the_target for x in self.additions):
             self.health.watch_critic(metrics["explained_variance"], metrics["value_loss"])
         return metrics
 

@@ -19,6 +19,7 @@ from tenon.settings.declaring import (
     usual_value,
     with_choices,
 )
+from tenon.settings.groups import GameGroup, group
 from tenon.settings.imitation import GAIL
 from tenon.settings.sources import DATA_SETTINGS
 
@@ -89,6 +90,11 @@ def _applied(rules: Iterable[Rule], request: A, task: Task) -> Resolution[A]:
             draft.choose(
                 values.values(draft) if isinstance(values, Computed) else values, case.reason
             )
+    if task.budget and group(GameGroup, draft.settings).mixed_strategy:
+        raise TenonError(
+            "mixed_strategy can't go with a budget, whose choices depend on each other. Leave "
+            "it out, and act with deterministic=False."
+        )
     usual = by_name(assuming(request))
     rest = {name: value for name, value in usual.items() if draft.is_open(name)}
     reasons = {x: y for x, y in draft.reasons.items() if draft.values[x] != usual[x]}

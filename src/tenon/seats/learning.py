@@ -12,9 +12,10 @@ from tenon.envs.kinds import name_of
 from tenon.errors import TenonError
 from tenon.learners import handover, learner_for
 from tenon.learners.additions import CALL_LEFT, Metrics, Scheduled
-from tenon.learners.learner import Learner, OnlineLearner
+from tenon.learners.learner import Learner
+from tenon.learners.online import OnlineLearner
 from tenon.multi_agent.self_play import OpponentPool
-from tenon.multi_agent.sides import unequal_twins
+from tenon.multi_agent.sides import watch_sides
 from tenon.policy.calm import authority_factors
 from tenon.policy.noise import ColoredNoise, HeldNoise, Noise
 from tenon.policy.policy import Policy
@@ -46,7 +47,7 @@ from tenon.settings.declaring import (
     without_length,
 )
 from tenon.settings.exploration import WHEN_NEEDED
-from tenon.settings.groups import ExplorationGroup, GameGroup, RunGroup, group
+from tenon.settings.groups import ExplorationGroup, RunGroup, group
 from tenon.settings.planning import stretched, stretching, with_lengths
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.schedules import value_at
@@ -96,11 +97,6 @@ class LearningSeat(Seat):
             interface = task.interface(core(settings), carried=carried)
         if task.control.baseline is not None:
             give_a_baseline(interface, task.control.baseline)
-        if group(GameGroup, settings).mixed_strategy and task.budget:
-            raise TenonError(
-                "mixed_strategy can't go with a budget, whose choices depend on each other. Leave "
-                "it out, and act with deterministic=False."
-            )
         learner = learner_for(settings, interface, rng)
         is_pretrained = bool(group(ExplorationGroup, settings).pretrain_updates)
         seat = cls(place, interface, learner, reasons, is_pretrained=is_pretrained)
@@ -179,8 +175,7 @@ class LearningSeat(Seat):
         self.learner.learn(trajectory, self.scheduled(step), rng)
         if self.pool is not None:
             self.pool.follow(self.learner.policy, int(trajectory.valid.sum()))
-            if complaint := unequal_twins(trajectory, self.place.agents):
-                self.learner.health.warn_once("sides", complaint)
+            watch_sides(trajectory, self.place.agents, self.learner.health)
 
     def scheduled(self, step: int, settings: Settings | None = None) -> Scheduled:
         settings = settings or self.settings

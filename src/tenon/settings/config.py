@@ -106,7 +106,8 @@ def _upgraded(table: dict[str, Any]) -> dict[str, Any]:
     seats = table.get("seats")
     for each in (table, table.get("grid"), *(seats.values() if isinstance(seats, dict) else ())):
         if isinstance(each, dict) and (old := each.pop("search_for_reward", None)) is not None:
-            new = ["auto" if x else "none" for x in (old if isinstance(old, list) else [old])]
+            olds = old if isinstance(old, list) else [old]
+            new = ["none" if str(x).lower() == "false" else "auto" for x in olds]
             each.setdefault("curiosity", new if isinstance(old, list) else new[0])
     return table
 

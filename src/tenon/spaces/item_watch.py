@@ -1,38 +1,54 @@
 """Notices, from the sizes of a Sequence or Graph, that `items` is missing or misread."""
 
+from collections import Counter
 from collections.abc import Iterator
 
+from tenon.errors import TenonError
+from tenon.settings.algorithm import PolicySettings
+from tenon.settings.declaring import choices_in
 from tenon.spaces.interface import Interface
-from tenon.spaces.items import NO_ITEM, items_in_an_action, picks
+from tenon.spaces.items import items_in_an_action
 from tenon.spaces.leaves import Observation
 from tenon.spaces.varying import Elements, Graph, tables_in
 
 _FEWEST_TO_SUGGEST = 4
 _ROWS_TO_TELL = 1024
 _MOST_FURTHER_OPTIONS = 3
+_ROWS_AT_A_LIMIT = 16
+"""A count that is reached this often and never exceeded is a limit, and not a rare extreme."""
 
 
 class ItemWatch:
-    def __init__(self, interface: Interface, may_suggest: bool, has_chosen_the_size: bool) -> None:
-        """`has_chosen_the_size` says that Tenon took `max_elements` from the action."""
-        self._interface, items = interface, interface.items
-        leaves = enumerate(interface.observations.leaves)
-        self._leaves = {n: x for n, x in leaves if isinstance(x, Elements | Graph)}
-        if items is not None:
-            only_picks = any(picks(x) and NO_ITEM not in x[0] for x in items.of_parts)
-            is_wanted = has_chosen_the_size and only_picks
-            self._leaves = {n: x for n, x in self._leaves.items() if x.has_items and is_wanted}
-        elif not may_suggest or interface.actions.has_alternatives:
-            self._leaves = {}
-        self._most, self._rows = dict.fromkeys(self._leaves, 0), 0
+    """Counts the elements that observations have, and compares that with the action's size."""
 
-    def complaints(self, rows: Observation) -> Iterator[str]:
-        """Takes in more observations, and yields what all of them so far give reason to say."""
-        self._rows += len(rows[0])
+    def __init__(self, interface: Interface, settings: PolicySettings | None) -> None:
+        """`settings` is None for a player that doesn't learn, of which nothing is said."""
+        items, leaves = interface.items, enumerate(interface.observations.leaves)
+        if settings is None:
+            is_wanted = False
+        elif items is None:
+            is_wanted = settings.items is None and not interface.actions.has_alternatives
+        else:
+            is_wanted = items.must_pick and "max_elements" in choices_in(settings)
+        self._leaves = {
+            index: leaf
+            for index, leaf in leaves
+            if is_wanted and isinstance(leaf, Elements | Graph) and (leaf.has_items or not items)
+        }
+        self._room = items_in_an_action(interface.actions.declared) if self._leaves else 0
+        self._counts = {index: Counter[int]() for index in self._leaves}
+
+    def complaints(self, rows: Observation, may_refuse: bool = False) -> Iterator[str]:
+        """Takes in more observations, and yields what all of them so far give reason to say.
+
+        With `may_refuse`, a last option that is plainly no item's is an error, since the policy
+        would be trained without it.
+        """
         for index, leaf in self._leaves.items():
-            counts = next(tables_in(rows[index], leaf.layouts)).present.sum(-1)
-            most = self._most[index] = max(self._most[index], int(counts.max(initial=0)))
-            room = items_in_an_action(self._interface.actions.declared)
+            counts, room = self._counts[index], self._room
+            present = next(tables_in(rows[index], leaf.layouts)).present
+            counts.update(present.sum(-1).ravel().tolist())
+            most = max(counts, default=0)
             if not leaf.has_items and _FEWEST_TO_SUGGEST <= most == room:
                 key = leaf.name.removeprefix("observation").strip("[]") or True
                 yield (
@@ -41,10 +57,13 @@ class ItemWatch:
                     f"the action refers to them, set items={key}. If not, set items=False."
                 )
             is_just_short = 0 < room - most <= _MOST_FURTHER_OPTIONS
-            if leaf.has_items and is_just_short and self._rows >= _ROWS_TO_TELL:
-                yield (
+            if leaf.has_items and is_just_short and counts.total() >= _ROWS_TO_TELL:
+                complaint = (
                     f"{leaf.name} has never had more than {most} items, and each of the action's "
                     f"{room} options is taken to pick one, so the last is never chosen. If it "
                     f"means something else, such as to wait, set max_elements={most}. If not, set "
                     f"max_elements={room}."
                 )
+                if may_refuse and room - most == 1 and counts[most] >= _ROWS_AT_A_LIMIT:
+                    raise TenonError(complaint)
+                yield complaint

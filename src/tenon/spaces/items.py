@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -94,6 +95,11 @@ class Items:
         """The item that each column of an action row is for. A column that picks one has none."""
         return [NO_ITEM if picks(part) else row[0] for part in self.of_parts for row in part]
 
+    @cached_property
+    def must_pick(self) -> bool:
+        """Whether some part of the action has no option but to pick an item."""
+        return any(picks(part) and NO_ITEM not in part[0] for part in self.of_parts)
+
     def present(self, observation: Observation) -> Any:
         """Returns `[row, item]` flags from raw leaves, and then True for `NO_ITEM`."""
         assert self.varying is not None
@@ -114,8 +120,7 @@ class Items:
         )
 
     def require_one_to_pick(self, present: np.ndarray, live: Any) -> None:
-        must_pick = any(picks(part) and NO_ITEM not in part[0] for part in self.of_parts)
-        if must_pick and (stuck := ~present[:, :-1].any(1) & live).any():
+        if self.must_pick and (stuck := ~present[:, :-1].any(1) & live).any():
             raise MisfitError(
                 int(stuck.argmax()),
                 "There are no items to pick from. End the episode there, or give the action one "

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from tenon.errors import one_line, show
 from tenon.learners.additions import Metrics
-from tenon.resolving.rules import SPACES
+from tenon.resolving.cases import SPACES
 from tenon.runtime.devices import default_device
 from tenon.seats.learning import LearningSeat
 from tenon.seats.seating import Seating

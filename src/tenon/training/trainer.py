@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from tenon.errors import TenonError, warn
 from tenon.learners.additions import Metrics, Task
 from tenon.learners.intake import Intake
-from tenon.learners.learner import FusedUpdate, OnlineLearner
+from tenon.learners.online import FusedUpdate, OnlineLearner
 from tenon.replay.trajectory import ThroughUpdate, Trajectory, Update, from_snapshot, to_snapshot
 from tenon.runtime.devices import computing_on
 from tenon.runtime.precision import in_32_bits
