@@ -19,14 +19,18 @@ from tenon.settings.schedules import Linear
 
 if TYPE_CHECKING:
     from tenon.agent import Agent, Demonstrations, Evaluation, Spaces, load
+    from tenon.commands import plot, study, tune
     from tenon.comparison.comparison import Comparison, compare
     from tenon.dynamics.model import DynamicsModel
+    from tenon.envs.fmus.environment import FMU
+    from tenon.studies.results import Results
 
 __all__ = [
     "A2C",
     "APG",
     "BC",
     "DQN",
+    "FMU",
     "GAIL",
     "IQL",
     "PPO",
@@ -41,12 +45,16 @@ __all__ = [
     "Evaluation",
     "Linear",
     "RandomPlayer",
+    "Results",
     "SelfPlay",
     "Spaces",
     "TenonError",
     "TenonWarning",
     "compare",
     "load",
+    "plot",
+    "study",
+    "tune",
 ]
 
 
@@ -61,14 +69,20 @@ def _imported(name: str) -> ModuleType:
             gc.enable()
 
 
+_HOMES = {
+    **dict.fromkeys(("Agent", "Demonstrations", "Evaluation", "Spaces", "load"), "tenon.agent"),
+    **dict.fromkeys(("Comparison", "compare"), "tenon.comparison.comparison"),
+    **dict.fromkeys(("plot", "study", "tune"), "tenon.commands"),
+    "DynamicsModel": "tenon.dynamics.model",
+    "FMU": "tenon.envs.fmus.environment",
+    "Results": "tenon.studies.results",
+}
+
+
 def __getattr__(name: str) -> Any:
-    # These names import JAX, which takes a second. Lazy loading keeps `tenon --help` fast.
-    if name in ("Comparison", "compare"):
-        return getattr(_imported("tenon.comparison.comparison"), name)
-    if name == "DynamicsModel":
-        return _imported("tenon.dynamics.model").DynamicsModel
-    if name in __all__:
-        return getattr(_imported("tenon.agent"), name)
+    # Most of these import JAX, which takes a second. Lazy loading keeps `tenon --help` fast.
+    if name in _HOMES:
+        return getattr(_imported(_HOMES[name]), name)
     if name == "extend":
         return _imported("tenon.extend")
     raise AttributeError(f"module 'tenon' has no attribute {name!r}")

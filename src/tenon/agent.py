@@ -83,7 +83,7 @@ class Agent:
             this number.
         ray: The address of a Ray cluster to run the workers on.
         start_from: An agent or checkpoint whose policy initializes this one. Its algorithm and its
-            spaces may differ.
+            spaces may differ. It may also be a Stable-Baselines3 model that you have loaded.
         budget: A `Budget`, which limits a weighted sum of each action's elements.
         max_change: The most that a continuous action may differ from the one before, in its own
             units. It is one number, or one for each continuous element, in order or by name.
@@ -107,7 +107,7 @@ class Agent:
         num_envs: int | None = None,
         workers: int | None = None,
         ray: str | None = None,
-        start_from: "Agent | PathLike | None" = None,
+        start_from: Any = None,
         budget: Budget | None = None,
         max_change: Amounts | None = None,
         baseline: Callable[..., Any] | None = None,

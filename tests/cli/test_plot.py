@@ -32,7 +32,7 @@ def test_seeds_share_a_curve_over_the_steps_that_all_have():
     with pytest.warns(TenonWarning, match="s0 has 20 steps"):
         (group,) = curves.grouped(folders)
     x, middle, (low, high) = group.curve("episode_return", "steps", 9)
-    assert group.label == "PPO (4 seeds)"
+    assert (group.method, len(group.runs)) == ("PPO", 4)
     assert (x[0], x[-1], middle[0], middle[-1]) == (10, 20, 0, 2.5)
     assert 1 <= low[-1] < 2.5 < high[-1] <= 100
 
@@ -47,10 +47,10 @@ def test_runs_are_told_apart_by_what_differs():
     folders = [
         run("a", [1], settings='alg = "ppo"\ngamma = 0.9\n[env_kwargs]\ngamma = 3'),
         run("b", [1], seed=1, settings='alg = "ppo"\ngamma = 0.5\n[env_kwargs]\ngamma = 3'),
-        run("c", [1], settings='alg = "sac"\ngamma = 0.9'),
-        run("d", [1], settings='alg = "sac"\ngamma = 0.9'),
+        run("c", [1], settings='alg = "sac"\ngamma = 0.9\n[env_kwargs]\ngamma = 3'),
+        run("d", [1], settings='alg = "sac"\ngamma = 0.9\n[env_kwargs]\ngamma = 3'),
     ]
-    labels = [group.label for group in curves.grouped([*folders, Path("a/../a")])]
+    labels = [group.method for group in curves.grouped([*folders, Path("a/../a")])]
     assert labels == ["PPO, gamma=0.9", "PPO, gamma=0.5", "SAC", "SAC, folder=d"]
 
 
@@ -59,7 +59,7 @@ def test_a_picture_has_each_panel_and_keeps_text_as_text():
     with (run("b", [2, float("nan"), 4], settings="env = 'x'") / "metrics.jsonl").open("a") as file:
         file.write('{"steps": 9')
     assert command("plot a b --diagnostics --by time --reference '$rule$=1e0' --out a.svg") == 0
-    assert {"episode_return", "kl", "minutes", "$rule$", "env=_$\\frac$ <b>"} <= texts("a.svg")
+    assert {"training return", "kl", "minutes", "$rule$", "_$\\frac$ <b>"} <= texts("a.svg")
 
 
 def test_released_runs_and_studies_are_drawn():
@@ -67,7 +67,7 @@ def test_released_runs_and_studies_are_drawn():
     shutil.copytree(FIXTURES / "format-2/study", "study")
     assert command("plot run study") == 0
     with Image.open("curves.png") as picture:
-        assert (picture.format, picture.width) == ("PNG", 910)
+        assert (picture.format, picture.width) == ("PNG", 936)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_released_runs_and_studies_are_drawn():
     [
         ("a --metrics episode_retrun", "Did you mean episode_return?"),
         ("a nowhere", "nowhere has no metrics"),
-        ("a --out a.jpg", ".png or .svg"),
+        ("a --out a.jpg", ".png or .svg or .pdf"),
         ("a --reference 3", "NAME=X"),
         ("bad", "is damaged"),
     ],

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -132,4 +133,6 @@ def test_other_bounds_of_a_standardized_observation_change_nothing():
 def test_a_curriculum_solves_a_maze_that_its_last_level_alone_does_not(seed):
     pupil = tenon.Agent(Maze, ALGORITHM, env_kwargs={"level": 1}, seed=seed)
     assert learn_level_by_level(pupil, 1e5).evaluate(env=partial(Maze, LAST_LEVEL)).mean == 1
-    assert tenon.Agent(Maze, ALGORITHM, seed=seed).learn(1e5).evaluate().mean == 0
+    unhelped = tenon.Agent(Maze, replace(ALGORITHM, curiosity=None), seed=seed)
+    with pytest.warns(tenon.TenonWarning, match="only learn to do nothing"):
+        assert unhelped.learn(1e5).evaluate().mean == 0

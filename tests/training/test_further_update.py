@@ -14,6 +14,7 @@ import pytest
 from safetensors import safe_open
 
 import tenon
+from examples.own_addition import Foresight
 from examples.own_algorithm import GentlePPO, Logistic
 from examples.own_off_policy import REDQ
 from examples.tours import Tours
@@ -43,6 +44,7 @@ def further_update(path):
     settings = {"updates_per_step": 1 / 256, "warmup_steps": 0} if "warmup_steps" in text else {}
     env = next((x for x in (Cue, film, Signal, Tours) if f":{x.__name__}" in text), None)
     parts = PARTS if "own:GentlePPO" in text else {"algorithm": REDQ} if "own:" in text else None
+    parts = {"addition": Foresight} if "own:Foresight" in text else parts
     agent = tenon.load(path, env=env, parts=parts, settings=settings)
     assert all("auto" not in by_name(x.settings).values() for x in agent._run.seating.learning)
     return recorded.movement(agent, 1)

@@ -128,6 +128,12 @@ def _check_envelope(path: Path) -> None:
         part = next((f"the array {brief(name)}" for end, name in ends if end > size), part)
     elif start[8:] != b"{":
         known = [kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)]
+        if path.suffix.lower() == ".zip":
+            raise TenonError(
+                f"{path} is not a Tenon checkpoint. If Stable-Baselines3 saved it, it holds "
+                "pickles, which Tenon never opens. Load it yourself in Python, as with "
+                "PPO.load(path), and pass the model as start_from."
+            )
         if known or size > 8:
             kind = f" It is {known[0]}." if known else ""
             raise TenonError(

@@ -256,7 +256,11 @@ def _to_12(snapshot: Snapshot) -> None:
 
 
 def _to_13(snapshot: Snapshot) -> None:
+    _add_settings(snapshot, {"clip_observations": "none"})
     for seat in _seats(snapshot):
+        settings = seat["settings"]
+        if settings.get("learner", seat["algorithm"]) not in ("dqn", "bc"):
+            settings.setdefault("critic_hidden", "none")
         if feedback := (seat.get("learner") or {}).get("feedback"):
             feedback["easy_wins"] = 0
 

@@ -52,6 +52,11 @@ def parser() -> Parser:
 def run(flags: dict[str, Any]) -> None:
     seconds = POSITIVE.read("seconds", flags.pop("seconds", DEFAULT_SECONDS))
     options, request = merge(config_named_by(flags), flags)
+    if _is_an_fmu_without_a_task(options):
+        with needing("fmu", "An FMU"):
+            from tenon.checking import fmus
+        show(*fmus.survey(options["env"]))
+        return
     if (source := source_setting(request)) and (
         "env" not in options or is_a_table(request.common.settings[source])
     ):
@@ -72,6 +77,12 @@ def run(flags: dict[str, Any]) -> None:
         print(f"Training can run, but see the warning{'s' * (count > 1)} above.")
     else:
         print("Nothing was found that would spoil training.")
+
+
+def _is_an_fmu_without_a_task(options: Options) -> bool:
+    from tenon.envs.fmus.named import names_an_fmu
+
+    return names_an_fmu(options.get("env")) and not options["env_kwargs"]
 
 
 def _of_an_environment(options: Options, request: PlayerOptions, seconds: float) -> "Report":

@@ -1,12 +1,13 @@
-"""`tenon compare`, which scores several players on the same episodes."""
+"""`tenon compare`, which scores players on the same episodes, or studies over their tasks."""
 
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from tenon.cli.evaluate import as_json, plain
 from tenon.cli.models import with_its_model
-from tenon.cli.parser import PLAYER, Parser, UsageError, episode_options
+from tenon.cli.parser import PLAYER, Parser, UsageError, as_flag, episode_options
 from tenon.cli.players import rule_named
+from tenon.errors import show
 from tenon.settings.config import read_kwargs
 from tenon.settings.values import PATH
 from tenon.training import layout
@@ -28,10 +29,59 @@ def parser() -> Parser:
     )
     parser.best_flag()
     parser.flag("json", action="store_true", help="print the differences and each episode as JSON")
+    group = parser.add_argument_group("studies over several tasks", "See docs/studies.md.")
+    several: dict[str, Any] = {"group": group, "nargs": "+", "action": "extend"}
+    text = "also write the tables as .txt, .csv or .tex, or a figure as .pdf, .svg or .png"
+    parser.flag("out", metavar="FILE", help=text, **several)
+    text = "each task's returns that count as 0 and 1 (default: its lowest and highest)"
+    parser.flag("normalize", metavar="TASK=LOW,HIGH", help=text, **several)
     return parser
 
 
 def run(given: dict[str, Any]) -> None:
+    asks_for_it = bool(given.keys() & {"out", "normalize"})
+    if asks_for_it or ("env" not in given and _spans_several_tasks(given["players"])):
+        _over_tasks(given)
+    else:
+        _on_the_same_episodes(given)
+
+
+def _spans_several_tasks(texts: list[str]) -> bool:
+    from tenon.studies.names import runs_of
+
+    paths = [PATH.read("PLAYER", _named(text)[1]) for text in texts]
+    if not all((path / layout.STUDY).is_file() for path in paths):
+        return False
+    return len({run.task for path in paths for run in runs_of(path)[0]}) > 1
+
+
+def _over_tasks(given: dict[str, Any]) -> None:
+    from tenon.studies.results import Results
+
+    for name in sorted(given.keys() - {"players", "out", "normalize"}):
+        raise UsageError(
+            f"{as_flag('wrapper' if name == 'wrappers' else name)} can't apply over several tasks, "
+            "where the studies' own scores are compared. Leave it out, or choose one with --env."
+        )
+    pairs = (text.rpartition("=") for text in given.get("normalize", ()))
+    references = {task: levels for task, _, levels in pairs} or None
+    studies = dict(map(_named, given["players"]))
+    if len(studies) < len(given["players"]):
+        raise UsageError("Two studies have the same name. Give each its own, as in other=FOLDER.")
+    show(results := Results(studies, normalize=references))
+    for out in given.get("out", ()):
+        results.save(out)
+        show(f"Wrote {out}")
+
+
+def _named(text: str) -> tuple[str, str]:
+    """Splits `NAME=PLAYER`. A player without a name is called by its own text."""
+    # The folders within a study have an equals sign in their names, so an existing path wins.
+    name, equals, rest = text.partition("=")
+    return (text, text) if not equals or PATH.read("PLAYER", text).exists() else (name, rest)
+
+
+def _on_the_same_episodes(given: dict[str, Any]) -> None:
     from tenon.comparison.comparison import compared
 
     options = {"episodes": DEFAULT_EPISODES} | episode_options(given)
@@ -61,11 +111,7 @@ def lineup_of(texts: list[str], given: dict[str, Any]) -> "Lineup":
     from tenon.comparison.lineup import Lineup
 
     given, players = with_its_model(given), dict[str, Any]()
-    for text in texts:
-        # The folders within a study have an equals sign in their names, so an existing path wins.
-        name, equals, rest = text.partition("=")
-        if not equals or PATH.read("PLAYER", text).exists():
-            name = rest = text
+    for name, rest in map(_named, texts):
         rule = None if (path := PATH.read("PLAYER", rest)).exists() else rule_named(rest)
         name = rest.rpartition(":")[2] if rule is not None and name == rest else name
         if name in players:

@@ -14,18 +14,18 @@ from typing import Any
 from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.tables import with_scalars
-from tenon.errors import TenonError, brief, nearest, quoted, show
+from tenon.errors import TenonError, brief, quoted, show
 from tenon.settings import ALGORITHMS
 from tenon.settings.budget import BUDGET_OPTIONS
 from tenon.settings.code import CODE_SETTINGS
 from tenon.settings.config import ConfigFile, read_kwargs, usual_spelling
 from tenon.settings.control import CONTROL_OPTIONS
-from tenon.settings.declaring import FOREIGN_NAMES, declared_in, kind_of, plain, usual_value
+from tenon.settings.declaring import declared_in, hint_for, kind_of, plain, usual_value
 from tenon.settings.evaluating import EVALUATION_OPTIONS
 from tenon.settings.players import POOL_SETTINGS
 from tenon.settings.table import TABLE_OPTIONS
 from tenon.settings.values import NUM_ENVS, PATH, SEED, SWITCH, TEXT, WORKERS, Kind, count
-from tenon.studies.design import SEEDS
+from tenon.studies.design import METHOD, SEEDS, methods_in
 
 DEFAULT_STEPS = 1_000_000
 
@@ -103,6 +103,10 @@ def config_named_by(flags: dict[str, Any], also: Collection[str] = ()) -> dict[s
         if (name := usual_spelling(keys[-1])) in also:
             continue
         with file.blaming(keys):
+            if keys == ("grid", METHOD):
+                for settings in methods_in({METHOD: value}).values():
+                    merge(settings, {})
+                continue
             _require_known(name)
             if name not in flags:
                 for each in _values_in(value) if keys[0] == "grid" else [value]:
@@ -119,7 +123,7 @@ def _values_in(axis: Any) -> list[Any]:
 
 def _require_known(key: str) -> None:
     if key not in (known := [*_kinds(), "env_kwargs", "seats"]):
-        hint = nearest(FOREIGN_NAMES.get(key, key), known) or " Its keys are tenon train's flags."
+        hint = hint_for(key, known) or " Its keys are tenon train's flags."
         raise TenonError(f"A config file has no key {brief(key)}.{hint}")
 
 

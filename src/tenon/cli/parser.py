@@ -30,7 +30,9 @@ class Parser(argparse.ArgumentParser):
         (group or self).add_argument(*flags, **options)
 
     def environment_flags(self) -> None:
-        self.flag("env", metavar="ENV", help="a registered id, FILE.py:Name, or MODEL.tenon")
+        self.flag(
+            "env", metavar="ENV", help="a registered id, FILE.py:Name, MODEL.tenon, or FILE.fmu"
+        )
         self.flag(
             "env_kwargs",
             nargs="+",

@@ -29,10 +29,7 @@ def named_code(text: str) -> Any:
 
     if not _names_code(text):
         raise UsageError(f"Name your code as FILE.py:name, not as {brief(text)}.")
-    place, _, name = text.rpartition(":")
-    if not hasattr(module := code.module_at(place), name):
-        raise code.undefined(module, place, name, [])
-    return getattr(module, name)
+    return code.defined_as(text)
 
 
 def rule_named(text: str) -> Any:

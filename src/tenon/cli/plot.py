@@ -1,18 +1,20 @@
 """`tenon plot`, which draws learning curves or one episode."""
 
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 from tenon.cli.compare import lineup_of
 from tenon.cli.parser import Parser, UsageError, as_flag, file_ending_in
 from tenon.errors import brief, needing, show
-from tenon.settings.values import PATH, count, number
+from tenon.settings.values import NUMBER, PATH, count, one_of
+from tenon.storage.figures import IMAGES
 
 DEFAULT_POINTS = 200
 
 _OF_CURVES = ("by", "metrics", "diagnostics", "points", "reference")
 _OF_AN_EPISODE = ("seed", "max_steps", "name", "env", "env_kwargs", "wrappers", "part", "best")
-_LEVEL = number("a number", lambda _: True)
 
 
 def parser() -> Parser:
@@ -20,7 +22,7 @@ def parser() -> Parser:
     text = "a run's or a study's folder; runs that differ only in their seed share a curve"
     parser.add_argument("runs", nargs="+", metavar="RUN", help=text)
     parser.flag(
-        "out", metavar="FILE", help="a .png or .svg to write (default: curves.png, or episode.png)"
+        "out", metavar="FILE", help="a .png, .svg or .pdf (default: curves.png, or episode.png)"
     )
     parser.flag("by", choices=("steps", "time"), help="the horizontal axis (default: steps)")
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
@@ -50,7 +52,7 @@ def run(given: dict[str, Any]) -> None:
 
 
 def _episode(given: dict[str, Any]) -> None:
-    out = file_ending_in(given.get("out", "episode.png"), ".png", ".svg")
+    out = file_ending_in(given.get("out", "episode.png"), *IMAGES)
     episode, seed = count(0, 10_000).read("episode", given["episode"]), given.get("seed", 0)
     with needing("plot", "Plotting"):
         from tenon.comparison import episode_plot
@@ -72,21 +74,39 @@ def _episode(given: dict[str, Any]) -> None:
 
 
 def _curves(given: dict[str, Any]) -> None:
-    out = file_ending_in(given.get("out", "curves.png"), ".png", ".svg")
-    references = dict(map(_reference, given.get("reference", [])))
-    points = count(2, 10_000).read("points", given.get("points", DEFAULT_POINTS))
+    out, references = (
+        given.get("out", "curves.png"),
+        dict(map(_reference, given.get("reference", []))),
+    )
+    shown = given.get("metrics", []), given.get("by", "steps"), given.get("points", DEFAULT_POINTS)
+    curves_of(given["runs"], out, *shown, references, "diagnostics" in given)
+    show(f"Wrote {out}")
+
+
+def curves_of(
+    runs: Sequence[Any],
+    out: Any,
+    metrics: Sequence[str],
+    by: str,
+    points: Any,
+    references: Mapping[str, Any],
+    diagnostics: bool,
+) -> Any:
+    """Draws the runs' learning curves, writes them to any `out`, and returns the figure."""
+    out = None if out is None else file_ending_in(os.fspath(out), *IMAGES)
+    by_time = one_of("steps", "time").read("by", by) == "time"
+    points = count(2, 10_000).read("points", points)
+    levels = {name: NUMBER.read("reference", level) for name, level in references.items()}
     with needing("plot", "Plotting"):
         from tenon.studies.drawing import draw
     from tenon.studies import curves
 
-    groups = curves.grouped([PATH.read("RUN", each) for each in given["runs"]])
-    metrics = curves.chosen(groups, given.get("metrics", []), "diagnostics" in given)
-    draw(groups, metrics, given.get("by") == "time", points, references, out)
-    show(f"Wrote {out}")
+    groups = curves.grouped([PATH.read("RUN", each) for each in runs])
+    return draw(groups, curves.chosen(groups, metrics, diagnostics), by_time, points, levels, out)
 
 
-def _reference(text: str) -> tuple[str, float]:
+def _reference(text: str) -> tuple[str, str]:
     name, _, level = text.rpartition("=")
     if not name:
         raise UsageError(f"--reference takes NAME=X, such as rule=-12.5, not {brief(text)}.")
-    return name, _LEVEL.read("reference", level)
+    return name, level

@@ -78,12 +78,13 @@ def _prepare(out: Path, options: Options, request: PlayerOptions) -> tuple["Agen
 
 
 def _saved_evaluation(out: Path, options: Options) -> Options:
+    from tenon.envs.fmus.named import names_an_fmu
     from tenon.training.folder import planned_evaluation
 
     saved = {} if options.get("evaluate_every", True) is None else planned_evaluation(out)
     # A checkpoint must never cause code to be imported.
     for name in {"evaluate_env", "evaluate_opponents"} - options.keys():
-        if set(str(saved.get(name))) & set(":<"):
+        if set(str(saved.get(name))) & set(":<") or names_an_fmu(saved.get(name)):
             raise UsageError(
                 f"This run's {name} is {brief(saved[name])}. Name it again: {as_flag(name)}."
             )

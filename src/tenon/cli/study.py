@@ -10,7 +10,7 @@ from tenon.cli import options as reading
 from tenon.cli.options import DEFAULT_STEPS, Options, how_to_resume, say
 from tenon.cli.parser import UsageError
 from tenon.cli.players import PlayerOptions
-from tenon.cli.single import prepare_from, settings_for
+from tenon.cli.single import settings_for
 from tenon.cli.tables import source_setting
 from tenon.errors import TenonError, quoted
 from tenon.settings.budget import BUDGET_OPTIONS
@@ -22,7 +22,7 @@ from tenon.settings.table import TABLE_OPTIONS
 from tenon.studies import design, table
 from tenon.studies.defaults import keep_first_defaults
 from tenon.studies.folder import StudyFolder
-from tenon.studies.runner import for_training
+from tenon.studies.runner import Prepare, for_training
 from tenon.studies.study import Study, require_environments
 from tenon.studies.supervisor import machines_for
 
@@ -40,18 +40,8 @@ _OF_ONE_RUN = (
     *("resume", "overwrite", "quiet", "reproducible"),
 )
 _MAY_NAME_CODE = (
-    *(
-        "env",
-        "evaluate_env",
-        "evaluate_opponents",
-        "wrappers",
-        "alg",
-        "seats",
-        "grid",
-        "search",
-        "reward",
-    ),
-    *("terminated", "truncated", "baseline", "part"),
+    *("env", "evaluate_env", "evaluate_opponents", "wrappers", "alg", "seats", "grid", "search"),
+    *("reward", "terminated", "truncated", "baseline", "part"),
     *CODE_SETTINGS,
 )
 
@@ -77,17 +67,18 @@ def saved_config(
 def _names_code(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_names_code, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and ":" in value
+    return isinstance(value, str) and (":" in value or value.lower().endswith(".fmu"))
 
 
-def run(options: Options, request: PlayerOptions) -> None:
+def run(options: Options, request: PlayerOptions, prepare: Prepare) -> None:
     for name in options.keys() & {"save_path", "load_path"}:
         raise UsageError(f"{name} is for one run, and a study has many. Leave it out.")
     if "seed" in options and "seeds" in options:
         raise UsageError("seed and seeds are both set. Leave one of them out.")
     grid = options.get("grid", {})
     seeds = options.get("seeds", [options.get("seed", 0)])
-    for (key, *_), _ in design.axes(grid):
+    varied = [key for settings in design.methods_in(grid).values() for key in settings]
+    for key in (*varied, *(path[0] for path, _ in design.axes(grid))):
         if key in _NOT_IN_A_GRID + _OF_ONE_RUN:
             raise TenonError(f"{key} can't be in the grid. Set it above [grid].")
 
@@ -103,7 +94,7 @@ def run(options: Options, request: PlayerOptions) -> None:
     resume, overwrite = bool(options.get("resume")), bool(options.get("overwrite"))
     with folder.open(record, [trial.name for trial in trials], resume, overwrite):
         keep_first_defaults(trials, out, lambda x: settings_for(for_training(x)))
-        study = Study(trials, common["steps"], folder, prepare_from, partial(say, options))
+        study = Study(trials, common["steps"], folder, prepare, partial(say, options))
         with resumable(options, out):
             entries = study.run(machines)
     say(options, f"\n{table.as_text(entries)}\n\nThe study is in {out}")

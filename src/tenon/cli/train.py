@@ -8,6 +8,7 @@ from tenon.cli.parser import Parser
 from tenon.cli.tables import table_flags
 from tenon.settings import ALGORITHMS
 from tenon.settings.players import POOL_SETTINGS
+from tenon.studies.runner import Prepare
 from tenon.training import layout
 
 
@@ -77,7 +78,11 @@ def parser() -> Parser:
 
 
 def run(flags: dict[str, Any]) -> None:
-    config = config_named_by(flags)
+    run_with(config_named_by(flags), flags, single.prepare_from)
+
+
+def run_with(config: dict[str, Any], flags: dict[str, Any], prepare: Prepare) -> None:
+    """Trains what the config and the flags say. `prepare` makes each agent of a study."""
     options, request = merge(config, dict(flags))
     xla.make_reproducible_if_asked(options)
     resumes_a_study = options.get("resume") and (options["out"] / layout.STUDY).exists()
@@ -90,4 +95,4 @@ def run(flags: dict[str, Any]) -> None:
         kept = ("steps",) if "seed" in options else ("steps", "seeds")
         saved = study.saved_config(options["out"] / layout.STUDY, options, bool(config), kept)
         options, request = merge(saved | config, flags)
-    study.run(options, request)
+    study.run(options, request, prepare)

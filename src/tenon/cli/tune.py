@@ -9,6 +9,7 @@ from tenon.cli import xla
 from tenon.cli.options import Options, config_named_by, folder_for, merge, say, settings_flags
 from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
+from tenon.cli.single import prepare_from
 from tenon.cli.tables import table_flags
 from tenon.errors import TenonError, aligned, needing, quoted, warn
 from tenon.settings import ALGORITHMS, Settings, core
@@ -17,7 +18,7 @@ from tenon.settings.declaring import assuming, by_name
 from tenon.settings.values import count
 from tenon.storage.files import replacing
 from tenon.studies.design import Trial, Variant
-from tenon.studies.runner import for_training
+from tenon.studies.runner import Prepare, for_training
 from tenon.training import layout
 from tenon.training.score import Score
 
@@ -67,17 +68,21 @@ def parser() -> Parser:
 
 
 def run(flags: dict[str, Any]) -> None:
+    run_with(config_named_by(flags, _OWN_KEYS), flags, prepare_from)
+
+
+def run_with(config: dict[str, Any], flags: dict[str, Any], prepare: Prepare) -> None:
+    """Searches as the config and the flags say. `prepare` makes each trial's agent."""
     with needing("tune", "Tuning"):
         from tenon.studies.search import Search
         from tenon.studies.search_space import paces
     from tenon.cli import study
-    from tenon.cli.single import prepare_from
     from tenon.studies.folder import SearchFolder
     from tenon.studies.runner import Scoring
     from tenon.studies.study import Study
     from tenon.studies.supervisor import machines_for
 
-    own, options, request = _read(flags)
+    own, options, request = _read(config, flags)
     xla.make_reproducible_if_asked(options)
     trials = count(1, 10_000).read("trials", own.get("trials", DEFAULT_TRIALS))
     episodes = count().read("episodes", own.get("episodes", DEFAULT_EPISODES))
@@ -95,22 +100,22 @@ def run(flags: dict[str, Any]) -> None:
         scoring = Scoring(episodes)
         # The user's own table says what they want to see varied.
         opening = [] if own.get("search") else paces(space)
-        search = Search(
-            checked.config, space, defaults, out, prepare_from, tell, scoring, seed, opening
-        )
+        search = Search(checked.config, space, defaults, out, prepare, tell, scoring, seed, opening)
         search.run(trials, machines)
         finalists = search.finalists(_FINALISTS)
         tell("\nThe best trials and the defaults run again, on new seeds and new episodes.")
         runs = [[Trial(search.variant(x), each) for each in seeds] for x in finalists]
         everyones = [trial for own_runs in runs for trial in own_runs]
         anew = Scoring(episodes, seed=1, passed_over=episodes)
-        again = Study(everyones, common["steps"], folder, prepare_from, tell, anew)
+        again = Study(everyones, common["steps"], folder, prepare, tell, anew)
         again.run(machines)
         scores = [[again.scores.get(trial.name, Score()) for trial in own] for own in runs]
         tell(_concluded(out, common, finalists, scores))
 
 
-def _read(flags: dict[str, Any]) -> tuple[dict[str, Any], Options, PlayerOptions]:
+def _read(
+    config: dict[str, Any], flags: dict[str, Any]
+) -> tuple[dict[str, Any], Options, PlayerOptions]:
     """Returns the search's own options, those that it shares with `tenon train`, and players."""
     from tenon.cli import study
 
@@ -124,7 +129,7 @@ def _read(flags: dict[str, Any]) -> tuple[dict[str, Any], Options, PlayerOptions
         )
         return own, *merge(*others)
 
-    own, options, request = split(config := config_named_by(flags, _OWN_KEYS))
+    own, options, request = split(config)
     if options.get("resume") and (file := options["out"] / layout.SEARCH).exists():
         kept = ("steps", "seed", "seeds", "trials", "episodes")
         own, options, request = split(

@@ -15,8 +15,7 @@ from tenon.datasets.demonstrations import columns
 from tenon.datasets.demonstrations.episode import Episode
 from tenon.errors import TenonError, one_line, warn
 from tenon.spaces.interface import Interface
-from tenon.storage.figures import STYLE
-from tenon.storage.files import replacing
+from tenon.storage.figures import STYLE, save
 from tenon.studies.drawing import MAX_PANELS
 
 Series = dict[str, np.ndarray]
@@ -132,8 +131,7 @@ def draw(
         ]
         figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
         figure.suptitle(title)
-        with replacing(out) as partial:
-            figure.savefig(partial, format=out.suffix[1:].lower())
+        save(figure, out)
 
 
 def _order(panel: str) -> int:

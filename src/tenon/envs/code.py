@@ -7,12 +7,15 @@ import threading
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from tenon.envs.faults import blaming
 from tenon.errors import TenonError, nearest
 
 FILES_RUN: ContextVar[dict[str, ModuleType]] = ContextVar("files_run")
 """The files run so far. Threads that share this dictionary run each once and share classes."""
+GIVEN = "python"
+"""The module under which a study that is run from Python keeps its script's objects."""
 _LOCK = threading.RLock()
 
 
@@ -23,6 +26,14 @@ def module_at(place: str) -> ModuleType:
         if (path := anchored(place)) not in (files := FILES_RUN.get({})):
             files[path] = _run_file(Path(place))
         return files[path]
+
+
+def defined_as(text: str) -> Any:
+    """Returns the object that `FILE.py:name` or `module:name` names."""
+    place, _, name = text.rpartition(":")
+    if not hasattr(module := module_at(place), name):
+        raise undefined(module, place, name, [])
+    return getattr(module, name)
 
 
 def anchored(place: str) -> str:
@@ -40,6 +51,13 @@ def undefined(module: ModuleType, place: str, name: str, others: list[str]) -> T
 
 
 def _import(module: str) -> ModuleType:
+    if module == GIVEN:
+        if GIVEN not in sys.modules:
+            raise TenonError(
+                f"The code named {GIVEN}:NAME came from the script that began this study. Run that "
+                "again, or name the code here as FILE.py:NAME."
+            )
+        return sys.modules[GIVEN]
     if Path(f"{module}.py").is_file() and not importlib.util.find_spec(module.partition(".")[0]):
         raise TenonError(f"{module} is not installed. To run the file, write {module}.py:Name.")
     with blaming(f"Importing {module}"):

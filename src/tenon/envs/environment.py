@@ -15,6 +15,8 @@ from tenon.envs.batch import AgentSpec, EnvBatch
 from tenon.envs.call_log import CallLog
 from tenon.envs.failures import FailureBudget, patiently
 from tenon.envs.faults import blame, blaming
+from tenon.envs.fmus.environment import FMU
+from tenon.envs.fmus.named import NamedFMU
 from tenon.envs.games import declarations
 from tenon.envs.games.batch import MultiAgentBatch
 from tenon.envs.games.shard import GameShard
@@ -67,13 +69,14 @@ class Environment:
                 f"env_kwargs takes a mapping, such as {{'g': 9}}, not {brief(kwargs)}."
             )
         self.kwargs, self.wrappers = dict(kwargs or {}), wrappers_of(wrappers)
+        found = found.trusting(self.kwargs) if isinstance(found, NamedFMU) else found
         self.name = given if isinstance(given, str) else name_of(found)
         """The name for messages and the run's settings. No environment is created from it."""
         self.registered_id: str | None = None
         """A registered id that recreates exactly this environment, if there is one."""
         self.calls, self.habits = CallLog(), Habits()
         self._wrappers_of_the_id = 0
-        self._found = found
+        self._found: Any = found
         self._recipe = _recipe(given, found)
         self._factory: Callable[..., Any] | None = None
         self._envs: list[Any] = []
@@ -87,6 +90,8 @@ class Environment:
         if isinstance(found, registry.Registered):
             self._factory = found.make
             self.registered_id = found.id if found.is_listed else None
+        elif isinstance(found, FMU):
+            self._factory = found.copy
         elif callable(found) and not is_environment(found):
             self._factory = found
         else:
@@ -114,8 +119,8 @@ class Environment:
 
     @property
     def table(self) -> TableRecord | None:
-        """The column names of an environment that stands for a table."""
-        return core.table if isinstance(core := core_of(self.first()), Spaces) else None
+        """The column names of an environment that stands for a table, or is an FMU."""
+        return core.table if isinstance(core := core_of(self.first()), Spaces | FMU) else None
 
     @property
     def steps_single_copies(self) -> bool:
@@ -299,6 +304,8 @@ class Environment:
             if isinstance(first, BatchedEnv):
                 return first.open(specs[None], copies)
             return VectorBatch(first, specs[None])
+        if self._needs_a_process_each(copies, worker_options):
+            worker_options = worker_options._replace(workers=copies)
         if not (worker_options.is_asked_for or self._stands_alone):
             worker_options = worker_options._replace(workers=0)
         room = sum(spec.interface.bytes_per_view for spec in specs.values())
@@ -333,6 +340,11 @@ class Environment:
         return (
             self.can_be_copied and all(map(_is_importable, makers)) and can_be_packed(self.kwargs)
         )
+
+    def _needs_a_process_each(self, copies: int, options: WorkerOptions) -> bool:
+        """Says whether the simulator allows one instance in a process, and may need several."""
+        is_alone = isinstance(core := core_of(self.first()), FMU) and core.needs_a_process
+        return is_alone and self.can_be_copied and (copies > 1 or options.workers != 0)
 
     def _refusal(self, settings: str) -> TenonError:
         return TenonError(
@@ -420,9 +432,11 @@ def _is_importable(maker: Any) -> bool:
 
 def _recipe(given: Any, found: Any) -> Any:
     """Returns the value from which another process creates the environment."""
+    if isinstance(found, NamedFMU):
+        return str(found.path)
     place, _, name = given.rpartition(":") if isinstance(given, str) else ("", "", "")
     # A bare id is sent as its registry entry, since only the user's script may have registered it.
-    return f"{code.anchored(place)}:{name}" if place else found
+    return f"{code.anchored(place)}:{name}" if place not in ("", code.GIVEN) else found
 
 
 def _new_shard(recipe: tuple[Any, ...], calls: CallLog, *arguments: Any) -> Shard[Any]:

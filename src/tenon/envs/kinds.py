@@ -12,6 +12,8 @@ from tenon.envs.adapters.base import Adapter
 from tenon.envs.adapters.old_gym import modernized
 from tenon.envs.adapters.time_steps import TimeStepEnv, has_specs
 from tenon.envs.adapters.vec_env import VecEnv
+from tenon.envs.fmus.environment import FMU
+from tenon.envs.fmus.named import NamedFMU
 from tenon.envs.games import declarations
 from tenon.envs.jax_envs.protocol import is_a_model, is_pure
 from tenon.envs.no_simulator import NAME, NoSimulator
@@ -70,6 +72,10 @@ def name_of(found: Any) -> str:
         return NAME
     if is_a_model(found):
         return found._name
+    if isinstance(found, FMU):
+        return repr(found)
+    if isinstance(found, NamedFMU):
+        return str(found.path)
     if isinstance(found, partial):
         return f"partial({name_of(found.func).rpartition(':')[2]})"
     if is_environment(found):

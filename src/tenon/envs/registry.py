@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from tenon.envs import atari, code
 from tenon.envs.adapters.registered import old_gym_specs
+from tenon.envs.fmus.named import NamedFMU, names_an_fmu
 from tenon.errors import TenonError, brief, missing_extra, nearest
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
@@ -102,7 +103,7 @@ class Registered:
 
 
 def find(given: Any) -> Any:
-    """Resolves a name to a registry entry, a saved model, or what a file or module defines."""
+    """Resolves a name to a registry entry, a model, an FMU, or what a file or module defines."""
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
     if not isinstance(given, str):
         return Registered(given) if isinstance(given, EnvSpec) else given
@@ -115,6 +116,8 @@ def find(given: Any) -> Any:
         from tenon.envs.jax_envs.fitted import model_in
 
         return model_in(given)
+    if names_an_fmu(given):
+        return NamedFMU(given)
     # Split at the last colon, since a Windows path contains one too.
     place, _, name = given.rpartition(":")
     if given.lower().endswith(".py"):

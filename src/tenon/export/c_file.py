@@ -55,8 +55,8 @@ class CFile:
                 f"C can't include a header named {brief(stem)}. Name the file with letters, "
                 "digits, hyphens and underscores."
             )
-        self._stem, self._prefix = stem, re.sub(r"^(?![A-Za-z])", "policy_", _identifier(stem))
-        self._ports = ports = _ports(graph, outputs)
+        self._stem, self._prefix = stem, prefix_for(stem)
+        self.ports = ports = _ports(graph, outputs)
         body = Body()
         operators = Operators(body, {x: ports[x.name].array for x in graph.inputs})
         for node in graph.leading_to(outputs.values()):
@@ -72,8 +72,8 @@ class CFile:
         constants = list(body.constants())
         declarations, self.working_bytes, statements = body.finished()
         self.constant_bytes = sum(size for _, size in constants)
-        self._is_on_the_stack = self.working_bytes <= _LARGEST_STACK
-        storage = "" if self._is_on_the_stack else "static "
+        self.is_reentrant = self.working_bytes <= _LARGEST_STACK
+        storage = "" if self.is_reentrant else "static "
         lines = [f"    {storage}{each}" for each in declarations]
         unused = (x for x in ports.values() if f"{x.array.buffer}[" not in statements)
         lines += [f"    (void){x.name};" for x in unused]
@@ -86,8 +86,12 @@ class CFile:
         self.header = self._header(notes)
 
     @property
+    def function(self) -> str:
+        return f"{self._prefix}_act"
+
+    @property
     def signature(self) -> str:
-        return f"int {self._prefix}_act({', '.join(x.parameter for x in self._ports.values())})"
+        return f"int {self.function}({', '.join(x.parameter for x in self.ports.values())})"
 
     @property
     def _reset(self) -> str:
@@ -97,7 +101,7 @@ class CFile:
         return f"{self._prefix}_{port.name}_size".upper()
 
     def _header(self, notes: Mapping[str, Any]) -> str:
-        guard, ports = f"{self._prefix}_tenon_h".upper(), self._ports
+        guard, ports = f"{self._prefix}_tenon_h".upper(), self.ports
         facts = [f"{key}: {_inert(x)}" for key, x in notes.items() if key not in ports]
         sizes = [
             f"/* {_inert(key)}, of shape {list(port.tensor.shape)}"
@@ -107,7 +111,7 @@ class CFile:
         ]
         memory = (
             f"It takes about {self.working_bytes:,} bytes of stack."
-            if self._is_on_the_stack
+            if self.is_reentrant
             else f"It works in {self.working_bytes:,} static bytes, so calls must not overlap."
         )
         declarations = [
@@ -133,13 +137,13 @@ class CFile:
     @contextmanager
     def compiled(self, compiler: str) -> Iterator[Runtime]:
         with library(compiler, self.source, {f"{self._stem}.h": self.header}) as loaded:
-            act = loaded[f"{self._prefix}_act"]
+            act = loaded[self.function]
             yield Runtime("The compiled file", lambda given: self._called(act, given))
 
     def _called(self, act: Any, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Calls the compiled function on each row of a batch, and returns the batched outputs."""
         arrays, rows = {}, len(next(iter(given.values())))
-        for key, (_, tensor, _) in self._ports.items():
+        for key, (_, tensor, _) in self.ports.items():
             dtype = np.promote_types(tensor.dtype, np.float32 if tensor.dtype.kind == "f" else bool)
             arrays[key] = np.array(
                 given.get(key, np.zeros((rows, *tensor.shape))), dtype, order="C"
@@ -150,7 +154,7 @@ class CFile:
         ]
         return {STATUS: np.array(statuses)} | {
             NEXT_STATE if key == STATE else key: arrays[key].astype(port.tensor.dtype)
-            for key, port in self._ports.items()
+            for key, port in self.ports.items()
             if port.is_written
         }
 
@@ -166,6 +170,11 @@ def _ports(graph: Graph, outputs: Mapping[str, Tensor]) -> dict[str, Port]:
             name += "_2"
         ports[key] = Port(name, tensors[key], key in outputs or key == STATE)
     return ports
+
+
+def prefix_for(stem: str) -> str:
+    """Returns the C identifier that stands for a file's name."""
+    return re.sub(r"^(?![A-Za-z])", "policy_", _identifier(stem))
 
 
 def _identifier(text: str) -> str:

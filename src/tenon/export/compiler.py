@@ -36,28 +36,41 @@ def working_compiler() -> str:
     raise NoCompilerError(faults[0] if faults else "there is no cc, gcc or clang here")
 
 
+def workspace() -> tempfile.TemporaryDirectory[str]:
+    # Windows can't delete a library that is loaded.
+    return tempfile.TemporaryDirectory(prefix="tenon-", ignore_cleanup_errors=True)
+
+
 @contextmanager
 def library(
     compiler: str, source: str, headers: Mapping[str, str], timeout: float | None = None
 ) -> Iterator[ctypes.CDLL]:
     """Compiles the source beside its headers, and yields the loaded library."""
-    # Windows can't delete a library that is loaded.
-    with tempfile.TemporaryDirectory(prefix="tenon-", ignore_cleanup_errors=True) as folder:
+    with built(compiler, source, headers, timeout) as binary:
+        yield ctypes.CDLL(str(binary))
+
+
+@contextmanager
+def built(
+    compiler: str, source: str, headers: Mapping[str, str], timeout: float | None = None
+) -> Iterator[Path]:
+    """Compiles the source beside its headers, and yields the library's file."""
+    with workspace() as folder:
         for name, text in {"source.c": source, **headers}.items():
             Path(folder, name).write_text(text, "utf-8")
-        file, built = Path(folder, "source.c"), Path(folder, "policy.so")
+        file, binary = Path(folder, "source.c"), Path(folder, "policy.so")
         result = subprocess.run(
-            [compiler, "-std=c99", "-O2", "-shared", "-fPIC", "-o", built, file, "-lm"],
+            [compiler, "-std=c99", "-O2", "-shared", "-fPIC", "-o", binary, file, "-lm"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
             timeout=timeout,
         )
-        if result.returncode or not built.exists():
+        if result.returncode or not binary.exists():
             said = result.stderr[:2000].strip() or "it wrote no library"
             raise TenonError(f"Nothing was written, since {compiler} failed:\n{said}")
-        yield ctypes.CDLL(str(built))
+        yield binary
 
 
 def _gist(error: Exception) -> str:

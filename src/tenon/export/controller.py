@@ -71,6 +71,25 @@ class Controller:
         self.state_size = sum(x.size for x in _parts(self._blank)) + self._notes_the_start
         """The state's length. Its last number may say whether the episode has begun."""
 
+    @property
+    def further_outputs(self) -> list[str]:
+        """The outputs besides the action, the state and the status."""
+        return [PROBABILITIES] * bool(self.noise_size)
+
+    @cached_property
+    def columns(self) -> dict[str, list[str]]:
+        """The user's name for each element, for the inputs and outputs that have them."""
+        named = self.interface.columns
+        return {port: named[leaf.name] for leaf, port in self._ports if leaf.name in named}
+
+    @property
+    def _ports(self) -> list[tuple[Any, str]]:
+        """The leaves of the observation and the action, each with its input or output."""
+        return [
+            *self.inputs.items(),
+            *zip(self.interface.actions.leaves, self.outputs, strict=True),
+        ]
+
     @cached_property
     def wiring(self) -> tuple[np.ndarray, np.ndarray]:
         """The result of `MaskReader.wiring` for the action mask inside the observation."""
@@ -122,9 +141,7 @@ class Controller:
             )
         if (table := self.interface.table) is None:
             return notes
-        leaves = [*self.inputs, *self.interface.actions.leaves]
-        ports = zip(leaves, [*self.inputs.values(), *self.outputs], strict=True)
-        described = {port: table.described(leaf.name) for leaf, port in ports}  # type: ignore[attr-defined]
+        described = {port: table.described(leaf.name) for leaf, port in self._ports}
         return notes | {port: x for port, x in described.items() if x}
 
     def _view(self, raw: list[Array], mask: Array | None) -> tuple[View, Array]:

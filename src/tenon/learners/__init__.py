@@ -19,6 +19,8 @@ from tenon.learners.offline import CloningLearner
 from tenon.learners.offline_rl import OfflineRLLearner
 from tenon.learners.on_policy import OnPolicyLearner
 from tenon.learners.online import OnlineLearner
+from tenon.learners.own_addition import AbsentAddition, OwnAddition
+from tenon.runtime.precision import in_32_bits
 from tenon.settings import Settings, core
 from tenon.settings.groups import GameGroup, group
 from tenon.settings.imitation import GAIL
@@ -54,3 +56,10 @@ def _additions(learner: Learner[Any], rng: np.random.Generator) -> Iterator[Addi
         yield Magnet(learner.policy)
     if isinstance(learner, OnlineLearner) and settings.curiosity:
         yield Curiosity(interface, settings, learner.policy, learner.feedback)
+    if isinstance(learner, OnlineLearner) and settings.addition:
+        is_given = settings.addition.value is not None
+        yield (
+            in_32_bits(OwnAddition)(interface, settings, learner.policy, rng)
+            if is_given
+            else AbsentAddition(settings)
+        )

@@ -124,6 +124,11 @@ class OffPolicyLearner(OnlineLearner[OffPolicySettings]):
                 "limits can't apply to learning from data alone, which has no costs. Make steps "
                 "with explore and observe, or leave limits out and put the costs into the reward."
             )
+        if self.settings.addition:
+            raise TenonError(
+                "addition can't apply to learning from data alone, since it is trained as steps "
+                "come in. Make steps with explore and observe, or leave it out."
+            )
         samples = offline_iteration(self, self.data, scheduled, rng)
         if not (self._steps or self._is_in_a_later_task):
             # Any online training that follows begins with a handover, as after `start_from`.

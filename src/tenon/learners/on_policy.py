@@ -64,6 +64,7 @@ def _with_advantages(
         flat.view,
         flat.action,
         reward.ravel(),
+        next_view=flat.next_view if algorithm.addition else None,
         weight=valid,
         extras=flat.extras,
         draw=flat.draw,

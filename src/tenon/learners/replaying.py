@@ -31,9 +31,13 @@ from tenon.spaces.leaves import Observation
 _BYTES_AT_ONCE = 2**25
 
 
+def _needs_states_between(algorithm: Any) -> bool:
+    return algorithm.needs_states_between or bool(group(RewardGroup, algorithm).addition)
+
+
 def most_batches(algorithm: Any, interface: Interface) -> int:
     """Returns the most batches that can be sampled at once within a small memory budget."""
-    views = 1 + (algorithm.n_step if algorithm.needs_states_between else 1)
+    views = 1 + (algorithm.n_step if _needs_states_between(algorithm) else 1)
     rows = views * algorithm.span.count_for(algorithm.batch_size) * sum(algorithm.span)
     return max(_BYTES_AT_ONCE // (rows * bytes_per_row(interface)), 1)
 
@@ -51,7 +55,7 @@ def batches_of(
         steps = transformed(with_next_actions(steps) if clones else steps, draw.transforms)
         if offset:
             steps = (step._replace(reward=step.reward - offset) for step in steps)
-        summed = n_step_returns(steps, algorithm.gamma, algorithm.needs_states_between)
+        summed = n_step_returns(steps, algorithm.gamma, _needs_states_between(algorithm))
         if clones or rewards.limits:
             summed = summed._replace(logged=np.full_like(summed.reward, draw.is_logged))
         if clones:

@@ -21,7 +21,13 @@ MAX_LAYER_WEIGHTS = 2**28
 
 _LAYER_NORM_FLOOR = 1e-2
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "silu": jax.nn.silu,
+}
 
 
 def on_device(values: np.ndarray) -> Array:

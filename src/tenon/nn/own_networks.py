@@ -1,7 +1,7 @@
 """Wraps a user's Equinox module as a stage of a network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import equinox as eqx
@@ -23,7 +23,25 @@ class _Skeleton:
     structure: Any
     constants: dict[str, Any]
     """Each leaf by its name, with None for a weight."""
-    arrange: Callable[[Any], Any]
+    arrange: Callable[[Any], Any] = lambda inputs: inputs
+
+    def filled(self, weights: dict[str, Array]) -> Any:
+        return self.structure.unflatten((self.constants | weights).values())
+
+
+def taken_apart(module: Any, what: str) -> tuple[dict[str, Array], _Skeleton]:
+    """Returns a user's module as its weights, which are its JAX arrays, and all the rest."""
+    leaves = named(module)
+    arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Array)}
+    for name, array in arrays.items():
+        if array.dtype != jnp.float32:
+            raise TenonError(
+                f"In {what}, {name} is a JAX array of {array.dtype}. Make it float32 to have it "
+                "trained, or a NumPy array to keep it constant."
+            )
+    # NumPy drops any weak type. An update would change that type, forcing a second compilation.
+    weights = {name: on_device(np.asarray(array)) for name, array in arrays.items()}
+    return weights, _Skeleton(jax.tree.structure(module), leaves | dict.fromkeys(arrays))
 
 
 class UserModule(eqx.Module):
@@ -45,21 +63,11 @@ class UserModule(eqx.Module):
     ) -> None:
         """Builds and checks the module. `arrange` makes its inputs from a batch like `example`."""
         module = _made(setting, code, made_for, jax.random.key(int(rng.integers(2**31))))
-        leaves = named(module)
-        arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Array)}
-        for name, array in arrays.items():
-            if array.dtype != jnp.float32:
-                raise TenonError(
-                    f"In the {setting} {code.name}, {name} is a JAX array of {array.dtype}. Make "
-                    "it float32 to have it trained, or a NumPy array to keep it constant."
-                )
-        # NumPy drops any weak type. An update would change that type, forcing a second compilation.
-        self.weights = {name: on_device(np.asarray(array)) for name, array in arrays.items()}
-        constants = leaves | dict.fromkeys(arrays)
-        self.skeleton = skeleton = _Skeleton(jax.tree.structure(module), constants, arrange)
+        self.weights, skeleton = taken_apart(module, f"the {setting} {code.name}")
+        self.skeleton = skeleton = replace(skeleton, arrange=arrange)
         self.name = code.name
         try:
-            result = jax.eval_shape(lambda x: _applied(skeleton, arrays, x), example)
+            result = jax.eval_shape(lambda x: _applied(skeleton, self.weights, x), example)
         except Exception as error:
             given = jax.tree.map(lambda x: x.shape[1:], jax.eval_shape(arrange, example))
             raise TenonError(
@@ -78,7 +86,7 @@ class UserModule(eqx.Module):
 
 
 def _applied(skeleton: _Skeleton, weights: dict[str, Array], batch: Any) -> Array:
-    module = skeleton.structure.unflatten((skeleton.constants | weights).values())
+    module = skeleton.filled(weights)
     return jax.vmap(lambda one: module(one))(skeleton.arrange(batch))
 
 
@@ -86,6 +94,12 @@ def _made(setting: str, code: Code, made_for: Any, key: Array) -> eqx.Module:
     given = code.supplied(setting)
     if isinstance(given, eqx.Module):
         return given
+    kinds = (given if isinstance(given, type) else type(given)).__mro__
+    if any(kind.__module__.startswith("torch.") for kind in kinds):
+        raise TenonError(
+            f"The {setting} {code.name} is PyTorch's, and Tenon trains in JAX. Write it as an "
+            "Equinox module, or keep it frozen in a wrapper. See docs/own-networks.md."
+        )
     call = f"{code.name}({'space' if setting == 'encoder' else 'inputs'}, key=key)"
     try:
         module = given(made_for, key=key)

@@ -92,11 +92,19 @@ class Standardized(Scaler):
     """Whether outliers are kept out of the statistics, and very small spreads are scaled up too."""
     settled: Array | None = eqx.field(default=None, kw_only=True)
     """For a leaf that has gained elements, 1 for each old element, whose statistics are frozen."""
+    limit: Array | None = eqx.field(default=None, kw_only=True)
+    """With `clip_observations`, the size at which values are clipped."""
 
     def __call__(self, batch: Array) -> Array:
-        z = (batch - self._centre()) * self._scale(self.moments.spread)[None]
+        deviation = batch - self._centre()
+        if self.limit is not None:
+            # An imported feature that never varied has a tiny spread, which magnifies rounding.
+            deviation -= self.moments.mean[1:]
+        z = deviation * self._scale(self.moments.spread)[None]
         if self.settled is not None:
             z = jnp.where((self.settled[None] > 0) | (self.moments.count[0] > 0), z, 0)
+        if self.limit is not None:
+            return jnp.clip(z, -self.limit, self.limit)
         # Outliers are compressed. Clipping would make all rare values look the same.
         linear = jnp.clip(z, -_LINEAR_DEVIATIONS, _LINEAR_DEVIATIONS)
         return linear + jnp.sign(z) * jnp.log(1 + jnp.abs(z - linear))
@@ -120,6 +128,14 @@ class Standardized(Scaler):
         if not self.moments.count[0]:
             return self
         return replace(self, moments=replace(self.moments, count=on_device(np.array([_FROZEN, 0]))))
+
+    def fixed_at(self, mean: np.ndarray, variance: np.ndarray, limit: float) -> Self:
+        """Returns a frozen scaler with these statistics, which are of raw float64 values."""
+        origin = None if self.origin is None else on_device(mean)
+        mean = mean if origin is None else mean - np.asarray(origin)
+        pairs = (np.stack([np.float32(x), x - np.float32(x)]) for x in (mean, variance))
+        moments = Moments(*map(on_device, (np.array([_FROZEN, 0]), *pairs)))
+        return replace(self, moments=moments, origin=origin, limit=on_device(np.array(limit)))
 
     def anchored(self, batch: np.ndarray) -> Self:
         if self.origin is None or np.asarray(self.moments.count)[0] or not len(batch):
@@ -292,7 +308,8 @@ def _scaler(leaf: Leaf, settings: PolicySettings) -> Scaler:
     is_robust = settings.robust_normalization and leaf.dtype.itemsize > 1
     if isinstance(leaf, Image) and settings.subtract_background:
         return Foreground(Moments.empty(leaf.shape), zero, is_robust, leaf.grid_axes)
-    return Standardized(Moments.empty(shape), zero, is_robust)
+    limit = on_device(np.array(settings.clip_observations)) if settings.clip_observations else None
+    return Standardized(Moments.empty(shape), zero, is_robust, limit=limit)
 
 
 def _shared_by_frames(origin: np.ndarray, leaf: Leaf, settings: PolicySettings) -> np.ndarray:

@@ -69,13 +69,14 @@ class Networks:
 
     def v_critic(self, sharing_with: Actor | None = None) -> SharingCritic | SeparateCritic:
         """Returns a critic that estimates V(s)."""
+        form = 1.0, False, self._form.critic_hidden
         if sharing_with is None:
             encoder = self.trunk(Purpose.STATE_VALUE)
-            return SeparateCritic(encoder, self._value_torso(encoder.size, 0, 1.0))
+            return SeparateCritic(encoder, self._value_torso(encoder.size, 0, *form))
         context, sees = self.interface.context_leaves, self.interface.sees
         unseen = [True] * len(context) + [not each for each in sees]
         rest = encoder_for(context + self.interface.leaves, self.settings, self.rng, unseen)
-        return SharingCritic(rest, self._value_torso(sharing_with.encoder.size, rest.size, 1.0))
+        return SharingCritic(rest, self._value_torso(sharing_with.encoder.size, rest.size, *form))
 
     def replayed_v_critic(self) -> SeparateCritic:
         """Returns a critic of V(s) that is built like a Q critic, with its own recurrent memory."""

@@ -62,7 +62,7 @@ def _controls_from_its_state(draft: Draft) -> bool:
 def _may_search(draft: Draft) -> bool:
     """Says whether seeking out new states is harmless, and the only way to find a sparse reward."""
     settings, task = draft.settings, draft.task
-    is_guided = task.source or isinstance(draft.request, GAIL | APG)
+    is_guided = task.source or settings.addition or isinstance(draft.request, GAIL | APG)
     if isinstance(settings, OffPolicySettings):
         is_guided = is_guided or settings.data or settings.hindsight
     return not (_is_a_plant(task) or settings.limits or is_guided or task.is_a_game)

@@ -24,6 +24,8 @@ class FirstAgent(NamedTuple):
     settings: Settings
     interface: Interface
     policy: Policy
+    critic_settings: Mapping[str, Any] = {}
+    """The settings with which its own algorithm can take over its critics, if it brings any."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ _INPUTS = (
 )
 _NETWORK = (
     *("network", "picture_layout", "hidden", "activation"),
-    *("normalize_observations", "robust_normalization", "subtract_background"),
+    *("normalize_observations", "robust_normalization", "clip_observations"),
+    "subtract_background",
 )
 _Q_NETWORK = ("bins", "unbounded_range", "dueling", "layer_norm", "weight_norm", "value_atoms")
 
@@ -58,8 +59,11 @@ def network(draft: Draft) -> dict[str, Any]:
         values |= {switch: torso.layer_norm, "weight_norm": torso.weight_norm}
     elif ours.acts_on_values:
         values = {name: theirs[name] for name in _NETWORK + _Q_NETWORK}
+    if type(draft.request) is type(source.settings):
+        values |= source.critic_settings
     # Each of these needs a switch that the user may have turned off.
     needs = {
+        "clip_observations": ours.normalize_observations,
         "subtract_background": ours.normalize_observations,
         "value_atoms": by_name(ours).get("normalize_rewards"),
         "weight_norm": not ours.acts_on_values or ours.layer_norm,

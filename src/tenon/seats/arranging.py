@@ -12,16 +12,19 @@ from tenon.multi_agent.self_play import OpponentPool
 from tenon.resolving.draft import FirstAgent, Task
 from tenon.resolving.tracking import for_a_model
 from tenon.seats.columns import table_for
+from tenon.seats.imported import ImportedSeat
 from tenon.seats.learning import LearningSeat, algorithm_of
 from tenon.seats.seat import (
     Assignment,
     FunctionSeat,
+    PolicySeat,
     RandomSeat,
     Seat,
     about,
     plain_interface,
 )
 from tenon.seats.seating import Seating
+from tenon.seats.stable_baselines import is_a_model, is_a_torch_module
 from tenon.seats.starting import start
 from tenon.seeding import Stream, generator
 from tenon.settings import RandomPlayer, SelfPlay, Settings, core
@@ -92,7 +95,7 @@ def arrange(
                 budget=budget,
                 control=own_control,
                 table=table,
-                source=source and FirstAgent(source.settings, source.interface, source.policy),
+                source=source and _first_agent(source),
             )
             rng = generator(seed, Stream.WEIGHTS, index)
             seat = LearningSeat.new(place, algorithm_of(entry), task, rng)
@@ -111,6 +114,11 @@ def arrange(
             "its opponents too, under the same key or with a SelfPlay of their own."
         )
     return seating
+
+
+def _first_agent(source: PolicySeat) -> FirstAgent:
+    critics = source.critic_settings if isinstance(source, ImportedSeat) else {}
+    return FirstAgent(source.settings, source.interface, source.policy, critics)
 
 
 def _with_a_share(entry: SelfPlay, seat: LearningSeat) -> SelfPlay:
@@ -157,6 +165,11 @@ def _places(asked: Any, spaces: Mapping[Name, SpacePair], env: str) -> list[tupl
         if isinstance(asked, Mapping | SelfPlay):
             raise TenonError(
                 f"Seats and self-play are for games, and {env} has one agent. Pass an algorithm."
+            )
+        if is_a_model(asked) or is_a_torch_module(asked):
+            raise TenonError(
+                "algorithm takes Tenon's own, such as tenon.PPO(). Pass a Stable-Baselines3 model "
+                "as start_from, and any other network inside a function that returns its action."
             )
         if not (_learns(asked) or _is_a_rule(asked)):
             raise TenonError(f"algorithm must be settings such as tenon.PPO(), not {brief(asked)}.")

@@ -76,7 +76,7 @@ class LearningSeat(Seat):
 
     def __post_init__(self) -> None:
         self.carried: list[str] = []
-        """Descriptions of what `start_from` had to change to fit the new spaces."""
+        """What to say of `start_from`: a sentence, and then any changes to fit the new spaces."""
         self.lagging: Policy | None = None
         """With `overlap`, the policy that an unfinished rollout began with."""
         self._players: dict[tuple[bool | None, bool, Noise | None], PolicyPlayer] = {}

@@ -45,7 +45,9 @@ class Parts:
         own = {name: x.removeprefix(OWN) for name, x in named.items() if str(x).startswith(OWN)}
         self._wanted |= {path: None for name in own for path in ((name,), (key, name))}
         found = {name: self._given.get((key, name), self._given.get((name,))) for name in own}
-        if missing := [name for name in own if found[name] is None]:
+        # An addition is needed only to train, which says so if it is absent.
+        found = {name: x for name, x in found.items() if x is not None or name != "addition"}
+        if missing := [name for name in found if found[name] is None]:
             example = listed(f"{name!r}: {own[name]}" for name in missing)
             raise TenonError(
                 f"{key or 'The agent'} was made with your own {listed(missing)}, and a checkpoint "

@@ -18,6 +18,7 @@ from tenon.policy.transfer import respaced, transferred
 from tenon.replay.dataset import Dataset
 from tenon.rollout.collector import RolloutSpec
 from tenon.rollout.single_agent import SingleAgentCollector
+from tenon.seats.imported import ImportedSeat, require_the_same_spaces
 from tenon.seats.learning import LearningSeat
 from tenon.seats.seat import FrozenSeat, PolicySeat
 from tenon.settings import core
@@ -30,7 +31,7 @@ from tenon.spaces.matching import changes, column_changes, have_the_same_form
 
 _NEEDED_ACROSS_SPACES = (
     *("frame_stack", "memory", "memory_size"),
-    *("normalize_observations", "robust_normalization"),
+    *("normalize_observations", "robust_normalization", "clip_observations"),
 )
 
 _RECORDED_STEPS = 16_384
@@ -43,6 +44,8 @@ def start(
     copies: int,
     rng: np.random.Generator,
 ) -> None:
+    if imported := source if isinstance(source, ImportedSeat) else None:
+        require_the_same_spaces(imported, seat.interface)
     shown = tree.children(seat.interface.actor_inputs.space.declared) or ()
     if seen := {*core(source.settings).hidden_keys}.intersection(map(str, shown)):
         warn(
@@ -77,6 +80,7 @@ def start(
             "The network of start_from doesn't fit one with a linear_prior. Leave the network's "
             "settings out, or pass linear_prior=False."
         )
+    is_exact = policy is not None
     if policy is not None:
         policy = _as_narrow_as_the_log(policy, source, seat)
     else:
@@ -102,6 +106,9 @@ def start(
         )
     assert policy is not None
     seat.learner.begin_with(policy, seat.scheduled(0))
+    if imported and is_exact:
+        values = " and its values" * imported.hand_over_values(seat.learner)
+        seat.carried = [f"Took the policy{values} of {imported.origin}."]
     if limits and seat.learner.limits:
         seat.learner.limits.take_over_from(limits)
 
@@ -156,6 +163,7 @@ def _respaced(source: PolicySeat, seat: LearningSeat) -> PolicySeat:
                 f"{getattr(theirs, name)}. To carry it over, leave {name} out."
             )
     seat.carried = [
+        "The policy is carried over to other spaces. What is new begins without effect.",
         *changes(old.spaces.observation, new.spaces.observation, "observation"),
         *changes(old.spaces.action, new.spaces.action, "action"),
         *column_changes(old, new),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 from tenon.errors import TenonError
 from tenon.settings.code import Code, code
@@ -27,7 +27,7 @@ from tenon.settings.values import (
     words,
 )
 
-Activation = Literal["tanh", "relu"]
+Activation = Literal["tanh", "relu", "elu", "leaky_relu", "silu"]
 Family = Literal["gaussian", "squashed", "beta"] | Code
 ImageLayout = Literal["channels_first", "channels_last"]
 
@@ -78,6 +78,11 @@ def linear_prior_setting() -> Any:
     return automatic(False, SWITCH, meaning, structural=True)
 
 
+def critic_hidden_setting() -> Any:
+    meaning = "the widths of the critics' layers, if not hidden"
+    return automatic(None, OFF | WIDTHS, meaning, structural=True)
+
+
 def critic_only_setting() -> Any:
     meaning = "keys of the observation that the critic sees and the policy doesn't"
     return automatic((), several(TEXT, "a list of keys", 1024), meaning, structural=True)
@@ -114,13 +119,19 @@ class PolicySettings(Settings):
         (64, 64), WIDTHS, "the widths of the hidden layers", structural=True
     )
     activation: Activation = automatic(
-        "tanh", one_of("tanh", "relu"), "the hidden layers' nonlinearity", structural=True
+        "tanh", one_of(*get_args(Activation)), "the hidden layers' nonlinearity", structural=True
     )
     normalize_observations: bool = automatic(
         True, SWITCH, "standardize observations by their running statistics", structural=True
     )
     robust_normalization: bool = automatic(
         True, SWITCH, "withstand offsets, tiny units and outliers in observations", structural=True
+    )
+    clip_observations: float | None = automatic(
+        None,
+        POSITIVE | OFF,
+        "clip standardized observations at this size, where they would be compressed",
+        structural=True,
     )
     subtract_background: bool = automatic(
         False, SWITCH, "centre each pixel of an image on its own mean", structural=True
@@ -188,8 +199,8 @@ class PolicySettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        switch = "normalize_observations"
-        self._require_default("subtract_background", self.normalize_observations, switch)
+        for name in ("clip_observations", "subtract_background"):
+            self._require_default(name, self.normalize_observations, "normalize_observations")
         for name in ("memory_size", "sequence_length", "burn_in"):
             if hasattr(self, name):
                 self._require_default(name, unless=self.memory, switch="memory")
@@ -262,6 +273,12 @@ class RLSettings(PolicySettings):
     )
     curiosity: bool | float | Linear | str | None = automatic(
         None, CURIOSITY, "the first weight of a fading reward for novelty, or true, or when_needed"
+    )
+    addition: Any = setting(
+        None,
+        OFF | code("a subclass of tenon.extend.Addition"),
+        "your own intrinsic reward or auxiliary loss",
+        structural=True,
     )
     noise_color: float | str = setting(
         0.0, NOISE_COLOR, "how exploration noise is correlated in time: white, pink, red or 0 to 2"

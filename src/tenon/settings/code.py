@@ -9,7 +9,7 @@ from tenon.settings.values import Kind
 OWN = "own:"
 """The prefix that marks the name of a user's code in a file."""
 
-CODE_SETTINGS = ("encoder", "torso", "distribution")
+CODE_SETTINGS = ("encoder", "torso", "distribution", "addition")
 
 
 @dataclass(frozen=True, eq=False)

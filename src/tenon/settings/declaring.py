@@ -45,7 +45,13 @@ FOREIGN_NAMES = {
     "target_policy_noise": "target_noise",
     "target_kl": "max_kl",
     "vf_coef": "value_weight",
-    "use_sde": "noise_color",
+}
+FOREIGN_ADVICE = {
+    "policy_kwargs": (
+        " Pass its entries as settings: net_arch as hidden and critic_hidden, activation_fn as "
+        'activation="relu", and features_extractor_class as encoder.'
+    ),
+    "use_sde": ' For exploration noise that is smooth in time, pass noise_color="pink".',
 }
 
 
@@ -203,9 +209,14 @@ def is_an_algorithm(settings: Any) -> bool:
 A = TypeVar("A", bound=Settings)
 
 
+def hint_for(name: str, known: Iterable[str]) -> str:
+    """Returns a sentence on what to write in place of an unknown setting, or "" if none fits."""
+    return FOREIGN_ADVICE.get(name) or nearest(FOREIGN_NAMES.get(name, name), known)
+
+
 def require_known(whose: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in set(given).difference(known):
-        hint = nearest(FOREIGN_NAMES.get(name, name), known)
+        hint = hint_for(name, known)
         raise UnknownSettingError(
             f"{whose} has no setting {name!r}."
             + (hint or f" Its settings are: {', '.join(known)}.")

@@ -6,6 +6,7 @@ and its defaults say how an algorithm without such a setting behaves.
 
 from typing import NamedTuple, TypeVar
 
+from tenon.settings.code import Code
 from tenon.settings.declaring import Settings
 from tenon.settings.imitation import core
 from tenon.settings.limits import Limits
@@ -35,6 +36,7 @@ class RewardGroup(NamedTuple):
     rest_when_mastered: bool = False
     hindsight: bool = False
     cloning_weight: float | None = None
+    addition: Code | None = None
 
 
 class ExplorationGroup(NamedTuple):

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 from tenon.errors import TenonError
 from tenon.settings.algorithm import (
-    WIDTHS,
     Activation,
     PolicySettings,
     RLSettings,
     StochasticSettings,
     burn_in_setting,
+    critic_hidden_setting,
     critic_only_setting,
     held_out_setting,
     linear_prior_setting,
@@ -126,9 +126,7 @@ class ActorCriticSettings(OffPolicySettings, StochasticSettings):
     default_distribution: ClassVar[str] = "squashed"
 
     hidden: tuple[int, ...] = inherited(OffPolicySettings, "hidden", (256, 256))
-    critic_hidden: tuple[int, ...] | None = setting(
-        None, OFF | WIDTHS, "the widths of the critics' layers, if not hidden", structural=True
-    )
+    critic_hidden: tuple[int, ...] | None = critic_hidden_setting()
     critic_only: tuple[str, ...] = critic_only_setting()
     pull_to_best: bool = setting(
         True, SWITCH, "pull several choices toward the combination that the critics value most"

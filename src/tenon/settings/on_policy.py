@@ -4,7 +4,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tenon.errors import TenonError
-from tenon.settings.algorithm import RLSettings, StochasticSettings, critic_only_setting
+from tenon.settings.algorithm import (
+    RLSettings,
+    StochasticSettings,
+    critic_hidden_setting,
+    critic_only_setting,
+)
 from tenon.settings.declaring import Auto, automatic, inherited, setting
 from tenon.settings.schedules import Linear, scheduled
 from tenon.settings.values import AUTO, FRACTION, NOT_NEGATIVE, OFF, POSITIVE, SWITCH, count
@@ -37,6 +42,7 @@ class OnPolicySettings(StochasticSettings, RLSettings):
     centralized_critic: bool = setting(
         False, SWITCH, "in a game, show the critic its whole state", structural=True
     )
+    critic_hidden: tuple[int, ...] | None = critic_hidden_setting()
     critic_only: tuple[str, ...] = critic_only_setting()
     sequence_length: int = inherited(RLSettings, "sequence_length", 32)
 
@@ -152,11 +158,12 @@ class APG(MinibatchSettings):
             raise TenonError(
                 "overlap can't go with APG, whose update is its rollout. Leave it out."
             )
-        if self.curiosity not in ("auto", None):
-            raise TenonError(
-                "curiosity can't go with APG, which follows the gradient of the environment's own "
-                "reward. Use PPO or SAC, or leave curiosity out."
-            )
+        for name in ("curiosity", "addition"):
+            if getattr(self, name) not in ("auto", None):
+                raise TenonError(
+                    f"{name} can't go with APG, which follows the gradient of the environment's "
+                    f"own reward. Use PPO or SAC, or leave {name} out."
+                )
 
 
 @dataclass(frozen=True, kw_only=True)

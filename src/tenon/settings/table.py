@@ -59,6 +59,10 @@ def _seconds(value: Any) -> float:
     return float(written[1]) * unit
 
 
+NAMES = Kind("a list of names", _names)
+DURATION = Kind('a time above 0, in seconds or such as "15min"', _seconds)
+
+
 def _hold(value: Any) -> float | dict[str, float]:
     if isinstance(value, list):
         if len(value) == 1 and "=" not in str(value[0]):

@@ -1,8 +1,9 @@
-"""The record of the table that episodes were read from."""
+"""The record of the table that episodes were read from, or of the FMU that simulates them."""
 
+import math
 from typing import Any, NamedTuple
 
-from tenon.errors import TenonError
+from tenon.errors import TenonError, warn
 
 
 class TableRecord(NamedTuple):
@@ -14,6 +15,10 @@ class TableRecord(NamedTuple):
     """By column name, the words that 0, 1 and so on stand for."""
     options: dict[str, Any]
     """The options with which `tenon train` would read the table again. Empty if flags can't."""
+    period: float | None = None
+    """The seconds from one step to the next, if they are known."""
+    units: dict[str, str] | None = None
+    """By column name, its unit, where an FMU declares one."""
 
     def require_same_meaning(self, earlier: "TableRecord") -> None:
         """Raises if a column has moved, or if a word now stands for another number.
@@ -31,6 +36,15 @@ class TableRecord(NamedTuple):
                     "a new one, which matches columns by name."
                 )
         self.require_same_choices(earlier)
+        if (
+            self.period
+            and earlier.period
+            and not math.isclose(self.period, earlier.period, rel_tol=0.1)
+        ):
+            warn(
+                f"The agent learnt with steps of {earlier.period:g} s, and these last "
+                f"{self.period:g} s. Use the same period, or train a new agent for this one."
+            )
 
     def has(self, column: str, beside: str) -> bool:
         """Returns whether `column` is on the same side (observation or action) as leaf `beside`."""

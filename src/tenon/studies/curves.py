@@ -9,8 +9,10 @@ import numpy as np
 
 from tenon.errors import TenonError, brief, nearest, warn
 from tenon.settings.config import read_config
+from tenon.studies import names
 from tenon.studies.design import shown
-from tenon.studies.table import bootstrap_interval, interquartile_mean
+from tenon.studies.statistics import interquartile_mean
+from tenon.studies.table import bootstrap_interval
 from tenon.training import layout
 
 _COUNTERS = ("steps", "iteration", "seconds", "episodes")
@@ -30,7 +32,8 @@ class Curve(NamedTuple):
 class Group(NamedTuple):
     """Runs that differ only in their seed."""
 
-    label: str
+    task: str
+    method: str
     runs: list[History]
 
     def curve(self, metric: str, axis: str, points: int) -> Curve | None:
@@ -51,20 +54,27 @@ class Group(NamedTuple):
 
 
 def grouped(paths: Sequence[Path]) -> list[Group]:
-    folders = {folder.resolve(): folder for path in paths for folder in _runs_at(path)}
-    alike: dict[frozenset[Any], dict[Any, Path]] = {}
-    for folder in folders.values():
-        settings = _settings(folder)
-        seed = settings.pop("seed", None)
+    """Returns the runs by task and by method. A method has the same name on every task."""
+    folders = {folder.resolve(): (folder, x) for path in paths for folder, x in _runs_at(path)}
+    tasks: dict[str, dict[frozenset[Any], dict[Any, Path]]] = {}
+    for folder, _ in folders.values():
+        task, settings = _settings(folder)
+        seed, alike = settings.pop("seed", None), tasks.setdefault(task, {})
         if seed in alike.get(frozenset(settings.items()), ()):
             # A repeated seed is not an independent sample, so it gets a group of its own.
             settings["folder"] = str(folder)
         alike.setdefault(frozenset(settings.items()), {})[seed] = folder
-    everyones = [dict(settings) for settings in alike]
-    return [
-        _group(_label(own, everyones, [*runs.values()]), [*runs.values()])
-        for own, runs in zip(everyones, alike.values(), strict=True)
-    ]
+    groups, in_a_study = [], dict(folders.values())
+    for task, shown_as in names.told_apart(list(tasks)).items():
+        everyones = [dict(settings) for settings in tasks[task]]
+        runs = [list(by_seed.values()) for by_seed in tasks[task].values()]
+        methods = [in_a_study[own[0]] for own in runs]
+        if not all(methods) or len(set(methods)) < len(methods):
+            methods = [_label(x, everyones, own) for x, own in zip(everyones, runs, strict=True)]
+        groups += [
+            Group(shown_as, x, _histories(own)) for x, own in zip(methods, runs, strict=True)
+        ]
+    return groups
 
 
 def chosen(groups: Sequence[Group], asked: Sequence[str], with_the_rest: bool) -> list[str]:
@@ -77,14 +87,17 @@ def chosen(groups: Sequence[Group], asked: Sequence[str], with_the_rest: bool) -
         )
     by_kind = ([x for x in known if x.rpartition("/")[2] == kind] for kind in _HEADLINES)
     first = list(asked) or next(filter(None, by_kind), [])
-    first += [] if asked else [x for x in known if x == "evaluation_return" or "total/" in x]
+    if not asked and len({group.task for group in groups}) == 1:
+        first += [x for x in known if x == "evaluation_return" or "total/" in x]
+    elif not asked and all("evaluation_return" in run for run in runs):
+        first = ["evaluation_return"]
     if not first:
         warn("No episode has ended yet, so the other metrics are drawn.")
     rest = [name for name in known if name.rpartition("/")[2] not in _COUNTERS]
     return [*dict.fromkeys(first + rest if with_the_rest or not first else first)]
 
 
-def _group(label: str, folders: list[Path]) -> Group:
+def _histories(folders: list[Path]) -> list[History]:
     runs = [*map(_history, folders)]
     ends = [np.nanmax(run["steps"], initial=0) for run in runs]
     if min(ends) < 0.9 * max(ends):
@@ -92,14 +105,18 @@ def _group(label: str, folders: list[Path]) -> Group:
             f"{folders[np.argmin(ends)]} has {min(ends):,.0f} steps and another seed has "
             f"{max(ends):,.0f}, so their curve ends early. Finish that run, or leave it out."
         )
-    return Group(label, runs)
+    return runs
 
 
-def _runs_at(path: Path) -> list[Path]:
-    is_study = (path / layout.STUDY).exists()
-    folders = layout.runs_in(path) if is_study else [path]
+def _runs_at(path: Path) -> list[tuple[Path, str]]:
+    """Returns each run that has metrics, with the name that its study has for its method."""
+    folders = {path: ""}
+    if (path / layout.STUDY).exists():
+        folders = {path / run.name: run.method for run in names.runs_of(path)[0]}
+        folders |= {folder: "" for folder in layout.runs_in(path) if folder not in folders}
     files = [folder / layout.METRICS for folder in folders]
-    if not (runs := [file.parent for file in files if file.is_file() and file.stat().st_size]):
+    runs = [(x.parent, folders[x.parent]) for x in files if x.is_file() and x.stat().st_size]
+    if not runs:
         raise TenonError(
             f"{path} has no metrics. Pass the folder of a run or a study that has finished an "
             "iteration, as named by tenon train --out."
@@ -107,7 +124,9 @@ def _runs_at(path: Path) -> list[Path]:
     return runs
 
 
-def _settings(folder: Path) -> dict[str, str]:
+def _settings(folder: Path) -> tuple[str, dict[str, str]]:
+    """Returns the name of a run's task, and its settings."""
+
     def flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
         for key, value in table.items():
             if isinstance(value, dict):
@@ -115,8 +134,9 @@ def _settings(folder: Path) -> dict[str, str]:
             else:
                 yield prefix + key, shown(value)
 
-    file = folder / layout.SETTINGS
-    return dict(flat(read_config(file), "")) if file.exists() else {"folder": str(folder)}
+    if not (file := folder / layout.SETTINGS).exists():
+        return "", {"folder": str(folder)}
+    return names.task_name(config := read_config(file)), dict(flat(config, ""))
 
 
 def _label(own: dict[str, str], everyones: list[dict[str, str]], folders: list[Path]) -> str:
@@ -125,12 +145,11 @@ def _label(own: dict[str, str], everyones: list[dict[str, str]], folders: list[P
     apart = [
         f"{key.removeprefix('seats.')}={value}"
         for key, value in own.items()
-        if any(other.get(key) != value for other in (everyones if key == "env" else peers))
+        if any(other.get(key) != value for other in peers)
     ]
     if len(apart) > 3 or not (apart or "alg" in own):
         apart = [str(folders[0].parent if len(folders) > 1 else folders[0])]
-    name = ", ".join([own["alg"].upper(), *apart] if "alg" in own else apart)
-    return f"{name} ({len(folders)} seeds)" if len(folders) > 1 else name
+    return ", ".join([own["alg"].upper(), *apart] if "alg" in own else apart)
 
 
 def _history(folder: Path) -> History:
@@ -150,8 +169,8 @@ def _history(folder: Path) -> History:
                     f"{file} is damaged in line {number}, {brief(line.decode(errors='replace'))}, "
                     "which is no JSON object of numbers. Delete that line, or leave the run out."
                 ) from None
-    names = dict.fromkeys(["steps", "seconds", *(name for row in rows for name in row)])
-    return {name: np.array([row.get(name) for row in rows], float) for name in names}
+    keys = dict.fromkeys(["steps", "seconds", *(key for row in rows for key in row)])
+    return {key: np.array([row.get(key) for row in rows], float) for key in keys}
 
 
 def _thinned(x: np.ndarray, y: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

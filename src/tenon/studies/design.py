@@ -14,6 +14,8 @@ from tenon.settings.config import usual_spelling
 from tenon.settings.values import SEED, Kind
 
 MAX_RUNS = 10_000
+METHOD = "method"
+"""The axis of a grid whose values are tables, each with a name and any settings."""
 
 
 def _seeds(value: Any) -> list[int]:
@@ -85,14 +87,39 @@ def axes(grid: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...
         yield path, grid
 
 
+def methods_in(grid: Any) -> dict[str, dict[str, Any]]:
+    """Returns the settings of a grid's named methods."""
+    tables = dict(axes(grid)).get((METHOD,), [])
+    names = [x.get("name") if isinstance(x, Mapping) else None for x in tables]
+    if not all(x and isinstance(x, str) for x in names) or len(set(names)) < len(names):
+        raise TenonError(
+            'Each method needs a name of its own. Under [[grid.method]], write name = "Mine", and '
+            "then its settings."
+        )
+    return {x["name"]: {key: x[key] for key in x if key != "name"} for x in tables}
+
+
+def _apart(point: dict[tuple[str, ...], Any], method: Mapping[str, Any]) -> dict[Any, Any]:
+    for key in (key for key in method if (key,) in point):
+        raise TenonError(f"{key} is in the grid, and also in a method. Leave one of them out.")
+    return point
+
+
 def trials(common: dict[str, Any], grid: Any, seeds: list[int]) -> list[Trial]:
     by_path = dict(axes(grid))
+    methods_in(grid)
     if (runs := len(seeds) * math.prod(map(len, by_path.values()))) > MAX_RUNS:
         raise TenonError(f"That is {runs:,} runs, past the limit of {MAX_RUNS:,}. Split the study.")
     variants = []
     for values in itertools.product(*by_path.values()):
-        config = deepcopy(common)
-        for (*tables, key), value in zip(by_path, values, strict=True):
+        config, point = deepcopy(common), dict(zip(by_path, values, strict=True))
+        named = {".".join(path): value for path, value in point.items()}
+        if (method := point.pop((METHOD,), None)) is not None:
+            named[METHOD] = method["name"]
+            point = {(key,): x for key, x in method.items() if key != "name"} | _apart(
+                point, method
+            )
+        for (*tables, key), value in point.items():
             table = config
             for name in tables:
                 table = table.setdefault(name, {}) if isinstance(table, dict) else None
@@ -100,8 +127,7 @@ def trials(common: dict[str, Any], grid: Any, seeds: list[int]) -> list[Trial]:
             if not isinstance(table, dict) or spelt(key) in map(spelt, table):
                 whole = ".".join((*tables, key))
                 raise TenonError(f"{whole} is in the grid, and is also set. Leave one of them out.")
-            table[key] = value
-        named = dict(zip(map(".".join, by_path), values, strict=True))
+            table[key] = deepcopy(value)
         variants.append(Variant(without_secrets(named), config))
     if len({variant.folder for variant in variants}) < len(variants):
         raise TenonError("The grid's values differ only in a secret. Take that out of the grid.")

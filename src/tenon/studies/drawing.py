@@ -1,4 +1,4 @@
-"""Draws learning curves as an image, with a panel for each metric."""
+"""Draws learning curves as an image, with a panel for each task and metric."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,13 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from tenon.errors import TenonError, one_line
-from tenon.storage.figures import STYLE
-from tenon.storage.files import replacing
+from tenon.storage.figures import DASHES, STYLE, looks_for, save
 from tenon.studies.curves import Curve, Group
 
 MAX_PANELS = 64
 
-_DASHES = ("-", "--", "-.", ":")
+_MEANINGS = {"episode_return": "training return", "evaluation_return": "evaluation return"}
 
 
 def draw(
@@ -27,46 +26,63 @@ def draw(
     by_time: bool,
     points: int,
     references: Mapping[str, float],
-    out: Path,
-) -> None:
-    if not 0 < len(metrics) <= MAX_PANELS:
+    out: Path | None,
+) -> Figure:
+    tasks = list(dict.fromkeys(group.task for group in groups))
+    if not 0 < len(panels := [(task, x) for x in metrics for task in tasks]) <= MAX_PANELS:
         raise TenonError(
-            f"There are {len(metrics)} metrics, and an image takes 1 to {MAX_PANELS}. Choose some "
-            "with --metrics."
+            f"There would be {len(panels)} panels, and an image takes 1 to {MAX_PANELS}. Choose "
+            "some with --metrics."
         )
-    columns = min(math.ceil(math.sqrt(len(metrics))), 4)
-    rows, (width, height) = math.ceil(len(metrics) / columns), (7, 4) if columns == 1 else (4, 2.6)
-    labels = list(map(one_line, [*(group.label for group in groups), *references]))
-    abreast = max(int(10 * width * columns / (max(map(len, labels)) + 8)), 1)
-    looks: list[Any] = [
-        *({"color": f"C{n % 10}", "linestyle": _DASHES[n // 10 % 4]} for n in range(len(groups))),
-        *({"color": "0.3", "linestyle": _DASHES[1 + n % 3]} for n in range(len(references))),
+    columns = len(tasks) if 1 < len(tasks) <= 4 else min(math.ceil(math.sqrt(len(panels))), 4)
+    rows, (width, height) = math.ceil(len(panels) / columns), (7, 4) if columns == 1 else (3.6, 2.6)
+    looks = looks_for([group.method for group in groups])
+    lines: list[Any] = [
+        {"color": "0.3", "linestyle": DASHES[1 + n % 3]} for n in range(len(references))
     ]
+    labels = list(map(one_line, [*(_label(x, groups) for x in looks), *references]))
+    abreast = max(int(10 * width * columns / (max(map(len, labels)) + 8)), 1)
     with mpl.rc_context(STYLE):
         size = width * columns, height * rows + 0.25 * math.ceil(len(labels) / abreast)
         figure = Figure(size, dpi=130, layout="constrained")
-        for index, metric in enumerate(metrics, 1):
-            curves = [x.curve(metric, "seconds" if by_time else "steps", points) for x in groups]
-            _panel(figure.add_subplot(rows, columns, index), curves, looks, metric, by_time)
-        for level, look in zip(references.values(), looks[len(groups) :], strict=True):
+        for index, (task, metric) in enumerate(panels, 1):
+            axes = figure.add_subplot(rows, columns, index)
+            for group in (group for group in groups if group.task == task):
+                if curve := group.curve(metric, "seconds" if by_time else "steps", points):
+                    _plot(
+                        axes,
+                        curve._replace(x=curve.x / 60) if by_time else curve,
+                        looks[group.method],
+                    )
+            meaning = _meaning(metric)
+            axes.set(title=one_line(task if len(tasks) > 1 else metric), xlim=(0, None))
+            axes.set_ylabel(one_line(meaning or metric * (len(tasks) > 1)))
+            axes.set_xlabel("minutes" if by_time else "steps")
+            if not by_time:
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+                axes.locator_params("x", nbins=5)
+        for level, look in zip(references.values(), lines, strict=True):
             figure.axes[0].axhline(level, linewidth=1, **look)
-        handles = [Line2D([], [], **look) for look in looks]
+        handles = [Line2D([], [], **look) for look in (*looks.values(), *lines)]
         figure.legend(handles, labels, loc="outside lower center", ncols=abreast, frameon=False)
-        with replacing(out) as partial:
-            figure.savefig(partial, format=out.suffix[1:].lower())
+        if out is not None:
+            save(figure, out)
+    return figure
 
 
-def _panel(
-    axes: Axes, curves: Sequence[Curve | None], looks: Any, metric: str, by_time: bool
-) -> None:
-    for curve, look in zip(curves, looks, strict=False):
-        if curve is None:
-            continue
-        x = curve.x / 60 if by_time else curve.x
-        axes.plot(x, curve.middle, marker="o" if len(x) == 1 else None, **look)
-        if curve.interval is not None:
-            axes.fill_between(x, *curve.interval, color=look["color"], alpha=0.2, linewidth=0)
-    axes.set(title=one_line(metric), xlabel="minutes" if by_time else "steps", xlim=(0, None))
-    if not by_time:
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.locator_params("x", nbins=6)
+def _meaning(metric: str) -> str:
+    """Says whether a return is from training or from evaluation. It is "" for other metrics."""
+    owner, _, kind = metric.rpartition("/")
+    return f"{owner}: " * bool(owner) + _MEANINGS[kind] if kind in _MEANINGS else ""
+
+
+def _label(method: str, groups: Sequence[Group]) -> str:
+    counts = [len(group.runs) for group in groups if group.method == method]
+    seeds = str(min(counts)) + f" to {max(counts)}" * (max(counts) > min(counts))
+    return method + f" (IQM of {seeds} seeds, 95% interval)" * (max(counts) > 1)
+
+
+def _plot(axes: Axes, curve: Curve, look: Mapping[str, Any]) -> None:
+    axes.plot(curve.x, curve.middle, marker="o" if len(curve.x) == 1 else None, **look)
+    if curve.interval is not None:
+        axes.fill_between(curve.x, *curve.interval, color=look["color"], alpha=0.2, linewidth=0)

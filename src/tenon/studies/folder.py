@@ -12,7 +12,7 @@ from tenon.settings.config import config_text, literal, read_config, read_kwargs
 from tenon.settings.values import count
 from tenon.storage.files import despite_readers, replacing
 from tenon.storage.locking import LOCK, locked, require_unlocked
-from tenon.studies.design import axes, shown
+from tenon.studies.design import axes, methods_in, shown
 from tenon.training import layout
 from tenon.training.score import Score
 
@@ -83,6 +83,11 @@ class StudyFolder:
         """Checks that `config` matches the saved one, so that results don't mix settings."""
         earlier = read_config(self.path / self._config_file)
         saved, given = (_comparable(each, self._may_change) for each in (earlier, config))
+        # Methods may come and go, but a name must keep its meaning.
+        before, after = (methods_in(each.get("grid", {})) for each in (earlier, config))
+        for name in before.keys() & after.keys():
+            saved[f"the method {name}"] = _comparable(before[name], ())
+            given[f"the method {name}"] = _comparable(after[name], ())
         for key in saved | given:
             if saved.get(key) != given.get(key):
                 was, now = (brief(x[key]) if key in x else "left out" for x in (saved, given))

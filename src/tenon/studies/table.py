@@ -7,15 +7,10 @@ import numpy as np
 
 from tenon.errors import aligned
 from tenon.studies.design import Trial, shown
+from tenon.studies.statistics import interquartile_mean
 from tenon.training.score import Score
 
 _RESAMPLES = 2000
-
-
-def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """Returns the last axis's mean, without its lowest and highest quarters (rounded down)."""
-    count = scores.shape[-1]
-    return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
 
 
 def bootstrap_interval(scores: np.ndarray) -> list[float]:

@@ -12,10 +12,11 @@ from tenon import checkpoint
 from tenon.envs import registry
 from tenon.envs.call_log import CallLog
 from tenon.envs.environment import Environment
+from tenon.envs.fmus.named import names_an_fmu
 from tenon.envs.layers import running_statistics_in
 from tenon.envs.no_simulator import nothing_to_play_in
 from tenon.envs.wrapping import wrappers_of
-from tenon.errors import TenonError, brief, warn
+from tenon.errors import TenonError, brief, quoted, warn
 from tenon.redaction import without_secrets
 from tenon.storage.packing import can_be_packed
 from tenon.storage.withholding import checksum, shareable, withheld_from
@@ -115,7 +116,7 @@ class EnvRecord:
 
     def is_named(self, name: str) -> bool:
         """Returns whether `name` names this environment, even if its source file has moved."""
-        if registry.names_a_model(name):
+        if registry.names_a_model(name) or names_an_fmu(name):
             return Path(name).name == Path(self.name).name
         return name.rpartition(":")[2] == self.name.rpartition(":")[2]
 
@@ -134,6 +135,7 @@ class EnvRecord:
         elif not (
             self.registered_id
             or registry.names_a_model(name)
+            or names_an_fmu(name)
             or re.search("[:<]", name)
             or name in gymnasium.registry
         ):
@@ -161,6 +163,9 @@ class EnvRecord:
         )
         if registry.names_a_model(self.name) or self.name.endswith(" DynamicsModel>"):
             reason, flag = "it was a model", self.name if self.name[0] != "<" else "MODEL.tenon"
+        if names_an_fmu(self.name.removesuffix(">")):
+            reason = "an FMU is code, which runs only where you name it"
+            flag = quoted(self.name) if names_an_fmu(self.name) else flag
         raise TenonError(
             f"This agent needs its environment, {brief(self.name)}, because {reason}. Pass "
             f"--env {flag} or, in Python, env=."

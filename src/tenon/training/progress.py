@@ -49,9 +49,7 @@ def summary(run: Run) -> str:
 
 def say_what_was_carried(seating: Seating) -> None:
     for seat in (seat for seat in seating.learning if seat.carried):
-        whose = f"{seat.place.key}'s policy" if seat.place.key else "The policy"
-        lines = [f"{whose} is carried over to other spaces. What is new begins without effect."]
-        show("\n  ".join(lines + seat.carried))
+        show(f"For {seat.place.key}: " * bool(seat.place.key) + "\n  ".join(seat.carried))
 
 
 def described(seating: Seating, with_settings: bool) -> Iterator[str]:

@@ -7,6 +7,9 @@ from typing import Any
 
 from tenon.errors import TenonError, brief
 from tenon.seats.arranging import Saved, no_weights
+from tenon.seats.imported import ImportedSeat
+from tenon.seats.seating import Seating
+from tenon.seats.stable_baselines import is_a_model, is_a_torch_module
 from tenon.settings import ALGORITHMS, RandomPlayer
 from tenon.settings.values import PATH
 from tenon.training import layout
@@ -19,6 +22,14 @@ def saved_agent(name: str, given: Any, parts: Mapping[Any, Any] | None = None) -
         return given
     if run := _run_of(given):
         return Saved(run.seating, repr(given))
+    if is_a_model(given):
+        seat = ImportedSeat.of(given)
+        return Saved(Seating([seat], {None: None}), seat.origin)
+    if is_a_torch_module(given):
+        raise TenonError(
+            f"{name} is a PyTorch module. If it is a Stable-Baselines3 policy, pass its model. "
+            "Otherwise clone it, as docs/from-stable-baselines3.md shows."
+        )
     if callable(given) or isinstance(given, RandomPlayer):
         raise no_weights(brief(given))
     file = layout.checkpoint_at(PATH.read(name, given))

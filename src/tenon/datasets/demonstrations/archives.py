@@ -119,7 +119,7 @@ def write(
         "observation_counts": np.array([columns.length(x.observations, "") for x in episodes]),
         "terminated": np.array(flags, np.int8),
         "spaces": spaces and [description.describe(space) for space in spaces],
-        "table": table and {"columns": table.columns, "choices": table.choices},
+        "table": table and {x: y for x, y in table._asdict().items() if x != "options"},
     }
     arrays: dict[str, Any] = {"tenon_format": np.array(FORMAT)}
     try:

@@ -82,6 +82,8 @@ def _read(sheets: list[Sheet], functions: Mapping[str, Function], options: Table
         raise TenonError(f"The table has more than {MAX_EPISODES:,} episodes. Keep fewer rows.")
 
     spaces, record = layouts.described(table, table.account.fates <= Fate.LAST, options)
+    if table.times and not table.times.doubt:
+        record = record._replace(period=float(timeline.period))
     about_rows = summary.of_the_rows(table, timeline, wild, options)
     period = summary.period_of(table, timeline, options)
     del timeline, marks, ends, ranges

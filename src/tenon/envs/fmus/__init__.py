@@ -1,0 +1,1 @@
+"""Simulators that follow the Functional Mock-up Interface. They run through FMPy."""
