@@ -16,17 +16,24 @@ class Distillation(tenon.extend.Addition):
 
     target: eqx.nn.MLP
     predictor: eqx.nn.MLP
+    level: jax.Array
 
     def __init__(self, step, key):
         inputs, keys = step.observation.size, jax.random.split(key)
         self.target, self.predictor = (eqx.nn.MLP(inputs, 32, 64, 1, key=x) for x in keys)
+        self.level = jnp.zeros(())
 
-    def loss(self, step):
+    def error(self, step):
         reached = step.next_observation.ravel()
         return jnp.sum((self.predictor(reached) - jax.lax.stop_gradient(self.target(reached))) ** 2)
 
+    def loss(self, step):
+        # Errors soon shrink a thousandfold. This is least where exp(20 * level) is their mean.
+        error = self.error(step)
+        return error + jax.lax.stop_gradient(error) / jnp.exp(20 * self.level) + 20 * self.level
+
     def reward(self, step):
-        return self.loss(step)
+        return 0.3 * self.error(step) / jnp.exp(20 * self.level)
 
 
 class Foresight(tenon.extend.Addition):

@@ -35,7 +35,8 @@ def study(
     """Trains each method on each task with each seed, on all cores, and compares the methods.
 
     Args:
-        env: An id, a class, a function or an `FMU`, as for `Agent`, or a list of those.
+        env: An id, a class, a function or an `FMU`, as for `Agent`. For several tasks, pass a
+            list, or a mapping that names the classes, functions and FMUs.
         algorithm: A built-in algorithm such as `PPO()`, or a mapping from names to several.
         steps: The steps of each run.
         out: The study's folder.
@@ -45,7 +46,9 @@ def study(
     """
     given = Given()
     config, grid = given.plain(options), dict[str, Any]()
-    if isinstance(env, list | tuple):
+    if isinstance(env, Mapping):
+        grid["env"] = [given.environment(each, str(name)) for name, each in env.items()]
+    elif isinstance(env, list | tuple):
         grid["env"] = list(map(given.environment, env))
     else:
         config["env"] = given.environment(env)
@@ -110,6 +113,9 @@ def _in_pythons_terms() -> Iterator[None]:
     try:
         yield
     except TenonError as error:
+        text = re.sub(
+            r"command again with: --out .* --resume", "call again with --resume", str(error)
+        )
         raise TenonError(
-            re.sub(r"(?<![^\s(])--([a-z][a-z-]*)", argument, str(error))
+            re.sub(r"(?<![^\s(])--([a-z][a-z-]*)", argument, text)
         ) from error.__cause__

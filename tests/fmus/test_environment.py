@@ -100,7 +100,12 @@ LISTS = {
 }
 
 
-@pytest.mark.parametrize("table", [CLEAN, UNTIDY, DATED, LISTS], ids=range(4))
+WITH_UNITS = CLEAN.replace("target,mode\n", "target (m),mode\ns,m3/s,m,-\n")
+DATE_AND_TIME = DATED.replace("stamp", "Date,Time").replace("05 ", "05,")
+TABLES = [CLEAN, UNTIDY, DATED, DATED.replace("stamp", "time"), DATE_AND_TIME, WITH_UNITS, LISTS]
+
+
+@pytest.mark.parametrize("table", TABLES, ids=range(len(TABLES)))
 def test_inputs_follow_a_table(table):
     if isinstance(table, str):
         Path("plan.csv").write_text(table)
@@ -113,6 +118,18 @@ def test_inputs_follow_a_table(table):
     seen = [env.reset()[0], *(env.step(np.zeros(1))[0] for _ in range(2))]
     second = level_after(1, 0)
     assert_allclose(seen, [[1, 0, 1, 0], [second, 0.5, 1, 0], [level_after(second, 0.5), 1, 2, 2]])
+
+
+def test_times_of_day_and_ambiguous_dates_are_not_misread():
+    Path("day.csv").write_text("time,target\n00:00,0\n01:00,60\n02:00,120\n")
+    Path("days.csv").write_text("time,target\n01/02/2026,0\n02/02/2026,1440\n")
+    for table in ({"inputs": "day.csv"}, {"inputs": "days.csv", "reading": {"day_first": True}}):
+        env = task(observations=["target"], period=60, start_time="10min", **table)
+        assert env.reset()[0] == pytest.approx(10)
+    with pytest.raises(TenonError, match=r"reading=\{'day_first'"):
+        task(observations=["target"], inputs="days.csv")
+    with pytest.raises(TenonError, match="takes in m3/s"):
+        task(actions={"pump": None}, inputs={"time": [0, 99], "Valve [l/s]": [0, 1]})
 
 
 def test_episodes_begin_anywhere_in_a_long_table():
@@ -160,9 +177,15 @@ def test_a_fixed_step_is_kept_to():
         task(tank(euler=True, fixed_step=0.25), period=0.6)
 
 
-def test_a_variable_that_is_read_only_sometimes_is_not_made_up():
-    (env := task(reward=lambda row, after: row["rise"] if after[LEVEL] > 1 else 0)).reset()
-    with pytest.raises(TenonError, match="'rise' only at some steps"):
+def test_a_function_gets_what_it_spells_out_and_nothing_made_up():
+    def branching(row, after):
+        return [0, 5][after["mode"]] + row["leak"] if after[LEVEL] > 1 else 0
+
+    (env := task(reward=branching, parameters={"mode": 1})).reset()
+    assert env.step(np.array([2.0]))[1] == 6
+    hidden = "rise"
+    (env := task(reward=lambda row, after: row[hidden] if after[LEVEL] > 1 else 0)).reset()
+    with pytest.raises(TenonError, match="'rise', which it didn't in a trial"):
         env.step(np.array([2.0]))
 
 

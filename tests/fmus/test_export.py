@@ -90,7 +90,7 @@ def test_it_closes_the_loop_with_the_return_of_evaluate(exported, order):
 
 
 def test_it_starts_from_the_given_position_and_holds_it_on_an_invalid_input(exported):
-    controller = Running(exported[1], has_starts=True, valve_start=2.5)
+    controller = Running(exported[1], valve_start=2.5)
     controller.set({LEVEL: 1, "valve_in": 2.5})
     controller.step(0.5)
     assert 2.2 - 1e-6 <= (first := controller["valve"]) <= 2.5
@@ -139,7 +139,10 @@ OTHERS = {
         Cue, small("DQN", memory="gru"), env_kwargs={"action": "Dict and Tuple"}
     ),
     "a baseline": lambda: tenon.Agent(task(), small("SAC"), baseline=rule, authority=0.2),
-    "whole inputs": lambda: tenon.Agent(task(actions={"pump": None, "valve": None}), small("PPO")),
+    "whole inputs": lambda: tenon.Agent(
+        task(actions={"pump": None, "valve": None}, observations=[LEVEL, "mode", "pump"]),
+        small("PPO"),
+    ),
     "a game": lambda: tenon.Agent("classic/tictactoe-v3", tenon.SelfPlay(small("PPO"))),
     "bytes": lambda: tenon.Agent(
         tenon.Spaces(spaces.Box(0, 255, (2,), np.uint8), spaces.Discrete(3, start=4)), small("PPO")
@@ -152,6 +155,8 @@ def test_other_policies_agree_with_act(make, capsys):
     make().save("agent.tenon")
     assert not command("export agent.tenon --out c.fmu --period 1")
     assert "The FMU agrees with act" in capsys.readouterr().out
+    types = {name: x.type for name, x in Running("c.fmu").variables.items()}
+    assert "pump" not in types or (types["pump"], types["mode"]) == ("Boolean", "Integer")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """FMUs in training, and on the command line."""
 
+import os
 import shutil
 import tomllib
 from pathlib import Path
@@ -54,6 +55,13 @@ def test_failures_are_tolerated_where_that_is_asked_for():
     )
 
 
+def test_with_workers_none_of_it_runs_in_the_training_process():
+    parent = os.getpid()
+    env = task(reward=lambda row, after: os.getpid() == parent)
+    with tenon.Agent(env, tenon.RandomPlayer(), num_envs=2, workers=1) as agent:
+        assert agent.evaluate(2).returns == [0, 0]
+
+
 def test_its_names_serve_limits_setpoints_and_changes_of_task():
     plan = {"time": [0, 99], "target": [1, 2]}
     costs = {"high": lambda row, after: after[LEVEL] > 2.2}
@@ -95,6 +103,10 @@ def test_the_printed_config_trains_and_no_checkpoint_runs_code(config, capsys):
     assert "--env-kwargs reward=" in capsys.readouterr().err
     assert not Path("ran").exists()
     assert not command("evaluate run --env plant.fmu --env-kwargs reward=task.py:reward")
+    Path("rule.py").write_text("class Shut:\n    def __call__(self, seen):\n        return [0.0]\n")
+    assert not command(
+        "compare run rule.py:Shut --env plant.fmu --env-kwargs reward=task.py:reward --episodes 2"
+    )
 
 
 @pytest.mark.slow

@@ -97,7 +97,8 @@ def test_the_bonus_is_one_over_the_visits_relative_to_their_recent_mean():
 
 @pytest.mark.parametrize("name", quick_only([*KINDS], "PPO"))
 def test_by_default_every_algorithm_searches_for_a_reward_and_then_stops(name):
-    own = {"epsilon": 0.1} if name == "DQN" else {}
+    # In rollouts as short as the tests' usual ones, TRPO's fixed steps soon end all exploration.
+    own = {"DQN": {"epsilon": 0.1}, "TRPO": {"rollout_steps": 256}}.get(name, {})
     metrics = history(
         agent := tenon.Agent(Corridor, small(name, **own), seed=1),
         30_000 if name == "PPO" else 60_000,
@@ -235,7 +236,7 @@ def test_a_prize_that_random_play_often_wins_is_a_decoy_until_a_better_one_comes
 
 
 SOLVED = {
-    "PPO, a decoy": (Decoy, tenon.PPO(curiosity=True), 100_000, 0.9),
+    "PPO, a decoy": (Decoy, tenon.PPO(curiosity=True), 200_000, 0.9),
     "PPO, the mountain": ("MountainCarContinuous-v0", tenon.PPO(), 100_000, 90),
     "SAC, the mountain": ("MountainCarContinuous-v0", tenon.SAC(), 20_000, 90),
     "DQN, the mountain": (sparse_mountain_car, tenon.DQN(), 50_000, 90),

@@ -100,20 +100,24 @@ def test_the_next_observation_is_one_step_on_in_every_batch(form):
         assert_allclose(*pair, atol=1e-4)
 
 
-class Silence(tenon.extend.Addition):
-    def loss(self, step):
-        return 100 * jnp.mean(step.features**2)
-
+class Loudness(tenon.extend.Addition):
     def reward(self, step):
         return 1e-6 * jnp.mean(step.features**2)
+
+
+class Silence(Loudness):
+    def loss(self, step):
+        return 100 * jnp.mean(step.features**2)
 
 
 @pytest.mark.filterwarnings("ignore::tenon.TenonWarning")
 @pytest.mark.parametrize("name", quick_only([*KINDS], "PPO"))
 def test_its_loss_trains_the_policys_features(name):
-    settings = small(name, addition=Silence, learning_rate=0.01)
-    sizes = [x["own/reward"] for x in history(tenon.Agent("CartPole-v1", settings), 4096)]
-    assert sizes[-1] < 0.7 * max(sizes)
+    def loudness(addition):
+        agent = tenon.Agent("CartPole-v1", small(name, addition=addition, learning_rate=0.01))
+        return history(agent, 2048)[-1]["own/reward"]
+
+    assert loudness(Silence) < 0.5 * loudness(Loudness)
 
 
 class Probe(tenon.extend.Addition):

@@ -17,6 +17,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tenon
 from examples.own_addition import Foresight
 from examples.own_algorithm import GentlePPO
+from tenon.cli.given import Given
+from tenon.envs.own_reward import leaving_the_reward
+from tenon.envs.wrapping import wrapped, wrappers_of
 from tenon.errors import TenonError, TenonWarning
 from tenon.studies import names, statistics
 from tests import recorded
@@ -90,7 +93,8 @@ def test_the_command_writes_every_format_and_keeps_text_as_text(capsys):
     assert "=50% $_x$ PPO 0.88 [0.50, 1.00]" in shown
     rows = {tuple(x[:3]): x[3:] for x in csv.reader(Path("r.csv").read_text().splitlines())}
     assert rows["IQM", "'=50% $_x$", ""][0] == "1.0"
-    assert rows["reference", "", "Task-1"] == ["", "10.0", "50.0"]
+    assert rows["reference", "", "Task-1"] == ["", "10.0", "50.0", ""]
+    assert rows["return", "PPO", "Task-1"] == ["30.0", "", "", "1"]
     assert r"=50\% \$\_x\$ & 1.00 {[}" in Path("r.tex").read_text()
     assert "=50% $_x$" in {x.text for x in ElementTree.parse("r.svg").iterfind(".//{*}text")}
     assert b"/Type3" not in Path("r.pdf").read_bytes()
@@ -144,12 +148,64 @@ def test_a_study_runs_from_python_with_the_scripts_own_code(capsys):
     assert run(methods, resume=True).returns == results.returns
     with pytest.raises(TenonError, match="resume=True"):
         run(methods)
-    with pytest.raises(TenonError, match="the method mine was"):
+    with pytest.raises(TenonError, match="the method mine's addition was"):
         run(methods | {"mine": small("PPO", gamma=0.5)}, resume=True)
     with pytest.raises(TenonError, match="built-in algorithm"):
         run(GentlePPO())
     assert command("train --config study/study.toml --out study --resume")
     assert "came from the script" in capsys.readouterr().err
+
+
+def test_a_method_that_pays_itself_is_scored_on_the_tasks_own_reward():
+    def lavish(env):
+        return gymnasium.wrappers.TransformReward(env, lambda x: 100 * x)
+
+    options = {"steps": 128, "seeds": [0], "out": "study", "jobs": 1}
+    run = partial(tenon.study, "CartPole-v1", small("PPO"), grid={"wrappers": [[], [lavish]]})
+    results = run(**options)
+    assert "gives no intervals" in str(results)
+    folder = Path("study", names.runs_of(Path("study"))[0][1].name)
+    paid = tenon.load(folder, wrappers=[lavish]).evaluate(seed=0).mean
+    assert results.returns["PPO, wrappers=lavish"] == {"CartPole-v1": [pytest.approx(paid / 100)]}
+    with pytest.warns(TenonWarning, match="different wrappers"):
+        tenon.plot("study")
+
+    (folder / "score.json").write_text(json.dumps({"steps": 128, "return": paid}))
+    assert run(**options, resume=True).returns == results.returns
+
+
+def test_the_own_reward_adds_up_over_skipped_steps():
+    skipping = partial(gymnasium.wrappers.MaxAndSkipObservation, skip=3)
+    clipping = partial(gymnasium.wrappers.ClipReward, max_reward=0.5)
+    wrappers = leaving_the_reward(wrappers_of([skipping, clipping]))
+    (env := wrapped(gymnasium.make("CartPole-v1"), wrappers, "")).reset(seed=0)
+    assert [env.step(x)[1] for x in (0, 1)] == [3, 3]
+
+
+def test_a_scripts_objects_are_named_by_what_they_are_and_not_by_their_order():
+    def maker(g):
+        def make():
+            return gymnasium.make("Pendulum-v1", g=g)
+
+        return make
+
+    objects = [
+        *(partial(gymnasium.make, g=g) for g in (9.8, -9.8)),
+        *(partial(gymnasium.make, name) for name in ("CartPole-v1", "Acrobot-v1")),
+        *(maker(g) for g in (1, np.ones(3), np.zeros(3))),
+        *(lambda g=g: maker(g)() for g in (1, 2)),
+        lambda: gymnasium.make("CartPole-v1"),
+        lambda: gymnasium.make("Acrobot-v1"),
+    ]
+    named = Given().plain(objects)
+    assert named[::-1] == Given().plain(objects[::-1])
+    assert len(set(map(names.short, named))) == len(objects)
+    assert named[:2] == ["python:make_g_9p8", "python:make_g_m9p8"]
+    assert len(set(Given().plain([maker(1), maker(1)]))) == 1
+    first, second = (Given().environment(maker(g), "light") for g in (1, 2))
+    assert (first != second, names.short(first)) == (True, "light")
+    with pytest.raises(TenonError, match="both be called Plant"):
+        Given().plain([type("Plant", (), {"g": g}) for g in (1, 2)])
 
 
 @pytest.mark.slow

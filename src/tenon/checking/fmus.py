@@ -47,12 +47,22 @@ def _config(
 ) -> str:
     """Takes the inputs that have bounds as the actions, or all of them if none has."""
     bounded = {x.name: list(x.bounds) for x in inputs if math.isfinite(x.bounds[1] - x.bounds[0])}
+    bounded = {
+        x.name: bounded[x.name] for x in inputs if x.is_real and x.name in bounded
+    } or bounded
     actions = bounded or {x.name: [0.0, 1.0] for x in inputs}
-    observed = [x.name for x in (*outputs, *inputs) if x.name not in actions][:_MOST_IN_A_CONFIG]
+    states = (x.declared.derivative for x in description.variables.values())
+    # OpenModelica gives a state that is also an output a second name, which begins with _D_.
+    names = (
+        x.name
+        for x in (*outputs, *filter(None, states), *inputs)
+        if not x.name.startswith(("_D_", "$"))
+    )
+    observed = [x for x in dict.fromkeys(names) if x not in actions][:_MOST_IN_A_CONFIG]
     task = {
         "observations": observed,
         "reward": "task.py:reward",
-        "period": description.fixed_step or description.experiment("stepSize") or 1.0,
+        "period": description.fixed_step or 1.0,
         "episode_steps": _EPISODE_STEPS,
         "actions": dict(list(actions.items())[:_MOST_IN_A_CONFIG]),
     }

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import cloudpickle
 
+from tenon.cli.object_names import are_alike, name_for
 from tenon.cli.single import prepare_from
 from tenon.envs.code import GIVEN
 from tenon.envs.fmus.environment import FMU
@@ -42,7 +43,7 @@ class Given:
             return list(map(self.plain, value))
         return plain(value) if value is None or isinstance(value, Linear) else value
 
-    def environment(self, env: Any) -> str:
+    def environment(self, env: Any, name: str | None = None) -> str:
         if isinstance(env, str | os.PathLike):
             return os.fspath(env)
         if is_environment(env) and not isinstance(env, FMU):
@@ -50,7 +51,7 @@ class Given:
                 f"Each run makes its own environments, and {brief(env)} is already made. Pass its "
                 "id or class, or a function that makes it."
             )
-        return self._named(env)
+        return self._named(env, name)
 
     def algorithm(self, algorithm: Any) -> dict[str, Any]:
         """Returns the keys that say what the user asked of an algorithm."""
@@ -86,13 +87,13 @@ class Given:
     def __exit__(self, *_: object) -> None:
         sys.modules.pop(GIVEN, None)
 
-    def _named(self, value: Any) -> str:
-        maker = value.func if isinstance(value, partial) else value
-        usual = value.path.stem if isinstance(value, FMU) else type(maker).__name__
-        stem = "".join(x for x in getattr(maker, "__name__", usual) if f"_{x}".isidentifier())
-        stem = stem if stem.isidentifier() else f"_{stem}"
-        names = (stem, *(f"{stem}_{n}" for n in range(2, len(self._objects) + 2)))
-        return f"{GIVEN}:{next(x for x in names if self._objects.setdefault(x, value) is value)}"
+    def _named(self, value: Any, chosen: str | None = None) -> str:
+        if not are_alike(self._objects.setdefault(name := name_for(value, chosen), value), value):
+            raise TenonError(
+                f"Two different objects would both be called {name}, and their runs would be mixed "
+                "up. Give each class or function a name of its own."
+            )
+        return f"{GIVEN}:{name}"
 
 
 def _changed(declared: Iterable[tuple[Any, Any]]) -> dict[str, Any]:

@@ -36,11 +36,11 @@ def rule_named(text: str) -> Any:
     """Returns the player that `random` or `FILE.py:name` names, or None for any other text."""
     if text.lower() == "random":
         return RandomPlayer()
-    return named_code(text) if _names_code(text) else None
+    return rule_from(text) if _names_code(text) else None
 
 
 def rule_from(text: str) -> Any:
-    """Returns the baseline that `FILE.py:name` names. A class is called with no arguments."""
+    """Returns the rule that `FILE.py:name` names. A class is called with no arguments."""
     if not isinstance(rule := named_code(text), type):
         return rule
     made = rule()

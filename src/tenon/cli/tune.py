@@ -11,6 +11,7 @@ from tenon.cli.parser import Parser, UsageError
 from tenon.cli.players import PlayerOptions
 from tenon.cli.single import prepare_from
 from tenon.cli.tables import table_flags
+from tenon.envs.code import GIVEN
 from tenon.errors import TenonError, aligned, needing, quoted, warn
 from tenon.settings import ALGORITHMS, Settings, core
 from tenon.settings.config import config_text
@@ -194,4 +195,8 @@ def _concluded(
         if best.number
         else f"No trial beat the defaults, which have a mean {mean} on new seeds."
     )
-    return f"\n{aligned(rows)}\n\n{verdict}\nTo use it: tenon train --config {quoted(out / BEST)}"
+    # Only the script that began the search has the code that it passed.
+    use = f"\nTo use it: tenon train --config {quoted(out / BEST)}" * (
+        f"'{GIVEN}:" not in str(config)
+    )
+    return f"\n{aligned(rows)}\n\n{verdict}{use}"

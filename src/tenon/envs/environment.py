@@ -304,8 +304,8 @@ class Environment:
             if isinstance(first, BatchedEnv):
                 return first.open(specs[None], copies)
             return VectorBatch(first, specs[None])
-        if self._needs_a_process_each(copies, worker_options):
-            worker_options = worker_options._replace(workers=copies)
+        if isinstance(core := core_of(first), FMU) and self.can_be_copied:
+            worker_options = _for_an_fmu(core, copies, worker_options)
         if not (worker_options.is_asked_for or self._stands_alone):
             worker_options = worker_options._replace(workers=0)
         room = sum(spec.interface.bytes_per_view for spec in specs.values())
@@ -340,11 +340,6 @@ class Environment:
         return (
             self.can_be_copied and all(map(_is_importable, makers)) and can_be_packed(self.kwargs)
         )
-
-    def _needs_a_process_each(self, copies: int, options: WorkerOptions) -> bool:
-        """Says whether the simulator allows one instance in a process, and may need several."""
-        is_alone = isinstance(core := core_of(self.first()), FMU) and core.needs_a_process
-        return is_alone and self.can_be_copied and (copies > 1 or options.workers != 0)
 
     def _refusal(self, settings: str) -> TenonError:
         return TenonError(
@@ -420,6 +415,13 @@ class Environment:
                 "or pass that one environment instead of a function."
             )
         return env
+
+
+def _for_an_fmu(fmu: FMU, copies: int, options: WorkerOptions) -> WorkerOptions:
+    """Keeps the FMU out of this process if there are workers, and apart if it has to be alone."""
+    if fmu.needs_a_process and (copies > 1 or options.workers != 0):
+        options = options._replace(workers=copies)
+    return options._replace(may_crash=bool(options.workers))
 
 
 def _is_importable(maker: Any) -> bool:

@@ -21,6 +21,8 @@ class Runtime(NamedTuple):
     name: str
     run: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
     """A function from a batch of each input to a batch of each output, by name."""
+    representable: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]] = lambda given: given
+    """A function that rounds such inputs to ones that the runtime can be given."""
 
 
 def largest_difference(
@@ -38,7 +40,8 @@ def largest_difference(
     state = {STATE: np.zeros((EPISODES, controller.state_size), np.float32)}
     steps = []
     for _ in range(STEPS):
-        given = sampled(controller, EPISODES, rng) | (state if controller.state_size else {})
+        given = runtime.representable(sampled(controller, EPISODES, rng))
+        given |= state if controller.state_size else {}
         results = runtime.run(given)
         state = {STATE: results.get(NEXT_STATE, state[STATE])}
         steps.append((given, results))

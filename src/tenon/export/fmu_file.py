@@ -87,20 +87,41 @@ class FMUFile:
                 fmu.enterInitializationMode()
                 fmu.exitInitializationMode()
             times = (self._period * step for step in itertools.count())
-            yield Runtime("The FMU", lambda given: self._stepped(instances, given, next(times)))
+            yield Runtime(
+                "The FMU", lambda x: self._stepped(instances, x, next(times)), self._rounded
+            )
+
+    def _rounded(self, given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Makes whole numbers of those elements of real vectors that the FMU takes as such."""
+        for port in (x for x in given if given[x].dtype.kind == "f"):
+            rows = given[port].reshape(EPISODES, -1).copy()
+            for column, variable in enumerate(self.variables[x] for x in self._references[port]):
+                if variable.type != "Real":
+                    span = (0, 1) if variable.type == "Boolean" else (-(2**24), 2**24)
+                    rows[:, column] = rows[:, column].round().clip(*span)
+            given[port] = rows.reshape(given[port].shape)
+        return given
 
     def _stepped(
         self, instances: list[Any], given: Mapping[str, np.ndarray], time: float
     ) -> dict[str, np.ndarray]:
-        kinds = {port: self.variables[own[0]] for port, own in self._references.items()}
-        results: dict[str, list[Any]] = {x: [] for x in kinds if kinds[x].causality == OUTPUT}
+        results: dict[str, list[Any]] = {
+            x.port: [] for x in self.variables if x.causality == OUTPUT
+        }
         for row, fmu in enumerate(instances):
-            for port in given.keys() & kinds:
-                values = np.ravel(given[port][row]).tolist()
-                getattr(fmu, f"set{kinds[port].type}")(self._references[port], values)
+            for port in given.keys() & self._references:
+                pairs = zip(
+                    self._references[port], np.ravel(given[port][row]).tolist(), strict=True
+                )
+                for reference, value in pairs:
+                    kind = self.variables[reference].type
+                    getattr(fmu, f"set{kind}")(
+                        [reference], [value if kind == "Real" else int(value)]
+                    )
             fmu.doStep(time, self._period)
-            for port, rows in results.items():
-                rows.append(getattr(fmu, f"get{kinds[port].type}")(self._references[port]))
+            for port, values in results.items():
+                for reference in self._references[port]:
+                    values += getattr(fmu, f"get{self.variables[reference].type}")([reference])
         tensors = {key: port.tensor for key, port in self._c.ports.items() if key in results}
         return {STATUS: np.ravel(results[STATUS])} | {
             key: np.array(results[key], x.dtype).reshape(-1, *x.shape) for key, x in tensors.items()
@@ -136,7 +157,9 @@ class FMUFile:
         """Yields the C that tells a new state where the actuators are, as `reset(action=)` does."""
         if starts := self._references.get(STARTS):
             yield from (f"state[{n}] = (float)values[{x}];" for n, x in enumerate(starts))
-            yield f"state[{len(starts)}] = (float)values[{self._references[HAS_STARTS][0]}];"
+            flags = (*self._references[HAS_STARTS], *starts)
+            changed = " || ".join(f"values[{x}] != variables[{x}].start" for x in flags)
+            yield f"state[{len(starts)}] = {changed};"
 
     def _running(self) -> Iterator[str]:
         """Yields the C that converts the inputs, calls the policy, and stores its outputs."""

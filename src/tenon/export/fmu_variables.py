@@ -12,6 +12,7 @@ from tenon.errors import TenonError, one_line
 from tenon.export.controller import BASELINE, STATE, STATUS, Controller
 from tenon.export.graph import Tensor
 from tenon.spaces import tree
+from tenon.spaces.table_record import TableRecord
 
 INPUT, OUTPUT, PARAMETER = "input", "output", "parameter"
 STARTS, HAS_STARTS = "starts", "has_starts"
@@ -38,7 +39,8 @@ def variables_of(controller: Controller, tensors: Mapping[str, Tensor]) -> list[
             f"An FMU of this policy would have over {_MAX_VARIABLES:,} variables. Export it as C."
         )
     interface, outputs, inputs = controller.interface, list[Variable](), list[Variable]()
-    units = (interface.table and interface.table.units) or {}
+    table = interface.table or TableRecord({}, {}, {})
+    units, types = table.units or {}, table.types or {}
     spaces = {port: leaf.space for leaf, port in controller.inputs.items()}
     spaces |= zip(controller.outputs, (x.space for x in interface.actions.leaves), strict=True)
     for port, tensor in tensors.items():
@@ -49,7 +51,8 @@ def variables_of(controller: Controller, tensors: Mapping[str, Tensor]) -> list[
         is_written = port in controller.outputs or port in controller.further_outputs
         own, side = (outputs, OUTPUT) if is_written else (inputs, INPUT)
         for name, start in zip(names, np.resize(starts, size).tolist(), strict=True):
-            own.append(Variable(name, port, side, kind or "Integer", start, units.get(name)))
+            its_type = types.get(name, kind or "Integer")
+            own.append(Variable(name, port, side, its_type, start, units.get(name)))
     moved = [x for x in outputs if x.port in controller.outputs and x.type == "Real"]
     advice = (x._replace(name=f"baseline_{x.name}", port=BASELINE, causality=INPUT) for x in moved)
     if len(moved) == controller.baseline_size:
@@ -71,7 +74,7 @@ def _names(port: str, size: int) -> list[str]:
 
 
 def _starts(moved: Sequence[Variable]) -> list[Variable]:
-    text = "whether the first action moves from the positions in the _start parameters"
+    text = "whether the first action moves from the _start parameters, even if none was changed"
     return [
         Variable(HAS_STARTS, HAS_STARTS, PARAMETER, "Boolean", description=text),
         *(x._replace(name=f"{x.name}_start", port=STARTS, causality=PARAMETER) for x in moved),

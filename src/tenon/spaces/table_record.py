@@ -19,6 +19,8 @@ class TableRecord(NamedTuple):
     """The seconds from one step to the next, if they are known."""
     units: dict[str, str] | None = None
     """By column name, its unit, where an FMU declares one."""
+    types: dict[str, str] | None = None
+    """By column name, "Integer" or "Boolean", where an FMU's variable is one."""
 
     def require_same_meaning(self, earlier: "TableRecord") -> None:
         """Raises if a column has moved, or if a word now stands for another number.

@@ -67,6 +67,11 @@ def grouped(paths: Sequence[Path]) -> list[Group]:
     groups, in_a_study = [], dict(folders.values())
     for task, shown_as in names.told_apart(list(tasks)).items():
         everyones = [dict(settings) for settings in tasks[task]]
+        if len({x.get("wrappers") or "[]" for x in everyones}) > 1:
+            warn(
+                f"On {shown_as}, the runs have different wrappers, and each curve shows what its "
+                "own wrappers pay. If they change rewards, go by tenon compare."
+            )
         runs = [list(by_seed.values()) for by_seed in tasks[task].values()]
         methods = [in_a_study[own[0]] for own in runs]
         if not all(methods) or len(set(methods)) < len(methods):

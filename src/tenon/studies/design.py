@@ -41,6 +41,8 @@ class Variant(NamedTuple):
     values: dict[str, Any]
     config: dict[str, Any]
     """The options that the variant's runs share, as in a config file."""
+    has_own_wrappers: bool = False
+    """Whether its wrappers come from the grid, and so belong to the method and not to the task."""
 
     @property
     def label(self) -> str:
@@ -128,7 +130,7 @@ def trials(common: dict[str, Any], grid: Any, seeds: list[int]) -> list[Trial]:
                 whole = ".".join((*tables, key))
                 raise TenonError(f"{whole} is in the grid, and is also set. Leave one of them out.")
             table[key] = deepcopy(value)
-        variants.append(Variant(without_secrets(named), config))
+        variants.append(Variant(without_secrets(named), config, bool(point.get(("wrappers",)))))
     if len({variant.folder for variant in variants}) < len(variants):
         raise TenonError("The grid's values differ only in a secret. Take that out of the grid.")
     return [Trial(variant, seed) for variant in variants for seed in seeds]

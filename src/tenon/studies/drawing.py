@@ -40,10 +40,10 @@ def draw(
     lines: list[Any] = [
         {"color": "0.3", "linestyle": DASHES[1 + n % 3]} for n in range(len(references))
     ]
-    labels = list(map(one_line, [*(_label(x, groups) for x in looks), *references]))
+    labels = list(map(one_line, [*looks, *references]))
     abreast = max(int(10 * width * columns / (max(map(len, labels)) + 8)), 1)
     with mpl.rc_context(STYLE):
-        size = width * columns, height * rows + 0.25 * math.ceil(len(labels) / abreast)
+        size = width * columns, height * rows + 0.25 * math.ceil(len(labels) / abreast + 1)
         figure = Figure(size, dpi=130, layout="constrained")
         for index, (task, metric) in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, index)
@@ -64,7 +64,8 @@ def draw(
         for level, look in zip(references.values(), lines, strict=True):
             figure.axes[0].axhline(level, linewidth=1, **look)
         handles = [Line2D([], [], **look) for look in (*looks.values(), *lines)]
-        figure.legend(handles, labels, loc="outside lower center", ncols=abreast, frameon=False)
+        place: dict[str, Any] = {"loc": "outside lower center", "ncols": abreast, "frameon": False}
+        figure.legend(handles, labels, title=_caption(groups), **place)
         if out is not None:
             save(figure, out)
     return figure
@@ -76,10 +77,10 @@ def _meaning(metric: str) -> str:
     return f"{owner}: " * bool(owner) + _MEANINGS[kind] if kind in _MEANINGS else ""
 
 
-def _label(method: str, groups: Sequence[Group]) -> str:
-    counts = [len(group.runs) for group in groups if group.method == method]
+def _caption(groups: Sequence[Group]) -> str:
+    counts = [len(group.runs) for group in groups]
     seeds = str(min(counts)) + f" to {max(counts)}" * (max(counts) > min(counts))
-    return method + f" (IQM of {seeds} seeds, 95% interval)" * (max(counts) > 1)
+    return f"IQM of {seeds} seeds, with its 95% interval" * (max(counts) > 1)
 
 
 def _plot(axes: Axes, curve: Curve, look: Mapping[str, Any]) -> None:

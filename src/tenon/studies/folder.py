@@ -50,18 +50,23 @@ class StudyFolder:
             _write(self.path / self._config_file, text, self._own_files() if overwrite else ())
             yield
 
-    def score(self, trial: str, steps: int) -> Score | None:
-        """Returns a run's saved score, or None unless it was measured after exactly `steps`."""
+    def score(self, trial: str, steps: int, on_own_reward: bool = False) -> Score | None:
+        """Returns a run's saved score, or None unless it was measured after exactly `steps`.
+
+        With `on_own_reward`, it must also have been measured beneath the run's wrappers.
+        """
         try:
             saved = json.loads((self.path / trial / SCORE).read_bytes())
             score = Score(float(saved["return"]), float(saved.get("excess", 0)))
-            return score if saved["steps"] == steps else None
+            fits = saved["steps"] == steps and saved.get("on_own_reward", False) >= on_own_reward
+            return score if fits else None
         except (OSError, ValueError, LookupError, TypeError):
             # The score can be recomputed from the run's checkpoint.
             return None
 
-    def keep_score(self, trial: str, steps: int, score: Score) -> None:
+    def keep_score(self, trial: str, steps: int, score: Score, on_own_reward: bool) -> None:
         saved = {"steps": steps, "return": score.value, "excess": score.excess}
+        saved |= {"on_own_reward": True} if on_own_reward else {}
         with despite_readers():
             _write(self.path / trial / SCORE, json.dumps(saved))
 
@@ -86,8 +91,8 @@ class StudyFolder:
         # Methods may come and go, but a name must keep its meaning.
         before, after = (methods_in(each.get("grid", {})) for each in (earlier, config))
         for name in before.keys() & after.keys():
-            saved[f"the method {name}"] = _comparable(before[name], ())
-            given[f"the method {name}"] = _comparable(after[name], ())
+            for flat, own in ((saved, before[name]), (given, after[name])):
+                flat |= {f"the method {name}'s {x}": y for x, y in _comparable(own, ()).items()}
         for key in saved | given:
             if saved.get(key) != given.get(key):
                 was, now = (brief(x[key]) if key in x else "left out" for x in (saved, given))

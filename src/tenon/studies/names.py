@@ -1,9 +1,11 @@
 """Says which task and which method each run of a saved study belongs to."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tenon.envs.code import GIVEN
 from tenon.errors import TenonError
 from tenon.settings.config import read_config, read_kwargs
 from tenon.settings.values import count
@@ -20,6 +22,8 @@ class NamedRun(NamedTuple):
     """Its folder, relative to the study's."""
     task: str
     method: str
+    wrappers: tuple[str, ...]
+    """Those through which its score was measured."""
 
 
 def runs_of(study: Path) -> tuple[list[NamedRun], int]:
@@ -28,9 +32,10 @@ def runs_of(study: Path) -> tuple[list[NamedRun], int]:
         raise TenonError(f"{study} holds no study. Pass the folder of a study's tenon train --out.")
     config = read_config(study / layout.STUDY)
     seeds, grid = design.SEEDS.read("seeds", config.pop("seeds", 0)), config.pop("grid", {})
+    wrappers = tuple(map(short, config.get("wrappers", ())))
     runs = [
-        NamedRun(trial.name, task_name(trial.variant.config), _method_name(trial.variant))
-        for trial in design.trials(config, grid, seeds)
+        NamedRun(x.name, task_name(x.variant.config), _method_name(x.variant), wrappers)
+        for x in design.trials(config, grid, seeds)
     ]
     return runs, count(0).read("steps", config.get("steps", 0))
 
@@ -55,7 +60,8 @@ def told_apart(tasks: list[str]) -> dict[str, str]:
 
 def short(value: str) -> str:
     """Returns the name in `FILE.py:name` or `module:name`, and any other text as it is."""
-    name = value.rpartition(":")[2]
+    place, _, name = value.rpartition(":")
+    name = re.sub(r"__[0-9a-f]{8}$", "", name) if place == GIVEN else name
     return name if name.replace("-", "_").isidentifier() else value
 
 

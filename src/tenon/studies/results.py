@@ -42,6 +42,7 @@ class Results:
 
     Attributes:
         returns: The runs' returns, by method and then by task, in the order of the seeds.
+        seeds: Those seeds, by the pair of a method and a task.
         references: For each task, the returns that count as 0 and 1.
     """
 
@@ -52,6 +53,7 @@ class Results:
         normalize: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         self.over_a_limit: dict[str, int] = {}
+        self.seeds: dict[tuple[str, str], list[int]] = {}
         self.returns = self._read(studies)
         self.methods, self.tasks = list(self.returns), list(next(iter(self.returns.values())))
         self.has_own_references = normalize is not None
@@ -124,10 +126,11 @@ class Results:
         found: dict[str, dict[str, list[float]]] = {}
         owners: dict[tuple[str, str], Path] = {}
         lengths: dict[str, set[int]] = {}
+        wrappings: dict[str, set[tuple[str, ...]]] = {}
         for label, study in _labelled(studies):
             (runs, steps), missing = names.runs_of(study), []
             has_one_method = len({run.method for run in runs}) == 1
-            for name, task, method in runs:
+            for name, task, method, wrappers in runs:
                 method = method if not label else label if has_one_method else f"{label}: {method}"
                 if owners.setdefault((method, task), study) != study:
                     raise TenonError(
@@ -136,11 +139,13 @@ class Results:
                     )
                 own = found.setdefault(method, {}).setdefault(task, [])
                 lengths.setdefault(task, set()).add(steps)
+                wrappings.setdefault(task, set()).add(wrappers)
                 score = StudyFolder(study).score(name, steps)
                 if score is None or not np.isfinite(score.value):
                     missing.append(name)
                     continue
                 own.append(score.value)
+                self.seeds.setdefault((method, task), []).append(int(name.rpartition("-")[2]))
                 self.over_a_limit[method] = self.over_a_limit.get(method, 0) + bool(score.excess)
             if missing:
                 warn(
@@ -150,11 +155,17 @@ class Results:
         tasks = names.told_apart(list(lengths))
         for task in (task for task in tasks if len(lengths[task]) > 1):
             warn(f"On {tasks[task]}, the methods trained for {sorted(lengths[task])} steps.")
+        for task in (task for task in tasks if len(wrappings[task]) > 1):
+            warn(
+                f"On {tasks[task]}, the studies were scored through different wrappers, which may "
+                "change rewards. Make those methods of one study, which scores beneath them."
+            )
         for method, task in ((x, y) for x in found for y in tasks if not found[x].get(y)):
             raise TenonError(
                 f"{method} has no finished run on {tasks[task]}, and methods are compared on the "
                 "same tasks. Train it there, or resume its study."
             )
+        self.seeds = {(method, tasks[task]): x for (method, task), x in self.seeds.items()}
         return {x: {shown: found[x][task] for task, shown in tasks.items()} for x in found}
 
     def _extremes(self) -> dict[str, tuple[float, float]]:
@@ -173,7 +184,8 @@ class Results:
             pair = _REFERENCES.read(f"normalize's {name}", given[name])
             if len(pair) != 2 or pair[0] >= pair[1]:
                 raise TenonError(
-                    f"normalize's {name} must be a return and a higher one, not {pair}."
+                    f"normalize's {name} must be the return that counts as 0, and then a higher "
+                    f"one that counts as 1, not {pair}."
                 )
             references[task] = pair
         return references

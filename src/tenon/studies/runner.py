@@ -131,10 +131,19 @@ def for_training(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in _OF_THE_SCORE}
 
 
-def _score(agent: "Agent", scoring: Scoring, env: Any, opponents: Any) -> Score:
+def _score(agent: "Agent", job: Job, opponents: Any) -> Score:
+    from tenon.envs.own_reward import leaving_the_reward
     from tenon.training.scoring import evaluation_score
 
-    where, against = agent._environments.named(env), agent._opened(opponents)
+    scoring, variant, environments = job.scoring, job.trial.variant, agent._environments
+    where, against = (
+        environments.named(variant.config.get("evaluate_env")),
+        agent._opened(opponents),
+    )
+    if variant.has_own_wrappers:
+        # A method that shapes its rewards would otherwise win by paying itself.
+        where = (where or environments.own).twin()
+        where.wrappers = leaving_the_reward(where.wrappers)
     episodes = scoring.episodes or agent._usual_episodes
     metrics = agent._scored(episodes, where, scoring.seed, scoring.passed_over, against)
     return evaluation_score(agent._run.seating, metrics)
@@ -163,11 +172,7 @@ def train(job: Job, tell: Callable[[Event], None], learning: Any = None) -> None
                 if stack.enter_context(agent).steps < until:
                     agent.learn(**for_training(arguments), callback=report)
             tell(Event("steps", agent.steps))
-            env, opponents = (
-                trial.variant.config.get("evaluate_env"),
-                arguments.get("evaluate_opponents"),
-            )
-            outcome = Event("score", _score(agent, job.scoring, env, opponents))
+            outcome = Event("score", _score(agent, job, arguments.get("evaluate_opponents")))
     except TenonError as error:
         outcome = Event("error", str(error))
     except (Exception, SystemExit):

@@ -37,7 +37,7 @@ class Study(Supervisor):
     ) -> None:
         super().__init__(say)
         self._trials, self._steps, self._folder = trials, steps, folder
-        saved = {trial.name: folder.score(trial.name, steps) for trial in trials}
+        saved = {x.name: folder.score(x.name, steps, x.variant.has_own_wrappers) for x in trials}
         self.scores = {name: score for name, score in saved.items() if score is not None}
         self.errors: dict[str, str] = {}
         self._reached |= dict.fromkeys(self.scores, steps)
@@ -59,7 +59,7 @@ class Study(Supervisor):
     def _scored(self, job: Job, score: Score) -> None:
         name = job.trial.name
         self.scores[name], self._reached[name] = score, self._steps
-        self._folder.keep_score(name, self._steps, score)
+        self._folder.keep_score(name, self._steps, score, job.trial.variant.has_own_wrappers)
         self._say(f"{name}: {score}")
 
     def _failed(self, job: Job, error: str) -> None:

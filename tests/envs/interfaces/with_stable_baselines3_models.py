@@ -1,6 +1,7 @@
 """`start_from` a model of the real Stable-Baselines3. test_apart.py runs this."""
 
 import re
+from copy import deepcopy
 from pathlib import Path
 
 import gymnasium
@@ -194,7 +195,7 @@ def test_the_score_does_not_dip_when_it_trains_on(name):
     env, steps, normalized, options = TRAINED[name]
     copies = make_vec_env(env, 8 if name in ON_POLICY else 1, seed=0)
     copies = VecNormalize(copies) if normalized else copies
-    model = MODELS[name]("MlpPolicy", copies, seed=0, **options).learn(steps)
+    model = MODELS[name]("MlpPolicy", copies, seed=0, **deepcopy(options)).learn(steps)
     agent, metrics = tenon.Agent(env, getattr(tenon, name)(), start_from=model), []
     first = agent.evaluate(20).mean
     agent.learn(30_000, evaluate_every=3000, evaluate_episodes=20, callback=metrics.append)

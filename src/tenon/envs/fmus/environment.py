@@ -32,17 +32,19 @@ class FMU(gymnasium.Env[np.ndarray, Any]):
             They may also be columns of `inputs`, or `"time"`.
         actions: The inputs that make up the action, each with its `(low, high)`, or with None for
             the FMU's own bounds.
-        reward: A variable's name, or a function `(row, after)`. `row` maps names to their values at
-            the step's start, with its action, and `after` to those at its end.
+        reward: A variable's name, or a function `(row, after)`. `row` maps names to their values as
+            the step's action is chosen, and holds that action. `after` has those at its end.
         period: The time from one action to the next.
         episode_steps: The number of steps after which an episode is truncated.
         parameters: Values for parameters, start values and constant inputs. A pair `(low, high)`
             is drawn uniformly for each episode, and a function is called with a NumPy generator.
         inputs: A table of values over time, as a file, a DataFrame, or a mapping with the key
             `"time"`. The FMU's inputs follow the columns of their names.
+        reading: Options of `from_table` for such a file: `time`, `time_unit`, `day_first`,
+            `decimal`, `sheet` and `encoding`.
         costs: Like `reward`, by name. They go into `info`, where `limits` finds them.
         terminated: Like `reward`. It says whether the episode has ended in a failure or a success.
-        warmup: How long to simulate before an episode's first observation.
+        warmup: How long to simulate before the first observation, rounded up to whole periods.
         start_time: The time at which the warm-up begins, or `(low, high)` to draw it. By default it
             is drawn from the span of `inputs`, or is the FMU's own.
         step_size: The simulator's longest step, if that is to be shorter than `period`.
@@ -60,6 +62,7 @@ class FMU(gymnasium.Env[np.ndarray, Any]):
         episode_steps: int,
         parameters: Mapping[str, Any] | None = None,
         inputs: Any = None,
+        reading: Mapping[str, Any] | None = None,
         costs: Mapping[str, Function] | None = None,
         terminated: Function | None = None,
         warmup: float | str | None = None,
@@ -78,7 +81,7 @@ class FMU(gymnasium.Env[np.ndarray, Any]):
     def _set_the_task(self, options: "Options") -> None:
         from tenon.envs.fmus.task import Task
 
-        self._options, self._task = options, Task(self._description, options)
+        self.options, self._task = options, Task(self._description, options)
         self._simulation: Simulation | None = None
         self._is_playing = False
         self.table, self._max_episode_steps = self._task.record(), self._task.episode_steps
@@ -93,11 +96,11 @@ class FMU(gymnasium.Env[np.ndarray, Any]):
         return self._description.is_alone_in_a_process
 
     def copy(self, **changes: Any) -> Self:
-        """Returns a new environment for the same FMU, with these arguments changed."""
+        """Returns a new environment for the same FMU, with these arguments replaced whole."""
         require_known(changes)
         other = copy.copy(self)
         if changes:
-            other._set_the_task(replace(self._options, **changes))
+            other._set_the_task(replace(self.options, **changes))
         return other
 
     def __getstate__(self) -> dict[str, Any]:
@@ -119,15 +122,16 @@ class FMU(gymnasium.Env[np.ndarray, Any]):
         self._is_playing = False
         self._simulation.begin(self.np_random)
         self._is_playing = True
-        return np.array(self._observed(self._simulation.values), ndmin=1), {}
+        return np.array(self._observed(self._simulation.values), float, ndmin=1), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         task, simulation = self._task, self._simulation
         if simulation is None or not self._is_playing:
             raise TenonError("The FMU has no episode under way. Call reset first.")
         if len(self._keys) > 1:
-            action = np.concatenate([action[key] for key in self._keys])
-        applied = action.tolist() if isinstance(action, np.ndarray) else list(action)
+            applied = [x for key in self._keys for x in np.asarray(action[key]).tolist()]
+        else:
+            applied = action.tolist() if isinstance(action, np.ndarray) else list(action)
         if len(applied) != len(task.bounds):
             raise TenonError(f"The action {brief(action)} is not in {self.action_space}.")
         row, self._is_playing = simulation.values, False
@@ -136,7 +140,7 @@ class FMU(gymnasium.Env[np.ndarray, Any]):
         ends = stops or bool(task.terminated and task.terminated(row, after))
         is_over = simulation.steps == task.warmup_steps + task.episode_steps
         info = {x: float(cost(row, after)) for x, cost in task.costs.items()} if task.costs else {}
-        observation = np.array(self._observed(after), ndmin=1)
+        observation = np.array(self._observed(after), float, ndmin=1)
         self._is_playing = not (ends or is_over)
         return observation, float(task.reward(row, after)), ends, is_over and not ends, info
 

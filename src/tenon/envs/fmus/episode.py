@@ -22,8 +22,8 @@ class Values(dict[str, float]):
 
     def __missing__(self, name: str) -> float:
         raise TenonError(
-            f"A function reads {name!r} only at some steps, or with get, so it wasn't fetched from "
-            "the FMU. Read it at every call, as row[name] or after[name]."
+            f"A function reads {name!r}, which it didn't in a trial call, so that wasn't fetched "
+            "from the FMU. Check the name, and read it at the top of the function."
         )
 
 
@@ -69,6 +69,7 @@ class Simulation:
             float(np.clip(starts.get(x, x.start or 0), *bounds))
             for x, bounds in task.bounds.items()
         ]
+        action = self.typed(action)
         starts |= zip(self._written, action + self._driven[0], strict=True)
         try:
             self._instance.begin(first, starts)
@@ -95,6 +96,12 @@ class Simulation:
             given = zip(self._written, inputs, strict=True)
             raise self._instance.failure(f"at {time:g} s{_with(given)}", error) from None
         return stops
+
+    def typed(self, action: list[float]) -> list[float]:
+        """Returns the action with its whole numbers as integers, which a function can index by."""
+        return [
+            x if y.is_real else round(x) for x, y in zip(action, self._task.bounds, strict=True)
+        ]
 
     def close(self) -> None:
         self._instance.close()
@@ -124,7 +131,7 @@ class Simulation:
             self.begin(rng)
             for _ in range(min(_TRIAL_STEPS, task.episode_steps)):
                 rows.append(list(self.values.values()))
-                if self.step(rng.uniform(low, high, len(low)).tolist()):
+                if self.step(self.typed(rng.uniform(low, high, len(low)).tolist())):
                     break
             rows.append(list(self.values.values()))
         except FMUError:

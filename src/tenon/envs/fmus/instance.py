@@ -148,7 +148,7 @@ class Port:
         for group in self._groups:
             own = group.read()
             for place, slot in group.slots.items():
-                values[place] = float(own[slot])
+                values[place] = own[slot]
         return values
 
     def write(self, values: Sequence[float]) -> None:

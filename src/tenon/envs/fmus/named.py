@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tenon.envs import code
 from tenon.envs.fmus.environment import FMU, require_known
-from tenon.errors import TenonError, brief
+from tenon.errors import TenonError, quoted
 
 _REQUIRED = "observations", "actions", "reward", "period", "episode_steps"
 _OF_CODE = "reward", "terminated", "costs", "parameters"
@@ -37,19 +37,23 @@ class NamedFMU:
     def __call__(self, **arguments: Any) -> FMU:
         require_known(arguments)
         if self._latest is None or _differ(self._latest[0], arguments):
-            made = {x: self._with_code(x, arguments[x]) for x in _OF_CODE if x in arguments}
+            self._require_trust(arguments)
+            made = {x: self._with_code(arguments[x]) for x in _OF_CODE if x in arguments}
             given: Any = dict.fromkeys(_REQUIRED) | arguments | made
             self._latest = arguments, FMU(self.path, **given)
         return self._latest[1].copy()
 
-    def _with_code(self, key: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {name: self._with_code(key, each) for name, each in value.items()}
-        if any(_code_in(value)) and value not in self._functions:
+    def _require_trust(self, arguments: Mapping[str, Any]) -> None:
+        keys = [x for x in _OF_CODE if set(_code_in(arguments.get(x))) - self._functions.keys()]
+        if flags := " ".join(quoted(f"{key}={arguments[key]}") for key in keys):
             raise TenonError(
-                f"This run's {key} names the code {brief(value)}, and Tenon runs no code that a "
-                f"checkpoint names. Give it again, as in: --env-kwargs {key}=..."
+                "This run's task names code, and Tenon runs none that only a checkpoint names. If "
+                f"you trust it, add: --env-kwargs {flags}"
             )
+
+    def _with_code(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: self._with_code(each) for name, each in value.items()}
         return self._functions[value] if any(_code_in(value)) else value
 
 

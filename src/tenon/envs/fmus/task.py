@@ -1,7 +1,7 @@
 """The task that a user sets in an FMU, checked against what the FMU declares."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,8 @@ from tenon.spaces.table_record import TableRecord
 Function = Callable[[Mapping[str, float], Mapping[str, float]], Any]
 Draw = Callable[[np.random.Generator], Any]
 
+_MOMENT = NUMBER | DURATION
+
 CONTINUOUS, DISCRETE = "continuous", "discrete"
 """The keys of an action that has both real and whole numbers."""
 
@@ -34,6 +36,7 @@ class Options:
     episode_steps: Any = None
     parameters: Any = None
     inputs: Any = None
+    reading: Any = None
     costs: Any = None
     terminated: Any = None
     warmup: Any = None
@@ -69,10 +72,15 @@ class Task:
         self.draws = dict(self._draws(_mapping("parameters", given.parameters or {}, "{'k': 2}")))
 
         functions = {"reward": self.reward, "terminated": self.terminated} | self.costs
-        roles = {name: role for role, x in functions.items() if x for name in _names_read_by(x)}
+        roles = {
+            name: role
+            for role, x in functions.items()
+            if x
+            for name in _names_read_by(x, description)
+        }
         roles |= dict.fromkeys(self.observed, "observations")
         if given.inputs is not None:
-            self.table = self._table(given.inputs, list(roles))
+            self.table = self._table(given, list(roles))
         self.tabled = self.table.names if self.table else []
         self.driven = [description.variables[x] for x in self.tabled if x in description.variables]
         """The FMU's inputs that follow the table."""
@@ -107,9 +115,15 @@ class Task:
         columns = {"observation": self.observed} | {
             f"action[{key!r}]" if len(actions) > 1 else "action": x for key, x in actions.items()
         }
-        known = (self.description.variables.get(x) for names in columns.values() for x in names)
-        units = {x.name: x.unit for x in known if x and x.unit}
-        return TableRecord(columns, {}, {}, self.period, units)
+        names = (name for own in columns.values() for name in own)
+        known = list(filter(None, map(self.description.variables.get, names)))
+        units = {x.name: x.unit for x in known if x.unit}
+        types = {
+            x.name: "Boolean" if x.declared.type == "Boolean" else "Integer"
+            for x in known
+            if not x.is_real
+        }
+        return TableRecord(columns, {}, {}, self.period, units, types)
 
     def _choose_a_solver(self, given: Options) -> None:
         description = self.description
@@ -171,11 +185,14 @@ class Task:
             x: value for name, value in given.items() for x in self.description.expanded([name])
         }
 
-    def _table(self, source: Any, read: Sequence[str]) -> InputTable:
+    def _table(self, given: Options, read: Sequence[str]) -> InputTable:
         variables = self.description.variables
         inputs = [x for x in variables.values() if x.is_an_input and x.is_a_number]
         free = [x.name for x in inputs if x not in self.bounds and x not in self.draws]
-        table = InputTable(source, [*free, *(x for x in read if x not in (*variables, TIME))])
+        wanted = {x: variables[x].unit for x in free}
+        wanted |= dict.fromkeys(x for x in read if x not in (*variables, TIME))
+        reading = _mapping("reading", given.reading or {}, "{'day_first': True}")
+        table = InputTable(given.inputs, wanted, reading)
         for variable in (variables[x] for x in table.names if x in variables):
             variable.require_within_bounds(*np.unique(table.values_of(variable.name)))
         if table.unused and (idle := [x for x in free if x not in table.names]):
@@ -191,9 +208,9 @@ class Task:
         length = (self.warmup_steps + self.episode_steps) * self.period
         first, last = self.table.span if self.table else (-math.inf, math.inf)
         if isinstance(given, list | tuple):
-            low, high = _range("start_time", given)
+            low, high = _range("start_time", [_MOMENT.read("start_time", x) for x in given])
         elif given is not None:
-            low = high = NUMBER.read("start_time", given)
+            low = high = _MOMENT.read("start_time", given)
         elif self.table:
             low, high = first, max(last - length, first)
         else:
@@ -207,19 +224,33 @@ class Task:
         return low, high
 
 
-class _Trial(dict[str, float]):
-    """Makes up a value for each name that it is asked for."""
+class _Trial(dict[str, Any]):
+    """Answers each name that it is asked for with the variable's start value, or else with 1."""
 
-    def __missing__(self, name: str) -> float:
-        return self.setdefault(name, np.float64(1))
+    def __init__(self, description: Description) -> None:
+        self._variables = description.variables
+
+    def __missing__(self, name: str) -> Any:
+        variable = self._variables.get(name)
+        start = variable.start if variable and variable.start else 1
+        return self.setdefault(
+            name, int(start) if variable and not variable.is_real else np.float64(start)
+        )
 
 
-def _names_read_by(function: Function) -> list[str]:
-    names = _Trial()
+def _names_read_by(function: Function, description: Description) -> list[str]:
+    """Returns the names that a trial call reads, and the variables that the code spells out."""
+    names = _Trial(description)
     # Any fault shows again in the real call.
     with suppress(Exception), np.errstate(all="ignore"):
         function(names, names)
-    return list(names)
+    spelt = map(description.variables.get, _texts_in(getattr(function, "__code__", None)))
+    return [*names, *(x.name for x in spelt if x and x.is_a_number)]
+
+
+def _texts_in(code: Any) -> Iterator[str]:
+    for constant in getattr(code, "co_consts", ()):
+        yield from [constant] if isinstance(constant, str) else _texts_in(constant)
 
 
 def _function(role: str, given: Any) -> Function:

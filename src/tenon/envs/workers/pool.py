@@ -30,6 +30,8 @@ class WorkerOptions(NamedTuple):
     ray: str | None = None
     timeout: float | None = None
     failure_rate: float | None = None
+    may_crash: bool = False
+    """Whether the simulator is native code, which the training process then leaves to workers."""
 
     @property
     def is_asked_for(self) -> bool:
@@ -131,11 +133,11 @@ class WorkerPool(Generic[R]):
             raise
 
     def _start_workers(self) -> None:
-        (workers, ray, timeout, failure_rate), size = self._worker_options, self._size
+        (workers, ray, timeout, failure_rate, may_crash), size = self._worker_options, self._size
         assert workers
         # This process takes no shard with a timeout, since it can't interrupt its own step, or with
         # a cluster, which is meant to take the work.
-        parent_works = not (timeout or ray or workers == size)
+        parent_works = not (timeout or ray or may_crash or workers == size)
         count = workers + parent_works
         edges = [size * index // count for index in range(count + 1)]
         shards = list(itertools.starmap(range, itertools.pairwise(edges)))
@@ -149,7 +151,7 @@ class WorkerPool(Generic[R]):
             each.await_start()
 
     def _new_worker(self, number: int, copies: range) -> RemoteWorker:
-        (_, ray, timeout, _), factory = self._worker_options, self._factory
+        (_, ray, timeout, *_), factory = self._worker_options, self._factory
         worker = (
             cluster.ClusterWorker(number, copies, timeout, ray)
             if ray
