@@ -1,6 +1,6 @@
 """Two methods of your own, each of which can be added to any algorithm that explores.
 
-tenon train --env examples/deep_sea.py:DeepSea --addition examples/own_addition.py:Distillation
+tenon train --env MountainCarContinuous-v0 --addition examples/own_addition.py:Distillation
 tenon train --env Pendulum-v1 --alg sac --addition examples/own_addition.py:Foresight
 """
 

@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 from examples import own_addition, pretrained_encoder
-from examples.deep_sea import DeepSea
 from examples.own_addition import Distillation, Foresight
 from examples.tours import Tours
 from tenon.errors import TenonError
@@ -194,10 +193,12 @@ def test_it_is_refused_where_it_would_not_be_trained():
 @pytest.mark.slow
 def test_the_example_of_a_reward_explores_where_plain_ppo_does_not():
     def found(**settings):
-        agent = tenon.Agent(DeepSea, tenon.PPO(**settings), env_kwargs={"size": 16})
-        return max(x["episode_return"] for x in history(agent, 60_000))
+        agent = tenon.Agent("MountainCarContinuous-v0", tenon.PPO(**settings))
+        return max(x.get("episode_return", 0) for x in history(agent, 30_000))
 
-    assert found(addition=Distillation) > 0.5 > found(curiosity=None)
+    assert found(addition=Distillation) > 80
+    with pytest.warns(tenon.TenonWarning, match="only learn to do nothing"):
+        assert found(curiosity=None) <= 0
 
 
 class Copy(eqx.Module):

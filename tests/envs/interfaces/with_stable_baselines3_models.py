@@ -158,7 +158,7 @@ def test_other_spaces_and_activations_carry_over_and_export(
 def test_another_algorithm_takes_the_policy_alone(name, other, capsys):
     model = shaken(name, task := task_for(name, True), True)
     agent = tenon.Agent(Noise, getattr(tenon, other)(), env_kwargs=task, start_from=model)
-    assert f"Took the policy of a {name} model" in capsys.readouterr().out
+    assert f"Took the policy of Stable-Baselines3's {name}" in capsys.readouterr().out
     assert_acts_alike(agent, model, Noise(**task))
 
 
