@@ -128,6 +128,9 @@ def test_times_of_day_and_ambiguous_dates_are_not_misread():
         assert env.reset()[0] == pytest.approx(10)
     with pytest.raises(TenonError, match=r"reading=\{'day_first'"):
         task(observations=["target"], inputs="days.csv")
+    Path("cut.csv").write_text("time,target\n0,10.25\n60,11.25\n120,1")
+    with pytest.raises(TenonError, match="may be cut short"):
+        task(observations=["target"], inputs="cut.csv")
     with pytest.raises(TenonError, match="takes in m3/s"):
         task(actions={"pump": None}, inputs={"time": [0, 99], "Valve [l/s]": [0, 1]})
 

@@ -111,6 +111,8 @@ def _of_a_table(source: Any, wanted: Units, reading: Mapping[str, Any]) -> Colum
     found = _matched([x for x in header if x not in clocks], wanted)
     table = read_table(sheets, [*dict.fromkeys(found.values())], replace(options, time=clocks))
     assert table.times is not None
+    for _, doubt in table.unfinished.values():
+        raise TenonError(f"{doubt} If it is whole, end the line.")
     times = table.times.values
     # An FMU counts in seconds, so numbers in a column that is just called time do too.
     if table.times.doubt and clocks != [by_key.get(TIME)]:
