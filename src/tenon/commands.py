@@ -37,7 +37,7 @@ def study(
     Args:
         env: An id, a class, a function or an `FMU`, as for `Agent`. For several tasks, pass a
             list, or a mapping that names the classes, functions and FMUs.
-        algorithm: A built-in algorithm such as `PPO()`, or a mapping from names to several.
+        algorithm: An algorithm such as `PPO()` or your own, or a mapping from names to several.
         steps: The steps of each run.
         out: The study's folder.
         seeds: The seeds to train.

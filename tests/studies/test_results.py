@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import examples
 import tenon
 from examples.own_addition import Foresight
 from examples.own_algorithm import GentlePPO
@@ -23,7 +24,7 @@ from tenon.envs.wrapping import wrapped, wrappers_of
 from tenon.errors import TenonError, TenonWarning
 from tenon.studies import names, statistics
 from tests import recorded
-from tests.support import command, small, weights
+from tests.support import command, learners, small, weights
 
 RLIABLE = recorded.read("rliable.json")
 
@@ -150,10 +151,32 @@ def test_a_study_runs_from_python_with_the_scripts_own_code(capsys):
         run(methods)
     with pytest.raises(TenonError, match="the method mine's addition was"):
         run(methods | {"mine": small("PPO", gamma=0.5)}, resume=True)
-    with pytest.raises(TenonError, match="built-in algorithm"):
-        run(GentlePPO())
+    with pytest.raises(TenonError, match="takes one algorithm"):
+        run(tenon.RandomPlayer())
     assert command("train --config study/study.toml --out study --resume")
     assert "came from the script" in capsys.readouterr().err
+
+
+def test_an_own_algorithm_is_a_method_and_resumes():
+    mine = GentlePPO(gentleness=0.5, rollout_steps=16, epochs=1)
+    run = partial(tenon.study, "Pendulum-v1", mine, seeds=[0], out="study", jobs=1)
+    assert run(steps=128).methods == ["GentlePPO"]
+    run(steps=256, resume=True)
+    resumed = tenon.load("study/seed-0", parts={"algorithm": GentlePPO})
+    assert (resumed.steps, learners(resumed)[0].settings.gentleness) == (256, 0.5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("alg", ["own_algorithm.py:GentlePPO", "own_off_policy.py:REDQ"])
+def test_the_commands_take_an_own_algorithm(alg, capsys):
+    named = f"--alg {Path(examples.__path__[0], alg)} --env Pendulum-v1 --steps 256 --quiet"
+    assert not command(f"train {named} --out run")
+    assert not command(f"train {named} --out run --resume")
+    assert not command(f"tune {named} --trials 2 --seeds 1 --episodes 1 --jobs 1 --out search")
+    assert not command("train --config search/best.toml --out best")
+    Path("own.toml").write_text("gentlenes = 1")
+    assert command(f"train {named} --config own.toml")
+    assert "no setting 'gentlenes'" in capsys.readouterr().err
 
 
 def test_a_method_that_pays_itself_is_scored_on_the_tasks_own_reward():
@@ -209,6 +232,7 @@ def test_a_scripts_objects_are_named_by_what_they_are_and_not_by_their_order():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*the critic has predicted")
 def test_a_search_runs_from_python():
     def short():
         return gymnasium.make("CartPole-v1", max_episode_steps=20)

@@ -16,9 +16,9 @@ from tenon.envs.code import GIVEN
 from tenon.envs.fmus.environment import FMU
 from tenon.envs.kinds import is_environment
 from tenon.errors import TenonError, brief
-from tenon.settings import ALGORITHMS, SelfPlay, core
+from tenon.settings import SelfPlay, core
 from tenon.settings.code import Code
-from tenon.settings.declaring import declarations, plain, request_of
+from tenon.settings.declaring import OwnAlgorithm, declarations, is_an_algorithm, plain, request_of
 from tenon.settings.schedules import Linear
 from tenon.settings.sources import InMemory
 
@@ -58,16 +58,18 @@ class Given:
         if isinstance(algorithm, SelfPlay):
             pool = _changed((x, getattr(algorithm, x.name)) for x in fields(algorithm)[1:])
             return self.algorithm(algorithm.algorithm) | pool | {"self_play": True}
-        if not hasattr(algorithm, "chosen") or type(core(algorithm)) not in ALGORITHMS.values():
+        is_own = isinstance(algorithm, OwnAlgorithm)
+        if not (
+            is_own or (is_an_algorithm(algorithm) and not isinstance(core(algorithm), OwnAlgorithm))
+        ):
             raise TenonError(
-                "A study or a search takes a built-in algorithm, such as tenon.PPO(), which may "
-                f"have your own addition or networks, not {brief(algorithm)}. Train any other "
-                "with Agent, in a loop over the seeds."
+                "A study or a search takes one algorithm, such as tenon.PPO() or your own, not "
+                f"{brief(algorithm)}. Train anything else with Agent, in a loop over the seeds."
             )
         own = _changed(declarations(request_of(algorithm)))
         for name in (name for name in own if isinstance(own[name], InMemory)):
             raise TenonError(f"A study reads its {name} from a file. Save them, and pass the path.")
-        return {"alg": algorithm.name} | self.plain(own)
+        return {"alg": self._named(type(algorithm)) if is_own else algorithm.name} | self.plain(own)
 
     @property
     def prepare(self) -> Callable[[dict[str, Any]], Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tenon.cli.parser import Parser, UsageError
-from tenon.cli.players import PlayerOptions
+from tenon.cli.players import PlayerOptions, names_code
 from tenon.cli.tables import with_scalars
 from tenon.errors import TenonError, brief, quoted, show
 from tenon.settings import ALGORITHMS
@@ -72,7 +72,8 @@ Options = dict[str, Any]
 def merge(config: dict[str, Any], flags: dict[str, Any]) -> tuple[Options, PlayerOptions]:
     """Returns the run's options and its players. Flags override the config."""
     config = {usual_spelling(key): value for key, value in config.items()}
-    for key in config:
+    # A user's algorithm may have any setting, and checks the names itself.
+    for key in () if names_code((config | flags).get("alg")) else config:
         _require_known(key)
     if flags.keys() & {"seed", "seeds"}:
         config = {key: value for key, value in config.items() if key not in ("seed", "seeds")}
@@ -99,15 +100,17 @@ def config_named_by(flags: dict[str, Any], also: Collection[str] = ()) -> dict[s
     if "config" not in flags:
         return {}
     file = ConfigFile(PATH.read("config", flags.pop("config")))
+    own = {"alg": alg} if names_code(alg := (file.config | flags).get("alg")) else {}
     for keys, value in file.settings():
         if (name := usual_spelling(keys[-1])) in also:
             continue
         with file.blaming(keys):
             if keys == ("grid", METHOD):
                 for settings in methods_in({METHOD: value}).values():
-                    merge(settings, {})
+                    merge(own | settings, {})
                 continue
-            _require_known(name)
+            if not own:
+                _require_known(name)
             if name not in flags:
                 for each in _values_in(value) if keys[0] == "grid" else [value]:
                     _require_readable(name, each)

@@ -11,14 +11,14 @@ from tenon.cli.parser import UsageError
 from tenon.errors import TenonError, brief
 from tenon.settings import ALGORITHMS, RandomPlayer, SelfPlay, algorithm_named
 from tenon.settings.code import CODE_SETTINGS, OWN
-from tenon.settings.declaring import declared_in, names_of
+from tenon.settings.declaring import OwnAlgorithm, declared_in, names_of
 from tenon.settings.players import POOL_SETTINGS, share_out
 from tenon.settings.values import SWITCH, TEXT
 
 FIXED_KINDS = ("random", "function", "saved")
 
 
-def _names_code(value: Any) -> bool:
+def names_code(value: Any) -> bool:
     # A Windows path has a colon too, but a separator follows it.
     return bool(re.search(r":[^\W\d]\w*$", str(value))) and not str(value).startswith(OWN)
 
@@ -27,7 +27,7 @@ def named_code(text: str) -> Any:
     """Imports and returns the object that `FILE.py:name` or `module:name` names."""
     from tenon.envs import code
 
-    if not _names_code(text):
+    if not names_code(text):
         raise UsageError(f"Name your code as FILE.py:name, not as {brief(text)}.")
     return code.defined_as(text)
 
@@ -36,7 +36,7 @@ def rule_named(text: str) -> Any:
     """Returns the player that `random` or `FILE.py:name` names, or None for any other text."""
     if text.lower() == "random":
         return RandomPlayer()
-    return rule_from(text) if _names_code(text) else None
+    return rule_from(text) if names_code(text) else None
 
 
 def rule_from(text: str) -> Any:
@@ -50,9 +50,18 @@ def rule_from(text: str) -> Any:
     return made
 
 
+def _own_algorithm(text: str) -> type[OwnAlgorithm]:
+    if not (isinstance(kind := named_code(text), type) and issubclass(kind, OwnAlgorithm)):
+        raise TenonError(
+            f"{text} is no algorithm. Name a built-in one, or your subclass of "
+            "tenon.extend.OffPolicy or tenon.extend.PolicyGradient."
+        )
+    return kind
+
+
 def code_in(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings that name code, each with that code imported."""
-    return {x: named_code(settings[x]) for x in CODE_SETTINGS if _names_code(settings.get(x))}
+    return {x: named_code(settings[x]) for x in CODE_SETTINGS if names_code(settings.get(x))}
 
 
 @dataclass
@@ -62,6 +71,8 @@ class SeatOptions:
     player: str | None = None
     self_play: bool | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    own_algorithm: type[OwnAlgorithm] | None = None
+    """The user's class that `player` names, if it is the run's one algorithm."""
 
     def update(self, table: Mapping[str, Any]) -> None:
         for key, value in table.items():
@@ -77,12 +88,15 @@ class SeatOptions:
     @property
     def kind(self) -> str:
         """An algorithm's name, or one of FIXED_KINDS."""
+        if self.own_algorithm:
+            return self.own_algorithm.name
         text = self.player or "ppo"
         if text.lower() == "random":
             return "random"
         if text.startswith(OWN):
-            raise TenonError(f"{text} is an algorithm of your own, which is trained from Python.")
-        if _names_code(text):
+            own = f"FILE.py:{text.removeprefix(OWN)}"
+            raise TenonError(f"{text} is an algorithm of your own. Name its code, as --alg {own}.")
+        if names_code(text):
             return "function"
         is_folder = text.lower() not in ALGORITHMS and Path(text).is_dir()
         return "saved" if is_folder or re.search(r"[./\\<]", text) else algorithm_named(text).name
@@ -108,7 +122,7 @@ class SeatOptions:
         for name in () if self.self_play else pool:
             raise TenonError(f"{name} belongs to self_play, which is off. Set self_play too.")
         own = {name: x for name, x in settings.items() if name not in pool}
-        algorithm = ALGORITHMS[self.kind](**own | code_in(own))
+        algorithm = (self.own_algorithm or ALGORITHMS[self.kind])(**own | code_in(own))
         return SelfPlay(algorithm, **pool) if self.self_play else algorithm
 
     def fixed_player(self) -> Any:
@@ -149,6 +163,8 @@ class PlayerOptions:
                 request._wish(key).update({name: value})
             else:
                 request._wish(target).update({"player": value})
+        if not request.seats and names_code(text := request.common.player):
+            request.common.own_algorithm = _own_algorithm(str(text))
         for key, wish in request.seats.items():
             if wish.self_play and wish.kind in FIXED_KINDS:
                 raise TenonError(f"self_play can't apply to {key}, since {wish.player} plays it.")
@@ -173,7 +189,8 @@ class PlayerOptions:
     def players(self) -> Any:
         """Returns the value to pass to `Agent` as its algorithm."""
         if not self.seats:
-            algorithm_named(self.common.player or "ppo")
+            if not self.common.own_algorithm:
+                algorithm_named(self.common.player or "ppo")
             return self.common.learner(self.common.settings)
         wishes = {key: self.seat(key) for key in self.seats}
         learners = {key: wish for key, wish in wishes.items() if wish.kind not in FIXED_KINDS}

@@ -88,6 +88,7 @@ def changes_and_parts(file: Path, request: PlayerOptions) -> tuple[dict[str, Any
     with checkpoint.blaming_damage(file):
         players = dict(listed_players)
     changes, parts = _without_code(request.common.settings), code_in(request.common.settings)
+    parts |= {"algorithm": own} if (own := request.common.own_algorithm) else {}
     for key in request.seats.keys() - players:
         raise _disagreement(file, "the seats", [each for each in players if each], key)
     for key, saved in players.items():

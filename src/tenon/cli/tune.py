@@ -15,7 +15,8 @@ from tenon.envs.code import GIVEN
 from tenon.errors import TenonError, aligned, needing, quoted, warn
 from tenon.settings import ALGORITHMS, Settings, core
 from tenon.settings.config import config_text
-from tenon.settings.declaring import assuming, by_name
+from tenon.settings.declaring import OwnAlgorithm, assuming, by_name
+from tenon.settings.off_policy import OffPolicySettings
 from tenon.settings.values import count
 from tenon.storage.files import replacing
 from tenon.studies.design import Trial, Variant
@@ -143,6 +144,13 @@ def _read(
     return own, options, request
 
 
+def _family(settings: Settings) -> str:
+    """Returns the built-in algorithm whose usual search suits these settings."""
+    if not isinstance(settings, OwnAlgorithm):
+        return settings.name
+    return "td3" if isinstance(settings, OffPolicySettings) else "ppo"
+
+
 def _space(
     common: dict[str, Any], request: PlayerOptions, asked: Any
 ) -> tuple[Any, dict[str, Any]]:
@@ -154,7 +162,7 @@ def _space(
     learners = [getattr(x, "algorithm", x) for x in entries]
     if not (learners := [x for x in learners if isinstance(x, Settings)]):
         raise TenonError("No seat learns. Give one an algorithm.")
-    names = dict.fromkeys(name for x in learners for name in (core(x).name, x.name))
+    names = dict.fromkeys(_family(each) for x in learners for each in (core(x), x))
     fixed = {*common, *(name for seat in request.seats.values() for name in seat.settings)}
     space = space_for(names, common["steps"], fixed, asked)
     for name, value in ((name, x) for name, each in space.items() for x in each.examples):

@@ -68,7 +68,8 @@ def short(value: str) -> str:
 def _method_name(variant: design.Variant) -> str:
     own = {x: y for x, y in variant.values.items() if x.partition(".")[0] not in _OF_A_TASK}
     own.pop("alg", None)
-    usual = "" if "seats" in variant.config else str(variant.config.get("alg", "ppo")).upper()
+    alg = "" if "seats" in variant.config else str(variant.config.get("alg", "ppo"))
+    usual = short(alg) if ":" in alg else alg.upper()
     name = own.pop(design.METHOD, usual)
     settings = (f"{x.removeprefix('seats.')}={short(design.shown(y))}" for x, y in own.items())
     return ", ".join(filter(None, [name, *settings])) or "the seats"
