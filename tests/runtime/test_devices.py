@@ -10,6 +10,7 @@ import tenon
 
 SCRIPT = """
 import jax, os, tenon
+from tenon.acting.predictor import Predictor
 from tenon.cli.main import main
 from tenon.training.progress import summary
 
@@ -35,11 +36,11 @@ loaded.evaluate(1)
 assert {device for x in jax.live_arrays() for device in x.devices()} == {host}
 assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 
-act, precisions = tenon.Agent.act, set()
+act, precisions = Predictor.act, set()
 def watched(*arguments, **options):
     precisions.add(jax.default_matmul_precision.value)
     return act(*arguments, **options)
-tenon.Agent.act = watched
+Predictor.act = watched
 assert main(["export", "small.tenon", "--out", "policy.onnx"]) == 0
 assert precisions == {"highest"}
 
