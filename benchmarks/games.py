@@ -112,7 +112,7 @@ _KUHN, _LEDUC = (partial(exploitability, game) for game in (poker.Kuhn, poker.Le
 TASKS = [
     task("Kuhn poker, exploitability", poker.Kuhn, 600_000, _KUHN),
     task("Kuhn poker, exploitability", poker.Kuhn, 600_000, _KUHN, magnet=None),
-    task("Leduc poker, exploitability", poker.Leduc, 3_000_000, _LEDUC),
+    task("Leduc poker, exploitability", poker.Leduc, 5_000_000, _LEDUC),
     task("Tic-tac-toe, chance of losing", "classic/tictactoe-v3", 400_000, chance_of_losing),
     *(
         task(
