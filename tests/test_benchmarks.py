@@ -1,5 +1,6 @@
 """The benchmarks' own instruments, on which their figures rest."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -24,6 +25,7 @@ def test_a_steady_loss_is_named_and_noise_is_not():
         ("dqn-cartpole", 60_000, 100),
     ],
 )
+@jax.numpy_rank_promotion("allow")
 def test_the_floor_learns(name, steps, score):
     """A loop that left out part of the work could be faster than any real one."""
     floor = runner_for("floor", WORKLOADS[name], 0)
