@@ -170,6 +170,7 @@ def test_act_checks_its_observation():
         agent.act(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vector", [False, True])
 def test_a_callback_can_borrow_the_environment_again_and_again(vector):
     env = SyncVectorEnv([Masked] * 2) if vector else Masked()

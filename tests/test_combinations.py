@@ -140,6 +140,7 @@ def test_an_agent_that_cannot_learn_is_not_first_sent_for_an_evaluate_env():
         agent_of({"Spaces"}).learn(1, evaluate_every=1)
 
 
+@pytest.mark.slow
 def test_overlap_leaves_the_users_own_loop_as_it_is_without():
     agents = [agent_of(features) for features in ({"overlap"}, set())]
     for agent in agents:

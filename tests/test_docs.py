@@ -23,10 +23,14 @@ SLOW_PAGES = [
         "budgets",
         "building",
         "changing-tasks",
+        "exploration",
         "limits",
         "logs",
         "logs-tutorial",
         "models",
+        "multi-agent",
+        "own-algorithms",
+        "process-control",
         "spaces",
     )
 ]

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.grid import PAIRWISE, PASS_MARK, TRAINED, grade, trace_cell
+from tests.support import quick_only
 
 
-@pytest.mark.parametrize("cell", PAIRWISE, ids=str)
+@pytest.mark.parametrize("cell", quick_only(PAIRWISE, *PAIRWISE[::2]))
 def test_acting_and_an_update_keep_their_shapes(cell):
     trace_cell(cell)
 

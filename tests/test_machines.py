@@ -79,6 +79,7 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(monkeypatch):
     assert b"\\u6e29\\u5ea6\xe9 holds no run yet" in piped.buffer.getvalue()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The limit is Linux's.")
 def test_programs_are_dropped_only_when_memory_mappings_run_short(monkeypatch):
     dropped, limit = [], Path("limit")

@@ -80,7 +80,7 @@ CASES = {
 }
 
 
-QUICK = ["PPO, memory", "SAC, memory", "DQN, a game", "A2C, JAX", "DQN, JAX", "SAC, a start"]
+QUICK = ["PPO, memory", "DQN, a game", "A2C, JAX", "SAC, a start"]
 
 
 @pytest.mark.parametrize("case", quick_only([*CASES], *QUICK, *(x for x in CASES if "plain" in x)))

@@ -99,6 +99,7 @@ def test_in_a_game_a_rule_takes_the_learners_seat():
     assert result.evaluations["rule"] == [expected]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default::tenon.TenonWarning")
 def test_a_study_is_scored_compared_and_drawn_on_common_episodes(capsys):
     Path("grid.toml").write_text('env = "CartPole-v1"\nsteps = 1\n[grid]\ngamma = [0.9, 0.8]')

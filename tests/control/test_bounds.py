@@ -59,7 +59,7 @@ def test_no_rounding_takes_an_action_past_a_bound():
                 assert (np.abs(actions.batch(each) - before) <= bound).all()
 
 
-@pytest.mark.parametrize("name", quick_only([*KINDS], "PPO", "SAC", "DQN"))
+@pytest.mark.parametrize("name", quick_only([*KINDS], "PPO", "DQN"))
 def test_training_and_evaluation_keep_to_the_rate_and_explore_gently(name):
     factory = Factory(lambda _: Tank())
     settings = replace(small(name), epsilon="auto") if name == "DQN" else small(name)
@@ -274,7 +274,7 @@ def test_choices_beside_a_limited_element_keep_their_mask():
     assert {int(x["mode"]) for x in env.actions} <= {1, 2}
 
 
-@pytest.mark.parametrize("name", ["PPO", "SAC"])
+@pytest.mark.parametrize("name", quick_only(["PPO", "SAC"], "PPO"))
 def test_resuming_is_exact(name):
     control = {"max_change": 5, "setpoints": TRACKING, "baseline": proportional, "authority": 9}
     for given in (control, dict([*control.items()][:2])):

@@ -177,6 +177,7 @@ def test_compare_adds_the_baseline_and_changes_the_environments_arguments():
     assert result.difference("new", "baseline", "action_change").mean == pytest.approx(0, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_commands_train_resume_widen_compare_plot_and_export(capsys):
     rule, env = "tenon.tasks.reactor:PI", "--env tenon/Reactor-v0 --env-kwargs hours=1"
     control = f"--max-change 5 --setpoints temperature=setpoint --baseline {rule}"

@@ -103,7 +103,12 @@ def assert_kept(name, case, rows):
 
 @pytest.mark.parametrize(
     ("name", "case"),
-    [("PPO", "mixed"), ("SAC", "whole numbers"), ("TD3", "shares"), ("DQN", "orders")],
+    [
+        ("PPO", "mixed"),
+        pytest.param("SAC", "whole numbers", marks=pytest.mark.slow),
+        ("TD3", "shares"),
+        pytest.param("DQN", "orders", marks=pytest.mark.slow),
+    ],
 )
 def test_act_and_both_exports_keep_to_it(name, case):
     exported(assert_kept(name, case, 1000))

@@ -18,6 +18,7 @@ def figures(model, reading=0):
     return model._fitted.report.responses[0].figures(reading)
 
 
+@pytest.mark.slow
 def test_the_command_fits_a_table_and_keeps_an_existing_file(capsys, monkeypatch):
     monkeypatch.setattr(fitting, "_MOST_UPDATES", 50)
     table().to_csv("plant.csv", index=False, sep=";")

@@ -92,6 +92,7 @@ def test_the_noise_is_uniform_and_new_at_each_step():
     assert np.abs(np.corrcoef([*draws[1:].T, draws[:-1, 0]]) - np.eye(3)).max() < 0.03
 
 
+@pytest.mark.slow
 def test_a_comparison_covers_the_truth_or_says_that_it_cannot_tell():
     players = {"pi": PI(), "brisk": PI(0.6), "off": PI(offset=0.4), "wild": PI(offset=4)}
     comparison = tenon.compare(players, env=saved(), episodes=12)
@@ -141,7 +142,7 @@ def test_a_policy_gets_the_setpoint_unless_its_history_is_given():
     assert frames > DEAD_TIME
 
 
-@pytest.mark.parametrize("name", quick_only([*NAMES, "APG"], "APG"))
+@pytest.mark.parametrize("name", quick_only([*NAMES, "APG"], "PPO"))
 def test_every_algorithm_trains_within_limits_and_resumes_exactly(name):
     limits = {"high": 1, "action_change": 5}
     settings = (

@@ -52,6 +52,7 @@ def test_defaults_suit_screens_unless_they_are_named():
     assert not agent.algorithm.subtract_background
 
 
+@pytest.mark.slow
 def test_a_million_steps_fit_in_8_gb():
     agent = tenon.Agent(PONG, tenon.DQN(buffer_size=1000), num_envs=1)
     assert agent.algorithm.stacked_frames

@@ -143,6 +143,7 @@ print(*[child.pid for child in psutil.Process().children()], flush=True)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["", "psutil.Process().kill()"])
 def test_a_script_needs_no_main_guard_and_takes_its_workers_with_it(ending):
     Path("script.py").write_text(SCRIPT + ending)

@@ -187,6 +187,7 @@ def test_after_a_call_the_best_is_chosen_on_the_new_task():
     assert (best.steps, best.evaluate(1).mean) == (256, 2)
 
 
+@pytest.mark.slow
 def test_a_search_ranks_its_trials_in_evaluate_env():
     Path("other.py").write_text(
         "import gymnasium as gym\ndef richer():\n"

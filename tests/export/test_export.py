@@ -75,16 +75,22 @@ def batch_of_one(space, value):
     [
         (tenon.PPO(), "Box near 1e6", "partly bounded Box"),
         (tenon.PPO(distribution="squashed"), "Dict and Tuple", "Box"),
-        (tenon.PPO(frame_stack=2, memory="gru"), "picture", "MultiBinary"),
+        pytest.param(
+            tenon.PPO(frame_stack=2, memory="gru"), "picture", "MultiBinary", marks=pytest.mark.slow
+        ),
         (tenon.TRPO(distribution="beta"), "large Discrete", "Dict and Tuple"),
         (tenon.TRPO(normalize_observations=False), "bytes", "integer Box"),
         (tenon.SAC(memory="lstm", hidden=(8,)), "MultiDiscrete", "OneOf"),
         (tenon.SAC(hidden=(8,), frame_stack=3), "Discrete", "masked"),
-        (tenon.DQN(hidden=(8,)), "MultiBinary", "many choices"),
+        pytest.param(tenon.DQN(hidden=(8,)), "MultiBinary", "many choices", marks=pytest.mark.slow),
         (tenon.DQN(hidden=(8,)), "Box", "Box"),
-        (tenon.DQN(hidden=(8,), value_atoms=11), "Box", "masked"),
-        (tenon.DQN(hidden=(8,), limits={"cost": 1}), "Discrete", "masked"),
-        (tenon.A2C(), "Box", "MultiDiscrete"),
+        pytest.param(
+            tenon.DQN(hidden=(8,), value_atoms=11), "Box", "masked", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            tenon.DQN(hidden=(8,), limits={"cost": 1}), "Discrete", "masked", marks=pytest.mark.slow
+        ),
+        pytest.param(tenon.A2C(), "Box", "MultiDiscrete", marks=pytest.mark.slow),
         (tenon.TD3(hidden=(8,), memory="gru"), "Box", "Dict and Tuple"),
         (REDQ(hidden=(8,)), "Discrete", "masked"),
         ("BC", "Box", "MultiDiscrete"),
@@ -159,6 +165,7 @@ def test_a_mask_in_the_observation_is_obeyed(action, declared, mask, forced):
     assert_array_equal(session.run(["action"], inputs)[0], [forced])
 
 
+@pytest.mark.slow
 def test_a_screen_is_exported():
     space = spaces.Box(0, 255, (2, 66, 66), np.uint8)
     picture = np.random.default_rng(0).integers(256, size=space.shape, dtype=np.uint8)
@@ -189,6 +196,7 @@ class Assorted(eqx.Module):
         return norm(jax.nn.silu(attention(x, x[::-1], x)).ravel())
 
 
+@pytest.mark.slow
 def test_own_parts_are_exported():
     settings = tenon.PPO(torso=Assorted, distribution=Logistic)
     agent = shaken(tenon.Agent("Pendulum-v1", settings))

@@ -33,6 +33,7 @@ def test_it_is_learnt(version):
     assert learnt > tenon.Agent(env, rule).evaluate(20).mean - 0.5
 
 
+@pytest.mark.slow
 def test_an_fmu_that_must_be_alone_gets_workers_and_the_same_results():
     agents = [tenon.Agent(task(tank(alone=x), **DRAWN), small("DQN"), num_envs=2) for x in (0, 1)]
     assert [agent.learn(256).workers for agent in agents] == [0, 2]

@@ -212,6 +212,7 @@ def test_a_person_plays_at_the_terminal_and_may_mistype(monkeypatch, capsys):
     assert "The input ended" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_board_gets_a_network_that_keeps_every_cell_and_exports(capsys):
     agent = tenon.Agent("classic/connect_four-v3", tenon.SelfPlay(small_ppo())).learn(1)
     assert agent.algorithm["*"].algorithm.network == "board"

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import tenon
 from tenon import RandomPlayer, SelfPlay, TenonError, TenonWarning
 from tests.home_made import Relay, Unlike, sloppy
-from tests.support import history, small, small_ppo, weights
+from tests.support import history, quick_only, small, small_ppo, weights
 
 
 def fickle(observation, rng):
@@ -27,7 +27,7 @@ GAMES = {
 }
 
 
-@pytest.mark.parametrize("name", GAMES)
+@pytest.mark.parametrize("name", quick_only([*GAMES], "self-play", "unlike spaces"))
 def test_resuming_is_exact(name):
     env, players, parts = GAMES[name]
     unbroken = tenon.Agent(env, players, num_envs=3).learn(700)

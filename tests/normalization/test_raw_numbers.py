@@ -33,7 +33,8 @@ def normalized(space, members, *later, **settings):
     """What a policy is shown of the members, once it has seen them and the later batches."""
     reader = ObservationSpace(space, {}, limits=Limits(2, 2, 2))
     batches = [reader.stack(list(map(reader.copy, each))) for each in (members, *later)]
-    normalizer = ObservationNormalizer.of(reader.leaves, tenon.PPO(**settings)).anchored(batches[0])
+    algorithm = tenon.PPO(clip_observations=None, **settings)
+    normalizer = ObservationNormalizer.of(reader.leaves, algorithm).anchored(batches[0])
     for batch in (batches := [narrowed(each, normalizer.origins()) for each in batches]):
         normalizer = jax.jit(type(normalizer).fold)(normalizer, batch, np.ones(len(batch[0]), bool))
     return jax.jit(type(normalizer).__call__)(normalizer, batches[0])[0]

@@ -72,7 +72,11 @@ def test_whole_episodes_are_held_out_if_there_are_enough():
     assert held_out_episodes(np.arange(4000) == 0, 0.1).mean() == pytest.approx(0.1, abs=0.01)
 
 
-@pytest.mark.parametrize("more", [{}, {"prioritized": True}, {"data_share": 0.25}], ids=str)
+@pytest.mark.parametrize(
+    "more",
+    [{}, pytest.param({"prioritized": True}, marks=pytest.mark.slow), {"data_share": 0.25}],
+    ids=str,
+)
 def test_data_fills_its_share_of_a_batch_with_n_step_returns(more):
     log = Demonstrations([episode(0, 3), episode(100, 3, terminated=True)])
     settings = small("TD3", data=log, cloning_weight=0.1, gamma=0.5, n_step=2, **more)
@@ -101,7 +105,7 @@ def test_hindsight_relabels_the_data_too():
     assert 0.05 < (batch.reward > batch.reward.min()).mean() < 0.8
 
 
-@pytest.mark.parametrize("name", quick_only(["IQL", "TD3", "SAC", "DQN"], "IQL", "DQN"))
+@pytest.mark.parametrize("name", quick_only(["IQL", "TD3", "SAC", "DQN"], "IQL"))
 def test_a_checkpoint_holds_its_data_and_resumes_exactly(name):
     task = {"action": "masked"}
     (log := random_log(**task)).save("log.npz")

@@ -93,7 +93,7 @@ LEARNS = {
 } | {"PPO, Graph, all": ("PPO", "Graph", "all"), "SAC, Box, all": ("SAC", "Box", "all")}
 
 
-@pytest.mark.parametrize("case", quick_only(LEARNS, "PPO, Sequence, pick", "TD3, Box, levels"))
+@pytest.mark.parametrize("case", quick_only(LEARNS, "PPO, Sequence, pick"))
 def test_it_is_learnt_on_few_items_and_carries_over_to_more(case):
     name, kind, action = case
     algorithm = small(name, items=True, item_layers=0, hidden=(32,))
@@ -262,6 +262,7 @@ def test_a_negative_option_belongs_to_no_item():
     assert player.algorithm.max_elements == 4
 
 
+@pytest.mark.slow
 def test_a_last_option_that_is_never_an_item_is_not_trained_without():
     def waiting(options):
         env = Numbers()

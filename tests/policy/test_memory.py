@@ -253,7 +253,7 @@ RUNS = {
 
 
 @pytest.mark.filterwarnings("ignore:KL spike")
-@pytest.mark.parametrize("make", quick_only(RUNS, "self-play with masks", "DQN in JAX"))
+@pytest.mark.parametrize("make", quick_only(RUNS, "DQN in JAX"))
 def test_a_resumed_run_equals_an_unbroken_one(make):
     env, settings = make()
     unbroken = tenon.Agent(env, settings).learn(500)

@@ -106,7 +106,7 @@ def test_a_value_that_does_not_fit_is_named(space, value, message):
 def test_padding_reaches_no_statistic():
     reader = interface(Sequence(Box(0, 999, (1,)))).observations
     observation = reader.stack([reader.copy(x) for x in ([[100]], [], [[102], [104]], [[900]])])
-    empty = ObservationNormalizer.of(reader.leaves, tenon.PPO())
+    empty = ObservationNormalizer.of(reader.leaves, tenon.PPO(clip_observations=None))
     moments = (
         empty.fold(observation, np.array([1, 1, 1, 0], bool)).leaves[0].tables[0].leaves[0].moments
     )

@@ -9,7 +9,8 @@ import pytest
 import tenon
 from tenon.cli.single import settings_for
 from tenon.resolving import resolve
-from tenon.resolving.rules import FOR_THE_TASK, SPACES, Rule
+from tenon.resolving.cases import SPACES
+from tenon.resolving.rules import FOR_THE_TASK, Rule
 from tenon.studies.defaults import keep_first_defaults
 from tenon.studies.design import trials
 from tests.recorded import FIXTURES

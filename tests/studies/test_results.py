@@ -157,6 +157,7 @@ def test_a_study_runs_from_python_with_the_scripts_own_code(capsys):
     assert "came from the script" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_own_algorithm_is_a_method_and_resumes():
     mine = GentlePPO(gentleness=0.5, rollout_steps=16, epochs=1)
     run = partial(tenon.study, "Pendulum-v1", mine, seeds=[0], out="study", jobs=1)

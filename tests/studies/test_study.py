@@ -66,6 +66,7 @@ def test_each_seed_is_the_run_that_it_would_be_alone_and_a_study_can_grow(env, c
     assert logged_steps("run/seed-2") == logged_steps("run/seed-3") == [128, 256, 384]
 
 
+@pytest.mark.slow
 def test_failed_runs_leave_the_others_to_finish(capsys):
     Path("envs.py").write_text(ENVIRONMENT)
     config = 'env = "envs.py:make"\n[grid.env_kwargs]\nfault = ["exits", "raises", "none of note"]'

@@ -51,7 +51,16 @@ def further_update(path):
 
 
 # These take long to compile. That they load and act is checked in the quick tier too.
-SLOW = ("graph.tenon", "lstm-set.tenon", "one-of.tenon", "seed-1/latest.tenon", "4/game.tenon")
+SLOW = (
+    "graph.tenon",
+    "lstm-set.tenon",
+    "one-of.tenon",
+    "seed-1/latest.tenon",
+    "4/game.tenon",
+    "10/additions.tenon",
+    "7/inventory.tenon",
+    "3/gail-memory.tenon",
+)
 
 
 @pytest.mark.parametrize("name", quick_only(NAMES, *(x for x in NAMES if not x.endswith(SLOW))))

@@ -87,6 +87,7 @@ def test_a_study_in_a_jax_environment_keeps_its_scores_and_its_place():
     assert tenon.load("study/gamma=0.9/seed-0").learn(1).steps == 256
 
 
+@pytest.mark.slow
 def test_a_run_that_joins_an_older_study_of_ppo_is_not_tuned_for_a_plain_task():
     shutil.copytree(FORMAT_2 / "study", "study")
     assert command("train --out study --resume --seeds 0,7 --jobs 1") == 0
@@ -94,6 +95,7 @@ def test_a_run_that_joins_an_older_study_of_ppo_is_not_tuned_for_a_plain_task():
     assert joined == first
 
 
+@pytest.mark.slow
 def test_a_study_with_replay_trains_on():
     shutil.copytree(FORMAT_3 / "study", "study")
     assert command("train --out study --resume --steps 1024 --jobs 1") == 0

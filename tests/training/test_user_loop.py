@@ -210,6 +210,7 @@ def test_replay_needs_the_next_mask_and_explore_may_take_it_from_observe():
         agent.explore([0])
 
 
+@pytest.mark.slow
 def test_a_task_that_never_ends_reports_its_reward_and_keeps_its_folder(monkeypatch):
     agent = tenon.Agent(PLANT, small("DQN", warmup_steps=10_000), run_dir="run")
     reports = [step(agent, x, x + 1) for x in range(520)]

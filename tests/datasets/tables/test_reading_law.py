@@ -281,6 +281,7 @@ def test_a_sound_file_gives_its_episodes_or_asks_for_the_decimal_mark(log, spell
     assert_balances(summary, steps)
 
 
+@pytest.mark.slow
 @LAW
 @given(logs(), SPELLINGS, st.data())
 def test_an_unused_column_changes_nothing(log, spelling, data):
