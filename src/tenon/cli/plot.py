@@ -74,10 +74,8 @@ def _episode(given: dict[str, Any]) -> None:
 
 
 def _curves(given: dict[str, Any]) -> None:
-    out, references = (
-        given.get("out", "curves.png"),
-        dict(map(_reference, given.get("reference", []))),
-    )
+    out = given.get("out", "curves.png")
+    references = dict(map(_reference, given.get("reference", [])))
     shown = given.get("metrics", []), given.get("by", "steps"), given.get("points", DEFAULT_POINTS)
     curves_of(given["runs"], out, *shown, references, "diagnostics" in given)
     show(f"Wrote {out}")

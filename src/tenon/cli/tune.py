@@ -203,8 +203,8 @@ def _concluded(
         if best.number
         else f"No trial beat the defaults, which have a mean {mean} on new seeds."
     )
+    conclusion = f"\n{aligned(rows)}\n\n{verdict}"
     # Only the script that began the search has the code that it passed.
-    use = f"\nTo use it: tenon train --config {quoted(out / BEST)}" * (
-        f"'{GIVEN}:" not in str(config)
-    )
-    return f"\n{aligned(rows)}\n\n{verdict}{use}"
+    if f"'{GIVEN}:" in str(config):
+        return conclusion
+    return f"{conclusion}\nTo use it: tenon train --config {quoted(out / BEST)}"

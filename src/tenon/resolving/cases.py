@@ -8,9 +8,7 @@ from tenon.resolving import caution, sizes
 from tenon.resolving.draft import Draft, Task
 from tenon.settings.declaring import OwnAlgorithm
 from tenon.settings.imitation import GAIL
-from tenon.settings.off_policy import (
-    OffPolicySettings,
-)
+from tenon.settings.off_policy import OffPolicySettings
 from tenon.settings.on_policy import APG, PPO
 from tenon.settings.schedules import Linear
 from tenon.spaces.interface import Interface

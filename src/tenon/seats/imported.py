@@ -27,12 +27,7 @@ from tenon.seats.imported_weights import (
     with_its_weights,
 )
 from tenon.seats.seat import Assignment, FrozenSeat
-from tenon.seats.stable_baselines import (
-    Network,
-    needs_cloning,
-    network_of,
-    normalization_of,
-)
+from tenon.seats.stable_baselines import Network, needs_cloning, network_of, normalization_of
 from tenon.spaces import tree
 from tenon.spaces.interface import Interface, SpacePair
 

@@ -15,11 +15,7 @@ from tenon.policy.chain import without_offsets
 from tenon.policy.policy import Policy
 from tenon.replay.trajectory import View
 from tenon.runtime.precision import in_32_bits
-from tenon.seats.stable_baselines import (
-    Layers,
-    Network,
-    needs_cloning,
-)
+from tenon.seats.stable_baselines import Layers, Network, needs_cloning
 from tenon.settings import ALGORITHMS
 from tenon.spaces.actions import Bounded
 from tenon.spaces.interface import Interface
@@ -111,11 +107,8 @@ def scalers_of(policy: Policy, interface: Interface, normalization: Any) -> Obse
     for leaf, scaler in zip(interface.leaves, policy.observations.leaves, strict=True):
         mean, variance, limit = np.zeros(leaf.shape), np.ones(leaf.shape), _UNCLIPPED
         if own := by_leaf.get(leaf.name):
-            mean, variance, limit = (
-                own.mean,
-                own.var + normalization.epsilon,
-                normalization.clip_obs,
-            )
+            mean, variance = own.mean, own.var + normalization.epsilon
+            limit = normalization.clip_obs
         if isinstance(scaler, Standardized):
             scaler = scaler.fixed_at(mean, variance, limit)
         elif isinstance(scaler, ByBounds):
@@ -128,10 +121,8 @@ def scalers_of(policy: Policy, interface: Interface, normalization: Any) -> Obse
 @in_32_bits
 def typical_value_of(network: Network, policy: Policy, view: View) -> float:
     shown = policy.normalized(without_offsets(view, policy.observations.origins()))
-    inputs, layers = (
-        np.asarray(policy.actor.encoder(shown)),
-        (network.critics or [network.policy])[0],
-    )
+    inputs = np.asarray(policy.actor.encoder(shown))
+    layers = (network.critics or [network.policy])[0]
     if len(layers[0][0]) > inputs.shape[1]:
         policy_now = policy.actor(shown)
         inputs = np.hstack([inputs, policy_now.action(policy_now.mode())])

@@ -101,10 +101,13 @@ def methods_in(grid: Any) -> dict[str, dict[str, Any]]:
     return {x["name"]: {key: x[key] for key in x if key != "name"} for x in tables}
 
 
-def _apart(point: dict[tuple[str, ...], Any], method: Mapping[str, Any]) -> dict[Any, Any]:
-    for key in (key for key in method if (key,) in point):
+def _with_its_method(point: dict[tuple[str, ...], Any]) -> dict[tuple[str, ...], Any]:
+    """Returns a point of the grid, with its method's settings in place of the method."""
+    point = dict(point)
+    own = {(key,): x for key, x in point.pop((METHOD,), {}).items() if key != "name"}
+    for (key,) in own.keys() & point.keys():
         raise TenonError(f"{key} is in the grid, and also in a method. Leave one of them out.")
-    return point
+    return own | point
 
 
 def trials(common: dict[str, Any], grid: Any, seeds: list[int]) -> list[Trial]:
@@ -116,11 +119,9 @@ def trials(common: dict[str, Any], grid: Any, seeds: list[int]) -> list[Trial]:
     for values in itertools.product(*by_path.values()):
         config, point = deepcopy(common), dict(zip(by_path, values, strict=True))
         named = {".".join(path): value for path, value in point.items()}
-        if (method := point.pop((METHOD,), None)) is not None:
-            named[METHOD] = method["name"]
-            point = {(key,): x for key, x in method.items() if key != "name"} | _apart(
-                point, method
-            )
+        if METHOD in named:
+            named[METHOD] = named[METHOD]["name"]
+        point = _with_its_method(point)
         for (*tables, key), value in point.items():
             table = config
             for name in tables:

@@ -49,11 +49,8 @@ def draw(
             axes = figure.add_subplot(rows, columns, index)
             for group in (group for group in groups if group.task == task):
                 if curve := group.curve(metric, "seconds" if by_time else "steps", points):
-                    _plot(
-                        axes,
-                        curve._replace(x=curve.x / 60) if by_time else curve,
-                        looks[group.method],
-                    )
+                    curve = curve._replace(x=curve.x / 60) if by_time else curve
+                    _plot(axes, curve, looks[group.method])
             meaning = _meaning(metric)
             axes.set(title=one_line(task if len(tasks) > 1 else metric), xlim=(0, None))
             axes.set_ylabel(one_line(meaning or metric * (len(tasks) > 1)))

@@ -15,6 +15,7 @@ from tenon.storage.figures import IMAGES
 from tenon.storage.files import replacing
 from tenon.studies import names, statistics
 from tenon.studies.folder import StudyFolder
+from tenon.studies.results_tables import as_csv, as_latex, as_text
 from tenon.studies.statistics import Estimate, bootstrapped
 
 PathLike = str | os.PathLike[str]
@@ -101,10 +102,8 @@ class Results:
 
     def save(self, path: PathLike) -> None:
         """Writes the tables to a .txt, .csv or .tex file, or a figure to a .pdf, .svg or .png."""
-        from tenon.studies import tables
-
         path = PATH.read("path", path)
-        writers = {".txt": tables.as_text, ".csv": tables.as_csv, ".tex": tables.as_latex}
+        writers = {".txt": as_text, ".csv": as_csv, ".tex": as_latex}
         if (suffix := path.suffix.lower()) in IMAGES:
             with needing("plot", "Plotting"):
                 from tenon.studies.results_figure import draw
@@ -116,8 +115,6 @@ class Results:
             raise TenonError(f"{path} must end in one of: {', '.join([*writers, *IMAGES])}.")
 
     def __str__(self) -> str:
-        from tenon.studies.tables import as_text
-
         return as_text(self)
 
     __repr__ = __str__

@@ -49,10 +49,8 @@ def _intervals(axes: Axes, estimates: Mapping[str, Estimate], looks: Mapping[str
         axes.barh(row, high - low, 0.5, low, color=looks[method]["color"], alpha=0.75)
         axes.vlines(value, row - 0.3, row + 0.3, color="black", linewidth=1.5)
     axes.set_yticks(range(len(estimates)), list(map(one_line, estimates)))
-    axes.set_ylim(
-        max(len(estimates), 2) - 0.4 - 0.5 * (len(estimates) == 1),
-        -0.6 - 0.5 * (len(estimates) == 1),
-    )
+    margin = 0.6 if len(estimates) > 1 else 1.1
+    axes.set_ylim(len(estimates) - 1 + margin, -margin)
     axes.use_sticky_edges = False
     axes.margins(x=0.08)
     axes.grid(axis="y", visible=False)

@@ -136,10 +136,8 @@ def _score(agent: "Agent", job: Job, opponents: Any) -> Score:
     from tenon.training.scoring import evaluation_score
 
     scoring, variant, environments = job.scoring, job.trial.variant, agent._environments
-    where, against = (
-        environments.named(variant.config.get("evaluate_env")),
-        agent._opened(opponents),
-    )
+    where = environments.named(variant.config.get("evaluate_env"))
+    against = agent._opened(opponents)
     if variant.has_own_wrappers:
         # A method that shapes its rewards would otherwise win by paying itself.
         where = (where or environments.own).twin()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tenon.envs.fmus.task import Options
 
 Function = str | Callable[[Mapping[str, float], Mapping[str, float]], Any]
+REQUIRED = "observations", "actions", "reward", "period", "episode_steps"
 
 
 class FMU(gymnasium.Env[np.ndarray, Any]):

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from tenon.envs import code
-from tenon.envs.fmus.environment import FMU, require_known
+from tenon.envs.fmus.environment import FMU, REQUIRED, require_known
 from tenon.errors import TenonError, quoted
 
-_REQUIRED = "observations", "actions", "reward", "period", "episode_steps"
 _OF_CODE = "reward", "terminated", "costs", "parameters"
 
 
@@ -39,7 +38,7 @@ class NamedFMU:
         if self._latest is None or _differ(self._latest[0], arguments):
             self._require_trust(arguments)
             made = {x: self._with_code(arguments[x]) for x in _OF_CODE if x in arguments}
-            given: Any = dict.fromkeys(_REQUIRED) | arguments | made
+            given: Any = dict.fromkeys(REQUIRED) | arguments | made
             self._latest = arguments, FMU(self.path, **given)
         return self._latest[1].copy()
 

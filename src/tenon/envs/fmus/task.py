@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tenon.envs.fmus.description import Description, Variable
+from tenon.envs.fmus.environment import REQUIRED
 from tenon.envs.fmus.inputs import TIME, InputTable
 from tenon.errors import TenonError, brief, warn
 from tenon.settings.table import DURATION, NAMES
@@ -51,8 +52,7 @@ class Task:
     def __init__(self, description: Description, given: Options) -> None:
         self.description = description
         self.table: InputTable | None = None
-        needed = "observations", "actions", "reward", "period", "episode_steps"
-        if missing := [name for name in needed if getattr(given, name) is None]:
+        if missing := [name for name in REQUIRED if getattr(given, name) is None]:
             raise TenonError(
                 f"An FMU needs {', '.join(missing)}. For a config to start from, run: tenon check "
                 f"--env {description.path.name}"
