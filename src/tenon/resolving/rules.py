@@ -178,8 +178,23 @@ FOR_THE_TASK = (
     Rule(cases.HAS_ITEMS, PPO, {"learning_rate": Linear(1e-3, 1e-4), "epochs": 4, "max_kl": 0.05}),
     Rule(cases.STACKS, OffPolicySettings, {"stacked_frames": True}),
     Rule(cases.BOARD, PolicySettings, {"network": "board"}),
-    # A board usually hides nothing, so the best play isn't mixed, and a strong pull only slows it.
-    Rule(cases.PLAYS_A_BOARD, PPO, {"magnet": 0.1, "entropy_bonus": Linear(0.1, 0.02)}),
+    # A board usually hides nothing, so the best play isn't mixed. A strong pull then only slows it,
+    # and there are no odds that need small steps to settle.
+    Rule(
+        cases.PLAYS_A_BOARD,
+        PPO,
+        {
+            "magnet": 0.02,
+            "entropy_bonus": Linear(0.05, 0.02),
+            "learning_rate": Linear(2e-3, 2e-4),
+            "epochs": 3,
+        },
+    ),
+    Rule(
+        cases.PLAYS_A_BOARD,
+        PPO,
+        Computed("Rollouts of 1,536 moves in all, and `minibatch_size=256`", sizes.for_a_board),
+    ),
     Rule(cases.SEES_PLANES, PPO, {"least_chance": 0.5}),
     # Once the policy is sure of its moves, its own copies all play the same few lines. Its odds
     # settle only if the last steps are small and their gradients have little noise.

@@ -13,7 +13,7 @@ from tenon.settings.on_policy import APG, MinibatchSettings
 
 _SMALL_ROLLOUT, _SMALL_MINIBATCH = 1024, 128
 """For large images, and for PPO on a low-dimensional task."""
-_LARGE_ROLLOUT = 4096
+_LARGE_ROLLOUT, _ROLLOUT_ON_A_BOARD = 4096, 1536
 _SEQUENCES_IN_A_MINIBATCH = 8
 _MOST_BUFFER_ROWS = 1_000_000
 _MOST_BUFFER_BYTES = 2**32
@@ -30,22 +30,26 @@ def for_a_small_task(draft: Draft) -> dict[str, Any]:
 
 def for_tracking(draft: Draft) -> dict[str, Any]:
     """Setpoints change seldom, so a short rollout's gradient is mostly noise."""
-    sizes = _large_rollouts(draft, 256)
+    sizes = _rollouts(draft, _LARGE_ROLLOUT, 256)
     return sizes and sizes | {"epochs": 5}
 
 
 def for_self_play(draft: Draft) -> dict[str, Any]:
-    return {} if draft.interface.has_screen else _large_rollouts(draft, 512)
+    return {} if draft.interface.has_screen else _rollouts(draft, _LARGE_ROLLOUT, 512)
+
+
+def for_a_board(draft: Draft) -> dict[str, Any]:
+    return _rollouts(draft, _ROLLOUT_ON_A_BOARD, 256)
 
 
 def for_items(draft: Draft) -> dict[str, Any]:
     return {"minibatch_size": 256} if draft.is_open("rollout_steps") else {}
 
 
-def _large_rollouts(draft: Draft, minibatch_size: int) -> dict[str, Any]:
+def _rollouts(draft: Draft, rows: int, minibatch_size: int) -> dict[str, Any]:
     if not (draft.is_open("rollout_steps") and draft.is_open("minibatch_size")):
         return {}
-    steps = max(math.ceil(_LARGE_ROLLOUT / draft.task.slots), draft.settings.least_rollout_steps)
+    steps = max(math.ceil(rows / draft.task.slots), draft.settings.least_rollout_steps)
     return {"rollout_steps": steps, "minibatch_size": minibatch_size}
 
 
