@@ -1,4 +1,4 @@
-"""Trains default PPO in self-play, and prints how well it plays.
+"""Trains PPO in self-play, and prints how well it plays.
 
 python -m benchmarks.games [--jobs N] [WORD ...]
 """
@@ -118,8 +118,10 @@ TASKS = [
         task(
             f"Connect Four, points against {rival.__name__}",
             "classic/connect_four-v3",
-            700_000,
+            2_000_000,
             partial(points_against, rival),
+            gamma=0.85,
+            gae_lambda=0.6,
         )
         for rival in (wins_or_blocks, searches)
     ),

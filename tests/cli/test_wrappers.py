@@ -70,7 +70,9 @@ def test_a_study_takes_them_and_its_grid_can_vary_them(capsys):
     Path("grid.toml").write_text("[grid]\nwrappers = [[], ['own.py:doubled'], 'own.py:plus_one']")
     line = f"train {SMALL} --env-kwargs max_episode_steps=5 --steps 1 --jobs 1"
     assert command(f"{line} --config grid.toml --out grid") == 0
-    assert [x["iqm"] for x in json.loads(Path("grid/results.json").read_text())] == [5, 10, 10]
+    assert [x["iqm"] for x in json.loads(Path("grid/results.json").read_text())] == [5, 5, 5]
+    paid = (json.loads(x.read_text().splitlines()[0]) for x in Path("grid").rglob("metrics.jsonl"))
+    assert sorted(x["episode_return"] for x in paid) == [5, 10, 10]
     assert command(f"{line} {BOTH} --seeds 0 --out seeds") == 0
     assert command(f"train --out seeds --resume --steps 256 {BOTH}") == 0
     assert json.loads(Path("seeds/results.json").read_text())[0]["iqm"] == 15
