@@ -82,6 +82,11 @@ def points_against(rival, agent, games=100):
     return np.mean([agent.evaluate(games, opponents=x).mean for x in sides]) / 2 + 0.5
 
 
+def points(agent):
+    rivals = wins_or_blocks, searches
+    return {f", points against {x.__name__}": points_against(x, agent) for x in rivals}
+
+
 def chance_of_losing(agent):
     """Returns the chance that the best opponent wins at tic-tac-toe, from its better side."""
     strategy, names = strategy_of(agent), list(agent.action_space)
@@ -114,17 +119,7 @@ TASKS = [
     task("Kuhn poker, exploitability", poker.Kuhn, 600_000, _KUHN, magnet=None),
     task("Leduc poker, exploitability", poker.Leduc, 5_000_000, _LEDUC),
     task("Tic-tac-toe, chance of losing", "classic/tictactoe-v3", 400_000, chance_of_losing),
-    *(
-        task(
-            f"Connect Four, points against {rival.__name__}",
-            "classic/connect_four-v3",
-            2_000_000,
-            partial(points_against, rival),
-            gamma=0.85,
-            gae_lambda=0.6,
-        )
-        for rival in (wins_or_blocks, searches)
-    ),
+    task("Connect Four", "classic/connect_four-v3", 2_000_000, points, gamma=0.85, gae_lambda=0.6),
 ]
 
 

@@ -33,6 +33,7 @@ class Task(NamedTuple):
     steps: int
     seeds: int = 3
     measure: Callable = mean_return
+    """Gives a trained agent's score, or a dict of several, whose keys end the description."""
     digits: int = 0
 
 
@@ -176,9 +177,12 @@ def report(tasks, score, given):
     with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
         results = pool.imap(score, jobs)
         for task in tasks.values():
-            scores = [next(results) for _ in range(task.seeds)]
-            texts = [f"{each:,.{task.digits}f}" for each in (mean(scores), *scores)]
-            row(task.description, f"{task.steps:,}", texts[0], " / ".join(texts[1:]))
+            by_seed = [next(results) for _ in range(task.seeds)]
+            by_seed = [x if isinstance(x, dict) else {"": x} for x in by_seed]
+            for ending in by_seed[0]:
+                scores = [each[ending] for each in by_seed]
+                texts = [f"{each:,.{task.digits}f}" for each in (mean(scores), *scores)]
+                row(task.description + ending, f"{task.steps:,}", texts[0], " / ".join(texts[1:]))
 
 
 if __name__ == "__main__":

@@ -212,6 +212,17 @@ def test_a_person_plays_at_the_terminal_and_may_mistype(monkeypatch, capsys):
     assert "The input ended" in capsys.readouterr().err
 
 
+def test_a_person_sees_each_result_before_the_next_game(monkeypatch, capsys):
+    Path("rival.py").write_text("def lowest(observation, mask):\n    return mask.argmax()\n")
+    monkeypatch.setattr("sys.stdin", io.StringIO("\n".join("3333" + "3456" + "1256")))
+    line = "play rival.py:lowest --env classic/connect_four-v3 --seat player_0=human --episodes 3"
+    assert not command(line)
+    shown = capsys.readouterr().out
+    won, lost = "player_0 (you): 1\nplayer_1: -1\n", "player_0 (you): -1\nplayer_1: 1\n"
+    assert [part.count("your move") for part in shown.split(won)] == [4, 4, 4, 0]
+    assert shown.endswith(f"{lost}\nIn all 3 games:\n{won}")
+
+
 @pytest.mark.slow
 def test_a_board_gets_a_network_that_keeps_every_cell_and_exports(capsys):
     agent = tenon.Agent("classic/connect_four-v3", tenon.SelfPlay(small_ppo())).learn(1)

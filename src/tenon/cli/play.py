@@ -3,15 +3,15 @@
 import os
 import secrets
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from tenon.cli import players
 from tenon.cli.parser import PLAYER, Parser, UsageError, episode_options, file_ending_in
 from tenon.errors import needing, show
-from tenon.settings.players import matching
+from tenon.settings.players import Name, matching
 from tenon.settings.values import FPS
 
 HUMAN = "human"
@@ -53,19 +53,21 @@ def _play_at_the_terminal(given: dict[str, Any], people: list[str], others: list
         load_to_play(given) as agent,
         agent._playing(**options, opponents=opponents, watched=True) as (setup, _),
     ):
-        specs, env, batch = setup.env_batch.specs, setup.environment.first(), setup.env_batch
+        specs, env = setup.env_batch.specs, setup.environment.first()
         typists = {x: Typist(x, specs[x].interface, env) for x in matching(people, list(specs))}
 
-        def show_an_end() -> None:
-            if not cast(Any, batch).games[0].turns:
-                next(iter(typists.values())).show_the_end()
+        def lines_of(returns: Mapping[Name, float]) -> list[str]:
+            return [f"{name}{' (you)' * (name in typists)}: {x:g}" for name, x in returns.items()]
 
-        result = evaluate(
-            setup._replace(players={**setup.players, **typists}), [*typists], show_an_end
-        )
-    show("")
-    for name, own in result.by_agent.items():
-        show(f"{name}{' (you)' * (name in typists)}: {', '.join(f'{x:g}' for x in own.returns)}")
+        def announce(returns: Mapping[Name, float]) -> None:
+            next(iter(typists.values())).show_the_end()
+            show("", *lines_of(returns))
+
+        seated = setup._replace(players={**setup.players, **typists})
+        result = evaluate(seated, [*typists], announce=announce)
+    if (games := len(result.returns)) > 1:
+        totals = {name: sum(own.returns) for name, own in result.by_agent.items()}
+        show("", f"In all {games} games:", *lines_of(totals))
 
 
 def _watch(given: dict[str, Any]) -> None:

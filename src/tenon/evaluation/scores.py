@@ -74,16 +74,25 @@ class EvaluationSetup(NamedTuple):
 
 
 def evaluate(
-    setup: EvaluationSetup, scored: Sequence[Name], watch: Callable[[], None] = lambda: None
+    setup: EvaluationSetup,
+    scored: Sequence[Name],
+    watch: Callable[[], None] = lambda: None,
+    announce: Callable[[Mapping[Name, float]], None] = lambda returns: None,
 ) -> Evaluation:
-    """Plays the plan's episodes. In a game, the result is the mean over the `scored` agents."""
+    """Plays the plan's episodes. In a game, the result is the mean over the `scored` agents.
+
+    It calls `watch` at every step, and `announce` with the agents' returns after every episode.
+    """
     players, environment, envs, plan = setup
 
     def play_round(count: int) -> list[tuple[EpisodeResults, int] | None]:
         played = play_episodes(envs, count, players, plan.rng, plan.cap, watch)
         return [None if copy in played.failed else (played, copy) for copy in range(count)]
 
-    episodes = list(plan.play(envs, play_round))
+    episodes = []
+    for played, copy in plan.play(envs, play_round):
+        episodes.append((played, copy))
+        announce({name: returns[copy] for name, returns in played.returns.items()})
     plan.warn_of(sum(copy in played.unfinished for played, copy in episodes))
     by_agent = {
         name: _evaluation_of(name, spec.interface.actions, episodes)
