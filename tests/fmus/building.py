@@ -38,7 +38,7 @@ def tank(version=2, kind="CoSimulation", alone=False, euler=False, fixed_step=No
     names = {name for each in kinds for name in dir(each) if name[:4] in ("fmi2", "fmi3")}
     stubs = (f"__attribute__((weak)) int {name}(void) {{ return 0; }}\n" for name in names)
     (folder / "stubs.c").write_text("".join(stubs))
-    flags = f"-shared -fPIC -DALONE={alone:d} -DEULER={euler:d} -o tank stubs.c"
+    flags = f"-shared -fPIC -pthread -DALONE={alone:d} -DEULER={euler:d} -o tank stubs.c"
     subprocess.run(["cc", *flags.split(), SOURCE, "-lm"], cwd=folder, check=True)
     platform = fmpy.platform if version == 2 else fmpy.platform_tuple
     with zipfile.ZipFile(folder / "tank.fmu", "w") as archive:

@@ -3,6 +3,7 @@
    area * d level / dt = gain * valve + feed[0] + feed[1] + 0.5 * pump - leak * level */
 
 #include <math.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -14,6 +15,9 @@ typedef struct { double x[COUNT]; Log2 *log2; Log3 *log3; char name[64]; } Tank;
 typedef struct { int is_unsettled, stops, nominals, values, has_a_time; double time; } Events;
 
 static int instances;
+
+/* OpenModelica's FMUs take such a key for each instance or, in later versions, once. */
+pthread_key_t mmc_thread_data_key;
 
 static double inflow(Tank *t)
 {
@@ -34,6 +38,7 @@ static int checked(Tank *t) { return t->x[LEVEL] > t->x[BURST] ? fail(t, "has bu
 static Tank *made(const char *name, Log2 *log2, Log3 *log3)
 {
     if (ALONE && instances++) return 0;
+    if ((EULER || !mmc_thread_data_key) && pthread_key_create(&mmc_thread_data_key, 0)) return 0;
     Tank *t = calloc(1, sizeof *t);
     t->x[LEVEL] = t->x[AREA] = t->x[LEAK] = 1, t->x[BURST] = t->x[FULL] = 1e9;
     t->log2 = log2, t->log3 = log3;
@@ -45,6 +50,7 @@ static int step(Tank *t, double time, double span)
 {
     double rest = inflow(t) / t->x[LEAK], decay = exp(-span * t->x[LEAK] / t->x[AREA]);
     if (fabs(time - t->x[TIME]) > 1e-6) return fail(t, "was stepped from another time");
+    if (pthread_setspecific(mmc_thread_data_key, t)) return fail(t, "has lost its thread key");
     t->x[LEVEL] = EULER ? t->x[LEVEL] + span * rise(t) : rest + (t->x[LEVEL] - rest) * decay;
     t->x[TIME] = time + span;
     return checked(t);

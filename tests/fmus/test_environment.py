@@ -1,5 +1,6 @@
 """`tenon.FMU`, stepped by hand."""
 
+import os
 import zipfile
 from pathlib import Path
 
@@ -171,6 +172,17 @@ def test_euler_steps_are_made_short_enough():
         assert env.step(np.array([2.5]))[0] == pytest.approx(level_after(1, 2.5, period), abs=0.01)
     (env := task(tank(euler=True), step_size=0.5)).reset()
     assert env.step(np.array([2.5]))[0] == 1.75
+
+
+@pytest.mark.parametrize("has_a_key_for_each_instance", [True, False])
+@pytest.mark.parametrize("closes", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_episodes_outnumber_the_thread_keys_of_a_process(has_a_key_for_each_instance, closes):
+    env = task(tank(euler=has_a_key_for_each_instance), step_size=0.5)
+    for _ in range(os.sysconf("SC_THREAD_KEYS_MAX") + 1):
+        env.reset()
+        assert env.step(np.array([1.0]))[0] == 1
+        if closes:
+            env.close()
 
 
 def test_a_fixed_step_is_kept_to():

@@ -18,6 +18,7 @@ import fmpy
 from fmpy import fmi2, fmi3
 
 from tenon.envs.fmus.description import Description, Variable
+from tenon.envs.fmus.thread_keys import ThreadKeys
 from tenon.errors import TenonError
 
 _LOG_LINES = 12
@@ -61,6 +62,8 @@ class Instance(ABC):
                 unzipDirectory=fmpy.extract(description.path, folder),
                 instanceName=self._name,
             )
+        self._thread_keys = ThreadKeys(self.fmu.dll)
+        self._release_the_key = weakref.finalize(self, self._thread_keys.release)
         _LIVE[self._name.encode()] = self
 
     def begin(self, time: float, starts: Mapping[Variable, Any]) -> None:
@@ -68,10 +71,13 @@ class Instance(ABC):
         self._end()
         self.log.clear()
         fmu, model = self.fmu, self.description.model
-        if self.description.is_fmi_3:
-            fmu.instantiate(logMessage=partial(_log_of_fmi_3, self._name.encode()))
-        else:
-            fmu.instantiate(callbacks=_callbacks_of_fmi_2())
+        try:
+            if self.description.is_fmi_3:
+                fmu.instantiate(logMessage=partial(_log_of_fmi_3, self._name.encode()))
+            else:
+                fmu.instantiate(callbacks=_callbacks_of_fmi_2())
+        finally:
+            self._thread_keys.release_replaced()
         self._is_simulating = True
         if faults := [x.name for x in model.logCategories if x.name.startswith("logStatus")]:
             fmu.setDebugLogging(True, faults)
@@ -93,6 +99,7 @@ class Instance(ABC):
         self._end()
         if _LIVE.pop(self._name.encode(), None) and not self.has_failed_fatally:
             self.fmu.freeLibrary()
+        self._release_the_key()
         self._remove_the_folder()
 
     def failure(self, deed: str, error: Exception) -> FMUError:
