@@ -13,6 +13,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from pettingzoo.utils import parallel_to_aec
 
 import tenon
 from benchmarks import games
@@ -182,6 +183,32 @@ def test_sides_with_seats_of_their_own_come_near_the_equilibrium():
     agent = tenon.Agent(Lopsided, seats).learn(300_000)
     odds = [agent.inspect(0, name=name)["probabilities"][0] for name in seats]
     assert_allclose(odds, [1 / 6, 1 / 3], atol=0.06)
+
+
+class OnAGrid(Lopsided):
+    metadata = {}  # noqa: RUF012
+    render_mode = None
+
+    def __init__(self):
+        super().__init__()
+        self.seen = {x: np.full((6, 6, 2), x == "row", np.int8) for x in self.possible_agents}
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (6, 6, 2), np.int8)
+
+
+@pytest.mark.filterwarnings("ignore:The `infos` dictionary")
+@pytest.mark.parametrize(
+    ("game", "magnet", "least_chance"),
+    [
+        ("classic/connect_four-v3", 0.02, 0.9),
+        (OnAGrid, 1, 0.03),
+        (lambda: parallel_to_aec(OnAGrid()), 1, 0.03),
+    ],
+)
+def test_play_on_a_board_stays_mixed_if_the_sides_move_at_once(game, magnet, least_chance):
+    own = tenon.Agent(game, tenon.SelfPlay(tenon.PPO())).algorithm["*"].algorithm
+    assert (own.network, own.magnet, own.least_chance) == ("board", magnet, least_chance)
 
 
 def test_a_load_cannot_join_a_mixed_strategy_to_a_budget():

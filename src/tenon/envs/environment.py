@@ -172,6 +172,10 @@ class Environment:
     def stacks_frames(self) -> bool:
         return isinstance(env := self.first(), BatchedEnv) and env.stacks_frames
 
+    @property
+    def takes_turns(self) -> bool:
+        return declarations.takes_turns(self.first())
+
     def default_to(self, saved: dict[str, Any]) -> None:
         """Fills in a checkpoint's arguments wherever the user gave none."""
         if isinstance(self._found, registry.Registered):

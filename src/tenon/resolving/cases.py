@@ -128,10 +128,14 @@ SELF_PLAY = Case(
     ),
 )
 BOARD = Case("it plays itself on a grid of 5 to 19 cells a side", _is_on_a_large_board)
-PLAYS_A_BOARD = Case(BOARD.reason, lambda x: BOARD.holds(x) and SELF_PLAY.holds(x))
+# Players who move at once can't see each other's move, so their best play is mixed on any board.
+PLAYS_A_BOARD = Case(
+    "it plays itself in turns on a grid of 5 to 19 cells a side",
+    lambda x: x.task.takes_turns and BOARD.holds(x) and SELF_PLAY.holds(x),
+)
 SEES_PLANES = Case(
-    "it plays itself, and observes planes of a board",
-    lambda x: SELF_PLAY.holds(x) and _sees_planes(x),
+    "it plays itself in turns, and observes planes of a board",
+    lambda x: x.task.takes_turns and SELF_PLAY.holds(x) and _sees_planes(x),
 )
 OFFLINE = Case(
     "it has data and no simulator",

@@ -37,6 +37,7 @@ class Task:
     """The number of environments, times the agents in each that share the learner."""
     is_a_game: bool = False
     in_self_play: bool = False
+    takes_turns: bool = False
     has_a_simulator: bool = True
     stacks_frames: bool = False
     """Whether the environment's own observations are stacks of frames."""

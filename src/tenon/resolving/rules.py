@@ -195,7 +195,8 @@ FOR_THE_TASK = (
         PPO,
         Computed("Rollouts of 1,536 moves in all, and `minibatch_size=256`", sizes.for_a_board),
     ),
-    Rule(cases.SEES_PLANES, PPO, {"least_chance": 0.5}),
+    # In a position that training seldom meets, a blunder can be nearly as likely as the best move.
+    Rule(cases.SEES_PLANES, PPO, {"least_chance": 0.9}),
     # Once the policy is sure of its moves, its own copies all play the same few lines. Its odds
     # settle only if the last steps are small and their gradients have little noise.
     Rule(

@@ -88,6 +88,7 @@ def arrange(
                 slots=copies * len(place.agents),
                 is_a_game=place.agents != [None],
                 in_self_play=isinstance(entry, SelfPlay),
+                takes_turns=environment.takes_turns,
                 has_a_simulator=environment.has_a_simulator,
                 model=model.needs if model else None,
                 stacks_frames=environment.stacks_frames,

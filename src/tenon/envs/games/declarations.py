@@ -16,6 +16,12 @@ def is_game(env: Any) -> bool:
     return hasattr(env, "possible_agents") or callable(getattr(env, "action_space", None))
 
 
+def takes_turns(env: Any) -> bool:
+    """Says whether one agent moves at a time, which a Parallel game's AEC form only seems to do."""
+    metadata = getattr(env, "metadata", None) or {}
+    return hasattr(env, "agent_iter") and not metadata.get("is_parallelizable")
+
+
 def names_of(env: Any) -> dict[Any, Name]:
     """Maps the game's agent ids to strings or integers, which a checkpoint can store."""
     agents = getattr(env, "possible_agents", None)
