@@ -117,9 +117,9 @@ _KUHN, _LEDUC = (partial(exploitability, game) for game in (poker.Kuhn, poker.Le
 TASKS = [
     task("Kuhn poker, exploitability", poker.Kuhn, 600_000, _KUHN),
     task("Kuhn poker, exploitability", poker.Kuhn, 600_000, _KUHN, magnet=None),
-    task("Leduc poker, exploitability", poker.Leduc, 5_000_000, _LEDUC),
+    task("Leduc poker, exploitability", poker.Leduc, 7_000_000, _LEDUC),
     task("Tic-tac-toe, chance of losing", "classic/tictactoe-v3", 400_000, chance_of_losing),
-    task("Connect Four", "classic/connect_four-v3", 2_000_000, points, gamma=0.85, gae_lambda=0.6),
+    task("Connect Four", "classic/connect_four-v3", 3_500_000, points, gamma=0.85, gae_lambda=0.6),
 ]
 
 
