@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.utils.env_checker import check_env
 
 from tenon.checking.report import Report, plain
-from tenon.envs.games.declarations import is_game
+from tenon.envs.games.declarations import is_aec, is_game
 
 _CYCLES = 25
 
@@ -49,6 +49,6 @@ def _check(env: Any) -> None:
     if is_game(env):
         from pettingzoo.test import api_test, parallel_api_test
 
-        (api_test if hasattr(env, "agent_iter") else parallel_api_test)(env, num_cycles=_CYCLES)
+        (api_test if is_aec(env) else parallel_api_test)(env, num_cycles=_CYCLES)
     else:
         check_env(env, skip_render_check=True, skip_close_check=True)

@@ -13,6 +13,7 @@ from tenon.cli.window import Window
 from tenon.datasets.demonstrations.episode import Episode
 from tenon.envs.batch import AgentSpec
 from tenon.envs.environment import Environment
+from tenon.envs.games.declarations import is_aec
 from tenon.errors import TenonError
 from tenon.evaluation.plan import EpisodePlan
 from tenon.evaluation.recording import record, recorded_agents
@@ -69,7 +70,7 @@ class Keyboard:
         specs = seating.specs(training=False) | dict.fromkeys(self._played, AgentSpec(interface))
         env_batch = plan.open(environment, specs, 1)
         camera = Camera(environment, env_batch)
-        takes_turns = len(self._played) > 1 or hasattr(environment.first(), "agent_iter")
+        takes_turns = len(self._played) > 1 or is_aec(environment.first())
         with Window("Record on a machine with a screen, or record an agent.") as window:
             person = _Person(window, camera, interface, key_map, fps, takes_turns)
             print(

@@ -16,10 +16,15 @@ def is_game(env: Any) -> bool:
     return hasattr(env, "possible_agents") or callable(getattr(env, "action_space", None))
 
 
+def is_aec(env: Any) -> bool:
+    """Says whether a game has PettingZoo's AEC interface, as opposed to its Parallel one."""
+    return hasattr(env, "agent_iter")
+
+
 def takes_turns(env: Any) -> bool:
     """Says whether one agent moves at a time, which a Parallel game's AEC form only seems to do."""
     metadata = getattr(env, "metadata", None) or {}
-    return hasattr(env, "agent_iter") and not metadata.get("is_parallelizable")
+    return is_aec(env) and not metadata.get("is_parallelizable")
 
 
 def names_of(env: Any) -> dict[Any, Name]:

@@ -7,6 +7,7 @@ from tenon.envs.batch import AgentSpec, Turn
 from tenon.envs.fingerprints import fingerprint
 from tenon.envs.games.adapter import AgentEpisode, Ending, PettingZooAdapter
 from tenon.envs.games.aec import AECAdapter
+from tenon.envs.games.declarations import is_aec
 from tenon.envs.games.parallel import ParallelAdapter
 from tenon.envs.games.reader import ObservationReader
 from tenon.envs.workers.shard import Remake, Shard
@@ -48,7 +49,7 @@ class GameShard(Shard[Reply]):
             try:
                 env = self._working(copy)
                 if copy not in self._adapters or self._adapters[copy].env is not env:
-                    kind = AECAdapter if hasattr(env, "agent_iter") else ParallelAdapter
+                    kind = AECAdapter if is_aec(env) else ParallelAdapter
                     self._adapters[copy] = kind(env, self._reader)
                 self._adapters[copy].reset(seed)
             except Exception as error:
